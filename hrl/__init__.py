@@ -1,0 +1,79 @@
+"""Hierarchical and goal-conditioned reinforcement learning in PyTorch.
+
+The names here and in `hrl.modules` are the public interface. They are imported when first used,
+so that the command line starts without PyTorch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hrl import modules as modules
+    from hrl.agent.config import AgentConfig as AgentConfig
+    from hrl.core.batch import Batch as Batch
+    from hrl.core.batch import Decision as Decision
+    from hrl.core.batch import Moment as Moment
+    from hrl.core.batch import Observation as Observation
+    from hrl.core.batch import Request as Request
+    from hrl.core.batch import TrainBatch as TrainBatch
+    from hrl.core.config import ModuleConfig as ModuleConfig
+    from hrl.core.errors import InputError as InputError
+    from hrl.core.errors import RunError as RunError
+    from hrl.core.errors import Stopped as Stopped
+    from hrl.core.inputs import Features as Features
+    from hrl.core.inputs import Inputs as Inputs
+    from hrl.core.module import Module as Module
+    from hrl.core.registry import register as register
+    from hrl.core.roles import Explorer as Explorer
+    from hrl.core.roles import Learner as Learner
+    from hrl.core.roles import Link as Link
+    from hrl.core.roles import LossTerm as LossTerm
+    from hrl.core.roles import Normalizer as Normalizer
+    from hrl.core.roles import Observer as Observer
+    from hrl.core.roles import Policy as Policy
+    from hrl.core.roles import Relabeler as Relabeler
+    from hrl.core.roles import Stage as Stage
+    from hrl.core.roles import Task as Task
+    from hrl.core.schedule import Schedule as Schedule
+    from hrl.data.replay import Replay as Replay
+    from hrl.envs.scorer import Step as Step
+    from hrl.run.api import evaluate as evaluate
+    from hrl.run.api import record as record
+    from hrl.run.api import rollout as rollout
+    from hrl.run.api import train as train
+    from hrl.run.policy import load_policy as load_policy
+    from hrl.run.runner import Result as Result
+
+_HOMES = {
+    "agent.config": "AgentConfig",
+    "core.batch": "Batch Decision Moment Observation Request TrainBatch",
+    "core.config": "ModuleConfig",
+    "core.errors": "InputError RunError Stopped",
+    "core.inputs": "Features Inputs",
+    "core.module": "Module",
+    "core.registry": "register",
+    "core.roles": "Explorer Learner Link LossTerm Normalizer Observer Policy Relabeler Stage Task",
+    "core.schedule": "Schedule",
+    "data.replay": "Replay",
+    "envs.scorer": "Step",
+    "run.api": "evaluate record rollout train",
+    "run.policy": "load_policy",
+    "run.runner": "Result",
+}
+_HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
+__all__ = sorted([*_HOME_OF, "modules"])
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("hrl")
+    if name not in __all__:
+        raise AttributeError(f"module 'hrl' has no attribute {name!r}")
+    modules = importlib.import_module("hrl.modules")  # built-in names are taken before any other
+    if name == "modules":
+        return modules
+    return getattr(importlib.import_module(f"hrl.{_HOME_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,72 @@
+"""From a config to an agent, refusing what cannot work before the first env step."""
+
+from typing import Any
+
+import torch
+
+from hrl.agent.agent import Agent
+from hrl.agent.config import AgentConfig
+from hrl.agent.level import Level
+from hrl.core.errors import InputError
+from hrl.core.module import Module
+from hrl.core.roles import LossTerm, Policy, Task
+from hrl.core.spaces import Spec
+
+
+def build(
+    config: AgentConfig, spec: Spec, task: Task, lanes: int, seed: int, device: torch.device
+) -> Agent:
+    agent = Agent(Level(_without_idle_slots(config), spec, task, lanes, seed, device))
+    for each in agent.levels():
+        _check(each.level)
+    return agent
+
+
+def acting_part(level: Level) -> tuple[AgentConfig, list[Module]]:
+    """The config of an agent that only acts, and the modules that it has, in their order."""
+    config, lower = (None, []) if level.below is None else acting_part(level.below)
+    kept = [m for m in (level.link, level.get("normalizer"), level.policy) if m is not None]
+    for module in kept:  # grows as it goes
+        wanted = level.needs.get(module, [])
+        kept += [
+            m
+            for m in wanted
+            if m not in kept and not isinstance(m, LossTerm) and isinstance(m, Module)
+        ]
+    modules = {slot: module for slot, module in level.modules.items() if module in kept}
+    slots: dict[str, Any] = {"goal_inputs": level.config.goal_inputs, "below": config}
+    for slot, module in modules.items():
+        name, _, index = slot.partition(".")
+        slots[name] = [*slots.get(name, []), module.config] if index else module.config
+    return AgentConfig(**slots), [*modules.values(), *lower]
+
+
+def _without_idle_slots(config: AgentConfig) -> AgentConfig:
+    """A frozen level has no use for what serves learning, so a preset's level can be frozen."""
+    changes: dict[str, Any] = {"below": config.below and _without_idle_slots(config.below)}
+    if config.frozen:
+        changes |= {"relabel": None, "stages": (), "explore": (), "losses": ()}
+    return config.model_copy(update=changes)
+
+
+def _check(level: Level) -> None:
+    if not isinstance(level.policy, Policy):
+        raise InputError(f"{level.policy} learns but does not act. Add a `policy` to its level.")
+    if (relabeler := level.get("relabel")) is not None:
+        drop = f"Or drop relabelling, with {level.path}.relabel=null."
+        if level.task.cannot_relabel:
+            raise InputError(f"{relabeler} cannot work: {level.task.cannot_relabel} {drop}")
+        if level.link is not None and level.link.sums_rewards:
+            raise InputError(
+                f"{relabeler} cannot recompute the sum of rewards that {level.link} gives its "
+                f"level. Set {level.link.path}.upper_reward=last. {drop}"
+            )
+    wanted = [module for found in level.needs.values() for module in found]
+    for term in level.listed("losses"):
+        if term not in wanted:
+            raise InputError(
+                f"{term} adds to an actor's loss, but {level.policy} has no actor. "
+                f"Set {level.path}.losses=null."
+            )
+    for module in level.modules.values():
+        module.state_dict()  # fails now, not at the first checkpoint, on what cannot be saved

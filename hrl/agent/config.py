@@ -1,0 +1,78 @@
+"""How an agent is written down."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Self, TypeAlias
+
+import pydantic
+from pydantic import SerializeAsAny
+
+from hrl.core import roles
+from hrl.core.config import Config, ModuleConfig
+from hrl.core.inputs import GoalInput
+from hrl.core.module import Module
+from hrl.core.registry import slot
+
+SINGLE_SLOTS = ("link", "normalizer", "policy", "learner", "relabel")
+LIST_SLOTS = ("stages", "explore", "losses", "modules")
+
+
+def _as_list(value: Any) -> Any:
+    if value is None:
+        return ()
+    if isinstance(value, str | Mapping | ModuleConfig):
+        return (value,)
+    return [item for item in value if item is not None] if isinstance(value, list) else value
+
+
+Slot: TypeAlias = SerializeAsAny[ModuleConfig]
+_LIST = pydantic.BeforeValidator(_as_list)
+
+
+class AgentConfig(Config):
+    """One level of control: modules in named slots. A slot with a list applies it in order."""
+
+    learner: Annotated[Slot, slot(roles.Learner)] | None = None
+    """Learns from replay and, unless there is a `policy`, acts."""
+    policy: Annotated[Slot, slot(roles.Policy)] | None = None
+    """Acts in place of the learner."""
+    normalizer: Annotated[Slot, slot(roles.Normalizer)] | None = None
+    """Rescales what the networks see."""
+    relabel: Annotated[Slot, slot(roles.Relabeler)] | None = None
+    """Gives sampled rows other goals."""
+    stages: Annotated[tuple[Annotated[Slot, slot(roles.Stage)], ...], _LIST] = ()
+    """Change each sample after relabelling."""
+    explore: Annotated[tuple[Annotated[Slot, slot(roles.Explorer)], ...], _LIST] = ()
+    """Change actions in training."""
+    losses: Annotated[tuple[Annotated[Slot, slot(roles.LossTerm)], ...], _LIST] = ()
+    """Extra terms of the actor's loss."""
+    modules: Annotated[tuple[Annotated[Slot, slot(Module)], ...], _LIST] = ()
+    """Any other modules: observers, further learners, and services for the rest."""
+    goal_inputs: tuple[GoalInput, ...] = ("achieved", "goal")
+    """What the networks see of goals: the achieved goal, the goal, and their difference."""
+    capacity: pydantic.PositiveInt = 1_000_000
+    """Rows of replay."""
+    link: Annotated[Slot, slot(roles.Link)] | None = None
+    """What this level's action means to the level below."""
+    below: "AgentConfig | None" = None
+    """The level below."""
+    load: str | None = None
+    """A run folder whose weights this level starts from: its level that is as far from the env."""
+    frozen: bool = False
+    """Neither learn nor explore at this level."""
+
+    @pydantic.model_validator(mode="after")
+    def _check_parts(self) -> Self:
+        if self.learner is None and self.policy is None:
+            raise ValueError("a level needs a `learner` or a `policy`.")
+        if (self.link is None) != (self.below is None):
+            raise ValueError("`link` and `below` go together: give both, or neither.")
+        return self
+
+    def slots(self) -> Iterator[tuple[str, ModuleConfig]]:
+        """This level's modules in their fixed order, by slot: `learner`, `explore.0`, ..."""
+        for name in SINGLE_SLOTS:
+            if getattr(self, name) is not None:
+                yield name, getattr(self, name)
+        for name in LIST_SLOTS:
+            for index, config in enumerate(getattr(self, name)):
+                yield f"{name}.{index}", config

@@ -1,0 +1,93 @@
+"""The modules of one level, each built when it is first needed."""
+
+from typing import Any
+
+import torch
+
+from hrl.agent.config import AgentConfig
+from hrl.core import registry
+from hrl.core.errors import InputError
+from hrl.core.inputs import Features, Inputs
+from hrl.core.module import Context, Module
+from hrl.core.roles import Link, Policy, Task
+from hrl.core.spaces import Spec
+from hrl.core.state import Service
+from hrl.data.replay import Replay
+
+
+class Level(Service):
+    """Builds a level's modules, and answers what each asks for. Needs point down, never up."""
+
+    def __init__(
+        self,
+        config: AgentConfig,
+        spec: Spec,
+        task: Task,
+        lanes: int,
+        seed: int,
+        device: torch.device,
+        path: str = "agent",
+    ) -> None:
+        self.config, self.task, self.path, self.device = config, task, path, device
+        self.spec = spec
+        self.needs: dict[Module, list[Any]] = {}
+        self._seed = seed
+        self._configs = dict(config.slots())
+        self._built: dict[str, Module] = {}
+        self._building: list[str] = []
+        conceal = task.conceal if isinstance(task, Link) else lambda state: state
+        self.features = Features(spec, config.goal_inputs, conceal)
+        learns = config.learner is not None or bool(config.modules)
+        self.replay = Replay(config.capacity, lanes) if learns and not config.frozen else None
+        self.below: Level | None = None
+        self.link: Link | None = self.get("link")
+        if self.link is not None and config.below is not None:
+            self.spec = Spec(**{**dict(spec), "actions": self.link.actions})
+            lower = Spec(**{**dict(spec), "goal": self.link.goal_layout})
+            self.below = Level(config.below, lower, self.link, lanes, seed, device, f"{path}.below")
+        self.modules = {name: self.get(name) for name in self._configs}
+        self.policy: Policy = self.get("policy") or self.get("learner")
+        self.inputs = self._inputs()
+
+    def get(self, slot: str) -> Any:
+        """The module in a slot, or None."""
+        if slot in self._configs and slot not in self._built:
+            if slot in self._building:
+                circle = " -> ".join([*self._building[self._building.index(slot) :], slot])
+                raise InputError(f"{self.path}: modules need each other in a circle: {circle}.")
+            self._building.append(slot)
+            config = self._configs[slot]
+            context = Context(f"{self.path}.{slot}", self.spec, self._seed, self.device, self._find)
+            self._built[slot] = registry.lookup(config.type_name)(config, context)
+            self._building.pop()
+        return self._built.get(slot)
+
+    def listed(self, slot: str) -> list[Any]:
+        """The modules in a slot that holds a list."""
+        return [module for name, module in self.modules.items() if name.startswith(f"{slot}.")]
+
+    def filling(self, role: type, besides: str = "") -> list[Any]:
+        """Everything at this level that fills a role."""
+        if role is Task:
+            return [self.task]
+        if role is Features:
+            return [self.features]
+        if role is Inputs:
+            return [self._inputs()]
+        if role is Replay:
+            return [] if self.replay is None else [self.replay]
+        return [
+            self.get(slot)
+            for slot, config in self._configs.items()
+            if issubclass(registry.lookup(config.type_name), role)
+            and f"{self.path}.{slot}" != besides
+        ]
+
+    def _inputs(self) -> Inputs:
+        return Inputs(self.features, self.get("normalizer"), self.device)
+
+    def _find(self, role: type, *, below: bool, asker: Module) -> list[Any]:
+        level = self.below if below else self
+        found = [] if level is None else level.filling(role, besides=asker.path)
+        self.needs.setdefault(asker, []).extend(found)
+        return found

@@ -1,0 +1,104 @@
+"""The learning half of a level: when updates are due, and the way of a sample to its learner."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+
+from hrl.agent.level import Level
+from hrl.core.batch import Batch, TrainBatch
+from hrl.core.errors import RunError
+from hrl.core.roles import Learner, Link, Stage
+from hrl.core.spaces import Array
+from hrl.core.state import Stateful
+from hrl.data.sampler import Sampler
+
+MAX_ROWS = 16_384
+"""The most rows that are sampled in one call."""
+
+
+def require_finite(culprit: object, what: str, values: Array) -> None:
+    if not np.isfinite(values).all():
+        raise RunError(f"{culprit} gave NaN or infinity in its {what}.")
+
+
+class Trainer(Stateful):
+    """Gives each learner of a level its updates, by the count of that level's transitions."""
+
+    unsaved = ("_sampler", "_learners", "_stages")
+
+    def __init__(self, level: Level) -> None:
+        self._level = level
+        self._learners: list[Learner] = [] if level.replay is None else level.filling(Learner)
+        self._stages: list[Stage] = level.listed("stages")
+        self.updates = {learner.path: 0 for learner in self._learners}
+        self.sums: dict[str, list[float]] = {}
+        """Each logged scalar's sum and count since the last `drain`."""
+        if level.replay is not None:
+            below_link = isinstance(level.task, Link)
+            self._sampler = Sampler(level.replay, level.task, level.get("relabel"), below_link)
+
+    def catch_up(self, steps: int) -> None:
+        for learner in self._learners:
+            request = learner.request
+            size = request.batch_size
+            wanted = math.floor((steps - request.start) * request.updates_per_step + 1e-9)
+            while (due := wanted - self.updates[learner.path]) > 0:
+                count = min(due, max(MAX_ROWS // size, 1))
+                sample = self.sample(learner, count * size)
+                results = [learner.update(sample[i * size : (i + 1) * size]) for i in range(count)]
+                self.updates[learner.path] += count
+                self._add_up(learner, results)
+
+    def sample(self, learner: Learner, count: int) -> TrainBatch:
+        request = learner.request
+        batch = self._sampler.sample(count, request.gamma, request.n_step, learner.rng)
+        if (relabeler := self._level.get("relabel")) is not None:
+            require_finite(relabeler, "goals", batch.goal)
+            require_finite("the task's reward function", "relabelled rewards", batch.reward)
+        for stage in self._stages:
+            batch = stage.process(batch)
+            require_finite(stage, "rewards", batch.reward)
+        return self._to_tensors(batch)
+
+    def drain(self) -> dict[str, float]:
+        """The mean of every scalar that updates have returned since the last call."""
+        means = {name: total / count for name, (total, count) in self.sums.items()}
+        self.sums = {}
+        return means
+
+    def _to_tensors(self, batch: Batch) -> TrainBatch:
+        level = self._level
+
+        def floats(array: Array) -> torch.Tensor:
+            return torch.as_tensor(array, dtype=torch.float32, device=level.device)
+
+        action = batch.action
+        if level.link is not None:
+            action = level.link.action(batch.observation, action)
+        return TrainBatch(
+            inputs=level.inputs(batch.observation, batch.goal),
+            action=torch.as_tensor(action, device=level.device),
+            reward=floats(batch.reward),
+            discount=floats(batch.discount),
+            next_inputs=level.inputs(batch.next_observation, batch.next_goal),
+            extras={k: torch.as_tensor(v, device=level.device) for k, v in batch.extras.items()},
+            bounds=batch.bounds,
+        )
+
+    def _add_up(self, learner: Learner, results: list[Mapping[str, torch.Tensor]]) -> None:
+        named = [(name, value) for result in results for name, value in result.items()]
+        if not named:
+            return
+        with torch.no_grad():  # one transfer from the device for all these updates
+            device = self._level.device
+            values = torch.stack([torch.as_tensor(v, device=device) for _, v in named]).tolist()
+        prefix = "" if learner is self._level.get("learner") else f"{learner.config.type_name}/"
+        for (name, _), value in zip(named, values, strict=True):
+            if not math.isfinite(value):
+                terms = [t for t in self._level.listed("losses") if t.config.type_name == name]
+                raise RunError(f"{(terms or [learner])[0]} gave NaN or infinity as {name}.")
+            total = self.sums.setdefault(prefix + name, [0.0, 0])
+            total[0] += value
+            total[1] += 1

@@ -1,0 +1,87 @@
+"""What there is to choose from, read from the registries."""
+
+import inspect
+import json
+from typing import Any
+
+from hrl import presets
+
+Entry = dict[str, Any]
+
+
+def list_presets() -> list[Entry]:
+    return [{"name": n, "summary": presets.summary(path)} for n, path in presets.files().items()]
+
+
+def list_modules() -> list[Entry]:
+    import hrl.modules  # noqa: F401
+    from hrl.core import registry
+
+    return [
+        {
+            "name": name,
+            "summary": (inspect.getdoc(cls) or "").partition("\n")[0],
+            "roles": roles_of(cls),
+            "settings": settings_of(cls.Config),
+        }
+        for name, cls in registry.modules().items()
+    ]
+
+
+def list_envs() -> list[Entry]:
+    """The newest version of each registered env."""
+    import gymnasium
+
+    from hrl.envs.make import import_robotics
+
+    import_robotics()
+    specs = sorted(gymnasium.registry.values(), key=lambda spec: spec.version or 0)
+    newest = {(spec.namespace, spec.name): spec for spec in specs}
+    return [
+        {"name": spec.id, "summary": str(spec.entry_point).partition(":")[0]}
+        for spec in sorted(newest.values(), key=lambda spec: spec.id)
+        if isinstance(spec.entry_point, str)
+    ]
+
+
+KINDS = {"presets": list_presets, "modules": list_modules, "envs": list_envs}
+
+
+def roles_of(cls: type) -> list[str]:
+    from hrl.core.roles import ROLES
+
+    return [role.__name__ for role in ROLES if issubclass(cls, role)]
+
+
+def settings_of(config: Any) -> list[Entry]:
+    return [
+        {
+            "name": name,
+            "default": "required" if field.is_required() else _plain(field),
+            "meaning": " ".join((field.description or "").split()),
+        }
+        for name, field in config.model_fields.items()
+    ]
+
+
+def as_text(found: dict[str, list[Entry]], detailed: bool) -> str:
+    lines = []
+    for kind, entries in found.items():
+        if not detailed:
+            lines.append(f"{kind}:")
+        if kind == "envs" and not detailed:
+            lines.append(f"  {len(entries)} of them; `hrl list envs` shows all.")
+            continue
+        width = max(len(entry["name"]) for entry in entries) + 2
+        for entry in entries:
+            lines.append(f"{'' if detailed else '  '}{entry['name']:<{width}}{entry['summary']}")
+            for setting in entry.get("settings", ()) if detailed else ():
+                default = f"{setting['name']}: {json.dumps(setting['default'])}"
+                lines.append(f"    {default:<28} {setting['meaning']}")
+    return "\n".join(lines)
+
+
+def _plain(field: Any) -> Any:
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(field.get_default(call_default_factory=True))

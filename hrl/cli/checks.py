@@ -1,0 +1,107 @@
+"""The checks of `hrl doctor`. Each line is `ok`, a `note`, or a `problem` with its fix."""
+
+from collections.abc import Iterator
+
+import imageio_ffmpeg
+import numpy as np
+import torch
+
+from hrl.core.errors import InputError, RunError, describe
+from hrl.envs import gl
+from hrl.envs.make import MUJOCO_FIX, mujoco_is_too_new
+from hrl.envs.pool import EnvPool
+from hrl.envs.probe import Findings
+from hrl.run import folder, tracker
+from hrl.run.resolve import resolve
+from hrl.run.world import World
+
+Line = tuple[str, str]
+LONGEST_TRIAL = 2000
+
+
+def run(env: str | None, overrides: tuple[str, ...]) -> Iterator[Line]:
+    config = resolve("her", overrides, env=env)
+    yield from _installation()
+    if config.env is not None:
+        world = World.for_training(config)
+        try:
+            findings = world.probe()
+            yield from _contract(findings)
+            yield from _episodes(world, findings)
+        except (InputError, RunError) as error:
+            yield "problem", str(error)
+        except Exception as error:
+            yield "problem", f"the env raised {describe(error)}. Mend its reset or its step."
+
+
+def _installation() -> Iterator[Line]:
+    yield "ok", ", ".join(f"{name} {version}" for name, version in folder.versions().items())
+    if mujoco_is_too_new():
+        yield "problem", MUJOCO_FIX
+    gpus = torch.cuda.device_count()
+    yield "ok", f"devices: cpu, and {gpus or 'no'} CUDA device(s)"
+    if backend := gl.choose_backend():
+        yield "ok", f"rendering: MuJoCo draws with {backend}"
+    else:
+        yield "note", f"rendering: no OpenGL, so MuJoCo videos are drawn views. {gl.HOW_TO_GET_GL}"
+    try:
+        yield "ok", f"video: ffmpeg {imageio_ffmpeg.get_ffmpeg_version()}"
+    except (RuntimeError, OSError):
+        yield "problem", "video: there is no ffmpeg. Install it, or reinstall imageio-ffmpeg."
+    login = "logged in" if tracker.is_logged_in() else "not logged in (see `wandb login`)"
+    yield "ok", f"W&B: {login}; runs are {tracker.choose_mode('auto')} by default"
+
+
+def _contract(findings: Findings) -> Iterator[Line]:
+    task, spec = findings.task, findings.task.contract.spec
+    seen = [leaf for leaf in spec.state.leaves + spec.pixels.leaves if leaf.visible]
+    inputs = ", ".join(f"{'.'.join(x.path) or 'observation'} {list(x.shape)}" for x in seen)
+    yield "ok", f"networks see: {inputs or 'the goals alone'}"
+    kind, preset = ("discrete", "dqn") if spec.actions.discrete else ("continuous", "sac")
+    yield "ok", f"actions: {spec.actions.size} {kind}"
+    if task.cannot_relabel:
+        yield "note", f"no hindsight: {task.cannot_relabel} Without it, use `{preset}`."
+    else:
+        radius = f"reached within {task.radius:g}" if task.radius else "no radius found yet"
+        ending = "ends" if task.ends_at_goal else "has not been seen to end"
+        yield "ok", f"goals: {spec.goal.size} entries, {radius}; the task {ending} at the goal"
+    if keys := task.info_keys:
+        yield "ok", f"replay keeps these entries of info for the reward: {', '.join(keys)}"
+    if findings.reports_success:
+        yield "ok", "the env reports success"
+    else:
+        yield "note", "no success was reported. To have it scored, set info['is_success']."
+    for notice in findings.notices:
+        yield "note", notice
+
+
+def _episodes(world: World, findings: Findings) -> Iterator[Line]:
+    """Play one episode on two envs with the same seed and actions."""
+    pool = EnvPool(world.make, 2, findings.task.contract, world.options)
+    lanes, rng, same, ended = np.arange(2), np.random.default_rng(0), True, False
+    pool.reset(lanes, [1, 1])
+    for _ in range(LONGEST_TRIAL):
+        outcome = pool.step(lanes, pool.contract.spec.actions.random(1, rng).repeat(2, axis=0))
+        seen = (*vars(outcome.next_observation).values(), outcome.next_goal)
+        same &= all((part[0] == part[1]).all() for part in seen)
+        if ended := bool((outcome.terminated | outcome.truncated).any()):
+            break
+    pool.close()
+    if same:
+        yield "ok", "a seed repeats an episode, so resuming is exact"
+    else:
+        yield (
+            "note",
+            (
+                "a seed does not repeat an episode, so runs are not reproducible. Call "
+                "super().reset(seed=seed), and draw every random number from self.np_random."
+            ),
+        )
+    if not ended:
+        yield (
+            "note",
+            (
+                f"an episode did not end within {LONGEST_TRIAL} steps. If it never does, add "
+                "'wrappers=[{type: TimeLimit, max_episode_steps: 200}]'."
+            ),
+        )

@@ -1,0 +1,61 @@
+"""What the commands print."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from hrl.agent.builder import build
+from hrl.agent.config import AgentConfig
+from hrl.agent.level import Level
+from hrl.cli.catalogue import roles_of
+from hrl.core import registry, yaml_io
+from hrl.core.module import Module
+from hrl.run.config import RunConfig
+from hrl.run.runner import Result
+from hrl.run.world import World
+
+
+def result(run: Result) -> str:
+    last = run.evaluations[-1] if run.evaluations else {}
+    lines = {key.removeprefix("eval/"): value for key, value in last.items() if "/" in key}
+    return scores(
+        {"step": f"{run.step:,}", **lines, "run": run.path, "video": run.video, "W&B": run.wandb}
+    )
+
+
+def scores(values: dict[str, Any]) -> str:
+    shown = {
+        k: f"{v:.3f}" if isinstance(v, float) else v for k, v in values.items() if v is not None
+    }
+    width = max(map(len, shown)) + 2
+    return "\n".join(f"{name:<{width}}{value}" for name, value in shown.items())
+
+
+def config_and_graph(config: RunConfig) -> str:
+    """The graph is a comment, so that the whole is a config file. With an env, it is built."""
+    level = None
+    if config.env is not None:
+        task = World.for_training(config).probe().task
+        level = build(config.agent, task.contract.spec, task, 1, 0, torch.device("cpu")).level
+    graph = "\n".join(f"# {line}" for line in _graph(config.agent, level, "agent", 0))
+    return f"{yaml_io.to_text(config.to_data())}\n{graph}"
+
+
+def _graph(config: AgentConfig, level: Level | None, path: str, depth: int) -> Iterator[str]:
+    indent, title = "  " * depth, f"level {depth}: {path}" + " (frozen)" * config.frozen
+    if level is not None:
+        actions = level.spec.actions
+        kind = "discrete" if actions.discrete else "continuous"
+        target = "the env" if level.below is None else f"level {depth + 1}"
+        title += f", {level.inputs.size} inputs -> {actions.size} {kind} actions for {target}"
+    yield indent + title
+    for slot, module in config.slots():
+        roles = ", ".join(roles_of(registry.lookup(module.type_name)))
+        line = f"{indent}  {slot:<12}{module.type_name:<19}{roles}"
+        if level is not None and (found := level.needs.get(level.get(slot))):
+            names = [x.path if isinstance(x, Module) else type(x).__name__ for x in found]
+            line += f"  <- {', '.join(dict.fromkeys(names))}"
+        yield line
+    if config.below is not None:
+        yield from _graph(config.below, level and level.below, f"{path}.below", depth + 1)

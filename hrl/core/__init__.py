@@ -1,0 +1,1 @@
+"""The vocabulary that every other layer shares: modules, roles, configs and batches."""

@@ -1,0 +1,139 @@
+"""The values that pass between modules. Every array has one row for each lane or sample."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from torch import Tensor
+
+from hrl.core.spaces import Array
+
+
+def take(value: Any, index: Any) -> Any:
+    """The same rows of every array in a nested value."""
+    if isinstance(value, dict):
+        return {key: take(item, index) for key, item in value.items()}
+    if isinstance(value, np.ndarray | Tensor | _Rows):
+        return value[index]
+    return value
+
+
+def concatenate(values: list[Any]) -> Any:
+    """Nested values of one kind, joined row-wise."""
+    first = values[0]
+    if isinstance(first, _Rows):
+        return type(first)(**concatenate([vars(value) for value in values]))
+    if isinstance(first, dict):
+        return {key: concatenate([value[key] for value in values]) for key in first}
+    return np.concatenate(values) if isinstance(first, np.ndarray) else first
+
+
+class _Rows:
+    """A dataclass of arrays that can be indexed like one."""
+
+    def __getitem__(self, index: Any) -> Self:
+        return type(self)(**take(vars(self), index))
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+
+
+@dataclass
+class Observation(_Rows):
+    """Raw observations, flat. A part that the env lacks has width 0."""
+
+    state: Array
+    pixels: Array
+    achieved_goal: Array
+
+    def __len__(self) -> int:
+        return len(self.state)
+
+
+@dataclass
+class Batch(_Rows):
+    """Raw transitions of one level: new experience, or a sample on its way to a learner."""
+
+    observation: Observation
+    goal: Array
+    action: Array
+    """In [-1, 1], or an index. Above a link, the command: for example the absolute subgoal."""
+    reward: Array
+    next_observation: Observation
+    next_goal: Array
+    goal_free_reward: Array
+    """What the env paid beyond the task's reward function. It survives relabelling."""
+    failed: Array
+    """The episode ended, and would have under any goal."""
+    terminated: Array
+    """Failed, or ended by reaching `goal`."""
+    cut: Array
+    """The episode's last row. Bootstrap unless it is terminated, but look no further."""
+    info: dict[str, Array] = field(default_factory=dict)
+    """The entries of `info` that the reward function reads."""
+    extras: dict[str, Array] = field(default_factory=dict)
+    """What the policy stored with its action, and above a link `duration` and `tested`."""
+    rows: Array = field(default_factory=lambda: np.empty(0, int))
+    """In a sample: where each row lies in replay."""
+    discount: Array = field(default_factory=lambda: np.empty(0, np.float32))
+    """In a sample: the weight of the next value. Gamma to the n, or 0 where terminated."""
+    bounds: tuple[float, float] | None = None
+    """In a sample: the least and the greatest possible value, if a stage knows them."""
+
+    def __len__(self) -> int:
+        return len(self.reward)
+
+    def __getitem__(self, index: Any) -> Self:
+        fields = vars(self)
+        unset = {key: fields[key] for key in ("rows", "discount") if not len(fields[key])}
+        return type(self)(**take({k: v for k, v in fields.items() if k not in unset}, index))
+
+
+@dataclass
+class TrainBatch(_Rows):
+    """A sample as a learner gets it: normalised tensors on its device."""
+
+    inputs: Tensor
+    action: Tensor
+    reward: Tensor
+    discount: Tensor
+    next_inputs: Tensor
+    extras: dict[str, Tensor] = field(default_factory=dict)
+    bounds: tuple[float, float] | None = None
+
+
+@dataclass
+class Moment:
+    """What a policy or an explorer knows when it acts."""
+
+    observation: Observation
+    goal: Array
+    inputs: Tensor
+    """Observation and goal as the networks see them."""
+    step: int
+    """How many decisions this level has made in training."""
+    training: bool
+    """Whether this decision may explore."""
+    rng: np.random.Generator | None
+    """The stream that the policy samples from, or None for its best action."""
+
+
+@dataclass
+class Decision:
+    """A policy's actions, and anything to be stored with them."""
+
+    action: Array
+    extras: dict[str, Array] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The batches that a learner wants, and how often."""
+
+    batch_size: int = 256
+    updates_per_step: float = 1.0
+    start: int = 1000
+    gamma: float = 0.99
+    n_step: int = 1

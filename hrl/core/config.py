@@ -1,0 +1,68 @@
+"""Frozen, validated configs. A field's default and its one-line meaning stand together."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, TypeVar
+
+import pydantic
+
+from hrl.core.errors import InputError, unknown
+
+
+class Config(pydantic.BaseModel):
+    """Base of every config: immutable, and strict about keys that it does not know."""
+
+    model_config = pydantic.ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+    )
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, data: Any) -> Any:
+        if isinstance(data, Mapping):
+            for key, value in data.items():
+                if key not in cls.model_fields:
+                    raise ValueError(unknown("key", key, cls.model_fields))
+                if isinstance(value, bool) and cls.model_fields[key].annotation in (int, float):
+                    raise ValueError(f"{key} must be a number, not {str(value).lower()}.")
+        return data
+
+
+class ModuleConfig(Config):
+    """Base of a module's config. In YAML it is a mapping whose `type` names the module."""
+
+    type_name: ClassVar[str] = ""
+
+    @pydantic.model_serializer(mode="wrap")
+    def _with_type(self, serialize: pydantic.SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {"type": self.type_name, **serialize(self)}
+
+
+C = TypeVar("C", bound=Config)
+
+
+def parse(model: type[C], data: Any) -> C:
+    """Validate `data`. The first fault is reported by its dotted path."""
+    try:
+        return model.model_validate(data)
+    except pydantic.ValidationError as error:
+        fault = error.errors()[0]
+        path = ".".join(str(part) for part in fault["loc"] if _is_key(part))
+        if fault["type"] == "value_error":
+            problem = str(fault["ctx"]["error"])
+        elif fault["type"] == "missing":
+            problem = "this key is required."
+        elif fault["type"] in ("model_type", "dict_type"):
+            problem = f"this should be a mapping of keys to values, but is {fault['input']!r:.80}."
+        else:
+            problem = f"{fault['msg'].lower()}, but is {fault['input']!r:.80}."
+        raise InputError(f"{path}: {problem}" if path else problem) from None
+
+
+def _is_key(part: str | int) -> bool:
+    """Pydantic also lists the member of a union that it tried; users know only their keys."""
+    members = ("int", "float", "str", "bool", "constrained-float", "constrained-int")
+    return isinstance(part, int) or (part not in members and "[" not in part)

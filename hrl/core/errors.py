@@ -1,0 +1,37 @@
+"""The errors that hrl raises on purpose, each with a message that stands without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """The user's input is wrong. The message names the cause and the fix."""
+
+
+class RunError(RuntimeError):
+    """A run cannot go on, for a cause that the message names."""
+
+
+class Stopped(BaseException):
+    """A signal stopped the run, after a checkpoint."""
+
+    def __init__(self, signal: int) -> None:
+        super().__init__(f"stopped by signal {signal}")
+        self.signal = signal
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> str:
+    """A message for a name that is not among `known`, with the nearest names."""
+    by_lower = {option.lower(): option for option in known}
+    near = difflib.get_close_matches(str(name).lower(), by_lower, n=3, cutoff=0.6)
+    message = f"unknown {kind} {name!r}."
+    if near:
+        return f"{message} Did you mean {' or '.join(repr(by_lower[n]) for n in near)}?"
+    if 0 < len(by_lower) <= 40:
+        return f"{message} Choose from: {', '.join(sorted(by_lower.values()))}."
+    return message
+
+
+def describe(error: BaseException) -> str:
+    """Somebody else's exception, on one line."""
+    return " ".join(f"{type(error).__name__}: {error}".split())

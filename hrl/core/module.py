@@ -1,0 +1,86 @@
+"""The base class of every replaceable idea."""
+
+import abc
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol, TypeVar
+
+import numpy as np
+import torch
+
+from hrl.core.config import ModuleConfig
+from hrl.core.errors import InputError
+from hrl.core.seeds import spawn
+from hrl.core.spaces import Spec
+from hrl.core.state import Service, Stateful
+
+R = TypeVar("R")
+
+
+class Finder(Protocol):
+    def __call__(self, role: type, *, below: bool, asker: "Module") -> list[Any]: ...
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the builder tells a module about its place."""
+
+    path: str
+    spec: Spec
+    seed: int
+    device: torch.device
+    find: Finder
+
+
+class Module(Stateful, Service, abc.ABC):
+    """One idea, with a config, saved state and random streams of its own.
+
+    Subclass one or more roles, declare the settings in a nested `Config`, and create state in
+    `setup`. Every attribute is saved in checkpoints.
+    """
+
+    Config: ClassVar[type[ModuleConfig]] = ModuleConfig
+    unsaved: ClassVar[tuple[str, ...]] = ("path", "_context")
+
+    def __init__(self, config: ModuleConfig, context: Context) -> None:
+        self.config = config
+        self.path = context.path
+        self.spec = context.spec
+        self.device = context.device
+        self._context = context
+        self.rng = np.random.default_rng(spawn(context.seed, self.path, "numpy"))
+        self.generator = torch.Generator(self.device)
+        self.generator.manual_seed(spawn(context.seed, self.path, "torch"))
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(spawn(context.seed, self.path, "weights"))
+            self.setup()
+
+    def setup(self) -> None:
+        """Create networks and other state, and ask for what this module needs."""
+
+    @property
+    def training_only(self) -> tuple[str, ...]:
+        """Attributes that acting does not need, and that the exported policy leaves out."""
+        return ()
+
+    def metrics(self) -> dict[str, float]:
+        """Numbers to log, asked for at every logging step. It must not change any state."""
+        return {}
+
+    def need(self, role: type[R] | Any, *, below: bool = False) -> R:
+        """The module or service that fills `role` at this level, or at the level below."""
+        found = self._context.find(role, below=below, asker=self)
+        if not found:
+            where = "the level below it" if below else "its level"
+            raise self.refuse(f"needs a {role.__name__}, and {where} has none. Add one.")
+        return found[0]
+
+    def find(self, role: type[R] | Any, *, below: bool = False) -> list[R]:
+        """Everything that fills `role`, which may be nothing."""
+        return self._context.find(role, below=below, asker=self)
+
+    def refuse(self, reason: str) -> InputError:
+        """An error to raise from `setup` when this module cannot work where it was put."""
+        return InputError(f"{self} {reason}")
+
+    def __str__(self) -> str:
+        return f"{self.path} ({self.config.type_name})"

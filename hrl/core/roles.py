@@ -1,0 +1,150 @@
+"""The roles that modules fill. A module may fill several."""
+
+import abc
+from collections.abc import Callable, Mapping
+
+import numpy as np
+from torch import Tensor
+
+from hrl.core.batch import Batch, Decision, Moment, Observation, Request, TrainBatch
+from hrl.core.module import Module
+from hrl.core.spaces import Actions, Array, Layout
+from hrl.core.state import Service
+
+
+class Task(Service, abc.ABC):
+    """Scores transitions for any goal. The env provides it at the top, and a link below."""
+
+    cannot_relabel: str | None = None
+    """Why rewards cannot be computed for other goals, if they cannot."""
+
+    @property
+    @abc.abstractmethod
+    def radius(self) -> float | None:
+        """How near to a goal counts as there, if that is known."""
+
+    @abc.abstractmethod
+    def reward(self, batch: Batch) -> Array:
+        """The reward of each transition for `batch.goal`."""
+
+    @abc.abstractmethod
+    def ends(self, batch: Batch) -> Array:
+        """Whether each transition ends the task by reaching `batch.goal`."""
+
+
+class Policy(Module):
+    """Chooses actions."""
+
+    @abc.abstractmethod
+    def act(self, moment: Moment, carry: dict[str, Array]) -> Decision:
+        """Arrays put in `carry` come back at the next decision, and are zero in a new episode."""
+
+
+class Explorer(Module):
+    """Changes actions, in training only."""
+
+    @abc.abstractmethod
+    def explore(self, action: Array, moment: Moment, carry: dict[str, Array]) -> Array:
+        """The actions to take instead. `carry` is as for a policy."""
+
+
+class Observer(Module):
+    """Sees new experience."""
+
+    @abc.abstractmethod
+    def observe(self, batch: Batch) -> None:
+        """Look at transitions as they are stored, without changing them."""
+
+
+class Normalizer(Module):
+    """Rescales what the networks see."""
+
+    @abc.abstractmethod
+    def normalize(self, features: Array) -> Array:
+        """Rescaled features, (rows, size). It must not change any state."""
+
+
+class Relabeler(Module):
+    """Chooses the goals that sampled rows are learned for."""
+
+    @abc.abstractmethod
+    def goals(self, rows: Array) -> Array:
+        """A goal for each of these rows of replay."""
+
+    def pairs(self, draw: Callable[[int], Array], count: int) -> tuple[Array, Array]:
+        """`count` rows and their goals. Override this to favour some pairs over others."""
+        rows = draw(count)
+        return rows, self.goals(rows)
+
+
+class Stage(Module):
+    """Changes a sample after relabelling and before normalising."""
+
+    @abc.abstractmethod
+    def process(self, batch: Batch) -> Batch:
+        """The changed sample. It holds the rows of several updates, and may be edited in place."""
+
+
+class Learner(Module):
+    """Learns from samples. A module in any slot may fill this role too."""
+
+    @property
+    @abc.abstractmethod
+    def request(self) -> Request:
+        """The batches to be given, and how often."""
+
+    @abc.abstractmethod
+    def update(self, batch: TrainBatch) -> Mapping[str, Tensor]:
+        """Make one update, and return scalars to log."""
+
+
+class LossTerm(Module):
+    """Adds to the actor's loss."""
+
+    @abc.abstractmethod
+    def loss(self, action: Tensor, batch: TrainBatch) -> Tensor:
+        """A scalar, given the actor's actions for the batch, (proposals, rows, size)."""
+
+
+class Link(Module, Task):
+    """What a level's action means to the level below, when it ends, and what it pays there.
+
+    An action becomes a command, which is stored, and which is the goal of the level below.
+    """
+
+    actions: Actions
+    """What the level above chooses from. Set it in `setup`."""
+    goal_layout: Layout
+    """The goals of the level below. Set it in `setup`."""
+
+    @property
+    def sums_rewards(self) -> bool:
+        """Whether the level above earns every reward during a command, or only the last."""
+        return True
+
+    @abc.abstractmethod
+    def command(self, observation: Observation, action: Array) -> Array:
+        """What `action` asks for, in a form whose meaning never changes."""
+
+    @abc.abstractmethod
+    def action(self, observation: Observation, command: Array) -> Array:
+        """The action that would ask for `command` now."""
+
+    @abc.abstractmethod
+    def is_over(self, observation: Observation, command: Array, age: Array) -> Array:
+        """Whether each command has ended, `age` env steps after it was given."""
+
+    def view(self, observation: Observation) -> Observation:
+        """The observation as the level below stores it."""
+        return observation
+
+    def conceal(self, state: Array) -> Array:
+        """The state as the networks below see it."""
+        return state
+
+    def tests(self, count: int) -> Array:
+        """Which of `count` new commands are to be carried out with no exploration below."""
+        return np.zeros(count, bool)
+
+
+ROLES = (Policy, Learner, Explorer, Normalizer, Relabeler, Stage, LossTerm, Link, Observer)

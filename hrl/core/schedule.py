@@ -1,0 +1,56 @@
+"""Settings that change in the course of training."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+
+from hrl.core.config import Config
+
+
+class Schedule(Config):
+    """A value that moves from `start` to `end`, by the count of a level's own decisions."""
+
+    start: pydantic.NonNegativeFloat
+    """The value until `after`."""
+    end: pydantic.NonNegativeFloat
+    """The value from `after + steps` on."""
+    steps: pydantic.PositiveInt
+    """How many decisions the change takes."""
+    after: pydantic.NonNegativeInt = 0
+    """When the change begins."""
+    shape: Literal["linear", "exponential"] = "linear"
+    """Equal differences, or equal ratios."""
+
+    @pydantic.model_validator(mode="after")
+    def _check_shape(self) -> Self:
+        if self.shape == "exponential" and min(self.start, self.end) <= 0:
+            raise ValueError("an exponential schedule needs start and end above 0.")
+        return self
+
+
+def value_at(setting: float | Schedule, step: int) -> float:
+    """The value of a plain or scheduled setting after `step` decisions."""
+    if not isinstance(setting, Schedule):
+        return setting
+    share = min(max((step - setting.after) / setting.steps, 0.0), 1.0)
+    if setting.shape == "exponential":
+        return setting.start * (setting.end / setting.start) ** share
+    return setting.start + (setting.end - setting.start) * share
+
+
+def _read_schedule(value: Any) -> Any:
+    return Schedule.model_validate(value) if isinstance(value, Mapping) else value
+
+
+def _check_probability(value: float | Schedule) -> float | Schedule:
+    if (max(value.start, value.end) if isinstance(value, Schedule) else value) > 1:
+        raise ValueError("a probability cannot be above 1.")
+    return value
+
+
+Scheduled = Annotated[
+    pydantic.NonNegativeFloat | Schedule, pydantic.BeforeValidator(_read_schedule)
+]
+ScheduledProbability = Annotated[Scheduled, pydantic.AfterValidator(_check_probability)]
+Probability = Annotated[float, pydantic.Field(ge=0, le=1)]

@@ -1,0 +1,151 @@
+"""A preallocated ring of raw experience."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from hrl.core.batch import Batch, Observation
+from hrl.core.spaces import Array
+from hrl.core.state import Service, Stateful
+
+_SEEN = ("state", "pixels", "achieved_goal")
+_FACTS = ("action", "reward", "goal_free_reward", "failed", "terminated", "cut")
+
+
+class Replay(Stateful, Service):
+    """Transitions in lanes: each lane is one actor's stream, with a write head of its own.
+
+    A row holds an observation and what was done there. Its next observation is in the lane's next
+    slot, so each is stored once, and an episode's last observation has a slot that is no row.
+    Rows are named by their index into the columns. A slot's position counts the slots that its
+    lane has ever written, and so never wraps.
+    """
+
+    def __init__(self, capacity: int, lanes: int) -> None:
+        self.length = max(capacity // lanes, 2) + 1
+        self.head = np.zeros(lanes, np.int64)
+        """The position of each lane's next row."""
+        self.written = np.zeros(lanes, np.int64)
+        self.episode_start = np.zeros(lanes, np.int64)
+        self.columns: dict[str, Array] = {}
+
+    def __len__(self) -> int:
+        """The number of slots in use."""
+        return int(self._filled().sum())
+
+    def add(self, batch: Batch, lanes: Array) -> None:
+        """Store one transition for each of `lanes`."""
+        head, start = self.head[lanes], self.episode_start[lanes]
+        rows, following = self.at(lanes, head), self.at(lanes, head + 1)
+        for name in _SEEN:
+            self._write(name, rows, getattr(batch.observation, name))
+            self._write(name, following, getattr(batch.next_observation, name))
+        self._write("goal", rows, batch.goal)
+        self._write("goal", following, batch.next_goal)
+        for name in _FACTS:
+            self._write(name, rows, getattr(batch, name))
+        for group, entries in (("info/", batch.info), ("extras/", batch.extras)):
+            for name, value in entries.items():
+                self._write(group + name, rows, value)
+        self._write("is_row", rows, np.ones(len(rows), bool))
+        self.columns["is_row"][following] = False
+        self._write("position", rows, head)
+        self._write("start", rows, start)
+        self._write("end", rows, np.zeros_like(head))  # filled in when the episode is over
+        self.written[lanes] = head + 2
+        self.head[lanes] = head + 1
+        self.end_episodes(lanes[batch.cut])
+
+    def end_episodes(self, lanes: Array) -> None:
+        """The next row of each of these lanes begins a new episode."""
+        for lane in lanes[self.written[lanes] > self.episode_start[lanes]]:
+            end = self.written[lane] - 1
+            positions = np.arange(max(self.episode_start[lane], self.oldest(lane)), end)
+            self.columns["end"][self.at(lane, positions)] = end
+            self.head[lane] = self.episode_start[lane] = end + 1
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """Rows drawn uniformly, with replacement."""
+        filled = self._filled()
+        ends = np.cumsum(filled)
+        rows = np.empty(0, np.int64)
+        while len(rows) < count:
+            picks = rng.integers(ends[-1], size=count - len(rows) + count // 16 + 1)
+            lanes = np.searchsorted(ends, picks, side="right")
+            slots = picks + (np.arange(len(ends)) * self.length - ends + filled)[lanes]
+            rows = np.concatenate([rows, slots[self.columns["is_row"][slots]]])
+        return rows[:count]
+
+    def at(self, lanes: Array, positions: Array) -> Array:
+        return lanes * self.length + positions % self.length
+
+    def lane(self, rows: Array) -> Array:
+        return rows // self.length
+
+    def oldest(self, lanes: Array) -> Array:
+        """The first position of each lane that has not been overwritten."""
+        return np.maximum(self.written[lanes] - self.length, 0)
+
+    def shift(self, rows: Array, steps: Array | int) -> Array:
+        """The slots `steps` later, from `-steps_before(rows)` to `steps_left(rows)`."""
+        return self.at(self.lane(rows), rows + steps)
+
+    def steps_left(self, rows: Array) -> Array:
+        """How many later observations of each row's episode are stored: at least 1."""
+        end = self.read("end", rows)
+        return np.where(end > 0, end, self.head[self.lane(rows)]) - self.read("position", rows)
+
+    def steps_before(self, rows: Array) -> Array:
+        """How many earlier observations of each row's episode are still stored."""
+        start = np.maximum(self.read("start", rows), self.oldest(self.lane(rows)))
+        return self.read("position", rows) - start
+
+    def read(self, column: str, rows: Array) -> Array:
+        """A copy of one column, such as `achieved_goal`, `goal` or `action`, at these slots."""
+        return self.columns[column].take(rows, axis=0)
+
+    def observation(self, rows: Array) -> Observation:
+        return Observation(*(self.read(name, rows) for name in _SEEN))
+
+    def gather(self, rows: Array) -> Batch:
+        following = self.shift(rows, 1)
+        return Batch(
+            observation=self.observation(rows),
+            goal=self.read("goal", rows),
+            next_observation=self.observation(following),
+            next_goal=self.read("goal", following),
+            info=self._group("info/", rows),
+            extras=self._group("extras/", rows),
+            rows=rows,
+            **{name: self.read(name, rows) for name in _FACTS},  # type: ignore[arg-type]
+        )
+
+    def state_dict(self, without: Collection[str] = ()) -> dict[str, Any]:
+        """Filled slots only, as views: one array for each column and lane."""
+        spans = self._spans()
+        columns = {name: [array[span] for span in spans] for name, array in self.columns.items()}
+        return {"counters": super().state_dict(["columns", *without]), "columns": columns}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state["counters"])
+        for name, parts in state["columns"].items():
+            for span, part in zip(self._spans(), parts, strict=True):
+                self._write(name, span, part)
+
+    def _filled(self) -> Array:
+        return np.minimum(self.written, self.length)
+
+    def _spans(self) -> list[slice]:
+        starts = range(0, len(self.head) * self.length, self.length)
+        return [slice(a, a + n) for a, n in zip(starts, self._filled().tolist(), strict=True)]
+
+    def _group(self, prefix: str, rows: Array) -> dict[str, Array]:
+        names = [name for name in self.columns if name.startswith(prefix)]
+        return {name.removeprefix(prefix): self.read(name, rows) for name in names}
+
+    def _write(self, name: str, rows: Array | slice, values: Array) -> None:
+        if name not in self.columns:
+            shape = (len(self.head) * self.length, *values.shape[1:])
+            self.columns[name] = np.zeros(shape, values.dtype)
+        self.columns[name][rows] = values

@@ -1,0 +1,5 @@
+"""Making envs, the goal contract, and the built-in tasks, which this import registers."""
+
+import gymnasium
+
+gymnasium.register("hrl/BitFlip-v0", "hrl.envs.bit_flip:BitFlip")

@@ -1,0 +1,143 @@
+"""Making one env from its id or function, with its wrappers."""
+
+import contextlib
+import functools
+import importlib.metadata
+import inspect
+import io
+import os
+import tempfile
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import find_highest_version, parse_env_id
+from packaging.version import Version
+
+from hrl.core import code
+from hrl.core.errors import InputError, describe, unknown
+from hrl.envs import gl
+
+Env = gymnasium.Env[Any, Any]
+MUJOCO_FIX = (
+    "MuJoCo 3.12 and later break the Fetch, Hand and Kitchen envs. "
+    "Run: pip install 'mujoco>=3.3.7,<3.12'"
+)
+
+
+def make_env(
+    name: str,
+    kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Mapping[str, Any]] = (),
+    render: bool = False,
+) -> Env:
+    """`name` is a Gymnasium id, perhaps after `module:`, or names a function that makes an env."""
+    kwargs = dict(kwargs or {})
+    if os.environ.get("MUJOCO_GL") or "render_mode" in kwargs:
+        gl.choose_backend()  # a back end that does not work would stop MuJoCo from importing
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    maker = _find_maker(name)
+    env = None
+    if render:
+        with contextlib.suppress(InputError):  # many envs and functions take no render mode
+            env = _call(maker, name, {**kwargs, "render_mode": "rgb_array"})
+    if env is None:
+        env = _call(maker, name, kwargs)
+    if render and "rgb_array" in env.metadata.get("render_modes", ()):
+        for part in parts(env):
+            part.render_mode = "rgb_array"
+    for wrapper in wrappers:
+        env = _wrap(env, wrapper)
+    return env
+
+
+def parts(env: Env) -> list[Any]:
+    """The innermost env, and the simulation that a maze keeps inside it."""
+    inner = [getattr(env.unwrapped, name, None) for name in ("point_env", "ant_env")]
+    return [env.unwrapped, *(part for part in inner if part is not None)]
+
+
+def mujoco_is_too_new() -> bool:
+    return Version(importlib.metadata.version("mujoco")) >= Version("3.12")
+
+
+@functools.cache
+def import_robotics() -> None:
+    """Register Gymnasium-Robotics' ids, without the notice that its import prints."""
+    with contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        import gymnasium_robotics  # noqa: F401
+
+
+def _find_maker(name: str) -> Any:
+    if code.is_in_memory(name):
+        return code.resolve(name)
+    source, _, env_id = name.rpartition(":")
+    if source:
+        module = code.load(source)
+        if _is_unknown(env_id) and callable(getattr(module, env_id.split(".")[0], None)):
+            return code.resolve(name)
+    if _is_unknown(env_id):
+        import_robotics()
+    if _is_unknown(env_id):
+        hint = "Name an env of your own as 'my_module:MyEnv-v0'."
+        raise InputError(f"{unknown('env', env_id, gymnasium.registry)} {hint}")
+    return functools.partial(gymnasium.make, env_id, disable_env_checker=True)
+
+
+def _is_unknown(env_id: str) -> bool:
+    return env_id not in gymnasium.registry and _newest(env_id, unversioned_only=True) is None
+
+
+def _newest(env_id: str, unversioned_only: bool = False) -> str | None:
+    with contextlib.suppress(gymnasium.error.Error):
+        namespace, name, version = parse_env_id(env_id)
+        newest = find_highest_version(namespace, name)
+        if newest is not None and (version is None or not unversioned_only):
+            return f"{namespace}/{name}-v{newest}" if namespace else f"{name}-v{newest}"
+    return None
+
+
+def _call(maker: Any, name: str, kwargs: dict[str, Any]) -> Env:
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*(render_mode|out of date).*")
+            env = maker(**kwargs)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"cannot make {name}: {_explain(name, kwargs, error)}") from error
+    if not isinstance(env, gymnasium.Env):
+        raise InputError(
+            f"{name} must give one gymnasium.Env, not a {type(env).__name__}. "
+            "For several at once, set num_envs."
+        )
+    leftover = getattr(env.unwrapped, "tmp_xml_file_path", None)  # every maze leaves one behind
+    if leftover and Path(leftover).parent == Path(tempfile.gettempdir()):
+        Path(leftover).unlink(missing_ok=True)
+    return env
+
+
+def _explain(name: str, kwargs: dict[str, Any], error: Exception) -> str:
+    newest = _newest(name.rpartition(":")[2])
+    if "mujoco_py" in str(error) or "mujoco-py" in str(error):
+        return f"this version needs the retired mujoco_py. Use {newest}."
+    if isinstance(error, AssertionError) and mujoco_is_too_new():
+        return MUJOCO_FIX
+    reason = describe(error).partition(" was raised from the environment creator")[0].rstrip(".")
+    return f"{reason}. Check env_kwargs." if kwargs else f"{reason}."
+
+
+def _wrap(env: Env, wrapper: Mapping[str, Any]) -> Env:
+    name = wrapper["type"]
+    if ":" not in name and name not in gymnasium.wrappers.__all__:
+        raise InputError(f"wrappers: {unknown('wrapper', name, gymnasium.wrappers.__all__)}")
+    cls = code.resolve(name) if ":" in name else getattr(gymnasium.wrappers, name)
+    if not (inspect.isclass(cls) and issubclass(cls, gymnasium.Wrapper)):
+        raise InputError(f"wrappers: {name} must be a subclass of gymnasium.Wrapper.")
+    try:
+        return cls(env, **{key: value for key, value in wrapper.items() if key != "type"})
+    except Exception as error:
+        raise InputError(f"wrappers: cannot apply {name}: {describe(error)}.") from error

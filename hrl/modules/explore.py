@@ -1,0 +1,91 @@
+"""Explorers. Continuous actions are in [-1, 1] here, whatever the env's bounds."""
+
+import numpy as np
+import pydantic
+
+from hrl.core.batch import Moment
+from hrl.core.config import ModuleConfig
+from hrl.core.registry import register
+from hrl.core.roles import Explorer
+from hrl.core.schedule import Scheduled, ScheduledProbability, value_at
+from hrl.core.spaces import Array
+
+
+@register("warmup")
+class Warmup(Explorer):
+    """Acts uniformly at random at the start of training."""
+
+    class Config(ModuleConfig):
+        steps: pydantic.NonNegativeInt = 1000
+        """How many of this level's decisions are random."""
+
+    config: Config
+
+    def explore(self, action: Array, moment: Moment, carry: dict[str, Array]) -> Array:
+        count = min(self.config.steps - moment.step, len(action))
+        if count > 0:
+            action[:count] = self.spec.actions.random(count, self.rng)
+        return action
+
+
+class _Noise(Explorer):
+    def setup(self) -> None:
+        if self.spec.actions.discrete:
+            raise self.refuse(
+                "adds noise to continuous actions, but these are discrete. Use `epsilon`."
+            )
+
+
+@register("gaussian")
+class GaussianNoise(_Noise):
+    """Adds independent Gaussian noise."""
+
+    class Config(ModuleConfig):
+        std: Scheduled = 0.1
+        """The noise's deviation."""
+
+    config: Config
+
+    def explore(self, action: Array, moment: Moment, carry: dict[str, Array]) -> Array:
+        return action + self.rng.normal(0, value_at(self.config.std, moment.step), action.shape)
+
+
+@register("ou")
+class OrnsteinUhlenbeckNoise(_Noise):
+    """Adds noise that is correlated in time: x becomes (1 - theta) x + std N(0, 1)."""
+
+    class Config(ModuleConfig):
+        std: Scheduled = 0.2
+        """The deviation of each step's new noise."""
+        theta: float = pydantic.Field(0.15, gt=0, le=1)
+        """The share of the noise that fades in a step."""
+
+    config: Config
+
+    def explore(self, action: Array, moment: Moment, carry: dict[str, Array]) -> Array:
+        fresh = self.rng.normal(0, value_at(self.config.std, moment.step), action.shape)
+        carry["noise"] = (1 - self.config.theta) * carry.get("noise", 0.0) + fresh
+        return action + carry["noise"]
+
+
+@register("epsilon")
+class EpsilonRandom(Explorer):
+    """Now and then takes a uniformly random action, and may hold it for some steps."""
+
+    class Config(ModuleConfig):
+        p: ScheduledProbability = 0.1
+        """The chance of starting a random action."""
+        hold: pydantic.PositiveInt = 1
+        """For how many decisions it is repeated."""
+
+    config: Config
+
+    def explore(self, action: Array, moment: Moment, carry: dict[str, Array]) -> Array:
+        left = carry.setdefault("left", np.zeros(len(action), np.int64))
+        held = carry.setdefault("held", np.zeros_like(action))
+        start = (left == 0) & (self.rng.random(len(action)) < value_at(self.config.p, moment.step))
+        held[start] = self.spec.actions.random(int(start.sum()), self.rng)
+        left[start] = self.config.hold
+        action[left > 0] = held[left > 0]
+        left[left > 0] -= 1
+        return action

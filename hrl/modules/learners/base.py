@@ -1,0 +1,108 @@
+"""What the off-policy learners share."""
+
+import pydantic
+import torch
+from torch import Tensor
+
+from hrl.core.batch import Request, TrainBatch
+from hrl.core.config import ModuleConfig
+from hrl.core.inputs import Features
+from hrl.core.roles import Learner, LossTerm, Policy
+from hrl.core.schedule import Probability
+from hrl.nets.mlp import MLP, Critics, frozen_copy
+from hrl.nets.optim import Adam
+
+
+class OffPolicy(Learner, Policy):
+    """A policy that learns from replay, with target networks."""
+
+    class Config(ModuleConfig):
+        gamma: Probability = 0.99
+        """The discount for each decision."""
+        n_step: pydantic.PositiveInt = 1
+        """How many rewards a target sums before it bootstraps."""
+        batch_size: pydantic.PositiveInt = 256
+        """Rows in an update."""
+        updates_per_step: pydantic.PositiveFloat = 1.0
+        """Updates for each transition of this level, over all envs."""
+        start: pydantic.NonNegativeInt = 1000
+        """Transitions of this level before the first update."""
+        lr: pydantic.PositiveFloat = 1e-3
+        """Adam's learning rate."""
+        tau: float = pydantic.Field(0.005, gt=0, le=1)
+        """How far target networks move towards the online ones in an update."""
+        hidden: tuple[pydantic.PositiveInt, ...] = (256, 256)
+        """The widths of the hidden layers."""
+        layer_norm: bool = False
+        """Use LayerNorm in the hidden layers."""
+        act_with_target: bool = False
+        """Act with the target network, which changes more smoothly."""
+
+    config: Config
+
+    @property
+    def request(self) -> Request:
+        c = self.config
+        return Request(c.batch_size, c.updates_per_step, c.start, c.gamma, c.n_step)
+
+    def require_actions(self, discrete: bool) -> None:
+        if self.spec.actions.discrete != discrete:
+            kinds = ("continuous", "discrete")
+            others = "ddpg, td3 or sac" if discrete else "dqn"
+            raise self.refuse(
+                f"needs {kinds[discrete]} actions, but its level's actions are "
+                f"{kinds[not discrete]}. Use {others}, or a preset built on it."
+            )
+
+
+class ActorCritic(OffPolicy):
+    """An actor for continuous actions, and the critics that judge it."""
+
+    class Config(OffPolicy.Config):
+        critics: pydantic.PositiveInt = 1
+        """How many critics there are. Targets use the least of their values."""
+        proposals: pydantic.PositiveInt = 1
+        """How many actions the actor proposes, for the critic to choose from."""
+
+    config: Config
+
+    def build(self, actor_outputs: int) -> None:
+        self.require_actions(discrete=False)
+        c, actions = self.config, self.spec.actions.size
+        features: Features = self.need(Features)
+        self.terms: list[LossTerm] = self.find(LossTerm)
+        self.actor = MLP(features.size, c.hidden, actor_outputs, c.layer_norm).to(self.device)
+        self.critics = Critics(c.critics, features.size, actions, c.hidden, c.layer_norm)
+        self.critics.to(self.device)
+        self.target_actor, self.target_critics = frozen_copy(self.actor), frozen_copy(self.critics)
+        self.actor_optimizer = Adam(self.actor.parameters(), c.lr)
+        self.critic_optimizer = Adam(self.critics.parameters(), c.lr)
+
+    @property
+    def training_only(self) -> tuple[str, ...]:
+        idle = "" if self.config.act_with_target else "target_"
+        unused = ("critics", "target_critics") if self.config.proposals == 1 else ()
+        return ("actor_optimizer", "critic_optimizer", f"{idle}actor", f"{idle}critics", *unused)
+
+    def acting_networks(self) -> tuple[MLP, Critics]:
+        if self.config.act_with_target:
+            return self.target_actor, self.target_critics
+        return self.actor, self.critics
+
+    def choose(self, critics: Critics, inputs: Tensor, proposals: Tensor) -> Tensor:
+        """Of (proposals, rows, size), the one in each row that the critics value most."""
+        if len(proposals) == 1:
+            return proposals[0]
+        best = critics(inputs, proposals).amin(0).argmax(0)
+        return proposals[best, torch.arange(len(best), device=best.device)]
+
+    def update_critics(self, batch: TrainBatch, target: Tensor) -> dict[str, Tensor]:
+        values = self.critics(batch.inputs, batch.action)
+        loss = (values - target).square().mean()
+        self.critic_optimizer.minimize(loss)
+        return {"critic_loss": loss.detach(), "value": values.detach().mean()}
+
+    def update_actor(self, loss: Tensor, action: Tensor, batch: TrainBatch) -> dict[str, Tensor]:
+        terms = {term.config.type_name: term.loss(action, batch) for term in self.terms}
+        self.actor_optimizer.minimize(sum(terms.values(), loss))
+        return {name: value.detach() for name, value in {"actor_loss": loss, **terms}.items()}

@@ -1,0 +1,102 @@
+"""Hindsight relabelling."""
+
+from collections.abc import Callable
+from typing import Self
+
+import numpy as np
+import pydantic
+
+from hrl.core.config import ModuleConfig
+from hrl.core.registry import register
+from hrl.core.roles import Relabeler, Task
+from hrl.core.schedule import Probability
+from hrl.core.spaces import Array
+from hrl.data.replay import Replay
+
+SOURCES = ("future", "final", "episode", "random_task", "random_achieved", "random_pursued")
+CANDIDATES = 8
+"""Pairs looked at for each one kept, where still pairs are drawn less often."""
+
+
+@register("her")
+class Hindsight(Relabeler):
+    """Hindsight experience replay, with any mixture of goals (arXiv 1707.01495).
+
+    Each share is the chance that a sampled row gets that kind of goal. The rows that are left
+    keep the goal that was pursued. Unlike in the paper, goals are drawn anew for every sample
+    instead of being stored as copies, and unfinished episodes are used too.
+    """
+
+    class Config(ModuleConfig):
+        future: Probability = 0.8
+        """A goal achieved later in the row's episode."""
+        final: Probability = 0.0
+        """The last goal achieved in the row's episode."""
+        episode: Probability = 0.0
+        """A goal achieved at any time in the row's episode."""
+        random_task: Probability = 0.0
+        """A goal that the task set, anywhere in replay."""
+        random_achieved: Probability = 0.0
+        """A goal achieved anywhere in replay."""
+        random_pursued: Probability = 0.0
+        """A goal pursued anywhere in replay."""
+        still_weight: float = pydantic.Field(1.0, gt=0, le=1)
+        """How often to draw a row whose achieved goal then stayed still, relative to others."""
+        still_within: pydantic.PositiveFloat = 0.4
+        """Still means within this share of the task's radius."""
+
+        @pydantic.model_validator(mode="after")
+        def _check_shares(self) -> Self:
+            shares = {name: getattr(self, name) for name in SOURCES if getattr(self, name)}
+            if sum(shares.values()) > 1 + 1e-9:
+                raise ValueError(f"the shares of goals add up to more than 1: {shares}.")
+            return self
+
+    config: Config
+
+    def setup(self) -> None:
+        self.replay: Replay = self.need(Replay)
+        self.task: Task = self.need(Task)
+
+    def goals(self, rows: Array) -> Array:
+        return self._mix(rows, self._future(rows))
+
+    def pairs(self, draw: Callable[[int], Array], count: int) -> tuple[Array, Array]:
+        if self.config.still_weight == 1:
+            return super().pairs(draw, count)
+        rows = draw(CANDIDATES * count)
+        future = self._future(rows)
+        change = future.astype(np.float32) - self.replay.read("achieved_goal", rows)
+        limit = self.config.still_within * (self.task.radius or 0.0)
+        still = np.einsum("ij,ij->i", change, change) <= limit**2
+        total = np.cumsum(np.where(still, self.config.still_weight, 1.0))
+        marks = (np.arange(count) + self.rng.random()) * (total[-1] / count)
+        kept = self.rng.permutation(np.searchsorted(total, marks).clip(max=len(rows) - 1))
+        return rows[kept], self._mix(rows[kept], future[kept])
+
+    def _future(self, rows: Array) -> Array:
+        return self._achieved(rows, self.rng.integers(1, self.replay.steps_left(rows) + 1))
+
+    def _achieved(self, rows: Array, steps: Array | int) -> Array:
+        return self.replay.read("achieved_goal", self.replay.shift(rows, steps))
+
+    def _mix(self, rows: Array, future: Array) -> Array:
+        goals = self.replay.read("goal", rows)
+        limits = np.cumsum([getattr(self.config, name) for name in SOURCES])
+        kinds = np.searchsorted(limits, self.rng.random(len(rows)), side="right")
+        for kind, name in enumerate(SOURCES):
+            if getattr(self.config, name) and (chosen := kinds == kind).any():
+                goals[chosen] = future[chosen] if kind == 0 else self._draw(name, rows[chosen])
+        return goals
+
+    def _draw(self, source: str, rows: Array) -> Array:
+        replay = self.replay
+        if source == "final":
+            return self._achieved(rows, replay.steps_left(rows))
+        if source == "episode":
+            first, last = -replay.steps_before(rows), replay.steps_left(rows)
+            return self._achieved(rows, self.rng.integers(first + 1, last + 1))
+        others = replay.draw(len(rows), self.rng)
+        if source == "random_achieved":
+            return self._achieved(others, 1)
+        return replay.read("goal", others)  # every goal pursued is one that the level was set

@@ -1,0 +1,55 @@
+"""Changing weights: by gradient, and by following other weights."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+
+from hrl.core.state import Service, Stateful
+
+
+class Adam(Stateful):
+    """PyTorch's fused Adam, without the bookkeeping of `torch.optim` that small networks feel."""
+
+    unsaved = ("_parameters", "lr")
+
+    def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
+        self._parameters = list(parameters)
+        self.lr = lr
+        self.means = [torch.zeros_like(p) for p in self._parameters]
+        self.squares = [torch.zeros_like(p) for p in self._parameters]
+        self.steps = [torch.zeros((), device=p.device) for p in self._parameters]
+
+    def minimize(self, loss: Tensor) -> None:
+        """One step down `loss`. No gradient is computed for any other network's weights."""
+        gradients = [g.contiguous() for g in torch.autograd.grad(loss, self._parameters)]
+        with torch.no_grad():
+            adam(
+                self._parameters,
+                gradients,
+                self.means,
+                self.squares,
+                [],
+                self.steps,
+                fused=True,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=0.999,
+                lr=self.lr,
+                weight_decay=0.0,
+                eps=1e-8,
+                maximize=False,
+            )
+
+
+class Polyak(Service):
+    """Moves target networks a share `tau` of the way to their online networks."""
+
+    def __init__(self, tau: float, *pairs: tuple[nn.Module, nn.Module]) -> None:
+        self._tau = tau
+        self._targets = [p.data for target, _ in pairs for p in target.parameters()]
+        self._onlines = [p.data for _, online in pairs for p in online.parameters()]
+
+    def step(self) -> None:
+        torch._foreach_lerp_(self._targets, self._onlines, self._tau)

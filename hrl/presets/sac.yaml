@@ -1,0 +1,5 @@
+# Soft actor-critic, for continuous actions.
+extends: ddpg
+agent:
+  learner: {type: sac}
+  explore: [warmup]

@@ -1,0 +1,4 @@
+# TD3 with plain hindsight.
+extends: ddpg-her
+agent:
+  learner: {type: td3}

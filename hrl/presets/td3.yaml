@@ -1,0 +1,4 @@
+# Twin delayed DDPG, for continuous actions.
+extends: ddpg
+agent:
+  learner: {type: td3}

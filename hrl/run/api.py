@@ -1,0 +1,106 @@
+"""The Python calls behind the commands."""
+
+import contextlib
+import re
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hrl.core.errors import InputError
+from hrl.core.spaces import Array
+from hrl.run import runner
+from hrl.run.config import RunConfig
+from hrl.run.evaluation import Evaluator
+from hrl.run.folder import RunFolder
+from hrl.run.resolve import Overrides, Source, read_overrides, resolve
+from hrl.run.runner import Result, Until
+from hrl.run.stored import open_run
+from hrl.run.video import encoder, recording
+
+
+def train(
+    source: Source,
+    env: str | Callable[..., Any] | None = None,
+    *,
+    steps: int | None = None,
+    seed: int | None = None,
+    out: str | Path | None = None,
+    wandb: str | None = None,
+    overrides: Overrides = (),
+    until: Until | None = None,
+    quiet: bool = False,
+) -> Result:
+    """Start a run, resume it, or find it finished.
+
+    Args:
+        source: A preset's name, a YAML file, an `AgentConfig`, or a mapping like such a file.
+        env: A Gymnasium id, or a function that makes one env.
+        steps: The budget in env steps. A larger one extends a finished run.
+        seed: The run's seed.
+        out: The run folder. By default it is under `runs`, named for source, env and seed.
+        wandb: `auto`, `online`, `offline` or `off`.
+        overrides: Values by dotted key, or a list of `KEY=VALUE` strings.
+        until: Given all evaluation rows after each new one; true finishes the run early.
+        quiet: Show no progress.
+
+    Raises:
+        InputError: The input is wrong.
+        RunError: The run failed, for example on NaN. Its last checkpoint is kept.
+        Stopped: A signal stopped the run, after a checkpoint.
+    """
+    config = resolve(source, overrides, env=env, steps=steps, seed=seed, **{"wandb.mode": wandb})
+    path = _default_folder(source, config) if out is None else Path(out).expanduser()
+    return runner.run(config, path, until, quiet)
+
+
+def evaluate(
+    run: str | Path,
+    *,
+    episodes: int | None = None,
+    seed: int | None = None,
+    env: str | Callable[..., Any] | None = None,
+    stochastic: bool = False,
+    overrides: Overrides = (),
+) -> dict[str, Any]:
+    """Score a run's policy, by default on the run's own evaluation episodes.
+
+    The result has `episodes`, `return`, `length`, `success` and `success_any` (None where the env
+    reports no success), and the same under `NAME/` for each of the run's scenarios.
+    """
+    given = {"eval.episodes": episodes, "seed": seed, "eval.stochastic": stochastic or None}
+    changes = {key: value for key, value in given.items() if value is not None}
+    if env is not None:  # scenarios belong to the env that they were written for
+        changes |= {"env": env, "eval.env": None, "eval.scenarios": {}, "video.scenario": None}
+    with (
+        open_run(run, changes | dict(read_overrides(overrides))) as stored,
+        contextlib.closing(Evaluator(stored.config, stored.task)) as evaluator,
+    ):
+        scores = evaluator.run(stored.agent)
+    return {"episodes": stored.config.eval.episodes, "success": None, "success_any": None, **scores}
+
+
+def record(run: str | Path, out: str | Path | None = None, *, episodes: int | None = None) -> Path:
+    """Write a video of a run's policy: an mp4 or a GIF, by default `videos/policy.mp4` there."""
+    folder = RunFolder.existing(run)
+    path = folder.videos / "policy.mp4" if out is None else Path(out).expanduser()
+    if path.suffix.lower() not in encoder.FORMATS or path.is_dir():
+        raise InputError(f"{path} must be a file that ends in .mp4 or .gif.")
+    recording.record(folder.path, path, episodes)
+    return path
+
+
+def rollout(run: str | Path, *, episodes: int | None = None) -> Array:
+    """The frames of such a video, as uint8 (time, channel, height, width)."""
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch) / "frames.npy"
+        recording.record(RunFolder.existing(run).path, path, episodes)
+        return np.load(path, allow_pickle=False)
+
+
+def _default_folder(source: Source, config: RunConfig) -> Path:
+    name = Path(source).stem if isinstance(source, str | Path) else "agent"
+    env = str(config.env).rpartition(":")[2].rpartition("/")[2].partition("#")[0]
+    return Path("runs") / re.sub(r"[^\w.-]+", "", f"{name}-{env}-s{config.seed}")

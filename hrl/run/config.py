@@ -1,0 +1,129 @@
+"""Everything that defines a run."""
+
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+from pydantic import NonNegativeInt, PositiveInt
+
+import hrl.modules  # noqa: F401  (registers the built-in modules)
+from hrl.agent.config import AgentConfig
+from hrl.core.config import Config
+from hrl.core.errors import unknown
+from hrl.envs.config import Code, TaskConfig, Wrapper
+
+
+def _plain(value: Any) -> Any:
+    """Arguments are stored as YAML, so a resumed run must get what the first launch got."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if not isinstance(value, str | int | float | None):
+        raise ValueError(
+            f"a {type(value).__name__} cannot be stored in a config. "
+            "Pass a function that makes the env instead."
+        )
+    return value
+
+
+Arguments = Annotated[dict[str, Any], pydantic.BeforeValidator(lambda value: _plain(value or {}))]
+
+
+class EvalConfig(Config):
+    every: NonNegativeInt = 5_000
+    """Env steps between evaluations. 0 turns them off, the last one too."""
+    episodes: PositiveInt = 20
+    """Episodes in an evaluation. They are the same ones every time."""
+    stochastic: bool = False
+    """Sample the policy's actions instead of taking its best."""
+    env: Code | None = None
+    """An env to evaluate and record in, in place of the training env."""
+    env_kwargs: Arguments = {}  # noqa: RUF012
+    """Its arguments. For the training env, changes to `env_kwargs`."""
+    scenarios: dict[str, Arguments] = {}  # noqa: RUF012
+    """Named sets of reset options, each scored apart as `eval/NAME/...`."""
+    num_envs: PositiveInt = 10
+    """Envs that evaluate at once. It does not change which episodes are played."""
+    max_steps: PositiveInt = 10_000
+    """Where an episode is cut if the env never ends it."""
+
+
+class VideoConfig(Config):
+    every: NonNegativeInt = 100_000
+    """Env steps between videos. 0 turns them off, the last one too."""
+    episodes: PositiveInt = 2
+    """Episodes in a video."""
+    max_frames: PositiveInt = 200
+    """The most frames for an episode. Longer episodes skip steps, and play faster."""
+    scenario: str | None = None
+    """One of `eval.scenarios`, to record in place of ordinary episodes."""
+
+
+class CheckpointConfig(Config):
+    every: NonNegativeInt = 25_000
+    """Env steps between checkpoints. With 0, only at the end and on a signal."""
+
+
+class LogConfig(Config):
+    every: PositiveInt = 1_000
+    """Env steps between rows of training metrics."""
+
+
+class WandbConfig(Config):
+    mode: Literal["auto", "online", "offline", "off"] = "auto"
+    """`auto` follows WANDB_MODE, or is online if you are logged in and offline if not."""
+    project: str | None = None
+    """By default WANDB_PROJECT, or `hrl`."""
+    entity: str | None = None
+    """The user or team."""
+    group: str | None = None
+    """The group of runs."""
+    name: str | None = None
+    """By default the run folder's name."""
+
+
+class Settings(Config):
+    """All of a run but its agent."""
+
+    env: Code | None = None
+    """A Gymnasium id, `module:Id-v0`, or `file.py:function`."""
+    env_kwargs: Arguments = {}  # noqa: RUF012
+    """Arguments for making the env."""
+    wrappers: tuple[Annotated[Wrapper, pydantic.AfterValidator(_plain)], ...] = ()
+    """Wrappers, innermost first: each a `type` with its arguments."""
+    reset_options: Arguments = {}  # noqa: RUF012
+    """The `options` of the env's reset."""
+    task: TaskConfig = TaskConfig()
+    imports: tuple[str, ...] = ()
+    """Files and modules of your own to import, which register modules or envs."""
+    steps: PositiveInt = 100_000
+    """The budget, in env steps over all envs. It is rounded up to a multiple of `num_envs`."""
+    seed: NonNegativeInt = 0
+    """Every random stream is spawned from it."""
+    num_envs: Annotated[int, pydantic.Field(gt=0, le=4096)] = 1
+    """Envs that collect at once."""
+    threads: Annotated[int, pydantic.Field(gt=0, le=1024)] = 1
+    """PyTorch's CPU threads. Small networks gain little from more."""
+    device: Annotated[str, pydantic.Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "cpu"
+    """`cpu`, `cuda`, `cuda:N`, or `auto` for CUDA where there is one."""
+    eval: EvalConfig = EvalConfig()
+    video: VideoConfig = VideoConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+    log: LogConfig = LogConfig()
+    wandb: WandbConfig = WandbConfig()
+
+    @pydantic.model_validator(mode="after")
+    def _check_scenario(self) -> Self:
+        if self.video.scenario not in (None, *self.eval.scenarios):
+            message = unknown("scenario", self.video.scenario, self.eval.scenarios)
+            raise ValueError(f"video.scenario: {message} It must be one of eval.scenarios.")
+        return self
+
+
+class RunConfig(Settings):
+    agent: AgentConfig
+
+    def to_data(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")

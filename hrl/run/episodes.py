@@ -1,0 +1,74 @@
+"""Playing whole episodes with no exploration: the one loop under evaluation and video."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from hrl.agent.agent import Agent
+from hrl.core.carry import Carry
+from hrl.core.seeds import spawn
+from hrl.core.spaces import Array
+from hrl.core.state import Stateful
+from hrl.envs.pool import EnvPool, Outcome
+
+
+@dataclass
+class Played:
+    """One step of the lanes that are still playing."""
+
+    lanes: Array
+    episodes: Array
+    steps: Array
+    """How many steps each of these episodes has now taken."""
+    outcome: Outcome
+    carry: Carry
+
+
+def play(
+    agent: Agent, pool: EnvPool, count: int, seed: int, max_steps: int, stochastic: bool = False
+) -> Iterator[Played]:
+    """Episodes 0 to `count - 1`, each with a seed of its own, on whichever env is free."""
+    rng = np.random.default_rng(spawn(seed, "eval", "actions")) if stochastic else None
+    carry = Carry(len(pool.envs))
+    episode, steps = np.full(len(pool.envs), -1), np.zeros(len(pool.envs), int)
+    started = 0
+    while True:
+        if len(free := np.flatnonzero(episode < 0)[: count - started]):
+            episode[free], steps[free] = np.arange(started, started + len(free)), 0
+            started += len(free)
+            pool.reset(free, [spawn(seed, "eval", int(index)) for index in episode[free]])
+            carry.reset(free)
+        if not len(lanes := np.flatnonzero(episode >= 0)):
+            return
+        action = agent.act(*pool.current(lanes), carry, lanes, np.zeros(len(lanes), bool), rng)
+        outcome = pool.step(lanes, action)
+        steps[lanes] += 1
+        yield Played(lanes, episode[lanes], steps[lanes], outcome, carry)
+        agent.advance(outcome.next_observation, carry, lanes)
+        episode[lanes[outcome.terminated | outcome.truncated | (steps[lanes] >= max_steps)]] = -1
+
+
+class Scores(Stateful):
+    """The running return, length and success of some episodes."""
+
+    def __init__(self, count: int) -> None:
+        self.table = np.tile([0.0, 0.0, np.nan, np.nan], (count, 1))
+
+    def add(self, episodes: Array, reward: Array, success: Array) -> None:
+        total, length, _, ever = self.table[episodes].T
+        self.table[episodes] = np.stack(
+            [total + reward, length + 1, success, np.fmax(ever, success)], 1
+        )
+
+    def pop(self, episodes: Array) -> Array:
+        finished = self.table[episodes]
+        self.table[episodes] = [0.0, 0.0, np.nan, np.nan]
+        return finished
+
+
+def summarize(table: Array) -> dict[str, float]:
+    """Means over episodes. Success is left out if the env never reported it."""
+    names = ("return", "length", "success", "success_any")
+    reported = len(names) if not np.isnan(table[:, 3]).all() else 2
+    return dict(zip(names[:reported], np.nan_to_num(table).mean(0).tolist(), strict=False))

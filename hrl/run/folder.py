@@ -1,0 +1,158 @@
+"""The run folder: its lock, its record of the run, and its metrics."""
+
+import contextlib
+import importlib.metadata
+import json
+import math
+import platform
+import secrets
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from hrl.core import code, yaml_io
+from hrl.core.config import parse
+from hrl.core.errors import InputError
+from hrl.run import files
+from hrl.run.config import RunConfig
+
+FORMAT = 1
+PACKAGES = ("hrl", "torch", "numpy", "gymnasium", "gymnasium-robotics", "mujoco", "wandb")
+FREE_KEYS = ("steps", "threads", "device", "imports", "eval", "video", "checkpoint", "log", "wandb")
+"""What may differ when a run is resumed."""
+Row = dict[str, Any]
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config_file = path / "config.yaml"
+        self.record_file = path / "run.json"
+        self.metrics_file = path / "metrics.jsonl"
+        self.policy = path / "policy"
+        self.checkpoints = path / "checkpoints"
+        self.videos = path / "videos"
+        self.record: dict[str, Any] = {}
+
+    @classmethod
+    def existing(cls, path: str | Path) -> "RunFolder":
+        folder = cls(Path(path).expanduser())
+        if not folder.record_file.is_file():
+            raise InputError(f"{path} is not a run folder: it has no run.json.")
+        folder.record = files.read_versioned(folder.record_file, FORMAT)
+        return folder
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """Be the only writer. The system frees the lock when a process dies."""
+        lock = filelock.FileLock(self.path / ".lock", timeout=0)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(
+                f"another process is training in {self.path}. Stop it, or choose another --out."
+            ) from None
+        except OSError as error:
+            raise InputError(f"cannot write to {self.path}: {error.strerror}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def check(self, config: RunConfig) -> None:
+        """Refuse a folder that holds a different run, or files that a run would overwrite."""
+        if not self.record_file.exists():
+            ours = (self.config_file, self.metrics_file, self.policy, self.checkpoints, self.videos)
+            if taken := [path.name for path in ours if path.exists()]:
+                raise InputError(
+                    f"{self.path} is not a run folder, and a run would overwrite its "
+                    f"{', '.join(taken)}. Choose another --out."
+                )
+            return
+        self.record = files.read_versioned(self.record_file, FORMAT)
+        if not self.config_file.exists():
+            return
+        stored = yaml_io.read_file(self.config_file)
+        with contextlib.suppress(InputError):  # fill in the keys that are newer than the run
+            stored = parse(RunConfig, stored).to_data()
+        old, new = (
+            {k: v for k, v in data.items() if k not in FREE_KEYS}
+            for data in (stored, config.to_data())
+        )
+        if changes := list(_differences(old, new)):
+            listed = "".join(f"\n  {change}" for change in changes[:12])
+            raise InputError(
+                f"{self.path} holds a run with another config:{listed}\n"
+                "Undo the change to resume it, or choose another --out."
+            )
+
+    def begin(self, config: RunConfig) -> None:
+        self.record = {
+            "id": secrets.token_hex(8),
+            "step": 0,
+            **self.record,
+            "format": FORMAT,
+            "versions": versions(),
+            "git_commit": git_commit(),
+            "host": platform.node(),
+            "command": sys.argv,
+        }
+        self.note(status="running", error=None)
+        files.write_text(self.config_file, yaml_io.to_text(config.to_data()))
+
+    def note(self, **changes: Any) -> None:
+        self.record |= changes
+        files.write_json(self.record_file, self.record)
+
+    def append(self, row: Row) -> None:
+        finite = {k: v if math.isfinite(v) else None for k, v in row.items()}
+        with self.metrics_file.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(finite) + "\n")
+
+    def rows(self) -> list[Row]:
+        if not self.metrics_file.exists():
+            return []
+        lines = self.metrics_file.read_text(encoding="utf-8").split("\n")
+        return [json.loads(line) for line in lines[:-1]]  # the last is empty, or was cut short
+
+    def metrics_size(self) -> int:
+        files.sync(self.metrics_file)
+        return self.metrics_file.stat().st_size
+
+    def rewind_metrics(self, size: int) -> None:
+        """Drop the rows after a checkpoint, which the run is about to log again."""
+        with self.metrics_file.open("ab") as file:
+            file.truncate(min(size, file.tell()))
+
+
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for name in PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found[name] = importlib.metadata.version(name)
+    return found
+
+
+def git_commit() -> str | None:
+    """The commit of the working directory's repository, if there is one."""
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        result = subprocess.run(command, capture_output=True, text=True, timeout=10)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return result.stdout.strip() or None
+
+
+def _differences(old: Any, new: Any, path: str = "") -> Iterator[str]:
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        old, new = dict(enumerate(old)), dict(enumerate(new))
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in {**old, **new}:
+            yield from _differences(old.get(key), new.get(key), f"{path}{key}.")
+    elif code.identity(old) != code.identity(new):
+        yield f"{path[:-1]}: was {json.dumps(old):.100}, is now {json.dumps(new):.100}"

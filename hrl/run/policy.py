@@ -1,0 +1,140 @@
+"""The exported policy: what acting needs, and nothing else."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import hrl.modules  # noqa: F401  (registers the built-in modules)
+from hrl.agent.agent import Agent
+from hrl.agent.builder import acting_part
+from hrl.agent.config import AgentConfig
+from hrl.agent.level import Level
+from hrl.core import code, state
+from hrl.core.batch import Batch, take
+from hrl.core.carry import Carry
+from hrl.core.config import parse
+from hrl.core.errors import InputError, describe
+from hrl.core.roles import Task
+from hrl.core.spaces import Array
+from hrl.envs.contract import Contract
+from hrl.run import files
+
+FORMAT = 1
+
+
+class TrainedPolicy:
+    """Acts on an env's own observations, one at a time or in a batch."""
+
+    def __init__(self, agent: Agent, contract: Contract) -> None:
+        self._agent, self._contract = agent, contract
+        self.reset()
+
+    def reset(self) -> None:
+        """Begin a new episode: forget subgoals, and any goal that came in `info`."""
+        self._carry = Carry(0)
+        self._goal: Array | None = None
+
+    def __call__(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
+        """The best action, in the env's own units."""
+        try:
+            count = self._batch_size(observation)
+            rows, infos = [observation], [info or {}]
+            if count is not None:
+                rows = [_row(observation, i) for i in range(count)]
+                infos = [take(dict(info or {}), i) for i in range(count)]
+            if len(rows) != self._carry.lanes:
+                self.reset()
+            seen, self._goal = self._contract.read(rows, infos, self._goal)
+        except InputError:
+            raise
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise InputError(
+                f"this observation is not like those of the policy's env ({describe(error)}). "
+                "Pass it as the env gave it, with the same wrappers."
+            ) from None
+        lanes = np.arange(len(rows))
+        if self._carry.lanes:
+            self._agent.advance(seen, self._carry, lanes)
+        else:
+            self._carry = Carry(len(rows))
+        action = self._agent.act(seen, self._goal, self._carry, lanes, np.zeros(len(rows), bool))
+        action = self._contract.units.convert(action)
+        return action[0] if count is None else action
+
+    def _batch_size(self, observation: Any) -> int | None:
+        spec, source = self._contract.spec, self._contract.achieved_goal
+        if leaves := spec.state.leaves + spec.pixels.leaves:
+            leaf, tree = leaves[0], observation
+        else:
+            leaf = spec.goal.leaves[0]
+            key = source[0] if isinstance(source, tuple) else source
+            tree = type(leaf)(path=tuple(str(key).split(".")), shape=()).pick(observation)
+        shape = np.shape(leaf.pick(tree))
+        return shape[0] if len(shape) > len(leaf.shape) else None
+
+
+def load_policy(run: str | Path) -> TrainedPolicy:
+    """The policy of a run folder, or of its `policy` folder alone. It builds no env."""
+    return TrainedPolicy(*load_agent(Path(run).expanduser()))
+
+
+def export(agent: Agent, contract: Contract, imports: tuple[str, ...], folder: Path) -> None:
+    config, modules = acting_part(agent.level)
+    folder.mkdir(exist_ok=True)
+    with files.replacing(folder / "weights.safetensors") as partial:
+        states = [module.state_dict(without=module.training_only) for module in modules]
+        state.write({"modules": states, "radius": agent.level.task.radius}, partial)
+    description = {
+        "format": FORMAT,
+        "imports": imports,
+        "agent": config.model_dump(mode="json"),
+        "contract": contract.model_dump(mode="json"),
+    }
+    files.write_json(folder / "policy.json", description)
+
+
+def load_agent(run: Path) -> tuple[Agent, Contract]:
+    folder = run if (run / "policy.json").is_file() else run / "policy"
+    if not (folder / "policy.json").is_file():
+        raise InputError(f"{run} holds no policy. Name a run folder that has been checkpointed.")
+    description = files.read_versioned(folder / "policy.json", FORMAT)
+    weights = state.read(folder / "weights.safetensors")
+    with code.none_from(folder.parent if (folder.parent / "run.json").exists() else folder):
+        contract = parse(Contract, description["contract"])
+        _ = contract.goal_readers  # may import the user's functions
+        try:
+            config = parse(AgentConfig, description["agent"])
+        except InputError:  # the user's files are needed only if one of their modules acts
+            for source in description["imports"]:
+                code.load(source)
+            config = parse(AgentConfig, description["agent"])
+    task = _NoEnv(weights["radius"])
+    agent = Agent(Level(config, contract.spec, task, 1, 0, torch.device("cpu")))
+    for module, saved in zip(agent.modules(), weights["modules"], strict=True):
+        module.load_state_dict(saved)
+    return agent, contract
+
+
+class _NoEnv(Task):
+    """What is left of the task where there is no env to score with."""
+
+    def __init__(self, radius: float | None) -> None:
+        self._radius = radius
+
+    @property
+    def radius(self) -> float | None:
+        return self._radius
+
+    def reward(self, batch: Batch) -> Array:
+        raise InputError("a loaded policy has no env, so its modules cannot score while acting.")
+
+    ends = reward
+
+
+def _row(tree: Any, index: int) -> Any:
+    if isinstance(tree, Mapping):
+        return {key: _row(item, index) for key, item in tree.items()}
+    return tuple(_row(item, index) for item in tree) if isinstance(tree, tuple) else tree[index]

@@ -1,0 +1,165 @@
+"""From a preset, a file or a Python config, and overrides, to one validated config."""
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from hrl import presets
+from hrl.agent.config import AgentConfig
+from hrl.core import code, registry, yaml_io
+from hrl.core.config import Config, parse
+from hrl.core.errors import InputError, unknown
+from hrl.run.config import RunConfig
+
+Source = str | Path | Mapping[str, Any] | AgentConfig | RunConfig
+Overrides = Mapping[str, Any] | Iterable[str]
+Data = dict[str, Any]
+
+
+def resolve(source: Source, overrides: Overrides = (), **settings: Any) -> RunConfig:
+    """Apply `settings` that are not None, then `overrides`, to `source`."""
+    changes = [(key, value) for key, value in settings.items() if value is not None]
+    changes += read_overrides(overrides)
+    data = _load(source, Path.cwd(), ())
+    for key, value in changes:
+        if key.partition(".")[0] == "imports":
+            override(data, key, value)
+    _import_all(data)
+    for key, value in changes:
+        override(data, key, value)
+    _import_all(data)
+    return parse(RunConfig, data)
+
+
+def read_overrides(overrides: Overrides) -> list[tuple[str, Any]]:
+    if isinstance(overrides, Mapping):
+        return list(overrides.items())
+    changes = []
+    for text in [overrides] if isinstance(overrides, str) else overrides:
+        key, equals, value = text.partition("=")
+        if not equals or not key.strip():
+            raise InputError(f"{text!r} should be KEY=VALUE, such as agent.learner.gamma=0.9.")
+        structured = value.lstrip().startswith(("[", "{", '"', "'"))
+        try:
+            parsed = yaml_io.read_text(value, f"the value of {key}")
+        except InputError:
+            if structured:
+                raise
+            parsed = value
+        if not structured and (isinstance(parsed, str | dict | list) or "#" in value):
+            parsed = value  # text stays text, whatever YAML would make of a colon or a hash
+        changes.append((key.strip(), parsed))
+    return changes
+
+
+def _load(source: Source, folder: Path, chain: tuple[Path, ...]) -> Data:
+    if isinstance(source, RunConfig):
+        return source.to_data()
+    if isinstance(source, AgentConfig):
+        return {"agent": source.model_dump(mode="json")}
+    if isinstance(source, Mapping):
+        data = _as_data(source)
+    else:
+        path = _find(str(source), folder)
+        if path in chain:
+            raise InputError(f"{path} extends itself.")
+        data, folder, chain = yaml_io.read_file(path), path.parent, (*chain, path)
+    _anchor_paths(data, folder)
+    if (parent := data.pop("extends", None)) is None:
+        return data
+    base = _load(str(parent), folder, chain)
+    _import_all(base)
+    _import_all(data)
+    data["imports"] = list(dict.fromkeys([*base["imports"], *data["imports"]]))
+    return _merge(base, data)
+
+
+def _find(name: str, folder: Path) -> Path:
+    if name in presets.files():
+        return presets.files()[name]
+    path = folder / Path(name).expanduser()
+    if path.is_dir() and (path / "config.yaml").is_file():
+        raise InputError(f"{name} is a folder. Did you mean {Path(name) / 'config.yaml'}?")
+    if path.exists() and not path.is_dir():
+        return path.resolve()
+    if Path(name).suffix or len(Path(name).parts) > 1:
+        raise InputError(f"there is no config file {name}.")
+    raise InputError(unknown("preset", name, presets.files()))
+
+
+def _as_data(value: Any) -> Any:
+    if isinstance(value, Config):
+        return value.model_dump(mode="json")
+    if isinstance(value, Mapping):
+        return {key: _as_data(item) for key, item in value.items()}
+    return [_as_data(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _import_all(data: Data) -> None:
+    imports = data.get("imports") or []
+    data["imports"] = imports if isinstance(imports, list) else [imports]
+    _anchor_paths(data, Path.cwd())
+    for source in data["imports"]:
+        code.load(str(source))
+
+
+def _anchor_paths(data: Data, folder: Path) -> None:
+    """Files that a config names are relative to it, and are stored as absolute paths."""
+
+    def anchor(node: Any, key: Any, change: Callable[[str, Path], str] = code.anchor) -> None:
+        value = node.get(key) if isinstance(node, dict) else None
+        if isinstance(value, str | Path):
+            node[key] = change(str(value), folder)
+        elif isinstance(value, list):
+            for item in value:
+                anchor(item, "type")
+            node[key] = [change(x, folder) if isinstance(x, str) else x for x in value]
+
+    for key in ("imports", "env", "wrappers"):
+        anchor(data, key)
+    anchor(data.get("eval"), "env")
+    for key in ("achieved_goal", "desired_goal", "reward", "failure"):
+        anchor(data.get("task"), key)
+    level = data.get("agent")
+    while isinstance(level, dict):
+        anchor(level, "load", code.locate)
+        level = level.get("below")
+
+
+def _merge(base: Any, change: Any) -> Any:
+    """Mappings merge, and all else replaces. A swapped module keeps the settings that it knows."""
+    if isinstance(base, str) and isinstance(change, dict) and base in registry.modules():
+        base = {"type": base}
+    if not (isinstance(base, dict) and isinstance(change, dict)):
+        return change
+    kind = change.get("type")
+    if isinstance(kind, str) and kind != base.get("type") and kind in registry.modules():
+        known = registry.lookup(kind).Config.model_fields
+        base = {key: value for key, value in base.items() if key in known}
+    return {**base, **{key: _merge(base.get(key), value) for key, value in change.items()}}
+
+
+def override(data: Data, key: str, value: Any) -> None:
+    def change(node: Any, path: list[str]) -> Any:
+        if not path:
+            return _as_data(value)
+        first, rest = path[0], path[1:]
+        if isinstance(node, list):
+            if not first.isdecimal() or int(first) > len(node):
+                raise InputError(
+                    f"{key}: that is a list of {len(node)}, so {first!r} should be a position "
+                    f"from 0 to {len(node) - 1}, or {len(node)} to add to it."
+                )
+            old = node[int(first)] if int(first) < len(node) else None
+            return [*node[: int(first)], change(old, rest), *node[int(first) + 1 :]]
+        if node is None and first == "0":
+            return [change(None, rest)]
+        if isinstance(node, str):
+            node = {"type": node}
+        node = node if isinstance(node, dict) else {}
+        new = change(node.get(first), rest)
+        return _merge(node, {first: new}) if first == "type" else {**node, first: new}
+
+    changed = change(data, key.split("."))
+    data.clear()
+    data.update(changed)

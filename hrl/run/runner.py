@@ -1,0 +1,208 @@
+"""The only training loop: collect and learn, and log, evaluate, record and save when due."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from hrl.core.errors import InputError, RunError, Stopped, describe
+from hrl.core.seeds import spawn
+from hrl.run import checkpoints, policy
+from hrl.run.config import RunConfig
+from hrl.run.evaluation import Evaluator, fitting_task
+from hrl.run.folder import Row, RunFolder
+from hrl.run.progress import Progress
+from hrl.run.signals import StopSignals
+from hrl.run.tracker import WandbTracker
+from hrl.run.training import Training
+from hrl.run.video import recording
+from hrl.run.world import World
+
+Until = Callable[[list[Row]], bool]
+log = logging.getLogger("hrl")
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished run."""
+
+    path: Path
+    step: int
+    metrics: list[Row]
+    """The rows of `metrics.jsonl`."""
+    video: Path | None
+    """The last video."""
+    wandb: str | None
+    """The W&B run's address or, offline, its folder."""
+
+    @property
+    def evaluations(self) -> list[Row]:
+        return _evaluations(self.metrics)
+
+
+def run(config: RunConfig, path: Path, until: Until | None = None, quiet: bool = False) -> Result:
+    """Start the run in `path`, resume it, or find it finished."""
+    folder = RunFolder(path)
+    folder.check(config)
+    if not _is_finished(folder, config, until):
+        threads = torch.get_num_threads()
+        with contextlib.ExitStack() as stack:
+            stack.callback(torch.set_num_threads, threads)
+            stack.enter_context(torch.random.fork_rng(devices=[]))
+            torch.set_num_threads(config.threads)
+            torch.default_generator.manual_seed(spawn(config.seed, "torch"))
+            runner = Runner(config, folder, stack)  # bad input fails here, before any file is made
+            stack.enter_context(folder.writing())
+            folder.check(config)
+            runner.run(until, quiet)
+    video = max(folder.videos.glob("step-*.mp4"), default=None)
+    return Result(path, folder.record["step"], folder.rows(), video, folder.record.get("wandb"))
+
+
+class Runner:
+    def __init__(self, config: RunConfig, folder: RunFolder, stack: contextlib.ExitStack) -> None:
+        self.config, self.folder = config, folder
+        self.signals = stack.enter_context(StopSignals())
+        self.training = Training(config)
+        stack.callback(self.training.pool.close)
+        if config.eval.every:
+            task = fitting_task(World.for_evaluation(config), self.training.task.contract)
+            self.evaluator = Evaluator(config, task)
+            stack.callback(self.evaluator.close)
+        self.chores: dict[str, Callable[[], None]] = {
+            "log": self._log,
+            "eval": self._evaluate,
+            "video": self._record,
+            "checkpoint": self._save,
+        }
+        self.done_at = dict.fromkeys(self.chores, 0)
+        """The step at which each chore was last done."""
+
+    def run(self, until: Until | None, quiet: bool) -> None:
+        self._resume()
+        self.folder.begin(self.config)
+        self.tracker = WandbTracker(self.config, self.folder)
+        self.progress = Progress(self.training.step, self.config.steps, quiet)
+        status, cause = "failed", None
+        try:
+            self.folder.note(wandb=self.tracker.location)
+            try:
+                self._loop(until)
+                status = "done"
+            except Stopped:
+                self._save()
+                status = "stopped"
+                raise
+        except Exception as error:
+            cause = str(error) if isinstance(error, RunError | InputError) else describe(error)
+            if isinstance(error, RunError | OSError):
+                raise RunError(f"{cause} {self._what_is_kept()}") from error
+            raise
+        finally:
+            self.progress.close()
+            with contextlib.suppress(OSError):  # a full disk must not hide the first error
+                self.folder.note(status=status, error=cause, step=self.done_at["checkpoint"])
+            self.tracker.close(failed=status == "failed")
+
+    def _loop(self, until: Until | None) -> None:
+        training, asked_at = self.training, 0
+        while training.step < self.config.steps:
+            self._do_chores(final=False)
+            if until is not None and self.done_at["eval"] > asked_at:
+                asked_at = self.done_at["eval"]
+                if until(_evaluations(self.folder.rows())):
+                    break
+            self.signals.check()
+            training.advance()
+            self.progress.advance(training.step)
+        self._do_chores(final=True)
+
+    def _do_chores(self, final: bool) -> None:
+        step, changed = self.training.step, False
+        for name, chore in self.chores.items():
+            every, last = getattr(self.config, name).every, self.done_at[name]
+            due = every > 0 and (step > last if final else step // every > last // every)
+            if due or (final and name == "checkpoint" and (changed or step > last)):
+                chore()
+                self.done_at[name], changed = step, True
+
+    def _resume(self) -> None:
+        saved = checkpoints.load(self.folder.checkpoints)
+        if saved is not None:
+            self.training.restore(saved["training"])
+            self.done_at = saved["done_at"]
+            log.info("resuming %s from step %s", self.folder.path, f"{self.training.step:,}")
+        self.folder.rewind_metrics(saved["metrics_size"] if saved else 0)
+        self._began = time.monotonic() - (saved["time"] if saved else 0)
+
+    def _write(self, kind: str, values: dict[str, Any]) -> None:
+        step, elapsed = self.training.step, round(time.monotonic() - self._began, 3)
+        self.folder.append({"step": step, "time": elapsed, **values})
+        self.tracker.log(kind, step, {"time": elapsed, **values})
+
+    def _log(self) -> None:
+        self._write("train", self.training.drain_metrics())
+        self.folder.note(step=self.training.step)
+
+    def _evaluate(self) -> None:
+        with torch.random.fork_rng(devices=[]):
+            scores = self.evaluator.run(self.training.agent, self.signals.check)
+        self._write("eval", {f"eval/{name}": value for name, value in scores.items()})
+        self.progress.show_scores(scores)
+
+    def _record(self) -> None:
+        self._export()
+        path = self.folder.videos / f"step-{self.training.step:09d}.mp4"
+        try:
+            with torch.random.fork_rng(devices=[]):
+                recording.record(self.folder.path, path, check=self.signals.check)
+        except Exception as error:
+            log.warning("no video at step %d: %s", self.training.step, error)
+        else:
+            self.tracker.log_video(self.training.step, path)
+
+    def _export(self) -> None:
+        self.training.require_finite_weights()
+        agent, contract = self.training.agent, self.training.task.contract
+        policy.export(agent, contract, self.config.imports, self.folder.policy)
+
+    def _save(self) -> None:
+        self._export()
+        done_at = {**self.done_at, "checkpoint": self.training.step}
+        tree = {
+            "training": self.training.snapshot(),
+            "done_at": done_at,
+            "metrics_size": self.folder.metrics_size(),
+            "time": time.monotonic() - self._began,
+        }
+        checkpoints.save(self.folder.checkpoints, self.training.step, tree)
+        self.done_at = done_at
+
+    def _what_is_kept(self) -> str:
+        stopped, kept = f"Stopped at step {self.training.step:,}", self.done_at["checkpoint"]
+        if not kept:
+            return f"{stopped}, before the first checkpoint."
+        return f"{stopped}; the checkpoint of step {kept:,} is kept."
+
+
+def _is_finished(folder: RunFolder, config: RunConfig, until: Until | None) -> bool:
+    if folder.record.get("status") != "done":
+        return False
+    if folder.record["step"] >= config.steps:
+        log.info(
+            "%s is finished, at step %s. A larger --steps extends it.",
+            folder.path,
+            f"{folder.record['step']:,}",
+        )
+        return True
+    rows = _evaluations(folder.rows())
+    return until is not None and bool(rows) and until(rows)
+
+
+def _evaluations(rows: list[Row]) -> list[Row]:
+    return [row for row in rows if "eval/return" in row]

@@ -1,0 +1,83 @@
+"""Making a video in a child process, where no renderer can abort or disturb training."""
+
+import dataclasses
+import json
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from hrl.core.errors import InputError, RunError, describe
+from hrl.run.video.film import Order, shoot
+
+NOT_READY = 3
+"""The child's exit status when it could not rebuild the policy and the env."""
+TIME_LIMIT = 1800.0
+_CHILD = (
+    "import json, sys; job = json.loads(sys.argv[1]); sys.path[:] = job['path']; "
+    "from hrl.run.video.recording import serve; serve(job)"
+)
+log = logging.getLogger("hrl")
+
+
+def record(
+    run: Path, out: Path, episodes: int | None = None, check: Callable[[], None] = lambda: None
+) -> None:
+    """`check` is called while waiting, and may raise to give up."""
+    out.parent.mkdir(parents=True, exist_ok=True)
+    order = Order(str(run.resolve()), str(out.resolve()), episodes)
+    status, messages = _in_child(order, check)
+    if status == NOT_READY:  # perhaps the env or a module exists only in this process
+        return shoot(order, check)
+    if status != 0:
+        cause = messages[-1] if messages else f"exit status {status}"
+        log.warning("recording a drawn view of goal space, since rendering failed (%s).", cause)
+        status, messages = _in_child(dataclasses.replace(order, drawn=True), check)
+    if status != 0:
+        raise RunError(f"cannot record {out}: {messages[-1] if messages else status}")
+    for message in messages:
+        log.warning("%s", message)
+
+
+def serve(job: dict) -> None:
+    """The child's side. What the user should hear goes to the file `job['messages']`."""
+    import torch
+
+    torch.set_num_threads(1)
+    log.addHandler(logging.FileHandler(job["messages"], encoding="utf-8"))
+    started: list[bool] = []
+    try:
+        shoot(Order(**job["order"]), lambda: started.append(True))
+    except Exception as error:
+        log.error("%s", describe(error))
+        sys.exit(NOT_READY if isinstance(error, InputError) and not started else 1)
+
+
+def _in_child(order: Order, check: Callable[[], None]) -> tuple[int, list[str]]:
+    """Imports work as they do here, except that nothing is found in the run folder."""
+    inside = Path(order.run)
+    path = [p for p in sys.path if Path(p).resolve() != inside]
+    with tempfile.TemporaryDirectory() as scratch:
+        messages = Path(scratch) / "messages"
+        messages.touch()
+        job = {"order": dataclasses.asdict(order), "path": path, "messages": str(messages)}
+        with subprocess.Popen(
+            [sys.executable, "-P", "-c", _CHILD, json.dumps(job)],
+            env={"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", **os.environ},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # Ctrl-C is the parent's business
+        ) as child:
+            deadline = time.monotonic() + TIME_LIMIT
+            try:
+                while child.poll() is None and time.monotonic() < deadline:
+                    check()
+                    time.sleep(0.05)
+            finally:
+                child.kill()
+        return child.returncode, messages.read_text(encoding="utf-8").splitlines()
