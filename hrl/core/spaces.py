@@ -92,7 +92,7 @@ class Layout(Config):
         """The visible leaves as float32: Discrete ones one-hot, images in [0, 1]."""
         if self.is_plain:
             return rows
-        parts = [np.empty((len(rows), 0), np.float32)]
+        parts: list[Array] = [np.empty((len(rows), 0), np.float32)]
         for leaf, span in self.spans:
             if not leaf.visible:
                 continue

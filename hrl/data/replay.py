@@ -61,7 +61,7 @@ class Replay(Stateful, Service):
         """The next row of each of these lanes begins a new episode."""
         for lane in lanes[self.written[lanes] > self.episode_start[lanes]]:
             end = self.written[lane] - 1
-            positions = np.arange(max(self.episode_start[lane], self.oldest(lane)), end)
+            positions = np.arange(np.maximum(self.episode_start[lane], self.oldest(lane)), end)
             self.columns["end"][self.at(lane, positions)] = end
             self.head[lane] = self.episode_start[lane] = end + 1
 

@@ -11,7 +11,7 @@ from hrl.core.spaces import Array
 CELL = 24
 
 
-class BitFlip(gymnasium.Env[dict[str, Array], int]):
+class BitFlip(gymnasium.Env[Any, Any]):
     """Flip one bit a step until the string equals the goal, in at most `bits` steps.
 
     Every step pays -1, except the one that reaches the goal and so ends the episode.

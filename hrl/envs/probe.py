@@ -1,7 +1,7 @@
 """Finding out, from a few random steps before training, how an env keeps the goal contract."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -53,8 +53,8 @@ def probe(env: Env, config: TaskConfig, options: Mapping[str, Any] | None = None
     if task.cannot_relabel is None and task.known_radius is None:
         task.known_radius = _radius(task.reached, real, contract.spec.goal.leaves)
 
-    for scorer in (task.rewarder, task.ender):
-        if scorer is not None and not scorer.takes_batches:
+    for scorer in scorers:
+        if scorer in (task.rewarder, task.ender) and not scorer.takes_batches:
             findings.notices.append(
                 f"{scorer.name} does not give a batch the values that it gives single rows, so it "
                 "is called row by row. For speed, write it along the last axis (axis=-1)."
@@ -93,9 +93,9 @@ def _entries_read(scorers: list[Scorer], task: EnvTask, outcomes: list[Outcome])
     read: set[str] = set()
     for outcome in outcomes:
         step = task.raw_step(outcome, 0, WatchedInfo(outcome.infos[0], read))
-        for step.goal in (step.goal, step.achieved_goal):
-            for scorer in scorers:
-                scorer.one(step)
+        for scorer in scorers:
+            scorer.one(step)
+            scorer.one(replace(step, goal=step.achieved_goal))
     keys = sorted(key for key in read if all(key in o.infos[0] for o in outcomes))
     for key in keys:
         if np.asarray(outcomes[0].infos[0][key]).dtype.kind not in "biuf":

@@ -100,7 +100,7 @@ class EnvTask(Task, Stateful):
         batch = self.unscored(outcome)
         if self.rewarder is not None and self._uses_env_reward:
             # Where the goal changed, the env may have paid for one that it had not yet shown.
-            for i in np.flatnonzero((outcome.goal == outcome.next_goal).all(1)):
+            for i in np.flatnonzero((outcome.goal == outcome.next_goal).all(1)).tolist():
                 step = self.raw_step(outcome, i, {key: x[i] for key, x in batch.info.items()})
                 batch.goal_free_reward[i] = outcome.reward[i] - self.rewarder.one(step)
         elif not self._uses_env_reward:

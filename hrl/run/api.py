@@ -71,7 +71,7 @@ def evaluate(
     reports no success), and the same under `NAME/` for each of the run's scenarios.
     """
     given = {"eval.episodes": episodes, "seed": seed, "eval.stochastic": stochastic or None}
-    changes = {key: value for key, value in given.items() if value is not None}
+    changes: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
     if env is not None:  # scenarios belong to the env that they were written for
         changes |= {"env": env, "eval.env": None, "eval.scenarios": {}, "video.scenario": None}
     with (

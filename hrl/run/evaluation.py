@@ -30,9 +30,11 @@ class Evaluator:
 
         `check` is called on every step, and may raise to give up.
         """
-        config, results = self._config, {}
+        config = self._config
+        results: dict[str, float] = {}
         named = {f"{name}/": options for name, options in config.scenarios.items()}
-        for prefix, self._pool.options in {"": self._world.options, **named}.items():
+        for prefix, options in {"": self._world.options, **named}.items():
+            self._pool.options = options
             scores = Scores(config.episodes)
             for played in play(
                 agent, self._pool, config.episodes, self._seed, config.max_steps, config.stochastic

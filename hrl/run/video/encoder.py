@@ -11,7 +11,7 @@ import numpy as np
 from hrl.core.spaces import Array
 from hrl.run import files
 
-_PALETTE = "split[a][b];[a]palettegen=max_colors=96[p];[b][p]paletteuse=dither=none"
+_PALETTE = "split[a][b];[a]palettegen=stats_mode=diff[p];[b][p]paletteuse=dither=none"
 FORMATS: dict[str, dict[str, Any]] = {
     ".mp4": {"codec": "libx264", "output_params": ["-crf", "26", "-preset", "veryfast"]},
     ".gif": {"codec": "gif", "pixelformat": "pal8", "output_params": ["-vf", _PALETTE]},
