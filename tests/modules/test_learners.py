@@ -1,0 +1,178 @@
+"""Each update against the paper's equations, worked out again in plain NumPy."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+import hrl
+from tests.support.tools import BITS, LINE, collect, moment
+
+ROWS = 6
+
+
+def learner_for(kind, env=LINE, losses=(), **settings):
+    config = {"type": kind, "hidden": [5], "tau": 0.25, "lr": 0.01, **settings}
+    kwargs = {"bits": 3} if env == BITS else {}
+    level = collect({"learner": config, "losses": losses}, env, env_kwargs=kwargs).agent.level
+    learner, rng = level.policy, np.random.default_rng(1)
+    for name, network in vars(learner).items():  # targets must differ from the online networks
+        if name.startswith("target_"):
+            for weight in network.parameters():
+                weight += torch.tensor(rng.normal(0, 0.3, weight.shape), dtype=torch.float32)
+    x, x2 = rng.normal(size=(2, ROWS, level.inputs.size))
+    data = {"inputs": x, "next_inputs": x2, "reward": 2 * rng.normal(size=ROWS),
+            "discount": np.array([0.9, 0.9, 0, 0.81, 0.9, 0])}
+    action = level.spec.actions.random(ROWS, rng)
+    tensors = {key: torch.tensor(value, dtype=torch.float32) for key, value in data.items()}
+    return learner, hrl.TrainBatch(action=torch.tensor(action), **tensors)
+
+
+def arrays(network):
+    return [weight.detach().numpy().astype(float) for weight in network.parameters()]
+
+
+def forward(weights, *inputs):
+    w1, b1, w2, b2 = weights
+    return np.maximum(np.concatenate([np.asarray(x) for x in inputs], 1) @ w1.T + b1, 0) @ w2.T + b2
+
+
+def values(critics, inputs, action):
+    return np.array([forward(arrays(member), inputs, action)[:, 0] for member in critics.members])
+
+
+def peek_noise(learner, shape):
+    generator = torch.Generator()
+    generator.set_state(learner.generator.get_state())
+    return torch.randn(shape, generator=generator).numpy()
+
+
+def assert_adam_step(before, after, loss):
+    """Adam's first step moves each weight by the learning rate, against its gradient."""
+    checked = 0
+    for weight, moved in zip(before, after, strict=True):
+        for index in np.ndindex(weight.shape):
+            weight[index] += 1e-6
+            up = loss(before)
+            weight[index] -= 1e-6
+            if abs(gradient := (up - loss(before)) / 1e-6) > 1e-3:
+                assert moved[index] - weight[index] == pytest.approx(-0.01 * np.sign(gradient), 1e-2)
+                checked += 1
+    assert checked > 10
+
+
+@pytest.mark.parametrize("bounds", [None, (-0.5, 0.5)])
+def test_ddpg(bounds):
+    learner, b = learner_for("ddpg", losses=[{"type": "action-penalty", "weight": 0.7}])
+    b.bounds, old = bounds, copy.deepcopy([learner.actor, learner.critics, learner.target_actor])
+    next_action = np.tanh(forward(arrays(learner.target_actor), b.next_inputs))
+    next_value = values(learner.target_critics, b.next_inputs, next_action)[0]
+    target = (b.reward.numpy() + b.discount.numpy() * next_value).clip(*bounds or (None, None))
+
+    def critic_loss(weights):
+        return np.mean((forward(weights, b.inputs, b.action)[:, 0] - target) ** 2)
+
+    def actor_loss(weights):
+        action = np.tanh(forward(weights, b.inputs))
+        return -values(learner.critics, b.inputs, action).mean() + 0.7 * np.mean(action**2)
+
+    logged = learner.update(b)
+    assert logged["critic_loss"] == pytest.approx(critic_loss(arrays(old[1])), 1e-4)
+    total = logged["actor_loss"] + logged["action-penalty"]
+    assert total == pytest.approx(actor_loss(arrays(old[0])), 1e-4)
+    assert_adam_step(arrays(old[1]), arrays(learner.critics), critic_loss)
+    assert_adam_step(arrays(old[0]), arrays(learner.actor), actor_loss)
+    followed = 0.75 * arrays(old[2])[0] + 0.25 * arrays(learner.actor)[0]
+    assert arrays(learner.target_actor)[0] == pytest.approx(followed, abs=1e-6)
+
+
+def test_td3():
+    learner, b = learner_for("td3", target_noise=0.6)
+    noise = (0.6 * peek_noise(learner, (ROWS, 2))).clip(-0.5, 0.5)
+    action = (np.tanh(forward(arrays(learner.target_actor), b.next_inputs)) + noise).clip(-1, 1)
+    least = values(learner.target_critics, b.next_inputs, action).min(0)
+    errors = values(learner.critics, b.inputs, b.action) - b.reward.numpy() - b.discount.numpy() * least
+    actor, target_critic = arrays(learner.actor), arrays(learner.target_critics)[0]
+
+    assert learner.update(b)["critic_loss"] == pytest.approx(np.mean(errors**2), 1e-4)
+    assert (arrays(learner.actor)[0] == actor[0]).all()
+    assert (arrays(learner.target_critics)[0] == target_critic).all()
+    learner.update(b)
+    assert_adam_step(
+        actor,
+        arrays(learner.actor),
+        lambda w: -values(learner.critics, b.inputs, np.tanh(forward(w, b.inputs)))[0].mean(),
+    )
+
+
+def test_sac():
+    learner, b = learner_for("sac", temperature=0.3)
+    b.bounds = (0.0, 0.0)  # entropy voids them
+    noise, actor = peek_noise(learner, (2, ROWS, 2)), arrays(learner.actor)
+
+    def draw(weights, inputs, noise):
+        mean, log_std = np.split(forward(weights, inputs), 2, axis=1)
+        raw = mean + np.exp(log_std) * noise
+        density = stats.norm.pdf(raw, mean, np.exp(log_std)) / (1 - np.tanh(raw) ** 2)
+        return np.tanh(raw), np.log(density).sum(1)
+
+    def actor_loss(weights):
+        action, log_prob = draw(weights, b.inputs, noise[1])
+        return np.mean(0.3 * log_prob - values(learner.critics, b.inputs, action).min(0))
+
+    action, log_prob = draw(actor, b.next_inputs, noise[0])
+    soft = values(learner.target_critics, b.next_inputs, action).min(0) - 0.3 * log_prob
+    errors = values(learner.critics, b.inputs, b.action) - b.reward.numpy() - b.discount.numpy() * soft
+    entropy = -draw(actor, b.inputs, noise[1])[1].mean()
+
+    logged = learner.update(b)
+    assert logged["critic_loss"] == pytest.approx(np.mean(errors**2), 1e-4)
+    assert logged["actor_loss"] == pytest.approx(actor_loss(actor), 1e-4)
+    assert logged["entropy"] == pytest.approx(entropy, 1e-4)
+    assert_adam_step(actor, arrays(learner.actor), actor_loss)
+    assert entropy > -2  # above its target, so the temperature falls
+    assert learner.log_temperature.item() == pytest.approx(np.log(0.3) - 0.01, 1e-4)
+
+
+@pytest.mark.parametrize("double", [False, True])
+@pytest.mark.parametrize("dueling", [False, True])
+def test_dqn(double, dueling):
+    learner, b = learner_for("dqn", BITS, double=double, dueling=dueling)
+
+    def q(weights, inputs):
+        out = forward(weights, inputs)
+        return out[:, :1] + out[:, 1:] - out[:, 1:].mean(1, keepdims=True) if dueling else out
+
+    online, rows = arrays(learner.q), np.arange(ROWS)
+    next_q = q(arrays(learner.target_q), b.next_inputs)
+    best = (q(online, b.next_inputs) if double else next_q).argmax(1)
+    target = b.reward.numpy() + b.discount.numpy() * next_q[rows, best]
+
+    def loss(weights):
+        error = np.abs(q(weights, b.inputs)[rows, b.action] - target)
+        return np.where(error < 1, error**2 / 2, error - 0.5).mean()
+
+    assert learner.update(b)["critic_loss"] == pytest.approx(loss(online), 1e-4)
+    assert_adam_step(online, arrays(learner.q), loss)
+
+
+@pytest.mark.parametrize("with_target", [False, True])
+def test_the_critic_chooses_among_proposals(with_target):
+    learner, b = learner_for("ddpg", proposals=4, act_with_target=with_target)
+    prefix = "target_" * with_target
+    actor, critics = getattr(learner, f"{prefix}actor"), getattr(learner, f"{prefix}critics")
+    proposals = np.tanh(forward(arrays(actor), b.inputs)).reshape(ROWS, 4, 2)
+    best = np.argmax([values(critics, b.inputs, proposals[:, k])[0] for k in range(4)], axis=0)
+    with torch.no_grad():
+        action = learner.act(moment(inputs=b.inputs), {}).action
+    assert action == pytest.approx(proposals[np.arange(ROWS), best], abs=1e-5)
+
+
+@pytest.mark.parametrize(("kind", "env"), [("td3", LINE), ("sac", LINE), ("dqn", BITS)])
+def test_an_update_never_reads_a_tensor_on_the_host(kind, env, monkeypatch):
+    learner, batch = learner_for(kind, env)
+    for name in ("item", "tolist", "numpy", "__bool__", "__float__"):
+        monkeypatch.setattr(torch.Tensor, name, None)
+    assert all("critic_loss" in learner.update(batch) for _ in range(2))

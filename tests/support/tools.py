@@ -1,0 +1,98 @@
+"""Building blocks for tests."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import hrl
+from hrl.core import state
+from hrl.run import checkpoints
+from hrl.run.resolve import resolve
+from hrl.run.training import Training
+
+ROOT = Path(__file__).parents[2]
+POINT, LINE = "tests.support.envs:Point", "tests.support.envs:Line"
+COUNTING, BITS = "tests.support.envs:Counting", "hrl/BitFlip-v0"
+IDLE = {"type": "ddpg", "start": 10**9, "hidden": [4]}
+"""A learner that never updates."""
+
+
+def small(source):
+    """Overrides that make every level of an agent tiny, and start it learning at once."""
+    level, path, changes = resolve(source).agent, "agent", {}
+    while level is not None:
+        if level.learner is not None:
+            sizes = {"hidden": [16], "batch_size": 16, "start": 4, "updates_per_step": 0.25}
+            changes |= {f"{path}.learner.{key}": value for key, value in sizes.items()}
+        for index, explorer in enumerate(level.explore):
+            if explorer.type_name == "warmup":
+                changes[f"{path}.explore.{index}.steps"] = 8
+        if level.link is not None and level.link.period > 1:
+            changes[f"{path}.link.period"] = 7 if path == "agent" else 3
+        if level.policy is not None and level.policy.type_name == "planner":
+            changes[f"{path}.policy.refresh"] = 20
+        level, path = level.below, f"{path}.below"
+    return changes
+
+
+def train(source="her", env=POINT, steps=100, out="run", wandb="off", seed=0, until=None, **more):
+    """A tiny run. Double underscores in a keyword stand for dots."""
+    quick = {"num_envs": 1, "video.every": 0, "eval.episodes": 2, "eval.every": 10**6}
+    overrides = small(source) | quick | {key.replace("__", "."): x for key, x in more.items()}
+    return hrl.train(
+        source, env, steps=steps, out=out, seed=seed, wandb=wandb, overrides=overrides,
+        until=until, quiet=True,
+    )  # fmt: skip
+
+
+def collect(agent, env=POINT, steps=0, **settings):
+    """A training after some steps, with no runner around it."""
+    training = Training(resolve({"agent": agent, **settings}, env=env))
+    while training.step < steps:
+        training.advance()
+    return training
+
+
+def stored_rows(level):
+    """Every row in a level's replay, in order."""
+    return level.replay.gather(np.flatnonzero(level.replay.columns["is_row"]))
+
+
+def sample(training, count=512, depth=0):
+    """What a level's learner would be given."""
+    agent = list(training.agent.levels())[depth]
+    return agent.trainer.sample(agent.level.get("learner"), count)
+
+
+def saved_state(run):
+    return checkpoints.load(Path(run) / "checkpoints")["training"]
+
+
+def weights(run):
+    return state.read(Path(run) / "policy" / "weights.safetensors")
+
+
+def same(a, b):
+    """Whether two nested values are equal, bit for bit."""
+    if isinstance(a, dict):
+        return a.keys() == b.keys() and all(same(a[key], b[key]) for key in a)
+    if isinstance(a, list):
+        return len(a) == len(b) and all(same(x, y) for x, y in zip(a, b, strict=True))
+    return a.tobytes() == b.tobytes() if isinstance(a, np.ndarray) else a == b
+
+
+def moment(count=1, step=0, inputs=None, rng=None):
+    return hrl.Moment(None, None, torch.zeros(count, 1) if inputs is None else inputs, step, True, rng)
+
+
+def command(*arguments, **options):
+    """Run the command line in a process of its own."""
+    line = [sys.executable, "-m", "hrl", *map(str, arguments)]
+    return subprocess.run(line, capture_output=True, text=True, timeout=300, **options)
+
+
+def as_arguments(overrides):
+    return [f"{key}={value}" for key, value in overrides.items()]
