@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from hrl.core.roles import Relabeler as Relabeler
     from hrl.core.roles import Stage as Stage
     from hrl.core.roles import Task as Task
+    from hrl.core.roles import Valuer as Valuer
     from hrl.core.schedule import Schedule as Schedule
     from hrl.data.replay import Replay as Replay
     from hrl.envs.scorer import Step as Step
@@ -52,7 +53,7 @@ _HOMES = {
     "core.inputs": "Features Inputs",
     "core.module": "Module",
     "core.registry": "register",
-    "core.roles": "Explorer Learner Link LossTerm Normalizer Observer Policy Relabeler Stage Task",
+    "core.roles": "Explorer Learner Link LossTerm Normalizer Observer Policy Relabeler Stage Task Valuer",
     "core.schedule": "Schedule",
     "data.replay": "Replay",
     "envs.scorer": "Step",

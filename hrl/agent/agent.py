@@ -22,7 +22,7 @@ class Agent(Stateful):
     link, the observation that it was made in, its age and the reward since.
     """
 
-    unsaved = ("_explorers", "_observers", "_decided", "_extras", "_began")
+    unsaved = ("_ring_below", "_explorers", "_observers", "_decided", "_extras", "_began")
 
     def __init__(self, level: Level) -> None:
         self.level = level
@@ -30,6 +30,7 @@ class Agent(Stateful):
         """The transitions that this level has recorded."""
         self.trainer = Trainer(level)
         self.below = None if level.below is None else Agent(level.below)
+        self._ring_below = None if level.below is None else level.below.replay
         self._explorers: list[Explorer] = level.listed("explore")
         self._observers: list[Observer] = [] if level.config.frozen else level.filling(Observer)
         self._decided, self._extras, self._began = (
@@ -172,14 +173,22 @@ class Agent(Stateful):
 
         reward = held["reward"] + step.reward if link.sums_rewards else step.reward
         carry.put(self._decided, lanes, {"reward": reward})
+        ring = self._ring_below
+        if ring is not None:  # note which rows there carry the command out
+            held["below_first"] = np.where(held["age"] == 1, ring.head[lanes], held.get("below_first", 0))
+            carry.put(self._decided, lanes, {"below_first": held["below_first"]})
         self.below._record(_seen_from_below(link, step, held["command"]), carry, lanes)
         if (over := ~held["open"]).any():
+            extras |= {"duration": held["age"], "tested": held["tested"]}
+            if ring is not None:
+                first = held["below_first"]
+                extras |= {"below_first": first, "below_count": ring.written[lanes] - 1 - first}
             whole = step.replace(
                 observation=Observation(**carry.get(self._began, lanes)),
                 goal=held["goal"],
                 action=held["command"],
                 reward=reward,
-                extras={**extras, "duration": held["age"], "tested": held["tested"]},
+                extras=extras,
             )
             self._store(whole[over], lanes[over])
 

@@ -37,7 +37,9 @@ class Trainer(Stateful):
         """Each logged scalar's sum and count since the last `drain`."""
         if level.replay is not None:
             below_link = isinstance(level.task, Link)
-            self._sampler = Sampler(level.replay, level.task, level.get("relabel"), below_link)
+            self._sampler = Sampler(
+                level.replay, level.task, level.get("relabel"), below_link, self._stages
+            )
 
     def catch_up(self, steps: int) -> None:
         for learner in self._learners:

@@ -39,6 +39,18 @@ class Policy(Module):
     def act(self, moment: Moment, carry: dict[str, Array]) -> Decision:
         """Arrays put in `carry` come back at the next decision, and are zero in a new episode."""
 
+    def route(self, observation: Observation, goal: Array) -> Array | None:
+        """For videos: the points in goal space that one lane means to pass, if it plans any."""
+        return None
+
+
+class Valuer(Module):
+    """Knows what a situation is worth."""
+
+    @abc.abstractmethod
+    def value(self, inputs: Tensor) -> Tensor:
+        """The value of acting as well as it can from here on, (rows,)."""
+
 
 class Explorer(Module):
     """Changes actions, in training only."""
@@ -84,6 +96,10 @@ class Stage(Module):
     def process(self, batch: Batch) -> Batch:
         """The changed sample. It holds the rows of several updates, and may be edited in place."""
 
+    def usable(self, rows: Array) -> Array:
+        """Which of these rows of replay it can process. No others are sampled."""
+        return np.ones(len(rows), bool)
+
 
 class Learner(Module):
     """Learns from samples. A module in any slot may fill this role too."""
@@ -116,6 +132,8 @@ class Link(Module, Task):
     """What the level above chooses from. Set it in `setup`."""
     goal_layout: Layout
     """The goals of the level below. Set it in `setup`."""
+    in_goal_space: bool = False
+    """Whether commands are points in this level's own goal space."""
 
     @property
     def sums_rewards(self) -> bool:
@@ -147,4 +165,4 @@ class Link(Module, Task):
         return np.zeros(count, bool)
 
 
-ROLES = (Policy, Learner, Explorer, Normalizer, Relabeler, Stage, LossTerm, Link, Observer)
+ROLES = (Policy, Learner, Explorer, Normalizer, Relabeler, Stage, LossTerm, Link, Observer, Valuer)

@@ -1,11 +1,16 @@
 """From replay to raw samples: rows, goals, rewards, terminations and n-step returns."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from hrl.core.batch import Batch
-from hrl.core.roles import Relabeler, Task
+from hrl.core.errors import RunError
+from hrl.core.roles import Relabeler, Stage, Task
 from hrl.core.spaces import Array
 from hrl.data.replay import Replay
+
+MAX_DRAW = 2**20
 
 
 class Sampler:
@@ -16,18 +21,36 @@ class Sampler:
     """
 
     def __init__(
-        self, replay: Replay, task: Task, relabeler: Relabeler | None, hold_goal: bool = False
+        self,
+        replay: Replay,
+        task: Task,
+        relabeler: Relabeler | None,
+        hold_goal: bool = False,
+        stages: Sequence[Stage] = (),
     ) -> None:
         self._replay = replay
         self._task = task
         self._relabeler = relabeler
+        self._stages = stages
         self._hold_goal = hold_goal or relabeler is not None
 
     def sample(self, count: int, gamma: float, n_step: int, rng: np.random.Generator) -> Batch:
         if self._relabeler is None:
-            return self.returns(self._replay.draw(count, rng), None, gamma, n_step)
-        rows, goals = self._relabeler.pairs(lambda n: self._replay.draw(n, rng), count)
+            return self.returns(self.draw(count, rng), None, gamma, n_step)
+        rows, goals = self._relabeler.pairs(lambda n: self.draw(n, rng), count)
         return self.returns(rows, goals, gamma, n_step)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """Uniformly among the rows that every stage can use."""
+        kept, size = np.empty(0, np.int64), count
+        while len(kept) < count:
+            rows = self._replay.draw(size, rng)
+            for stage in self._stages:
+                rows = rows[stage.usable(rows)]
+            if size >= MAX_DRAW and not len(rows):
+                raise RunError("the stages can use next to no row of replay. Lower its capacity.")
+            kept, size = np.concatenate([kept, rows]), min(2 * size, max(MAX_DRAW, count))
+        return kept[:count]
 
     def returns(self, rows: Array, goals: Array | None, gamma: float, n_step: int) -> Batch:
         """Up to `n_step` transitions from each row, folded into one, for new goals if given."""

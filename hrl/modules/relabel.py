@@ -12,6 +12,7 @@ from hrl.core.roles import Relabeler, Task
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
 from hrl.data.replay import Replay
+from hrl.modules.subgoal import Subgoal
 
 SOURCES = ("future", "final", "episode", "random_task", "random_achieved", "random_pursued")
 CANDIDATES = 8
@@ -40,6 +41,8 @@ class Hindsight(Relabeler):
         """A goal achieved anywhere in replay."""
         random_pursued: Probability = 0.0
         """A goal pursued anywhere in replay."""
+        horizon: pydantic.PositiveInt | None = None
+        """Future goals are at most this many decisions ahead. By default, any number."""
         still_weight: float = pydantic.Field(1.0, gt=0, le=1)
         """How often to draw a row whose achieved goal then stayed still, relative to others."""
         still_within: pydantic.PositiveFloat = 0.4
@@ -75,7 +78,8 @@ class Hindsight(Relabeler):
         return rows[kept], self._mix(rows[kept], future[kept])
 
     def _future(self, rows: Array) -> Array:
-        return self._achieved(rows, self.rng.integers(1, self.replay.steps_left(rows) + 1))
+        most = self.replay.steps_left(rows).clip(max=self.config.horizon)
+        return self._achieved(rows, self.rng.integers(1, most + 1))
 
     def _achieved(self, rows: Array, steps: Array | int) -> Array:
         return self.replay.read("achieved_goal", self.replay.shift(rows, steps))
@@ -100,3 +104,24 @@ class Hindsight(Relabeler):
         if source == "random_achieved":
             return self._achieved(others, 1)
         return replay.read("goal", others)  # every goal pursued is one that the level was set
+
+
+@register("nearby")
+class NearbyGoals(Relabeler):
+    """Gives each row a random subgoal within reach, so that every step teaches every direction.
+
+    It is for the level under a subgoal link that pays by distance or progress.
+    """
+
+    def setup(self) -> None:
+        self.replay: Replay = self.need(Replay)
+        link: Task = self.need(Task)
+        if not isinstance(link, Subgoal):
+            raise self.refuse("works only at a level under `link: subgoal`. Use `her` here.")
+        self.link = link
+
+    def goals(self, rows: Array) -> Array:
+        achieved = self.replay.read("achieved_goal", rows)
+        return achieved + self.link.reach * self.rng.uniform(-1, 1, achieved.shape).astype(
+            "float32"
+        )

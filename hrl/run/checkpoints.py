@@ -31,6 +31,10 @@ def save(folder: Path, step: int, tree: dict[str, Any]) -> None:
         shutil.rmtree(partial, ignore_errors=True)
 
 
+def exist(folder: Path) -> bool:
+    return bool(_newest_first(folder))
+
+
 def load(folder: Path) -> dict[str, Any] | None:
     """The newest checkpoint that is whole, or None if none was ever saved."""
     faults = []

@@ -9,6 +9,7 @@ from hrl.agent.config import AgentConfig
 from hrl.core import code, registry, yaml_io
 from hrl.core.config import Config, parse
 from hrl.core.errors import InputError, unknown
+from hrl.run import reuse
 from hrl.run.config import RunConfig
 
 Source = str | Path | Mapping[str, Any] | AgentConfig | RunConfig
@@ -28,6 +29,7 @@ def resolve(source: Source, overrides: Overrides = (), **settings: Any) -> RunCo
     for key, value in changes:
         override(data, key, value)
     _import_all(data)
+    reuse.fill_in(data.get("agent"))
     return parse(RunConfig, data)
 
 

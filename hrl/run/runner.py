@@ -12,7 +12,7 @@ import torch
 
 from hrl.core.errors import InputError, RunError, Stopped, describe
 from hrl.core.seeds import spawn
-from hrl.run import checkpoints, policy
+from hrl.run import checkpoints, policy, reuse
 from hrl.run.config import RunConfig
 from hrl.run.evaluation import Evaluator, fitting_task
 from hrl.run.folder import Row, RunFolder
@@ -70,6 +70,8 @@ class Runner:
         self.signals = stack.enter_context(StopSignals())
         self.training = Training(config)
         stack.callback(self.training.pool.close)
+        if not checkpoints.exist(folder.checkpoints):
+            reuse.load_levels(self.training.agent)
         if config.eval.every:
             task = fitting_task(World.for_evaluation(config), self.training.task.contract)
             self.evaluator = Evaluator(config, task)

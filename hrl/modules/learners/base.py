@@ -7,13 +7,13 @@ from torch import Tensor
 from hrl.core.batch import Request, TrainBatch
 from hrl.core.config import ModuleConfig
 from hrl.core.inputs import Features
-from hrl.core.roles import Learner, LossTerm, Policy
+from hrl.core.roles import Learner, LossTerm, Policy, Valuer
 from hrl.core.schedule import Probability
 from hrl.nets.mlp import MLP, Critics, frozen_copy
 from hrl.nets.optim import Adam
 
 
-class OffPolicy(Learner, Policy):
+class OffPolicy(Learner, Policy, Valuer):
     """A policy that learns from replay, with target networks."""
 
     class Config(ModuleConfig):

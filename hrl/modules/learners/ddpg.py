@@ -47,6 +47,9 @@ class DDPG(ActorCritic):
         action = self.choose(critics, moment.inputs, self.propose(actor, moment.inputs))
         return Decision(action.cpu().numpy())
 
+    def value(self, inputs: Tensor) -> Tensor:
+        return self.critics(inputs, self.propose(self.actor, inputs)).amin(0).amax(0)
+
     def update(self, batch: TrainBatch) -> dict[str, Tensor]:
         c = self.config
         with torch.no_grad():

@@ -47,6 +47,9 @@ class DQN(OffPolicy):
         q = self.target_q if self.config.act_with_target else self.q
         return Decision(q(moment.inputs).argmax(-1).cpu().numpy())
 
+    def value(self, inputs: Tensor) -> Tensor:
+        return self.q(inputs).amax(-1)
+
     def update(self, batch: TrainBatch) -> dict[str, Tensor]:
         with torch.no_grad():
             next_values = self.target_q(batch.next_inputs)

@@ -65,6 +65,9 @@ class SAC(ActorCritic):
         proposals, _ = self.sample(actor, moment.inputs, noise)
         return Decision(self.choose(critics, moment.inputs, proposals).cpu().numpy())
 
+    def value(self, inputs: Tensor) -> Tensor:
+        return self.critics(inputs, self.actor(inputs)[:, : self.spec.actions.size].tanh()).amin(0)
+
     def update(self, batch: TrainBatch) -> dict[str, Tensor]:
         noise = torch.randn((2, *batch.action.shape), generator=self.generator, device=self.device)
         temperature = self.log_temperature.detach().exp()

@@ -1,0 +1,120 @@
+"""Stages that keep an upper level's old rows true while the level below changes."""
+
+import numpy as np
+import pydantic
+import torch
+
+from hrl.core.batch import Batch, Moment
+from hrl.core.config import ModuleConfig
+from hrl.core.inputs import Inputs
+from hrl.core.registry import register
+from hrl.core.roles import Link, Policy, Stage
+from hrl.core.spaces import Array
+from hrl.data.replay import Replay
+from hrl.modules.normalizers import ValueRange
+from hrl.modules.subgoal import subgoal_link
+
+
+@register("hindsight-actions")
+class HindsightActions(Stage):
+    """HAC's hindsight actions and subgoal-test penalties (arXiv 1712.00948).
+
+    A subgoal that was missed is replaced by the point that was reached, as if the level below were
+    perfect. Where a missed subgoal was a test, the paper stores that row and a penalty row; here
+    each draw gives one of the two with equal chance. The penalty row keeps the subgoal that was
+    asked for, and does not bootstrap. A test that was cut short is not judged.
+    """
+
+    class Config(ModuleConfig):
+        penalty: float | None = pydantic.Field(None, le=0)
+        """What a failed test pays. By default the least value, from a `value-range` before this."""
+
+    config: Config
+
+    def setup(self) -> None:
+        self.link = subgoal_link(self)
+        ranges: list[ValueRange] = self.find(ValueRange)
+        bounded = any(stage.path < self.path for stage in ranges)
+        if self.link.config.test_rate and self.config.penalty is None and not bounded:
+            raise self.refuse("needs a `penalty`, or a `value-range` stage before it.")
+
+    def process(self, batch: Batch) -> Batch:
+        missed = ~self.link.arrived(batch.next_observation, batch.action)
+        judged = batch.extras["tested"] & (batch.extras["duration"] >= self.link.period)
+        punished = missed & judged & (self.rng.random(len(batch)) < 0.5)
+        rewritten = missed & ~punished
+        batch.action[rewritten] = self.link.position(batch.next_observation)[rewritten]
+        if punished.any():
+            penalty = self.config.penalty
+            if batch.bounds is not None:
+                penalty = batch.bounds[0] if penalty is None else penalty
+                batch.bounds = (min(batch.bounds[0], penalty), batch.bounds[1])
+            batch.reward[punished], batch.discount[punished] = penalty, 0
+        return batch
+
+
+@register("off-policy-correction")
+class OffPolicyCorrection(Stage):
+    """HIRO's correction: the subgoal that best explains what was done below (arXiv 1805.08296).
+
+    The candidates are the subgoal that was asked for, the point that was reached, and Gaussian
+    draws around that point. Each is a fixed target along the stored states, and is scored by the
+    squared difference between the stored actions and those of today's lower policy, in [-1, 1].
+    """
+
+    class Config(ModuleConfig):
+        draws: pydantic.NonNegativeInt = 8
+        """How many candidates are random."""
+        spread: pydantic.PositiveFloat = 0.5
+        """Their deviation, as a share of half the bounds' width."""
+        steps: pydantic.PositiveInt | None = None
+        """Score only this many evenly spaced steps of a command, for speed. By default all."""
+
+    config: Config
+
+    def setup(self) -> None:
+        self.link = subgoal_link(self)
+        self.replay: Replay = self.need(Replay)
+        self.lower_replay: Replay = self.need(Replay, below=True)
+        self.lower_inputs: Inputs = self.need(Inputs, below=True)
+        self.lower_policy: Policy = self.need(Policy, below=True)
+        self.lower_links: list[Link] = self.find(Link, below=True)
+        if self.lower_policy.spec.actions.discrete:
+            raise self.refuse(
+                f"compares continuous actions, but those of {self.lower_policy} are discrete. "
+                "Use `hindsight-actions` instead."
+            )
+        if self.lower_replay.length < 2 * (self.link.period + 1):
+            raise self.refuse("needs whole commands in the replay below. Raise its `capacity`.")
+
+    def usable(self, rows: Array) -> Array:
+        first = self.replay.read("extras/below_first", rows)
+        return first >= self.lower_replay.oldest(self.replay.lane(rows))
+
+    def process(self, batch: Batch) -> Batch:
+        link, start = self.link, batch.observation
+        realised = link.action(start, link.position(batch.next_observation))
+        noise = self.rng.normal(0, self.config.spread, (self.config.draws, *realised.shape))
+        actions = [realised, *(realised + noise).clip(-1, 1)]
+        candidates = np.stack([batch.action, *(link.command(start, x) for x in actions)])
+        best = self.misfit(batch, candidates).argmin(0)
+        batch.action = candidates[best, np.arange(len(batch))]
+        return batch
+
+    def misfit(self, batch: Batch, candidates: Array) -> Array:
+        """For absolute subgoals (candidates, rows, size), the squared error, (candidates, rows)."""
+        counts = batch.extras["below_count"]
+        scored = np.minimum(counts, self.config.steps or counts)
+        owner, nth = np.nonzero(np.arange(scored.max()) < scored[:, None])
+        positions = batch.extras["below_first"][owner] + nth * counts[owner] // scored[owner]
+        rows = self.lower_replay.at(self.replay.lane(batch.rows)[owner], positions)
+        seen, taken = self.lower_replay.observation(rows), self.lower_replay.read("action", rows)
+        for lower_link in self.lower_links:
+            taken = lower_link.action(seen, taken)
+        errors = []
+        for goal in candidates[:, owner]:
+            moment = Moment(seen, goal, self.lower_inputs(seen, goal), 0, False, None)
+            with torch.no_grad():
+                action = self.lower_policy.act(moment, {}).action
+            errors.append(np.bincount(owner, np.square(action - taken).sum(1), len(batch)))
+        return np.stack(errors)

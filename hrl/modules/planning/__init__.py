@@ -1,0 +1,1 @@
+"""An upper level that plans over landmarks."""

@@ -1,0 +1,39 @@
+# Hierarchical actor-critic on two levels: hindsight goals and actions, and subgoal testing.
+steps: 300_000
+num_envs: 10
+agent:
+  learner:
+    type: ddpg
+    gamma: 0.9
+    tau: 0.05
+    hidden: [128, 128]
+    layer_norm: true
+    updates_per_step: 1.0
+    start: 200
+  normalizer: running
+  goal_inputs: [achieved, goal, difference]
+  relabel: {type: her, future: 0.7, random_task: 0.2}
+  stages: [value-range, hindsight-actions]
+  losses: [{type: action-penalty, weight: 0.1}]
+  explore:
+    - {type: gaussian, std: 0.2}
+    - {type: epsilon, p: 0.2}
+    - {type: warmup, steps: 400}
+  link:
+    type: subgoal
+    period: 25
+    end_on_arrival: true
+    reward: sparse
+    upper_reward: last
+    test_rate: 0.3
+  below:
+    learner: {type: ddpg, gamma: 0.96, tau: 0.05, hidden: [64, 64], layer_norm: true, updates_per_step: 0.1}
+    normalizer: running
+    goal_inputs: [achieved, goal, difference]
+    relabel: {type: her, future: 0.7, horizon: 40}
+    stages: [value-range]
+    losses: [{type: action-penalty, weight: 0.1}]
+    explore:
+      - {type: gaussian, std: 0.2}
+      - {type: epsilon, p: 0.05, hold: 3}
+      - warmup

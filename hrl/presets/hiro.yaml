@@ -1,0 +1,29 @@
+# HIRO: TD3 on two levels, with relative subgoals and the off-policy correction. Needs no goals.
+steps: 300_000
+num_envs: 10
+agent:
+  learner:
+    type: td3
+    gamma: 0.9
+    tau: 0.05
+    hidden: [128, 128]
+    layer_norm: true
+    batch_size: 128
+    updates_per_step: 1.0
+    start: 200
+  normalizer: running
+  goal_inputs: [achieved, goal, difference]
+  stages: [{type: off-policy-correction, steps: 5}, value-range]
+  losses: [{type: action-penalty, weight: 0.02}]
+  explore:
+    - {type: gaussian, std: 0.3}
+    - {type: epsilon, p: 0.2, hold: 2}
+    - {type: warmup, steps: 1000}
+  link: {type: subgoal, period: 25, reward: distance}
+  below:
+    learner: {type: td3, gamma: 0.95, tau: 0.05, hidden: [64, 64], layer_norm: true, updates_per_step: 0.05}
+    normalizer: running
+    goal_inputs: [difference]
+    stages: [value-range]
+    losses: [{type: action-penalty, weight: 0.02}]
+    explore: [{type: gaussian, std: 0.2}, warmup]
