@@ -53,7 +53,9 @@ _HOMES = {
     "core.inputs": "Features Inputs",
     "core.module": "Module",
     "core.registry": "register",
-    "core.roles": "Explorer Learner Link LossTerm Normalizer Observer Policy Relabeler Stage Task Valuer",
+    "core.roles": (
+        "Explorer Learner Link LossTerm Normalizer Observer Policy Relabeler Stage Task Valuer"
+    ),
     "core.schedule": "Schedule",
     "data.replay": "Replay",
     "envs.scorer": "Step",

@@ -175,7 +175,9 @@ class Agent(Stateful):
         carry.put(self._decided, lanes, {"reward": reward})
         ring = self._ring_below
         if ring is not None:  # note which rows there carry the command out
-            held["below_first"] = np.where(held["age"] == 1, ring.head[lanes], held.get("below_first", 0))
+            held["below_first"] = np.where(
+                held["age"] == 1, ring.head[lanes], held.get("below_first", 0)
+            )
             carry.put(self._decided, lanes, {"below_first": held["below_first"]})
         self.below._record(_seen_from_below(link, step, held["command"]), carry, lanes)
         if (over := ~held["open"]).any():

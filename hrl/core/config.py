@@ -15,7 +15,6 @@ class Config(pydantic.BaseModel):
         frozen=True,
         extra="forbid",
         allow_inf_nan=False,
-        coerce_numbers_to_str=True,
         use_attribute_docstrings=True,
     )
 
@@ -57,6 +56,8 @@ def parse(model: type[C], data: Any) -> C:
             problem = "this key is required."
         elif fault["type"] in ("model_type", "dict_type"):
             problem = f"this should be a mapping of keys to values, but is {fault['input']!r:.80}."
+        elif fault["type"] == "string_type" and isinstance(fault["input"], int | float):
+            problem = f"this should be text, but is the number {fault['input']}. Put it in quotes."
         else:
             problem = f"{fault['msg'].lower()}, but is {fault['input']!r:.80}."
         raise InputError(f"{path}: {problem}" if path else problem) from None

@@ -1,7 +1,9 @@
-"""Rendering an env, with a camera that shows a whole maze."""
+"""Rendering an env, with a camera that shows a whole maze, and marks in the scene."""
 
 import contextlib
 import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,22 @@ from hrl.core.spaces import Array
 from hrl.envs import gl
 from hrl.envs.make import Env, parts
 
+MAX_MARKS = 300
+"""A MuJoCo scene has room for 1000 shapes in all."""
+
 
 class CannotRender(RunError):
     """The env gives no frames. The message says why, and what would help."""
+
+
+@dataclass(frozen=True)
+class Mark:
+    """Points in goal space to be shown."""
+
+    points: Array
+    color: tuple[int, int, int]
+    size: float
+    """Relative to a goal's."""
 
 
 class Scene:
@@ -22,6 +37,7 @@ class Scene:
     def __init__(self, env: Env) -> None:
         self._env = env
         self._viewer: Any = None
+        self._maze = maze_of(env)
         renderers = [getattr(part, "mujoco_renderer", None) for part in parts(env)]
         renderer = next(filter(None, renderers), None)
         if env.render_mode != "rgb_array":
@@ -30,13 +46,21 @@ class Scene:
             raise CannotRender(f"no OpenGL back end works. {gl.HOW_TO_GET_GL}")
         self.frame()  # the viewer exists only after a first frame
         self._viewer = getattr(renderer, "viewer", None)
-        if self._viewer is not None and (maze := maze_of(env)) is not None:
+        if self._viewer is not None and (maze := self._maze) is not None:
             camera = self._viewer.cam
             camera.lookat[:], camera.elevation, camera.azimuth = 0, -90, 90
             camera.distance = 1.35 * maze.maze_size_scaling * max(maze.map_length, maze.map_width)
 
-    def frame(self) -> Array:
+    @property
+    def takes_marks(self) -> bool:
+        """Whether the env's own goals are places in its scene: Fetch and the mazes."""
+        is_fetch = type(self._env.unwrapped).__module__.startswith("gymnasium_robotics.envs.fetch")
+        return self._viewer is not None and (is_fetch or self._maze is not None)
+
+    def frame(self, marks: Sequence[Mark] = ()) -> Array:
         """(height, width, 3), uint8."""
+        for mark in marks:
+            self._add(mark)
         try:
             if self._viewer is not None:
                 self._viewer.make_context_current()
@@ -57,6 +81,16 @@ class Scene:
             with contextlib.suppress(Exception):
                 self._viewer.make_context_current()
                 self._viewer.con.free()
+
+    def _add(self, mark: Mark) -> None:
+        points, size = mark.points.astype(np.float64), 0.025
+        if self._maze is not None:  # above the walls, where nothing hides it
+            cell = self._maze.maze_size_scaling
+            points = np.pad(points, ((0, 0), (0, 1)), constant_values=self._maze.maze_height * cell)
+            size = 0.2 * cell
+        rgba = np.array([*mark.color, 220]) / 255
+        for point in points[:MAX_MARKS]:
+            self._viewer.add_marker(pos=point, size=np.full(3, size * mark.size), rgba=rgba)
 
 
 def maze_of(env: Env) -> Any:

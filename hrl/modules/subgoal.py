@@ -45,7 +45,7 @@ class Subgoal(Link, Observer):
         bounds: Bounds | None = None
         """The offsets or places allowed, as `{low, high}`. By default taken from experience."""
         travel: pydantic.PositiveInt | None = None
-        """Offsets from experience go as far as this many steps at top speed. By default a period."""
+        """Offsets from experience reach this many steps at top speed. By default a period."""
         radius: pydantic.PositiveFloat | None = None
         """How near is arrived. By default half the task's radius, or a quarter of the reach."""
         reward: Literal["sparse", "distance", "progress"] = "distance"

@@ -41,17 +41,21 @@ def read_overrides(overrides: Overrides) -> list[tuple[str, Any]]:
         key, equals, value = text.partition("=")
         if not equals or not key.strip():
             raise InputError(f"{text!r} should be KEY=VALUE, such as agent.learner.gamma=0.9.")
-        structured = value.lstrip().startswith(("[", "{", '"', "'"))
-        try:
-            parsed = yaml_io.read_text(value, f"the value of {key}")
-        except InputError:
-            if structured:
-                raise
-            parsed = value
-        if not structured and (isinstance(parsed, str | dict | list) or "#" in value):
-            parsed = value  # text stays text, whatever YAML would make of a colon or a hash
-        changes.append((key.strip(), parsed))
+        changes.append((key.strip(), _read_value(key.strip(), value)))
     return changes
+
+
+def _read_value(key: str, text: str) -> Any:
+    """A YAML value, except that text stays text, whatever YAML would make of a colon or a hash."""
+    if text.lstrip().startswith(("[", "{", '"', "'")):
+        return yaml_io.read_text(text, f"the value of {key}")
+    try:
+        value = yaml_io.read_text(text, key)
+    except InputError:
+        return text
+    is_name = key.startswith("wandb.") or key.endswith(".load") or key == "video.scenario"
+    is_literal = value is None or (isinstance(value, int | float) and not is_name)
+    return value if is_literal and "#" not in text else text
 
 
 def _load(source: Source, folder: Path, chain: tuple[Path, ...]) -> Data:

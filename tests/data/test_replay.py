@@ -11,13 +11,14 @@ from hrl.data.sampler import Sampler
 from tests.support.rings import Match, episode, hindsight, row
 from tests.support.tools import same
 
-histories = st.lists(st.tuples(st.integers(0, 2), st.integers(0, 5).map(lambda n: n == 0)),
-                     min_size=1, max_size=90)
+histories = st.lists(
+    st.tuples(st.integers(0, 2), st.integers(0, 5).map(lambda n: n == 0)), min_size=1, max_size=90
+)
 
 
 def counting_ring(capacity, history):
     """Observations are (lane, episode, t). Also returns the last t of every episode."""
-    replay, now, last = Replay(capacity, 3), {lane: (0, 0) for lane in range(3)}, {}
+    replay, now, last = Replay(capacity, 3), dict.fromkeys(range(3), (0, 0)), {}
     for lane, cut in history:
         number, t = now[lane]
         step = row((lane, number, t), (lane, number, t + 1), reward=t, cut=cut)

@@ -103,7 +103,9 @@ def test_discrete_observations(env):
 
 @pytest.mark.parametrize("wrapper", [None, gymnasium.wrappers.Autoreset, ResetsInTheSameStep])
 def test_no_row_joins_two_episodes_or_shares_the_envs_array(wrapper):
-    training = collect({"learner": DQN}, COUNTING, 120, num_envs=3, wrappers=[wrapper] if wrapper else [])
+    training = collect(
+        {"learner": DQN}, COUNTING, 120, num_envs=3, wrappers=[wrapper] if wrapper else []
+    )
     rows = stored_rows(training.agent.level)
     assert len(rows) == 120
     assert (rows.next_observation.state - rows.observation.state == [0, 1]).all()
@@ -118,7 +120,9 @@ def test_action_bounds_are_per_dimension():
 
 def test_an_env_with_no_goals_can_be_given_some():
     task = {"achieved_goal": lambda x: x[:1], "desired_goal": [0.5], "radius": 0.1}
-    training = collect({"learner": IDLE, "relabel": "her", "explore": ["warmup"]}, LINE, 200, task=task)
+    training = collect(
+        {"learner": IDLE, "relabel": "her", "explore": ["warmup"]}, LINE, 200, task=task
+    )
     rows = stored_rows(training.agent.level)
     assert (rows.reward == (np.abs(rows.next_observation.state[:, 0] - 0.5) <= 0.1) - 1).all()
     assert set(sample(training).reward.tolist()) == {-1, 0}

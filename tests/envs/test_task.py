@@ -8,7 +8,11 @@ from hrl.envs.probe import probe
 from tests.support.envs import Point
 from tests.support.tools import IDLE, LINE, POINT, collect, sample, stored_rows
 
-NEXT = {"learner": IDLE, "relabel": {"type": "her", "future": 1, "horizon": 1}, "explore": ["warmup"]}
+NEXT = {
+    "learner": IDLE,
+    "relabel": {"type": "her", "future": 1, "horizon": 1},
+    "explore": ["warmup"],
+}
 """Every sample is relabelled to the state that it reached."""
 
 
@@ -87,8 +91,14 @@ def test_rewards_are_never_computed_on_an_env_that_collects():
 
 def test_a_step_is_scored_against_the_goal_that_was_shown_before_it():
     cells = {"reset_cell": [1, 1], "goal_cell": [1, 1]}
-    training = collect(NEXT, "PointMaze_UMaze-v3", 600, reset_options=cells, num_envs=4,
-                       env_kwargs={"reset_target": True})
+    training = collect(
+        NEXT,
+        "PointMaze_UMaze-v3",
+        600,
+        reset_options=cells,
+        num_envs=4,
+        env_kwargs={"reset_target": True},
+    )
     rows = stored_rows(training.agent.level)
     assert (rows.goal != rows.next_goal).any()
     shown = np.linalg.norm(rows.next_observation.achieved_goal - rows.goal, axis=1) <= 0.45
@@ -129,7 +139,9 @@ def test_a_users_reward_reads_state_action_and_next_state_under_relabelling(axis
     agent = {**NEXT, "goal_inputs": ["achieved", "goal"]}
     batch = sample(collect(agent, POINT, 40, task={"reward": reward, "inputs": []}), 64)
     moved = (batch.next_inputs - batch.inputs)[:, :2].sum(1)
-    assert batch.reward.numpy() == pytest.approx((moved - 10 * batch.action.sum(1)).numpy(), abs=1e-4)
+    assert batch.reward.numpy() == pytest.approx(
+        (moved - 10 * batch.action.sum(1)).numpy(), abs=1e-4
+    )
 
 
 def test_a_users_failure_ends_the_episode_under_every_goal():

@@ -13,18 +13,24 @@ def explorer(config):
 
 
 def explored(module, step=0, carry=None):
-    return module.explore(np.zeros((N, 2), np.float32), moment(N, step), {} if carry is None else carry)
+    return module.explore(
+        np.zeros((N, 2), np.float32), moment(N, step), {} if carry is None else carry
+    )
 
 
 def test_schedules():
     linear = Schedule(start=1, end=0.2, steps=100, after=50)
     assert [value_at(linear, n) for n in (0, 50, 100, 999)] == pytest.approx([1, 1, 0.6, 0.2])
-    assert value_at(Schedule(start=1, end=0.01, steps=10, shape="exponential"), 5) == pytest.approx(0.1)
+    assert value_at(Schedule(start=1, end=0.01, steps=10, shape="exponential"), 5) == pytest.approx(
+        0.1
+    )
 
 
 def test_gaussian_noise_follows_its_schedule():
     module = explorer({"type": "gaussian", "std": {"start": 0.4, "end": 0.0, "steps": 100}})
-    assert [explored(module, n).std() for n in (0, 50, 100)] == pytest.approx([0.4, 0.2, 0], abs=0.01)
+    assert [explored(module, n).std() for n in (0, 50, 100)] == pytest.approx(
+        [0.4, 0.2, 0], abs=0.01
+    )
 
 
 def test_ornstein_uhlenbeck_noise_fades_by_theta():

@@ -23,8 +23,12 @@ def learner_for(kind, env=LINE, losses=(), **settings):
             for weight in network.parameters():
                 weight += torch.tensor(rng.normal(0, 0.3, weight.shape), dtype=torch.float32)
     x, x2 = rng.normal(size=(2, ROWS, level.inputs.size))
-    data = {"inputs": x, "next_inputs": x2, "reward": 2 * rng.normal(size=ROWS),
-            "discount": np.array([0.9, 0.9, 0, 0.81, 0.9, 0])}
+    data = {
+        "inputs": x,
+        "next_inputs": x2,
+        "reward": 2 * rng.normal(size=ROWS),
+        "discount": np.array([0.9, 0.9, 0, 0.81, 0.9, 0]),
+    }
     action = level.spec.actions.random(ROWS, rng)
     tensors = {key: torch.tensor(value, dtype=torch.float32) for key, value in data.items()}
     return learner, hrl.TrainBatch(action=torch.tensor(action), **tensors)
@@ -58,7 +62,9 @@ def assert_adam_step(before, after, loss):
             up = loss(before)
             weight[index] -= 1e-6
             if abs(gradient := (up - loss(before)) / 1e-6) > 1e-3:
-                assert moved[index] - weight[index] == pytest.approx(-0.01 * np.sign(gradient), 1e-2)
+                assert moved[index] - weight[index] == pytest.approx(
+                    -0.01 * np.sign(gradient), 1e-2
+                )
                 checked += 1
     assert checked > 10
 
@@ -93,7 +99,9 @@ def test_td3():
     noise = (0.6 * peek_noise(learner, (ROWS, 2))).clip(-0.5, 0.5)
     action = (np.tanh(forward(arrays(learner.target_actor), b.next_inputs)) + noise).clip(-1, 1)
     least = values(learner.target_critics, b.next_inputs, action).min(0)
-    errors = values(learner.critics, b.inputs, b.action) - b.reward.numpy() - b.discount.numpy() * least
+    errors = (
+        values(learner.critics, b.inputs, b.action) - b.reward.numpy() - b.discount.numpy() * least
+    )
     actor, target_critic = arrays(learner.actor), arrays(learner.target_critics)[0]
 
     assert learner.update(b)["critic_loss"] == pytest.approx(np.mean(errors**2), 1e-4)
@@ -124,7 +132,9 @@ def test_sac():
 
     action, log_prob = draw(actor, b.next_inputs, noise[0])
     soft = values(learner.target_critics, b.next_inputs, action).min(0) - 0.3 * log_prob
-    errors = values(learner.critics, b.inputs, b.action) - b.reward.numpy() - b.discount.numpy() * soft
+    errors = (
+        values(learner.critics, b.inputs, b.action) - b.reward.numpy() - b.discount.numpy() * soft
+    )
     entropy = -draw(actor, b.inputs, noise[1])[1].mean()
 
     logged = learner.update(b)

@@ -25,7 +25,9 @@ def test_inputs_are_standardised_and_clipped():
 
 
 def test_a_goal_that_never_varies_leaves_relabelled_goals_distinct():
-    training = collect({**HINDSIGHT, "normalizer": "running"}, steps=200, reset_options={"goal": [1, 1]})
+    training = collect(
+        {**HINDSIGHT, "normalizer": "running"}, steps=200, reset_options={"goal": [1, 1]}
+    )
     goals = sample(training).inputs[:, -2:]
     assert goals.abs().max() < 5
     assert goals.std() > 0.5
@@ -50,7 +52,9 @@ def test_raw_values_are_scored_and_normalising_comes_last():
 )
 def test_value_bounds_come_from_the_task(env, kwargs, expected):
     agent = {**HINDSIGHT, "stages": [{"type": "value-range", "rescale": False}]}
-    assert sample(collect(agent, env, 20, env_kwargs=kwargs)).bounds == pytest.approx(expected, 1e-4)
+    assert sample(collect(agent, env, 20, env_kwargs=kwargs)).bounds == pytest.approx(
+        expected, 1e-4
+    )
 
 
 def test_a_dense_task_gets_no_sparse_bounds():

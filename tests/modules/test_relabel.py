@@ -49,6 +49,13 @@ def test_still_pairs_are_drawn_by_their_weight():
     assert (goals[rows != 0] == 6).all()
 
 
+def test_rows_that_keep_their_goal_are_drawn_evenly():
+    replay = episode(episode(Replay(20, 1), [0, 0.1]), [5, 6])
+    module, rng = hindsight(replay, future=0.5, still_weight=0.01), np.random.default_rng(0)
+    rows, goals = module.pairs(lambda count: replay.draw(count, rng), 8000)
+    assert (rows[goals[:, 0] == 99] == 0).mean() == approx(0.5)
+
+
 def test_shares_above_one_are_refused():
     with pytest.raises(InputError, match="more than 1"):
         collect({"learner": IDLE, "relabel": {"type": "her", "final": 0.5}})

@@ -33,7 +33,9 @@ def episode(replay, states, goal=99.0, rewards=None, failed=False, lane=0):
     for t in range(len(states) - 1):
         last = t == len(states) - 2
         reward = rewards[t] if rewards else 0.0
-        replay.add(row(states[t], states[t + 1], goal, reward, last, last and failed), np.array([lane]))
+        replay.add(
+            row(states[t], states[t + 1], goal, reward, last, last and failed), np.array([lane])
+        )
     return replay
 
 

@@ -85,7 +85,9 @@ def same(a, b):
 
 
 def moment(count=1, step=0, inputs=None, rng=None):
-    return hrl.Moment(None, None, torch.zeros(count, 1) if inputs is None else inputs, step, True, rng)
+    return hrl.Moment(
+        None, None, torch.zeros(count, 1) if inputs is None else inputs, step, True, rng
+    )
 
 
 def command(*arguments, **options):

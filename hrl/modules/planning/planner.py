@@ -68,7 +68,7 @@ class Planner(Policy, Observer):
         if self.config.edges == "critic":
             if self.link.config.reward != "sparse":
                 raise self.refuse(
-                    f"reads steps from the lower critic, which needs {self.link.path}.reward=sparse."
+                    f"reads steps from the lower critic, so set {self.link.path}.reward=sparse."
                 )
             self.valuer: Valuer = self.need(Valuer, below=True)
             self.lower_inputs: Inputs = self.need(Inputs, below=True)

@@ -6,9 +6,13 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from hrl.core.spaces import Array
+from hrl.envs.scene import Mark
 
 Color = tuple[int, int, int]
 AGENT, GOAL, TRAIL = (30, 160, 70), (220, 50, 50), (150, 200, 165)
+ROUTE = (40, 40, 60)
+SUBGOALS = ((30, 110, 255), (255, 0, 220), (0, 200, 200), (255, 160, 0))
+"""For each link, from the top."""
 
 
 def caption(frame: Array, words: Sequence[str], success: bool) -> Array:
@@ -21,6 +25,13 @@ def caption(frame: Array, words: Sequence[str], success: bool) -> Array:
     )
     draw.text((size / 2, size / 5), "   ".join(words), "white", ImageFont.load_default(size))
     return np.asarray(image)
+
+
+def inset(frame: Array, picture: Array) -> Array:
+    """The frame with a smaller picture in its lower right corner."""
+    frame = frame.copy()
+    frame[-len(picture) :, -picture.shape[1] :] = picture
+    return frame
 
 
 class GoalSpace:
@@ -40,7 +51,7 @@ class GoalSpace:
             (left, bottom), (right, top) = self._pixels(corners)
             ImageDraw.Draw(self._background).rectangle((left, top, right, bottom), (110, 110, 120))
 
-    def draw(self, trail: Array, goal: Array | None) -> Array:
+    def draw(self, trail: Array, goal: Array | None, marks: Sequence[Mark] = ()) -> Array:
         image = self._background.copy()
         draw, dot = ImageDraw.Draw(image), max(self._size / 60, 2)
         path = self._pixels(trail)
@@ -48,6 +59,9 @@ class GoalSpace:
             reach = max((self._radius or 0) * self._scale, dot)
             draw.circle(self._pixels(goal[None])[0], reach, outline=GOAL, width=2)
         draw.line(path, TRAIL, width=2)
+        for mark in marks:
+            for point in self._pixels(mark.points):
+                draw.circle(point, 1.3 * dot * mark.size, mark.color)
         draw.circle(path[-1], dot, AGENT)
         return np.asarray(image)
 

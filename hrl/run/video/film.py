@@ -12,7 +12,7 @@ import numpy as np
 from hrl.core.batch import Observation
 from hrl.core.spaces import Array
 from hrl.envs.pool import EnvPool
-from hrl.envs.scene import CannotRender, Scene, walls_of
+from hrl.envs.scene import CannotRender, Mark, Scene, walls_of
 from hrl.envs.task import distance
 from hrl.run.episodes import Played, play
 from hrl.run.stored import StoredRun, open_run
@@ -56,26 +56,34 @@ class _Film:
         options = run.world.options if scenario is None else run.config.eval.scenarios[scenario]
         self.pool = EnvPool(lambda: run.world.make(render=True), 1, run.task.contract, options)
         self._has_goals = run.task.contract.spec.goal.size > 0
+        self._links = [a.level.link for a in run.agent.levels() if a.level.link is not None]
+        self._in_goal_space = self._has_goals and all(x.in_goal_space for x in self._links[:1])
         # A first pass with no pictures finds how far and how long the episodes go.
         points, self._lengths = [], {}
         for played in self._play():
             outcome = played.outcome
             points += [self._point(outcome.observation), self._point(outcome.next_observation)]
-            points += [outcome.goal[0]] if self._has_goals else []
+            points += [outcome.goal[0]] if self._in_goal_space else []
+            points += [mark.points[0] for mark in self._subgoals(played)]
             self._lengths[int(played.episodes[0])] = int(played.steps[0])
         self._points = np.array(points)
 
     def rendered(self) -> Iterator[Array]:
+        own_goals = self._in_goal_space and self._run.config.task.achieved_goal is None
+        view = None
         with contextlib.closing(Scene(self.pool.envs[0])) as scene:
-            for played, _ in self._shown():
-                yield self._captioned(scene.frame(), played)
+            for played, trail in self._shown():
+                in_scene = scene.takes_marks and own_goals
+                frame = scene.frame(self._marks(played) if in_scene else ())
+                if self._links and not in_scene:
+                    view = view or self._view(max(2 * min(frame.shape[:2]) // 5, 1))
+                    frame = drawing.inset(frame, self._draw(view, played, trail))
+                yield self._captioned(frame, played)
 
     def drawn(self) -> Iterator[Array]:
-        walls, radius = walls_of(self.pool.envs[0]), self._run.task.radius
-        view = drawing.GoalSpace(self._points, walls, radius, DRAWN_SIZE)
+        view = self._view(DRAWN_SIZE)
         for played, trail in self._shown():
-            goal = played.outcome.goal[0] if self._has_goals else None
-            yield self._captioned(view.draw(trail, goal), played)
+            yield self._captioned(self._draw(view, played, trail), played)
 
     def _play(self) -> Iterator[Played]:
         config, agent = self._run.config, self._run.agent
@@ -92,8 +100,40 @@ class _Film:
                 yield played, np.array(trail)
 
     def _point(self, observation: Observation) -> Array:
+        """Where the agent is: in the space of the top level's subgoals, or of goals, or at all."""
+        observation = self._links[0].view(observation) if self._links else observation
         parts = (observation.achieved_goal, observation.state, observation.pixels[:, :2])
         return next(part[0] for part in parts if part.shape[1])
+
+    def _subgoals(self, played: Played) -> list[Mark]:
+        """The commands of all levels that share the top link's space."""
+        marks = []
+        for depth, command in enumerate(self._run.agent.commands(played.carry, played.lanes)):
+            if depth and not self._links[depth].in_goal_space:
+                break
+            marks.append(
+                Mark(command, drawing.SUBGOALS[depth % len(drawing.SUBGOALS)], 0.75**depth)
+            )
+        return marks
+
+    def _marks(self, played: Played) -> list[Mark]:
+        observation, marks = played.outcome.next_observation, self._subgoals(played)
+        goals = [played.outcome.goal, *(mark.points for mark in marks)]
+        for agent, goal in zip(self._run.agent.levels(), goals, strict=False):
+            if (route := agent.level.policy.route(observation, goal)) is not None:
+                marks.insert(0, Mark(route, drawing.ROUTE, 0.35))
+            observation = agent.level.link.view(observation) if agent.level.link else observation
+        return marks
+
+    def _view(self, size: int) -> drawing.GoalSpace:
+        walls = walls_of(self.pool.envs[0])
+        if not self._in_goal_space or self._points.shape[1] != 2:
+            walls = walls[:0]
+        return drawing.GoalSpace(self._points, walls, self._run.task.radius, size)
+
+    def _draw(self, view: drawing.GoalSpace, played: Played, trail: Array) -> Array:
+        goal = played.outcome.goal[0] if self._in_goal_space else None
+        return view.draw(trail, goal, self._marks(played))
 
     def _captioned(self, frame: Array, played: Played) -> Array:
         outcome = played.outcome

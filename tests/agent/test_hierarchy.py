@@ -1,0 +1,281 @@
+import numpy as np
+import pytest
+
+import hrl
+from hrl.run.resolve import resolve
+from hrl.run.training import Training
+from tests.support.envs import Line
+from tests.support.tools import (
+    BITS,
+    IDLE,
+    LINE,
+    POINT,
+    ROOT,
+    collect,
+    same,
+    sample,
+    saved_state,
+    stored_rows,
+    train,
+)  # fmt: skip
+
+BOX = {"low": -0.5, "high": 0.5}
+
+
+@hrl.register("test-follow")
+class Follow(hrl.Policy):
+    """Its action is its relative subgoal, times a factor."""
+
+    class Config(hrl.ModuleConfig):
+        factor: float = 5.0
+
+    def act(self, moment, carry):
+        return hrl.Decision(self.config.factor * (moment.goal - moment.observation.achieved_goal))
+
+
+@hrl.register("test-constant")
+class Constant(hrl.Explorer):
+    class Config(hrl.ModuleConfig):
+        value: float = 1.0
+
+    def explore(self, action, moment, carry):
+        return np.full_like(action, self.config.value)
+
+
+def two_levels(upper=None, lower=None, **link):
+    return {
+        "learner": IDLE,
+        "explore": ["warmup"],
+        "link": {"type": "subgoal", "bounds": BOX, "period": 3, **link},
+        "below": {"learner": IDLE, "policy": "test-follow", **(lower or {})},
+        **(upper or {}),
+    }
+
+
+def rows_by_level(training):
+    return [stored_rows(agent.level) for agent in training.agent.levels()]
+
+
+def test_a_command_cut_short_is_stored_with_its_real_duration():
+    upper, lower = rows_by_level(collect(two_levels(), steps=7, env_kwargs={"length": 7}))
+    assert upper.extras["duration"].tolist() == [3, 3, 1]
+    assert upper.cut.tolist() == [False, False, True]
+    assert (upper.observation.state == lower.observation.state[[0, 3, 6]]).all()
+    assert (upper.next_observation.state == lower.next_observation.state[[2, 5, 6]]).all()
+
+
+def test_a_relative_subgoal_keeps_its_target_while_the_agent_moves():
+    upper, lower = rows_by_level(collect(two_levels(), steps=6))
+    assert (lower.goal == upper.action.repeat(3, axis=0)).all()
+    assert np.abs(upper.action - upper.observation.achieved_goal).max() <= 0.5
+
+
+def test_the_upper_level_earns_the_sum_or_the_last_reward():
+    def rewards(kind):
+        training = collect(two_levels(upper_reward=kind), steps=3, env_kwargs={"dense": True})
+        upper, lower = rows_by_level(training)
+        gaps = np.linalg.norm(lower.next_observation.state - upper.goal, axis=1)
+        return upper.reward[0], gaps
+
+    paid, gaps = rewards("sum")
+    assert paid == pytest.approx(-gaps.sum())
+    paid, gaps = rewards("last")
+    assert paid == pytest.approx(-gaps[-1])
+
+
+@pytest.mark.parametrize("kind", ["sparse", "distance", "progress"])
+def test_the_lower_reward(kind):
+    _, lower = rows_by_level(collect(two_levels(reward=kind, radius=0.1), steps=30))
+    before, after = (
+        np.linalg.norm(x.state - lower.goal, axis=1)
+        for x in (lower.observation, lower.next_observation)
+    )
+    expected = {"sparse": (after <= 0.1) - 1, "distance": -after, "progress": before - after}
+    assert lower.reward == pytest.approx(expected[kind], abs=1e-6)
+
+
+def test_a_command_ends_on_arrival_and_so_does_the_lower_task():
+    training = collect(two_levels(period=9, end_on_arrival=True, radius=0.01), steps=19)
+    upper, lower = rows_by_level(training)
+    gaps = np.linalg.norm(upper.next_observation.state - upper.action, axis=1)
+    assert ((gaps <= 0.01) == (upper.extras["duration"] < 9)).all()
+    assert lower.terminated.sum() == (gaps <= 0.01).sum() > 0
+    assert training.drain_metrics()["train/subgoal/length"] == pytest.approx(
+        upper.extras["duration"].mean()
+    )
+
+
+def test_the_end_of_a_command_ends_all_commands_below_it():
+    agent = two_levels(period=7) | {"below": two_levels(period=3)}
+    top, middle, _ = rows_by_level(collect(agent, steps=14))
+    assert top.extras["duration"].tolist() == [7, 7]
+    assert middle.extras["duration"].tolist() == [3, 3, 1] * 2
+    assert (top.extras["below_first"].tolist(), top.extras["below_count"].tolist()) == (
+        [0, 3],
+        [3, 3],
+    )
+
+
+def test_many_envs_keep_their_own_commands():
+    agent = two_levels(period=9, end_on_arrival=True, radius=0.01)
+    training = collect(agent, steps=200, num_envs=5)
+    upper, lower = rows_by_level(training)
+    assert (lower.goal == upper.action.repeat(upper.extras["duration"], axis=0)).all()
+    assert len(set(upper.extras["duration"])) > 2
+
+
+@pytest.mark.parametrize("env", ["FetchReach-v4", "PointMaze_UMaze-v3"])
+@pytest.mark.parametrize("relative", [False, True])
+def test_bounds_come_from_experience_and_never_from_an_infinite_space(env, relative):
+    agent = two_levels(
+        bounds=None, relative=relative, lower={"policy": None, "explore": ["warmup"]}
+    )
+    training = collect(agent, env, steps=90)
+    upper, link = stored_rows(training.agent.level), training.agent.level.link
+    start, end = upper.observation.achieved_goal, upper.next_observation.achieved_goal
+    corner = link.command(upper.observation, np.ones_like(start))
+    if relative:
+        assert (corner - start)[0] == pytest.approx(np.abs(end - start).max(0), rel=0.03, abs=1e-6)
+    else:
+        assert corner[0] == pytest.approx(np.maximum(start, end).max(0))
+    assert sample(training).action.abs().max() <= 1
+
+
+def test_subgoals_in_chosen_entries_and_entries_hidden_from_below():
+    agent = two_levels(entries=[1], hide=[0], lower={"policy": None, "explore": ["warmup"]})
+    training = collect(agent, LINE, steps=9)
+    _, lower = rows_by_level(training)
+    assert (lower.observation.achieved_goal == lower.observation.state[:, [1]]).all()
+    inputs = sample(training, depth=1).inputs
+    assert (inputs[:, 0] == 0).all()
+    assert (inputs[:, 1] != 0).all()
+
+
+def test_the_position_is_found_and_hidden_without_knowing_the_layout():
+    agent = two_levels(hide_position=True, lower={"explore": ["warmup"]})
+    link = collect(agent, "PointMaze_UMaze-v3", steps=9).agent.level.link
+    assert link.conceal(np.ones((1, 4))).tolist() == [[0, 0, 1, 1]]
+
+
+def test_a_subgoal_test_turns_exploration_off_at_every_level_below():
+    bottom = {"explore": ["test-constant"], "policy": {"type": "test-follow", "factor": 0}}
+    quiet = {"explore": ["test-constant"], "policy": {"type": "test-follow", "factor": 0}}
+    agent = two_levels(period=4, test_rate=0.5) | {"below": two_levels(quiet, bottom, period=2)}
+    training = collect(agent, steps=240, num_envs=4)
+    top, middle, lowest = rows_by_level(training)
+    tested = top.extras["tested"]
+    assert 0.3 < tested.mean() < 0.7
+    stayed = (middle.action == middle.observation.achieved_goal).all(1)
+    assert (stayed == tested.repeat(2)).all()
+    assert ((lowest.action == 0).all(1) == tested.repeat(4)).all()
+
+
+def test_hindsight_actions_and_penalty_rows():
+    stage = {"stages": [{"type": "hindsight-actions", "penalty": -7}]}
+    slow = {"policy": {"type": "test-follow", "factor": 1.5}}
+    training = collect(two_levels(stage, slow, test_rate=0.5, radius=0.13), steps=400)
+    level = training.agent.level
+    asked = stored_rows(level)
+    batch = level.replay.gather(asked.rows)
+    batch.discount = np.full(len(batch), 0.9, np.float32)
+    batch = level.get("stages.0").process(batch)
+
+    reached = asked.next_observation.achieved_goal
+    missed = np.linalg.norm(reached - asked.action, axis=1) > 0.13
+    punished = batch.reward == -7
+    judged = missed & asked.extras["tested"] & (asked.extras["duration"] == 3)
+    assert 0.25 < punished.sum() / judged.sum() < 0.75
+    assert not (punished & ~judged).any()
+    assert ((batch.discount == 0) == punished).all()
+    kept = punished | ~missed
+    assert (~missed).any()
+    assert (batch.action[kept] == asked.action[kept]).all()
+    assert (batch.action[~kept] == reached[~kept]).all()
+
+
+class Steps(Line):
+    """Its states are 0, 1, 2, ... whatever is done."""
+
+    def __init__(self, low, high):
+        self.action_space = type(Line.action_space)(np.float32(low), np.float32(high))
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return np.zeros(2), {}
+
+    def step(self, action):
+        self.t += 1
+        return np.full(2, float(self.t)), 0.0, False, False, {}
+
+
+@hrl.register("test-script")
+class Script(hrl.Explorer):
+    def explore(self, action, moment, carry):
+        return np.full_like(action, (3 - moment.step) / 10)
+
+
+@pytest.mark.parametrize("bounds", [([-10, -10], [10, 10]), ([0, -1], [1000, 3])])
+def test_hiros_correction_shifts_candidates_along_the_stored_states(bounds):
+    """States 0, 1, 2 and actions 3, 2, 1 (in tenths) are explained by the subgoal 3 alone."""
+    lower = {"policy": {"type": "test-follow", "factor": 0.1}, "explore": ["test-script"]}
+    agent = two_levels(
+        {"stages": ["off-policy-correction"]}, lower, bounds={"low": -10, "high": 10}
+    )
+    training = collect(agent, lambda: Steps(*bounds), steps=3)
+    level = training.agent.level
+    candidates = np.array([2, 3, 9], np.float32).reshape(3, 1, 1).repeat(2, axis=2)
+    misfit = level.get("stages.0").misfit(stored_rows(level), candidates)
+    assert misfit[:, 0] == pytest.approx([6 * 0.1**2, 0, 6 * 0.6**2], abs=1e-6)
+    assert sample(training, 8).action.numpy() == pytest.approx(0.3)
+
+
+def test_hiro_samples_only_rows_whose_lower_rows_still_exist():
+    agent = two_levels({"stages": ["off-policy-correction"]}, {"capacity": 12})
+    training = collect(agent, steps=60, env_kwargs={"length": 1000})
+    assert len(stored_rows(training.agent.level)) == 20
+    assert len(sample(training).inputs.unique(dim=0)) == 4
+
+
+@pytest.mark.parametrize("example", ["sac_over_td3", "three_levels", "critic_planner"])
+def test_a_hierarchy_in_yaml_alone_resumes_exactly_in_the_middle_of_a_command(example):
+    source = ROOT / "examples" / f"{example}.yaml"
+    result = train(source, steps=180, out="whole", num_envs=3)
+    train(source, steps=75, out="parts", num_envs=3)
+    train(source, steps=180, out="parts", num_envs=3)
+    assert same(saved_state("whole")["modules"], saved_state("parts")["modules"])
+    assert {"train/below/critic_loss", "train/subgoal/reach_rate"} <= set(result.metrics[0])
+
+
+def test_a_loaded_policy_holds_its_subgoal_until_it_is_reset():
+    policy = hrl.load_policy(train("hiro", LINE, 100).path)
+    here, there = np.array([0.5, 0.5]), np.array([-0.7, 0.1])
+    fresh = policy(there)
+    policy.reset()
+    policy(here)
+    assert (policy(there) != fresh).any()
+    policy.reset()
+    assert policy(np.stack([there, here]))[0] == pytest.approx(fresh, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("source", "env", "overrides", "message"),
+    [
+        ("hac", POINT, ["agent.learner.type=dqn"], "needs discrete actions"),
+        ("hac", POINT, ["agent.link.upper_reward=sum"], "upper_reward=last"),
+        ("hac", POINT, ["agent.below=null"], "go together"),
+        ("hac", POINT, ["agent.link.entries=[5]"], "only 2 entries"),
+        ("hac", POINT, ["agent.link.bounds={low: [0, 0, 0], high: 1}"], "1 or 2 numbers"),
+        ("hac", POINT, ["agent.stages=[hindsight-actions]"], "needs a `penalty`"),
+        ("hiro", "FrozenLake-v1", [], "Discrete values"),
+        ("hiro", BITS, ["agent.below={learner: dqn}"], "compares continuous actions"),
+        ("hiro", POINT, ["agent.below.capacity=20"], "Raise its `capacity`"),
+        ("planner", LINE, [], "needs an env with goals"),
+        ("planner", POINT, ["agent.policy.edges=critic"], "reward=sparse"),
+        ("her", POINT, ["agent.stages=[hindsight-actions]"], "link: subgoal"),
+        ("her", POINT, ["agent.relabel=nearby"], "link: subgoal"),
+        (ROOT / "examples/three_levels.yaml", POINT, ["agent.link.period=2"], "longer period"),
+    ],
+)
+def test_a_link_that_cannot_fit_its_levels_is_refused(source, env, overrides, message):
+    with pytest.raises(hrl.InputError, match=message):
+        Training(resolve(source, overrides, env=env))

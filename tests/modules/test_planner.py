@@ -1,0 +1,119 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist, pdist
+
+import hrl
+from hrl.modules.planning.landmarks import Landmarks, Routes
+from tests.support.tools import IDLE, collect
+
+U = [(0, 0), (1, 0), (2, 0), (2, 1), (2, 2), (1, 2), (0, 2)]
+SHORT_CUT = [(0, 0), (0, 1), (0, 2)]
+
+
+def seen(*points):
+    points = np.array(points, np.float32)
+    return hrl.Observation(points, np.zeros((len(points), 0), np.uint8), points)
+
+
+def planner_after(*walks, link=None, **settings):
+    agent = {
+        "policy": {"type": "planner", "spacing": 0.5, **settings},
+        "link": {"type": "subgoal", "period": 1, "bounds": {"low": -9, "high": 9}, **(link or {})},
+        "below": {"learner": {**IDLE, "gamma": 0.9}},
+    }
+    planner = collect(agent).agent.level.policy
+    for walk in walks:
+        planner.landmarks.walk(seen(*walk[:-1]), seen(*walk[1:]), 0.5)
+    planner.replan()
+    return planner
+
+
+def decide(planner, position, goal, carry=None, training=False):
+    moment = hrl.Moment(seen(position), np.array([goal], np.float32), None, 0, training, None)
+    decision = planner.act(moment, {} if carry is None else carry)
+    return tuple(planner.link.command(seen(position), decision.action)[0].round(4)), decision
+
+
+def route(planner, start, goal):
+    return [tuple(point) for point in planner.route(seen(start), np.array([goal])).tolist()]
+
+
+def test_subgoals_follow_the_way_that_was_travelled_in_either_direction():
+    planner = planner_after(U)
+    assert route(planner, (0, 2), (0, 0)) == U[::-1]
+    assert decide(planner, (0.1, 0), (0, 2))[0] == (2, 0)
+    assert decide(planner, (1, 2), (0.25, 2))[0] == (0.25, 2)
+
+
+def test_a_goal_off_the_graph_is_approached_from_the_nearest_landmark_within_reach():
+    assert route(planner_after(U[:3], [(5, 0), (6, 0)]), (0, 0), (6, 0)) == U[:3]
+
+
+def test_an_edge_that_keeps_failing_is_dropped_until_it_is_travelled_again():
+    planner, carry = planner_after(U, SHORT_CUT, patience=4, max_failures=2), {}
+    assert route(planner, (0, 0), (0, 2)) == SHORT_CUT
+    for _ in range(9):  # the lane stays where it is
+        _, decision = decide(planner, (0, 0), (0, 2), carry)
+        stay = hrl.Batch(
+            seen((0, 0)), None, None, np.zeros(1), seen((0, 0)), *[None] * 5, extras=decision.extras
+        )
+        planner.observe(stay)
+    planner.replan()
+    assert route(planner, (0, 0), (0, 2)) == U
+    assert route(planner, (0, 2), (0, 0)) == SHORT_CUT[::-1]
+    planner.landmarks.walk(seen((0, 0)), seen((0, 1)), 0.5)
+    planner.replan()
+    assert route(planner, (0, 0), (0, 2)) == SHORT_CUT
+
+
+def test_training_heads_for_little_visited_landmarks():
+    planner = planner_after(U, *[U[:-1]] * 30, U[1::-1] * 30, frontier=1, wander=0)
+    carries = [{} for _ in range(50)]
+    for carry in carries:
+        decide(planner, (0, 0), (1, 0), carry, training=True)
+    assert sum(carry["target"].tolist() == [[0, 2]] for carry in carries) > 45
+
+
+def test_edges_from_the_critic_cost_the_steps_that_it_expects(monkeypatch):
+    planner = planner_after(U, SHORT_CUT, edges="critic", link={"reward": "sparse"})
+
+    def value(inputs):  # three misses, or never where the move starts at (0, 1)
+        walled = (inputs[:, :2] == torch.tensor([0, 1])).all(1)
+        return torch.where(walled, -10.0, -(1 + 0.9 + 0.81))
+
+    monkeypatch.setattr(planner.valuer, "value", value)
+    planner.replan()
+    assert route(planner, (0, 0), (0, 2)) == U
+    here, there = planner.routes.ends(np.array([[0, 0]]), np.array([[0, 2]]))
+    assert planner.routes.cost[here, there] == pytest.approx(6 * 4, abs=1e-3)
+
+
+@given(st.integers(2, 30), st.integers(0, 100))
+def test_landmarks_stay_bounded_apart_and_connected(limit, seed):
+    walk = np.random.default_rng(seed).normal(0, 0.3, (200, 2)).cumsum(0)
+    marks = Landmarks(limit)
+    for start in range(0, 190, 10):
+        marks.walk(seen(*walk[start : start + 10]), seen(*walk[start + 1 : start + 11]), 0.2)
+        assert len(marks) <= limit
+    assert marks.visits.sum() == 190
+    assert (pdist(marks.points) > marks.spacing).all()
+    assert cdist(walk[:190], marks.points).min(1).max() < 3 * marks.spacing
+
+
+@given(st.integers(0, 100))
+def test_shortest_paths_agree_with_floyd_and_warshall(seed):
+    rng = np.random.default_rng(seed)
+    edges = rng.uniform(1, 5, (8, 8)) * (rng.random((8, 8)) < 0.3)
+    best = np.where(edges > 0, edges, np.inf)
+    np.fill_diagonal(best, 0)
+    for k in range(8):
+        best = np.minimum(best, best[:, [k]] + best[[k]])
+    routes = Routes(1)
+    routes.plan(np.zeros((8, 1)), edges)
+    assert routes.cost == pytest.approx(best, rel=1e-5)
+    for a, b in zip(*np.nonzero(np.isfinite(best)), strict=True):
+        path = routes.path(a, b)
+        assert edges[path[:-1], path[1:]].sum() == pytest.approx(best[a, b])

@@ -1,0 +1,68 @@
+"""Agents learn tasks that need them. Most take a minute or more: run them with `make slow`."""
+
+import pytest
+
+import hrl
+from tests.support.tools import BITS, POINT, ROOT
+
+
+def learns(source, env, steps, metric="eval/success_any", target=0.9, **overrides):
+    settings = {"video.every": 0, "eval.every": steps // 8, "eval.episodes": 30}
+    result = hrl.train(
+        source, env, steps=steps, seed=7, out="run", wandb="off", quiet=True,
+        overrides=settings | {key.replace("__", "."): x for key, x in overrides.items()},
+        until=lambda rows: rows[-1][metric] >= target,
+    )  # fmt: skip
+    return result.evaluations[-1][metric] >= target
+
+
+@pytest.mark.parametrize(
+    "kwargs",
+    [
+        {"miss": -1, "hit": 0},
+        {"miss": 0, "hit": 1, "ends": True},
+        {"miss": 0, "hit": 0.001, "unit": 1000},
+        {"miss": -500, "hit": 0, "ends": True, "unit": 0.001},
+    ],
+)
+def test_one_preset_learns_whatever_the_pay_the_ending_and_the_units(kwargs):
+    assert learns("her", POINT, 3200, env_kwargs=kwargs)
+
+
+def test_dqn_with_hindsight_flips_bits():
+    assert learns("dqn-her", BITS, 16_000, env_kwargs={"bits": 10})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", ["her", "ddpg-her", "td3-her", "sac-her", "hac"])
+def test_fetch_reach(preset):
+    assert learns(preset, "FetchReach-v4", 24_000, "eval/success")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", ["ddpg", "td3", "sac"])
+def test_pendulum(preset):
+    assert learns(preset, "Pendulum-v1", 20_000, "eval/return", -200)
+
+
+@pytest.mark.slow
+def test_cart_pole():
+    assert learns("dqn", "CartPole-v1", 60_000, "eval/return", 400)
+
+
+@pytest.mark.slow
+def test_hiro_needs_no_goals():
+    assert learns(
+        "hiro", "tests.support.envs:Line", 40_000, "eval/return", -10, agent__link__period=4
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("edges", ["travelled", "critic"])
+def test_the_planner_finds_its_way_round_a_wall(edges):
+    far = {"reset_cell": [1, 1], "goal_cell": [3, 1]}
+    source = "planner" if edges == "travelled" else ROOT / "examples" / "critic_planner.yaml"
+    assert learns(
+        source, "PointMaze_UMaze-v3", 80_000, "eval/far/success_any",
+        eval__scenarios={"far": far}, eval__env_kwargs={"continuing_task": False},
+    )  # fmt: skip

@@ -1,0 +1,53 @@
+"""The contract that every preset keeps."""
+
+import imageio.v3 as iio
+import numpy as np
+import pytest
+
+import hrl
+from hrl import presets
+from hrl.core.seeds import spawn
+from hrl.envs.make import make_env
+from hrl.run.resolve import resolve
+from hrl.run.video.film import Order, shoot
+from tests.support.tools import BITS, LINE, POINT, same, saved_state, train
+
+ENVS = {"dqn": "CartPole-v1", "dqn-her": BITS, "ddpg": LINE, "td3": LINE, "sac": LINE}
+
+
+@pytest.mark.parametrize("preset", presets.files())
+def test_a_preset_trains_resumes_exactly_exports_and_records(preset, tmp_path):
+    env = ENVS.get(preset, POINT)
+    whole = train(preset, env, 200, "whole", eval__episodes=3, eval__num_envs=1)
+    train(preset, env, 73, "parts")
+    early = saved_state("parts")["modules"]
+    train(preset, env, 200, "parts")
+
+    final = saved_state("whole")
+    learners = [path for path in final["modules"] if path.endswith("learner")]
+    assert learners
+    for path in learners:
+        network = "q" if preset.startswith("dqn") else "actor"
+        assert not same(early[path][network], final["modules"][path][network])
+    resumed = saved_state("parts")
+    assert all(same(final[part], resumed[part]) for part in ("modules", "replays", "envs"))
+
+    policy, made, returns = hrl.load_policy("whole"), make_env(env), []
+    for episode in range(3):
+        observation, _ = made.reset(seed=spawn(0, "eval", episode) % 2**31)
+        policy.reset()
+        total, done = 0.0, False
+        while not done:
+            observation, reward, terminated, truncated, _ = made.step(policy(observation))
+            total, done = total + reward, terminated or truncated
+        returns.append(total)
+    assert np.mean(returns) == pytest.approx(whole.evaluations[-1]["eval/return"], abs=1e-9)
+
+    shoot(Order("whole", "clip.mp4", episodes=1))
+    assert len(iio.imread("clip.mp4", plugin="FFMPEG")) > 0
+
+
+@pytest.mark.parametrize("preset", presets.files())
+def test_a_resolved_config_is_its_own_source(preset):
+    config = resolve(preset)
+    assert resolve(config.to_data()) == config
