@@ -6,7 +6,7 @@ import json
 import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ SEEDS = (1, 2, 3)
 """For published figures. Settings are tuned on seeds from 100 up."""
 WINDOW = 3
 QUICK = {"steps": 60, "eval.every": 30, "eval.episodes": 1, "eval.max_steps": 5, "num_envs": 2}
+EXAMPLES = Path(__file__).parents[1] / "examples"
 Row = dict[str, Any]
 
 
@@ -30,6 +31,8 @@ class Variant:
     overrides: Mapping[str, Any] = field(default_factory=dict)
     seeds: Sequence[int] = SEEDS
     stop_at_target: bool = True
+    below: "Variant | None" = None
+    """A run to train first, whose lowest level this one loads. Its steps are counted too."""
 
 
 @dataclass(frozen=True)
@@ -76,17 +79,22 @@ class Experiment:
         print("\n".join(self._summary(runs)))
 
     def _train(self, variant: Variant, seed: int, folder: Path, quick: bool) -> hrl.Result:
-        return hrl.train(
+        loaded, spent = {}, 0
+        if variant.below is not None:
+            first = self._train(variant.below, seed, folder, quick)
+            loaded, spent = {"agent.below.load": str(first.path)}, first.step
+        run = hrl.train(
             variant.source,
             variant.env,
             steps=variant.steps,
             seed=seed,
             out=folder / f"{variant.name}-s{seed}",
             wandb="off",
-            overrides={"video.every": 0, **self.overrides, **variant.overrides}
+            overrides={"video.every": 0, **self.overrides, **variant.overrides, **loaded}
             | (QUICK if quick else {}),
             until=lambda rows: variant.stop_at_target and self.reached_at(rows) < math.inf,
         )
+        return replace(run, metrics=[{**row, "step": row["step"] + spent} for row in run.metrics])
 
     def _write(self, runs: dict[tuple[str, int], hrl.Result], table: Path) -> None:
         table.parent.mkdir(exist_ok=True)
