@@ -17,6 +17,8 @@ from hrl.modules.subgoal import Subgoal
 SOURCES = ("future", "final", "episode", "random_task", "random_achieved", "random_pursued")
 CANDIDATES = 8
 """Pairs looked at for each one kept, where still pairs are drawn less often."""
+LEAST_WEIGHT = 0.02
+"""Of a still pair beside a moving one, so that the first few moves do not fill every sample."""
 
 
 @register("her")
@@ -43,8 +45,8 @@ class Hindsight(Relabeler):
         """A goal pursued anywhere in replay."""
         horizon: pydantic.PositiveInt | None = None
         """Future goals are at most this many decisions ahead. By default, any number."""
-        still_weight: float = pydantic.Field(1.0, gt=0, le=1)
-        """How often to draw a future goal that needed no move, relative to one that did."""
+        still_share: float = pydantic.Field(1.0, gt=0, le=1)
+        """Thin out rows whose achieved goal then stayed still, to this share of a sample."""
         still_within: pydantic.PositiveFloat = 0.4
         """Still means within this share of the task's radius."""
 
@@ -62,50 +64,40 @@ class Hindsight(Relabeler):
         self.task: Task = self.need(Task)
 
     def goals(self, rows: Array) -> Array:
-        return self._mix(rows, self._kinds(len(rows)))
+        return self._mix(rows, self._future(rows))
 
     def pairs(self, draw: Callable[[int], Array], count: int) -> tuple[Array, Array]:
-        if self.config.still_weight == 1:
+        if (share := self.config.still_share) == 1:
             return super().pairs(draw, count)
-        # Other kinds of goal stay on rows drawn evenly: they teach the way out of standing still.
-        rows, kinds = draw(count), self._kinds(count)
-        future = kinds == SOURCES.index("future")
-        goals = self._mix(rows, np.where(future, len(SOURCES), kinds))
-        if future.any():
-            rows[future], goals[future] = self._moving_pairs(draw, int(future.sum()))
-        return rows, goals
-
-    def _kinds(self, count: int) -> Array:
-        """For each row an index into `SOURCES`, or one past it for the goal pursued."""
-        limits = np.cumsum([getattr(self.config, name) for name in SOURCES])
-        return np.searchsorted(limits, self.rng.random(count), side="right")
-
-    def _mix(self, rows: Array, kinds: Array) -> Array:
-        goals = self.replay.read("goal", rows)
-        for kind, name in enumerate(SOURCES):
-            if getattr(self.config, name) and (chosen := kinds == kind).any():
-                goals[chosen] = self._draw(name, rows[chosen])
-        return goals
-
-    def _moving_pairs(self, draw: Callable[[int], Array], count: int) -> tuple[Array, Array]:
         rows = draw(CANDIDATES * count)
-        goals = self._draw("future", rows)
-        change = goals.astype(np.float32) - self.replay.read("achieved_goal", rows)
+        future = self._future(rows)
+        change = future.astype(np.float32) - self.replay.read("achieved_goal", rows)
         limit = self.config.still_within * (self.task.radius or 0.0)
         still = np.einsum("ij,ij->i", change, change) <= limit**2
-        total = np.cumsum(np.where(still, self.config.still_weight, 1.0))
-        marks = (self.rng.permutation(count) + self.rng.random()) * (total[-1] / count)
-        kept = np.searchsorted(total, marks).clip(max=len(rows) - 1)
-        return rows[kept], goals[kept]
+        weight = share / (1 - share) * (~still).sum() / max(still.sum(), 1)
+        total = np.cumsum(np.where(still, np.clip(weight, LEAST_WEIGHT, 1), 1.0))
+        marks = (np.arange(count) + self.rng.random()) * (total[-1] / count)
+        kept = self.rng.permutation(np.searchsorted(total, marks).clip(max=len(rows) - 1))
+        return rows[kept], self._mix(rows[kept], future[kept])
+
+    def _future(self, rows: Array) -> Array:
+        most = self.replay.steps_left(rows).clip(max=self.config.horizon)
+        return self._achieved(rows, self.rng.integers(1, most + 1))
 
     def _achieved(self, rows: Array, steps: Array | int) -> Array:
         return self.replay.read("achieved_goal", self.replay.shift(rows, steps))
 
+    def _mix(self, rows: Array, future: Array) -> Array:
+        goals = self.replay.read("goal", rows)
+        limits = np.cumsum([getattr(self.config, name) for name in SOURCES])
+        kinds = np.searchsorted(limits, self.rng.random(len(rows)), side="right")
+        for kind, name in enumerate(SOURCES):
+            if getattr(self.config, name) and (chosen := kinds == kind).any():
+                goals[chosen] = future[chosen] if kind == 0 else self._draw(name, rows[chosen])
+        return goals
+
     def _draw(self, source: str, rows: Array) -> Array:
         replay = self.replay
-        if source == "future":
-            most = replay.steps_left(rows).clip(max=self.config.horizon)
-            return self._achieved(rows, self.rng.integers(1, most + 1))
         if source == "final":
             return self._achieved(rows, replay.steps_left(rows))
         if source == "episode":

@@ -11,7 +11,7 @@ agent:
     updates_per_step: 0.5
   normalizer: running
   goal_inputs: [achieved, goal, difference]
-  relabel: {type: her, future: 0.6, random_task: 0.2, still_weight: 0.02}
+  relabel: {type: her, future: 0.6, random_task: 0.2, still_share: 0.25}
   stages: [value-range]
   losses: [{type: action-penalty, weight: 0.1}]
   explore:

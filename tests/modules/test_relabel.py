@@ -41,19 +41,15 @@ def test_each_kind_of_goal_gets_its_share(settings, expected):
     assert shares(hindsight(replay, **{"future": 0, **settings}), 1) == approx(expected)
 
 
-def test_still_pairs_are_drawn_by_their_weight():
-    replay = episode(episode(Replay(20, 1), [0, 0.1]), [5, 6])
-    module, rng = hindsight(replay, future=1, still_weight=0.25), np.random.default_rng(0)
-    rows, goals = module.pairs(lambda count: replay.draw(count, rng), 5000)
-    assert (rows == 0).mean() == approx(0.2)
-    assert (goals[rows != 0] == 6).all()
-
-
-def test_rows_that_keep_their_goal_are_drawn_evenly():
-    replay = episode(episode(Replay(20, 1), [0, 0.1]), [5, 6])
-    module, rng = hindsight(replay, future=0.5, still_weight=0.01), np.random.default_rng(0)
+@pytest.mark.parametrize(
+    ("still_rows", "share", "expected"), [(3, 0.2, 0.2), (1, 0.9, 0.5), (50, 0.2, 0.5)]
+)
+def test_still_rows_are_thinned_to_their_share_but_at_most_fifty_fold(still_rows, share, expected):
+    replay = episode(episode(Replay(99, 1), [5, 6]), [0] * (still_rows + 1))
+    module, rng = hindsight(replay, future=1, still_share=share), np.random.default_rng(0)
     rows, goals = module.pairs(lambda count: replay.draw(count, rng), 8000)
-    assert (rows[goals[:, 0] == 99] == 0).mean() == approx(0.5)
+    assert (rows != 0).mean() == approx(expected)
+    assert (goals[rows == 0] == 6).all()
 
 
 def test_shares_above_one_are_refused():
