@@ -1,4 +1,4 @@
-"""`hac` on an arm, whose episodes of 50 steps call for a shorter period than a maze's."""
+"""`hac`, unchanged, on an arm."""
 
 from experiments.harness import Experiment, Variant
 
@@ -7,7 +7,7 @@ EXPERIMENT = Experiment(
     title="HAC on FetchReach-v4",
     metrics={"eval/success": "success on the last step"},
     target=0.9,
-    variants=[Variant("hac", "hac", "FetchReach-v4", 60_000, {"agent.link.period": 10})],
+    variants=[Variant("hac", "hac", "FetchReach-v4", 60_000)],
     overrides={"eval.every": 5_000, "eval.episodes": 50},
 )
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from hrl.core.batch import Moment as Moment
     from hrl.core.batch import Observation as Observation
     from hrl.core.batch import Request as Request
+    from hrl.core.batch import Stint as Stint
     from hrl.core.batch import TrainBatch as TrainBatch
     from hrl.core.config import ModuleConfig as ModuleConfig
     from hrl.core.errors import InputError as InputError
@@ -24,16 +25,19 @@ if TYPE_CHECKING:
     from hrl.core.inputs import Inputs as Inputs
     from hrl.core.module import Module as Module
     from hrl.core.registry import register as register
+    from hrl.core.roles import Evaluator as Evaluator
     from hrl.core.roles import Explorer as Explorer
     from hrl.core.roles import Learner as Learner
     from hrl.core.roles import Link as Link
     from hrl.core.roles import LossTerm as LossTerm
     from hrl.core.roles import Normalizer as Normalizer
     from hrl.core.roles import Observer as Observer
+    from hrl.core.roles import Phase as Phase
     from hrl.core.roles import Policy as Policy
     from hrl.core.roles import Relabeler as Relabeler
     from hrl.core.roles import Stage as Stage
     from hrl.core.roles import Task as Task
+    from hrl.core.roles import Terminator as Terminator
     from hrl.core.roles import Valuer as Valuer
     from hrl.core.schedule import Schedule as Schedule
     from hrl.data.replay import Replay as Replay
@@ -47,14 +51,15 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "agent.config": "AgentConfig",
-    "core.batch": "Batch Decision Moment Observation Request TrainBatch",
+    "core.batch": "Batch Decision Moment Observation Request Stint TrainBatch",
     "core.config": "ModuleConfig",
     "core.errors": "InputError RunError Stopped",
     "core.inputs": "Features Inputs",
     "core.module": "Module",
     "core.registry": "register",
     "core.roles": (
-        "Explorer Learner Link LossTerm Normalizer Observer Policy Relabeler Stage Task Valuer"
+        "Evaluator Explorer Learner Link LossTerm Normalizer Observer Phase Policy Relabeler "
+        "Stage Task Terminator Valuer"
     ),
     "core.schedule": "Schedule",
     "data.replay": "Replay",

@@ -10,7 +10,7 @@ from hrl.agent.trainer import Trainer, require_finite
 from hrl.core.batch import Batch, Moment, Observation
 from hrl.core.carry import Carry
 from hrl.core.module import Module
-from hrl.core.roles import Explorer, Link, Observer
+from hrl.core.roles import Explorer, Learner, Link, Observer, Stage, Terminator
 from hrl.core.spaces import Array
 from hrl.core.state import Stateful
 
@@ -22,19 +22,24 @@ class Agent(Stateful):
     link, the observation that it was made in, its age and the reward since.
     """
 
-    unsaved = ("_ring_below", "_explorers", "_observers", "_decided", "_extras", "_began")
+    unsaved = ("_explorers", "_observers", "_decided", "_extras", "_began", "_pinned")
 
     def __init__(self, level: Level) -> None:
         self.level = level
         self.steps = 0
         """The transitions that this level has recorded."""
+        self.clock = 0
+        """What its explorers' schedules follow. A copy of a level carries on from here."""
+        self.resting = False
+        """Whether it stores and learns nothing for now."""
         self.trainer = Trainer(level)
         self.below = None if level.below is None else Agent(level.below)
         self._ring_below = None if level.below is None else level.below.replay
         self._explorers: list[Explorer] = level.listed("explore")
         self._observers: list[Observer] = [] if level.config.frozen else level.filling(Observer)
-        self._decided, self._extras, self._began = (
-            f"{level.path}/{group}" for group in ("decided", "extras", "began")
+        self._terminator = _terminator(level)
+        self._decided, self._extras, self._began, self._pinned = (
+            f"{level.path}/{group}" for group in ("decided", "extras", "began", "pinned")
         )
 
     def levels(self) -> Iterator["Agent"]:
@@ -67,32 +72,75 @@ class Agent(Stateful):
         due = ~carry.get(self._decided, lanes).get("open", np.zeros(len(lanes), bool))
         if due.any():
             self._decide(observation[due], goal[due], carry, lanes[due], explore[due], rng)
-            self._open(link, observation[due], goal[due], carry, lanes[due], explore[due])
+            self._open(link, observation[due], goal[due], carry, lanes[due], explore[due], rng)
         held = carry.get(self._decided, lanes)
         carry.put(self._decided, lanes, {"age": held["age"] + 1})
         explore = explore & ~held["tested"]
-        return self.below.act(link.view(observation), held["command"], carry, lanes, explore, rng)
+        seen = link.view(observation, goal)
+        return self.below.act(seen, held["command"], carry, lanes, explore, rng)
 
     def advance(
-        self, observation: Observation, carry: Carry, lanes: Array, over: Array | bool = False
+        self,
+        observation: Observation,
+        goal: Array,
+        carry: Carry,
+        lanes: Array,
+        over: Array | bool = False,
     ) -> None:
         """End the commands that are over in `observation`, and all commands below those."""
         link = self.level.link
         if link is not None and self.below is not None:
-            held = carry.get(self._decided, lanes)
+            held, seen = carry.get(self._decided, lanes), link.view(observation, goal)
             over = over | link.is_over(observation, held["command"], held["age"])
+            if self._terminator is not None:
+                with torch.no_grad():
+                    inputs = self.below.level.inputs(seen, held["command"])
+                    chance = self._terminator.termination(inputs).cpu().numpy()
+                survival = held["survival"] * (1 - chance)
+                carry.put(self._decided, lanes, {"survival": survival})
+                over = over | (survival <= held["fate"])
             carry.put(self._decided, lanes, {"open": ~over})
-            self.below.advance(link.view(observation), carry, lanes, over)
+            self.below.advance(seen, held["command"], carry, lanes, over)
 
     def record(self, step: Batch, carry: Carry, lanes: Array) -> None:
         """Take in one env step of each lane. Every decision that it ends becomes a row."""
-        self.advance(step.next_observation, carry, lanes, step.cut)
+        self.advance(step.next_observation, step.next_goal, carry, lanes, step.cut)
         self._record(step, carry, lanes)
 
     def learn(self) -> None:
         """Make the updates that are due, at every level."""
         for agent in self.levels():
             agent.trainer.catch_up(agent.steps)
+
+    def rest(self, resting: bool) -> None:
+        """Stop or start storing rows at this level, and with that its updates."""
+        if resting and not self.resting and (replay := self.level.replay) is not None:
+            replay.end_episodes(np.arange(len(replay.head)))
+        self.resting = resting
+
+    def restart(self) -> None:
+        """Forget all that this level has learned and stored, between episodes."""
+        if self.level.replay is None:
+            return
+        for module in self.level.modules.values():
+            if isinstance(module, Learner | Stage):
+                module.restart(int(module.rng.integers(2**63)))
+        self.level.replay.clear()
+        self.trainer.restart()
+        self.steps = self.clock = 0
+
+    def pin(self, carry: Carry, lanes: Array, action: Array) -> None:
+        """Have the top level take these actions for the rest of these lanes' episodes."""
+        carry.put(self._pinned, lanes, {"action": action, "pinned": np.ones(len(lanes), bool)})
+
+    def views(self, step: Batch, carry: Carry, lanes: Array) -> list[Batch]:
+        """An env step as each level sees it, from the top."""
+        held = carry.get(self._decided, lanes)
+        if self.level.link is None or self.below is None:
+            return [step.replace(action=held["action"])]
+        own = step.replace(action=held["command"], extras={**step.extras, "age": held["age"]})
+        lower = _seen_from_below(self.level.link, step, held["command"])
+        return [own, *self.below.views(lower, carry, lanes)]
 
     def commands(self, carry: Carry, lanes: Array) -> list[Array]:
         """The command in force under each link, from the top."""
@@ -116,7 +164,7 @@ class Agent(Stateful):
         training = bool(explore[0]) and not level.config.frozen
         inputs = level.inputs(observation, goal)
         moment = Moment(
-            observation, goal, inputs, self.steps, training, policy.rng if training else rng
+            observation, goal, inputs, self.clock, training, policy.rng if training else rng
         )
         with torch.no_grad():
             own = carry.get(policy.path, lanes)
@@ -148,19 +196,28 @@ class Agent(Stateful):
         carry: Carry,
         lanes: Array,
         explore: Array,
+        rng: np.random.Generator | None,
     ) -> None:
         count = len(lanes)
         tested = np.zeros(count, bool)
-        if explore.any():
-            tested[explore] = link.tests(int(explore.sum()))
+        tested[explore] = link.rng.random(int(explore.sum())) < link.test_rate
+        action = carry.get(self._decided, lanes)["action"]
+        if pins := carry.get(self._pinned, lanes):
+            action[pins["pinned"]] = pins["action"][pins["pinned"]]
         opened = {
-            "command": link.command(observation, carry.get(self._decided, lanes)["action"]),
+            "command": link.command(observation, action),
             "open": np.ones(count, bool),
             "tested": tested,
             "age": np.zeros(count, np.int64),
             "reward": np.zeros(count, np.float32),
             "goal": goal,
         }
+        if self._terminator is not None:
+            # A command ends when its chance of having lasted falls to its fate. A uniform fate
+            # equals a coin at every step, and a half gives the median length.
+            fate = np.full(count, 0.5) if rng is None else rng.random(count)
+            fate[explore] = link.rng.random(int(explore.sum()))
+            opened |= {"fate": fate, "survival": np.ones(count)}
         carry.put(self._decided, lanes, opened)
         carry.put(self._began, lanes, vars(observation))
 
@@ -195,18 +252,32 @@ class Agent(Stateful):
             self._store(whole[over], lanes[over])
 
     def _store(self, rows: Batch, lanes: Array) -> None:
+        if self.resting:
+            return
         self.steps += len(lanes)
+        self.clock += len(lanes)
         if self.level.replay is not None:
             self.level.replay.add(rows, lanes)
         for observer in self._observers:
             observer.observe(rows)
 
 
+def _terminator(level: Level) -> Terminator | None:
+    if level.link is None or level.below is None or not level.link.asks_terminator:
+        return None
+    if not (found := level.below.filling(Terminator)):
+        raise level.link.refuse(
+            "lets options end themselves, but the level below cannot learn that. Use "
+            f"`option-critic` there, or set {level.link.path}.learned_end=false."
+        )
+    return found[0]
+
+
 def _seen_from_below(link: Link, step: Batch, command: Array) -> Batch:
     """An env step as the level below lives it. Only a failure is the end of every task."""
     lower = step.replace(
-        observation=link.view(step.observation),
-        next_observation=link.view(step.next_observation),
+        observation=link.view(step.observation, step.goal),
+        next_observation=link.view(step.next_observation, step.next_goal),
         goal=command,
         next_goal=command,
         goal_free_reward=np.zeros_like(step.goal_free_reward),

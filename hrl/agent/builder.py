@@ -9,7 +9,7 @@ from hrl.agent.config import AgentConfig
 from hrl.agent.level import Level
 from hrl.core.errors import InputError
 from hrl.core.module import Module
-from hrl.core.roles import LossTerm, Policy, Task
+from hrl.core.roles import Learner, LossTerm, Policy, Task, Terminator
 from hrl.core.spaces import Spec
 
 
@@ -17,8 +17,14 @@ def build(
     config: AgentConfig, spec: Spec, task: Task, lanes: int, seed: int, device: torch.device
 ) -> Agent:
     agent = Agent(Level(_without_idle_slots(config), spec, task, lanes, seed, device))
-    for each in agent.levels():
-        _check(each.level)
+    levels = [each.level for each in agent.levels()]
+    for depth, level in enumerate(levels):
+        _check(level)
+        if depth and level.config.phases is not None:
+            raise InputError(f"{level.path}.phases governs all levels. Move it to agent.phases.")
+        for learner in [] if level.config.frozen else level.filling(Learner):
+            if learner.request.rollout:
+                _check_on_policy(learner, level, levels[:depth])
     return agent
 
 
@@ -26,6 +32,7 @@ def acting_part(level: Level) -> tuple[AgentConfig, list[Module]]:
     """The config of an agent that only acts, and the modules that it has, in their order."""
     config, lower = (None, []) if level.below is None else acting_part(level.below)
     kept = [m for m in (level.link, level.get("normalizer"), level.policy) if m is not None]
+    kept += level.filling(Terminator)
     for module in kept:  # grows as it goes
         wanted = level.needs.get(module, [])
         kept += [
@@ -47,6 +54,16 @@ def _without_idle_slots(config: AgentConfig) -> AgentConfig:
     if config.frozen:
         changes |= {"relabel": None, "stages": (), "explore": (), "losses": ()}
     return config.model_copy(update=changes)
+
+
+def _check_on_policy(learner: Learner, level: Level, above: list[Level]) -> None:
+    why = f"{learner} learns only from what its own policy did"
+    for slot in ("policy", "relabel", "explore"):
+        if getattr(level.config, slot):
+            raise InputError(f"{why}, which `{slot}` would change. Set {level.path}.{slot}=null.")
+    for link in (upper.link for upper in above):
+        if link is not None and link.test_rate:
+            raise InputError(f"{why}, but tests do not sample it. Set {link.path}.test_rate=0.")
 
 
 def _check(level: Level) -> None:

@@ -12,7 +12,7 @@ from hrl.core.inputs import GoalInput
 from hrl.core.module import Module
 from hrl.core.registry import slot
 
-SINGLE_SLOTS = ("link", "normalizer", "policy", "learner", "relabel")
+SINGLE_SLOTS = ("link", "normalizer", "policy", "learner", "relabel", "phases")
 LIST_SLOTS = ("stages", "explore", "losses", "modules")
 
 
@@ -47,6 +47,8 @@ class AgentConfig(Config):
     """Extra terms of the actor's loss."""
     modules: Annotated[tuple[Annotated[Slot, slot(Module)], ...], _LIST] = ()
     """Any other modules: observers, further learners, and services for the rest."""
+    phases: Annotated[Slot, slot(roles.Phase)] | None = None
+    """At the top level: changes the task, and which levels learn, in the course of training."""
     goal_inputs: tuple[GoalInput, ...] = ("achieved", "goal")
     """What the networks see of goals: the achieved goal, the goal, and their difference."""
     capacity: pydantic.PositiveInt = 1_000_000

@@ -9,7 +9,7 @@ from hrl.core import registry
 from hrl.core.errors import InputError
 from hrl.core.inputs import Features, Inputs
 from hrl.core.module import Context, Module
-from hrl.core.roles import Link, Policy, Task
+from hrl.core.roles import Learner, Link, Policy, Task
 from hrl.core.spaces import Spec
 from hrl.core.state import Service
 from hrl.data.replay import Replay
@@ -35,19 +35,19 @@ class Level(Service):
         self._configs = dict(config.slots())
         self._built: dict[str, Module] = {}
         self._building: list[str] = []
-        conceal = task.conceal if isinstance(task, Link) else lambda state: state
-        self.features = Features(spec, config.goal_inputs, conceal)
+        self.features = Features(spec, config.goal_inputs, task if isinstance(task, Link) else None)
         learns = config.learner is not None or bool(config.modules)
         self.replay = Replay(config.capacity, lanes) if learns and not config.frozen else None
         self.below: Level | None = None
         self.link: Link | None = self.get("link")
         if self.link is not None and config.below is not None:
             self.spec = Spec(**{**dict(spec), "actions": self.link.actions})
-            lower = Spec(**{**dict(spec), "goal": self.link.goal_layout})
+            lower = self.link.lower_spec()
             self.below = Level(config.below, lower, self.link, lanes, seed, device, f"{path}.below")
         self.modules = {name: self.get(name) for name in self._configs}
         self.policy: Policy = self.get("policy") or self.get("learner")
         self.inputs = self._inputs()
+        self._fit_ring_to_rollouts()
 
     def get(self, slot: str) -> Any:
         """The module in a slot, or None."""
@@ -83,11 +83,20 @@ class Level(Service):
             and f"{self.path}.{slot}" != besides
         ]
 
+    def _fit_ring_to_rollouts(self) -> None:
+        """Room for any rollout, even of one-step episodes in one lane. More only if it is read."""
+        rollouts = [learner.request.rollout for learner in self.filling(Learner)]
+        if self.replay is not None and any(rollouts):
+            read = any(self.replay in found for found in self.needs.values())
+            least = 2 * max(rollouts) + 2
+            self.replay.length = max(least, self.replay.length if read or not all(rollouts) else 0)
+
     def _inputs(self) -> Inputs:
         return Inputs(self.features, self.get("normalizer"), self.device)
 
     def _find(self, role: type, *, below: bool, asker: Module) -> list[Any]:
         level = self.below if below else self
         found = [] if level is None else level.filling(role, besides=asker.path)
-        self.needs.setdefault(asker, []).extend(found)
+        if asker.path.removeprefix(f"{self.path}.") not in self._built:  # not again on a restart
+            self.needs.setdefault(asker, []).extend(found)
         return found

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from hrl.agent.level import Level
-from hrl.core.batch import Batch, TrainBatch
+from hrl.core.batch import Batch, Request, TrainBatch
 from hrl.core.errors import RunError
 from hrl.core.roles import Learner, Link, Stage
 from hrl.core.spaces import Array
@@ -32,7 +32,7 @@ class Trainer(Stateful):
         self._level = level
         self._learners: list[Learner] = [] if level.replay is None else level.filling(Learner)
         self._stages: list[Stage] = level.listed("stages")
-        self.updates = {learner.path: 0 for learner in self._learners}
+        self.restart()
         self.sums: dict[str, list[float]] = {}
         """Each logged scalar's sum and count since the last `drain`."""
         if level.replay is not None:
@@ -41,17 +41,17 @@ class Trainer(Stateful):
                 level.replay, level.task, level.get("relabel"), below_link, self._stages
             )
 
+    def restart(self) -> None:
+        self.updates = {learner.path: 0 for learner in self._learners}
+        self.read: dict[str, tuple[int, Array]] = {}
+        """Where each learner's last rollout ended: the level's steps, and the write heads."""
+
     def catch_up(self, steps: int) -> None:
         for learner in self._learners:
-            request = learner.request
-            size = request.batch_size
-            wanted = math.floor((steps - request.start) * request.updates_per_step + 1e-9)
-            while (due := wanted - self.updates[learner.path]) > 0:
-                count = min(due, max(MAX_ROWS // size, 1))
-                sample = self.sample(learner, count * size)
-                results = [learner.update(sample[i * size : (i + 1) * size]) for i in range(count)]
-                self.updates[learner.path] += count
-                self._add_up(learner, results)
+            if learner.request.rollout:
+                self._update_on_rollout(learner, steps)
+            else:
+                self._update_on_samples(learner, steps)
 
     def sample(self, learner: Learner, count: int) -> TrainBatch:
         request = learner.request
@@ -59,10 +59,7 @@ class Trainer(Stateful):
         if (relabeler := self._level.get("relabel")) is not None:
             require_finite(relabeler, "goals", batch.goal)
             require_finite("the task's reward function", "relabelled rewards", batch.reward)
-        for stage in self._stages:
-            batch = stage.process(batch)
-            require_finite(stage, "rewards", batch.reward)
-        return self._to_tensors(batch)
+        return self._prepared(batch, request)
 
     def drain(self) -> dict[str, float]:
         """The mean of every scalar that updates have returned since the last call."""
@@ -70,8 +67,32 @@ class Trainer(Stateful):
         self.sums = {}
         return means
 
-    def _to_tensors(self, batch: Batch) -> TrainBatch:
+    def _update_on_samples(self, learner: Learner, steps: int) -> None:
+        request = learner.request
+        size = request.batch_size
+        wanted = math.floor((steps - request.start) * request.updates_per_step + 1e-9)
+        while (due := wanted - self.updates[learner.path]) > 0:
+            count = min(due, max(MAX_ROWS // size, 1))
+            sample = self.sample(learner, count * size)
+            results = [learner.update(sample[i * size : (i + 1) * size]) for i in range(count)]
+            self._add_up(learner, results)
+
+    def _update_on_rollout(self, learner: Learner, steps: int) -> None:
+        """A command that is still open has no row yet, and so joins the next rollout."""
+        request, replay = learner.request, self._level.replay
+        assert replay is not None
+        last, since = self.read.get(learner.path) or (0, np.zeros_like(replay.head))
+        if steps - last >= request.rollout:
+            batch, continues = self._sampler.rollout(since, request.gamma)
+            self.read[learner.path] = steps, replay.head.copy()
+            rollout = self._prepared(batch, request).replace(continues=continues)
+            self._add_up(learner, [learner.update(rollout)])
+
+    def _prepared(self, batch: Batch, request: Request) -> TrainBatch:
         level = self._level
+        for stage in () if request.raw else self._stages:
+            batch = stage.process(batch)
+            require_finite(stage, "rewards", batch.reward)
 
         def floats(array: Array) -> torch.Tensor:
             return torch.as_tensor(array, dtype=torch.float32, device=level.device)
@@ -87,9 +108,11 @@ class Trainer(Stateful):
             next_inputs=level.inputs(batch.next_observation, batch.next_goal),
             extras={k: torch.as_tensor(v, device=level.device) for k, v in batch.extras.items()},
             bounds=batch.bounds,
+            raw=batch if request.raw else None,
         )
 
     def _add_up(self, learner: Learner, results: list[Mapping[str, torch.Tensor]]) -> None:
+        self.updates[learner.path] += len(results)
         named = [(name, value) for result in results for name, value in result.items()]
         if not named:
             return

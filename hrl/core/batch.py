@@ -1,13 +1,14 @@
 """The values that pass between modules. Every array has one row for each lane or sample."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 from torch import Tensor
 
-from hrl.core.spaces import Array
+from hrl.core.spaces import Array, Spec
 
 
 def take(value: Any, index: Any) -> Any:
@@ -47,6 +48,12 @@ class Observation(_Rows):
     state: Array
     pixels: Array
     achieved_goal: Array
+
+    @classmethod
+    def zeros(cls, spec: Spec, count: int) -> Self:
+        return cls(
+            *(np.zeros((count, x.size), x.dtype) for x in (spec.state, spec.pixels, spec.goal))
+        )
 
     def __len__(self) -> int:
         return len(self.state)
@@ -102,6 +109,10 @@ class TrainBatch(_Rows):
     next_inputs: Tensor
     extras: dict[str, Tensor] = field(default_factory=dict)
     bounds: tuple[float, float] | None = None
+    continues: Array | None = None
+    """In a rollout: whether the next row goes on from this one, in its episode and command."""
+    raw: Batch | None = None
+    """The rows before any stage or normalizer, if the request asked for them."""
 
 
 @dataclass
@@ -137,3 +148,21 @@ class Request:
     start: int = 1000
     gamma: float = 0.99
     n_step: int = 1
+    rollout: int = 0
+    """Instead of samples: all new rows in their order, once there are this many."""
+    raw: bool = False
+    """Skip the stages, and fill in `TrainBatch.raw`. It is for stages that learn."""
+
+
+@dataclass(frozen=True)
+class Stint:
+    """A stretch of training. Levels are counted from 0 at the top."""
+
+    task: int = 0
+    """When this number changes, every episode is cut and a new one begins."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Added to the env's reset options."""
+    restarted: tuple[int, ...] = ()
+    """The levels that forget what they have learned when the task changes."""
+    learning: int | None = None
+    """How many levels learn, from the top. By default all. The rest act and store nothing."""

@@ -1,13 +1,13 @@
 """From raw observations and goals to what the networks of a level see."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 import torch
 
 from hrl.core.batch import Observation
-from hrl.core.roles import Normalizer
+from hrl.core.roles import Link, Normalizer
 from hrl.core.spaces import Array, Spec
 from hrl.core.state import Service
 
@@ -17,20 +17,20 @@ GoalInput = Literal["achieved", "goal", "difference"]
 class Features(Service):
     """Lays the visible observation and the goal inputs side by side, not yet normalised."""
 
-    def __init__(
-        self,
-        spec: Spec,
-        goal_inputs: Sequence[GoalInput],
-        conceal: Callable[[Array], Array] = lambda state: state,
-    ) -> None:
+    def __init__(self, spec: Spec, goal_inputs: Sequence[GoalInput], above: Link | None) -> None:
+        behaviour = above is not None and above.names_behaviour
         self._spec = spec
-        self._goal_inputs = goal_inputs if spec.goal.size else ()
-        self._conceal = conceal
+        self._goal_inputs = ("goal",) if behaviour else goal_inputs if spec.goal.size else ()
+        self._conceal = (lambda state: state) if above is None else above.conceal
         start, width = spec.state.encoded_size + spec.pixels.encoded_size, spec.goal.encoded_size
         self.goal_blocks = [
             slice(start + i * width, start + (i + 1) * width) for i in range(len(self._goal_inputs))
         ]
         self.size = start + len(self._goal_inputs) * width
+        self.behaviour = self.goal_blocks.pop() if behaviour else None
+        """The entries that name the option or skill. They are never normalised."""
+        self.switch = self.behaviour if above is not None and above.separates else None
+        """The same, where each option is to have networks of its own."""
 
     def __call__(self, observation: Observation, goal: Array) -> Array:
         spec = self._spec
@@ -61,5 +61,7 @@ class Inputs(Service):
     def __call__(self, observation: Observation, goal: Array) -> torch.Tensor:
         features = self._features(observation, goal)
         if self._normalizer is not None:
-            features = self._normalizer.normalize(features)
+            plain, features = features, self._normalizer.normalize(features)
+            if (span := self._features.behaviour) is not None:
+                features[:, span] = plain[:, span]
         return torch.as_tensor(features, dtype=torch.float32, device=self._device)

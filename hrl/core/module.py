@@ -10,7 +10,7 @@ import torch
 from hrl.core.config import ModuleConfig
 from hrl.core.errors import InputError
 from hrl.core.seeds import spawn
-from hrl.core.spaces import Spec
+from hrl.core.spaces import Array, Spec
 from hrl.core.state import Service, Stateful
 
 R = TypeVar("R")
@@ -50,12 +50,16 @@ class Module(Stateful, Service, abc.ABC):
         self.rng = np.random.default_rng(spawn(context.seed, self.path, "numpy"))
         self.generator = torch.Generator(self.device)
         self.generator.manual_seed(spawn(context.seed, self.path, "torch"))
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(spawn(context.seed, self.path, "weights"))
-            self.setup()
+        self.restart(spawn(context.seed, self.path, "weights"))
 
     def setup(self) -> None:
         """Create networks and other state, and ask for what this module needs."""
+
+    def restart(self, seed: int) -> None:
+        """Begin anew, with the weights that `seed` gives."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            self.setup()
 
     @property
     def training_only(self) -> tuple[str, ...]:
@@ -64,6 +68,10 @@ class Module(Stateful, Service, abc.ABC):
 
     def metrics(self) -> dict[str, float]:
         """Numbers to log, asked for at every logging step. It must not change any state."""
+        return {}
+
+    def picture(self) -> dict[str, Array]:
+        """Named sets of points in goal space, drawn at every evaluation. It changes no state."""
         return {}
 
     def need(self, role: type[R] | Any, *, below: bool = False) -> R:

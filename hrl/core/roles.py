@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from torch import Tensor
 
-from hrl.core.batch import Batch, Decision, Moment, Observation, Request, TrainBatch
+from hrl.core.batch import Batch, Decision, Moment, Observation, Request, Stint, TrainBatch
 from hrl.core.module import Module
-from hrl.core.spaces import Actions, Array, Layout
+from hrl.core.spaces import Actions, Array, Layout, Spec
 from hrl.core.state import Service
 
 
@@ -17,6 +17,10 @@ class Task(Service, abc.ABC):
 
     cannot_relabel: str | None = None
     """Why rewards cannot be computed for other goals, if they cannot."""
+    time_limit: int | None = None
+    """The most env steps that it lasts, if that is known."""
+    family: str | None = None
+    """In a family of tasks: the reset option that chooses one, by a whole number."""
 
     @property
     @abc.abstractmethod
@@ -50,6 +54,14 @@ class Valuer(Module):
     @abc.abstractmethod
     def value(self, inputs: Tensor) -> Tensor:
         """The value of acting as well as it can from here on, (rows,)."""
+
+
+class Terminator(Module):
+    """Knows when an option should end. It sits at the level below the option link."""
+
+    @abc.abstractmethod
+    def termination(self, inputs: Tensor) -> Tensor:
+        """The chance of ending here, (rows,)."""
 
 
 class Explorer(Module):
@@ -122,6 +134,30 @@ class LossTerm(Module):
         """A scalar, given the actor's actions for the batch, (proposals, rows, size)."""
 
 
+class Phase(Module):
+    """Divides training into stints. It sits at the top level."""
+
+    @abc.abstractmethod
+    def at(self, step: int) -> Stint:
+        """The stint after so many env steps. It must depend on nothing else."""
+
+    def trials(self) -> list[tuple[Stint, int]]:
+        """If any, evaluation scores a copy of the agent after each: a stint, and its episodes."""
+        return []
+
+
+class Evaluator(Module):
+    """Adds scores to every evaluation."""
+
+    @abc.abstractmethod
+    def evaluate(self, steps: Batch) -> Mapping[str, float]:
+        """Scores of all its env steps, as this level sees them. It must not change any state.
+
+        `extras["episode"]` numbers the episodes. Above a link, `action` is the command in force
+        and `extras["age"]` its age, from 1.
+        """
+
+
 class Link(Module, Task):
     """What a level's action means to the level below, when it ends, and what it pays there.
 
@@ -134,6 +170,20 @@ class Link(Module, Task):
     """The goals of the level below. Set it in `setup`."""
     in_goal_space: bool = False
     """Whether commands are points in this level's own goal space."""
+    names_behaviour: bool = False
+    """Whether commands are options or skills, which the networks below see just as they are."""
+    separates: bool = False
+    """Whether the level below has networks of its own for each command."""
+
+    @property
+    def asks_terminator(self) -> bool:
+        """Whether the level below may end a command."""
+        return False
+
+    @property
+    def test_rate(self) -> float:
+        """The share of commands that are carried out with no exploration below."""
+        return 0.0
 
     @property
     def sums_rewards(self) -> bool:
@@ -152,7 +202,11 @@ class Link(Module, Task):
     def is_over(self, observation: Observation, command: Array, age: Array) -> Array:
         """Whether each command has ended, `age` env steps after it was given."""
 
-    def view(self, observation: Observation) -> Observation:
+    def lower_spec(self) -> Spec:
+        """The spaces of the level below."""
+        return Spec(**{**dict(self.spec), "goal": self.goal_layout})
+
+    def view(self, observation: Observation, goal: Array) -> Observation:
         """The observation as the level below stores it."""
         return observation
 
@@ -160,9 +214,12 @@ class Link(Module, Task):
         """The state as the networks below see it."""
         return state
 
-    def tests(self, count: int) -> Array:
-        """Which of `count` new commands are to be carried out with no exploration below."""
-        return np.zeros(count, bool)
+    def repertoire(self) -> Array:
+        """One action for each behaviour, to show them all."""
+        return np.empty(0)
 
 
-ROLES = (Policy, Learner, Explorer, Normalizer, Relabeler, Stage, LossTerm, Link, Observer, Valuer)
+ROLES = (
+    Policy, Learner, Explorer, Normalizer, Relabeler, Stage, LossTerm, Link, Observer, Valuer,
+    Terminator, Phase, Evaluator,
+)  # fmt: skip

@@ -65,6 +65,16 @@ class Replay(Stateful, Service):
             self.columns["end"][self.at(lane, positions)] = end
             self.head[lane] = self.episode_start[lane] = end + 1
 
+    def clear(self) -> None:
+        for counter in (self.head, self.written, self.episode_start):
+            counter[:] = 0
+
+    def since(self, positions: Array) -> Array:
+        """Every row from each lane's position on, lane after lane and in order."""
+        spans = enumerate(zip(positions, self.head, strict=True))
+        slots = np.concatenate([self.at(np.array(lane), np.arange(a, b)) for lane, (a, b) in spans])
+        return slots[self.columns["is_row"][slots]]
+
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Rows drawn uniformly, with replacement."""
         filled = self._filled()

@@ -40,6 +40,15 @@ class Sampler:
         rows, goals = self._relabeler.pairs(lambda n: self.draw(n, rng), count)
         return self.returns(rows, goals, gamma, n_step)
 
+    def rollout(self, since: Array, gamma: float) -> tuple[Batch, Array]:
+        """The rows from these positions on, and whether the next row goes on from each."""
+        rows = self._replay.since(since)
+        batch = self.returns(rows, None, gamma, 1)
+        continues = self._replay.shift(rows, 1) == np.append(rows[1:], -1)
+        if self._hold_goal:
+            continues[:-1] &= (batch.goal[:-1] == batch.goal[1:]).all(1)
+        return batch, continues
+
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Uniformly among the rows that every stage can use."""
         kept, size = np.empty(0, np.int64), count

@@ -46,11 +46,8 @@ class EnvPool:
         self._seeds = [0] * count
         self._actions: list[list[Array]] = [[] for _ in range(count)]
         self._raw: list[Any] = [None] * count
-        state, pixels, goal = contract.spec.state, contract.spec.pixels, contract.spec.goal
-        self._observation = Observation(
-            *(np.zeros((count, x.size), x.dtype) for x in (state, pixels, goal))
-        )
-        self._goal = np.zeros((count, goal.size), goal.dtype)
+        self._observation = Observation.zeros(contract.spec, count)
+        self._goal = np.zeros_like(self._observation.achieved_goal)
 
     def current(self, lanes: Array) -> tuple[Observation, Array]:
         return self._observation[lanes], self._goal[lanes]

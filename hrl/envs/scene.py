@@ -102,7 +102,10 @@ def maze_of(env: Env) -> Any:
 def walls_of(env: Env) -> Array:
     """The walls in goal space, (walls, 2 corners, 2). Empty where there are none."""
     if (maze := maze_of(env)) is None:
-        return np.empty((0, 2, 2))
+        own = getattr(env.unwrapped, "walls", None)
+        return (
+            own if isinstance(own, np.ndarray) and own.shape[1:] == (2, 2) else np.empty((0, 2, 2))
+        )
     cells = [(i, j) for i, row in enumerate(maze.maze_map) for j, x in enumerate(row) if x == 1]
     centres = np.array([maze.cell_rowcol_to_xy(cell) for cell in cells]).reshape(-1, 1, 2)
     return centres + np.array([[-0.5], [0.5]]) * maze.maze_size_scaling

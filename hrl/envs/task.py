@@ -31,7 +31,16 @@ class EnvTask(Task, Stateful):
     `compute_terminated` ends at its goal, and the radius of a dense task, come from experience.
     """
 
-    unsaved = ("rewarder", "ender", "failure", "info_keys", "known_radius", "cannot_relabel")
+    unsaved = (
+        "rewarder",
+        "ender",
+        "failure",
+        "info_keys",
+        "known_radius",
+        "cannot_relabel",
+        "family",
+        "time_limit",
+    )
 
     def __init__(self, env: Env, contract: Contract, config: TaskConfig) -> None:
         self.contract, self.config = contract, config
@@ -42,6 +51,8 @@ class EnvTask(Task, Stateful):
             self.rewarder = _env_scorer(env, "compute_reward", _reward_wrappers(env))
             self.ender = _env_scorer(env, "compute_terminated")
         self.failure = _user_scorer("task.failure", config.failure)
+        self.family = env.metadata.get("task_option")
+        self.time_limit = env.spec.max_episode_steps if env.spec else None
         self.info_keys: list[str] = []
         self.known_radius = config.radius
         self.ended_at_goal = self.went_on_at_goal = 0

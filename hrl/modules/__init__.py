@@ -1,33 +1,48 @@
 """The built-in modules. Importing this package registers them."""
 
+from hrl.modules.behaviours import Latent, Option
 from hrl.modules.corrections import HindsightActions, OffPolicyCorrection
 from hrl.modules.explore import EpsilonRandom, GaussianNoise, OrnsteinUhlenbeckNoise, Warmup
 from hrl.modules.learners.ddpg import DDPG, TD3
 from hrl.modules.learners.dqn import DQN
+from hrl.modules.learners.option_critic import BestOption, OptionCritic
+from hrl.modules.learners.ppo import PPO
 from hrl.modules.learners.sac import SAC
 from hrl.modules.losses import ActionPenalty
 from hrl.modules.normalizers import RewardScale, RunningNormalizer, ValueRange
+from hrl.modules.phases import TaskFamily
 from hrl.modules.planning.planner import Planner
 from hrl.modules.relabel import Hindsight, NearbyGoals
+from hrl.modules.scripted import RandomPolicy
+from hrl.modules.skills import DIAYN, METRA
 from hrl.modules.subgoal import Subgoal
 
 __all__ = [
     "DDPG",
+    "DIAYN",
     "DQN",
+    "METRA",
+    "PPO",
     "SAC",
     "TD3",
     "ActionPenalty",
+    "BestOption",
     "EpsilonRandom",
     "GaussianNoise",
     "Hindsight",
     "HindsightActions",
+    "Latent",
     "NearbyGoals",
     "OffPolicyCorrection",
+    "Option",
+    "OptionCritic",
     "OrnsteinUhlenbeckNoise",
     "Planner",
+    "RandomPolicy",
     "RewardScale",
     "RunningNormalizer",
     "Subgoal",
+    "TaskFamily",
     "ValueRange",
     "Warmup",
 ]

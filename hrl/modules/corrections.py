@@ -8,11 +8,19 @@ from hrl.core.batch import Batch, Moment
 from hrl.core.config import ModuleConfig
 from hrl.core.inputs import Inputs
 from hrl.core.registry import register
-from hrl.core.roles import Link, Policy, Stage
+from hrl.core.roles import Learner, Link, Policy, Stage
 from hrl.core.spaces import Array
 from hrl.data.replay import Replay
 from hrl.modules.normalizers import ValueRange
 from hrl.modules.subgoal import subgoal_link
+
+
+def _require_off_policy(stage: Stage, below: bool = False) -> None:
+    learners: list[Learner] = stage.find(Learner, below=below)
+    if learners and learners[0].request.rollout:
+        raise stage.refuse(
+            f"works on old rows, but {learners[0]} keeps only its latest rollout. Remove the stage."
+        )
 
 
 @register("hindsight-actions")
@@ -33,6 +41,7 @@ class HindsightActions(Stage):
 
     def setup(self) -> None:
         self.link = subgoal_link(self)
+        _require_off_policy(self)
         ranges: list[ValueRange] = self.find(ValueRange)
         bounded = any(stage.path < self.path for stage in ranges)
         if self.link.config.test_rate and self.config.penalty is None and not bounded:
@@ -74,6 +83,7 @@ class OffPolicyCorrection(Stage):
 
     def setup(self) -> None:
         self.link = subgoal_link(self)
+        _require_off_policy(self)
         self.replay: Replay = self.need(Replay)
         self.lower_replay: Replay = self.need(Replay, below=True)
         self.lower_inputs: Inputs = self.need(Inputs, below=True)
@@ -84,12 +94,14 @@ class OffPolicyCorrection(Stage):
                 f"compares continuous actions, but those of {self.lower_policy} are discrete. "
                 "Use `hindsight-actions` instead."
             )
+        _require_off_policy(self, below=True)
         if self.lower_replay.length < 2 * (self.link.period + 1):
             raise self.refuse("needs whole commands in the replay below. Raise its `capacity`.")
 
     def usable(self, rows: Array) -> Array:
         first = self.replay.read("extras/below_first", rows)
-        return first >= self.lower_replay.oldest(self.replay.lane(rows))
+        stored = self.replay.read("extras/below_count", rows) > 0
+        return stored & (first >= self.lower_replay.oldest(self.replay.lane(rows)))
 
     def process(self, batch: Batch) -> Batch:
         link, start = self.link, batch.observation

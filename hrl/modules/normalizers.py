@@ -43,9 +43,8 @@ class RunningNormalizer(Normalizer, Observer):
         std = self.moments.std
         for block in self.features.goal_blocks:
             std[block] = np.maximum(std[block], self.config.goal_floor * std[block].max())
-        constant = std <= 1e-6 * np.abs(self.moments.mean) + 1e-8  # nothing but rounding error
         self.mean = self.moments.mean.astype(np.float32)
-        self.scale = (1 / np.where(constant, 1, std)).astype(np.float32)
+        self.scale = (1 / self.moments.safe(std)).astype(np.float32)
 
     def normalize(self, features: Array) -> Array:
         scaled = features - self.mean

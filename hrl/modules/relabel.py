@@ -81,7 +81,7 @@ class Hindsight(Relabeler):
         return rows[kept], self._mix(rows[kept], future[kept])
 
     def _future(self, rows: Array) -> Array:
-        most = self.replay.steps_left(rows).clip(max=self.config.horizon)
+        most = self.replay.steps_left(rows).clip(max=self.config.horizon or self.replay.length)
         return self._achieved(rows, self.rng.integers(1, most + 1))
 
     def _achieved(self, rows: Array, steps: Array | int) -> Array:

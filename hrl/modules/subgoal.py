@@ -13,9 +13,7 @@ from hrl.core.registry import register
 from hrl.core.roles import Link, Observer, Task
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Actions, Array, Layout, Leaf
-
-RECENT = 200
-"""About how many commands the logged reach rate and length are averaged over."""
+from hrl.ops.moments import Recent
 
 
 class Bounds(BaseConfig):
@@ -36,6 +34,8 @@ class Subgoal(Link, Observer):
     class Config(ModuleConfig):
         period: pydantic.PositiveInt = 25
         """The most env steps that a command lasts."""
+        per_episode: pydantic.PositiveInt | None = None
+        """Shorten the period, if need be, so that the env's time limit holds this many."""
         end_on_arrival: bool = False
         """End a command, and the task of the level below, once the subgoal is reached."""
         relative: bool = True
@@ -70,7 +70,8 @@ class Subgoal(Link, Observer):
     def setup(self) -> None:
         config, state, goal = self.config, self.spec.state, self.spec.goal
         self.task: Task = self.need(Task)
-        self.in_goal_space = config.entries is None and goal.size > 0
+        under_options: bool = isinstance(self.task, Link) and self.task.names_behaviour
+        self.in_goal_space = config.entries is None and goal.size > 0 and not under_options
         for name in ("entries", "hide"):
             if max(getattr(config, name) or [-1]) >= state.size:
                 raise self.refuse(
@@ -87,7 +88,8 @@ class Subgoal(Link, Observer):
         self.lowest = np.full(size, np.inf, np.float32)
         self.highest = np.full(size, -np.inf, np.float32)
         self.mirrors = np.full((state.size, size), config.hide_position)
-        self.commands, self.reach_rate, self.length = 0, 0.0, 0.0
+        self.recent = Recent(2)
+        """Whether commands were reached, and their length."""
         self._derive()
 
     @property
@@ -95,8 +97,15 @@ class Subgoal(Link, Observer):
         return self.config.upper_reward == "sum"
 
     @property
+    def test_rate(self) -> float:
+        return self.config.test_rate
+
+    @property
     def period(self) -> int:
-        return self.config.period
+        config, limit = self.config, self.task.time_limit
+        if config.per_episode is None or limit is None:
+            return config.period
+        return max(min(config.period, limit // config.per_episode), 1)
 
     @property
     def radius(self) -> float | None:
@@ -126,13 +135,10 @@ class Subgoal(Link, Observer):
         return _distance(self.position(observation), command) <= (self.radius or 0.0)
 
     def is_over(self, observation: Observation, command: Array, age: Array) -> Array:
-        over = age >= self.config.period
+        over = age >= self.period
         return over | self.arrived(observation, command) if self.config.end_on_arrival else over
 
-    def tests(self, count: int) -> Array:
-        return self.rng.random(count) < self.config.test_rate
-
-    def view(self, observation: Observation) -> Observation:
+    def view(self, observation: Observation, goal: Array) -> Observation:
         return Observation(observation.state, observation.pixels, self.position(observation))
 
     def conceal(self, state: Array) -> Array:
@@ -154,11 +160,8 @@ class Subgoal(Link, Observer):
     def observe(self, batch: Batch) -> None:
         start, end = self.position(batch.observation), self.position(batch.next_observation)
         duration = batch.extras["duration"]
-        self.commands += len(batch)
-        share = min(len(batch) / min(self.commands, RECENT), 1)
         reached = self.arrived(batch.next_observation, batch.action)
-        self.reach_rate += share * (float(reached.mean()) - self.reach_rate)
-        self.length += share * (float(duration.mean()) - self.length)
+        self.recent.add(np.stack([reached, duration], 1))
 
         speed = np.abs(end - start) / duration[:, None].astype(np.float32)
         self.speed = np.maximum(self.speed, speed.max(0))
@@ -169,7 +172,8 @@ class Subgoal(Link, Observer):
         self._derive()
 
     def metrics(self) -> dict[str, float]:
-        return {"reach_rate": self.reach_rate, "length": self.length} if self.commands else {}
+        reach_rate, length = self.recent.mean.tolist()
+        return {"reach_rate": reach_rate, "length": length} if self.recent.count else {}
 
     def _origin(self, observation: Observation) -> Array:
         return self.position(observation) + self.centre if self.config.relative else self.centre
@@ -178,16 +182,16 @@ class Subgoal(Link, Observer):
         """Bounds come from the config or from experience: declared spaces are often infinite."""
         config, zeros = self.config, np.zeros_like(self.speed)
         span = np.maximum(self.highest - self.lowest, 0)
-        self.reach = np.minimum(self.speed * (config.travel or config.period), span)
+        self.reach = np.minimum(self.speed * (config.travel or self.period), span)
         if config.bounds is not None:
-            low, high = (zeros + np.float32(x) for x in (config.bounds.low, config.bounds.high))
+            low, high = (zeros + np.asarray(x, np.float32) for x in (config.bounds.low, config.bounds.high))
             self.centre, self.half_width = (high + low) / 2, (high - low) / 2
             self.reach = self.half_width if config.relative else self.reach
-        elif config.relative or not self.commands:
+        elif config.relative or not self.recent.count:
             self.centre, self.half_width = zeros, self.reach
         else:
             self.centre, self.half_width = self.lowest + span / 2, span / 2
-        self.shown = ~self.mirrors.any(1)
+        self.shown = np.asarray(~self.mirrors.any(1))
         self.shown[list(config.hide)] = False
 
     def _check_space(self, size: int) -> None:

@@ -21,10 +21,13 @@ class Adam(Stateful):
         self.squares = [torch.zeros_like(p) for p in self._parameters]
         self.steps = [torch.zeros((), device=p.device) for p in self._parameters]
 
-    def minimize(self, loss: Tensor) -> None:
+    def minimize(self, loss: Tensor, max_norm: float | None = None) -> None:
         """One step down `loss`. No gradient is computed for any other network's weights."""
         gradients = [g.contiguous() for g in torch.autograd.grad(loss, self._parameters)]
         with torch.no_grad():
+            if max_norm is not None:
+                norm = nn.utils.get_total_norm(gradients, foreach=True)
+                torch._foreach_mul_(gradients, (max_norm / (norm + 1e-6)).clamp(max=1))
             adam(
                 self._parameters,
                 gradients,

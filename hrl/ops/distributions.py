@@ -15,3 +15,17 @@ def tanh_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor,
     log_gaussian = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
     log_slope = 2 * (math.log(2) - raw - F.softplus(-2 * raw))  # log(1 - tanh^2), without overflow
     return raw.tanh(), (log_gaussian - log_slope).sum(-1)
+
+
+def gaussian(mean: Tensor, log_std: Tensor, sample: Tensor) -> tuple[Tensor, Tensor]:
+    """The log-density of `sample` and the entropy, (...), of independent entries, (..., size)."""
+    spread = log_std + 0.5 * math.log(2 * math.pi)
+    noise = (sample - mean) * (-log_std).exp()
+    return (-0.5 * noise.square() - spread).sum(-1), (spread + 0.5).sum(-1)
+
+
+def categorical(logits: Tensor, sample: Tensor) -> tuple[Tensor, Tensor]:
+    """The log-probability of the index `sample` and the entropy, (...), of (..., size) logits."""
+    log_probs = logits.log_softmax(-1)
+    entropy = -(log_probs.exp() * log_probs).sum(-1)
+    return log_probs.gather(-1, sample[..., None]).squeeze(-1), entropy

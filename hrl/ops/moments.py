@@ -25,3 +25,27 @@ class Moments(Stateful):
     @property
     def std(self) -> Array:
         return np.sqrt(np.maximum(self.variance, 0))
+
+    @property
+    def scale(self) -> Array:
+        return self.safe(self.std)
+
+    def safe(self, std: Array) -> Array:
+        """Deviations to divide by: 1 where there is nothing but rounding error."""
+        return np.where(std <= 1e-6 * np.abs(self.mean) + 1e-8, 1, std)
+
+    def standardize(self, rows: Array) -> Array:
+        return ((rows - self.mean) / self.scale).astype(np.float32)
+
+
+class Recent(Stateful):
+    """The mean of about the last `span` rows."""
+
+    def __init__(self, size: int, span: int = 200) -> None:
+        self.count, self.span = 0, span
+        self.mean = np.zeros(size)
+
+    def add(self, rows: Array) -> None:
+        self.count += len(rows)
+        share = min(len(rows) / min(self.count, self.span), 1)
+        self.mean = self.mean + share * (rows.mean(0) - self.mean)

@@ -24,3 +24,15 @@ def value_bounds(reward: Array, discount: Array) -> tuple[float, float]:
     """
     forever = np.asarray(reward, np.float64) / (1 - np.asarray(discount, np.float64))
     return float(forever.min()), float(forever.max())
+
+
+def advantages(errors: Array, carried: Array) -> Array:
+    """Generalised advantage estimates: A[t] = errors[t] + carried[t] * A[t + 1]. All are (rows,).
+
+    `errors` are one-step TD errors. `carried` is gamma times lambda, or 0 where the next row does
+    not go on from this one. Schulman et al. 2016, arXiv 1506.02438.
+    """
+    total, reverse = 0.0, []
+    for error, weight in zip(errors[::-1].tolist(), carried[::-1].tolist(), strict=True):
+        reverse.append(total := error + weight * total)
+    return np.array(reverse[::-1], np.float32)

@@ -22,6 +22,7 @@ agent:
   link:
     type: subgoal
     period: 25
+    per_episode: 5
     end_on_arrival: true
     reward: sparse
     upper_reward: last

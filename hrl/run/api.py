@@ -13,7 +13,7 @@ from hrl.core.errors import InputError
 from hrl.core.spaces import Array
 from hrl.run import runner
 from hrl.run.config import RunConfig
-from hrl.run.evaluation import Evaluator
+from hrl.run.evaluation import Evaluation
 from hrl.run.folder import RunFolder
 from hrl.run.resolve import Overrides, Source, read_overrides, resolve
 from hrl.run.runner import Result, Until
@@ -76,9 +76,11 @@ def evaluate(
         changes |= {"env": env, "eval.env": None, "eval.scenarios": {}, "video.scenario": None}
     with (
         open_run(run, changes | dict(read_overrides(overrides))) as stored,
-        contextlib.closing(Evaluator(stored.config, stored.task)) as evaluator,
+        contextlib.closing(Evaluation(stored.config, stored.task)) as evaluation,
     ):
-        scores = evaluator.run(stored.agent)
+        learning = stored.learning_agent()
+        scores = {} if learning is None else evaluation.run_trials(*learning)
+        scores = scores or evaluation.run(stored.agent, stored.task_options)
     return {"episodes": stored.config.eval.episodes, "success": None, "success_any": None, **scores}
 
 

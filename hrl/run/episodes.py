@@ -6,11 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from hrl.agent.agent import Agent
+from hrl.core.batch import Observation
 from hrl.core.carry import Carry
 from hrl.core.seeds import spawn
 from hrl.core.spaces import Array
 from hrl.core.state import Stateful
 from hrl.envs.pool import EnvPool, Outcome
+
+MAX_SHOWN = 16
 
 
 @dataclass
@@ -26,9 +29,18 @@ class Played:
 
 
 def play(
-    agent: Agent, pool: EnvPool, count: int, seed: int, max_steps: int, stochastic: bool = False
+    agent: Agent,
+    pool: EnvPool,
+    count: int,
+    seed: int,
+    max_steps: int,
+    stochastic: bool = False,
+    pinned: Array | None = None,
 ) -> Iterator[Played]:
-    """Episodes 0 to `count - 1`, each with a seed of its own, on whichever env is free."""
+    """Episodes 0 to `count - 1`, each with a seed of its own, on whichever env is free.
+
+    With `pinned`, all begin as episode 0, and in each the top level keeps to one of these actions.
+    """
     rng = np.random.default_rng(spawn(seed, "eval", "actions")) if stochastic else None
     carry = Carry(len(pool.envs))
     episode, steps = np.full(len(pool.envs), -1), np.zeros(len(pool.envs), int)
@@ -37,16 +49,32 @@ def play(
         if len(free := np.flatnonzero(episode < 0)[: count - started]):
             episode[free], steps[free] = np.arange(started, started + len(free)), 0
             started += len(free)
-            pool.reset(free, [spawn(seed, "eval", int(index)) for index in episode[free]])
+            numbers = episode[free] * (pinned is None)
+            pool.reset(free, [spawn(seed, "eval", int(number)) for number in numbers])
             carry.reset(free)
+            if pinned is not None:
+                agent.pin(carry, free, pinned[episode[free]])
         if not len(lanes := np.flatnonzero(episode >= 0)):
             return
         action = agent.act(*pool.current(lanes), carry, lanes, np.zeros(len(lanes), bool), rng)
         outcome = pool.step(lanes, action)
         steps[lanes] += 1
         yield Played(lanes, episode[lanes], steps[lanes], outcome, carry)
-        agent.advance(outcome.next_observation, carry, lanes)
+        agent.advance(outcome.next_observation, outcome.next_goal, carry, lanes)
         episode[lanes[outcome.terminated | outcome.truncated | (steps[lanes] >= max_steps)]] = -1
+
+
+def repertoire(agent: Agent) -> Array:
+    """The top level's actions that show its options or skills, as many as a picture can hold."""
+    return np.empty(0) if agent.level.link is None else agent.level.link.repertoire()[:MAX_SHOWN]
+
+
+def place(agent: Agent, observation: Observation, goal: Array) -> Array:
+    """Where lanes are: in the space of the top level's subgoals, or of goals, or at all."""
+    if (link := agent.level.link) is not None and not link.names_behaviour:
+        observation = link.view(observation, goal)
+    parts = (observation.achieved_goal, observation.state, observation.pixels[:, :2])
+    return next(part for part in parts if part.shape[1])
 
 
 class Scores(Stateful):

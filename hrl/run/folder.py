@@ -8,11 +8,13 @@ import platform
 import secrets
 import subprocess
 import sys
+import urllib.parse
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import filelock
+from PIL.Image import Image
 
 from hrl.core import code, yaml_io
 from hrl.core.config import parse
@@ -36,6 +38,7 @@ class RunFolder:
         self.policy = path / "policy"
         self.checkpoints = path / "checkpoints"
         self.videos = path / "videos"
+        self.pictures = path / "pictures"
         self.record: dict[str, Any] = {}
 
     @classmethod
@@ -113,6 +116,13 @@ class RunFolder:
         finite = {k: v if math.isfinite(v) else None for k, v in row.items()}
         with self.metrics_file.open("a", encoding="utf-8") as file:
             file.write(json.dumps(finite) + "\n")
+
+    def save(self, picture: Image, name: str, step: int) -> Path:
+        self.pictures.mkdir(exist_ok=True)
+        path = self.pictures / f"{urllib.parse.quote(name, safe='')}-{step:09d}.png"
+        with files.replacing(path) as partial:
+            picture.save(partial, "PNG")
+        return path
 
     def rows(self) -> list[Row]:
         if not self.metrics_file.exists():

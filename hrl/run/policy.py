@@ -21,6 +21,7 @@ from hrl.core.roles import Task
 from hrl.core.spaces import Array
 from hrl.envs.contract import Contract
 from hrl.run import files
+from hrl.run.training import Training
 
 FORMAT = 1
 
@@ -32,8 +33,12 @@ class TrainedPolicy:
         self._agent, self._contract = agent, contract
         self.reset()
 
-    def reset(self) -> None:
-        """Begin a new episode: forget subgoals, and any goal that came in `info`."""
+    def reset(self, skill: Any = None) -> None:
+        """Begin a new episode: forget subgoals, options, and any goal that came in `info`.
+
+        With `skill`, an index or a vector, the top level keeps to that option or skill.
+        """
+        self._skill = None if skill is None else self._checked(skill)
         self._carry = Carry(0)
         self._goal: Array | None = None
 
@@ -46,7 +51,7 @@ class TrainedPolicy:
                 rows = [_row(observation, i) for i in range(count)]
                 infos = [take(dict(info or {}), i) for i in range(count)]
             if len(rows) != self._carry.lanes:
-                self.reset()
+                self.reset(self._skill)
             seen, self._goal = self._contract.read(rows, infos, self._goal)
         except InputError:
             raise
@@ -57,12 +62,27 @@ class TrainedPolicy:
             ) from None
         lanes = np.arange(len(rows))
         if self._carry.lanes:
-            self._agent.advance(seen, self._carry, lanes)
+            self._agent.advance(seen, self._goal, self._carry, lanes)
         else:
             self._carry = Carry(len(rows))
+            if self._skill is not None:
+                self._agent.pin(self._carry, lanes, np.stack([self._skill] * len(rows)))
         action = self._agent.act(seen, self._goal, self._carry, lanes, np.zeros(len(rows), bool))
         action = self._contract.units.convert(action)
         return action[0] if count is None else action
+
+    def _checked(self, skill: Any) -> Array:
+        link, value = self._agent.level.link, np.asarray(skill)
+        if link is None or not link.names_behaviour:
+            raise InputError("this policy has no options or skills. Call reset() with nothing.")
+        size = link.actions.size
+        if not link.actions.discrete:
+            if value.shape != (size,) or value.dtype.kind not in "iuf":
+                raise InputError(f"the skill must be a vector of {size} numbers, not {skill!r}.")
+            return value.astype(np.float32)
+        if value.shape or value.dtype.kind not in "iu" or not 0 <= value < size:
+            raise InputError(f"the skill must be an index from 0 to {size - 1}, not {skill!r}.")
+        return value
 
     def _batch_size(self, observation: Any) -> int | None:
         spec, source = self._contract.spec, self._contract.achieved_goal
@@ -81,19 +101,26 @@ def load_policy(run: str | Path) -> TrainedPolicy:
     return TrainedPolicy(*load_agent(Path(run).expanduser()))
 
 
-def export(agent: Agent, contract: Contract, imports: tuple[str, ...], folder: Path) -> None:
-    config, modules = acting_part(agent.level)
+def export(training: Training, folder: Path) -> None:
+    config, modules = acting_part(training.agent.level)
+    task = {"radius": training.task.radius, "time_limit": training.task.time_limit}
     folder.mkdir(exist_ok=True)
     with files.replacing(folder / "weights.safetensors") as partial:
         states = [module.state_dict(without=module.training_only) for module in modules]
-        state.write({"modules": states, "radius": agent.level.task.radius}, partial)
+        state.write({"modules": states, "task": task}, partial)
     description = {
         "format": FORMAT,
-        "imports": imports,
+        "imports": training.config.imports,
+        "task_options": dict(training.stint.options),
         "agent": config.model_dump(mode="json"),
-        "contract": contract.model_dump(mode="json"),
+        "contract": training.task.contract.model_dump(mode="json"),
     }
     files.write_json(folder / "policy.json", description)
+
+
+def task_options(folder: Path) -> dict[str, Any]:
+    """In a family of tasks, the reset options of the one that the exported policy was on."""
+    return files.read_versioned(folder / "policy.json", FORMAT)["task_options"]
 
 
 def load_agent(run: Path) -> tuple[Agent, Contract]:
@@ -111,7 +138,7 @@ def load_agent(run: Path) -> tuple[Agent, Contract]:
             for source in description["imports"]:
                 code.load(source)
             config = parse(AgentConfig, description["agent"])
-    task = _NoEnv(weights["radius"])
+    task = _NoEnv(**weights["task"])
     agent = Agent(Level(config, contract.spec, task, 1, 0, torch.device("cpu")))
     for module, saved in zip(agent.modules(), weights["modules"], strict=True):
         module.load_state_dict(saved)
@@ -121,8 +148,8 @@ def load_agent(run: Path) -> tuple[Agent, Contract]:
 class _NoEnv(Task):
     """What is left of the task where there is no env to score with."""
 
-    def __init__(self, radius: float | None) -> None:
-        self._radius = radius
+    def __init__(self, radius: float | None, time_limit: int | None) -> None:
+        self._radius, self.time_limit = radius, time_limit
 
     @property
     def radius(self) -> float | None:

@@ -75,7 +75,16 @@ def _check_same(level: Level, stored: Data, run: str) -> None:
 def _check_link(link: Module, stored: Data, run: str) -> None:
     """The level below must see what it saw when it learned."""
     ours = link.config.model_dump(mode="json")
-    for key in ("type", "entries", "hide", "hide_position"):
+    for key in (
+        "type",
+        "entries",
+        "hide",
+        "hide_position",
+        "options",
+        "skills",
+        "vector",
+        "show_goal",
+    ):
         if ours.get(key) != stored.get(key):
             raise link.refuse(
                 f"has {key} {ours.get(key)}, but the level below learned with {stored.get(key)} "

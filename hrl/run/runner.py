@@ -14,13 +14,13 @@ from hrl.core.errors import InputError, RunError, Stopped, describe
 from hrl.core.seeds import spawn
 from hrl.run import checkpoints, policy, reuse
 from hrl.run.config import RunConfig
-from hrl.run.evaluation import Evaluator, fitting_task
+from hrl.run.evaluation import Evaluation, fitting_task
 from hrl.run.folder import Row, RunFolder
 from hrl.run.progress import Progress
 from hrl.run.signals import StopSignals
 from hrl.run.tracker import WandbTracker
 from hrl.run.training import Training
-from hrl.run.video import recording
+from hrl.run.video import pictures, recording
 from hrl.run.world import World
 
 Until = Callable[[list[Row]], bool]
@@ -70,12 +70,14 @@ class Runner:
         self.signals = stack.enter_context(StopSignals())
         self.training = Training(config)
         stack.callback(self.training.pool.close)
+        for notice in self.training.notices:
+            log.warning("%s", notice)
         if not checkpoints.exist(folder.checkpoints):
             reuse.load_levels(self.training.agent)
         if config.eval.every:
             task = fitting_task(World.for_evaluation(config), self.training.task.contract)
-            self.evaluator = Evaluator(config, task)
-            stack.callback(self.evaluator.close)
+            self.evaluation = Evaluation(config, task, self.signals.check)
+            stack.callback(self.evaluation.close)
         self.chores: dict[str, Callable[[], None]] = {
             "log": self._log,
             "eval": self._evaluate,
@@ -152,8 +154,15 @@ class Runner:
         self.folder.note(step=self.training.step)
 
     def _evaluate(self) -> None:
+        agent, options, step = self.training.agent, self.training.stint.options, self.training.step
         with torch.random.fork_rng(devices=[]):
-            scores = self.evaluator.run(self.training.agent, self.signals.check)
+            scores = self.evaluation.run_trials(self.config, agent)
+            scores = scores or self.evaluation.run(agent, options)
+            try:
+                for name, picture in pictures.draw(agent, self.evaluation, options):
+                    self.tracker.log_picture(name, step, self.folder.save(picture, name, step))
+            except Exception as error:
+                log.warning("no picture at step %d: %s", step, describe(error))
         self._write("eval", {f"eval/{name}": value for name, value in scores.items()})
         self.progress.show_scores(scores)
 
@@ -170,8 +179,7 @@ class Runner:
 
     def _export(self) -> None:
         self.training.require_finite_weights()
-        agent, contract = self.training.agent, self.training.task.contract
-        policy.export(agent, contract, self.config.imports, self.folder.policy)
+        policy.export(self.training, self.folder.policy)
 
     def _save(self) -> None:
         self._export()

@@ -4,16 +4,21 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import torch
 
 from hrl.agent.agent import Agent
+from hrl.agent.builder import build
 from hrl.core import code, yaml_io
 from hrl.core.config import parse
 from hrl.core.errors import InputError
 from hrl.envs.task import EnvTask
-from hrl.run.config import Settings
+from hrl.run import checkpoints
+from hrl.run.config import RunConfig, Settings
 from hrl.run.evaluation import fitting_task
 from hrl.run.folder import RunFolder
-from hrl.run.policy import load_agent
+from hrl.run.policy import load_agent, task_options
 from hrl.run.resolve import Overrides, override, read_overrides
 from hrl.run.world import World
 
@@ -24,6 +29,26 @@ class StoredRun:
     agent: Agent
     world: World
     task: EnvTask
+    task_options: dict[str, Any]
+    """The reset options of the task that the policy was on, in a family."""
+    folder: RunFolder
+
+    def learning_agent(self) -> tuple[RunConfig, Agent] | None:
+        """The agent of the last checkpoint, where evaluation needs one that can adapt."""
+        written = yaml_io.read_file(self.folder.config_file)["agent"]
+        if (
+            not written.get("phases")
+            or (saved := checkpoints.load(self.folder.checkpoints)) is None
+        ):
+            return None
+        for source in self.config.imports:
+            code.load(source)
+        config = parse(RunConfig, {**self.config.model_dump(mode="json"), "agent": written})
+        agent = build(config.agent, self.task.contract.spec, self.task, 1, 0, torch.device("cpu"))
+        agent.load_state_dict(saved["training"]["training"]["agent"]["object"])
+        for module in agent.modules():
+            module.load_state_dict(saved["training"]["modules"][module.path])
+        return config, agent
 
 
 @contextlib.contextmanager
@@ -45,4 +70,4 @@ def open_run(path: str | Path, overrides: Overrides = ()) -> Iterator[StoredRun]
             for source in config.imports:
                 code.load(source)
             task = fitting_task(world, contract)
-        yield StoredRun(config, agent, world, task)
+        yield StoredRun(config, agent, world, task, task_options(folder.policy), folder)

@@ -70,6 +70,13 @@ class WandbTracker:
 
                 self.log("video", step, {"video": wandb.Video(str(path), format="mp4")})
 
+    def log_picture(self, name: str, step: int, path: Path) -> None:
+        if self._run is not None:
+            with self._guarded("stopped taking data"):
+                import wandb
+
+                self.log(f"pictures/{name}", step, {f"pictures/{name}": wandb.Image(str(path))})
+
     def close(self, failed: bool) -> None:
         if self._run is not None:
             with self._guarded("could not finish"):
@@ -99,7 +106,7 @@ class WandbTracker:
         run.define_metric("*", step_metric="step")
         self.location = run.url if mode == "online" else str(Path(run.dir).parent)
         with contextlib.suppress(OSError, ValueError):
-            pairs = [line.split() for line in self._sent_file.read_text().splitlines()]
+            pairs = [line.rsplit(" ", 1) for line in self._sent_file.read_text().splitlines()]
             self._sent = {kind: int(step) for kind, step in pairs}
 
     @contextlib.contextmanager

@@ -8,8 +8,10 @@ import torch
 
 from hrl.agent.builder import build
 from hrl.core import state
+from hrl.core.batch import Stint
 from hrl.core.carry import Carry
 from hrl.core.errors import RunError
+from hrl.core.roles import Phase
 from hrl.core.seeds import spawn
 from hrl.envs.pool import EnvPool
 from hrl.run.config import RunConfig
@@ -22,9 +24,10 @@ log = logging.getLogger("hrl")
 class Training(state.Stateful):
     """The agent, its envs, and their counters."""
 
-    unsaved = ("pool", "_lanes")
+    unsaved = ("pool", "_lanes", "_options", "_trial", "notices")
 
-    def __init__(self, config: RunConfig) -> None:
+    def __init__(self, config: RunConfig, trial: Stint | None = None) -> None:
+        """With `trial`, that is the only stint."""
         self.config = config
         world = World.for_training(config)
         findings = world.probe()
@@ -32,9 +35,10 @@ class Training(state.Stateful):
         contract, lanes = self.task.contract, config.num_envs
         device = choose_device(config.device)
         self.agent = build(config.agent, contract.spec, self.task, lanes, config.seed, device)
-        for notice in findings.notices:
-            log.warning("%s", notice)
-        self.pool = EnvPool(world.make, lanes, contract, world.options)
+        self.notices = findings.notices
+        self.phases: Phase | None = self.agent.level.get("phases")
+        self._options, self._trial = world.options, trial
+        self.pool = EnvPool(world.make, lanes, contract)
         self.carry = Carry(lanes)
         self.step = 0
         self.episodes = np.zeros(lanes, np.int64)
@@ -42,21 +46,40 @@ class Training(state.Stateful):
         self.finished: list[np.ndarray] = []
         """The scores of episodes that ended since the last `drain_metrics`."""
         self._lanes = np.arange(lanes)
+        self._enter(self._stint_at(0))
         self._begin_episodes(self._lanes)
+
+    @property
+    def stint(self) -> Stint:
+        """That of the latest step. The next begins only when a step is taken in it."""
+        return self._stint_at(max(self.step - len(self._lanes), 0))
 
     def advance(self) -> None:
         """One step of every env, and the updates that it makes due."""
         lanes, explore = self._lanes, np.ones(len(self._lanes), bool)
+        stint = self._stint_at(self.step)
+        if stint != (before := self.stint):
+            self._enter(stint)
+            if stint.task != before.task:
+                self.restart_levels()
+                self._begin_episodes(lanes)
         action = self.agent.act(*self.pool.current(lanes), self.carry, lanes, explore)
         outcome = self.pool.step(lanes, action)
+        outcome.truncated |= self._stint_at(self.step + len(lanes)).task != stint.task
+        self.step += len(lanes)
         rows = self.task.transition(outcome)
         self.agent.record(rows, self.carry, lanes)
         self.scores.add(lanes, outcome.reward, self.task.successes(outcome))
         if rows.cut.any():
             self.finished.append(self.scores.pop(lanes[rows.cut]))
             self._begin_episodes(lanes[rows.cut])
-        self.step += len(lanes)
         self.agent.learn()
+
+    def restart_levels(self) -> None:
+        """Those that the stint about to begin asks for."""
+        for depth, agent in enumerate(self.agent.levels()):
+            if depth in self._stint_at(self.step).restarted:
+                agent.restart()
 
     def drain_metrics(self) -> dict[str, float]:
         """Training metrics since the last call. Each level below adds `below/` to its names."""
@@ -94,6 +117,7 @@ class Training(state.Stateful):
             module.load_state_dict(snapshot["modules"][module.path])
         for path, replay in self._replays().items():
             replay.load_state_dict(snapshot["replays"][path])
+        self._enter(self.stint)
         if len(lost := self.pool.replay_episodes(snapshot["envs"])):
             log.warning(
                 "the env does not repeat an episode from its seed and actions, so this resume is "
@@ -105,6 +129,14 @@ class Training(state.Stateful):
             self.scores.pop(lost)
             self._begin_episodes(lost)
         torch.set_rng_state(torch.from_numpy(snapshot["torch"].copy()))
+
+    def _stint_at(self, step: int) -> Stint:
+        return self._trial or (Stint() if self.phases is None else self.phases.at(step))
+
+    def _enter(self, stint: Stint) -> None:
+        self.pool.options = {**self._options, **stint.options}
+        for depth, agent in enumerate(self.agent.levels()):
+            agent.rest(stint.learning is not None and depth >= stint.learning)
 
     def _replays(self) -> dict[str, Any]:
         levels = [agent.level for agent in self.agent.levels()]

@@ -13,7 +13,17 @@ import hrl
 from hrl.cli import checks, main
 from hrl.envs import make
 from hrl.run.resolve import resolve
-from tests.support.tools import LINE, POINT, as_arguments, command, same, small, train, weights
+from tests.support.tools import (
+    LINE,
+    POINT,
+    as_arguments,
+    command,
+    names_in,
+    same,
+    small,
+    train,
+    weights,
+)
 
 IDEA = """
 from pathlib import Path
@@ -161,7 +171,7 @@ def test_show_prints_a_config_file_and_the_levels(hrl_main):
     Path("shown.yaml").write_text(output)
     assert resolve("shown.yaml") == resolve("hiro", env=POINT)
     assert "level 1: agent.below, 4 inputs -> 2 continuous actions for the env" in output
-    assert os.listdir() == ["shown.yaml"]
+    assert names_in() == ["shown.yaml"]
 
 
 def test_doctor_says_what_to_fix(hrl_main, monkeypatch):
@@ -190,7 +200,7 @@ def test_doctor_says_what_to_fix(hrl_main, monkeypatch):
 def test_bad_input_exits_with_2_and_leaves_nothing_behind(hrl_main, arguments, message):
     status, _, errors = hrl_main(*arguments.split())
     assert (status, message in errors, "Traceback" in errors) == (2, True, False), errors
-    assert not os.listdir()
+    assert not names_in()
 
 
 def test_a_failed_run_exits_with_1(hrl_main):

@@ -25,7 +25,8 @@ def test_python_and_yaml_write_the_same_agent():
         relabel=Hindsight.Config(),
         explore=[GaussianNoise.Config(std=0.3)],
     )
-    text = b"agent: {explore: {type: gaussian, std: 0.3}, relabel: her, learner: {type: td3, gamma: 0.9}}"
+    text = b"agent: {explore: {type: gaussian, std: 0.3}, relabel: her,"
+    text += b" learner: {type: td3, gamma: 0.9}}"
     assert from_bytes(text) == resolve(agent)
     assert from_bytes(text).agent == agent
 

@@ -15,7 +15,7 @@ from hrl.run.folder import RunFolder
 from hrl.run.resolve import resolve
 from hrl.run.world import choose_device
 from tests.support.envs import Point, Unrepeatable
-from tests.support.tools import COUNTING, LINE, collect, same, saved_state, train, weights
+from tests.support.tools import COUNTING, LINE, collect, names_in, same, saved_state, train, weights
 
 
 @hrl.register("test-watcher")
@@ -82,7 +82,7 @@ def record(run="run"):
 def test_the_run_folder():
     result = train(steps=50, eval__every=20, log__every=20)
     assert {"config.yaml", "run.json", "metrics.jsonl", "policy", "checkpoints"} <= set(
-        os.listdir("run")
+        names_in("run")
     )
     assert (record()["format"], record()["status"], record()["step"]) == (1, "done", 50)
     assert record()["versions"]["torch"].startswith(torch.__version__.partition("+")[0])
@@ -104,7 +104,7 @@ def test_evaluation_video_logging_checkpoints_and_observers_change_no_weight():
         log__every=7, checkpoint__every=11, agent__modules=["test-watcher"],
     )  # fmt: skip
     assert same(weights("bare"), weights("busy"))
-    assert len(os.listdir("busy/videos")) == len(os.listdir("busy/checkpoints")) == 2
+    assert len(names_in("busy/videos")) == len(names_in("busy/checkpoints")) == 2
     assert busy.metrics[0]["train/test-watcher/rows"] == 7
 
 

@@ -98,3 +98,7 @@ def command(*arguments, **options):
 
 def as_arguments(overrides):
     return [f"{key}={value}" for key, value in overrides.items()]
+
+
+def names_in(folder="."):
+    return sorted(path.name for path in Path(folder).iterdir())

@@ -2,14 +2,14 @@
 
 import pydantic
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from hrl.core.batch import Request, TrainBatch
 from hrl.core.config import ModuleConfig
 from hrl.core.inputs import Features
 from hrl.core.roles import Learner, LossTerm, Policy, Valuer
 from hrl.core.schedule import Probability
-from hrl.nets.mlp import MLP, Critics, frozen_copy
+from hrl.nets.mlp import Critics, frozen_copy, network
 from hrl.nets.optim import Adam
 
 
@@ -48,7 +48,7 @@ class OffPolicy(Learner, Policy, Valuer):
     def require_actions(self, discrete: bool) -> None:
         if self.spec.actions.discrete != discrete:
             kinds = ("continuous", "discrete")
-            others = "ddpg, td3 or sac" if discrete else "dqn"
+            others = "ddpg, td3, sac or ppo" if discrete else "dqn or ppo"
             raise self.refuse(
                 f"needs {kinds[discrete]} actions, but its level's actions are "
                 f"{kinds[not discrete]}. Use {others}, or a preset built on it."
@@ -71,8 +71,8 @@ class ActorCritic(OffPolicy):
         c, actions = self.config, self.spec.actions.size
         features: Features = self.need(Features)
         self.terms: list[LossTerm] = self.find(LossTerm)
-        self.actor = MLP(features.size, c.hidden, actor_outputs, c.layer_norm).to(self.device)
-        self.critics = Critics(c.critics, features.size, actions, c.hidden, c.layer_norm)
+        self.actor = network(features, c.hidden, actor_outputs, c.layer_norm).to(self.device)
+        self.critics = Critics(c.critics, features, actions, c.hidden, c.layer_norm)
         self.critics.to(self.device)
         self.target_actor, self.target_critics = frozen_copy(self.actor), frozen_copy(self.critics)
         self.actor_optimizer = Adam(self.actor.parameters(), c.lr)
@@ -84,7 +84,7 @@ class ActorCritic(OffPolicy):
         unused = ("critics", "target_critics") if self.config.proposals == 1 else ()
         return ("actor_optimizer", "critic_optimizer", f"{idle}actor", f"{idle}critics", *unused)
 
-    def acting_networks(self) -> tuple[MLP, Critics]:
+    def acting_networks(self) -> tuple[nn.Module, Critics]:
         if self.config.act_with_target:
             return self.target_actor, self.target_critics
         return self.actor, self.critics

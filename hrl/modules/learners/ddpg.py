@@ -2,13 +2,12 @@
 
 import pydantic
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from hrl.core.batch import Decision, Moment, TrainBatch
 from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.modules.learners.base import ActorCritic
-from hrl.nets.mlp import MLP
 from hrl.nets.optim import Polyak
 from hrl.ops.returns import td_target
 
@@ -38,7 +37,7 @@ class DDPG(ActorCritic):
         self.targets = Polyak(self.config.tau, *pairs)
         self.updates = 0
 
-    def propose(self, actor: MLP, inputs: Tensor) -> Tensor:
+    def propose(self, actor: nn.Module, inputs: Tensor) -> Tensor:
         """(proposals, rows, size)"""
         return actor(inputs).tanh().view(len(inputs), self.config.proposals, -1).transpose(0, 1)
 

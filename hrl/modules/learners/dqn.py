@@ -34,7 +34,7 @@ class DQN(OffPolicy):
         self.require_actions(discrete=True)
         c, actions = self.config, self.spec.actions.size
         features: Features = self.need(Features)
-        self.q = QNetwork(features.size, actions, c.hidden, c.layer_norm, c.dueling).to(self.device)
+        self.q = QNetwork(features, actions, c.hidden, c.layer_norm, c.dueling).to(self.device)
         self.target_q = frozen_copy(self.q)
         self.optimizer = Adam(self.q.parameters(), c.lr)
         self.targets = Polyak(c.tau, (self.target_q, self.q))

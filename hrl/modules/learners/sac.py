@@ -4,13 +4,12 @@ import math
 
 import pydantic
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from hrl.core.batch import Decision, Moment, TrainBatch
 from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.modules.learners.base import ActorCritic
-from hrl.nets.mlp import MLP
 from hrl.nets.optim import Adam, Polyak
 from hrl.ops.distributions import tanh_gaussian
 from hrl.ops.returns import td_target
@@ -51,7 +50,7 @@ class SAC(ActorCritic):
     def training_only(self) -> tuple[str, ...]:
         return (*super().training_only, "log_temperature", "temperature_optimizer")
 
-    def sample(self, actor: MLP, inputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    def sample(self, actor: nn.Module, inputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_std = actor(inputs).chunk(2, dim=-1)
         return tanh_gaussian(mean, log_std.clamp(*LOG_STD_RANGE), noise)
 

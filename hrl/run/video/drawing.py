@@ -1,10 +1,13 @@
 """What is drawn by hand: the caption of a frame, and a view of goal space."""
 
-from collections.abc import Sequence
+import itertools
+import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
+from hrl.core.roles import Link
 from hrl.core.spaces import Array
 from hrl.envs.scene import Mark
 
@@ -13,17 +16,24 @@ AGENT, GOAL, TRAIL = (30, 160, 70), (220, 50, 50), (150, 200, 165)
 ROUTE = (40, 40, 60)
 SUBGOALS = ((30, 110, 255), (255, 0, 220), (0, 200, 200), (255, 160, 0))
 """For each link, from the top."""
+PALETTE = (
+    (31, 119, 180), (255, 127, 14), (44, 160, 44), (214, 39, 40), (148, 103, 189), (140, 86, 75),
+    (227, 119, 194), (23, 190, 207), (188, 189, 34), (90, 90, 90), (0, 0, 128), (255, 200, 120),
+    (0, 100, 80), (128, 0, 40), (190, 170, 255), (160, 230, 130),
+)  # fmt: skip
+"""For options, skills and sets of points."""
 
 
 def caption(frame: Array, words: Sequence[str], success: bool) -> Array:
     """The frame with a strip of text along its top, which turns green on success."""
     image = Image.fromarray(frame)
     draw = ImageDraw.Draw(image, "RGBA")
-    size = max(image.width // 30, 8)
+    size, text = max(image.width // 30, 8), "   ".join(words)
     draw.rectangle(
         (0, 0, image.width, 1.6 * size), (20, 130, 50, 220) if success else (0, 0, 0, 170)
     )
-    draw.text((size / 2, size / 5), "   ".join(words), "white", ImageFont.load_default(size))
+    fitting = min(size, size * (image.width - size) / draw.textlength(text, font_size=size))
+    draw.text((size / 2, size / 5), text, "white", font_size=max(fitting, 6))
     return np.asarray(image)
 
 
@@ -34,11 +44,50 @@ def inset(frame: Array, picture: Array) -> Array:
     return frame
 
 
+def behaviour_name(link: Link, command: Array) -> str:
+    kind = "option" if link.separates else "skill"
+    if link.actions.discrete:
+        return f"{kind} {int(command[0])}"
+    return f"{kind} " + " ".join(f"{round(x, 1) + 0:g}" for x in command[:4].tolist())
+
+
+def timeline(frame: Array, shown: Array, length: int) -> Array:
+    """The frame over a strip that shows which behaviour was active in each step so far."""
+    width = frame.shape[1]
+    colours = np.full((length, 3), 225, np.uint8)
+    colours[: len(shown)] = np.array(PALETTE)[shown % len(PALETTE)]
+    strip = colours[np.arange(width) * length // width]
+    return np.concatenate([frame, np.broadcast_to(strip, (max(width // 20, 2), width, 3))])
+
+
+def tile(frame: Array, label: str, index: int, count: int) -> Array:
+    """The frame as one of `count` tiles, small enough for all of them to fit in its size."""
+    side = math.ceil(math.sqrt(count))
+    size = (max(frame.shape[1] // side, 1), max(frame.shape[0] // side, 1))
+    image = Image.fromarray(frame).resize(size, Image.Resampling.LANCZOS)
+    draw, colour, letters = ImageDraw.Draw(image), PALETTE[index], max(size[0] // 10, 8)
+    draw.rectangle((0, 0, size[0], 1.4 * letters), colour)
+    draw.rectangle((0, 0, size[0] - 1, size[1] - 1), outline=colour, width=2)
+    draw.text((letters / 2, letters / 8), label, "white", font_size=letters)
+    return np.asarray(image)
+
+
+def grid(tiles: Sequence[Array], shape: tuple[int, ...]) -> Array:
+    """Tiles side by side, in the middle of a frame of this shape."""
+    side, (height, width) = math.ceil(math.sqrt(len(tiles))), tiles[0].shape[:2]
+    top = (shape[0] - math.ceil(len(tiles) / side) * height) // 2
+    image = Image.new("RGB", (shape[1], shape[0]), (30, 30, 30))
+    for index, picture in enumerate(tiles):
+        image.paste(Image.fromarray(picture), (index % side * width, top + index // side * height))
+    return np.asarray(image)
+
+
 class GoalSpace:
     """A map of the two entries that vary most among some points, at one scale for both."""
 
     def __init__(self, points: Array, walls: Array, radius: float | None, size: int) -> None:
         points = _at_least_two(points)
+        walls = walls if points.shape[1] == 2 else walls[:0]
         if len(walls):
             points = np.concatenate([points, walls.reshape(-1, 2)])
         self._axes = np.sort(np.argsort(-np.ptp(points, axis=0), kind="stable")[:2])
@@ -64,6 +113,22 @@ class GoalSpace:
                 draw.circle(point, 1.3 * dot * mark.size, mark.color)
         draw.circle(path[-1], dot, AGENT)
         return np.asarray(image)
+
+    def chart(self, sets: Mapping[str, Array], joined: bool) -> Image.Image:
+        """Named sets of points, or paths with a dot at their end, under a legend."""
+        image = self._background.copy()
+        draw, left, top = ImageDraw.Draw(image), 8.0, 6
+        for (name, points), colour in zip(sets.items(), itertools.cycle(PALETTE)):
+            pixels = self._pixels(points)
+            if joined:
+                draw.line(pixels, colour, width=2)
+            for point in pixels[-1:] if joined else pixels:
+                draw.circle(point, 6 if joined else 3.5 if len(pixels) <= 200 else 1.5, colour)
+            if left + (width := draw.textlength(name, font_size=14) + 14) > self._size:
+                left, top = 8, top + 16
+            draw.text((left, top), name, colour, font_size=14)
+            left += width
+        return image
 
     def _pixels(self, points: Array) -> list[tuple[float, float]]:
         offsets = (_at_least_two(points)[:, self._axes] - self._centre) * self._scale

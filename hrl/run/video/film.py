@@ -1,6 +1,8 @@
 """Playing a run's policy in an env of its own, and turning the steps into frames."""
 
 import contextlib
+import functools
+import itertools
 import logging
 import math
 from collections.abc import Callable, Iterator
@@ -9,16 +11,17 @@ from pathlib import Path
 
 import numpy as np
 
-from hrl.core.batch import Observation
+from hrl.core.roles import Link
 from hrl.core.spaces import Array
 from hrl.envs.pool import EnvPool
 from hrl.envs.scene import CannotRender, Mark, Scene, walls_of
 from hrl.envs.task import distance
-from hrl.run.episodes import Played, play
+from hrl.run.episodes import Played, place, play, repertoire
 from hrl.run.stored import StoredRun, open_run
 from hrl.run.video import drawing, encoder
 
 DRAWN_SIZE = 400
+GRID_FRAMES = 60
 log = logging.getLogger("hrl")
 
 
@@ -50,70 +53,108 @@ def shoot(order: Order, ready: Callable[[], None] = lambda: None) -> None:
 
 
 class _Film:
+    """Some episodes and then, if the agent has options or skills, a grid of them all."""
+
     def __init__(self, run: StoredRun) -> None:
         self._run, self._config = run, run.config.video
         scenario = self._config.scenario
         options = run.world.options if scenario is None else run.config.eval.scenarios[scenario]
+        options = {**options, **run.task_options}
         self.pool = EnvPool(lambda: run.world.make(render=True), 1, run.task.contract, options)
         self._has_goals = run.task.contract.spec.goal.size > 0
         self._links = [a.level.link for a in run.agent.levels() if a.level.link is not None]
-        self._in_goal_space = self._has_goals and all(x.in_goal_space for x in self._links[:1])
+        self._places = list(itertools.takewhile(lambda x: not x.names_behaviour, self._links))
+        """The links from the top whose commands are places."""
+        self._in_goal_space = self._has_goals and all(x.in_goal_space for x in self._places[:1])
+        self._skills = repertoire(run.agent)
         # A first pass with no pictures finds how far and how long the episodes go.
         points, self._lengths = [], {}
-        for played in self._play():
-            outcome = played.outcome
-            points += [self._point(outcome.observation), self._point(outcome.next_observation)]
-            points += [outcome.goal[0]] if self._in_goal_space else []
-            points += [mark.points[0] for mark in self._subgoals(played)]
-            self._lengths[int(played.episodes[0])] = int(played.steps[0])
+        for tour in (False, True):
+            for played in self._play(tour):
+                points += self._ends(played)
+                points += [played.outcome.goal[0]] if self._in_goal_space else []
+                points += [mark.points[0] for mark in self._subgoals(played)]
+                self._lengths[tour, int(played.episodes[0])] = int(played.steps[0])
         self._points = np.array(points)
 
     def rendered(self) -> Iterator[Array]:
         own_goals = self._in_goal_space and self._run.config.task.achieved_goal is None
-        view = None
+        view = functools.cache(self._view)
         with contextlib.closing(Scene(self.pool.envs[0])) as scene:
-            for played, trail in self._shown():
+
+            def paint(played: Played, trail: Array) -> Array:
                 in_scene = scene.takes_marks and own_goals
                 frame = scene.frame(self._marks(played) if in_scene else ())
-                if self._links and not in_scene:
-                    view = view or self._view(max(2 * min(frame.shape[:2]) // 5, 1))
-                    frame = drawing.inset(frame, self._draw(view, played, trail))
-                yield self._captioned(frame, played)
+                if self._places and not in_scene:
+                    small = view(max(2 * min(frame.shape[:2]) // 5, 1))
+                    frame = drawing.inset(frame, self._draw(small, played, trail))
+                return frame
+
+            yield from self._frames(paint)
 
     def drawn(self) -> Iterator[Array]:
-        view = self._view(DRAWN_SIZE)
-        for played, trail in self._shown():
-            yield self._captioned(self._draw(view, played, trail), played)
+        return self._frames(functools.partial(self._draw, self._view(DRAWN_SIZE)))
 
-    def _play(self) -> Iterator[Played]:
-        config, agent = self._run.config, self._run.agent
-        return play(agent, self.pool, self._config.episodes, config.seed, config.eval.max_steps)
+    def _frames(self, paint: Callable[[Played, Array], Array]) -> Iterator[Array]:
+        for played, trail, active in self._shown(False, self._config.max_frames):
+            frame = self._captioned(paint(played, trail), played)
+            if len(active):
+                frame = drawing.timeline(frame, active, self._lengths[False, played.episodes[0]])
+            yield frame
+        reels: list[list[Array]] = [[] for _ in self._skills]
+        for played, trail, _ in self._shown(True, min(self._config.max_frames, GRID_FRAMES)):
+            index, label = int(played.episodes[0]), self._name(played)
+            reels[index].append(drawing.tile(paint(played, trail), label, index, len(reels)))
+        for time in range(max(map(len, reels), default=0)):
+            yield drawing.grid([reel[min(time, len(reel) - 1)] for reel in reels], frame.shape)
 
-    def _shown(self) -> Iterator[tuple[Played, Array]]:
-        """The steps that get a frame, the last one among them, each with the way so far."""
-        for played in self._play():
-            step, length = int(played.steps[0]), self._lengths[int(played.episodes[0])]
+    def _play(self, tour: bool) -> Iterator[Played]:
+        config, pinned = self._run.config, self._skills if tour else None
+        count = len(self._skills) if tour else self._config.episodes
+        return play(
+            self._run.agent, self.pool, count, config.seed, config.eval.max_steps, pinned=pinned
+        )
+
+    def _shown(self, tour: bool, most: int) -> Iterator[tuple[Played, Array, Array]]:
+        """The steps that get a frame, the last among them, with the way and behaviours so far."""
+        for played in self._play(tour):
+            step, length = int(played.steps[0]), self._lengths[tour, int(played.episodes[0])]
             if step == 1:
-                trail = [self._point(played.outcome.observation)]
-            trail.append(self._point(played.outcome.next_observation))
-            if (length - step) % math.ceil(length / self._config.max_frames) == 0:
-                yield played, np.array(trail)
+                trail, active = self._ends(played)[:1], []
+            trail += self._ends(played)[1:]
+            if (behaviour := self._behaviour(played)) is not None:
+                link, command = behaviour
+                nearest = (
+                    command[0] if link.actions.discrete else (link.repertoire() @ command).argmax()
+                )
+                active.append(int(nearest))
+            if (length - step) % math.ceil(length / most) == 0:
+                yield played, np.array(trail), np.array(active)
 
-    def _point(self, observation: Observation) -> Array:
-        """Where the agent is: in the space of the top level's subgoals, or of goals, or at all."""
-        observation = self._links[0].view(observation) if self._links else observation
-        parts = (observation.achieved_goal, observation.state, observation.pixels[:, :2])
-        return next(part[0] for part in parts if part.shape[1])
+    def _ends(self, played: Played) -> list[Array]:
+        """Where the agent was before this step, and after."""
+        step, agent = played.outcome, self._run.agent
+        return [place(agent, x, step.goal)[0] for x in (step.observation, step.next_observation)]
+
+    def _behaviour(self, played: Played) -> tuple[Link, Array] | None:
+        """The highest link that picks options or skills, and its command."""
+        if (depth := len(self._places)) == len(self._links):
+            return None
+        return self._links[depth], self._run.agent.commands(played.carry, played.lanes)[depth][0]
+
+    def _name(self, played: Played) -> str:
+        if (behaviour := self._behaviour(played)) is None:
+            return ""
+        return drawing.behaviour_name(*behaviour)
 
     def _subgoals(self, played: Played) -> list[Mark]:
         """The commands of all levels that share the top link's space."""
-        marks = []
-        for depth, command in enumerate(self._run.agent.commands(played.carry, played.lanes)):
-            if depth and not self._links[depth].in_goal_space:
+        marks, commands = [], self._run.agent.commands(played.carry, played.lanes)
+        for depth, link in enumerate(self._places):
+            if depth and not link.in_goal_space:
                 break
-            marks.append(
-                Mark(command, drawing.SUBGOALS[depth % len(drawing.SUBGOALS)], 0.75**depth)
-            )
+            colour = drawing.SUBGOALS[depth % len(drawing.SUBGOALS)]
+            marks.append(Mark(commands[depth], colour, 0.75**depth))
         return marks
 
     def _marks(self, played: Played) -> list[Mark]:
@@ -122,13 +163,12 @@ class _Film:
         for agent, goal in zip(self._run.agent.levels(), goals, strict=False):
             if (route := agent.level.policy.route(observation, goal)) is not None:
                 marks.insert(0, Mark(route, drawing.ROUTE, 0.35))
-            observation = agent.level.link.view(observation) if agent.level.link else observation
+            if agent.level.link is not None:
+                observation = agent.level.link.view(observation, goal)
         return marks
 
     def _view(self, size: int) -> drawing.GoalSpace:
-        walls = walls_of(self.pool.envs[0])
-        if not self._in_goal_space or self._points.shape[1] != 2:
-            walls = walls[:0]
+        walls = walls_of(self.pool.envs[0])[: None if self._in_goal_space else 0]
         return drawing.GoalSpace(self._points, walls, self._run.task.radius, size)
 
     def _draw(self, view: drawing.GoalSpace, played: Played, trail: Array) -> Array:
@@ -144,4 +184,5 @@ class _Film:
         else:
             words.append(f"reward {outcome.reward[0]:.2f}")
         success = bool(self._run.task.successes(outcome)[0] == 1)
-        return drawing.caption(frame, words + ["success"] * success, success)
+        words += filter(None, [self._name(played), "success" * success])
+        return drawing.caption(frame, words, success)

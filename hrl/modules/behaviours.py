@@ -1,0 +1,151 @@
+"""The links by which a level picks a behaviour for the level below: an option, or a skill."""
+
+import numpy as np
+import pydantic
+
+from hrl.core.batch import Batch, Observation
+from hrl.core.config import ModuleConfig
+from hrl.core.registry import register
+from hrl.core.roles import Evaluator, Link, Observer
+from hrl.core.spaces import Actions, Array, Layout, Leaf, Spec
+from hrl.ops.moments import Recent
+
+SHOWN_VECTORS = 8
+
+
+class BehaviourLink(Link, Observer, Evaluator):
+    """The level below is paid what this level is paid, unless a stage there replaces that.
+
+    Its goal is the command. This level's achieved goal, and the goal if it may see that, are
+    appended to its observation.
+    """
+
+    class Config(ModuleConfig):
+        period: pydantic.PositiveInt | None = 10
+        """The most env steps that a command lasts. With null, up to a whole episode."""
+        show_goal: bool = True
+        """Whether the level below sees this level's goal, and is done when that is reached."""
+
+    config: Config
+    names_behaviour = True
+    cannot_relabel = "under an option or a skill, the goal is that command and not a place."
+
+    def offer(self, actions: Actions) -> None:
+        self.actions = actions
+        leaf = Leaf(shape=(), dtype="int64", classes=actions.size)
+        self.goal_layout = Layout(
+            leaves=(leaf if actions.discrete else Leaf(shape=(actions.size,)),)
+        )
+        self.length, self.usage = Recent(1), Recent(actions.size)
+
+    @property
+    def radius(self) -> None:
+        return None
+
+    def lower_spec(self) -> Spec:
+        spec = self.spec
+        leaves = spec.state.leaves + spec.goal.leaves * (1 + self.config.show_goal)
+        return Spec(**{**dict(spec), "state": Layout(leaves=leaves), "goal": self.goal_layout})
+
+    def view(self, observation: Observation, goal: Array) -> Observation:
+        parts = [observation.state, observation.achieved_goal, goal][: 2 + self.config.show_goal]
+        nowhere = np.zeros((len(observation), self.goal_layout.size), np.float32)
+        return Observation(np.concatenate(parts, 1, dtype=np.float32), observation.pixels, nowhere)
+
+    def position(self, seen: Observation) -> Array:
+        """From an observation below: the achieved goal or, where there is none, all of it."""
+        state, goal = self.spec.state, self.spec.goal
+        if goal.size:
+            return goal.encode(seen.state[:, state.size : state.size + goal.size])
+        return np.concatenate([state.encode(seen.state), self.spec.pixels.encode(seen.pixels)], 1)
+
+    def command(self, observation: Observation, action: Array) -> Array:
+        if self.actions.discrete:
+            return action[:, None].astype(np.float32)
+        return action / np.maximum(np.linalg.norm(action, axis=1, keepdims=True), 1e-8)
+
+    def action(self, observation: Observation, command: Array) -> Array:
+        return command[:, 0].astype(np.int64) if self.actions.discrete else command
+
+    def is_over(self, observation: Observation, command: Array, age: Array) -> Array:
+        return age >= (self.config.period or np.inf)
+
+    def reward(self, batch: Batch) -> Array:
+        return batch.reward
+
+    def ends(self, batch: Batch) -> Array:
+        return batch.terminated & self.config.show_goal
+
+    def repertoire(self) -> Array:
+        size = self.actions.size
+        if self.actions.discrete:
+            return np.arange(size)
+        if size != 2:
+            return np.concatenate([np.eye(size), -np.eye(size)], dtype=np.float32)
+        angles = np.linspace(0, 2 * np.pi, SHOWN_VECTORS, endpoint=False, dtype=np.float32)
+        return np.stack([np.cos(angles), np.sin(angles)], 1)
+
+    def observe(self, batch: Batch) -> None:
+        duration = batch.extras["duration"][:, None]
+        self.length.add(duration)
+        if self.actions.discrete:
+            self.usage.add(self.goal_layout.encode(batch.action) * duration)
+
+    def metrics(self) -> dict[str, float]:
+        return _described(self.length.mean[0], self.usage.mean) if self.length.count else {}
+
+    def evaluate(self, steps: Batch) -> dict[str, float]:
+        """Choosing the same behaviour again counts as a new command."""
+        length = len(steps) / (steps.extras["age"] == 1).sum()
+        return _described(
+            length, self.goal_layout.encode(steps.action).sum(0) * self.actions.discrete
+        )
+
+
+@register("option")
+class Option(BehaviourLink):
+    """The level's action picks one of several separate policies below, with one normalizer."""
+
+    class Config(BehaviourLink.Config):
+        options: int = pydantic.Field(2, ge=2, le=256)
+        """How many there are."""
+        learned_end: bool = False
+        """Also end a command when the level below chooses to, as `option-critic` does."""
+
+    config: Config
+    separates = True
+
+    def setup(self) -> None:
+        self.offer(Actions(size=self.config.options, discrete=True))
+
+    @property
+    def asks_terminator(self) -> bool:
+        return self.config.learned_end
+
+
+@register("latent")
+class Latent(BehaviourLink):
+    """The level's action is a skill, an index or a unit vector, for one shared policy below."""
+
+    class Config(BehaviourLink.Config):
+        skills: int = pydantic.Field(8, ge=2, le=1024)
+        """How many there are, or how many entries a vector has."""
+        vector: bool = False
+        """Whether a skill is a vector."""
+        show_goal: bool = False
+        """Whether the level below sees this level's goal, and is done when that is reached."""
+
+    config: Config
+
+    def setup(self) -> None:
+        self.offer(Actions(size=self.config.skills, discrete=not self.config.vector))
+
+
+def _described(length: float, time: Array) -> dict[str, float]:
+    """`in_use` is the effective number of behaviours: e to the entropy of their shares of time."""
+    if not time.any():
+        return {"length": float(length)}
+    shares = time.astype(np.float64) / time.sum()
+    in_use = np.exp(-np.sum(shares * np.log(shares.clip(min=1e-12))))
+    usage = {f"usage_{index}": share for index, share in enumerate(shares.tolist())}
+    return {"length": float(length), "in_use": float(in_use), **usage}

@@ -1,0 +1,95 @@
+"""Options that learn what to do and when to end, and the policy that chooses among them."""
+
+import pydantic
+import torch
+from torch import Tensor
+
+from hrl.core.batch import Decision, Moment, TrainBatch
+from hrl.core.inputs import Inputs
+from hrl.core.registry import register
+from hrl.core.roles import Link, Policy, Task, Terminator
+from hrl.core.spaces import Array
+from hrl.modules.learners.ppo import PPO
+from hrl.nets.mlp import network
+from hrl.nets.optim import Adam
+
+
+@register("option-critic")
+class OptionCritic(PPO, Terminator):
+    """The option-critic (arXiv 1609.05140) with a deliberation cost (arXiv 1709.04571).
+
+    It sits under an option link, and holds each option's policy, value and termination. Unlike in
+    those papers, policies and values are updated as in PPO (after arXiv 1712.00004), options share
+    no layers, and the value of choosing anew is that of the best option.
+    """
+
+    class Config(PPO.Config):
+        deliberation_cost: pydantic.NonNegativeFloat = 0.02
+        """What ending an option costs, in deviations of the return."""
+
+    config: Config
+
+    def setup(self) -> None:
+        super().setup()
+        link: Task = self.need(Task)
+        if self.features.switch is None or not (isinstance(link, Link) and link.asks_terminator):
+            raise self.refuse(
+                "works only under `link: {type: option, learned_end: true}`. Use `ppo` here."
+            )
+        self.ending = network(self.features, self.config.hidden, 1).to(self.device)
+        self.ending_optimizer = Adam(self.ending.parameters(), self.optimizer.lr)
+
+    @property
+    def training_only(self) -> tuple[str, ...]:
+        return ("optimizer", "ending_optimizer")
+
+    def termination(self, inputs: Tensor) -> Tensor:
+        return self.ending(inputs).squeeze(-1).sigmoid()
+
+    def option_values(self, inputs: Tensor) -> Tensor:
+        """The value of each option in these situations, (options, rows)."""
+        switch = self.features.switch
+        assert switch is not None
+        count = switch.stop - switch.start
+        each = inputs.repeat(count, 1, 1)
+        each[..., switch] = torch.eye(count, device=self.device)[:, None]
+        return self.value(each)
+
+    def gain_of_ending(self, inputs: Tensor) -> Tensor:
+        """V(s) - cost - Q(s, option)"""
+        cost = self.config.deliberation_cost * self.returns.scale.item()
+        return self.option_values(inputs).amax(0) - cost - self.value(inputs)
+
+    def next_value(self, batch: TrainBatch) -> Tensor:
+        """The value upon arrival: (1 - beta) Q + beta (V - cost)."""
+        arrival = batch.next_inputs
+        return self.value(arrival) + self.termination(arrival) * batch.extras["gain"]
+
+    def update(self, batch: TrainBatch) -> dict[str, Tensor]:
+        with torch.no_grad():
+            gain = self.gain_of_ending(batch.next_inputs)
+        return super().update(batch.replace(extras=batch.extras | {"gain": gain}))
+
+    def descend(self, batch: TrainBatch) -> dict[str, Tensor]:
+        chance = self.termination(batch.next_inputs)
+        gain = batch.extras["gain"] * (batch.discount > 0) / self.returns.scale.item()
+        loss = -(chance * gain).mean()
+        self.ending_optimizer.lr = self.optimizer.lr
+        self.ending_optimizer.minimize(loss)
+        logged = {"termination_loss": loss.detach(), "termination": chance.detach().mean()}
+        return super().descend(batch) | logged
+
+
+@register("best-option")
+class BestOption(Policy):
+    """Chooses the option that the option-critic below values most."""
+
+    def setup(self) -> None:
+        self.critic: OptionCritic = self.need(OptionCritic, below=True)
+        self.lower_inputs: Inputs = self.need(Inputs, below=True)
+        self.link: Link = self.need(Link)
+
+    def act(self, moment: Moment, carry: dict[str, Array]) -> Decision:
+        seen = self.link.view(moment.observation, moment.goal)
+        inputs = self.lower_inputs(seen, seen.achieved_goal)  # for any option: all are tried
+        return Decision(self.critic.option_values(inputs).argmax(0).cpu().numpy())

@@ -1,0 +1,71 @@
+"""Training across a family of tasks."""
+
+from typing import Any, Self
+
+import pydantic
+
+from hrl.core.batch import Stint
+from hrl.core.config import ModuleConfig
+from hrl.core.registry import register
+from hrl.core.roles import Phase, Task
+from hrl.core.seeds import spawn
+
+RESERVED = 2**20
+"""Task numbers under this are kept for evaluation."""
+
+
+@register("task-family")
+class TaskFamily(Phase):
+    """MLSH's schedule: on each new task a fresh master learns alone, then all (arXiv 1710.09767).
+
+    Unlike in the paper, all envs are on one task at a time. A lower rollout that is longer than
+    `joint` spans several tasks, as the paper's gradients do. With one task, it does nothing.
+    """
+
+    class Config(ModuleConfig):
+        warmup: pydantic.NonNegativeInt = 3000
+        """Env steps on each task in which the top level learns alone."""
+        joint: pydantic.PositiveInt = 1000
+        """Env steps after those in which all levels learn."""
+        restart: bool = True
+        """Whether the top level starts afresh on each task."""
+        tasks: tuple[dict[str, Any], ...] = ()
+        """The reset options of each task. By default the env's own family, if it has one."""
+        unseen: tuple[dict[str, Any], ...] = ()
+        """Beside `tasks`: those to evaluate on. By default the same ones."""
+        trials: pydantic.NonNegativeInt = 4
+        """In an env's own family: how many unseen tasks to evaluate on."""
+        trial_episodes: pydantic.PositiveInt = 100
+        """For how many episodes a copy of the top level adapts to each before it is scored."""
+
+        @pydantic.model_validator(mode="after")
+        def _check_tasks(self) -> Self:
+            if self.unseen and not self.tasks:
+                raise ValueError("`unseen` needs `tasks`: the reset options to train on.")
+            return self
+
+    config: Config
+
+    def setup(self) -> None:
+        task: Task = self.need(Task)
+        self.option = task.family
+        self.seed = int(self.rng.integers(2**62))
+
+    def at(self, step: int) -> Stint:
+        c = self.config
+        if not c.tasks and self.option is None:
+            return Stint()
+        index, into = divmod(step, c.warmup + c.joint)
+        draw = spawn(self.seed, index)
+        options = {str(self.option): RESERVED + draw % 2**30}
+        if c.tasks:
+            options = c.tasks[draw % len(c.tasks)]
+        return Stint(index, options, (0,) * c.restart, 1 if into < c.warmup else None)
+
+    def trials(self) -> list[tuple[Stint, int]]:
+        c = self.config
+        own = [{self.option: number} for number in range(c.trials)] if self.option else []
+        return [
+            (Stint(0, options, (0,) * c.restart, 1), c.trial_episodes)
+            for options in c.unseen or c.tasks or own
+        ]

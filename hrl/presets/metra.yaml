@@ -1,0 +1,7 @@
+# METRA: skills that travel far in every direction, learned with no reward. For continuous actions.
+extends: diayn
+agent:
+  link: {skills: 2, vector: true}
+  below:
+    learner: {learn_temperature: true}
+    stages: [metra]

@@ -1,0 +1,32 @@
+"""Copies of an agent that have adapted to other tasks."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from hrl.agent.agent import Agent
+from hrl.core.roles import Phase
+from hrl.core.seeds import spawn
+from hrl.run.config import RunConfig
+from hrl.run.training import Training
+
+
+def adapted_copies(
+    config: RunConfig, agent: Agent, check: Callable[[], None]
+) -> Iterator[tuple[Agent, Mapping[str, Any]]]:
+    """One for each of the agent's trials, with the reset options of its task."""
+    phases: Phase | None = agent.level.get("phases")
+    for number, (stint, episodes) in enumerate([] if phases is None else phases.trials()):
+        seed, lanes = spawn(config.seed, "trial", number), min(config.num_envs, episodes)
+        copy = Training(config.model_copy(update={"seed": seed, "num_envs": lanes}), stint)
+        with contextlib.closing(copy.pool):
+            for ours, theirs in zip(copy.agent.modules(), agent.modules(), strict=True):
+                ours.load_state_dict(theirs.state_dict(without=("rng", "generator")))
+            for level, original in zip(copy.agent.levels(), agent.levels(), strict=True):
+                level.clock = original.clock
+            copy.restart_levels()
+            most = episodes * config.eval.max_steps
+            while copy.episodes.sum() <= episodes and copy.step < most:  # counts those begun
+                check()
+                copy.advance()
+        yield copy.agent, stint.options
