@@ -25,8 +25,10 @@ if TYPE_CHECKING:
     from hrl.core.inputs import Inputs as Inputs
     from hrl.core.module import Module as Module
     from hrl.core.registry import register as register
+    from hrl.core.roles import Density as Density
     from hrl.core.roles import Evaluator as Evaluator
     from hrl.core.roles import Explorer as Explorer
+    from hrl.core.roles import GoalSelector as GoalSelector
     from hrl.core.roles import Learner as Learner
     from hrl.core.roles import Link as Link
     from hrl.core.roles import LossTerm as LossTerm
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     from hrl.core.roles import Observer as Observer
     from hrl.core.roles import Phase as Phase
     from hrl.core.roles import Policy as Policy
+    from hrl.core.roles import Prioritizer as Prioritizer
     from hrl.core.roles import Relabeler as Relabeler
     from hrl.core.roles import Stage as Stage
     from hrl.core.roles import Task as Task
@@ -58,8 +61,8 @@ _HOMES = {
     "core.module": "Module",
     "core.registry": "register",
     "core.roles": (
-        "Evaluator Explorer Learner Link LossTerm Normalizer Observer Phase Policy Relabeler "
-        "Stage Task Terminator Valuer"
+        "Density Evaluator Explorer GoalSelector Learner Link LossTerm Normalizer Observer Phase "
+        "Policy Prioritizer Relabeler Stage Task Terminator Valuer"
     ),
     "core.schedule": "Schedule",
     "data.replay": "Replay",

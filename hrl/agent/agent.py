@@ -6,11 +6,12 @@ import numpy as np
 import torch
 
 from hrl.agent.level import Level
+from hrl.agent.pursuit import Pursuit
 from hrl.agent.trainer import Trainer, require_finite
 from hrl.core.batch import Batch, Moment, Observation
 from hrl.core.carry import Carry
 from hrl.core.module import Module
-from hrl.core.roles import Explorer, Learner, Link, Observer, Stage, Terminator
+from hrl.core.roles import Explorer, Learner, Link, Observer, Prioritizer, Stage, Terminator
 from hrl.core.spaces import Array
 from hrl.core.state import Stateful
 
@@ -38,6 +39,8 @@ class Agent(Stateful):
         self._explorers: list[Explorer] = level.listed("explore")
         self._observers: list[Observer] = [] if level.config.frozen else level.filling(Observer)
         self._terminator = _terminator(level)
+        selector = level.get("goals")
+        self._pursuit = None if selector is None else Pursuit(selector, level.task)
         self._decided, self._extras, self._began, self._pinned = (
             f"{level.path}/{group}" for group in ("decided", "extras", "began", "pinned")
         )
@@ -64,6 +67,9 @@ class Agent(Stateful):
         Lanes marked in `explore` use the explorers and the modules' own random streams. The others
         take their best action, or sample one from `rng` if it is given.
         """
+        if self._pursuit is not None and explore.all():
+            carry.put(self._extras, lanes, {"task_goal": goal})
+            goal = self._pursuit.goal(observation, goal, carry, lanes)
         link = self.level.link
         if link is None or self.below is None:
             self._decide(observation, goal, carry, lanes, explore, rng)
@@ -104,6 +110,8 @@ class Agent(Stateful):
 
     def record(self, step: Batch, carry: Carry, lanes: Array) -> None:
         """Take in one env step of each lane. Every decision that it ends becomes a row."""
+        if self._pursuit is not None:
+            step = self._pursuit.rescored(step, carry, lanes)
         self.advance(step.next_observation, step.next_goal, carry, lanes, step.cut)
         self._record(step, carry, lanes)
 
@@ -123,7 +131,7 @@ class Agent(Stateful):
         if self.level.replay is None:
             return
         for module in self.level.modules.values():
-            if isinstance(module, Learner | Stage):
+            if isinstance(module, Learner | Stage | Prioritizer):
                 module.restart(int(module.rng.integers(2**63)))
         self.level.replay.clear()
         self.trainer.restart()
@@ -257,7 +265,7 @@ class Agent(Stateful):
         self.steps += len(lanes)
         self.clock += len(lanes)
         if self.level.replay is not None:
-            self.level.replay.add(rows, lanes)
+            rows.rows = self.level.replay.add(rows, lanes)
         for observer in self._observers:
             observer.observe(rows)
 

@@ -16,12 +16,16 @@ from hrl.core.spaces import Spec
 def build(
     config: AgentConfig, spec: Spec, task: Task, lanes: int, seed: int, device: torch.device
 ) -> Agent:
+    lower, path = config.below, "agent.below"
+    while lower is not None:
+        for slot in ("phases", "goals"):
+            if getattr(lower, slot) is not None:
+                raise InputError(f"{path}.{slot} works only at the top. Move it to agent.{slot}.")
+        lower, path = lower.below, f"{path}.below"
     agent = Agent(Level(_without_idle_slots(config), spec, task, lanes, seed, device))
     levels = [each.level for each in agent.levels()]
     for depth, level in enumerate(levels):
         _check(level)
-        if depth and level.config.phases is not None:
-            raise InputError(f"{level.path}.phases governs all levels. Move it to agent.phases.")
         for learner in [] if level.config.frozen else level.filling(Learner):
             if learner.request.rollout:
                 _check_on_policy(learner, level, levels[:depth])
@@ -52,13 +56,14 @@ def _without_idle_slots(config: AgentConfig) -> AgentConfig:
     """A frozen level has no use for what serves learning, so a preset's level can be frozen."""
     changes: dict[str, Any] = {"below": config.below and _without_idle_slots(config.below)}
     if config.frozen:
-        changes |= {"relabel": None, "stages": (), "explore": (), "losses": ()}
+        changes |= dict.fromkeys(("relabel", "goals", "priorities"))
+        changes |= dict.fromkeys(("stages", "explore", "losses"), ())
     return config.model_copy(update=changes)
 
 
 def _check_on_policy(learner: Learner, level: Level, above: list[Level]) -> None:
     why = f"{learner} learns only from what its own policy did"
-    for slot in ("policy", "relabel", "explore"):
+    for slot in ("policy", "relabel", "explore", "priorities"):
         if getattr(level.config, slot):
             raise InputError(f"{why}, which `{slot}` would change. Set {level.path}.{slot}=null.")
     for link in (upper.link for upper in above):
@@ -78,6 +83,10 @@ def _check(level: Level) -> None:
                 f"{relabeler} cannot recompute the sum of rewards that {level.link} gives its "
                 f"level. Set {level.link.path}.upper_reward=last. {drop}"
             )
+    if (selector := level.get("goals")) is not None and level.task.cannot_relabel:
+        raise InputError(f"{selector} cannot work: {level.task.cannot_relabel}")
+    if (priorities := level.get("priorities")) is not None and level.get("learner") is None:
+        raise InputError(f"{priorities} serves a learner, and its level has none. Move it down.")
     wanted = [module for found in level.needs.values() for module in found]
     for term in level.listed("losses"):
         if term not in wanted:

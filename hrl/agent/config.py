@@ -12,7 +12,16 @@ from hrl.core.inputs import GoalInput
 from hrl.core.module import Module
 from hrl.core.registry import slot
 
-SINGLE_SLOTS = ("link", "normalizer", "policy", "learner", "relabel", "phases")
+SINGLE_SLOTS = (
+    "link",
+    "normalizer",
+    "policy",
+    "learner",
+    "relabel",
+    "goals",
+    "priorities",
+    "phases",
+)
 LIST_SLOTS = ("stages", "explore", "losses", "modules")
 
 
@@ -39,6 +48,10 @@ class AgentConfig(Config):
     """Rescales what the networks see."""
     relabel: Annotated[Slot, slot(roles.Relabeler)] | None = None
     """Gives sampled rows other goals."""
+    goals: Annotated[Slot, slot(roles.GoalSelector)] | None = None
+    """At the top level: chooses the goals that training episodes pursue."""
+    priorities: Annotated[Slot, slot(roles.Prioritizer)] | None = None
+    """Draws the learner's rows unevenly."""
     stages: Annotated[tuple[Annotated[Slot, slot(roles.Stage)], ...], _LIST] = ()
     """Change each sample after relabelling."""
     explore: Annotated[tuple[Annotated[Slot, slot(roles.Explorer)], ...], _LIST] = ()

@@ -36,7 +36,7 @@ class Level(Service):
         self._built: dict[str, Module] = {}
         self._building: list[str] = []
         self.features = Features(spec, config.goal_inputs, task if isinstance(task, Link) else None)
-        learns = config.learner is not None or bool(config.modules)
+        learns = bool(config.learner or config.modules or config.goals)
         self.replay = Replay(config.capacity, lanes) if learns and not config.frozen else None
         self.below: Level | None = None
         self.link: Link | None = self.get("link")

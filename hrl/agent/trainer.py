@@ -9,7 +9,7 @@ import torch
 from hrl.agent.level import Level
 from hrl.core.batch import Batch, Request, TrainBatch
 from hrl.core.errors import RunError
-from hrl.core.roles import Learner, Link, Stage
+from hrl.core.roles import Learner, Link, Prioritizer, Stage
 from hrl.core.spaces import Array
 from hrl.core.state import Stateful
 from hrl.data.sampler import Sampler
@@ -26,7 +26,7 @@ def require_finite(culprit: object, what: str, values: Array) -> None:
 class Trainer(Stateful):
     """Gives each learner of a level its updates, by the count of that level's transitions."""
 
-    unsaved = ("_sampler", "_learners", "_stages")
+    unsaved = ("_samplers", "_learners", "_stages")
 
     def __init__(self, level: Level) -> None:
         self._level = level
@@ -35,11 +35,7 @@ class Trainer(Stateful):
         self.restart()
         self.sums: dict[str, list[float]] = {}
         """Each logged scalar's sum and count since the last `drain`."""
-        if level.replay is not None:
-            below_link = isinstance(level.task, Link)
-            self._sampler = Sampler(
-                level.replay, level.task, level.get("relabel"), below_link, self._stages
-            )
+        self._samplers = {learner: self._sampler_for(learner) for learner in self._learners}
 
     def restart(self) -> None:
         self.updates = {learner.path: 0 for learner in self._learners}
@@ -55,7 +51,7 @@ class Trainer(Stateful):
 
     def sample(self, learner: Learner, count: int) -> TrainBatch:
         request = learner.request
-        batch = self._sampler.sample(count, request.gamma, request.n_step, learner.rng)
+        batch = self._samplers[learner].sample(count, request.gamma, request.n_step, learner.rng)
         if (relabeler := self._level.get("relabel")) is not None:
             require_finite(relabeler, "goals", batch.goal)
             require_finite("the task's reward function", "relabelled rewards", batch.reward)
@@ -67,15 +63,37 @@ class Trainer(Stateful):
         self.sums = {}
         return means
 
+    def _priorities_for(self, learner: Learner) -> Prioritizer | None:
+        return self._level.get("priorities") if learner is self._level.get("learner") else None
+
+    def _sampler_for(self, learner: Learner) -> Sampler:
+        level, priorities = self._level, self._priorities_for(learner)
+        assert level.replay is not None
+        if learner.request.raw:
+            return Sampler(level.replay, level.task, None)
+        relabeler, below_link = level.get("relabel"), isinstance(level.task, Link)
+        return Sampler(level.replay, level.task, relabeler, below_link, self._stages, priorities)
+
     def _update_on_samples(self, learner: Learner, steps: int) -> None:
         request = learner.request
-        size = request.batch_size
+        size, priorities = request.batch_size, self._priorities_for(learner)
         wanted = math.floor((steps - request.start) * request.updates_per_step + 1e-9)
         while (due := wanted - self.updates[learner.path]) > 0:
             count = min(due, max(MAX_ROWS // size, 1))
             sample = self.sample(learner, count * size)
+            rows, errors = np.asarray(sample.rows), torch.full_like(sample.reward, -1)
+            if priorities is not None:
+                sample.weights = errors.new_tensor(priorities.weights(rows))
+                sample.errors = errors
             results = [learner.update(sample[i * size : (i + 1) * size]) for i in range(count)]
             self._add_up(learner, results)
+            if priorities is not None:
+                if ((reported := errors.cpu().numpy()) < 0).any():
+                    raise learner.refuse(
+                        f"reports no errors to {priorities}. Take its loss with "
+                        "`batch.critic_loss`, or remove the priorities."
+                    )
+                priorities.reprioritize(rows, reported)
 
     def _update_on_rollout(self, learner: Learner, steps: int) -> None:
         """A command that is still open has no row yet, and so joins the next rollout."""
@@ -83,7 +101,7 @@ class Trainer(Stateful):
         assert replay is not None
         last, since = self.read.get(learner.path) or (0, np.zeros_like(replay.head))
         if steps - last >= request.rollout:
-            batch, continues = self._sampler.rollout(since, request.gamma)
+            batch, continues = self._samplers[learner].rollout(since, request.gamma)
             self.read[learner.path] = steps, replay.head.copy()
             rollout = self._prepared(batch, request).replace(continues=continues)
             self._add_up(learner, [learner.update(rollout)])
@@ -108,6 +126,7 @@ class Trainer(Stateful):
             next_inputs=level.inputs(batch.next_observation, batch.next_goal),
             extras={k: torch.as_tensor(v, device=level.device) for k, v in batch.extras.items()},
             bounds=batch.bounds,
+            rows=batch.rows,
             raw=batch if request.raw else None,
         )
 

@@ -81,9 +81,10 @@ class Batch(_Rows):
     info: dict[str, Array] = field(default_factory=dict)
     """The entries of `info` that the reward function reads."""
     extras: dict[str, Array] = field(default_factory=dict)
-    """What the policy stored with its action, and above a link `duration` and `tested`."""
+    """What the policy stored with its action; above a link `duration` and `tested`; and under
+    a goal selector `task_goal`, since `goal` is then the one pursued."""
     rows: Array = field(default_factory=lambda: np.empty(0, int))
-    """In a sample: where each row lies in replay."""
+    """Once stored: where each row lies in replay."""
     discount: Array = field(default_factory=lambda: np.empty(0, np.float32))
     """In a sample: the weight of the next value. Gamma to the n, or 0 where terminated."""
     bounds: tuple[float, float] | None = None
@@ -113,6 +114,19 @@ class TrainBatch(_Rows):
     """In a rollout: whether the next row goes on from this one, in its episode and command."""
     raw: Batch | None = None
     """The rows before any stage or normalizer, if the request asked for them."""
+    rows: Array | None = None
+    """Where each row lies in replay."""
+    weights: Tensor | None = None
+    """Under prioritized replay: each row's importance weight."""
+    errors: Tensor | None = None
+    """Under prioritized replay: where `critic_loss` puts the rows' errors."""
+
+    def critic_loss(self, losses: Tensor, errors: Tensor) -> Tensor:
+        """The weighted mean of `losses`. It reports `errors` to replay. Both are (..., rows)."""
+        if self.weights is None or self.errors is None:
+            return losses.mean()
+        self.errors.copy_(errors.detach().abs().reshape(-1, len(self.errors)).mean(0))
+        return (losses * self.weights).mean()
 
 
 @dataclass

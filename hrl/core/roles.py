@@ -35,6 +35,50 @@ class Task(Service, abc.ABC):
     def ends(self, batch: Batch) -> Array:
         """Whether each transition ends the task by reaching `batch.goal`."""
 
+    def reached(self, batch: Batch) -> Array:
+        """Whether each transition arrives at `batch.goal`."""
+        return self.near(batch.next_observation.achieved_goal, batch.goal)
+
+    def near(self, achieved_goal: Array, goal: Array) -> Array:
+        """Whether these are within the radius of each other."""
+        gap = np.subtract(achieved_goal, goal, dtype=np.float32)
+        return np.linalg.norm(gap, axis=-1) <= (self.radius or 0.0)
+
+
+class GoalSelector(Module):
+    """Chooses the goal to pursue in each training episode. It sits at the top level."""
+
+    @abc.abstractmethod
+    def choose(self, observation: Observation, task_goal: Array) -> Array:
+        """A goal for each of these first observations. The task's own may be among them."""
+
+    def finished(self, start: Observation, goal: Array, reached: Array) -> None:
+        """Hear how episodes went whose goal was not the task's."""
+
+
+class Density(Module):
+    """Knows how common achieved goals are."""
+
+    @abc.abstractmethod
+    def log_density(self, goals: Array) -> Array:
+        """Finite numbers, (rows,)."""
+
+
+class Prioritizer(Module):
+    """Draws the rows that the level's learner gets, in place of uniform draws."""
+
+    @abc.abstractmethod
+    def draw(self, count: int) -> Array:
+        """Rows of replay."""
+
+    @abc.abstractmethod
+    def weights(self, rows: Array) -> Array:
+        """The weight of each in the critic's loss."""
+
+    @abc.abstractmethod
+    def reprioritize(self, rows: Array, errors: Array) -> None:
+        """Hear the absolute TD errors of rows that were drawn."""
+
 
 class Policy(Module):
     """Chooses actions."""
@@ -221,5 +265,5 @@ class Link(Module, Task):
 
 ROLES = (
     Policy, Learner, Explorer, Normalizer, Relabeler, Stage, LossTerm, Link, Observer, Valuer,
-    Terminator, Phase, Evaluator,
+    Terminator, Phase, Evaluator, GoalSelector, Density, Prioritizer,
 )  # fmt: skip

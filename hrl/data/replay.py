@@ -34,8 +34,8 @@ class Replay(Stateful, Service):
         """The number of slots in use."""
         return int(self._filled().sum())
 
-    def add(self, batch: Batch, lanes: Array) -> None:
-        """Store one transition for each of `lanes`."""
+    def add(self, batch: Batch, lanes: Array) -> Array:
+        """Store one transition for each of `lanes`, and return their rows."""
         head, start = self.head[lanes], self.episode_start[lanes]
         rows, following = self.at(lanes, head), self.at(lanes, head + 1)
         for name in _SEEN:
@@ -56,6 +56,7 @@ class Replay(Stateful, Service):
         self.written[lanes] = head + 2
         self.head[lanes] = head + 1
         self.end_episodes(lanes[batch.cut])
+        return rows
 
     def end_episodes(self, lanes: Array) -> None:
         """The next row of each of these lanes begins a new episode."""
@@ -114,6 +115,14 @@ class Replay(Stateful, Service):
     def read(self, column: str, rows: Array) -> Array:
         """A copy of one column, such as `achieved_goal`, `goal` or `action`, at these slots."""
         return self.columns[column].take(rows, axis=0)
+
+    def achieved_by(self, rows: Array) -> Array:
+        """The achieved goal after each row's action."""
+        return self.read("achieved_goal", self.shift(rows, 1))
+
+    def task_goals(self, rows: Array) -> Array:
+        """The goals that the level was set, which under a goal selector it may not have pursued."""
+        return self.read("extras/task_goal" if "extras/task_goal" in self.columns else "goal", rows)
 
     def observation(self, rows: Array) -> Observation:
         return Observation(*(self.read(name, rows) for name in _SEEN))

@@ -6,7 +6,7 @@ import numpy as np
 
 from hrl.core.batch import Batch
 from hrl.core.errors import RunError
-from hrl.core.roles import Relabeler, Stage, Task
+from hrl.core.roles import Prioritizer, Relabeler, Stage, Task
 from hrl.core.spaces import Array
 from hrl.data.replay import Replay
 
@@ -27,11 +27,13 @@ class Sampler:
         relabeler: Relabeler | None,
         hold_goal: bool = False,
         stages: Sequence[Stage] = (),
+        priorities: Prioritizer | None = None,
     ) -> None:
         self._replay = replay
         self._task = task
         self._relabeler = relabeler
         self._stages = stages
+        self._priorities = priorities
         self._hold_goal = hold_goal or relabeler is not None
 
     def sample(self, count: int, gamma: float, n_step: int, rng: np.random.Generator) -> Batch:
@@ -50,10 +52,11 @@ class Sampler:
         return batch, continues
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        """Uniformly among the rows that every stage can use."""
+        """Uniformly or by priority, among the rows that every stage can use."""
         kept, size = np.empty(0, np.int64), count
         while len(kept) < count:
-            rows = self._replay.draw(size, rng)
+            ranked = self._priorities
+            rows = self._replay.draw(size, rng) if ranked is None else ranked.draw(size)
             for stage in self._stages:
                 rows = rows[stage.usable(rows)]
             if size >= MAX_DRAW and not len(rows):

@@ -5,3 +5,8 @@ import gymnasium
 gymnasium.register("hrl/BitFlip-v0", "hrl.envs.bit_flip:BitFlip")
 gymnasium.register("hrl/FourRooms-v0", "hrl.envs.four_rooms:FourRooms")
 gymnasium.register("hrl/MovementBandits-v0", "hrl.envs.movement_bandits:MovementBandits")
+gymnasium.register(
+    "hrl/WallMaze-v0",
+    "hrl.envs.wall_maze:WallMaze",
+    vector_entry_point="hrl.envs.wall_maze:WallMazes",
+)

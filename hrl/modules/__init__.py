@@ -1,8 +1,25 @@
 """The built-in modules. Importing this package registers them."""
 
 from hrl.modules.behaviours import Latent, Option
+from hrl.modules.bonuses import ICM, RND
 from hrl.modules.corrections import HindsightActions, OffPolicyCorrection
-from hrl.modules.explore import EpsilonRandom, GaussianNoise, OrnsteinUhlenbeckNoise, Warmup
+from hrl.modules.explore import (
+    EpsilonRandom,
+    GaussianNoise,
+    GoExplore,
+    OrnsteinUhlenbeckNoise,
+    Warmup,
+)
+from hrl.modules.goals.densities import FlowDensity, Histogram, KernelDensity
+from hrl.modules.goals.scores import (
+    Intermediate,
+    MinDensity,
+    MinValue,
+    PredictionError,
+    SkewFit,
+    Uniform,
+)
+from hrl.modules.goals.selection import GoalScore
 from hrl.modules.learners.ddpg import DDPG, TD3
 from hrl.modules.learners.dqn import DQN
 from hrl.modules.learners.option_critic import BestOption, OptionCritic
@@ -12,6 +29,7 @@ from hrl.modules.losses import ActionPenalty
 from hrl.modules.normalizers import RewardScale, RunningNormalizer, ValueRange
 from hrl.modules.phases import TaskFamily
 from hrl.modules.planning.planner import Planner
+from hrl.modules.priorities import Prioritized
 from hrl.modules.relabel import Hindsight, NearbyGoals
 from hrl.modules.scripted import RandomPolicy
 from hrl.modules.skills import DIAYN, METRA
@@ -21,28 +39,42 @@ __all__ = [
     "DDPG",
     "DIAYN",
     "DQN",
+    "ICM",
     "METRA",
     "PPO",
+    "RND",
     "SAC",
     "TD3",
     "ActionPenalty",
     "BestOption",
     "EpsilonRandom",
+    "FlowDensity",
     "GaussianNoise",
+    "GoExplore",
+    "GoalScore",
     "Hindsight",
     "HindsightActions",
+    "Histogram",
+    "Intermediate",
+    "KernelDensity",
     "Latent",
+    "MinDensity",
+    "MinValue",
     "NearbyGoals",
     "OffPolicyCorrection",
     "Option",
     "OptionCritic",
     "OrnsteinUhlenbeckNoise",
     "Planner",
+    "PredictionError",
+    "Prioritized",
     "RandomPolicy",
     "RewardScale",
     "RunningNormalizer",
+    "SkewFit",
     "Subgoal",
     "TaskFamily",
+    "Uniform",
     "ValueRange",
     "Warmup",
 ]

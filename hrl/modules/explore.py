@@ -6,8 +6,8 @@ import pydantic
 from hrl.core.batch import Moment
 from hrl.core.config import ModuleConfig
 from hrl.core.registry import register
-from hrl.core.roles import Explorer
-from hrl.core.schedule import Scheduled, ScheduledProbability, value_at
+from hrl.core.roles import Explorer, Task
+from hrl.core.schedule import Probability, Scheduled, ScheduledProbability, value_at
 from hrl.core.spaces import Array
 
 
@@ -88,4 +88,27 @@ class EpsilonRandom(Explorer):
         left[start] = self.config.hold
         action[left > 0] = held[left > 0]
         left[left > 0] -= 1
+        return action
+
+
+@register("go-explore")
+class GoExplore(Explorer):
+    """Once the goal is reached, acts more and more randomly (as in arXiv 2007.02832)."""
+
+    class Config(ModuleConfig):
+        growth: Probability = 0.1
+        """What each decision at the goal adds to the chance of a random action in its episode."""
+
+    config: Config
+
+    def setup(self) -> None:
+        self.task: Task = self.need(Task)
+        if not self.spec.goal.size:
+            raise self.refuse("needs goals, and the env has none. Use `epsilon`.")
+
+    def explore(self, action: Array, moment: Moment, carry: dict[str, Array]) -> Array:
+        there = self.task.near(moment.observation.achieved_goal, moment.goal)
+        carry["visits"] = carry.get("visits", 0) + there.astype(np.int64)
+        random = self.rng.random(len(action)) < self.config.growth * carry["visits"]
+        action[random] = self.spec.actions.random(int(random.sum()), self.rng)
         return action

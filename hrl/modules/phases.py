@@ -8,7 +8,6 @@ from hrl.core.batch import Stint
 from hrl.core.config import ModuleConfig
 from hrl.core.registry import register
 from hrl.core.roles import Phase, Task
-from hrl.core.seeds import spawn
 
 RESERVED = 2**20
 """Task numbers under this are kept for evaluation."""
@@ -18,8 +17,9 @@ RESERVED = 2**20
 class TaskFamily(Phase):
     """MLSH's schedule: on each new task a fresh master learns alone, then all (arXiv 1710.09767).
 
-    Unlike in the paper, all envs are on one task at a time. A lower rollout that is longer than
-    `joint` spans several tasks, as the paper's gradients do. With one task, it does nothing.
+    Unlike in the paper, all envs are on one task at a time, and tasks come in turn. A lower
+    rollout that is longer than `joint` spans several tasks, as the paper's gradients do. On an env
+    with one task, it does nothing.
     """
 
     class Config(ModuleConfig):
@@ -49,17 +49,15 @@ class TaskFamily(Phase):
     def setup(self) -> None:
         task: Task = self.need(Task)
         self.option = task.family
-        self.seed = int(self.rng.integers(2**62))
+        self.first = int(self.rng.integers(RESERVED, 2**30))
 
     def at(self, step: int) -> Stint:
         c = self.config
         if not c.tasks and self.option is None:
             return Stint()
         index, into = divmod(step, c.warmup + c.joint)
-        draw = spawn(self.seed, index)
-        options = {str(self.option): RESERVED + draw % 2**30}
-        if c.tasks:
-            options = c.tasks[draw % len(c.tasks)]
+        number = self.first + index
+        options = c.tasks[number % len(c.tasks)] if c.tasks else {str(self.option): number}
         return Stint(index, options, (0,) * c.restart, 1 if into < c.warmup else None)
 
     def trials(self) -> list[tuple[Stint, int]]:

@@ -105,8 +105,8 @@ class Hindsight(Relabeler):
             return self._achieved(rows, self.rng.integers(first + 1, last + 1))
         others = replay.draw(len(rows), self.rng)
         if source == "random_achieved":
-            return self._achieved(others, 1)
-        return replay.read("goal", others)  # every goal pursued is one that the level was set
+            return replay.achieved_by(others)
+        return replay.task_goals(others) if source == "random_task" else replay.read("goal", others)
 
 
 @register("nearby")

@@ -14,7 +14,7 @@ from hrl.core.registry import register
 from hrl.core.roles import Evaluator, Task
 from hrl.core.spaces import Array
 from hrl.modules.behaviours import BehaviourLink
-from hrl.modules.intrinsic import LearnedReward
+from hrl.modules.side_learners import LearnedReward
 from hrl.nets.mlp import MLP
 from hrl.nets.optim import Adam
 from hrl.ops.distributions import categorical
@@ -48,7 +48,7 @@ class DIAYN(_SkillReward, Evaluator):
 
     def guess(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """log q(z | s') of each row, and the share of rows whose skill is the likeliest."""
-        logits = self.network(self.seen(batch.next_observation))
+        logits = self.network(self.seen_in(batch.next_observation))
         skill = torch.as_tensor(batch.goal[:, 0], device=self.device).long()
         return categorical(logits, skill)[0], (logits.argmax(1) == skill).float().mean()
 
@@ -96,7 +96,7 @@ class METRA(_SkillReward):
         if self.link.actions.discrete:
             count = self.link.actions.size
             skill = (skill - 1 / count) * math.sqrt(count / (count - 1))
-        ends = torch.stack([self.seen(batch.observation), self.seen(batch.next_observation)])
+        ends = torch.stack([self.seen_in(batch.observation), self.seen_in(batch.next_observation)])
         before, after = self.network(ends)
         return ((after - before) * skill).sum(1), (after - before).square().sum(1)
 

@@ -184,7 +184,9 @@ class Subgoal(Link, Observer):
         span = np.maximum(self.highest - self.lowest, 0)
         self.reach = np.minimum(self.speed * (config.travel or self.period), span)
         if config.bounds is not None:
-            low, high = (zeros + np.asarray(x, np.float32) for x in (config.bounds.low, config.bounds.high))
+            low, high = (
+                zeros + np.asarray(x, np.float32) for x in (config.bounds.low, config.bounds.high)
+            )
             self.centre, self.half_width = (high + low) / 2, (high - low) / 2
             self.reach = self.half_width if config.relative else self.reach
         elif config.relative or not self.recent.count:

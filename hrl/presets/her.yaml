@@ -17,4 +17,4 @@ agent:
   explore:
     - {type: gaussian, std: 0.2}
     - {type: epsilon, p: 0.1, hold: 3}
-    - {type: warmup, steps: 2000}
+    - {type: warmup, steps: 5000}

@@ -98,7 +98,8 @@ class ActorCritic(OffPolicy):
 
     def update_critics(self, batch: TrainBatch, target: Tensor) -> dict[str, Tensor]:
         values = self.critics(batch.inputs, batch.action)
-        loss = (values - target).square().mean()
+        errors = values - target
+        loss = batch.critic_loss(errors.square(), errors)
         self.critic_optimizer.minimize(loss)
         return {"critic_loss": loss.detach(), "value": values.detach().mean()}
 

@@ -57,7 +57,7 @@ class DQN(OffPolicy):
             next_value = next_values.gather(1, judge.argmax(1, keepdim=True)).squeeze(1)
             target = td_target(batch.reward, batch.discount, next_value, batch.bounds)
         value = self.q(batch.inputs).gather(1, batch.action[:, None]).squeeze(1)
-        loss = F.huber_loss(value, target)
+        loss = batch.critic_loss(F.huber_loss(value, target, reduction="none"), value - target)
         self.optimizer.minimize(loss)
         self.targets.step()
         return {"critic_loss": loss.detach(), "value": value.detach().mean()}

@@ -1,0 +1,129 @@
+"""Rewards for novelty, added to the task's.
+
+By default they look at the whole observation and the achieved goal. They are worked out anew for
+every sample. Of an n-step return, only the first step earns one.
+"""
+
+import abc
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from hrl.core.batch import Batch, Observation, TrainBatch
+from hrl.core.registry import register
+from hrl.core.roles import Link
+from hrl.core.schedule import Probability, Scheduled, value_at
+from hrl.core.spaces import Array
+from hrl.data.replay import Replay
+from hrl.modules.side_learners import LearnedReward
+from hrl.nets.mlp import MLP
+from hrl.nets.novelty import EMBEDDING, Distillation
+from hrl.nets.optim import Adam
+from hrl.ops.moments import Recent
+
+MOST = 5.0
+RECENT_ROWS = 20_000
+
+
+class _Bonus(LearnedReward):
+    class Config(LearnedReward.Config):
+        weight: Scheduled = 0.5
+        """What a step of typical novelty earns. None earns over five times that."""
+
+    config: Config
+
+    def setup(self) -> None:
+        self.replay: Replay = self.need(Replay)
+        self.squares = Recent(1, RECENT_ROWS)
+
+    def seen_by_default(self, observation: Observation) -> Array:
+        layouts = (self.spec.state, self.spec.pixels, self.spec.goal)
+        parts = zip(layouts, vars(observation).values(), strict=True)
+        return np.concatenate([layout.encode(rows) for layout, rows in parts], 1)
+
+    @abc.abstractmethod
+    def error(self, steps: Batch) -> Tensor:
+        """How surprising each single step is."""
+
+    def process(self, batch: Batch) -> Batch:
+        with torch.no_grad():
+            error = self.error(self.replay.gather(batch.rows)).cpu().numpy()
+        self.squares.add(np.square(error, dtype=np.float64)[:, None])
+        novelty = np.minimum(error / (np.sqrt(self.squares.mean[0]) or 1.0), MOST)
+        bonus = value_at(self.config.weight, self.moments.count) * novelty
+        return batch.replace(reward=(batch.reward + bonus).astype(np.float32), bounds=None)
+
+
+@register("rnd")
+class RND(_Bonus):
+    """Random network distillation: pays for states that are hard to predict (arXiv 1810.12894).
+
+    Unlike in the paper, errors are scaled by their recent root mean square, and the bonus shares
+    the task's value, discount and episode ends.
+    """
+
+    def setup(self) -> None:
+        super().setup()
+        self.network = Distillation(self.measure(), self.config.hidden).to(self.device)
+        self.optimizer = Adam(self.network.predictor.parameters(), self.config.lr)
+
+    def error(self, steps: Batch) -> Tensor:
+        return self.network(self.seen_in(steps.next_observation))
+
+    def update(self, batch: TrainBatch) -> dict[str, Tensor]:
+        assert batch.raw is not None
+        self.optimizer.minimize(loss := self.error(batch.raw).mean())
+        return {"loss": loss.detach()}
+
+
+@register("icm")
+class ICM(_Bonus):
+    """Intrinsic curiosity: pays for a forward model's error (arXiv 1705.05363).
+
+    The model predicts features that are trained to reveal the action. Unlike in the paper, only
+    that inverse loss shapes the features, and errors are scaled by their recent root mean square.
+    """
+
+    class Config(_Bonus.Config):
+        forward_share: Probability = 0.2
+        """The forward model's share of the loss."""
+
+    config: Config
+
+    def setup(self) -> None:
+        super().setup()
+        hidden, actions = self.config.hidden, self.spec.actions.size
+        self.links: list[Link] = self.find(Link)
+        self.encoder = MLP(self.measure(), hidden, EMBEDDING, False)
+        self.inverse = MLP(2 * EMBEDDING, hidden, actions, False)
+        self.model = MLP(EMBEDDING + actions, hidden, EMBEDDING, False)
+        networks = nn.ModuleList([self.encoder, self.inverse, self.model]).to(self.device)
+        self.optimizer = Adam(networks.parameters(), self.config.lr)
+
+    def error(self, steps: Batch) -> Tensor:
+        return self._losses(steps)[0]
+
+    def update(self, batch: TrainBatch) -> dict[str, Tensor]:
+        assert batch.raw is not None
+        forward, inverse = (loss.mean() for loss in self._losses(batch.raw))
+        self.optimizer.minimize(inverse.lerp(forward, self.config.forward_share))
+        return {"forward_loss": forward.detach(), "inverse_loss": inverse.detach()}
+
+    def _losses(self, steps: Batch) -> tuple[Tensor, Tensor]:
+        taken = (
+            self.links[0].action(steps.observation, steps.action) if self.links else steps.action
+        )
+        action, actions = torch.as_tensor(taken, device=self.device), self.spec.actions
+        before, after = (
+            self.encoder(self.seen_in(x)) for x in (steps.observation, steps.next_observation)
+        )
+        guess = self.inverse(torch.cat([before, after], 1))
+        if actions.discrete:
+            inverse = F.cross_entropy(guess, action, reduction="none")
+            action = F.one_hot(action, actions.size).float()
+        else:
+            inverse = (guess - action).square().mean(1)
+        predicted = self.model(torch.cat([before.detach(), action], 1))
+        return 0.5 * (predicted - after.detach()).square().sum(1), inverse

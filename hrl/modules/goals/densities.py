@@ -1,0 +1,120 @@
+"""Models of how common achieved goals are, as services to other modules."""
+
+import math
+
+import numpy as np
+import pydantic
+import torch
+from torch import Tensor
+
+from hrl.core.batch import Batch, Observation, TrainBatch
+from hrl.core.config import ModuleConfig
+from hrl.core.module import Module
+from hrl.core.registry import register
+from hrl.core.roles import Density, Observer, Task
+from hrl.core.spaces import Array
+from hrl.data.replay import Replay
+from hrl.modules.side_learners import SideLearner
+from hrl.nets.novelty import Flow
+from hrl.nets.optim import Adam
+from hrl.ops.densities import CELLS, cell_of, kernel_log_density, kernel_widths
+
+BANDWIDTH, SAMPLES = 0.1, 2000
+
+
+def require_goals(module: Module) -> None:
+    if not module.spec.goal.size:
+        raise module.refuse("needs goals, and the env has none. Name them under `task`.")
+
+
+def kernel_estimate(
+    module: Module, replay: Replay, goals: Array, bandwidth: float = BANDWIDTH, count: int = SAMPLES
+) -> Array:
+    """The log-density of `goals` among fresh samples of what was achieved."""
+    if not len(replay):
+        return np.zeros(len(goals))
+    encode = module.spec.goal.encode
+    samples = encode(replay.achieved_by(replay.draw(count, module.rng)))
+    return kernel_log_density(encode(goals), samples, kernel_widths(samples, bandwidth))
+
+
+def default_cell(task: Task) -> float:
+    return 2 * (task.radius or 0.5)
+
+
+@register("kde")
+class KernelDensity(Density):
+    """A Gaussian kernel estimate of achieved goals, on a sample drawn anew for every question."""
+
+    class Config(ModuleConfig):
+        bandwidth: pydantic.PositiveFloat = BANDWIDTH
+        """The kernel's deviation, as a share of each entry's."""
+        samples: pydantic.PositiveInt = SAMPLES
+        """How many achieved goals it rests on. Its cost does not grow with replay."""
+
+    config: Config
+
+    def setup(self) -> None:
+        require_goals(self)
+        self.replay: Replay = self.need(Replay)
+
+    def log_density(self, goals: Array) -> Array:
+        return kernel_estimate(self, self.replay, goals, self.config.bandwidth, self.config.samples)
+
+
+@register("histogram")
+class Histogram(Density, Observer):
+    """Counts every achieved goal in a grid with no bounds. It is for up to some 20,000 cells."""
+
+    class Config(ModuleConfig):
+        cell: pydantic.PositiveFloat | None = None
+        """A cell's width. By default twice the task's radius, or 1."""
+
+    config: Config
+
+    def setup(self) -> None:
+        require_goals(self)
+        self.cell = self.config.cell or default_cell(self.need(Task))
+        self.counts, self.total = np.zeros(CELLS, np.int32), 0
+
+    def observe(self, batch: Batch) -> None:
+        np.add.at(self.counts, cell_of(batch.next_observation.achieved_goal, self.cell), 1)
+        self.total += len(batch)
+
+    def log_density(self, goals: Array) -> Array:
+        """An empty cell counts as half a visit."""
+        share = np.maximum(self.counts[cell_of(goals, self.cell)], 0.5) / max(self.total, 1)
+        return np.log(share) - goals.shape[1] * math.log(self.cell)
+
+
+@register("flow")
+class FlowDensity(SideLearner, Density):
+    """A learned density of achieved goals, for large goal spaces: Real NVP (arXiv 1605.08803)."""
+
+    class Config(SideLearner.Config):
+        layers: int = pydantic.Field(4, ge=2)
+        """How many couplings there are."""
+        noise: pydantic.PositiveFloat = 0.05
+        """Added in training, in deviations, so that constant entries have a finite density."""
+
+    config: Config
+
+    def setup(self) -> None:
+        require_goals(self)
+        self.flow = Flow(self.measure(), self.config.hidden, self.config.layers).to(self.device)
+        self.optimizer = Adam(self.flow.parameters(), self.config.lr)
+
+    def part(self, observation: Observation) -> Array:
+        return self.spec.goal.encode(observation.achieved_goal)
+
+    def log_density(self, goals: Array) -> Array:
+        with torch.no_grad():
+            logs = self.flow(self.seen(self.spec.goal.encode(goals))).cpu().numpy()
+        return logs - np.log(self.moments.scale).sum()
+
+    def update(self, batch: TrainBatch) -> dict[str, Tensor]:
+        assert batch.raw is not None
+        goals = self.seen_in(batch.raw.next_observation)
+        noise = torch.randn(goals.shape, generator=self.generator, device=self.device)
+        self.optimizer.minimize(loss := -self.flow(goals + self.config.noise * noise).mean())
+        return {"loss": loss.detach()}

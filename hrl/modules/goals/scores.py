@@ -1,0 +1,150 @@
+"""Scores for choosing goals."""
+
+import numpy as np
+import pydantic
+import torch.nn.functional as F
+from torch import Tensor
+
+from hrl.core.batch import Batch, Observation, TrainBatch
+from hrl.core.inputs import Inputs
+from hrl.core.registry import register
+from hrl.core.roles import Density
+from hrl.core.schedule import Probability
+from hrl.core.spaces import Array
+from hrl.modules.goals.densities import kernel_estimate
+from hrl.modules.goals.selection import GoalScore
+from hrl.modules.side_learners import SideLearner
+from hrl.nets.mlp import MLP
+from hrl.nets.novelty import Distillation
+from hrl.nets.optim import Adam
+
+
+@register("uniform")
+class Uniform(GoalScore):
+    """Pursues any goal that was achieved before: the baseline."""
+
+    def score(self, start: Observation, goals: Array) -> Array:
+        return np.zeros(len(goals))  # candidates come in random order
+
+
+@register("min-density")
+class MinDensity(GoalScore):
+    """MEGA: pursues the rarest achieved goal (arXiv 2007.02832).
+
+    It asks its level's density module, or else makes a kernel estimate, on 2,000 samples where the
+    paper has 10,000.
+    """
+
+    def setup(self) -> None:
+        super().setup()
+        self.densities: list[Density] = self.find(Density)
+
+    def score(self, start: Observation, goals: Array) -> Array:
+        if self.densities:
+            return -self.densities[0].log_density(goals)
+        return -kernel_estimate(self, self.replay, goals)
+
+
+@register("skew-fit")
+class SkewFit(MinDensity):
+    """Draws achieved goals by a power of their inverse density (arXiv 1903.03698).
+
+    Unlike in the paper, the draw is among candidates from replay, not from a generative model.
+    """
+
+    class Config(GoalScore.Config):
+        power: pydantic.NonNegativeFloat = 1.0
+        """With 1, goals are spread evenly over all that was reached."""
+
+    config: Config
+
+    def score(self, start: Observation, goals: Array) -> Array:
+        return self.config.power * super().score(start, goals) + self.rng.gumbel(size=len(goals))
+
+
+@register("min-value")
+class MinValue(GoalScore):
+    """Pursues the achieved goal that the learner values least."""
+
+    def setup(self) -> None:
+        super().setup()
+        self.need_values()
+
+    def score(self, start: Observation, goals: Array) -> Array:
+        return -self.values(start, goals)
+
+
+@register("intermediate")
+class Intermediate(GoalScore):
+    """Pursues goals of intermediate difficulty, by a learned predictor of success.
+
+    It is the idea of arXiv 1705.06366, with candidates from replay in place of a generator.
+    """
+
+    class Config(GoalScore.Config):
+        success: Probability = 0.5
+        """The chance of success to aim for."""
+        episodes: pydantic.PositiveInt = 200
+        """How many of the latest episodes the predictor learns from, once after each."""
+        hidden: tuple[pydantic.PositiveInt, ...] = (64, 64)
+        """The widths of its hidden layers."""
+        lr: pydantic.PositiveFloat = 1e-3
+        """Adam's learning rate."""
+
+    config: Config
+
+    def setup(self) -> None:
+        super().setup()
+        self.inputs = self.need(Inputs)
+        self.predictor = MLP(self.inputs.size, self.config.hidden, 1, True).to(self.device)
+        self.optimizer = Adam(self.predictor.parameters(), self.config.lr)
+        self.tries: dict[str, Array] = {}
+
+    def score(self, start: Observation, goals: Array) -> Array:
+        chance = self.predictor(self.inputs(start, goals))[:, 0].sigmoid()
+        return -(chance - self.config.success).abs().cpu().numpy()
+
+    def finished(self, start: Observation, goal: Array, reached: Array) -> None:
+        super().finished(start, goal, reached)
+        for name, new in {**vars(start), "goal": goal, "reached": reached}.items():
+            old = self.tries.get(name, new[:0])
+            self.tries[name] = np.concatenate([old, new])[-self.config.episodes :]
+        starts = Observation(**{name: self.tries[name] for name in vars(start)})
+        inputs = self.inputs(starts, self.tries["goal"])
+        labels = inputs.new_tensor(self.tries["reached"])[:, None]
+        for _ in reached:
+            self.optimizer.minimize(
+                F.binary_cross_entropy_with_logits(self.predictor(inputs), labels)
+            )
+
+
+@register("prediction-error")
+class PredictionError(GoalScore, SideLearner):
+    """Pursues the achieved goal that random network distillation knows least (arXiv 1810.12894)."""
+
+    class Config(GoalScore.Config, SideLearner.Config):
+        updates_per_step: pydantic.PositiveFloat = 0.02
+        """Updates for each transition of this level, over all envs."""
+
+    config: Config
+
+    def setup(self) -> None:
+        super().setup()
+        self.network = Distillation(self.measure(), self.config.hidden).to(self.device)
+        self.optimizer = Adam(self.network.predictor.parameters(), self.config.lr)
+
+    def part(self, observation: Observation) -> Array:
+        return self.spec.goal.encode(observation.achieved_goal)
+
+    def score(self, start: Observation, goals: Array) -> Array:
+        return self.network(self.seen(self.spec.goal.encode(goals))).cpu().numpy()
+
+    def observe(self, batch: Batch) -> None:
+        GoalScore.observe(self, batch)
+        SideLearner.observe(self, batch)
+
+    def update(self, batch: TrainBatch) -> dict[str, Tensor]:
+        assert batch.raw is not None
+        loss = self.network(self.seen_in(batch.raw.next_observation)).mean()
+        self.optimizer.minimize(loss)
+        return {"loss": loss.detach()}

@@ -1,0 +1,147 @@
+"""The one mechanism under every way of choosing goals."""
+
+import abc
+from collections import deque
+
+import numpy as np
+import pydantic
+import torch
+
+from hrl.core.batch import Batch, Observation
+from hrl.core.config import ModuleConfig
+from hrl.core.errors import RunError
+from hrl.core.inputs import Inputs
+from hrl.core.roles import GoalSelector, Observer, Task, Valuer
+from hrl.core.schedule import ScheduledProbability, value_at
+from hrl.core.spaces import Array
+from hrl.data.replay import Replay
+from hrl.modules.goals.densities import BANDWIDTH, SAMPLES, default_cell, require_goals
+from hrl.ops.densities import CELLS, cell_of, kernel_log_density, kernel_widths
+
+JUDGED, EASY, HARD = 10, 0.7, 0.3
+"""The cutoff moves after this many goals, if their share of success is this high or low."""
+RECENT, PROBES = 100, 200
+
+
+class GoalScore(GoalSelector, Observer):
+    """Pursues the best by `score` of some goals that were achieved before (arXiv 2007.02832).
+
+    Subclass it and write `score`. If you override `setup`, `observe` or `finished`, call `super()`.
+    """
+
+    class Config(ModuleConfig):
+        candidates: pydantic.PositiveInt = 100
+        """How many achieved goals are drawn from replay for each episode."""
+        cutoff: float | None = None
+        """Drop candidates of lower value. It falls by 1 while most goals are reached, and back."""
+        task_share: ScheduledProbability = 0.0
+        """The least chance of pursuing the task's goal instead."""
+        omega: bool = False
+        """Raise that chance to 1 / max(KL(task goals, achieved goals) + `omega_bias`, 1)."""
+        omega_bias: float = -3.0
+        """Lower values move over to the task's goals sooner."""
+
+    config: Config
+
+    @abc.abstractmethod
+    def score(self, start: Observation, goals: Array) -> Array:
+        """How worthwhile each goal is from its first observation, (rows,). The highest wins."""
+
+    def setup(self) -> None:
+        require_goals(self)
+        self.replay: Replay = self.need(Replay)
+        if self.config.cutoff is not None:
+            self.need_values()
+        self.cutoff, self.least_value = self.config.cutoff, 0.0
+        self.task_share, self.transitions = 0.0, 0
+        self.judged: list[bool] = []
+        self.outcomes: deque[bool] = deque(maxlen=RECENT)
+        self.chosen = np.zeros((0, self.spec.goal.size), self.spec.goal.dtype)
+        self.cell, self.visited = default_cell(self.need(Task)), np.zeros(CELLS, bool)
+
+    def need_values(self) -> None:
+        """Call it in `setup` to use `values`."""
+        if not self.find(Valuer):
+            raise self.refuse(
+                "asks what goals are worth, but its level has no learner that knows. Use a "
+                "score such as `min-density`, with cutoff=null."
+            )
+        self.valuer: Valuer = self.need(Valuer)
+        self.inputs: Inputs = self.need(Inputs)
+
+    def values(self, start: Observation, goals: Array) -> Array:
+        return self.valuer.value(self.inputs(start, goals)).cpu().numpy()
+
+    def choose(self, observation: Observation, task_goal: Array) -> Array:
+        goal = task_goal.copy()
+        if len(self.replay):
+            least = value_at(self.config.task_share, self.transitions)
+            self.task_share = max(least, self._omega()) if self.config.omega else least
+            if (own := self.rng.random(len(goal)) >= self.task_share).any():
+                with torch.no_grad():
+                    goal[own] = self._best(observation[own])
+                self.chosen = np.concatenate([self.chosen, goal[own]])[-RECENT:]
+        return goal
+
+    def finished(self, start: Observation, goal: Array, reached: Array) -> None:
+        self.outcomes.extend(reached.tolist())
+        for outcome in reached.tolist():
+            self.judged = [*self.judged, outcome][-JUDGED:]
+            share = sum(self.judged) / JUDGED
+            if self.cutoff is not None and len(self.judged) == JUDGED and not HARD < share < EASY:
+                lower = max(self.cutoff - 1, min(self.cutoff, self.least_value - 1))
+                higher = min(self.cutoff + 1, self.config.cutoff or 0.0)
+                self.cutoff, self.judged = lower if share >= EASY else higher, []
+
+    def observe(self, batch: Batch) -> None:
+        self.transitions += len(batch)
+        self.visited[cell_of(batch.next_observation.achieved_goal, self.cell)] = True
+
+    def metrics(self) -> dict[str, float]:
+        found = {"coverage": float(self.visited.sum()), "task_share": self.task_share}
+        if len(self.replay):
+            achieved = self.spec.goal.encode(self._achieved(SAMPLES + PROBES))
+            widths = kernel_widths(achieved, BANDWIDTH)
+            logs = kernel_log_density(achieved[:PROBES], achieved[PROBES:], widths)
+            found["entropy"] = -float(logs.mean())
+        if self.outcomes:
+            found["success"] = float(np.mean(self.outcomes))
+        return found if self.cutoff is None else found | {"cutoff": self.cutoff}
+
+    def picture(self) -> dict[str, Array]:
+        if not len(self.replay):
+            return {}
+        set_by_task = self.replay.task_goals(self.replay.draw(10, np.random.default_rng(0)))
+        return {"achieved": self._achieved(3000), "chosen": self.chosen, "task": set_by_task}
+
+    def _achieved(self, count: int, rng: np.random.Generator | None = None) -> Array:
+        """With no `rng`, it changes no state."""
+        return self.replay.achieved_by(self.replay.draw(count, rng or np.random.default_rng(0)))
+
+    def _best(self, observation: Observation) -> Array:
+        count, each = len(observation), self.config.candidates
+        start, goals = (
+            observation[np.arange(count).repeat(each)],
+            self._achieved(count * each, self.rng),
+        )
+        scores = np.asarray(self.score(start, goals), np.float64)
+        if scores.shape != (len(goals),):
+            raise self.refuse(f"gave scores of shape {scores.shape}, not {(len(goals),)}.")
+        if np.isnan(scores).any():
+            raise RunError(f"{self} gave NaN in its scores.")
+        scores = scores.reshape(count, each)
+        if self.cutoff is not None:
+            values = self.values(start, goals).reshape(count, each)
+            self.least_value = float(values.min())
+            within = values >= np.minimum(self.cutoff, values.max(1, keepdims=True))
+            scores = np.where(within, scores, -np.inf)
+        return goals[np.arange(count) * each + scores.argmax(1)]
+
+    def _omega(self) -> float:
+        """Both densities use one kernel, so the divergence is finite for a fixed goal too."""
+        encode = self.spec.goal.encode
+        achieved = encode(self._achieved(SAMPLES, self.rng))
+        wanted = encode(self.replay.task_goals(self.replay.draw(SAMPLES, self.rng)))
+        widths = kernel_widths(achieved, BANDWIDTH)
+        own, other = (kernel_log_density(wanted[:PROBES], x, widths) for x in (wanted, achieved))
+        return 1 / max(float((own - other).mean()) + self.config.omega_bias, 1)

@@ -1,0 +1,43 @@
+"""Estimates of how common points are."""
+
+import math
+
+import numpy as np
+import torch
+
+from hrl.core.spaces import Array
+from hrl.ops.moments import Moments
+
+CELLS = 2**18
+_CHUNK = 128
+
+
+def kernel_widths(samples: Array, bandwidth: float) -> Array:
+    """`bandwidth` deviations of each entry. One that never varies counts as having deviation 1."""
+    moments = Moments(samples.shape[1])
+    moments.add(samples)
+    return bandwidth * moments.scale
+
+
+def kernel_log_density(points: Array, samples: Array, widths: Array) -> Array:
+    """Of a Gaussian with these deviations around each sample, at `points`, (points,)."""
+    centre = samples.mean(0)
+    a, b = (torch.as_tensor(((x - centre) / widths).astype(np.float32)) for x in (points, samples))
+    # -|a - b|^2 / 2 = a.b - |b|^2 / 2 - |a|^2 / 2, in chunks that stay in the cache.
+    offsets, totals = -0.5 * b.square().sum(1), []
+    for chunk in a.split(_CHUNK):
+        scores = torch.addmm(offsets, chunk, b.T)
+        top = scores.amax(1, keepdim=True)
+        terms = scores.sub_(top).clamp_(min=-60).exp_()  # exp is slow where it underflows
+        totals.append(terms.sum(1).log() + top[:, 0] - 0.5 * chunk.square().sum(1))
+    volume = np.log(widths * math.sqrt(2 * math.pi)).sum()
+    return torch.cat(totals).numpy() - volume - math.log(len(samples))
+
+
+def cell_of(points: Array, width: float) -> Array:
+    """Each point's cell in an endless grid, hashed to a number under `CELLS`."""
+    mixed = np.zeros(len(points), np.uint64)
+    for entry in np.floor(points / width + 0.5).astype(np.int64).view(np.uint64).T:
+        mixed = (mixed + entry + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+        mixed ^= mixed >> np.uint64(29)
+    return (mixed % np.uint64(CELLS)).astype(np.int64)
