@@ -5,8 +5,8 @@ import csv
 import json
 import math
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,13 @@ import hrl
 from experiments.plotting import plot_curves
 
 RESULTS = Path(__file__).parent / "results"
+EXAMPLES = Path(__file__).parents[1] / "examples"
 SEEDS = (1, 2, 3)
 """For published figures. Settings are tuned on seeds from 100 up."""
 WINDOW = 3
-QUICK = {"steps": 60, "eval.every": 30, "eval.episodes": 1, "eval.max_steps": 5, "num_envs": 2}
-EXAMPLES = Path(__file__).parents[1] / "examples"
+QUICK = {"steps": 60, "eval.every": 60, "eval.episodes": 1, "eval.max_steps": 5, "num_envs": 2}
 Row = dict[str, Any]
+Runs = dict[tuple[str, int], hrl.Result]
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,12 @@ class Experiment:
     target: float
     variants: Sequence[Variant]
     overrides: Mapping[str, Any]
+    also: Mapping[str, str] = field(default_factory=dict)
+    """Metrics that are recorded and drawn, but have no target."""
+    seeded: str | None = None
+    """A config key that gets the run's seed as well."""
+    details: Callable[[str, hrl.Result], Row] | None = None
+    """Measures more of a finished run, given its variant's name."""
 
     def reached_at(self, rows: list[Row]) -> float:
         for end in range(WINDOW, len(rows) + 1):
@@ -62,65 +69,91 @@ class Experiment:
         )
         args = parser.parse_args(argv)
         folder = args.runs / (f"quick-{self.name}" if args.quick else self.name)
+        runs: Runs = {}
         if args.only:
             variants = {variant.name: variant for variant in self.variants}
             if args.only[0] not in variants or not args.only[1].isdecimal():
                 parser.error(f"--only needs one of {', '.join(variants)}, and a seed")
-            self._train(variants[args.only[0]], int(args.only[1]), folder, args.quick)
+            self.train(variants[args.only[0]], int(args.only[1]), folder, args.quick, runs)
             return
-        runs = {
-            (variant.name, seed): self._train(variant, seed, folder, args.quick)
-            for variant in self.variants
-            for seed in variant.seeds[: 1 if args.quick else None]
-        }
-        table = (folder if args.quick else RESULTS) / f"{self.name}.csv"
-        self._write(runs, table)
-        plot_curves(table, self.title, self.metrics, self.target)
-        print("\n".join(self._summary(runs)))
+        for variant in self.variants:
+            for seed in variant.seeds[: 1 if args.quick else None]:
+                self.train(variant, seed, folder, args.quick, runs)
+        out = folder if args.quick else RESULTS
+        curves, summary = list(self._curves(runs)), list(self._summary(runs))
+        write_table(out / f"{self.name}.csv", curves, _versions(runs))
+        write_table(out / f"{self.name}_summary.csv", summary)
+        labels = {**self.metrics, **self.also}
+        plot_curves(
+            out / f"{self.name}.csv", self.title, labels, dict.fromkeys(self.metrics, self.target)
+        )
+        print((out / f"{self.name}_summary.csv").read_text(), end="")
 
-    def _train(self, variant: Variant, seed: int, folder: Path, quick: bool) -> hrl.Result:
-        loaded, spent = {}, 0
+    def train(self, variant: Variant, seed: int, folder: Path, quick: bool, runs: Runs) -> None:
+        """Adds the run to `runs`, after the one that it builds on."""
+        overrides = {"video.every": 0, **self.overrides, **variant.overrides}
+        if self.seeded is not None:
+            overrides[self.seeded] = seed
         if variant.below is not None:
-            first = self._train(variant.below, seed, folder, quick)
-            loaded, spent = {"agent.below.load": str(first.path)}, first.step
-        run = hrl.train(
+            self.train(variant.below, seed, folder, quick, runs)
+            overrides["agent.below.load"] = str(runs[variant.below.name, seed].path)
+        runs[variant.name, seed] = hrl.train(
             variant.source,
             variant.env,
             steps=variant.steps,
             seed=seed,
             out=folder / f"{variant.name}-s{seed}",
             wandb="off",
-            overrides={"video.every": 0, **self.overrides, **variant.overrides, **loaded}
-            | (QUICK if quick else {}),
+            overrides=overrides | (QUICK if quick else {}),
             until=lambda rows: variant.stop_at_target and self.reached_at(rows) < math.inf,
         )
-        return replace(run, metrics=[{**row, "step": row["step"] + spent} for row in run.metrics])
 
-    def _write(self, runs: dict[tuple[str, int], hrl.Result], table: Path) -> None:
-        table.parent.mkdir(exist_ok=True)
-        records = [json.loads((run.path / "run.json").read_text()) for run in runs.values()]
-        with table.open("w", newline="") as file:
-            for versions in sorted({json.dumps(record["versions"]) for record in records}):
-                file.write(f"# {versions}\n")
-            writer = csv.writer(file, lineterminator="\n")
-            writer.writerow(["variant", "seed", "commit", "step", "time", *self.metrics])
-            for (key, run), record in zip(runs.items(), records, strict=True):
-                commit, dash, dirty = str(record["git_commit"]).partition("-")
-                for row in run.evaluations:
-                    scores = [round(row[metric], 3) for metric in self.metrics]
-                    when = [row["step"], round(row["time"])]
-                    writer.writerow([*key, commit[:10] + dash + dirty, *when, *scores])
-
-    def _summary(self, runs: dict[tuple[str, int], hrl.Result]) -> Iterator[str]:
+    def _evaluations(self, runs: Runs, name: str, seed: int) -> list[Row]:
+        """With the steps of a reused level counted. Empty for the run that trained that level."""
         for variant in self.variants:
-            curves = [run.evaluations for (name, _), run in runs.items() if name == variant.name]
-            steps = [self.reached_at(rows) for rows in curves]
-            median = statistics.median(steps)
-            yield f"{variant.name}: steps to {self.target}: {steps}, median {median}"
-            yield f"  seconds: {[round(rows[-1]['time']) for rows in curves]}"
-            for metric in self.metrics:
-                last = [round(_mean(rows, metric), 2) for rows in curves]
-                yield f"  {metric}, mean of the last {WINDOW}: {last}"
+            if variant.name == name:
+                spent = runs[variant.below.name, seed].step if variant.below else 0
+                return [
+                    {**row, "step": row["step"] + spent} for row in runs[name, seed].evaluations
+                ]
+        return []
+
+    def _curves(self, runs: Runs) -> Iterator[Row]:
+        for (name, seed), run in runs.items():
+            commit, dash, dirty = str(_record(run)["git_commit"]).partition("-")
+            which = {"variant": name, "seed": seed, "commit": commit[:10] + dash + dirty}
+            for row in self._evaluations(runs, name, seed):
+                scores = {metric: row[metric] for metric in (*self.metrics, *self.also)}
+                yield {**which, "step": row["step"], "time": round(row["time"]), **scores}
+
+    def _summary(self, runs: Runs) -> Iterator[Row]:
+        """Scores are the mean of a run's last three evaluations."""
+        for (name, seed), run in runs.items():
+            found = {"variant": name, "seed": seed, "seconds": round(run.metrics[-1]["time"])}
+            if rows := self._evaluations(runs, name, seed):
+                found["steps to target"] = self.reached_at(rows)
+                found |= {metric: _mean(rows, metric) for metric in (*self.metrics, *self.also)}
+            yield found | (self.details(name, run) if self.details else {})
+
+
+def write_table(path: Path, rows: list[Row], notes: Sequence[str] = ()) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", newline="") as file:
+        file.writelines(f"# {note}\n" for note in notes)
+        writer = csv.DictWriter(
+            file, {key: None for row in rows for key in row}, lineterminator="\n"
+        )
+        writer.writeheader()
+        for row in rows:
+            writer.writerow({k: round(x, 3) if isinstance(x, float) else x for k, x in row.items()})
+
+
+def _record(run: hrl.Result) -> Row:
+    return json.loads((run.path / "run.json").read_text())
+
+
+def _versions(runs: Runs) -> list[str]:
+    return sorted({json.dumps(_record(run)["versions"]) for run in runs.values()})
 
 
 def _mean(rows: list[Row], metric: str) -> float:

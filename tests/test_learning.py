@@ -66,3 +66,37 @@ def test_the_planner_finds_its_way_round_a_wall(edges):
         source, "PointMaze_UMaze-v3", 80_000, "eval/far/success_any",
         eval__scenarios={"far": far}, eval__env_kwargs={"continuing_task": False},
     )  # fmt: skip
+
+
+def test_ppo_balances_the_pole():
+    assert learns("ppo", "CartPole-v1", 24_000, "eval/return", 475, eval__episodes=5)
+
+
+@pytest.mark.slow
+def test_ppo_swings_up():
+    assert learns("ppo", "Pendulum-v1", 120_000, "eval/return", -250)
+
+
+@pytest.mark.slow
+def test_option_critic_crosses_four_rooms():
+    assert learns("option-critic", "hrl/FourRooms-v0", 160_000)
+
+
+@pytest.mark.slow
+def test_a_fresh_master_adapts_to_unseen_bandits():
+    assert learns(
+        "mlsh", "hrl/MovementBandits-v0", 800_000, "eval/return", 0.8,
+        eval__env_kwargs={"share_of_best": True},
+    )  # fmt: skip
+
+
+@pytest.mark.slow
+def test_diayn_learns_skills_that_can_be_told_apart():
+    metric, start = "eval/below/diayn/accuracy", {"reset_cell": [2, 3]}
+    assert learns("diayn", "PointMaze_Open-v3", 100_000, metric, reset_options=start)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", ["mega", "omega", "skew-fit"])
+def test_chosen_goals_lead_to_a_far_goal(preset):
+    assert learns(preset, "hrl/WallMaze-v0", 100_000, env_kwargs={"size": 6, "distance": 14})

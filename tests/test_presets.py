@@ -27,7 +27,7 @@ def test_a_preset_trains_resumes_exactly_exports_and_records(preset, tmp_path):
     learners = [path for path in final["modules"] if path.endswith("learner")]
     assert learners
     for path in learners:
-        network = "q" if preset.startswith("dqn") else "actor"
+        (network,) = {"q", "actor", "network"} & set(early[path])
         assert not same(early[path][network], final["modules"][path][network])
     resumed = saved_state("parts")
     assert all(same(final[part], resumed[part]) for part in ("modules", "replays", "envs"))

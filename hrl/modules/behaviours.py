@@ -1,5 +1,7 @@
 """The links by which a level picks a behaviour for the level below: an option, or a skill."""
 
+from typing import Literal
+
 import numpy as np
 import pydantic
 
@@ -23,6 +25,8 @@ class BehaviourLink(Link, Observer, Evaluator):
     class Config(ModuleConfig):
         period: pydantic.PositiveInt | None = 10
         """The most env steps that a command lasts. With null, up to a whole episode."""
+        upper_reward: Literal["sum", "last"] = "sum"
+        """Whether this level earns all its rewards during a command, or the last step's."""
         show_goal: bool = True
         """Whether the level below sees this level's goal, and is done when that is reached."""
 
@@ -37,6 +41,10 @@ class BehaviourLink(Link, Observer, Evaluator):
             leaves=(leaf if actions.discrete else Leaf(shape=(actions.size,)),)
         )
         self.length, self.usage = Recent(1), Recent(actions.size)
+
+    @property
+    def sums_rewards(self) -> bool:
+        return self.config.upper_reward == "sum"
 
     @property
     def radius(self) -> None:

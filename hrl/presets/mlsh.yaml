@@ -6,10 +6,10 @@ video: {every: 500_000}
 checkpoint: {every: 100_000}
 log: {every: 4000}
 agent:
-  learner: {type: ppo, gamma: 0.9, rollout: 100, epochs: 4, batch_size: 100, lr: 0.01, hidden: [16]}
+  learner: {type: ppo, gamma: 0.5, rollout: 100, epochs: 4, batch_size: 100, lr: 0.01, hidden: [16]}
   normalizer: running
   phases: task-family
   link: {type: option, options: 2, period: 10}
   below:
-    learner: {type: ppo, gamma: 0.95, rollout: 2000, epochs: 6, lr: 0.001, entropy: 0.01}
+    learner: {type: ppo, gamma: 0.95, rollout: 2000, epochs: 6, lr: 0.001, entropy: 0.05}
     normalizer: running

@@ -29,7 +29,7 @@ def resolve(source: Source, overrides: Overrides = (), **settings: Any) -> RunCo
     for key, value in changes:
         override(data, key, value)
     _import_all(data)
-    reuse.fill_in(data.get("agent"))
+    reuse.fill_in(data.get("agent"), _merge)
     return parse(RunConfig, data)
 
 

@@ -1,5 +1,6 @@
 """Starting a level from the same level of another run, counted from the env."""
 
+from collections.abc import Callable
 from typing import Any
 
 from hrl.agent.agent import Agent
@@ -15,14 +16,15 @@ _OWN_STREAMS = ("rng", "generator")
 Data = dict[str, Any]
 
 
-def fill_in(level: Any) -> None:
-    """A level that is written as nothing but `load` takes its modules from that run too."""
+def fill_in(level: Any, merge: Callable[[Any, Any], Any]) -> None:
+    """A level with `load` that names no learner or policy takes its modules from that run too."""
     if not isinstance(level, dict):
         return
-    if level.get("load") and not (level.get("learner") or level.get("policy")):
+    acting = [level.get(slot) for slot in ("learner", "policy")]
+    if level.get("load") and not any(x.get("type") if isinstance(x, dict) else x for x in acting):
         _, stored = _stored_level(str(level["load"]), _height(level))
-        level.update({**stored, "frozen": False, **level})
-    fill_in(level.get("below"))
+        level.update(merge({**stored, "frozen": False}, level))
+    fill_in(level.get("below"), merge)
 
 
 def load_levels(agent: Agent) -> None:

@@ -12,9 +12,8 @@ from tests.support.tools import (
     POINT,
     ROOT,
     collect,
-    same,
+    resumes_exactly,
     sample,
-    saved_state,
     stored_rows,
     train,
 )  # fmt: skip
@@ -239,11 +238,16 @@ def test_hiro_samples_only_rows_whose_lower_rows_still_exist():
 @pytest.mark.parametrize("example", ["sac_over_td3", "three_levels", "critic_planner"])
 def test_a_hierarchy_in_yaml_alone_resumes_exactly_in_the_middle_of_a_command(example):
     source = ROOT / "examples" / f"{example}.yaml"
+    assert resumes_exactly(source, num_envs=3)
     result = train(source, steps=180, out="whole", num_envs=3)
-    train(source, steps=75, out="parts", num_envs=3)
-    train(source, steps=180, out="parts", num_envs=3)
-    assert same(saved_state("whole")["modules"], saved_state("parts")["modules"])
     assert {"train/below/critic_loss", "train/subgoal/reach_rate"} <= set(result.metrics[0])
+
+
+@pytest.mark.parametrize(("env", "period"), [("FetchReach-v4", 10), ("PointMaze_UMaze-v3", 25)])
+def test_the_period_shrinks_to_fit_a_short_episode_also_in_the_loaded_policy(env, period):
+    result = train("hac", env, 30, agent__link__period=25, eval__every=0)
+    assert result.metrics[0]["train/subgoal/length"] <= period
+    assert hrl.load_policy("run")._agent.level.link.period == period
 
 
 def test_a_loaded_policy_holds_its_subgoal_until_it_is_reset():

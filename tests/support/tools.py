@@ -20,17 +20,30 @@ IDLE = {"type": "ddpg", "start": 10**9, "hidden": [4]}
 """A learner that never updates."""
 
 
+TINY = {
+    "hidden": [16], "batch_size": 16, "start": 4, "updates_per_step": 0.25, "rollout": 6,
+    "epochs": 2, "warmup": 30, "joint": 30, "trials": 1, "trial_episodes": 1,
+}  # fmt: skip
+
+
+def _tiny(config, path):
+    return {f"{path}.{key}": x for key, x in TINY.items() if key in type(config).model_fields}
+
+
 def small(source):
     """Overrides that make every level of an agent tiny, and start it learning at once."""
     level, path, changes = resolve(source).agent, "agent", {}
     while level is not None:
         if level.learner is not None:
-            sizes = {"hidden": [16], "batch_size": 16, "start": 4, "updates_per_step": 0.25}
-            changes |= {f"{path}.learner.{key}": value for key, value in sizes.items()}
+            changes |= _tiny(level.learner, f"{path}.learner")
+        for index, stage in enumerate(level.stages):
+            changes |= _tiny(stage, f"{path}.stages.{index}")
+        if level.phases is not None:
+            changes |= _tiny(level.phases, f"{path}.phases")
         for index, explorer in enumerate(level.explore):
             if explorer.type_name == "warmup":
                 changes[f"{path}.explore.{index}.steps"] = 8
-        if level.link is not None and level.link.period > 1:
+        if level.link is not None and level.link.period != 1:
             changes[f"{path}.link.period"] = 7 if path == "agent" else 3
         if level.policy is not None and level.policy.type_name == "planner":
             changes[f"{path}.policy.refresh"] = 20
@@ -102,3 +115,12 @@ def as_arguments(overrides):
 
 def names_in(folder="."):
     return sorted(path.name for path in Path(folder).iterdir())
+
+
+def resumes_exactly(source, env=POINT, steps=180, pause=75, **more):
+    """Whether a run that was paused ends in the same state as one that was not."""
+    train(source, env, steps, "whole", **more)
+    train(source, env, pause, "parts", **more)
+    train(source, env, steps, "parts", **more)
+    whole, parts = saved_state("whole"), saved_state("parts")
+    return all(same(whole[part], parts[part]) for part in ("modules", "replays", "envs"))

@@ -24,7 +24,7 @@ class OptionCritic(PPO, Terminator):
     """
 
     class Config(PPO.Config):
-        deliberation_cost: pydantic.NonNegativeFloat = 0.02
+        deliberation_cost: pydantic.NonNegativeFloat = 0.05
         """What ending an option costs, in deviations of the return."""
 
     config: Config

@@ -40,10 +40,12 @@ class Planner(Policy, Observer):
         """Beyond this many, landmarks merge and their spacing grows."""
         spacing: pydantic.PositiveFloat | None = None
         """Between landmarks. By default the task's radius, or a third of the link's reach."""
+        edge_power: float = pydantic.Field(1.0, ge=1, le=4)
+        """A travelled edge costs its length to this power. Short edges cut fewer corners."""
         hops: pydantic.PositiveInt = 2
         """How many landmarks ahead the subgoal is."""
         patience: pydantic.PositiveInt = 40
-        """Decisions spent at one landmark after which the move to the next has failed."""
+        """Decisions with no progress along the path after which the next move has failed."""
         max_failures: pydantic.PositiveInt = 3
         """Failures in a row that drop an edge, until it is travelled again."""
         refresh: pydantic.PositiveInt = 1000
@@ -91,8 +93,8 @@ class Planner(Policy, Observer):
             here, there = routes.ends(position, goal)
             first = ahead = routes.next[here, there]
             planning = carry["errand"] != WANDER if moment.training else np.ones(count, bool)
-            waiting = (carry.get("here", -1) == here) & (here != there) & planning
-            carry["here"], carry["waited"] = here, np.where(waiting, carry.get("waited", 0) + 1, 0)
+            waiting = _no_progress(carry, routes, here, there) & (here != there) & planning
+            carry["waited"] = np.where(waiting, carry.get("waited", 0) + 1, 0)
             # Looking ahead cuts corners, so a lane that is held up aims for the very next one.
             held_up = carry["waited"] > self.config.patience // 2
             for _ in range(self.config.hops - 1):
@@ -127,7 +129,7 @@ class Planner(Policy, Observer):
         if self.config.edges == "critic":
             edges = self._steps_by_critic(gaps)
         else:
-            edges = np.where(marks.travelled | marks.travelled.T, gaps, 0)
+            edges = np.where(marks.travelled | marks.travelled.T, gaps**self.config.edge_power, 0)
         dropped = (marks.failures >= self.config.max_failures) & (edges > 0)
         self.edge_count, self.dropped = int((edges > 0).sum()), int(dropped.sum())
         self.routes.plan(marks.points, np.where(dropped, LAST_RESORT * edges, edges))
@@ -184,3 +186,15 @@ class Planner(Policy, Observer):
         visits = marks.visits[nearest(routes.points, marks.points)[0]]
         weights = np.isfinite(cost) / (visits + 1.0) ** 2
         return routes.points[self.rng.choice(len(weights), p=weights / weights.sum())]
+
+
+def _no_progress(carry: dict[str, Array], routes: Routes, here: Array, there: Array) -> Array:
+    """Whether each lane is no nearer along its path than it has been, so that circling counts."""
+    none = np.zeros(len(here), np.int64)
+    best, last_there = (carry.get(name, none) - 1 for name in ("best", "there"))
+    last = len(routes.points) - 1  # landmarks may have merged since
+    stalled = (last_there == there) & (
+        routes.cost[here, there] >= routes.cost[best.clip(0, last), there]
+    )
+    carry["best"], carry["there"] = np.where(stalled, best, here) + 1, there + 1
+    return stalled

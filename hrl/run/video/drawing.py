@@ -48,7 +48,10 @@ def behaviour_name(link: Link, command: Array) -> str:
     kind = "option" if link.separates else "skill"
     if link.actions.discrete:
         return f"{kind} {int(command[0])}"
-    return f"{kind} " + " ".join(f"{round(x, 1) + 0:g}" for x in command[:4].tolist())
+    if len(command) > 3:  # name the axis that it is nearest to
+        axis = int(np.abs(command).argmax())
+        return f"{kind} {'-' if command[axis] < 0 else '+'}z{axis}"
+    return f"{kind} ({', '.join(f'{round(x, 1) + 0:g}' for x in command.tolist())})"
 
 
 def timeline(frame: Array, shown: Array, length: int) -> Array:
@@ -64,11 +67,11 @@ def tile(frame: Array, label: str, index: int, count: int) -> Array:
     """The frame as one of `count` tiles, small enough for all of them to fit in its size."""
     side = math.ceil(math.sqrt(count))
     size = (max(frame.shape[1] // side, 1), max(frame.shape[0] // side, 1))
-    image = Image.fromarray(frame).resize(size, Image.Resampling.LANCZOS)
-    draw, colour, letters = ImageDraw.Draw(image), PALETTE[index], max(size[0] // 10, 8)
-    draw.rectangle((0, 0, size[0], 1.4 * letters), colour)
-    draw.rectangle((0, 0, size[0] - 1, size[1] - 1), outline=colour, width=2)
-    draw.text((letters / 2, letters / 8), label, "white", font_size=letters)
+    image, picture = Image.new("RGB", size, PALETTE[index]), Image.fromarray(frame)
+    letters = max(size[0] // 11, 8)
+    picture.thumbnail((size[0], max(size[1] - letters - 7, 1)), Image.Resampling.LANCZOS)
+    image.paste(picture, ((size[0] - picture.width) // 2, letters + 4))
+    ImageDraw.Draw(image).text((letters / 2, 0), label, "white", font_size=letters)
     return np.asarray(image)
 
 

@@ -22,10 +22,7 @@ def draw(
     walls = evaluation.walls[: None if agent.level.spec.goal.size else 0]
     if (link := agent.level.link) is not None and len(actions := repertoire(agent)):
         commands = link.command(Observation.zeros(link.spec, len(actions)), actions)
-        names = [
-            f"{i}: " * (len(x) > 4) + drawing.behaviour_name(link, x)
-            for i, x in enumerate(commands)
-        ]
+        names = [drawing.behaviour_name(link, command) for command in commands]
         paths = dict(zip(names, evaluation.tour(agent, task_options), strict=True))
         yield "skills", _chart(paths, walls, joined=True)
     for depth, each in enumerate(agent.levels()):

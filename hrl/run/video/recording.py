@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from hrl.core.errors import InputError, RunError, describe
+from hrl.core.errors import RunError, describe
 from hrl.run.video.film import Order, shoot
 
 NOT_READY = 3
@@ -54,7 +54,7 @@ def serve(job: dict) -> None:
         shoot(Order(**job["order"]), lambda: started.append(True))
     except Exception as error:
         log.error("%s", describe(error))
-        sys.exit(NOT_READY if isinstance(error, InputError) and not started else 1)
+        sys.exit(1 if started else NOT_READY)
 
 
 def _in_child(order: Order, check: Callable[[], None]) -> tuple[int, list[str]]:

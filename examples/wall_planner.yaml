@@ -1,0 +1,10 @@
+# The planner under goal selection, for a point that crosses a whole cell in one step: its moves
+# are short, it gives up on them soon, and the level below need not look ahead.
+extends: planner
+agent:
+  goals: min-density
+  policy: {spacing: 0.3, edge_power: 2, hops: 3, patience: 3, max_landmarks: 2500, refresh: 2000}
+  link: {travel: 1}
+  below:
+    learner: {gamma: 0.3}
+    explore: [{type: gaussian, std: 0.1}, {type: epsilon, p: 0.02}, warmup]
