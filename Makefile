@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test slow lint install
+.PHONY: demo test slow lint reference install
 
 demo: install
 	$(BIN)/hrl train her --env FetchReach-v4 --steps 5000 --out runs/demo-reach eval.every=1000
+	$(BIN)/hrl train examples/large_maze.yaml --out runs/demo-maze
 
 test: install
 	$(BIN)/pytest -n 2
@@ -17,6 +18,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: install
+	$(BIN)/python docs/make_reference.py > docs/reference.md
 
 install: .venv/installed
 

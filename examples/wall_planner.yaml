@@ -3,7 +3,7 @@
 extends: planner
 agent:
   goals: min-density
-  policy: {spacing: 0.3, edge_power: 2, hops: 3, patience: 3, max_landmarks: 2500, refresh: 2000}
+  policy: {spacing: 0.3, edge_power: 2, hops: 2, patience: 3, max_landmarks: 2500, refresh: 2000}
   link: {travel: 1}
   below:
     learner: {gamma: 0.3}

@@ -30,7 +30,7 @@ from hrl.modules.normalizers import RewardScale, RunningNormalizer, ValueRange
 from hrl.modules.phases import TaskFamily
 from hrl.modules.planning.planner import Planner
 from hrl.modules.priorities import Prioritized
-from hrl.modules.relabel import Hindsight, NearbyGoals
+from hrl.modules.relabel import AnySkill, Hindsight, NearbyGoals
 from hrl.modules.scripted import RandomPolicy
 from hrl.modules.skills import DIAYN, METRA
 from hrl.modules.subgoal import Subgoal
@@ -46,6 +46,7 @@ __all__ = [
     "SAC",
     "TD3",
     "ActionPenalty",
+    "AnySkill",
     "BestOption",
     "EpsilonRandom",
     "FlowDensity",

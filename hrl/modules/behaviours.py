@@ -32,7 +32,6 @@ class BehaviourLink(Link, Observer, Evaluator):
 
     config: Config
     names_behaviour = True
-    cannot_relabel = "under an option or a skill, the goal is that command and not a place."
 
     def offer(self, actions: Actions) -> None:
         self.actions = actions

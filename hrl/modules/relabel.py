@@ -1,4 +1,4 @@
-"""Hindsight relabelling."""
+"""Relabelling: learning from rows for other goals than those that were pursued."""
 
 from collections.abc import Callable
 from typing import Self
@@ -12,6 +12,7 @@ from hrl.core.roles import Relabeler, Task
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
 from hrl.data.replay import Replay
+from hrl.modules.behaviours import BehaviourLink
 from hrl.modules.subgoal import Subgoal
 
 SOURCES = ("future", "final", "episode", "random_task", "random_achieved", "random_pursued")
@@ -62,6 +63,11 @@ class Hindsight(Relabeler):
     def setup(self) -> None:
         self.replay: Replay = self.need(Replay)
         self.task: Task = self.need(Task)
+        if isinstance(self.task, BehaviourLink):
+            raise self.refuse(
+                "cannot work under an option or a skill, where the goal is that command and not a "
+                "place. Use `any-skill`, or no relabelling."
+            )
 
     def goals(self, rows: Array) -> Array:
         return self._mix(rows, self._future(rows))
@@ -128,3 +134,27 @@ class NearbyGoals(Relabeler):
         return achieved + self.link.reach * self.rng.uniform(-1, 1, achieved.shape).astype(
             "float32"
         )
+
+
+@register("any-skill")
+class AnySkill(Relabeler):
+    """Gives rows a random option or skill, so that each learns where the others have been."""
+
+    class Config(ModuleConfig):
+        share: Probability = 0.5
+        """The share of rows that get one."""
+
+    config: Config
+
+    def setup(self) -> None:
+        self.replay: Replay = self.need(Replay)
+        link: Task = self.need(Task)
+        if not isinstance(link, BehaviourLink):
+            raise self.refuse("works only at a level under `link: latent` or `link: option`.")
+        self.link = link
+
+    def goals(self, rows: Array) -> Array:
+        drawn = self.link.actions.random(len(rows), self.rng)
+        other = self.link.command(self.replay.observation(rows), drawn)
+        changed = self.rng.random((len(rows), 1)) < self.config.share
+        return np.where(changed, other, self.replay.read("goal", rows))

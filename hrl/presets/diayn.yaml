@@ -16,4 +16,5 @@ agent:
       temperature: 0.1
       learn_temperature: false
     normalizer: running
+    relabel: any-skill
     stages: [diayn]

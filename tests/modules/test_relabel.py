@@ -5,7 +5,7 @@ import pytest
 
 from hrl import InputError, Replay
 from tests.support.rings import episode, hindsight
-from tests.support.tools import IDLE, collect, stored_rows
+from tests.support.tools import IDLE, collect, sample, stored_rows
 
 
 def shares(module, row):
@@ -64,3 +64,14 @@ def test_nearby_goals_fill_the_reach_of_the_link():
     rows = stored_rows(below)[[0] * 2000]
     offsets = below.get("relabel").goals(rows.rows) - rows.observation.achieved_goal
     assert [*offsets.min(0), *offsets.max(0)] == approx([-0.5, -2, 0.5, 2])
+
+
+def test_any_skill_changes_its_share_of_rows_and_keeps_their_rewards():
+    below = {"learner": IDLE, "relabel": {"type": "any-skill", "share": 0.4}}
+    agent = {"policy": "random", "link": {"type": "latent", "skills": 4}, "below": below}
+    training = collect(agent, steps=5, env_kwargs={"miss": -3, "hit": -3})
+    batch, pursued = sample(training, 8000, depth=1), stored_rows(training.agent.below.level).goal
+    assert batch.inputs[:, -4:].mean(0).tolist() == approx(
+        0.1 + 0.6 * np.eye(4)[int(pursued[0, 0])]
+    )
+    assert (batch.reward == -3).all()

@@ -103,7 +103,7 @@ class Routes(Stateful):
     """Shortest paths between landmarks, as they were when `plan` was last called."""
 
     def __init__(self, size: int) -> None:
-        self.points = np.zeros((0, size), np.float32)
+        self.points, self.spacing = np.zeros((0, size), np.float32), 0.0
         self.cost = np.zeros((0, 0), np.float32)
         """From each landmark to each: infinite where there is no way."""
         self.next = np.zeros((0, 0), np.int16)

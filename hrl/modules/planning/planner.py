@@ -101,6 +101,7 @@ class Planner(Policy, Observer):
                 ahead = np.where(held_up, ahead, routes.next[ahead, there])
             direct = ~planning | np.where(held_up, here == there, first == there)
             subgoal = np.where(direct[:, None], goal, routes.points[ahead])
+            subgoal = subgoal + routes.spacing * self._nudges(carry["waited"], position.shape[1])
             stuck = waiting & (carry["waited"] % self.config.patience == 0)
             move = np.stack([routes.points[here], routes.points[first]], axis=1)
         return Decision(
@@ -132,10 +133,19 @@ class Planner(Policy, Observer):
             edges = np.where(marks.travelled | marks.travelled.T, gaps**self.config.edge_power, 0)
         dropped = (marks.failures >= self.config.max_failures) & (edges > 0)
         self.edge_count, self.dropped = int((edges > 0).sum()), int(dropped.sum())
+        self.routes.spacing = marks.spacing
         self.routes.plan(marks.points, np.where(dropped, LAST_RESORT * edges, edges))
 
     def metrics(self) -> dict[str, float]:
         return {"landmarks": len(self.landmarks), "edges": self.edge_count, "dropped": self.dropped}
+
+    def _nudges(self, waited: Array, size: int) -> Array:
+        """After a failed move, subgoals are shifted this way and that, to get out of any rut."""
+        nudges, patience = np.zeros((len(waited), size), np.float32), self.config.patience
+        for lane in np.flatnonzero(waited > patience):
+            turn = int(waited[lane]) // max(patience // 2, 1)
+            nudges[lane] = np.random.default_rng(turn).uniform(-1, 1, size)
+        return nudges
 
     def _steps_by_critic(self, gaps: Array) -> Array:
         """Neighbours that the level below expects to get between within its patience."""
