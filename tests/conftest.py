@@ -1,8 +1,12 @@
+import logging
 import os
+import sys
 
 import hypothesis
 import pytest
 import torch
+
+from hrl.cli import main
 
 os.environ.update(
     WANDB_MODE="offline",
@@ -24,3 +28,21 @@ def _in_empty_folder(tmp_path, monkeypatch, request):
     monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath))
     for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
         monkeypatch.setenv(name, str(tmp_path / ".wandb-home"))
+
+
+@pytest.fixture
+def hrl_main(monkeypatch, capfd):
+    """The command line in this process. Gives its exit status, output and errors."""
+    def run(*arguments):
+        log = logging.getLogger("hrl")
+        monkeypatch.setattr(log, "handlers", [])
+        monkeypatch.setattr(log, "propagate", log.propagate)
+        monkeypatch.setattr(sys, "argv", ["hrl", *arguments])
+        capfd.readouterr()
+        try:
+            main()
+        except SystemExit as stop:
+            return stop.code, *capfd.readouterr()
+        return 0, *capfd.readouterr()
+
+    return run

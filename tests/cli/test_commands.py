@@ -45,24 +45,6 @@ class Half(hrl.Normalizer):
 TINY = [*as_arguments(small("her")), "num_envs=1", "eval.episodes=2", "--wandb", "off"]
 
 
-@pytest.fixture
-def hrl_main(monkeypatch, capfd):
-    """The command line in this process. Gives its exit status, output and errors."""
-    import logging
-
-    def run(*arguments):
-        log = logging.getLogger("hrl")
-        monkeypatch.setattr(log, "handlers", [])
-        monkeypatch.setattr(log, "propagate", log.propagate)
-        monkeypatch.setattr(sys, "argv", ["hrl", *arguments])
-        capfd.readouterr()
-        try:
-            main()
-        except SystemExit as stop:
-            return stop.code, *capfd.readouterr()
-        return 0, *capfd.readouterr()
-
-    return run
 
 
 def test_help_does_not_import_torch():

@@ -1,0 +1,28 @@
+"""Every experiment runs in its quick mode, so that none can rot."""
+
+import importlib
+import math
+from pathlib import Path
+
+import pytest
+
+from experiments.harness import RESULTS, Experiment
+from tests.support.tools import ROOT
+
+SCRIPTS = sorted(x.stem for x in ROOT.glob("experiments/*.py") if '"__main__"' in x.read_text())
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_an_experiment_runs_and_has_its_results(name):
+    script = importlib.import_module(f"experiments.{name}")
+    getattr(script, "EXPERIMENT", script).main(["--quick", "--runs", "runs"])
+    made = {path.name for path in Path("runs", f"quick-{name}").iterdir() if path.is_file()}
+    assert made
+    assert made <= {path.name for path in (*RESULTS.iterdir(), *(ROOT / "videos").iterdir())}
+
+
+def test_a_target_is_reached_by_three_evaluations_in_a_row_in_every_metric():
+    experiment = Experiment("", "", {"a": "", "b": ""}, 0.9, [], {})
+    scores = [(1, 0), (1, 1), (0.7, 1), (1, 1), (1, 1)]
+    rows = [{"step": 10 * i, "a": a, "b": b} for i, (a, b) in enumerate(scores, 1)]
+    assert (experiment.reached_at(rows), experiment.reached_at(rows[:3])) == (40, math.inf)
