@@ -23,7 +23,11 @@ def table(config: type[Config], prefix: str = "") -> list[str]:
         if isinstance(default, Config):
             rows += table(type(default), f"{prefix}{name}.")[2:]
         else:
-            shown = "required" if entry["default"] == "required" else f"`{json.dumps(entry['default'])}`"
+            shown = (
+                "required"
+                if entry["default"] == "required"
+                else f"`{json.dumps(entry['default'])}`"
+            )
             rows.append(f"| `{prefix}{name}` | {shown} | {entry['meaning']} |")
     return ["| key | default | meaning |", "|---|---|---|", *rows] if rows else []
 
@@ -33,7 +37,10 @@ def page() -> str:
     lines += [f"| `{x['name']}` | {x['summary']} |" for x in catalogue.list_presets()]
     lines += ["\n## A run\n", *table(Settings)]
     lines += ["\n## A level\n", "Under `agent`, `agent.below`, and so on.\n", *table(AgentConfig)]
-    lines += ["\n## A schedule\n", "It can replace a noise, a chance, a bonus's weight or PPO's rates.\n"]
+    lines += [
+        "\n## A schedule\n",
+        "It can replace a noise, a chance, a bonus's weight or PPO's rates.\n",
+    ]
     lines += [*table(Schedule), "\n## Modules"]
     for name, cls in registry.modules().items():
         if cls.__module__.startswith("hrl."):

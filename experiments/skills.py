@@ -46,7 +46,7 @@ def spread(variant: str, run: hrl.Result) -> Row:
 def master_over(method: str) -> Variant:
     scoring = {"eval.every": 20_000, "eval.episodes": 50, "eval.num_envs": 25}
     settings = {"reset_options": START, **scoring}
-    skills = Variant(method, method, ENV, 100_000, settings, stop_at_target=False)
+    skills = Variant(method, method, ENV, 120_000, settings, stop_at_target=False)
     source = EXAMPLES / f"master_over_{method}.yaml"
     return Variant(
         f"over-{method}", source, ENV, 200_000, mazes.scoring("Open", 20_000), below=skills

@@ -44,7 +44,12 @@ def seconds(work: Callable[[], object], times: int) -> float:
 
 
 def spread(what: str, values: list[float]) -> Row:
-    return {"what": what, "median": statistics.median(values), "least": min(values), "most": max(values)}
+    return {
+        "what": what,
+        "median": statistics.median(values),
+        "least": min(values),
+        "most": max(values),
+    }
 
 
 def thousand_steps(training: Training) -> None:

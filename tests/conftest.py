@@ -33,6 +33,7 @@ def _in_empty_folder(tmp_path, monkeypatch, request):
 @pytest.fixture
 def hrl_main(monkeypatch, capfd):
     """The command line in this process. Gives its exit status, output and errors."""
+
     def run(*arguments):
         log = logging.getLogger("hrl")
         monkeypatch.setattr(log, "handlers", [])

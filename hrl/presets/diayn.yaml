@@ -1,5 +1,5 @@
 # DIAYN: eight skills that can be told apart, learned with no reward. For continuous actions.
-steps: 100_000
+steps: 120_000
 num_envs: 20
 eval: {every: 10_000}
 agent:
@@ -16,5 +16,5 @@ agent:
       temperature: 0.1
       learn_temperature: false
     normalizer: running
-    relabel: any-skill
+    relabel: {type: any-skill, share: 0.25}
     stages: [diayn]

@@ -45,8 +45,6 @@ class Half(hrl.Normalizer):
 TINY = [*as_arguments(small("her")), "num_envs=1", "eval.episodes=2", "--wandb", "off"]
 
 
-
-
 def test_help_does_not_import_torch():
     line = [sys.executable, "-X", "importtime", "-m", "hrl", "--help"]
     result = subprocess.run(line, capture_output=True, text=True, check=True)
