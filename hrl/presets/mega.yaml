@@ -1,12 +1,15 @@
-# MEGA: hindsight, while practising the rarest goals within reach. For far goals.
+# MEGA: hindsight, while practising the rarest goals that were reached. For far goals.
 extends: her
 steps: 150_000
 agent:
-  learner: {hidden: [128, 128], updates_per_step: 0.25}
-  goals: {type: min-density, cutoff: -3}
-  relabel: {future: 0.5, random_task: 0.2, random_achieved: 0.1, random_pursued: 0.1}
+  learner: {gamma: 0.96, tau: 0.1, batch_size: 128}
+  goal_inputs: [achieved, goal]
+  goals: min-density
+  relabel: {future: 0.4, random_task: 0.1, random_pursued: 0.4, still_share: 1}
+  priorities: prioritized
+  losses: [{type: action-penalty, weight: 0.02}]
   explore:
-    - {type: gaussian, std: 0.1}
+    - {type: gaussian, std: 0.2}
     - {type: epsilon, p: 0.1}
     - go-explore
     - {type: warmup, steps: 2000}
