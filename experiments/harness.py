@@ -4,6 +4,7 @@ import argparse
 import csv
 import json
 import math
+import shutil
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import hrl
-from experiments.plotting import plot_curves
+from hrl.run.folder import git_commit, versions
 
 RESULTS = Path(__file__).parent / "results"
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -61,9 +62,7 @@ class Experiment:
         return math.inf
 
     def main(self, argv: Sequence[str] | None = None) -> None:
-        parser = argparse.ArgumentParser(description=self.title)
-        parser.add_argument("--quick", action="store_true", help="a few steps, as a check")
-        parser.add_argument("--runs", type=Path, default=Path("runs"), help="where runs are kept")
+        parser = _parser(self.title)
         parser.add_argument(
             "--only", nargs=2, metavar=("VARIANT", "SEED"), help="train one run, and record nothing"
         )
@@ -83,10 +82,14 @@ class Experiment:
         curves, summary = list(self._curves(runs)), list(self._summary(runs))
         write_table(out / f"{self.name}.csv", curves, _versions(runs))
         write_table(out / f"{self.name}_summary.csv", summary)
-        labels = {**self.metrics, **self.also}
-        plot_curves(
-            out / f"{self.name}.csv", self.title, labels, dict.fromkeys(self.metrics, self.target)
+        page = hrl.report(
+            out / f"{self.name}.csv",
+            folder / "report",
+            metrics={**self.metrics, **self.also},
+            threshold=dict.fromkeys(self.metrics, self.target),
+            title=self.title,
         )
+        shutil.copy(page.with_name("curves-steps.png"), out / f"{self.name}.png")
         print((out / f"{self.name}_summary.csv").read_text(), end="")
 
     def train(self, variant: Variant, seed: int, folder: Path, quick: bool, runs: Runs) -> None:
@@ -134,6 +137,24 @@ class Experiment:
                 found["steps to target"] = self.reached_at(rows)
                 found |= {metric: _mean(rows, metric) for metric in (*self.metrics, *self.also)}
             yield found | (self.details(name, run) if self.details else {})
+
+
+def measurement(
+    name: str, about: str, measure: Callable[[Path, bool], Iterator[Row]], argv: list[str] | None
+) -> None:
+    """The command line of a script whose result is a table. `measure` gets a folder of its own."""
+    args = _parser(about).parse_args(argv)
+    folder, made_by = args.runs / f"{'quick-' * args.quick}{name}", f"{git_commit()} {versions()}"
+    rows = list(measure(folder, args.quick))
+    write_table(table := (folder if args.quick else RESULTS) / f"{name}.csv", rows, [made_by])
+    print(table.read_text(), end="")
+
+
+def _parser(about: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=about)
+    parser.add_argument("--quick", action="store_true", help="a few steps, as a check")
+    parser.add_argument("--runs", type=Path, default=Path("runs"), help="where runs are kept")
+    return parser
 
 
 def write_table(path: Path, rows: list[Row], notes: Sequence[str] = ()) -> None:

@@ -3,7 +3,6 @@
 It reaches into the trainer, to fill replay without the hours that training would take.
 """
 
-import argparse
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -13,8 +12,7 @@ import gymnasium
 import numpy as np
 import torch
 
-from experiments.harness import RESULTS, Row, write_table
-from hrl.run.folder import git_commit, versions
+from experiments.harness import Row, measurement
 from hrl.run.resolve import resolve
 from hrl.run.training import Training
 
@@ -58,7 +56,9 @@ def thousand_steps(training: Training) -> None:
     training.drain_metrics()
 
 
-def measure(sizes: list[int], turns: int) -> Iterator[Row]:
+def measure(folder: Path, quick: bool) -> Iterator[Row]:
+    torch.set_num_threads(1)
+    sizes, turns = ([1000], 1) if quick else ([100_000, 1_000_000], TURNS)
     for rows in sizes:
         runs = {name: filled(name, rows) for name in ("mega", "omega")}
         runs["floor"] = filled("mega", rows, **{"agent.goals": None})
@@ -77,15 +77,7 @@ def measure(sizes: list[int], turns: int) -> Iterator[Row]:
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="a few rows, as a check")
-    parser.add_argument("--runs", type=Path, default=Path("runs"), help="where a quick table goes")
-    args = parser.parse_args(argv)
-    torch.set_num_threads(1)
-    rows = measure([1000], 1) if args.quick else measure([100_000, 1_000_000], TURNS)
-    table = (args.runs / "quick-speed" if args.quick else RESULTS) / "speed.csv"
-    write_table(table, list(rows), [f"{git_commit()} {versions()}"])
-    print(table.read_text(), end="")
+    measurement("speed", __doc__, measure, argv)
 
 
 if __name__ == "__main__":

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from hrl.core.roles import Stage as Stage
     from hrl.core.roles import Task as Task
     from hrl.core.roles import Terminator as Terminator
+    from hrl.core.roles import Transform as Transform
     from hrl.core.roles import Valuer as Valuer
     from hrl.core.schedule import Schedule as Schedule
     from hrl.data.replay import Replay as Replay
@@ -51,6 +52,9 @@ if TYPE_CHECKING:
     from hrl.run.api import train as train
     from hrl.run.policy import load_policy as load_policy
     from hrl.run.runner import Result as Result
+    from hrl.study.report.write import report as report
+    from hrl.study.status import status as status
+    from hrl.study.sweep import sweep as sweep
 
 _HOMES = {
     "agent.config": "AgentConfig",
@@ -62,7 +66,7 @@ _HOMES = {
     "core.registry": "register",
     "core.roles": (
         "Density Evaluator Explorer GoalSelector Learner Link LossTerm Normalizer Observer Phase "
-        "Policy Prioritizer Relabeler Stage Task Terminator Valuer"
+        "Policy Prioritizer Relabeler Stage Task Terminator Transform Valuer"
     ),
     "core.schedule": "Schedule",
     "data.replay": "Replay",
@@ -70,6 +74,9 @@ _HOMES = {
     "run.api": "evaluate record rollout train",
     "run.policy": "load_policy",
     "run.runner": "Result",
+    "study.report.write": "report",
+    "study.status": "status",
+    "study.sweep": "sweep",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 __all__ = sorted([*_HOME_OF, "modules"])

@@ -11,10 +11,12 @@ from hrl.cli import main
 os.environ.update(
     WANDB_MODE="offline",
     WANDB_ERROR_REPORTING="false",
+    RAY_USAGE_STATS_ENABLED="0",
     SDL_VIDEODRIVER="dummy",
     SDL_AUDIODRIVER="dummy",
     OMP_NUM_THREADS="1",
 )
+os.environ.pop("RAY_ADDRESS", None)
 torch.set_num_threads(1)
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40

@@ -10,6 +10,7 @@ import pytest
 
 from hrl.run import api
 from hrl.run.resolve import resolve
+from hrl.study import plan, sweep
 from tests.support.tools import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -29,6 +30,16 @@ def on_a_small_budget(*arguments, **settings):
     return resolve(config, FEW | adapting)
 
 
+class InThisProcess:
+    def __init__(self, options):
+        pass
+
+    def execute(self, jobs, out, check):
+        for job in jobs:
+            api.train(job.member.config_file, out=job.member.path)
+            yield job
+
+
 def run_line(line, hrl_main):
     """Installing is left to test_install, and the experiments to test_experiments."""
     match shlex.split(line, comments=True):
@@ -43,7 +54,7 @@ def run_line(line, hrl_main):
                     run_line(planned, hrl_main)
         case ["python", "-m", module, *_]:
             assert (ROOT / f"{module.replace('.', '/')}.py").is_file()
-        case ["pip", "install", "."] | ["source", ".venv/bin/activate"]:
+        case ["pip", "install", "." | ".[ray]" | ".[slurm]"] | ["source", ".venv/bin/activate"]:
             pass
         case _:
             pytest.fail(f"no test runs this line: {line}")
@@ -52,6 +63,10 @@ def run_line(line, hrl_main):
 @pytest.mark.parametrize("page", [x for x in PAGES if blocks(x)], ids=lambda page: page.name)
 def test_the_examples_of_a_page_run(page, hrl_main, monkeypatch):
     monkeypatch.setattr(api, "resolve", on_a_small_budget)
+    monkeypatch.setattr(plan, "resolve", on_a_small_budget)
+    monkeypatch.setattr(plan, "read_seeds", lambda seeds: [0])
+    for name in sweep.EXECUTORS:  # each has its own tests
+        monkeypatch.setitem(sweep.EXECUTORS, name, InThisProcess)
     Path("examples").symlink_to(ROOT / "examples")
     for language, text in blocks(page):
         if named := re.match(r"# (\w+\.(py|yaml))\n", text):
@@ -68,7 +83,8 @@ def test_the_examples_of_a_page_run(page, hrl_main, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
-        assert (path := page.parent / (target or page.name)).exists(), target
+        path = page.parent / (target or page.name)
+        assert path.exists(), target
         if anchor:
             titles = re.findall(r"^#+ (.*)", path.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w-]", "", x.lower().replace(" ", "-")) for x in titles]

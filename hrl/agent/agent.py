@@ -11,7 +11,16 @@ from hrl.agent.trainer import Trainer, require_finite
 from hrl.core.batch import Batch, Moment, Observation
 from hrl.core.carry import Carry
 from hrl.core.module import Module
-from hrl.core.roles import Explorer, Learner, Link, Observer, Prioritizer, Stage, Terminator
+from hrl.core.roles import (
+    Explorer,
+    Learner,
+    Link,
+    Observer,
+    Prioritizer,
+    Stage,
+    Terminator,
+    Transform,
+)
 from hrl.core.spaces import Array
 from hrl.core.state import Stateful
 
@@ -23,7 +32,15 @@ class Agent(Stateful):
     link, the observation that it was made in, its age and the reward since.
     """
 
-    unsaved = ("_explorers", "_observers", "_decided", "_extras", "_began", "_pinned")
+    unsaved = (
+        "_explorers",
+        "_observers",
+        "_transforms",
+        "_decided",
+        "_extras",
+        "_began",
+        "_pinned",
+    )
 
     def __init__(self, level: Level) -> None:
         self.level = level
@@ -38,6 +55,7 @@ class Agent(Stateful):
         self._ring_below = None if level.below is None else level.below.replay
         self._explorers: list[Explorer] = level.listed("explore")
         self._observers: list[Observer] = [] if level.config.frozen else level.filling(Observer)
+        self._transforms: list[Transform] = level.filling(Transform)
         self._terminator = _terminator(level)
         selector = level.get("goals")
         self._pursuit = None if selector is None else Pursuit(selector, level.task)
@@ -115,10 +133,10 @@ class Agent(Stateful):
         self.advance(step.next_observation, step.next_goal, carry, lanes, step.cut)
         self._record(step, carry, lanes)
 
-    def learn(self) -> None:
+    def learn(self, only_on_policy: bool = False) -> None:
         """Make the updates that are due, at every level."""
         for agent in self.levels():
-            agent.trainer.catch_up(agent.steps)
+            agent.trainer.catch_up(agent.steps, only_on_policy)
 
     def rest(self, resting: bool) -> None:
         """Stop or start storing rows at this level, and with that its updates."""
@@ -264,6 +282,12 @@ class Agent(Stateful):
             return
         self.steps += len(lanes)
         self.clock += len(lanes)
+        for transform in self._transforms:
+            paid, free = rows.reward, rows.goal_free_reward
+            rows = transform.transform(rows[np.arange(len(lanes))])
+            require_finite(transform, "rewards", rows.reward)
+            rows.reward = rows.reward.astype(np.float32)
+            rows.goal_free_reward = free + (rows.reward - paid)
         if self.level.replay is not None:
             rows.rows = self.level.replay.add(rows, lanes)
         for observer in self._observers:

@@ -7,6 +7,7 @@ import torch
 from hrl.agent.agent import Agent
 from hrl.agent.config import AgentConfig
 from hrl.agent.level import Level
+from hrl.core import machine
 from hrl.core.errors import InputError
 from hrl.core.module import Module
 from hrl.core.roles import Learner, LossTerm, Policy, Task, Terminator
@@ -22,7 +23,12 @@ def build(
             if getattr(lower, slot) is not None:
                 raise InputError(f"{path}.{slot} works only at the top. Move it to agent.{slot}.")
         lower, path = lower.below, f"{path}.below"
-    agent = Agent(Level(_without_idle_slots(config), spec, task, lanes, seed, device))
+    try:
+        agent = Agent(Level(_without_idle_slots(config), spec, task, lanes, seed, device))
+    except MemoryError as error:
+        raise InputError(
+            f"the agent does not fit in memory ({error}). Lower its capacity."
+        ) from None
     levels = [each.level for each in agent.levels()]
     for depth, level in enumerate(levels):
         _check(level)
@@ -59,6 +65,20 @@ def _without_idle_slots(config: AgentConfig) -> AgentConfig:
         changes |= dict.fromkeys(("relabel", "goals", "priorities"))
         changes |= dict.fromkeys(("stages", "explore", "losses"), ())
     return config.model_copy(update=changes)
+
+
+def check_memory(agent: Agent) -> None:
+    levels = [each.level for each in agent.levels()]
+    sizes = {
+        level.path: level.replay.bytes_for(level.spec)
+        for level in levels
+        if level.replay is not None
+    }
+    if (needed := sum(sizes.values())) > (there := machine.memory()):
+        raise InputError(
+            f"replay would need {needed / 1e9:,.1f} GB when it is full, and there are "
+            f"{there / 1e9:,.1f} GB. Lower {max(sizes, key=sizes.__getitem__)}.capacity."
+        )
 
 
 def _check_on_policy(learner: Learner, level: Level, above: list[Level]) -> None:

@@ -64,7 +64,7 @@ class AgentConfig(Config):
     """At the top level: changes the task, and which levels learn, in the course of training."""
     goal_inputs: tuple[GoalInput, ...] = ("achieved", "goal")
     """What the networks see of goals: the achieved goal, the goal, and their difference."""
-    capacity: pydantic.PositiveInt = 1_000_000
+    capacity: int = pydantic.Field(1_000_000, gt=0, le=10**15)
     """Rows of replay."""
     link: Annotated[Slot, slot(roles.Link)] | None = None
     """What this level's action means to the level below."""

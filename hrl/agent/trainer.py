@@ -13,6 +13,7 @@ from hrl.core.roles import Learner, Link, Prioritizer, Stage
 from hrl.core.spaces import Array
 from hrl.core.state import Stateful
 from hrl.data.sampler import Sampler
+from hrl.ops.moments import Means
 
 MAX_ROWS = 16_384
 """The most rows that are sampled in one call."""
@@ -33,8 +34,7 @@ class Trainer(Stateful):
         self._learners: list[Learner] = [] if level.replay is None else level.filling(Learner)
         self._stages: list[Stage] = level.listed("stages")
         self.restart()
-        self.sums: dict[str, list[float]] = {}
-        """Each logged scalar's sum and count since the last `drain`."""
+        self.logged = Means()
         self._samplers = {learner: self._sampler_for(learner) for learner in self._learners}
 
     def restart(self) -> None:
@@ -42,11 +42,11 @@ class Trainer(Stateful):
         self.read: dict[str, tuple[int, Array]] = {}
         """Where each learner's last rollout ended: the level's steps, and the write heads."""
 
-    def catch_up(self, steps: int) -> None:
+    def catch_up(self, steps: int, only_on_policy: bool) -> None:
         for learner in self._learners:
             if learner.request.rollout:
                 self._update_on_rollout(learner, steps)
-            else:
+            elif not only_on_policy:
                 self._update_on_samples(learner, steps)
 
     def sample(self, learner: Learner, count: int) -> TrainBatch:
@@ -56,12 +56,6 @@ class Trainer(Stateful):
             require_finite(relabeler, "goals", batch.goal)
             require_finite("the task's reward function", "relabelled rewards", batch.reward)
         return self._prepared(batch, request)
-
-    def drain(self) -> dict[str, float]:
-        """The mean of every scalar that updates have returned since the last call."""
-        means = {name: total / count for name, (total, count) in self.sums.items()}
-        self.sums = {}
-        return means
 
     def _priorities_for(self, learner: Learner) -> Prioritizer | None:
         return self._level.get("priorities") if learner is self._level.get("learner") else None
@@ -143,6 +137,4 @@ class Trainer(Stateful):
             if not math.isfinite(value):
                 terms = [t for t in self._level.listed("losses") if t.config.type_name == name]
                 raise RunError(f"{(terms or [learner])[0]} gave NaN or infinity as {name}.")
-            total = self.sums.setdefault(prefix + name, [0.0, 0])
-            total[0] += value
-            total[1] += 1
+            self.logged.add(prefix + name, value)

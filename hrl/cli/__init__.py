@@ -1,24 +1,15 @@
 """The `hrl` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
-import contextlib
 import json
 import logging
-import os
 import signal
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 import click
 
+from hrl.cli import options, study
 from hrl.core.errors import InputError, RunError, Stopped
-
-_source = click.argument("source")
-_run = click.argument("run")
-_overrides = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
-_env = click.option("--env", metavar="ID", help="A Gymnasium id, or my_module:MyEnv-v0.")
-_episodes = click.option("--episodes", type=click.IntRange(min=1), help="How many to play.")
-_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -30,48 +21,45 @@ def cli() -> None:
     """
 
 
-@cli.command()
-@_source
-@_env
-@click.option("--steps", metavar="N", help="The budget in env steps, such as 200000 or 2e5.")
+@cli.command(cls=options.TakesSweptKeys)
+@options.source
+@options.env
+@options.steps
 @click.option("--seed", type=int, help="The run's seed.")
 @click.option("--out", metavar="DIR", help="The run folder.  [default: runs/SOURCE-ENV-sSEED]")
-@click.option(
-    "--wandb",
-    type=click.Choice(["auto", "online", "offline", "off"]),
-    help="auto, the default, is online if you are logged in.",
-)
-@_overrides
-def train(source: str, steps: str | None, overrides: tuple[str, ...], **options: Any) -> None:
+@options.wandb
+@options.overrides
+def train(source: str, steps: str | None, overrides: tuple[str, ...], **settings: Any) -> None:
     """Start a run, resume it, or extend it with a larger --steps."""
     from hrl.cli import text
     from hrl.run import api
 
-    budget = [] if steps is None else [f"steps={steps}"]
-    click.echo(text.result(api.train(source, overrides=[*budget, *overrides], **options)))
+    click.echo(
+        text.result(api.train(source, overrides=options.with_budget(steps, overrides), **settings))
+    )
 
 
 @cli.command("eval")
-@_run
-@_episodes
+@options.run
+@options.episodes
 @click.option("--seed", type=int, help="Chooses the episodes.  [default: the run's]")
-@_env
+@options.env
 @click.option("--stochastic", is_flag=True, help="Sample actions instead of taking the best.")
-@_json
-@_overrides
-def evaluate(run: str, as_json: bool, **options: Any) -> None:
+@options.as_json
+@options.overrides
+def evaluate(run: str, as_json: bool, **settings: Any) -> None:
     """Score a run's policy."""
     from hrl.cli import text
     from hrl.run import api
 
-    with _nothing_on_stdout():
-        scores = api.evaluate(run, **options)
+    with options.nothing_on_stdout():
+        scores = api.evaluate(run, **settings)
     click.echo(json.dumps(scores) if as_json else text.scores(scores))
 
 
 @cli.command()
-@_run
-@_episodes
+@options.run
+@options.episodes
 @click.option("--out", metavar="FILE", help="An .mp4 or .gif.  [default: RUN/videos/policy.mp4]")
 def video(run: str, episodes: int | None, out: str | None) -> None:
     """Record a run's policy."""
@@ -82,12 +70,12 @@ def video(run: str, episodes: int | None, out: str | None) -> None:
 
 @cli.command("list")
 @click.argument("kind", type=click.Choice(["modules", "presets", "envs"]), required=False)
-@_json
+@options.as_json
 def list_(kind: str | None, as_json: bool) -> None:
     """List modules with their settings, presets, or envs."""
     from hrl.cli import catalogue
 
-    with _nothing_on_stdout():
+    with options.nothing_on_stdout():
         found = {k: catalogue.KINDS[k]() for k in ([kind] if kind else catalogue.KINDS)}
     if as_json:
         click.echo(json.dumps(found[kind] if kind else found))
@@ -96,22 +84,22 @@ def list_(kind: str | None, as_json: bool) -> None:
 
 
 @cli.command()
-@_source
-@_env
-@_overrides
+@options.source
+@options.env
+@options.overrides
 def show(source: str, env: str | None, overrides: tuple[str, ...]) -> None:
     """Print the resolved config and the module graph. Trains nothing."""
     from hrl.cli import text
     from hrl.run.resolve import resolve
 
-    with _nothing_on_stdout():
+    with options.nothing_on_stdout():
         shown = text.config_and_graph(resolve(source, overrides, env=env))
     click.echo(shown)
 
 
 @cli.command()
-@_env
-@_overrides
+@options.env
+@options.overrides
 def doctor(env: str | None, overrides: tuple[str, ...]) -> None:
     """Check versions, rendering, W&B, and an env's goal contract."""
     from hrl.cli import checks
@@ -122,6 +110,10 @@ def doctor(env: str | None, overrides: tuple[str, ...]) -> None:
         problems += level == "problem"
     if problems:
         raise InputError(f"{problems} problem(s) to fix: see above.")
+
+
+for command in (study.sweep, study.status, study.report):
+    cli.add_command(command)
 
 
 def main() -> None:
@@ -139,21 +131,7 @@ def main() -> None:
         log.error("error: %s", error)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except Stopped as stop:
-        log.info("%s, after a checkpoint. The same command resumes the run.", stop)
+        log.info("%s, after a checkpoint. The same command resumes.", stop)
         sys.exit(128 + stop.signal)
     except (click.Abort, KeyboardInterrupt):
         sys.exit(128 + signal.SIGINT)
-
-
-@contextlib.contextmanager
-def _nothing_on_stdout() -> Iterator[None]:
-    """Send what envs and libraries print, from Python or from C, to standard error."""
-    sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            yield
-    finally:
-        os.dup2(saved, 1)
-        os.close(saved)

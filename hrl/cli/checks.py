@@ -9,10 +9,11 @@ import torch
 from hrl.core.errors import InputError, RunError, describe
 from hrl.envs import gl
 from hrl.envs.make import MUJOCO_FIX, mujoco_is_too_new
-from hrl.envs.pool import EnvPool
+from hrl.envs.pool import LocalPool
 from hrl.envs.probe import Findings
-from hrl.run import folder, tracker
+from hrl.run import folder
 from hrl.run.resolve import resolve
+from hrl.run.trackers import wandb
 from hrl.run.world import World
 
 Line = tuple[str, str]
@@ -48,8 +49,8 @@ def _installation() -> Iterator[Line]:
         yield "ok", f"video: ffmpeg {imageio_ffmpeg.get_ffmpeg_version()}"
     except (RuntimeError, OSError):
         yield "problem", "video: there is no ffmpeg. Install it, or reinstall imageio-ffmpeg."
-    login = "logged in" if tracker.is_logged_in() else "not logged in (see `wandb login`)"
-    yield "ok", f"W&B: {login}; runs are {tracker.choose_mode('auto')} by default"
+    login = "logged in" if wandb.is_logged_in() else "not logged in (see `wandb login`)"
+    yield "ok", f"W&B: {login}; runs are {wandb.choose_mode('auto')} by default"
 
 
 def _contract(findings: Findings) -> Iterator[Line]:
@@ -77,7 +78,7 @@ def _contract(findings: Findings) -> Iterator[Line]:
 
 def _episodes(world: World, findings: Findings) -> Iterator[Line]:
     """Play one episode on two envs with the same seed and actions."""
-    pool = EnvPool(world.make, 2, findings.task.contract, world.options)
+    pool = LocalPool(world.make, 2, findings.task.contract, world.options)
     lanes, rng, same, ended = np.arange(2), np.random.default_rng(0), True, False
     pool.reset(lanes, [1, 1])
     for _ in range(LONGEST_TRIAL):

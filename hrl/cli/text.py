@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from tqdm import tqdm
 
 from hrl.agent.builder import build
 from hrl.agent.config import AgentConfig
@@ -14,6 +15,7 @@ from hrl.core.module import Module
 from hrl.run.config import RunConfig
 from hrl.run.runner import Result
 from hrl.run.world import World
+from hrl.study.status import RunStatus
 
 
 def result(run: Result) -> str:
@@ -30,6 +32,26 @@ def scores(values: dict[str, Any]) -> str:
     }
     width = max(map(len, shown)) + 2
     return "\n".join(f"{name:<{width}}{value}" for name, value in shown.items())
+
+
+def statuses(runs: list[RunStatus]) -> str:
+    table = [["variant", "seed", "state", "step", "score", "left", ""]]
+    for run in runs:
+        shown = [name for name in ("success", "return") if run.scores.get(name) is not None]
+        table.append([
+            _printable(run.variant), str(run.seed), run.state,
+            f"{run.step:,}" + (f"/{run.steps:,}" if run.steps else ""),
+            ", ".join(f"{name} {run.scores[name]:.2f}" for name in shown),
+            "" if run.seconds_left is None else tqdm.format_interval(run.seconds_left),
+            _printable(run.cause or ""),
+        ])  # fmt: skip
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+
+
+def _printable(text: str) -> str:
+    """On one line, and with nothing that a terminal would obey."""
+    return "".join(x if x.isprintable() else repr(x)[1:-1] for x in " ".join(text.split()))
 
 
 def config_and_graph(config: RunConfig) -> str:

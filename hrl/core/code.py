@@ -38,6 +38,18 @@ def is_in_memory(text: object) -> bool:
     return isinstance(text, str) and text.startswith("<python>:")
 
 
+def require_importable(data: Any, by: str) -> None:
+    """Refuse a config that holds a reference which only this process can follow."""
+    if is_in_memory(data):
+        raise InputError(
+            f"{data} exists only in this Python process, so no {by} can reach it. Move it to a "
+            "file and name it as 'file.py:name'."
+        )
+    if isinstance(data, dict | list | tuple):
+        for item in data.values() if isinstance(data, dict) else data:
+            require_importable(item, by)
+
+
 def identity(value: Any) -> Any:
     """What stays the same of a reference when its file is moved, or its process restarted."""
     if is_in_memory(value):

@@ -124,6 +124,14 @@ class Observer(Module):
         """Look at transitions as they are stored, without changing them."""
 
 
+class Transform(Module):
+    """Changes transitions before they are stored."""
+
+    @abc.abstractmethod
+    def transform(self, batch: Batch) -> Batch:
+        """The same rows, changed. What it adds to a reward survives relabelling."""
+
+
 class Normalizer(Module):
     """Rescales what the networks see."""
 
@@ -265,5 +273,5 @@ class Link(Module, Task):
 
 ROLES = (
     Policy, Learner, Explorer, Normalizer, Relabeler, Stage, LossTerm, Link, Observer, Valuer,
-    Terminator, Phase, Evaluator, GoalSelector, Density, Prioritizer,
+    Terminator, Phase, Evaluator, GoalSelector, Density, Prioritizer, Transform,
 )  # fmt: skip

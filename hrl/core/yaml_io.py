@@ -24,7 +24,7 @@ def read_file(path: Path) -> dict[str, Any]:
         raise InputError(f"cannot read {path}: {error.strerror}.") from None
     if len(raw) > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES:,} bytes, too large to be a config.")
-    data = read_text(_decode(raw), str(path))
+    data = read_text(decode(raw), str(path))
     if not isinstance(data, dict):
         raise InputError(f"{path} must hold keys and values, such as 'env: FetchReach-v4'.")
     return data
@@ -58,7 +58,7 @@ def to_text(data: Any) -> str:
     return text.getvalue()
 
 
-def _decode(raw: bytes) -> str:
+def decode(raw: bytes) -> str:
     if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         encoding = "utf-16"
     elif b"\0" in raw[:2]:

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from hrl.core.batch import Batch, Observation
-from hrl.core.spaces import Array
+from hrl.core.spaces import Array, Spec
 from hrl.core.state import Service, Stateful
 
 _SEEN = ("state", "pixels", "achieved_goal")
 _FACTS = ("action", "reward", "goal_free_reward", "failed", "terminated", "cut")
+_FIXED_BYTES = 2 * 4 + 4 + 3 * 8
+"""Of a row's rewards, flags and positions."""
 
 
 class Replay(Stateful, Service):
@@ -33,6 +35,13 @@ class Replay(Stateful, Service):
     def __len__(self) -> int:
         """The number of slots in use."""
         return int(self._filled().sum())
+
+    def bytes_for(self, spec: Spec) -> int:
+        """Its size when full, but for what a policy or a reward function has stored as well."""
+        layouts = (spec.state, spec.pixels, spec.goal, spec.goal)
+        seen = sum(layout.size * np.dtype(layout.dtype).itemsize for layout in layouts)
+        action = 8 if spec.actions.discrete else 4 * spec.actions.size
+        return len(self.head) * self.length * (seen + action + _FIXED_BYTES)
 
     def add(self, batch: Batch, lanes: Array) -> Array:
         """Store one transition for each of `lanes`, and return their rows."""

@@ -1,11 +1,11 @@
 """How an env and its goals are written down."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
-from hrl.core import code
+from hrl.core import code, machine
 from hrl.core.config import Config
 
 
@@ -20,7 +20,7 @@ def _read_wrapper(value: Any) -> Any:
     return {**value, "type": kind}
 
 
-def _as_keys(value: Any) -> Any:
+def as_keys(value: Any) -> Any:
     return (value,) if isinstance(value, str) else value
 
 
@@ -34,7 +34,7 @@ GoalSource = Annotated[
 class TaskConfig(Config):
     """What counts as the observation, the goal and the reward. Goal envs need none of it."""
 
-    inputs: Annotated[tuple[str, ...], pydantic.BeforeValidator(_as_keys)] | None = None
+    inputs: Annotated[tuple[str, ...], pydantic.BeforeValidator(as_keys)] | None = None
     """The observation's keys that feed the networks. By default, all but the goal's."""
     achieved_goal: GoalSource | None = None
     """A key, a list of keys, `info.KEY`, or a function of the observation."""
@@ -48,3 +48,42 @@ class TaskConfig(Config):
     """A function of an `hrl.Step`. Where it is true, a training episode ends as failed."""
     ends_at_goal: bool | None = None
     """Whether reaching a goal ends the task. By default, found out from the env."""
+
+
+class CollectConfig(Config):
+    """Where the training envs run."""
+
+    backend: Literal["local", "process", "ray", "vector"] = "local"
+    """In this process, in worker processes, in Ray actors, or in the env's own `VectorEnv`."""
+    workers: pydantic.PositiveInt | None = None
+    """How many share the envs. By default one for each spare core, or each env if asynchronous."""
+    overlap: bool = True
+    """Update while workers step. Acting then lags one step behind, so results differ from local."""
+    wait_for: pydantic.PositiveInt | None = None
+    """Go on once this many envs are ready. It gives up exact repeatability."""
+    wait_seconds: pydantic.PositiveFloat | None = None
+    """Go on after this long, with the envs that are ready. It gives up exact repeatability."""
+    hang_after: float = pydantic.Field(default=120.0, gt=0, le=1e6)
+    """Seconds without an answer after which a worker is restarted."""
+    restarts: pydantic.NonNegativeInt = 3
+    """How many restarts of workers a launch survives."""
+    address: str | None = None
+    """The Ray cluster to join. By default RAY_ADDRESS, or else a local one is started."""
+
+    @property
+    def has_workers(self) -> bool:
+        return self.backend in ("process", "ray")
+
+    @property
+    def asynchronous(self) -> bool:
+        return self.wait_for is not None or self.wait_seconds is not None
+
+    def worker_count(self, envs: int) -> int:
+        usual = envs if self.asynchronous else max(machine.cores() - 1, 1)
+        return min(self.workers or usual, envs) if self.has_workers else 0
+
+    @pydantic.model_validator(mode="after")
+    def _check_backend(self) -> Self:
+        if (self.asynchronous or self.workers) and not self.has_workers:
+            raise ValueError("workers, wait_for and wait_seconds need the backend process or ray.")
+        return self

@@ -14,17 +14,20 @@ from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import find_highest_version, parse_env_id
+from gymnasium.vector import VectorEnv
 from packaging.version import Version
 
 from hrl.core import code
 from hrl.core.errors import InputError, describe, unknown
 from hrl.envs import gl
+from hrl.envs.vector import FirstOf
 
 Env = gymnasium.Env[Any, Any]
 MUJOCO_FIX = (
     "MuJoCo 3.12 and later break the Fetch, Hand and Kitchen envs. "
     "Run: pip install 'mujoco>=3.3.7,<3.12'"
 )
+_NO_WRAPPERS = "`wrappers` are for single envs. Wrap a VectorEnv in the function that makes it."
 
 
 def make_env(
@@ -39,6 +42,8 @@ def make_env(
         gl.choose_backend()  # a back end that does not work would stop MuJoCo from importing
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     maker = _find_maker(name)
+    if _takes_count(maker):
+        kwargs.setdefault("num_envs", 1)
     env = None
     if render:
         with contextlib.suppress(InputError):  # many envs and functions take no render mode
@@ -48,9 +53,37 @@ def make_env(
     if render and "rgb_array" in env.metadata.get("render_modes", ()):
         for part in parts(env):
             part.render_mode = "rgb_array"
+    if wrappers and isinstance(env, FirstOf):
+        raise InputError(_NO_WRAPPERS)
     for wrapper in wrappers:
         env = _wrap(env, wrapper)
     return env
+
+
+def make_vector(
+    name: str, kwargs: Mapping[str, Any], wrappers: Sequence[Any], count: int
+) -> VectorEnv[Any, Any, Any]:
+    """That which a function makes, or that which Gymnasium has for an id."""
+    if wrappers:
+        raise InputError(_NO_WRAPPERS)
+    maker = _find_maker(name)
+    if getattr(maker, "func", None) is gymnasium.make:
+        maker = functools.partial(gymnasium.make_vec, *maker.args)
+    env = _call(maker, name, {**kwargs, **({"num_envs": count} if _takes_count(maker) else {})})
+    if not isinstance(env, FirstOf):
+        raise InputError(f"{name} makes one env, not a VectorEnv. Set collect.backend=local.")
+    if (made := env.vector.num_envs) != count:
+        raise InputError(
+            f"{name} makes {made} envs, but num_envs is {count}. Set num_envs={made}, or give the "
+            "function a parameter `num_envs`."
+        )
+    return env.vector
+
+
+def _takes_count(maker: Any) -> bool:
+    with contextlib.suppress(TypeError, ValueError):
+        return "num_envs" in inspect.signature(maker).parameters
+    return False
 
 
 def parts(env: Env) -> list[Any]:
@@ -109,11 +142,10 @@ def _call(maker: Any, name: str, kwargs: dict[str, Any]) -> Env:
         raise
     except Exception as error:
         raise InputError(f"cannot make {name}: {_explain(name, kwargs, error)}") from error
+    if isinstance(env, VectorEnv):
+        return FirstOf(env)
     if not isinstance(env, gymnasium.Env):
-        raise InputError(
-            f"{name} must give one gymnasium.Env, not a {type(env).__name__}. "
-            "For several at once, set num_envs."
-        )
+        raise InputError(f"{name} must give a gymnasium.Env, not a {type(env).__name__}.")
     leftover = getattr(env.unwrapped, "tmp_xml_file_path", None)  # every maze leaves one behind
     if leftover and Path(leftover).parent == Path(tempfile.gettempdir()):
         Path(leftover).unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Several envs in this process, stepped together and reset by hand."""
+"""The envs of a back end, in the agent's flat values."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from hrl.core.batch import Observation
-from hrl.core.errors import InputError, RunError
+from hrl.core.errors import RunError
 from hrl.core.spaces import Array
+from hrl.envs.backends.base import Backend, InProcess, Options, Start, Stepped
 from hrl.envs.contract import Contract
 from hrl.envs.make import Env
 
@@ -17,6 +18,7 @@ from hrl.envs.make import Env
 class Outcome:
     """One step of some envs. Lists hold the env's own values, arrays the agent's."""
 
+    lanes: Array
     observation: Observation
     goal: Array
     next_observation: Observation
@@ -33,16 +35,13 @@ class Outcome:
 class EnvPool:
     """Every reset is seeded and every action kept, so that an episode can be played again."""
 
-    def __init__(
-        self,
-        make: Callable[[], Env],
-        count: int,
-        contract: Contract,
-        options: Mapping[str, Any] | None = None,
-    ) -> None:
-        self.envs = [make() for _ in range(count)]
-        self.contract = contract
-        self.options = options
+    def __init__(self, backend: Backend, contract: Contract, options: Options = None) -> None:
+        self.backend, self.contract, self.options = backend, contract, options
+        self.count = count = backend.count
+        self.idle = np.zeros(count, bool)
+        """The lanes that wait for an action."""
+        self.in_flight: dict[int, Array] = {}
+        """The env action of each lane whose step is under way."""
         self._seeds = [0] * count
         self._actions: list[list[Array]] = [[] for _ in range(count)]
         self._raw: list[Any] = [None] * count
@@ -53,38 +52,44 @@ class EnvPool:
         return self._observation[lanes], self._goal[lanes]
 
     def reset(self, lanes: Array, seeds: Sequence[int]) -> None:
-        infos = []
-        for lane, seed in zip(lanes, seeds, strict=True):
+        for lane, seed in zip(lanes.tolist(), seeds, strict=True):
             self._seeds[lane], self._actions[lane] = seed % 2**31, []
-            raw, info = reset_env(self.envs[lane], self._seeds[lane], self.options)
-            self._raw[lane] = _copy(raw)
-            infos.append(info)
-        self._show(lanes, infos, None)
+        self.idle[lanes] = False
+        self._begin(self.backend.reset({x: self._seeds[x] for x in lanes.tolist()}, self.options))
 
-    def step(self, lanes: Array, actions: Array) -> Outcome:
-        observation, goal = self.current(lanes)
-        before = [self._raw[lane] for lane in lanes]
+    def send(self, lanes: Array, actions: Array) -> None:
+        sent = {}
         raw_actions = self.contract.units.convert(actions)
-        results = []
-        for lane, action, raw_action in zip(lanes, actions, raw_actions, strict=True):
+        for lane, action, raw in zip(lanes.tolist(), actions, raw_actions, strict=True):
             self._actions[lane].append(action)
-            sent = raw_action.copy() if raw_action.ndim else raw_action.item()
-            raw, reward, terminated, truncated, info = self.envs[lane].step(sent)
-            if "final_obs" in info:  # the env has reset itself within this step
-                raw, info = info["final_obs"], info.get("final_info", info)
-            if np.size(reward) != 1:
-                raise InputError("the env's reward must be one number. Sum it in a wrapper.")
-            self._raw[lane] = _copy(raw)
-            results.append((np.asarray(reward).item(), bool(terminated), bool(truncated), info))
-        rewards, ends, cuts, infos = zip(*results, strict=True)
+            self.in_flight[lane], sent[lane] = raw, raw.copy() if raw.ndim else raw.item()
+        self.idle[lanes] = False
+        self.backend.send(sent)
+
+    def receive(self, everything: bool) -> Outcome | None:
+        """The steps that have arrived, if any have."""
+        arrived = sorted(self.backend.receive(everything).items())
+        self._begin({lane: x for lane, x in arrived if isinstance(x, Start)})
+        if not (steps := {lane: x for lane, x in arrived if isinstance(x, Stepped)}):
+            return None
+        lanes = np.array(list(steps))
+        (observation, goal), before = self.current(lanes), [self._raw[lane] for lane in steps]
+        after, rewards, ends, cuts, infos = zip(*steps.values(), strict=True)
         if not np.isfinite(rewards).all():
             raise RunError("the env gave NaN or infinity as a reward.")
-        next_observation, next_goal = self._show(lanes, infos, goal)
-        after = [self._raw[lane] for lane in lanes]
+        raw_actions = np.array([self.in_flight.pop(lane) for lane in steps])
         return Outcome(
-            observation, goal, next_observation, next_goal, np.array(rewards, np.float64),
-            np.array(ends), np.array(cuts), before, raw_actions, after, list(infos),
+            lanes, observation, goal, *self._show(lanes, after, infos, goal),
+            np.array(rewards, np.float64), np.array(ends), np.array(cuts),
+            before, raw_actions, list(after), list(infos),
         )  # fmt: skip
+
+    def take_broken(self) -> Array:
+        """The lanes whose worker was lost since the last call. They must be reset."""
+        broken = self.backend.take_broken()
+        for lane in broken:
+            self.in_flight.pop(lane, None)
+        return np.array(broken, int)
 
     def state_dict(self) -> dict[str, Any]:
         actions = [np.array(taken) for taken in self._actions]
@@ -92,52 +97,57 @@ class EnvPool:
 
     def replay_episodes(self, state: dict[str, Any]) -> Array:
         """Play every env back to where `state` was taken. Returns the lanes that differ there."""
-        lanes = np.arange(len(self.envs))
-        self.reset(lanes, state["seeds"])
-        same = np.ones(len(lanes), bool)
-        for lane, actions in enumerate(state["actions"]):
-            for action in actions:
-                outcome = self.step(lanes[lane : lane + 1], action[None])
-                if outcome.terminated[0] or outcome.truncated[0]:
-                    same[lane] = False
-                    break
+        every, lengths = np.arange(self.count), np.array([len(x) for x in state["actions"]])
+        if not self.backend.repeats:
+            return every
+        self.reset(every, state["seeds"])
+        same = np.ones(self.count, bool)
+        for time in range(lengths.max()):
+            if len(lanes := every[same & (lengths > time)]):
+                self.send(lanes, np.array([state["actions"][lane][time] for lane in lanes]))
+                if (outcome := self.receive(everything=True)) is not None:
+                    same[outcome.lanes[outcome.terminated | outcome.truncated]] = False
+            same[self.take_broken()] = False
         for now, then in zip(self._seen(), state["seen"], strict=True):
             same &= (now == then).all(1)
-        return lanes[~same]
+        return every[~same]
 
     def close(self) -> None:
-        for env in self.envs:
-            env.close()
+        self.backend.close()
 
     def _seen(self) -> list[Array]:
         return [*vars(self._observation).values(), self._goal]
 
+    def _begin(self, starts: Mapping[int, Start]) -> None:
+        if starts:
+            observations, infos = zip(*starts.values(), strict=True)
+            self._show(np.array(list(starts)), observations, infos, None)
+
     def _show(
-        self, lanes: Array, infos: Sequence[Mapping[str, Any]], last_goal: Array | None
+        self, lanes: Array, raw: Sequence[Any], infos: Sequence[Any], last_goal: Array | None
     ) -> tuple[Observation, Array]:
-        observation, goal = self.contract.read([self._raw[x] for x in lanes], infos, last_goal)
+        observation, goal = self.contract.read(list(raw), infos, last_goal)
         for kept, new in zip(self._seen(), [*vars(observation).values(), goal], strict=True):
             if not np.isfinite(new).all():
                 raise RunError("the env gave NaN or infinity in an observation.")
             kept[lanes] = new
+        for lane, value in zip(lanes.tolist(), raw, strict=True):
+            self._raw[lane] = value
+        self.idle[lanes] = True
         return observation, goal
 
 
-def reset_env(env: Env, seed: int, options: Mapping[str, Any] | None) -> tuple[Any, Any]:
-    try:
-        result = env.reset(seed=seed, options=_copy(options) if options else None)
-    except Exception as error:
-        if not options and not isinstance(error, TypeError):
-            raise
-        given = f"the options {dict(options)}" if options else "a seed and options"
-        raise InputError(f"the env's reset failed when given {given}: {error!r}.") from error
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
-        raise InputError("the env's reset must return (observation, info), as in Gymnasium.")
-    return result
+class LocalPool(EnvPool):
+    """Envs in this process, for all but training."""
 
+    def __init__(
+        self, make: Callable[[], Env], count: int, contract: Contract, options: Options = None
+    ) -> None:
+        super().__init__(backend := InProcess(make, count), contract, options)
+        self.envs = backend.envs
 
-def _copy(value: Any) -> Any:
-    """Some envs hand out the same arrays on every step."""
-    if isinstance(value, Mapping):
-        return {key: _copy(item) for key, item in value.items()}
-    return value.copy() if isinstance(value, np.ndarray) else value
+    def step(self, lanes: Array, actions: Array) -> Outcome:
+        self.send(lanes, actions)
+        outcome = self.receive(everything=True)
+        assert outcome is not None
+        return outcome

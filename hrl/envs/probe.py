@@ -9,10 +9,11 @@ import numpy as np
 from hrl.core.batch import Batch, concatenate
 from hrl.core.errors import InputError
 from hrl.core.spaces import Array
+from hrl.envs.backends.base import reset_env
 from hrl.envs.config import TaskConfig
 from hrl.envs.contract import describe_env
 from hrl.envs.make import Env
-from hrl.envs.pool import EnvPool, Outcome, reset_env
+from hrl.envs.pool import LocalPool, Outcome
 from hrl.envs.scorer import Scorer, WatchedInfo
 from hrl.envs.task import EnvTask, distance
 
@@ -24,6 +25,8 @@ EPISODE = 6
 @dataclass
 class Findings:
     task: EnvTask
+    env: Env
+    """The one that the task scores with."""
     reports_success: bool
     notices: list[str] = field(default_factory=list)
     """What works, but not as well as it could, and how to mend it."""
@@ -33,8 +36,8 @@ def probe(env: Env, config: TaskConfig, options: Mapping[str, Any] | None = None
     """The task of `env`. It keeps `env` for scoring, so nothing else may use that env."""
     contract = describe_env(env, config, *reset_env(env, 0, options))
     task = EnvTask(env, contract, config)
-    outcomes = _random_steps(EnvPool(lambda: env, 1, contract, options))
-    findings = Findings(task, any(not np.isnan(task.successes(o)).all() for o in outcomes))
+    outcomes = _random_steps(LocalPool(lambda: env, 1, contract, options))
+    findings = Findings(task, env, any(not np.isnan(task.successes(o)).all() for o in outcomes))
     if task.failure is not None:
         task.failure.one(task.raw_step(outcomes[0], 0, outcomes[0].infos[0]))
     if task.ender is not None and not _answers(task.ender, task, outcomes[0]):
@@ -69,7 +72,7 @@ def probe(env: Env, config: TaskConfig, options: Mapping[str, Any] | None = None
     return findings
 
 
-def _random_steps(pool: EnvPool) -> list[Outcome]:
+def _random_steps(pool: LocalPool) -> list[Outcome]:
     rng, lane = np.random.default_rng(0), np.zeros(1, int)
     outcomes: list[Outcome] = []
     for i in range(STEPS):

@@ -49,3 +49,19 @@ class Recent(Stateful):
         self.count += len(rows)
         share = min(len(rows) / min(self.count, self.span), 1)
         self.mean = self.mean + share * (rows.mean(0) - self.mean)
+
+
+class Means(Stateful):
+    """Named numbers, averaged until they are drained."""
+
+    def __init__(self) -> None:
+        self.sums: dict[str, list[float]] = {}
+
+    def add(self, name: str, value: float) -> None:
+        total = self.sums.setdefault(name, [0.0, 0])
+        total[0] += value
+        total[1] += 1
+
+    def drain(self) -> dict[str, float]:
+        sums, self.sums = self.sums, {}
+        return {name: total / count for name, (total, count) in sums.items()}

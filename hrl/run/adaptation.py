@@ -7,6 +7,7 @@ from typing import Any
 from hrl.agent.agent import Agent
 from hrl.core.roles import Phase
 from hrl.core.seeds import spawn
+from hrl.envs.config import CollectConfig
 from hrl.run.config import RunConfig
 from hrl.run.training import Training
 
@@ -18,8 +19,8 @@ def adapted_copies(
     phases: Phase | None = agent.level.get("phases")
     for number, (stint, episodes) in enumerate([] if phases is None else phases.trials()):
         seed, lanes = spawn(config.seed, "trial", number), min(config.num_envs, episodes)
-        copy = Training(config.model_copy(update={"seed": seed, "num_envs": lanes}), stint)
-        with contextlib.closing(copy.pool):
+        changes = {"seed": seed, "num_envs": lanes, "collect": CollectConfig()}
+        with contextlib.closing(Training(config.model_copy(update=changes), stint)) as copy:
             for ours, theirs in zip(copy.agent.modules(), agent.modules(), strict=True):
                 ours.load_state_dict(theirs.state_dict(without=("rng", "generator")))
             for level, original in zip(copy.agent.levels(), agent.levels(), strict=True):

@@ -18,6 +18,7 @@ from hrl.run.folder import RunFolder
 from hrl.run.resolve import Overrides, Source, read_overrides, resolve
 from hrl.run.runner import Result, Until
 from hrl.run.stored import open_run
+from hrl.run.trackers.wandb import sweep_trial
 from hrl.run.video import encoder, recording
 
 
@@ -51,7 +52,9 @@ def train(
         RunError: The run failed, for example on NaN. Its last checkpoint is kept.
         Stopped: A signal stopped the run, after a checkpoint.
     """
-    config = resolve(source, overrides, env=env, steps=steps, seed=seed, **{"wandb.mode": wandb})
+    config = resolve(
+        source, overrides, None, env=env, steps=steps, seed=seed, **{"wandb.mode": wandb}
+    )
     path = _default_folder(source, config) if out is None else Path(out).expanduser()
     return runner.run(config, path, until, quiet)
 
@@ -86,11 +89,11 @@ def evaluate(
 
 def record(run: str | Path, out: str | Path | None = None, *, episodes: int | None = None) -> Path:
     """Write a video of a run's policy: an mp4 or a GIF, by default `videos/policy.mp4` there."""
-    folder = RunFolder.existing(run)
-    path = folder.videos / "policy.mp4" if out is None else Path(out).expanduser()
+    folder, policy = RunFolder.with_policy(run)
+    path = folder.videos / f"{policy.name}.mp4" if out is None else Path(out).expanduser()
     if path.suffix.lower() not in encoder.FORMATS or path.is_dir():
         raise InputError(f"{path} must be a file that ends in .mp4 or .gif.")
-    recording.record(folder.path, path, episodes)
+    recording.record(policy, path, episodes)
     return path
 
 
@@ -98,11 +101,12 @@ def rollout(run: str | Path, *, episodes: int | None = None) -> Array:
     """The frames of such a video, as uint8 (time, channel, height, width)."""
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch) / "frames.npy"
-        recording.record(RunFolder.existing(run).path, path, episodes)
+        recording.record(RunFolder.with_policy(run)[1], path, episodes)
         return np.load(path, allow_pickle=False)
 
 
 def _default_folder(source: Source, config: RunConfig) -> Path:
     name = Path(source).stem if isinstance(source, str | Path) else "agent"
     env = str(config.env).rpartition(":")[2].rpartition("/")[2].partition("#")[0]
-    return Path("runs") / re.sub(r"[^\w.-]+", "", f"{name}-{env}-s{config.seed}")
+    parts = filter(None, (name, env, sweep_trial(), f"s{config.seed}"))
+    return Path("runs") / re.sub(r"[^\w.-]+", "", "-".join(parts))

@@ -9,7 +9,7 @@ import hrl.modules  # noqa: F401  (registers the built-in modules)
 from hrl.agent.config import AgentConfig
 from hrl.core.config import Config
 from hrl.core.errors import unknown
-from hrl.envs.config import Code, TaskConfig, Wrapper
+from hrl.envs.config import Code, CollectConfig, TaskConfig, Wrapper, as_keys
 
 
 def _plain(value: Any) -> Any:
@@ -46,6 +46,8 @@ class EvalConfig(Config):
     """Named sets of reset options, each scored apart as `eval/NAME/...`."""
     num_envs: PositiveInt = 10
     """Envs that evaluate at once. It does not change which episodes are played."""
+    best_by: str | None = None
+    """The score that picks the policy in `best/`. By default `success`, and then `return`."""
     max_steps: PositiveInt = 10_000
     """Where an episode is cut if the env never ends it."""
 
@@ -69,6 +71,10 @@ class CheckpointConfig(Config):
 class LogConfig(Config):
     every: PositiveInt = 1_000
     """Env steps between rows of training metrics."""
+    info: Annotated[tuple[str, ...], pydantic.BeforeValidator(as_keys)] = ()
+    """Entries of the env's `info` whose means are logged, as `train/info/KEY`."""
+    tensorboard: bool = False
+    """Also write to TensorBoard, in the run's `tensorboard/`."""
 
 
 class WandbConfig(Config):
@@ -82,6 +88,8 @@ class WandbConfig(Config):
     """The group of runs."""
     name: str | None = None
     """By default the run folder's name."""
+    artifact: bool = False
+    """Send the final policy as an artifact."""
 
 
 class Settings(Config):
@@ -108,6 +116,7 @@ class Settings(Config):
     """PyTorch's CPU threads. Small networks gain little from more."""
     device: Annotated[str, pydantic.Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "cpu"
     """`cpu`, `cuda`, `cuda:N`, or `auto` for CUDA where there is one."""
+    collect: CollectConfig = CollectConfig()
     eval: EvalConfig = EvalConfig()
     video: VideoConfig = VideoConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()

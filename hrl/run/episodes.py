@@ -11,7 +11,7 @@ from hrl.core.carry import Carry
 from hrl.core.seeds import spawn
 from hrl.core.spaces import Array
 from hrl.core.state import Stateful
-from hrl.envs.pool import EnvPool, Outcome
+from hrl.envs.pool import LocalPool, Outcome
 
 MAX_SHOWN = 16
 
@@ -30,7 +30,7 @@ class Played:
 
 def play(
     agent: Agent,
-    pool: EnvPool,
+    pool: LocalPool,
     count: int,
     seed: int,
     max_steps: int,

@@ -11,8 +11,9 @@ from hrl.core.batch import concatenate
 from hrl.core.errors import InputError
 from hrl.core.roles import Evaluator
 from hrl.core.spaces import Array
+from hrl.envs.backends.base import reset_env
 from hrl.envs.contract import Contract
-from hrl.envs.pool import EnvPool, reset_env
+from hrl.envs.pool import LocalPool
 from hrl.envs.scene import walls_of
 from hrl.envs.task import EnvTask
 from hrl.run.adaptation import adapted_copies
@@ -32,7 +33,7 @@ class Evaluation:
         self._world = World.for_evaluation(config)
         self.task = task
         count = min(config.eval.num_envs, config.eval.episodes)
-        self._pool = EnvPool(self._world.make, count, task.contract)
+        self._pool = LocalPool(self._world.make, count, task.contract)
         self.walls = walls_of(self._pool.envs[0])
         for options in config.eval.scenarios.values():
             reset_env(self._pool.envs[0], 0, options)  # fail now, not at the first evaluation

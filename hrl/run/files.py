@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from hrl.core.errors import InputError
 
 
@@ -48,3 +50,32 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
             f"{path} has format {version}, and this hrl reads up to {newest}. Upgrade hrl."
         )
     return data
+
+
+@contextlib.contextmanager
+def only_writer(folder: Path, doing: str) -> Iterator[None]:
+    """The system frees the lock when a process dies."""
+    lock = filelock.FileLock(folder / ".lock", timeout=1)  # a reader may be looking
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(
+            f"another process is {doing} in {folder}. Stop it, or choose another --out."
+        ) from None
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def has_writer(folder: Path) -> bool:
+    if not (folder / ".lock").exists():
+        return False
+    try:
+        with filelock.FileLock(folder / ".lock", timeout=0):
+            return False
+    except OSError as error:  # which a time-out is too
+        return isinstance(error, filelock.Timeout)

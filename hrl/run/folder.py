@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
 from PIL.Image import Image
 
 from hrl.core import code, yaml_io
@@ -24,7 +23,10 @@ from hrl.run.config import RunConfig
 
 FORMAT = 1
 PACKAGES = ("hrl", "torch", "numpy", "gymnasium", "gymnasium-robotics", "mujoco", "wandb")
-FREE_KEYS = ("steps", "threads", "device", "imports", "eval", "video", "checkpoint", "log", "wandb")
+FREE_KEYS = (
+    "steps", "threads", "device", "imports", "eval", "video", "checkpoint", "log", "wandb",
+    "collect.workers", "collect.hang_after", "collect.restarts", "collect.address",
+)  # fmt: skip
 """What may differ when a run is resumed."""
 Row = dict[str, Any]
 
@@ -36,6 +38,7 @@ class RunFolder:
         self.record_file = path / "run.json"
         self.metrics_file = path / "metrics.jsonl"
         self.policy = path / "policy"
+        self.best = path / "best"
         self.checkpoints = path / "checkpoints"
         self.videos = path / "videos"
         self.pictures = path / "pictures"
@@ -49,28 +52,28 @@ class RunFolder:
         folder.record = files.read_versioned(folder.record_file, FORMAT)
         return folder
 
-    @contextlib.contextmanager
-    def writing(self) -> Iterator[None]:
-        """Be the only writer. The system frees the lock when a process dies."""
-        lock = filelock.FileLock(self.path / ".lock", timeout=0)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout:
-            raise InputError(
-                f"another process is training in {self.path}. Stop it, or choose another --out."
-            ) from None
-        except OSError as error:
-            raise InputError(f"cannot write to {self.path}: {error.strerror}.") from None
-        try:
-            yield
-        finally:
-            lock.release()
+    @classmethod
+    def with_policy(cls, path: str | Path) -> tuple["RunFolder", Path]:
+        """A run and its latest policy, or for `RUN/best` its best."""
+        path = Path(path).expanduser()
+        if path.name in ("best", "policy") and (path / "policy.json").is_file():
+            return cls.existing(path.parent), path
+        return cls.existing(path), path / "policy"
+
+    def last_video(self) -> Path | None:
+        return max(self.videos.glob("step-*.mp4"), default=None)
 
     def check(self, config: RunConfig) -> None:
         """Refuse a folder that holds a different run, or files that a run would overwrite."""
         if not self.record_file.exists():
-            ours = (self.config_file, self.metrics_file, self.policy, self.checkpoints, self.videos)
+            ours = (
+                self.config_file,
+                self.metrics_file,
+                self.policy,
+                self.best,
+                self.checkpoints,
+                self.videos,
+            )
             if taken := [path.name for path in ours if path.exists()]:
                 raise InputError(
                     f"{self.path} is not a run folder, and a run would overwrite its "
@@ -83,11 +86,7 @@ class RunFolder:
         stored = yaml_io.read_file(self.config_file)
         with contextlib.suppress(InputError):  # fill in the keys that are newer than the run
             stored = parse(RunConfig, stored).to_data()
-        old, new = (
-            {k: v for k, v in data.items() if k not in FREE_KEYS}
-            for data in (stored, config.to_data())
-        )
-        if changes := list(_differences(old, new)):
+        if changes := list(_differences(stored, config.to_data())):
             listed = "".join(f"\n  {change}" for change in changes[:12])
             raise InputError(
                 f"{self.path} holds a run with another config:{listed}\n"
@@ -127,8 +126,11 @@ class RunFolder:
     def rows(self) -> list[Row]:
         if not self.metrics_file.exists():
             return []
-        lines = self.metrics_file.read_text(encoding="utf-8").split("\n")
-        return [json.loads(line) for line in lines[:-1]]  # the last is empty, or was cut short
+        try:
+            lines = self.metrics_file.read_text(encoding="utf-8-sig").split("\n")
+            return [json.loads(x) for x in lines[:-1] if x.strip()]  # the last may be cut short
+        except ValueError as error:
+            raise InputError(f"{self.metrics_file} is damaged ({error}). Mend that line.") from None
 
     def metrics_size(self) -> int:
         files.sync(self.metrics_file)
@@ -159,6 +161,8 @@ def git_commit() -> str | None:
 
 
 def _differences(old: Any, new: Any, path: str = "") -> Iterator[str]:
+    if path[:-1] in FREE_KEYS:
+        return
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         old, new = dict(enumerate(old)), dict(enumerate(new))
     if isinstance(old, dict) and isinstance(new, dict):

@@ -15,13 +15,16 @@ from hrl.run.config import RunConfig
 Source = str | Path | Mapping[str, Any] | AgentConfig | RunConfig
 Overrides = Mapping[str, Any] | Iterable[str]
 Data = dict[str, Any]
+SWEEP_KEYS = ("variants", "grid", "seeds")
 
 
-def resolve(source: Source, overrides: Overrides = (), **settings: Any) -> RunConfig:
-    """Apply `settings` that are not None, then `overrides`, to `source`."""
+def resolve(
+    source: Source, overrides: Overrides = (), folder: Path | None = None, **settings: Any
+) -> RunConfig:
+    """Apply `settings` that are not None, then `overrides`, to `source`, read from `folder`."""
     changes = [(key, value) for key, value in settings.items() if value is not None]
     changes += read_overrides(overrides)
-    data = _load(source, Path.cwd(), ())
+    data = _load(source, folder or Path.cwd(), ())
     for key, value in changes:
         if key.partition(".")[0] == "imports":
             override(data, key, value)
@@ -29,6 +32,8 @@ def resolve(source: Source, overrides: Overrides = (), **settings: Any) -> RunCo
     for key, value in changes:
         override(data, key, value)
     _import_all(data)
+    if swept := [key for key in SWEEP_KEYS if key in data]:
+        raise InputError(f"`{swept[0]}` describes several runs. Start them with `hrl sweep`.")
     reuse.fill_in(data.get("agent"), _merge)
     return parse(RunConfig, data)
 
@@ -41,11 +46,11 @@ def read_overrides(overrides: Overrides) -> list[tuple[str, Any]]:
         key, equals, value = text.partition("=")
         if not equals or not key.strip():
             raise InputError(f"{text!r} should be KEY=VALUE, such as agent.learner.gamma=0.9.")
-        changes.append((key.strip(), _read_value(key.strip(), value)))
+        changes.append((key.strip(), read_value(key.strip(), value)))
     return changes
 
 
-def _read_value(key: str, text: str) -> Any:
+def read_value(key: str, text: str) -> Any:
     """A YAML value, except that text stays text, whatever YAML would make of a colon or a hash."""
     if text.lstrip().startswith(("[", "{", '"', "'")):
         return yaml_io.read_text(text, f"the value of {key}")
@@ -66,21 +71,21 @@ def _load(source: Source, folder: Path, chain: tuple[Path, ...]) -> Data:
     if isinstance(source, Mapping):
         data = _as_data(source)
     else:
-        path = _find(str(source), folder)
+        path = find_source(str(source), folder)
         if path in chain:
             raise InputError(f"{path} extends itself.")
         data, folder, chain = yaml_io.read_file(path), path.parent, (*chain, path)
     _anchor_paths(data, folder)
     if (parent := data.pop("extends", None)) is None:
         return data
-    base = _load(str(parent), folder, chain)
+    base = _load(parent if isinstance(parent, dict) else str(parent), folder, chain)
     _import_all(base)
     _import_all(data)
     data["imports"] = list(dict.fromkeys([*base["imports"], *data["imports"]]))
     return _merge(base, data)
 
 
-def _find(name: str, folder: Path) -> Path:
+def find_source(name: str, folder: Path) -> Path:
     if name in presets.files():
         return presets.files()[name]
     path = folder / Path(name).expanduser()

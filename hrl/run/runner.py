@@ -10,16 +10,17 @@ from typing import Any
 
 import torch
 
-from hrl.core.errors import InputError, RunError, Stopped, describe
+from hrl.core.errors import InputError, RunError, Stopped, describe, unknown
 from hrl.core.seeds import spawn
-from hrl.run import checkpoints, policy, reuse
+from hrl.run import checkpoints, files, policy, reuse
 from hrl.run.config import RunConfig
 from hrl.run.evaluation import Evaluation, fitting_task
 from hrl.run.folder import Row, RunFolder
 from hrl.run.progress import Progress
 from hrl.run.signals import StopSignals
-from hrl.run.tracker import WandbTracker
-from hrl.run.training import Training
+from hrl.run.trackers import tensorboard, wandb
+from hrl.run.trackers.base import Trackers
+from hrl.run.training import Training, build_agent
 from hrl.run.video import pictures, recording
 from hrl.run.world import World
 
@@ -57,19 +58,37 @@ def run(config: RunConfig, path: Path, until: Until | None = None, quiet: bool =
             torch.set_num_threads(config.threads)
             torch.default_generator.manual_seed(spawn(config.seed, "torch"))
             runner = Runner(config, folder, stack)  # bad input fails here, before any file is made
-            stack.enter_context(folder.writing())
+            stack.enter_context(files.only_writer(path, "training"))
             folder.check(config)
             runner.run(until, quiet)
-    video = max(folder.videos.glob("step-*.mp4"), default=None)
+    video = folder.last_video()
     return Result(path, folder.record["step"], folder.rows(), video, folder.record.get("wandb"))
+
+
+def rehearse(config: RunConfig, here: bool) -> None:
+    """Raise what a run would about its input, and if it is to run `here`, about this machine."""
+    world = World.for_training(config)
+    findings = world.probe()
+    with contextlib.closing(findings.env), torch.random.fork_rng(devices=[]):
+        anywhere = config if here else config.model_copy(update={"device": "cpu"})
+        reuse.load_levels(build_agent(anywhere, findings, here))
+        world.check_backend(config, findings.env)
+        if config.log.tensorboard:
+            tensorboard.require()
+        if config.eval.every:
+            task = fitting_task(World.for_evaluation(config), findings.task.contract)
+            one = config.eval.model_copy(update={"num_envs": 1})
+            Evaluation(config.model_copy(update={"eval": one}), task).close()
 
 
 class Runner:
     def __init__(self, config: RunConfig, folder: RunFolder, stack: contextlib.ExitStack) -> None:
         self.config, self.folder = config, folder
+        if config.log.tensorboard:
+            tensorboard.require()
         self.signals = stack.enter_context(StopSignals())
         self.training = Training(config)
-        stack.callback(self.training.pool.close)
+        stack.callback(self.training.close)
         for notice in self.training.notices:
             log.warning("%s", notice)
         if not checkpoints.exist(folder.checkpoints):
@@ -89,16 +108,23 @@ class Runner:
 
     def run(self, until: Until | None, quiet: bool) -> None:
         self._resume()
-        self.folder.begin(self.config)
-        self.tracker = WandbTracker(self.config, self.folder)
+        try:
+            self.folder.begin(self.config)
+        except OSError as error:
+            raise RunError(f"{describe(error)}. {self._what_is_kept()}") from error
+        mirror, board = wandb.start(self.config, self.folder), None
+        if self.config.log.tensorboard:
+            board = tensorboard.start(self.folder.path / "tensorboard", self.training.step)
+        self.tracker = Trackers([mirror, board])
         self.progress = Progress(self.training.step, self.config.steps, quiet)
         status, cause = "failed", None
         try:
-            self.folder.note(wandb=self.tracker.location)
+            self.folder.note(wandb=mirror and mirror.location)
             try:
                 self._loop(until)
                 status = "done"
             except Stopped:
+                self.training.settle()
                 self._save()
                 status = "stopped"
                 raise
@@ -111,7 +137,7 @@ class Runner:
             self.progress.close()
             with contextlib.suppress(OSError):  # a full disk must not hide the first error
                 self.folder.note(status=status, error=cause, step=self.done_at["checkpoint"])
-            self.tracker.close(failed=status == "failed")
+            self.tracker.close(status)
 
     def _loop(self, until: Until | None) -> None:
         training, asked_at = self.training, 0
@@ -127,13 +153,18 @@ class Runner:
         self._do_chores(final=True)
 
     def _do_chores(self, final: bool) -> None:
+        if final or self._is_due("checkpoint"):
+            self.training.settle()
         step, changed = self.training.step, False
         for name, chore in self.chores.items():
-            every, last = getattr(self.config, name).every, self.done_at[name]
-            due = every > 0 and (step > last if final else step // every > last // every)
-            if due or (final and name == "checkpoint" and (changed or step > last)):
+            last_save = final and name == "checkpoint" and (changed or step > self.done_at[name])
+            if last_save or self._is_due(name, final):
                 chore()
                 self.done_at[name], changed = step, True
+
+    def _is_due(self, name: str, final: bool = False) -> bool:
+        step, every, last = self.training.step, getattr(self.config, name).every, self.done_at[name]
+        return every > 0 and (step > last if final else step // every > last // every)
 
     def _resume(self) -> None:
         saved = checkpoints.load(self.folder.checkpoints)
@@ -142,12 +173,13 @@ class Runner:
             self.done_at = saved["done_at"]
             log.info("resuming %s from step %s", self.folder.path, f"{self.training.step:,}")
         self.folder.rewind_metrics(saved["metrics_size"] if saved else 0)
+        self._best = max(map(self._merit, _evaluations(self.folder.rows())), default=())
         self._began = time.monotonic() - (saved["time"] if saved else 0)
 
     def _write(self, kind: str, values: dict[str, Any]) -> None:
         step, elapsed = self.training.step, round(time.monotonic() - self._began, 3)
         self.folder.append({"step": step, "time": elapsed, **values})
-        self.tracker.log(kind, step, {"time": elapsed, **values})
+        self.tracker.numbers(kind, step, {"time": elapsed, **values})
 
     def _log(self) -> None:
         self._write("train", self.training.drain_metrics())
@@ -160,26 +192,39 @@ class Runner:
             scores = scores or self.evaluation.run(agent, options)
             try:
                 for name, picture in pictures.draw(agent, self.evaluation, options):
-                    self.tracker.log_picture(name, step, self.folder.save(picture, name, step))
+                    self.tracker.file(
+                        f"pictures/{name}", step, self.folder.save(picture, name, step)
+                    )
             except Exception as error:
                 log.warning("no picture at step %d: %s", step, describe(error))
-        self._write("eval", {f"eval/{name}": value for name, value in scores.items()})
+        self._write("eval", row := {f"eval/{name}": value for name, value in scores.items()})
         self.progress.show_scores(scores)
+        if not (merit := self._merit(row)):
+            named = unknown("score", self.config.eval.best_by, scores)
+            log.warning("no best policy is kept, since eval.best_by names an %s", named)
+        elif merit >= self._best:
+            self._export(self.folder.best)
+            self._best = merit
+
+    def _merit(self, row: Row) -> tuple[float, ...]:
+        named = self.config.eval.best_by
+        keys = ("success", "return") if named is None else (named.removeprefix("eval/"),)
+        return tuple(x for key in keys if (x := row.get(f"eval/{key}")) is not None)
 
     def _record(self) -> None:
         self._export()
         path = self.folder.videos / f"step-{self.training.step:09d}.mp4"
         try:
             with torch.random.fork_rng(devices=[]):
-                recording.record(self.folder.path, path, check=self.signals.check)
+                recording.record(self.folder.policy, path, check=self.signals.check)
         except Exception as error:
             log.warning("no video at step %d: %s", self.training.step, error)
         else:
-            self.tracker.log_video(self.training.step, path)
+            self.tracker.file("video", self.training.step, path)
 
-    def _export(self) -> None:
+    def _export(self, to: Path | None = None) -> None:
         self.training.require_finite_weights()
-        policy.export(self.training, self.folder.policy)
+        policy.export(self.training, to or self.folder.policy)
 
     def _save(self) -> None:
         self._export()

@@ -53,7 +53,7 @@ class StoredRun:
 
 @contextlib.contextmanager
 def open_run(path: str | Path, overrides: Overrides = ()) -> Iterator[StoredRun]:
-    folder = RunFolder.existing(path)
+    folder, policy = RunFolder.with_policy(path)
     data = yaml_io.read_file(folder.config_file)
     data.pop("agent", None)
     for key, value in read_overrides(overrides):
@@ -62,7 +62,7 @@ def open_run(path: str | Path, overrides: Overrides = ()) -> Iterator[StoredRun]
         override(data, key, value)
     config = parse(Settings, data)
     with code.none_from(folder.path):
-        agent, contract = load_agent(folder.path)
+        agent, contract = load_agent(policy)
         world = World.for_evaluation(config)
         try:
             task = fitting_task(world, contract)
@@ -70,4 +70,4 @@ def open_run(path: str | Path, overrides: Overrides = ()) -> Iterator[StoredRun]
             for source in config.imports:
                 code.load(source)
             task = fitting_task(world, contract)
-        yield StoredRun(config, agent, world, task, task_options(folder.policy), folder)
+        yield StoredRun(config, agent, world, task, task_options(policy), folder)

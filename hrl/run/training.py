@@ -1,79 +1,108 @@
 """Everything that changes in training, and the step that changes it."""
 
+import contextlib
 import logging
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
-from hrl.agent.builder import build
+from hrl.agent.agent import Agent
+from hrl.agent.builder import build, check_memory
 from hrl.core import state
 from hrl.core.batch import Stint
 from hrl.core.carry import Carry
-from hrl.core.errors import RunError
+from hrl.core.errors import InputError, RunError
 from hrl.core.roles import Phase
 from hrl.core.seeds import spawn
 from hrl.envs.pool import EnvPool
+from hrl.envs.probe import Findings
+from hrl.envs.vector import FirstOf
+from hrl.ops.moments import Means
 from hrl.run.config import RunConfig
 from hrl.run.episodes import Scores, summarize
 from hrl.run.world import World, choose_device
 
 log = logging.getLogger("hrl")
+_NOT_REPEATABLE = "envs step asynchronously, so this run cannot be repeated or resumed exactly."
+
+
+def build_agent(config: RunConfig, findings: Findings, here: bool = True) -> Agent:
+    task, own = findings.task, config.collect
+    vectored = own.backend == "vector" or isinstance(findings.env, FirstOf)
+    if config.agent.phases is not None and (own.asynchronous or vectored):
+        raise InputError(
+            "agent.phases ends all episodes at once, which asynchronous envs and a VectorEnv "
+            "cannot. Use single envs, with no collect.wait_for or collect.wait_seconds."
+        )
+    device = choose_device(config.device)
+    agent = build(config.agent, task.contract.spec, task, config.num_envs, config.seed, device)
+    if here:
+        check_memory(agent)
+    return agent
 
 
 class Training(state.Stateful):
     """The agent, its envs, and their counters."""
 
-    unsaved = ("pool", "_lanes", "_options", "_trial", "notices")
+    unsaved = ("pool", "notices", "_lanes", "_options", "_trial", "_closing")
 
     def __init__(self, config: RunConfig, trial: Stint | None = None) -> None:
         """With `trial`, that is the only stint."""
         self.config = config
         world = World.for_training(config)
         findings = world.probe()
-        self.task = findings.task
-        contract, lanes = self.task.contract, config.num_envs
-        device = choose_device(config.device)
-        self.agent = build(config.agent, contract.spec, self.task, lanes, config.seed, device)
-        self.notices = findings.notices
+        self.task, lanes = findings.task, config.num_envs
+        self.agent = build_agent(config, findings)
+        self.notices = findings.notices + [_NOT_REPEATABLE] * config.collect.asynchronous
         self.phases: Phase | None = self.agent.level.get("phases")
-        self._options, self._trial = world.options, trial
-        self.pool = EnvPool(world.make, lanes, contract)
         self.carry = Carry(lanes)
-        self.step = 0
+        self.step = self.last_step = 0
         self.episodes = np.zeros(lanes, np.int64)
         self.scores = Scores(lanes)
         self.finished: list[np.ndarray] = []
         """The scores of episodes that ended since the last `drain_metrics`."""
-        self._lanes = np.arange(lanes)
-        self._enter(self._stint_at(0))
-        self._begin_episodes(self._lanes)
+        self.infos = Means()
+        self._lanes, self._options, self._trial = np.arange(lanes), world.options, trial
+        with contextlib.ExitStack() as stack:
+            self.pool = EnvPool(world.backend(config, findings.env, stack), self.task.contract)
+            self._enter(self.stint)
+            self._begin_episodes(self._lanes)
+            self._closing = stack.pop_all()
 
     @property
     def stint(self) -> Stint:
         """That of the latest step. The next begins only when a step is taken in it."""
-        return self._stint_at(max(self.step - len(self._lanes), 0))
+        return self._stint_at(self.last_step)
 
     def advance(self) -> None:
-        """One step of every env, and the updates that it makes due."""
-        lanes, explore = self._lanes, np.ones(len(self._lanes), bool)
-        stint = self._stint_at(self.step)
-        if stint != (before := self.stint):
+        """One step of every env that is ready for one, and the updates that are due."""
+        before, self.last_step = self.stint, self.step
+        if (stint := self.stint) != before:
             self._enter(stint)
             if stint.task != before.task:
                 self.restart_levels()
-                self._begin_episodes(lanes)
-        action = self.agent.act(*self.pool.current(lanes), self.carry, lanes, explore)
-        outcome = self.pool.step(lanes, action)
-        outcome.truncated |= self._stint_at(self.step + len(lanes)).task != stint.task
-        self.step += len(lanes)
-        rows = self.task.transition(outcome)
-        self.agent.record(rows, self.carry, lanes)
-        self.scores.add(lanes, outcome.reward, self.task.successes(outcome))
-        if rows.cut.any():
-            self.finished.append(self.scores.pop(lanes[rows.cut]))
-            self._begin_episodes(lanes[rows.cut])
-        self.agent.learn()
+                self._begin_episodes(self._lanes)
+        self._mend()
+        if len(lanes := np.flatnonzero(self.pool.idle)):
+            explore = np.ones(len(lanes), bool)
+            self.pool.send(
+                lanes, self.agent.act(*self.pool.current(lanes), self.carry, lanes, explore)
+            )
+        if overlap := self.config.collect.has_workers and self.config.collect.overlap:
+            self.agent.learn()
+        self._take_in(everything=False)
+        self.agent.learn(only_on_policy=overlap)
+
+    def settle(self) -> None:
+        """Wait until no step is under way, as a checkpoint needs."""
+        if self.pool.in_flight:
+            self._take_in(everything=True)
+            self.agent.learn(only_on_policy=True)
+
+    def close(self) -> None:
+        self._closing.close()
 
     def restart_levels(self) -> None:
         """Those that the stint about to begin asks for."""
@@ -85,8 +114,9 @@ class Training(state.Stateful):
         """Training metrics since the last call. Each level below adds `below/` to its names."""
         metrics = summarize(np.concatenate(self.finished)) if self.finished else {}
         self.finished = []
+        metrics |= self.infos.drain()
         for depth, agent in enumerate(self.agent.levels()):
-            own = agent.trainer.drain()
+            own = agent.trainer.logged.drain()
             if agent.trainer.updates:
                 own["updates"] = next(iter(agent.trainer.updates.values()))
             for module in agent.level.modules.values():
@@ -120,15 +150,48 @@ class Training(state.Stateful):
         self._enter(self.stint)
         if len(lost := self.pool.replay_episodes(snapshot["envs"])):
             log.warning(
-                "the env does not repeat an episode from its seed and actions, so this resume is "
+                "an episode cannot be played again from its seed and actions, so this resume is "
                 "not exact: %d env(s) go on from a new episode.",
                 len(lost),
             )
-            for replay in self._replays().values():
-                replay.end_episodes(lost)
-            self.scores.pop(lost)
-            self._begin_episodes(lost)
+            self._abandon(lost)
         torch.set_rng_state(torch.from_numpy(snapshot["torch"].copy()))
+
+    def _take_in(self, everything: bool) -> None:
+        if (outcome := self.pool.receive(everything)) is not None:
+            lanes = outcome.lanes
+            self.step += len(lanes)
+            outcome.truncated |= self._stint_at(self.step).task != self.stint.task
+            rows = self.task.transition(outcome)
+            self.agent.record(rows, self.carry, lanes)
+            self.scores.add(lanes, outcome.reward, self.task.successes(outcome))
+            for key in self.config.log.info:
+                for info in outcome.infos:
+                    self._note(key, info)
+            if rows.cut.any():
+                self.finished.append(self.scores.pop(lanes[rows.cut]))
+                self._begin_episodes(lanes[rows.cut])
+        self._mend()
+
+    def _mend(self) -> None:
+        while len(broken := self.pool.take_broken()):
+            self._abandon(broken)
+
+    def _note(self, key: str, info: Any) -> None:
+        """A dotted key reaches into a nested entry. Steps that lack it do not count."""
+        for part in [key] if key in info else key.split("."):
+            info = info.get(part) if isinstance(info, Mapping) else None
+        if info is not None:
+            if np.asarray(info).dtype.kind not in "biuf":
+                raise InputError(f"log.info: {key!r} is not a number. Name an entry that is.")
+            self.infos.add(f"info/{key}", float(np.mean(info)))
+
+    def _abandon(self, lanes: np.ndarray) -> None:
+        """Their episodes end with the last row that was stored, and open commands are dropped."""
+        for replay in self._replays().values():
+            replay.end_episodes(lanes)
+        self.scores.pop(lanes)
+        self._begin_episodes(lanes)
 
     def _stint_at(self, step: int) -> Stint:
         return self._trial or (Stint() if self.phases is None else self.phases.at(step))

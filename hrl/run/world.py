@@ -1,5 +1,7 @@
 """The envs that a config describes."""
 
+import contextlib
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,9 +9,14 @@ from typing import Any
 import torch
 
 from hrl.core.errors import InputError
+from hrl.envs.backends import actors, remote
+from hrl.envs.backends.base import Backend, InProcess
+from hrl.envs.backends.process import ProcessWorker
+from hrl.envs.backends.vector import Vectored
 from hrl.envs.config import TaskConfig
-from hrl.envs.make import Env, make_env
+from hrl.envs.make import Env, make_env, make_vector
 from hrl.envs.probe import Findings, probe
+from hrl.envs.vector import FirstOf
 from hrl.run.config import Settings
 
 
@@ -39,6 +46,31 @@ class World:
 
     def make(self, render: bool = False) -> Env:
         return make_env(self.name, self.kwargs, self.wrappers, render)
+
+    def check_backend(self, config: Settings, probed: Env) -> None:
+        if config.collect.has_workers and isinstance(probed, FirstOf):
+            raise InputError(f"{self.name} is a VectorEnv already. Set collect.backend=vector.")
+        if config.collect.backend == "ray":
+            actors.require()
+
+    def backend(self, config: Settings, probed: Env, stack: contextlib.ExitStack) -> Backend:
+        """The envs to train in. `stack` closes them."""
+        own, count, made = config.collect, config.num_envs, (self.name, self.kwargs, self.wrappers)
+        self.check_backend(config, probed)
+        backend: Backend
+        if own.has_workers:
+            recipe = remote.recipe(*made, config.imports)
+            start: Any = functools.partial(ProcessWorker, recipe, probed.observation_space)
+            if own.backend == "ray":
+                stack.enter_context(actors.cluster(own.address))
+                start = functools.partial(actors.ActorWorker, recipe)
+            backend = remote.Remote(start, count, own)
+        elif own.backend == "vector" or isinstance(probed, FirstOf):
+            backend = Vectored(make_vector(*made, count))
+        else:
+            backend = InProcess(self.make, count)
+        stack.callback(backend.close)
+        return backend
 
     def probe(self) -> Findings:
         return probe(self.make(), self.task, self.options)

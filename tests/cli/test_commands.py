@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import hrl
-from hrl.cli import checks, main
+from hrl.cli import checks
 from hrl.envs import make
 from hrl.run.resolve import resolve
 from tests.support.tools import (

@@ -86,7 +86,7 @@ def test_achieved_and_desired_goals_keep_their_places():
 def test_rewards_are_never_computed_on_an_env_that_collects():
     training = collect(NEXT, RewardChangesTheEnv, 30)
     sample(training)
-    assert training.pool.envs[0].calls == 30  # its own, one for each step
+    assert training.pool.backend.envs[0].calls == 30  # its own, one for each step
 
 
 def test_a_step_is_scored_against_the_goal_that_was_shown_before_it():

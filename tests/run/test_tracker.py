@@ -1,13 +1,16 @@
 import json
 import struct
+import sys
 from pathlib import Path
 
 import pytest
 import wandb
 from wandb.proto.wandb_internal_pb2 import Record
 
-from hrl.run.tracker import choose_mode
-from tests.support.tools import train
+import hrl
+from hrl.run.resolve import resolve
+from hrl.run.trackers.wandb import choose_mode
+from tests.support.tools import POINT, train
 
 BLOCK = 32_768
 
@@ -81,3 +84,51 @@ def test_auto_is_decided_from_local_settings(monkeypatch, tmp_path):
     assert choose_mode("auto") == "online"
     monkeypatch.setenv("WANDB_MODE", "disabled")
     assert (choose_mode("auto"), choose_mode("offline")) == ("off", "offline")
+
+
+def test_pictures_and_the_final_policy_go_to_wandb():
+    train("mega", steps=40, wandb="offline", wandb__artifact=True)
+    found, rows = logged()
+    assert any("pictures/min-density.path" in row for row in rows)
+    (artifact,) = [r.artifact for r in found if r.HasField("artifact")]
+    assert {x.path for x in artifact.manifest.contents} == {"policy.json", "weights.safetensors"}
+
+
+def test_train_is_the_program_of_a_wandb_sweep(hrl_main, monkeypatch):
+    monkeypatch.setenv("WANDB_SWEEP_ID", "sweep1")
+    monkeypatch.setenv("WANDB_RUN_ID", "trial1")
+    swept = "--agent.learner.lr=0.002", "--agent.learner.hidden=[8, 8]", "--agent.normalizer=None"
+    fixed = "--env", POINT, "--steps", "10", "video.every=0", "eval.episodes=1"
+    assert hrl_main("train", "her", *fixed, *swept, "--agent.learner.layer_norm=False")[0] == 0
+    agent = resolve("runs/her-Point-trial1-s0/config.yaml").agent
+    assert (agent.learner.lr, agent.learner.hidden, agent.normalizer) == (0.002, (8, 8), None)
+    assert {r.run.run_id for r in logged("runs/her-Point-trial1-s0")[0] if r.HasField("run")} == {
+        "trial1"
+    }
+
+
+def test_tensorboard_has_every_row_once_after_a_rollback():
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    settings = {"log.tensorboard": True, "log.every": 10, "checkpoint.every": 20}
+    train("mega", steps=40, **settings)
+    (max(Path("run/checkpoints").iterdir()) / "state.safetensors").unlink()
+    result = train("mega", steps=60, **settings)
+    events = EventAccumulator("run/tensorboard").Reload()
+    wanted = [(x["step"], x["train/updates"]) for x in result.metrics if "train/updates" in x]
+    assert [(x.step, x.value) for x in events.Scalars("train/updates")] == wanted
+    assert events.Tags()["images"] == ["pictures/min-density"]
+
+
+@pytest.mark.parametrize(
+    ("module", "extra", "overrides"),
+    [
+        ("torch.utils.tensorboard", "tensorboard", {"log.tensorboard": True}),
+        ("ray", "ray", {"collect.backend": "ray"}),
+    ],
+)
+def test_a_missing_extra_is_named_before_any_file_is_made(module, extra, overrides, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(hrl.InputError, match=f"`{extra}` extra"):
+        train(**overrides)
+    assert not Path("run").exists()

@@ -1,6 +1,9 @@
 """Small envs whose right answers can be worked out by hand."""
 
 import os
+import sys
+import time
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -114,3 +117,38 @@ class Chatty(Point):
         print("resetting")
         os.write(1, b"from C\n")
         return super().reset(seed=seed, options=options)
+
+
+class Faulty(Counting):
+    """On its third step it fails in some way: once, or with `always` every time."""
+
+    def __init__(self, how, always=False):
+        super().__init__(length=5)
+        self.how, self.always = how, always
+
+    def step(self, action):
+        in_worker = "hrl.envs.backends" in " ".join(sys.orig_argv)
+        if in_worker and self.seen[1] == 2 and (self.always or not Path("faulted").exists()):
+            Path("faulted").write_text(str(os.getpid()))
+            if self.how == "die":
+                os._exit(9)
+            if self.how == "hang":
+                time.sleep(600)
+            raise RuntimeError("the robot fell over")
+        return super().step(action)
+
+
+class Uneven(Counting):
+    """The first to take a step becomes slow."""
+
+    delay = None
+
+    def step(self, action):
+        if self.delay is None and "hrl.envs.backends" in " ".join(sys.orig_argv):
+            try:
+                Path("slow").touch(exist_ok=False)
+                self.delay = 0.05
+            except FileExistsError:
+                self.delay = 0
+        time.sleep(self.delay or 0)
+        return super().step(action)

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -124,3 +125,15 @@ def resumes_exactly(source, env=POINT, steps=180, pause=75, **more):
     train(source, env, steps, "parts", **more)
     whole, parts = saved_state("whole"), saved_state("parts")
     return all(same(whole[part], parts[part]) for part in ("modules", "replays", "envs"))
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def is_alive(pid):
+    listed = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
+    return listed.stdout.strip()[:1] not in ("", "Z")

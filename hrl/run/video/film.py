@@ -13,7 +13,7 @@ import numpy as np
 
 from hrl.core.roles import Link
 from hrl.core.spaces import Array
-from hrl.envs.pool import EnvPool
+from hrl.envs.pool import LocalPool
 from hrl.envs.scene import CannotRender, Mark, Scene, walls_of
 from hrl.envs.task import distance
 from hrl.run.episodes import Played, place, play, repertoire
@@ -60,7 +60,7 @@ class _Film:
         scenario = self._config.scenario
         options = run.world.options if scenario is None else run.config.eval.scenarios[scenario]
         options = {**options, **run.task_options}
-        self.pool = EnvPool(lambda: run.world.make(render=True), 1, run.task.contract, options)
+        self.pool = LocalPool(lambda: run.world.make(render=True), 1, run.task.contract, options)
         self._has_goals = run.task.contract.spec.goal.size > 0
         self._links = [a.level.link for a in run.agent.levels() if a.level.link is not None]
         self._places = list(itertools.takewhile(lambda x: not x.names_behaviour, self._links))

@@ -1,7 +1,6 @@
 """Making a video in a child process, where no renderer can abort or disturb training."""
 
 import dataclasses
-import json
 import logging
 import os
 import subprocess
@@ -11,25 +10,22 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from hrl.core import machine
 from hrl.core.errors import RunError, describe
 from hrl.run.video.film import Order, shoot
 
 NOT_READY = 3
 """The child's exit status when it could not rebuild the policy and the env."""
 TIME_LIMIT = 1800.0
-_CHILD = (
-    "import json, sys; job = json.loads(sys.argv[1]); sys.path[:] = job['path']; "
-    "from hrl.run.video.recording import serve; serve(job)"
-)
 log = logging.getLogger("hrl")
 
 
 def record(
-    run: Path, out: Path, episodes: int | None = None, check: Callable[[], None] = lambda: None
+    policy: Path, out: Path, episodes: int | None = None, check: Callable[[], None] = lambda: None
 ) -> None:
-    """`check` is called while waiting, and may raise to give up."""
+    """`policy` is a folder in a run. `check` is called while waiting, and may raise."""
     out.parent.mkdir(parents=True, exist_ok=True)
-    order = Order(str(run.resolve()), str(out.resolve()), episodes)
+    order = Order(str(policy.resolve()), str(out.resolve()), episodes)
     status, messages = _in_child(order, check)
     if status == NOT_READY:  # perhaps the env or a module exists only in this process
         return shoot(order, check)
@@ -47,6 +43,7 @@ def serve(job: dict) -> None:
     """The child's side. What the user should hear goes to the file `job['messages']`."""
     import torch
 
+    machine.follow_parent(job["parent"])
     torch.set_num_threads(1)
     log.addHandler(logging.FileHandler(job["messages"], encoding="utf-8"))
     started: list[bool] = []
@@ -59,14 +56,14 @@ def serve(job: dict) -> None:
 
 def _in_child(order: Order, check: Callable[[], None]) -> tuple[int, list[str]]:
     """Imports work as they do here, except that nothing is found in the run folder."""
-    inside = Path(order.run)
+    inside = Path(order.run).parent
     path = [p for p in sys.path if Path(p).resolve() != inside]
     with tempfile.TemporaryDirectory() as scratch:
         messages = Path(scratch) / "messages"
         messages.touch()
         job = {"order": dataclasses.asdict(order), "path": path, "messages": str(messages)}
         with subprocess.Popen(
-            [sys.executable, "-P", "-c", _CHILD, json.dumps(job)],
+            machine.child_command(__name__, **job),
             env={"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", **os.environ},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,

@@ -1,0 +1,51 @@
+"""The arguments and options that several commands share."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+
+import click
+
+source = click.argument("source")
+run = click.argument("run")
+overrides = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
+env = click.option("--env", metavar="ID", help="A Gymnasium id, or my_module:MyEnv-v0.")
+episodes = click.option("--episodes", type=click.IntRange(min=1), help="How many to play.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
+steps = click.option("--steps", metavar="N", help="The budget in env steps, such as 200000 or 2e5.")
+wandb = click.option(
+    "--wandb",
+    type=click.Choice(["auto", "online", "offline", "off"]),
+    help="auto, the default, is online if you are logged in.",
+)
+
+
+def with_budget(budget: str | None, given: tuple[str, ...]) -> list[str]:
+    return [*([] if budget is None else [f"steps={budget}"]), *given]
+
+
+class TakesSweptKeys(click.Command):
+    """Also reads `--KEY=VALUE` as an override, which is how a W&B sweep passes its choices."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        own = {name for parameter in self.params for name in parameter.opts}
+        for index, text in enumerate(args):
+            key, equals, value = text.partition("=")
+            if equals and key.startswith("--") and key not in own:
+                args[index] = f"{key[2:]}={'null' if value == 'None' else value}"
+        return super().parse_args(ctx, args)
+
+
+@contextlib.contextmanager
+def nothing_on_stdout() -> Iterator[None]:
+    """Send what envs and libraries print, from Python or from C, to standard error."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)

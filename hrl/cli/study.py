@@ -1,0 +1,71 @@
+"""The commands for many runs."""
+
+import dataclasses
+import json
+from typing import Any
+
+import click
+
+from hrl.cli import options
+from hrl.core.errors import RunError
+
+
+@click.command()
+@options.source
+@click.option("--seeds", metavar="0-4", help="Numbers and ranges, such as 0-4 or 1,3,7.")
+@click.option("--grid", multiple=True, metavar="KEY=A,B", help="The values of one key. Repeatable.")
+@click.option("--out", required=True, metavar="DIR", help="The sweep folder.")
+@click.option("--executor", type=click.Choice(["local", "ray", "slurm"]), default="local")
+@click.option(
+    "--option",
+    "options",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="For the executor: cores; address, gpus; partition, time, mem, ... Repeatable.",
+)
+@options.env
+@options.steps
+@options.wandb
+@options.overrides
+def sweep(source: str, steps: str | None, overrides: tuple[str, ...], **settings: Any) -> None:
+    """Train seeds of several variants. Run it again to go on with what is unfinished."""
+    from hrl.cli import text
+    from hrl.study.sweep import sweep
+
+    runs = sweep(source, overrides=options.with_budget(steps, overrides), **settings)
+    click.echo(text.statuses(runs))
+    if left := [run for run in runs if run.state != "done"]:
+        raise RunError(
+            f"{len(left)} of {len(runs)} runs did not finish. Each has a log beside its folder, "
+            f"such as {left[0].path}.log. The same command tries them again."
+        )
+
+
+@click.command()
+@click.argument("folder", metavar="DIR")
+@options.as_json
+def status(folder: str, as_json: bool) -> None:
+    """Show each run's state, step, latest score and time left."""
+    from hrl.cli import text
+    from hrl.study.status import status
+
+    runs = status(folder)
+    click.echo(
+        json.dumps([dataclasses.asdict(x) for x in runs], default=str)
+        if as_json
+        else text.statuses(runs)
+    )
+
+
+@click.command()
+@click.argument("sources", nargs=-1, required=True, metavar="DIR...")
+@click.option("--out", required=True, metavar="FOLDER", help="Where the report goes.")
+@click.option("--metric", "metrics", multiple=True, help="Repeatable.  [default: success, return]")
+@click.option("--threshold", type=float, help="For the first metric.  [default: 0.9 for success]")
+@click.option("--window", type=click.IntRange(min=1), default=3, help="Values in a seed's score.")
+@click.option("--title", help="Of the figures and the page.")
+def report(sources: tuple[str, ...], out: str, **settings: Any) -> None:
+    """Draw learning curves, and tabulate scores with their intervals."""
+    from hrl.study.report.write import report
+
+    click.echo(report(sources, out, **settings))

@@ -1,0 +1,1 @@
+"""Where training envs run. All back ends have the interface in `base`."""

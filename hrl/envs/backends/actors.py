@@ -1,0 +1,95 @@
+"""Workers that are Ray actors, and joining or starting a Ray cluster."""
+
+import contextlib
+import logging
+import os
+import signal
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from hrl.core import machine
+from hrl.core.errors import InputError, describe
+from hrl.envs.backends.base import Start, Stepped, copied
+from hrl.envs.backends.remote import EnvGroup, Lost, Request, Worker
+
+NO_HTTP = {"http_proxy": "http://", "no_proxy": "localhost,127.0.0.1"}
+
+
+def require() -> Any:
+    return machine.extra("ray", "ray", "Ray")
+
+
+@contextlib.contextmanager
+def cluster(address: str | None) -> Iterator[Any]:
+    """Ray, connected: as it already is, to `address`, or to a cluster of its own on loopback."""
+    address = address or os.environ.get("RAY_ADDRESS")
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if address is None:
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # loopback, on Linux too
+    ray = require()
+    if ray.is_initialized():
+        yield ray
+        return
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        if address is None:
+            _start(ray)
+        else:
+            ray.init(address, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError) as error:
+        raise InputError(f"cannot reach Ray at {address}: {describe(error)}") from None
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)  # Ray's own would exit with no checkpoint
+    try:
+        yield ray
+    finally:
+        ray.shutdown()
+
+
+def _start(ray: Any) -> None:
+    """Even with usage statistics off, Ray asks cloud metadata servers where it is. A proxy that is
+    no address makes those requests fail before any connection. Workers get the real settings."""
+    before = {name: os.environ.get(name) for name in NO_HTTP}
+    os.environ.update(NO_HTTP)
+    try:
+        ray.init(
+            "local",
+            num_cpus=machine.cores(),
+            include_dashboard=False,
+            logging_level=logging.ERROR,
+            runtime_env={"env_vars": {name: value or "" for name, value in before.items()}},
+        )
+    finally:
+        for name, value in before.items():
+            del os.environ[name]
+            os.environ.update({} if value is None else {name: value})
+
+
+class ActorWorker(Worker):
+    """Ray ends an actor when the process that made it is gone."""
+
+    def __init__(self, recipe: Mapping[str, Any], count: int) -> None:
+        actor = require().remote(num_cpus=0, scheduling_strategy="SPREAD")(EnvGroup)
+        self._actor = actor.remote(recipe, count)
+
+    def ask(self, request: Request) -> None:
+        self.pending = self._actor.handle.remote(request)
+
+    def answer(self) -> list[Start | Stepped]:
+        try:
+            results = require().get(self.pending)
+        except require().exceptions.RayError as error:
+            cause = getattr(error, "cause", None)
+            raise Lost("died" if cause is None else f"raised {describe(cause)}") from None
+        return [result._replace(observation=copied(result.observation)) for result in results]
+
+    @staticmethod
+    def ready(workers: Sequence["ActorWorker"], seconds: float) -> list[Worker]:
+        owed = [worker.pending for worker in workers]
+        require().wait(owed, timeout=seconds)
+        found, _ = require().wait(owed, num_returns=len(owed), timeout=0)
+        return [worker for worker in workers if worker.pending in found]
+
+    def stop(self, gently: bool) -> None:
+        require().kill(self._actor)

@@ -1,0 +1,160 @@
+"""Envs in workers, which each hold several, and which are replaced when they die or hang."""
+
+import abc
+import logging
+import os
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hrl.core import code, machine
+from hrl.core.errors import RunError
+from hrl.envs.backends.base import Backend, InProcess, Options, Start, Stepped
+from hrl.envs.config import CollectConfig
+from hrl.envs.make import make_env
+
+LEAST_TO_START = 120.0
+"""Seconds that a new worker always has for its imports and its first answer."""
+Request = dict[str, Any]
+log = logging.getLogger("hrl")
+
+
+class Lost(Exception):
+    """A worker gives no answer. The message says why."""
+
+
+class EnvGroup:
+    """The worker's side. Its envs are named by slot, from 0."""
+
+    def __init__(self, recipe: Mapping[str, Any], count: int) -> None:
+        os.chdir(recipe["folder"])
+        sys.path[:] = recipe["path"]
+        for source in recipe["imports"]:
+            code.load(source)
+        self.backend = InProcess(lambda: make_env(*recipe["env"]), count)
+
+    def handle(self, request: Request) -> list[Start | Stepped]:
+        slots = request["slots"]
+        if "seeds" in request:
+            seeds = dict(zip(slots, request["seeds"], strict=True))
+            return list(self.backend.reset(seeds, request["options"]).values())
+        self.backend.send(dict(zip(slots, request["actions"], strict=True)))
+        return list(self.backend.receive(everything=True).values())
+
+
+class Worker(abc.ABC):
+    """The training process's side. It answers one request at a time."""
+
+    @abc.abstractmethod
+    def ask(self, request: Request) -> None: ...
+
+    @abc.abstractmethod
+    def answer(self) -> Sequence[Start | Stepped]:
+        """Once it is ready. Raises `Lost`."""
+
+    @staticmethod
+    @abc.abstractmethod
+    def ready(workers: Sequence[Any], seconds: float) -> Sequence["Worker"]:
+        """Those that have an answer or are dead, after waiting at most so long for the first."""
+
+    @abc.abstractmethod
+    def stop(self, gently: bool) -> None: ...
+
+
+class Remote(Backend):
+    def __init__(self, start: Callable[[int], Worker], count: int, config: CollectConfig) -> None:
+        self.count, self._start, self._config = count, start, config
+        self._lanes = [x.tolist() for x in np.array_split(range(count), config.worker_count(count))]
+        self._workers = [start(len(lanes)) for lanes in self._lanes]
+        self._new = set(range(len(self._workers)))
+        self._open: dict[int, tuple[list[int], float]] = {}
+        """For each worker that owes an answer: for which lanes, and by when."""
+        self._broken: set[int] = set()
+        self._restarts = 0
+
+    def reset(self, seeds: Mapping[int, int], options: Options) -> dict[int, Start]:
+        started: dict[int, Any] = {}
+        while left := {lane: seed for lane, seed in seeds.items() if lane not in started}:
+            asked = self._ask("seeds", left, options=options and dict(options))
+            while owing := asked & self._open.keys():
+                started |= self._collect(owing, np.inf)
+        self._broken -= set(seeds)
+        return started
+
+    def send(self, actions: Mapping[int, Any]) -> None:
+        self._ask("actions", actions)
+
+    def receive(self, everything: bool) -> dict[int, Stepped | Start]:
+        config, arrived = self._config, dict[int, Stepped | Start]()
+        enough = self.count if everything else config.wait_for or self.count
+        until = time.monotonic() + (np.inf if everything else config.wait_seconds or np.inf)
+        while self._open and len(arrived) < enough and not (arrived and time.monotonic() >= until):
+            arrived |= self._collect(set(self._open), until if arrived else np.inf)
+        return arrived | (self._collect(set(self._open), 0) if self._open else {})
+
+    def take_broken(self) -> list[int]:
+        broken, self._broken = self._broken, set()
+        return sorted(broken)
+
+    def close(self) -> None:
+        for index, worker in enumerate(self._workers):
+            worker.stop(gently=index not in self._open)
+
+    def _ask(self, name: str, values: Mapping[int, Any], **more: Any) -> set[int]:
+        asked = set()
+        for index, own in enumerate(self._lanes):
+            if lanes := [lane for lane in own if lane in values]:
+                slots = [lane - own[0] for lane in lanes]
+                self._workers[index].ask({"slots": slots, name: [values[x] for x in lanes], **more})
+                allowed = max(self._config.hang_after, LEAST_TO_START * (index in self._new))
+                self._open[index] = lanes, time.monotonic() + allowed
+                asked.add(index)
+        return asked
+
+    def _collect(self, owing: set[int], until: float) -> dict[int, Stepped | Start]:
+        """Wait for the first answer, or the first deadline, and take all that there are."""
+        workers = [self._workers[index] for index in owing]
+        until = min(until, *(self._open[index][1] for index in owing))
+        ready = workers[0].ready(workers, max(until - time.monotonic(), 0))
+        arrived: dict[int, Stepped | Start] = {}
+        for index, worker in zip(owing, workers, strict=True):
+            try:
+                if worker in ready:
+                    arrived |= zip(self._open.pop(index)[0], worker.answer(), strict=True)
+                    self._new.discard(index)
+                elif time.monotonic() >= self._open[index][1]:
+                    raise Lost(
+                        f"gave no answer within collect.hang_after={self._config.hang_after:g}"
+                    )
+            except Lost as error:
+                self._replace(index, str(error))
+        return arrived
+
+    def _replace(self, index: int, why: str) -> None:
+        self._open.pop(index, None)
+        self._workers[index].stop(gently=False)
+        if self._restarts >= self._config.restarts:
+            raise RunError(
+                f"env worker {index} {why}, after {self._restarts} restart(s). Mend the env, or "
+                "raise collect.restarts."
+            )
+        log.warning("env worker %d %s. It is restarted, and its episodes are cut.", index, why)
+        self._restarts += 1
+        self._workers[index] = self._start(len(self._lanes[index]))
+        self._new.add(index)
+        self._broken.update(self._lanes[index])
+
+
+def recipe(name: str, kwargs: Any, wrappers: Any, imports: Sequence[str]) -> dict[str, Any]:
+    """All that a worker needs to make the env."""
+    code.require_importable([name, wrappers], "env worker")
+    return {
+        "env": [name, kwargs, wrappers],
+        "imports": imports,
+        "path": machine.import_path(),
+        "folder": str(Path.cwd()),
+    }

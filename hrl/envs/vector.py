@@ -1,0 +1,55 @@
+"""Single envs' values out of a `VectorEnv`'s."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+
+class FirstOf(gymnasium.Env[Any, Any]):
+    """A `VectorEnv`'s first env, for probing, evaluation and video. The others act alike."""
+
+    def __init__(self, vector: VectorEnv[Any, Any, Any]) -> None:
+        self.vector, self.metadata, self.render_mode = vector, vector.metadata, vector.render_mode
+        self.observation_space = vector.single_observation_space
+        self.action_space = vector.single_action_space
+        inner: Any = vector.unwrapped
+        for name in ("compute_reward", "compute_terminated"):
+            if hasattr(inner, name):
+                setattr(self, name, getattr(inner, name))
+            elif hasattr(inner, "call") and inner.call("has_wrapper_attr", name)[0]:
+                setattr(self, name, lambda *values, name=name: inner.call(name, *values)[0])
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        observations, infos = self.vector.reset(seed=seed, options=options)
+        return lane_of(observations, 0), info_of(infos, 0)
+
+    def step(self, action: Any) -> Any:
+        observations, *flags, infos = self.vector.step(np.stack([action] * self.vector.num_envs))
+        return lane_of(observations, 0), *(x[0] for x in flags), info_of(infos, 0)
+
+    def render(self) -> Any:
+        return (self.vector.render() or [None])[0]
+
+    def close(self) -> None:
+        self.vector.close()
+
+
+def lane_of(observations: Any, lane: int) -> Any:
+    """A copy of one lane's part of nested arrays."""
+    if isinstance(observations, Mapping):
+        return {key: lane_of(item, lane) for key, item in observations.items()}
+    if isinstance(observations, tuple):
+        return tuple(lane_of(item, lane) for item in observations)
+    return np.array(observations[lane])[()]
+
+
+def info_of(infos: Mapping[str, Any], lane: int) -> dict[str, Any]:
+    """Beside each key, one with `_` in front says which lanes have it."""
+    return {
+        key: info_of(value, lane) if isinstance(value, Mapping) else value[lane]
+        for key, value in infos.items()
+        if not key.startswith("_") and (f"_{key}" not in infos or infos[f"_{key}"][lane])
+    }

@@ -1,0 +1,1 @@
+"""Mirrors of the run folder. No failure in one stops training."""

@@ -1,0 +1,1 @@
+"""Many runs: sweeps, their executors, their status, and reports."""

@@ -1,0 +1,154 @@
+"""From a source, seeds, a grid and variants to the configs of a sweep."""
+
+import hashlib
+import itertools
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from hrl.core import yaml_io
+from hrl.core.errors import InputError
+from hrl.run.config import RunConfig
+from hrl.run.resolve import SWEEP_KEYS, Source, find_source, read_value, resolve
+
+MAX_VARIANTS, MAX_RUNS = 500, 10_000
+Seeds = str | int | Iterable[int]
+Grid = Mapping[str, Sequence[Any]] | Iterable[str]
+Changes = list[tuple[str, Any]]
+
+
+def plan(
+    source: Source,
+    seeds: Seeds | None,
+    grid: Grid,
+    variants: Mapping[str, Any] | None,
+    changes: Changes,
+) -> tuple[dict[str, RunConfig], list[int]]:
+    """Each variant's config, by name, and the seeds. Arguments take the place of a file's keys."""
+    base, folder, name, written = _read(source)
+    axes = _read_grid(written.get("grid") or {}) | _read_grid(grid)
+    named = _read_variants(written.get("variants") if variants is None else variants)
+    numbers = read_seeds(written.get("seeds") if seeds is None else seeds)
+    if "seed" in (*axes, *dict(changes), *(key for own in named.values() for key in own)):
+        raise InputError("a sweep sets each run's seed. Give the seeds with --seeds.")
+    if twice := sorted(set(axes) & set(dict(changes))):
+        raise InputError(f"{twice[0]} is both swept and fixed. Drop one of the two.")
+    count = len(named) * math.prod(map(len, axes.values()))
+    if count > MAX_VARIANTS or count * len(numbers) > MAX_RUNS:
+        raise InputError(
+            f"this sweep has {count:,} variants of {len(numbers):,} seeds. The most is "
+            f"{MAX_VARIANTS} variants and {MAX_RUNS:,} runs: narrow the grid, or split the sweep."
+        )
+    configs: dict[str, RunConfig] = {}
+    for (label, own), values in itertools.product(named.items(), itertools.product(*axes.values())):
+        point = list(zip(axes, values, strict=True))
+        title = " ".join(filter(None, [label, *(f"{k}={_shown(x)}" for k, x in point)])) or name
+        if title in configs:
+            raise InputError(f"the variant {title!r} comes up twice. Drop the repeated value.")
+        dotted = [(key, value) for key, value in own.items() if "." in key]
+        nested = {key: value for key, value in own.items() if "." not in key}
+        parent = {**base, "extends": nested.pop("extends")} if "extends" in nested else base
+        try:
+            configs[title] = resolve(
+                {**nested, "extends": parent}, dict(dotted + changes + point), folder
+            )
+        except InputError as error:
+            raise InputError(f"variant {title!r}: {error}") from None
+    return configs, numbers
+
+
+def read_seeds(seeds: Seeds | None) -> list[int]:
+    """From `0-4`, `1,3,7-9`, a number or a list."""
+    if seeds is None:
+        raise InputError("a sweep needs seeds. Add --seeds, such as --seeds 0-4.")
+    if isinstance(seeds, Iterable) and not isinstance(seeds, str):
+        seeds = ",".join(map(str, itertools.islice(seeds, MAX_RUNS + 1)))
+    found: list[int] = []
+    for part in str(seeds).split(","):
+        span = re.fullmatch(r"\s*(\d{1,18})\s*(?:-\s*(\d{1,18})\s*)?", part, re.ASCII)
+        if span is None or int(span[1]) > int(span[2] or span[1]):
+            raise InputError(
+                f"seeds: {part!r:.40} should be a number or a range, as in 0-4 or 1,3,7."
+            )
+        numbers = range(int(span[1]), int(span[2] or span[1]) + 1)
+        if len(found) + len(numbers) > MAX_RUNS:
+            raise InputError(f"seeds: a sweep has at most {MAX_RUNS:,} runs. Ask for fewer.")
+        found += numbers
+    return list(dict.fromkeys(found))
+
+
+def folder_name(variant: str) -> str:
+    """Safe in any file system, and different for different names."""
+    if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,59}", variant):
+        return variant
+    readable = re.sub(r"[^A-Za-z0-9_.]+", "-", variant)[-60:].strip("-.")
+    return f"{readable or 'variant'}.{hashlib.sha256(variant.encode()).hexdigest()[:6]}"
+
+
+def _read(source: Source) -> tuple[dict[str, Any], Path, str, dict[str, Any]]:
+    """The config that all variants share, its folder, its name, and its keys of a sweep."""
+    folder, name = Path.cwd(), "agent"
+    if isinstance(source, str | Path):
+        path = find_source(str(source), folder)
+        data, folder, name = yaml_io.read_file(path), path.parent, path.stem
+    else:
+        data = dict(source) if isinstance(source, Mapping) else resolve(source).to_data()
+    written = {key: data.pop(key) for key in SWEEP_KEYS if key in data}
+    return data, folder, name, written
+
+
+def _read_variants(variants: Any) -> dict[str, dict[str, Any]]:
+    if variants is None:
+        return {"": {}}
+    if not isinstance(variants, Mapping) or not variants:
+        raise InputError("variants: this should map each variant's name to what it changes.")
+    named = {}
+    for name, own in variants.items():
+        if not isinstance(name, str) or not name.strip():
+            raise InputError(f"variants: the name {name!r} should be text. Put it in quotes.")
+        if not isinstance(own, Mapping | None):
+            raise InputError(
+                f"variant {name!r}: write its changes as keys, such as 'extends: her'."
+            )
+        named[name] = {str(key): value for key, value in (own or {}).items()}
+    return named
+
+
+def _read_grid(grid: Any) -> dict[str, list[Any]]:
+    if isinstance(grid, Mapping):
+        for key, values in grid.items():
+            if not isinstance(values, list | tuple) or not values:
+                raise InputError(f"grid: {key} needs a list of values, such as [0.9, 0.99].")
+        return {str(key): list(values) for key, values in grid.items()}
+    axes: dict[str, list[Any]] = {}
+    for text in grid if isinstance(grid, list | tuple) else [grid]:
+        key, equals, values = (part.strip() for part in str(text).partition("="))
+        if not (key and equals and all(parts := _split(values))):
+            raise InputError(
+                f"grid: {text!r} should be KEY=A,B, such as agent.learner.gamma=0.9,0.99."
+            )
+        if key in axes:
+            raise InputError(f"grid: {key} is given twice. List all its values once.")
+        axes[key] = [read_value(key, part) for part in parts]
+    return axes
+
+
+def _split(text: str) -> list[str]:
+    """At the commas outside brackets and quotes."""
+    parts, depth = [""], 0
+    for token in re.findall(r"""\B"[^"]*"|\B'[^']*'|.""", text, re.S):
+        depth += (token in ("[", "{")) - (token in ("]", "}"))
+        if token == "," and depth <= 0:
+            parts.append("")
+        else:
+            parts[-1] += token
+    return [part.strip() for part in parts]
+
+
+def _shown(value: Any) -> str:
+    return (
+        value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
+    )

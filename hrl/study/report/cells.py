@@ -1,0 +1,59 @@
+"""Tables as CSV and as Markdown, in which text stays text."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+Table = Sequence[dict[str, Any]]
+_FORMULA = re.compile(r"'*\s*[=+\-@]")
+
+
+def guarded(value: Any) -> Any:
+    """A spreadsheet would run text that begins like a formula, unless a quote comes first."""
+    if isinstance(value, float):
+        return "" if math.isnan(value) else f"{value:.10g}"
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def unguarded(text: str) -> str:
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def shown(value: Any) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, float):
+        return (
+            "never"
+            if math.isinf(value)
+            else f"{value:,.0f}"
+            if abs(value) >= 1000
+            else f"{value:.3g}"
+        )
+    return str(value)
+
+
+def columns(table: Table) -> list[str]:
+    return list({name: None for row in table for name in row})
+
+
+def as_csv(table: Table) -> str:
+    names, text = columns(table), io.StringIO()
+    rows: list[list[Any]] = [names, *([row.get(name) for name in names] for row in table)]
+    csv.writer(text, lineterminator="\n").writerows([map(guarded, row) for row in rows])
+    return text.getvalue()
+
+
+def as_markdown(table: Table) -> str:
+    def line(values: Sequence[Any]) -> str:
+        cells = (
+            re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", " ".join(shown(x).split())) for x in values
+        )
+        return f"| {' | '.join(cells)} |\n"
+
+    names = columns(table)
+    body = "".join(line([row.get(name) for name in names]) for row in table)
+    return f"{line(names)}|{'---|' * len(names)}\n{body}"

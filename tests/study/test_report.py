@@ -1,0 +1,140 @@
+import csv
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import hrl
+from hrl.ops.statistics import improvement, interquartile_mean, interval
+from hrl.study.folder import SweepFolder
+from tests.support.tools import names_in, train
+
+NAME = "<b>=1+1"
+
+
+def table(name):
+    with Path("report", f"{name}.csv").open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.mark.parametrize("count", [1, 3, 4, 5, 10, 11])
+def test_the_statistics_agree_with_scipy(count):
+    ours, theirs = np.split(np.random.default_rng(count).integers(9, size=count + 7), [count])
+    assert interquartile_mean(ours) == pytest.approx(stats.trim_mean(ours, 0.25))
+    wins = stats.mannwhitneyu(ours, theirs).statistic
+    assert improvement(ours, theirs) == pytest.approx(wins / (7 * count))
+
+
+def test_the_intervals_agree_with_scipy():
+    ours, theirs = np.random.default_rng(0).normal([[0.5], [0]], size=(2, 20))
+    references = [
+        (interquartile_mean, [ours], lambda x, axis: stats.trim_mean(x, 0.25, axis)),
+        (
+            improvement,
+            [ours, theirs],
+            lambda x, y, axis: stats.mannwhitneyu(x, y, axis=axis).statistic / 400,
+        ),
+    ]
+    for statistic, samples, reference in references:
+        expected = stats.bootstrap(
+            samples, reference, method="percentile", rng=1
+        ).confidence_interval
+        assert interval(statistic, *samples) == pytest.approx(expected, abs=0.03)
+    assert np.isnan(interval(interquartile_mean, ours[:1])).all()
+
+
+def test_a_table_of_curves_gives_scores_worked_out_by_hand():
+    lines = ["variant,seed,step,time,eval/success"]
+    for variant, seed, values in [
+        ("a", 0, [0, 1, 1, 1]), ("a", 1, [1, 1, 0.5, 0.5]),
+        ("a", 2, [0.25]), ("b", 0, [0, 0, 0.5, 0.5]),
+    ]:  # fmt: skip
+        lines += [f"{variant},{seed},{10 * i},{i},{x}" for i, x in enumerate(values, 1)]
+    Path("curves.csv").write_text("\r\n".join(lines), encoding="utf-16")
+    hrl.report("curves.csv", "report", window=2)
+    a, b = table("summary")
+    assert float(a["IQM"]) == pytest.approx((1 + 0.5 + 0.25) / 3)
+    assert [a[key] for key in ("seeds", "complete", "reached", "median steps to it")] == [
+        "3",
+        "2",
+        "2",
+        "30",
+    ]
+    assert (b["low"], b["median steps to it"]) == ("", "inf")
+    assert table("improvement")[0]["probability"] == "0.5"
+    assert [row["state"] for row in table("seeds")] == ["done", "done", "short", "done"]
+
+
+@pytest.fixture
+def page():
+    """Of a sweep with a whole, a short, a failed and a missing seed, under awkward names."""
+    folder = SweepFolder(Path("sweep"))
+    members = [*(folder.member(NAME, seed) for seed in range(4)), folder.member("=$x^|_", 0)]
+    for member, steps in zip(members, (60, 20, 40, 0, 60), strict=True):
+        if steps:
+            filmed = 1000 * (member is members[0])
+            train(
+                steps=steps, out=member.path, seed=member.seed, eval__every=20, video__every=filmed
+            )
+    (members[2].path / "metrics.jsonl").write_text("{oops\n")
+    folder.add(members)
+    return hrl.report("sweep", "report")
+
+
+def test_no_seed_is_dropped_and_text_stays_text(page):
+    assert [(row["variant"], row["state"]) for row in table("seeds")] == [
+        (NAME, "done"), (NAME, "short"), (NAME, "failed"), (NAME, "missing"), ("'=$x^|_", "done"),
+    ]  # fmt: skip
+    assert (table("summary")[0]["seeds"], table("summary")[0]["with data"]) == ("4", "2")
+    assert r"| \<b\>=1+1 | 3 | missing |" in Path("report/report.md").read_text()
+    assert Path("report/curves-time.pdf").read_bytes().startswith(b"%PDF")
+    summary = table("summary")
+    hrl.report("report/curves.csv", "report")
+    assert table("summary") == summary
+
+
+def test_the_page_works_offline_in_a_browser(page):
+    from playwright.sync_api import sync_playwright
+
+    if (browser := shutil.which("chromium")) is None:
+        assert "CI" not in os.environ
+        pytest.skip("there is no chromium")
+    alone = Path(shutil.copy(page, "alone.html")).resolve()
+    with sync_playwright() as playwright:
+        quiet = ["--host-resolver-rules=MAP * ~NOTFOUND"]
+        tab = playwright.chromium.launch(executable_path=browser, args=quiet).new_page(offline=True)
+        fetched = []
+        tab.on("request", lambda request: fetched.append(request.url))
+        tab.goto(alone.as_uri())
+        assert tab.locator("td").get_by_text(NAME, exact=True).count() >= 4
+        assert tab.locator("b").count() == 0
+        assert tab.locator("figcaption").inner_text() == f"{NAME}, seed 0"
+        assert tab.evaluate("[...document.images].map(x => x.naturalWidth > 500)") == [True, True]
+        assert (
+            tab.locator("video").evaluate("async x => { await x.play(); return x.videoWidth }")
+            == 102
+        )
+        assert [url for url in fetched if not url.startswith("data:")] == [alone.as_uri()]
+
+
+def test_loose_runs_are_grouped_by_name_and_clashing_ones_kept_apart(hrl_main):
+    for out, seed in (("a/her-s0", 0), ("a/her-s1", 1), ("b/her-s0", 0)):
+        train(steps=10, out=out, seed=seed)
+    assert hrl_main("report", "a", "b", "--out", "report", "--metric", "train/updates")[0] == 0
+    assert [(x["variant"], x["seeds"]) for x in table("summary")] == [
+        ("a: her", "2"),
+        ("b: her", "1"),
+    ]
+    status, _, errors = hrl_main("report", "a", "--out", "other", "--metric", "eval/sucess")
+    assert (status, "Did you mean 'eval/success'" in errors) == (2, True)
+
+
+def test_somebody_elses_files_are_not_overwritten():
+    train(steps=10)
+    Path("index.html").write_text("mine")
+    with pytest.raises(hrl.InputError, match="would overwrite"):
+        hrl.report("run", ".")
+    assert (Path("index.html").read_text(), names_in()) == ("mine", ["index.html", "run"])

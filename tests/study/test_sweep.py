@@ -1,0 +1,187 @@
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import hrl
+from hrl.study import executors
+from hrl.study.plan import folder_name, plan, read_seeds
+from tests.support.tools import POINT, as_arguments, names_in, small, wait_until
+
+TINY = small("her") | {"num_envs": 1, "video.every": 0, "eval.episodes": 1, "eval.every": 100}
+GRID = {"agent.learner.gamma": [0.9, 0.95]}
+POISON = """
+import hrl
+
+@hrl.register("poison")
+class Poison(hrl.Explorer):
+    def explore(self, action, moment, carry):
+        return action * float("nan")
+"""
+
+
+def sweep(out="sweep", source="her", steps=20, seeds="0", overrides=(), **settings):
+    overrides = TINY | dict(overrides)
+    return hrl.sweep(
+        source,
+        POINT,
+        out=out,
+        seeds=seeds,
+        steps=steps,
+        wandb="off",
+        overrides=overrides,
+        **settings,
+    )
+
+
+def policies(out):
+    return {
+        (x.variant, x.seed): (x.path / "policy/weights.safetensors").read_bytes()
+        for x in hrl.status(out)
+    }
+
+
+def test_two_variants_by_three_seeds_are_the_same_locally_on_ray_and_after_a_kill():
+    settings = {"seeds": "0-2", "grid": GRID, "steps": 200}
+    assert {run.state for run in sweep("local", **settings)} == {"done"}
+    assert len(set(policies("local").values())) == 6
+    sweep("ray", executor="ray", **settings)
+    assert policies("ray") == policies("local")
+
+    line = f"sweep her --env {POINT} --seeds 0-2 --steps 200 --out killed --wandb off"
+    line = [*line.split(), "--grid", "agent.learner.gamma=0.9,0.95", *as_arguments(TINY)]
+    with subprocess.Popen([sys.executable, "-m", "hrl", *line]) as process:
+        try:
+            wait_until(lambda: list(Path("killed").glob("*/seed-1/run.json")))
+        finally:
+            process.send_signal(signal.SIGKILL)
+    wait_until(lambda: all(run.state != "running" for run in hrl.status("killed")))
+    halfway = hrl.status("killed")
+    assert {"done", "waiting"} <= {run.state for run in halfway}
+    done = {x.path: (x.path / "run.json").stat().st_mtime_ns for x in halfway if x.state == "done"}
+    sweep("killed", **settings)
+    assert policies("killed") == policies("local")
+    assert done == {path: (path / "run.json").stat().st_mtime_ns for path in done}
+
+
+def test_one_failed_run_stops_no_other_and_the_exit_status_says_so(hrl_main):
+    Path("study").mkdir()
+    Path("study/poison.py").write_text(POISON)
+    Path("study/sweep.yaml").write_text(
+        "extends: ddpg\nseeds: [3]\nvariants:\n"
+        "  ../bad: {imports: [poison.py], agent: {explore: [poison]}}\n  good:\n"
+    )
+    line = f"--env {POINT} --steps 10 --out out --wandb off video.every=0 eval.episodes=1"
+    status, output, errors = hrl_main("sweep", "study/sweep.yaml", *line.split())
+    assert (status, "1 of 2 runs did not finish" in errors, "NaN" in output) == (1, True, True)
+    bad, good = json.loads(hrl_main("status", "out", "--json")[1])
+    assert (bad["variant"], bad["state"], good["state"], good["step"]) == (
+        "../bad",
+        "failed",
+        "done",
+        10,
+    )
+    assert "agent.explore.0 (poison)" in bad["cause"] and "return" in good["scores"]
+    assert names_in() == ["out", "study"]
+    groups = [hrl.run.resolve.resolve(f"{x['path']}/config.yaml").wandb.group for x in (bad, good)]
+    assert groups[0] == groups[1] is not None
+
+
+class Recorded:
+    """A process that ends when it is first asked."""
+
+    def __init__(self, job, running, peaks):
+        self.job, self.running, self.returncode = job, running, -9
+        running.append(job.cores)
+        peaks.append(sum(running))
+
+    def poll(self):
+        self.running.remove(self.job.cores)
+        return self.returncode
+
+
+def test_local_runs_share_the_cores_and_a_killed_one_has_its_cause(monkeypatch):
+    running, peaks = [], []
+    monkeypatch.setattr(executors.Job, "start", lambda job: Recorded(job, running, peaks))
+    workers = {"collect.backend": "process", "threads": 2}
+    runs = sweep(seeds="0-3", variants={"small": {}, "large": workers}, options={"cores": 5})
+    assert max(peaks) == 5
+    assert {(run.state, "signal 9" in run.cause) for run in runs} == {("failed", True)}
+
+
+def test_time_left_comes_from_the_recent_pace():
+    from hrl.study.status import _seconds_left
+
+    rows = [{"step": 100 * i, "time": 1000 + 2.0 * i} for i in range(1, 31)]
+    assert _seconds_left(rows, 4000) == 20
+
+
+def test_variants_the_grid_and_overrides_combine():
+    variants = {"a": {"extends": "sac-her"}, "b": {"agent.explore.0.std": 0.5}}
+    grid = ["agent.learner.hidden=[8, 8],[16]", "wandb.project='x,y'"]
+    configs, _ = plan({"extends": "her", "steps": 7}, 0, grid, variants, [("num_envs", 3)])
+    found = [(x.agent.learner.type_name, x.agent.learner.hidden) for x in configs.values()]
+    assert found == [("sac", (8, 8)), ("sac", (16,)), ("ddpg", (8, 8)), ("ddpg", (16,))]
+    assert {(x.steps, x.num_envs, x.wandb.project) for x in configs.values()} == {(7, 3, "x,y")}
+    assert configs["b agent.learner.hidden=[16] wandb.project=x,y"].agent.explore[0].std == 0.5
+
+
+def test_seeds_and_folder_names():
+    assert read_seeds(" 3-5, 1,4") == read_seeds([3, 4, 5, 1]) == [3, 4, 5, 1]
+    names = [folder_name(x) for x in ("her", "Her", "a/b", "a b", "..", "<b>=1+1", "é" * 300)]
+    assert len({name.lower() for name in names}) == 7
+    assert all(name[0].isalnum() and "/" not in name and len(name) < 70 for name in names)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"grid": ["agent.learner.gamma=0.9,7"]}, "variant 'agent.learner.gamma=7'"),
+        ({"variants": {"ok": {}, "last": {"agent.learner.type": "dqn"}}}, "'last'.*discrete"),
+        ({"variants": {"huge": {"agent.capacity": 10**12}}}, "GB"),
+        ({"grid": [f"env_kwargs.k{i}=1,2,3,4,5,6,7,8,9,10" for i in range(30)]}, "narrow the grid"),
+        ({"seeds": "0-999999999999"}, "at most"),
+        ({"seeds": "4-0"}, "a range"),
+        ({"seeds": None}, "needs seeds"),
+        ({"grid": ["agent.learner.gamma"]}, "KEY=A,B"),
+        ({"grid": ["agent.learner.gamma=0.9,0.90"]}, "twice"),
+        ({"grid": ["seed=1,2"]}, "--seeds"),
+        ({"grid": ["num_envs=1,2"]}, "both swept and fixed"),
+        ({"options": ["core=2"]}, "Did you mean 'cores'"),
+        ({"overrides": {"task.failure": lambda step: False}}, "Move it to a file"),
+    ],
+)
+def test_every_config_is_checked_before_anything_is_made(settings, message):
+    with pytest.raises(hrl.InputError, match=message):
+        sweep(**settings)
+    assert names_in() == []
+
+
+def test_without_slurm_the_cause_is_named(monkeypatch):
+    monkeypatch.setattr(shutil, "which", lambda name: None)
+    with pytest.raises(hrl.InputError, match="no sbatch"):
+        sweep(executor="slurm")
+
+
+def test_a_slurm_task_that_runs_out_of_time_saves_its_run_and_asks_for_a_requeue(monkeypatch):
+    from hrl.study import slurm
+
+    jobs = []
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            executors.Local, "execute", lambda _, given, *__: (x for x in jobs.extend(given) or ())
+        )
+        sweep(steps=10**7)
+    task = slurm.Task(jobs[0])
+    task.process = task.job.start()
+    try:
+        wait_until(lambda: hrl.status("sweep")[0].step > 0)
+    finally:
+        again = task.checkpoint()
+    (run,) = hrl.status("sweep")
+    assert (run.state, run.cause, again.function.job) == ("stopped", None, jobs[0])
+    assert names_in(run.path / "checkpoints")[-1].endswith(f"step-{run.step}")
