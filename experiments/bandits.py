@@ -38,7 +38,7 @@ EXPERIMENT = Experiment(
     target=0.8,
     variants=[
         Variant("mlsh", "mlsh", ENV, 700_000, stop_at_target=False),
-        Variant("ppo", "ppo", ENV, 700_000, FLAT, stop_at_target=False),
+        Variant("ppo", "ppo", ENV, 700_000, FLAT, seeds=[1], stop_at_target=False),
     ],
     overrides={"eval.every": 50_000, "eval.episodes": 50, "eval.env_kwargs.share_of_best": True},
     details=destinations,
