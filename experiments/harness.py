@@ -62,7 +62,7 @@ class Experiment:
         return math.inf
 
     def main(self, argv: Sequence[str] | None = None) -> None:
-        parser = _parser(self.title)
+        parser = parser_for(self.title)
         parser.add_argument(
             "--only", nargs=2, metavar=("VARIANT", "SEED"), help="train one run, and record nothing"
         )
@@ -143,14 +143,14 @@ def measurement(
     name: str, about: str, measure: Callable[[Path, bool], Iterator[Row]], argv: list[str] | None
 ) -> None:
     """The command line of a script whose result is a table. `measure` gets a folder of its own."""
-    args = _parser(about).parse_args(argv)
+    args = parser_for(about).parse_args(argv)
     folder, made_by = args.runs / f"{'quick-' * args.quick}{name}", f"{git_commit()} {versions()}"
     rows = list(measure(folder, args.quick))
     write_table(table := (folder if args.quick else RESULTS) / f"{name}.csv", rows, [made_by])
     print(table.read_text(), end="")
 
 
-def _parser(about: str) -> argparse.ArgumentParser:
+def parser_for(about: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=about)
     parser.add_argument("--quick", action="store_true", help="a few steps, as a check")
     parser.add_argument("--runs", type=Path, default=Path("runs"), help="where runs are kept")

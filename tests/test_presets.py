@@ -43,7 +43,7 @@ def test_a_preset_trains_resumes_exactly_exports_and_records(preset, tmp_path):
         returns.append(total)
     assert np.mean(returns) == pytest.approx(whole.evaluations[-1]["eval/return"], abs=1e-9)
 
-    shoot(Order("whole", "clip.mp4", episodes=1))
+    shoot(Order("whole", "clip.mp4", {"video.episodes": 1}))
     assert len(iio.imread("clip.mp4", plugin="FFMPEG")) > 0
 
 

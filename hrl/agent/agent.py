@@ -148,6 +148,15 @@ class Agent(Stateful):
         """Forget all that this level has learned and stored, between episodes."""
         if self.level.replay is None:
             return
+        if (
+            self.steps
+            and (learner := self.level.get("learner"))
+            and not self.trainer.updates[learner.path]
+        ):
+            raise learner.refuse(
+                f"is restarted after {self.steps} of its decisions, before its first update. Lower "
+                "its `start` or `rollout`, or make the phases longer."
+            )
         for module in self.level.modules.values():
             if isinstance(module, Learner | Stage | Prioritizer):
                 module.restart(int(module.rng.integers(2**63)))

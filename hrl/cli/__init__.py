@@ -61,11 +61,12 @@ def evaluate(run: str, as_json: bool, **settings: Any) -> None:
 @options.run
 @options.episodes
 @click.option("--out", metavar="FILE", help="An .mp4 or .gif.  [default: RUN/videos/policy.mp4]")
-def video(run: str, episodes: int | None, out: str | None) -> None:
+@options.overrides
+def video(run: str, out: str | None, **settings: Any) -> None:
     """Record a run's policy."""
     from hrl.run import api
 
-    click.echo(api.record(run, out, episodes=episodes))
+    click.echo(api.record(run, out, **settings))
 
 
 @cli.command("list")

@@ -49,7 +49,14 @@ def lane_of(observations: Any, lane: int) -> Any:
 def info_of(infos: Mapping[str, Any], lane: int) -> dict[str, Any]:
     """Beside each key, one with `_` in front says which lanes have it."""
     return {
-        key: info_of(value, lane) if isinstance(value, Mapping) else value[lane]
+        key: _entry(value, lane)
         for key, value in infos.items()
         if not key.startswith("_") and (f"_{key}" not in infos or infos[f"_{key}"][lane])
     }
+
+
+def _entry(value: Any, lane: int) -> Any:
+    if isinstance(value, Mapping):
+        return info_of(value, lane)
+    is_array = isinstance(value, np.ndarray) and value.ndim > 0
+    return value[lane] if is_array or isinstance(value, list | tuple) else value

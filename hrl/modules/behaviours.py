@@ -8,7 +8,7 @@ import pydantic
 from hrl.core.batch import Batch, Observation
 from hrl.core.config import ModuleConfig
 from hrl.core.registry import register
-from hrl.core.roles import Evaluator, Link, Observer
+from hrl.core.roles import Evaluator, Link, Observer, Task
 from hrl.core.spaces import Actions, Array, Layout, Leaf, Spec
 from hrl.ops.moments import Recent
 
@@ -35,6 +35,7 @@ class BehaviourLink(Link, Observer, Evaluator):
 
     def offer(self, actions: Actions) -> None:
         self.actions = actions
+        self.above: Task = self.need(Task)
         leaf = Leaf(shape=(), dtype="int64", classes=actions.size)
         self.goal_layout = Layout(
             leaves=(leaf if actions.discrete else Leaf(shape=(actions.size,)),)
@@ -62,6 +63,8 @@ class BehaviourLink(Link, Observer, Evaluator):
     def position(self, seen: Observation) -> Array:
         """From an observation below: the achieved goal or, where there is none, all of it."""
         state, goal = self.spec.state, self.spec.goal
+        if isinstance(self.above, BehaviourLink):
+            return self.above.position(seen.replace(state=seen.state[:, : state.size]))
         if goal.size:
             return goal.encode(seen.state[:, state.size : state.size + goal.size])
         return np.concatenate([state.encode(seen.state), self.spec.pixels.encode(seen.pixels)], 1)

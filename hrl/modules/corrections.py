@@ -8,7 +8,7 @@ from hrl.core.batch import Batch, Moment
 from hrl.core.config import ModuleConfig
 from hrl.core.inputs import Inputs
 from hrl.core.registry import register
-from hrl.core.roles import Learner, Link, Policy, Stage
+from hrl.core.roles import Learner, Link, Phase, Policy, Stage
 from hrl.core.spaces import Array
 from hrl.data.replay import Replay
 from hrl.modules.normalizers import ValueRange
@@ -95,13 +95,14 @@ class OffPolicyCorrection(Stage):
                 "Use `hindsight-actions` instead."
             )
         _require_off_policy(self, below=True)
+        if self.find(Phase):
+            raise self.refuse("needs every step below, and `phases` rest that level. Drop one.")
         if self.lower_replay.length < 2 * (self.link.period + 1):
             raise self.refuse("needs whole commands in the replay below. Raise its `capacity`.")
 
     def usable(self, rows: Array) -> Array:
         first = self.replay.read("extras/below_first", rows)
-        stored = self.replay.read("extras/below_count", rows) > 0
-        return stored & (first >= self.lower_replay.oldest(self.replay.lane(rows)))
+        return first >= self.lower_replay.oldest(self.replay.lane(rows))
 
     def process(self, batch: Batch) -> Batch:
         link, start = self.link, batch.observation

@@ -6,7 +6,7 @@ import pydantic
 from hrl.core.batch import Moment
 from hrl.core.config import ModuleConfig
 from hrl.core.registry import register
-from hrl.core.roles import Explorer, Task
+from hrl.core.roles import Explorer, Link, Task
 from hrl.core.schedule import Probability, Scheduled, ScheduledProbability, value_at
 from hrl.core.spaces import Array
 
@@ -103,8 +103,8 @@ class GoExplore(Explorer):
 
     def setup(self) -> None:
         self.task: Task = self.need(Task)
-        if not self.spec.goal.size:
-            raise self.refuse("needs goals, and the env has none. Use `epsilon`.")
+        if not self.spec.goal.size or (isinstance(self.task, Link) and self.task.names_behaviour):
+            raise self.refuse("needs goals that are places, and its level has none. Use `epsilon`.")
 
     def explore(self, action: Array, moment: Moment, carry: dict[str, Array]) -> Array:
         there = self.task.near(moment.observation.achieved_goal, moment.goal)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from hrl.agent.agent import Agent
-from hrl.core.roles import Phase
+from hrl.core.roles import Phase, Prioritizer
 from hrl.core.seeds import spawn
 from hrl.envs.config import CollectConfig
 from hrl.run.config import RunConfig
@@ -22,7 +22,8 @@ def adapted_copies(
         changes = {"seed": seed, "num_envs": lanes, "collect": CollectConfig()}
         with contextlib.closing(Training(config.model_copy(update=changes), stint)) as copy:
             for ours, theirs in zip(copy.agent.modules(), agent.modules(), strict=True):
-                ours.load_state_dict(theirs.state_dict(without=("rng", "generator")))
+                if not isinstance(ours, Prioritizer):  # the copy's replay is empty
+                    ours.load_state_dict(theirs.state_dict(without=("rng", "generator")))
             for level, original in zip(copy.agent.levels(), agent.levels(), strict=True):
                 level.clock = original.clock
             copy.restart_levels()

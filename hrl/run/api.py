@@ -15,7 +15,7 @@ from hrl.run import runner
 from hrl.run.config import RunConfig
 from hrl.run.evaluation import Evaluation
 from hrl.run.folder import RunFolder
-from hrl.run.resolve import Overrides, Source, read_overrides, resolve
+from hrl.run.resolve import Overrides, Source, as_data, read_overrides, resolve
 from hrl.run.runner import Result, Until
 from hrl.run.stored import open_run
 from hrl.run.trackers.wandb import sweep_trial
@@ -87,22 +87,34 @@ def evaluate(
     return {"episodes": stored.config.eval.episodes, "success": None, "success_any": None, **scores}
 
 
-def record(run: str | Path, out: str | Path | None = None, *, episodes: int | None = None) -> Path:
+def record(
+    run: str | Path,
+    out: str | Path | None = None,
+    *,
+    episodes: int | None = None,
+    overrides: Overrides = (),
+) -> Path:
     """Write a video of a run's policy: an mp4 or a GIF, by default `videos/policy.mp4` there."""
     folder, policy = RunFolder.with_policy(run)
     path = folder.videos / f"{policy.name}.mp4" if out is None else Path(out).expanduser()
     if path.suffix.lower() not in encoder.FORMATS or path.is_dir():
         raise InputError(f"{path} must be a file that ends in .mp4 or .gif.")
-    recording.record(policy, path, episodes)
+    recording.record(policy, path, _video_changes(episodes, overrides))
     return path
 
 
-def rollout(run: str | Path, *, episodes: int | None = None) -> Array:
+def rollout(run: str | Path, *, episodes: int | None = None, overrides: Overrides = ()) -> Array:
     """The frames of such a video, as uint8 (time, channel, height, width)."""
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch) / "frames.npy"
-        recording.record(RunFolder.with_policy(run)[1], path, episodes)
+        recording.record(RunFolder.with_policy(run)[1], path, _video_changes(episodes, overrides))
         return np.load(path, allow_pickle=False)
+
+
+def _video_changes(episodes: int | None, overrides: Overrides) -> dict[str, Any]:
+    """As plain data, which a child process can be given."""
+    given = {} if episodes is None else {"video.episodes": episodes}
+    return as_data(given | dict(read_overrides(overrides)))
 
 
 def _default_folder(source: Source, config: RunConfig) -> Path:

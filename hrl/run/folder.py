@@ -18,7 +18,7 @@ from PIL.Image import Image
 from hrl.core import code, yaml_io
 from hrl.core.config import parse
 from hrl.core.errors import InputError
-from hrl.run import files
+from hrl.run import checkpoints, files
 from hrl.run.config import RunConfig
 
 FORMAT = 1
@@ -65,6 +65,8 @@ class RunFolder:
 
     def check(self, config: RunConfig) -> None:
         """Refuse a folder that holds a different run, or files that a run would overwrite."""
+        if (self.path / "sweep.json").exists():
+            raise InputError(f"{self.path} holds a sweep, not one run. Choose another --out.")
         if not self.record_file.exists():
             ours = (
                 self.config_file,
@@ -81,6 +83,13 @@ class RunFolder:
                 )
             return
         self.record = files.read_versioned(self.record_file, FORMAT)
+        was_saved = self.record.get("status") != "running" and self.record.get("step", 0) > 0
+        goes_on = self.record.get("status") != "done" or config.steps > self.record["step"]
+        if was_saved and goes_on and not checkpoints.exist(self.checkpoints):
+            raise InputError(
+                f"{self.path} has lost its checkpoints, so it cannot go on, and starting over "
+                "would erase it. Restore them, or choose another --out."
+            )
         if not self.config_file.exists():
             return
         stored = yaml_io.read_file(self.config_file)

@@ -28,10 +28,10 @@ def resolve(
     for key, value in changes:
         if key.partition(".")[0] == "imports":
             override(data, key, value)
-    _import_all(data)
+    _import_all(data, folder)
     for key, value in changes:
         override(data, key, value)
-    _import_all(data)
+    _import_all(data, folder)
     if swept := [key for key in SWEEP_KEYS if key in data]:
         raise InputError(f"`{swept[0]}` describes several runs. Start them with `hrl sweep`.")
     reuse.fill_in(data.get("agent"), _merge)
@@ -69,7 +69,7 @@ def _load(source: Source, folder: Path, chain: tuple[Path, ...]) -> Data:
     if isinstance(source, AgentConfig):
         return {"agent": source.model_dump(mode="json")}
     if isinstance(source, Mapping):
-        data = _as_data(source)
+        data = as_data(source)
     else:
         path = find_source(str(source), folder)
         if path in chain:
@@ -98,18 +98,18 @@ def find_source(name: str, folder: Path) -> Path:
     raise InputError(unknown("preset", name, presets.files()))
 
 
-def _as_data(value: Any) -> Any:
+def as_data(value: Any) -> Any:
     if isinstance(value, Config):
         return value.model_dump(mode="json")
     if isinstance(value, Mapping):
-        return {key: _as_data(item) for key, item in value.items()}
-    return [_as_data(item) for item in value] if isinstance(value, list | tuple) else value
+        return {key: as_data(item) for key, item in value.items()}
+    return [as_data(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-def _import_all(data: Data) -> None:
+def _import_all(data: Data, folder: Path | None = None) -> None:
     imports = data.get("imports") or []
     data["imports"] = imports if isinstance(imports, list) else [imports]
-    _anchor_paths(data, Path.cwd())
+    _anchor_paths(data, folder or Path.cwd())
     for source in data["imports"]:
         code.load(str(source))
 
@@ -153,7 +153,7 @@ def _merge(base: Any, change: Any) -> Any:
 def override(data: Data, key: str, value: Any) -> None:
     def change(node: Any, path: list[str]) -> Any:
         if not path:
-            return _as_data(value)
+            return as_data(value)
         first, rest = path[0], path[1:]
         if isinstance(node, list):
             if not first.isdecimal() or int(first) > len(node):

@@ -8,23 +8,26 @@ from hrl.agent.level import Level
 from hrl.core import yaml_io
 from hrl.core.errors import InputError
 from hrl.core.module import Module
+from hrl.core.roles import Learner
 from hrl.run import checkpoints
 from hrl.run.folder import RunFolder
 
 LOADED_SLOTS = ("link", "normalizer", "policy", "learner")
-_OWN_STREAMS = ("rng", "generator")
+_NOT_LOADED = ("rng", "generator", "steps")
+"""A loaded module has random streams of its own, and its schedules begin anew."""
 Data = dict[str, Any]
 
 
-def fill_in(level: Any, merge: Callable[[Any, Any], Any]) -> None:
+def fill_in(level: Any, merge: Callable[[Any, Any], Any], top: bool = True) -> None:
     """A level with `load` that names no learner or policy takes its modules from that run too."""
     if not isinstance(level, dict):
         return
     acting = [level.get(slot) for slot in ("learner", "policy")]
     if level.get("load") and not any(x.get("type") if isinstance(x, dict) else x for x in acting):
         _, stored = _stored_level(str(level["load"]), _height(level))
-        level.update(merge({**stored, "frozen": False}, level))
-    fill_in(level.get("below"), merge)
+        dropped = {} if top else {"goals": None, "phases": None}
+        level.update(merge({**stored, **dropped, "frozen": False}, level))
+    fill_in(level.get("below"), merge, top=False)
 
 
 def load_levels(agent: Agent) -> None:
@@ -42,6 +45,13 @@ def load_levels(agent: Agent) -> None:
         for slot in LOADED_SLOTS:
             if (module := level.get(slot)) is not None:
                 _load(module, states[f"{path}.{slot}"], run)
+        for index, (stage, then) in enumerate(
+            zip(level.listed("stages"), stored["stages"], strict=False)
+        ):
+            if isinstance(stage, Learner) and stage.config.type_name == then["type"]:
+                _load(
+                    stage, states.get(f"{path}.stages.{index}", {}), run
+                )  # it gives skills their meaning
         above = states.get(f"{path.removesuffix('.below')}.link") if path != "agent" else None
         link: Any = level.task
         if isinstance(link, Module) and above is not None:
@@ -97,7 +107,7 @@ def _check_link(link: Module, stored: Data, run: str) -> None:
 def _load(module: Module, state: Data, run: str) -> None:
     before = {name: getattr(value, "shape", None) for name, value in vars(module).items()}
     try:
-        module.load_state_dict({k: v for k, v in state.items() if k not in _OWN_STREAMS})
+        module.load_state_dict({k: v for k, v in state.items() if k not in _NOT_LOADED})
         fits = all(getattr(vars(module)[k], "shape", None) == x for k, x in before.items() if x)
     except (RuntimeError, AttributeError):
         fits = False

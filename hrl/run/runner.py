@@ -216,7 +216,7 @@ class Runner:
         path = self.folder.videos / f"step-{self.training.step:09d}.mp4"
         try:
             with torch.random.fork_rng(devices=[]):
-                recording.record(self.folder.policy, path, check=self.signals.check)
+                recording.record(self.folder.policy, path, {}, self.signals.check)
         except Exception as error:
             log.warning("no video at step %d: %s", self.training.step, error)
         else:

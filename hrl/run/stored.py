@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from hrl.agent.agent import Agent
-from hrl.agent.builder import build
+from hrl.agent.builder import acting_part, build
 from hrl.core import code, yaml_io
 from hrl.core.config import parse
 from hrl.core.errors import InputError
@@ -48,6 +48,8 @@ class StoredRun:
         agent.load_state_dict(saved["training"]["training"]["agent"]["object"])
         for module in agent.modules():
             module.load_state_dict(saved["training"]["modules"][module.path])
+        for module, acting in zip(acting_part(agent.level)[1], self.agent.modules(), strict=True):
+            module.load_state_dict(acting.state_dict(acting.training_only))  # it may be the best's
         return config, agent
 
 

@@ -5,10 +5,11 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from hrl import presets
 from hrl.core import yaml_io
 from hrl.core.errors import InputError
 from hrl.run.config import RunConfig
@@ -29,13 +30,24 @@ def plan(
 ) -> tuple[dict[str, RunConfig], list[int]]:
     """Each variant's config, by name, and the seeds. Arguments take the place of a file's keys."""
     base, folder, name, written = _read(source)
-    axes = _read_grid(written.get("grid") or {}) | _read_grid(grid)
+    axes = dict(sorted((_read_grid(written.get("grid") or {}) | _read_grid(grid)).items()))
     named = _read_variants(written.get("variants") if variants is None else variants)
     numbers = read_seeds(written.get("seeds") if seeds is None else seeds)
     if "seed" in (*axes, *dict(changes), *(key for own in named.values() for key in own)):
         raise InputError("a sweep sets each run's seed. Give the seeds with --seeds.")
     if twice := sorted(set(axes) & set(dict(changes))):
         raise InputError(f"{twice[0]} is both swept and fixed. Drop one of the two.")
+    for label, own in named.items():
+        if twice := sorted(set(_dotted_keys(own)) & {*axes, *dict(changes)}):
+            raise InputError(
+                f"variant {label!r} sets {twice[0]}, and so does the grid or the command, which "
+                "would erase that. Drop one of the two."
+            )
+        if "extends" in own and _names_an_agent(base):
+            raise InputError(
+                f"variant {label!r} extends another source, but what all variants share names an "
+                "agent or a file of its own. Leave only settings there, beside a preset."
+            )
     count = len(named) * math.prod(map(len, axes.values()))
     if count > MAX_VARIANTS or count * len(numbers) > MAX_RUNS:
         raise InputError(
@@ -91,6 +103,8 @@ def folder_name(variant: str) -> str:
 def _read(source: Source) -> tuple[dict[str, Any], Path, str, dict[str, Any]]:
     """The config that all variants share, its folder, its name, and its keys of a sweep."""
     folder, name = Path.cwd(), "agent"
+    if isinstance(source, str) and source in presets.files():
+        return {"extends": source}, folder, source, {}
     if isinstance(source, str | Path):
         path = find_source(str(source), folder)
         data, folder, name = yaml_io.read_file(path), path.parent, path.stem
@@ -98,6 +112,23 @@ def _read(source: Source) -> tuple[dict[str, Any], Path, str, dict[str, Any]]:
         data = dict(source) if isinstance(source, Mapping) else resolve(source).to_data()
     written = {key: data.pop(key) for key in SWEEP_KEYS if key in data}
     return data, folder, name, written
+
+
+def _names_an_agent(base: dict[str, Any]) -> bool:
+    agent = base.get("agent")
+    acting = (
+        [agent.get(slot) for slot in ("learner", "policy")] if isinstance(agent, Mapping) else []
+    )
+    typed = any(x.get("type") if isinstance(x, Mapping) else x for x in acting)
+    return typed or str(base.get("extends", "her")) not in presets.files()
+
+
+def _dotted_keys(data: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in data.items():
+        if isinstance(value, Mapping):
+            yield from _dotted_keys(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}"
 
 
 def _read_variants(variants: Any) -> dict[str, dict[str, Any]]:

@@ -13,9 +13,10 @@ from hrl.core import machine
 from hrl.core.errors import InputError, describe
 from hrl.study.executors import Check, Executor
 from hrl.study.job import STOPPED, Job
+from hrl.study.status import status_of
 
 DEFAULTS = {"time": 24 * 60, "job_name": "hrl", "signal_delay_s": 120}
-MOST_TIMEOUTS = 50
+LOGS, MOST_TIMEOUTS = ".slurm", 50
 TO_BE_KILLED = 120.0
 
 
@@ -53,6 +54,8 @@ class Slurm(Executor):
     def __init__(self, options: Mapping[str, Any]) -> None:
         self.known = tuple(sorted(_submitit().SlurmExecutor._valid_parameters()))
         super().__init__(options)
+        if type(self.options.get("time", 1)) is not int:
+            raise InputError(f"time must be whole minutes, such as 240, not {options['time']!r}.")
         if shutil.which("sbatch") is None:
             raise InputError("there is no sbatch here. Run this on a login node of the cluster.")
 
@@ -71,7 +74,11 @@ class Slurm(Executor):
                     check()
                     time.sleep(0.2)
                 if (now := _queued()) is not None:
-                    yield from (ids.pop(ended) for ended in list(ids) if ended not in now)
+                    for ended in [number for number in ids if number not in now]:
+                        job = ids.pop(ended)
+                        if status_of(job.member).state == "waiting":
+                            job.fail(f"job {ended} ended before it trained. See {out / LOGS}.")
+                        yield job
         finally:
             if ids:
                 subprocess.run(["scancel", *ids], check=False)
@@ -80,7 +87,7 @@ class Slurm(Executor):
         if not jobs:
             return {}
         submitit = _submitit()
-        folder = out / ".slurm"
+        folder = out / LOGS
         executor = submitit.SlurmExecutor(folder, max_num_timeout=MOST_TIMEOUTS)
         more = {"requeue": True, **self.options.get("additional_parameters", {})}
         cores = {"cpus_per_task": max(job.cores for job in jobs)}

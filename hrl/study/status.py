@@ -60,7 +60,7 @@ def status_of(member: Member) -> RunStatus:
     planned = member.config_file if member.in_sweep else folder.config_file
     step, steps = folder.record.get("step", 0), _setting(planned, "steps")
     if state == "done" and member.in_sweep and step < (steps or 0):
-        state = "waiting"  # to be extended
+        state, cause = "failed" if member.error() else "waiting", member.error()  # to be extended
     latest = next((row for row in reversed(rows) if "eval/return" in row), {})
     scores = {key[5:]: value for key, value in latest.items() if key.startswith("eval/")}
     left = _seconds_left(rows, steps) if state == "running" else None

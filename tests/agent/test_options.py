@@ -222,6 +222,62 @@ def test_frozen_skills_never_change_under_a_new_master(method):
         assert same(learned[path][part], reused[path][part])
 
 
+def test_skills_that_train_on_keep_their_learned_reward():
+    train("diayn", out="skills")
+    train("diayn", steps=1, out="more", seed=1, agent__below__load="skills")
+    old, new = (saved_state(x)["modules"]["agent.below.stages.0"] for x in ("skills", "more"))
+    assert same(old["network"], new["network"])
+
+
+def test_a_loaded_learner_begins_its_schedule_anew():
+    lr = {"start": 0.01, "end": 0, "steps": 30}
+    train("ppo", out="first", agent__learner__lr=lr)
+    result = train("ppo", steps=6, agent__learner__lr=lr, agent__load="first")
+    assert result.metrics[0]["train/lr"] == pytest.approx(0.01)
+
+
+def test_an_agent_that_chose_its_goals_can_be_loaded_as_a_lower_level():
+    train("mega", out="walker")
+    agent = {"policy": "planner", "link": "subgoal", "below": {"load": "walker", "frozen": True}}
+    assert collect(agent, steps=5).agent.below.level.get("goals") is None
+
+
+def test_skills_under_options_still_see_the_position():
+    below = {"policy": "random", "link": "latent", "below": {"learner": IDLE, "stages": "diayn"}}
+    training = collect({"policy": "random", "link": "option", "below": below}, steps=5)
+    level = training.agent.below.below.level
+    seen = stored_rows(level).observation
+    assert (level.listed("stages")[0].part(seen) == seen.state[:, :2]).all()
+
+
+def test_a_master_that_is_restarted_before_it_learns_is_refused():
+    with pytest.raises(hrl.InputError, match="before its first update"):
+        train("mlsh", BANDITS, agent__learner={"type": "dqn"})
+
+
+def test_a_copy_that_adapts_draws_only_rows_of_its_own():
+    from hrl.run.adaptation import adapted_copies
+
+    phases = {"type": "task-family", "restart": False, "trials": 1, "trial_episodes": 1}
+    agent = {"learner": {**IDLE, "type": "dqn"}, "priorities": "prioritized", "phases": phases}
+    training = collect(agent, BANDITS, 300)
+    ((adapted, _),) = adapted_copies(training.config, training.agent, lambda: None)
+    assert adapted.level.replay.columns["is_row"][adapted.level.get("priorities").draw(99)].all()
+
+
+def test_the_best_of_a_family_is_scored_with_its_own_weights():
+    from hrl.run.stored import open_run
+
+    train("mlsh", BANDITS, 50)
+    train("mlsh", BANDITS, 130, eval__every=0)
+    with open_run("run/best") as best, open_run("run") as latest:
+        ours, theirs = (
+            x.learning_agent()[1].below.level.policy.state_dict() for x in (best, latest)
+        )
+        assert same(ours["network"], best.agent.below.level.policy.state_dict()["network"])
+        assert not same(ours["network"], theirs["network"])
+
+
 def test_a_loaded_policy_keeps_to_the_skill_that_it_is_given():
     policy, seen = hrl.load_policy(train("diayn", LINE).path), np.array([0.3, 0.1])
 
@@ -237,7 +293,7 @@ def test_a_loaded_policy_keeps_to_the_skill_that_it_is_given():
 
 def test_a_video_has_a_timeline_and_a_grid_and_an_evaluation_a_picture():
     train("option-critic", ROOMS, 20, eval__max_steps=6)
-    shoot(Order("run", "frames.npy", episodes=1))
+    shoot(Order("run", "frames.npy", {"video.episodes": 1}))
     frames = np.load("frames.npy").transpose(0, 2, 3, 1)
     assert tuple(frames[0, -1, 0]) in drawing.PALETTE[:4]
     assert (frames[0, -1, -1] == 225).all()  # not yet played
@@ -258,6 +314,8 @@ def test_a_video_has_a_timeline_and_a_grid_and_an_evaluation_a_picture():
         ("mlsh", ["agent.link.learned_end=true"], "cannot learn that"),
         ("mlsh", ["agent.learner.type=sac"], "needs continuous actions"),
         ("mlsh", ["agent.below.phases=task-family"], "Move it to agent.phases"),
+        ("mlsh", ["agent.below={learner: ddpg, explore: go-explore}"], "goals that are places"),
+        ("hiro", ["agent.phases=task-family"], "rest that level"),
         ("diayn", ["agent.link.vector=true"], "vector=false"),
         ("diayn", ["agent.below.relabel=her"], "not a place"),
         ("diayn", ["agent.below.stages.0.entries=[9]"], "only 4"),

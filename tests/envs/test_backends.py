@@ -12,6 +12,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
 import hrl
 from hrl.envs.backends import actors
+from hrl.envs.vector import info_of
 from tests.support.envs import Counting, Point
 from tests.support.tools import (
     COUNTING,
@@ -190,3 +191,8 @@ def test_a_ray_cluster_of_our_own_asks_no_metadata_server(monkeypatch):
     actors._start(Ray())
     assert not attempts
     assert dict(os.environ) == before
+
+
+def test_an_entry_of_info_that_is_for_all_envs_reaches_each():
+    infos = {"time": 0.1, "cost": np.array([1, 2]), "_cost": np.array([True, False])}
+    assert [info_of(infos, lane) for lane in (0, 1)] == [{"time": 0.1, "cost": 1}, {"time": 0.1}]

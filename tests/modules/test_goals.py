@@ -240,3 +240,8 @@ def test_bonuses_work_with_any_learner(preset, env):
 def test_what_cannot_work_is_refused(source, env, overrides, message):
     with pytest.raises(hrl.InputError, match=message):
         Training(resolve(source, overrides, env=env))
+
+
+def test_a_task_with_no_radius_gets_a_notice(caplog):
+    collect({"learner": IDLE, "goals": "uniform"}, POINT, env_kwargs={"dense": True})
+    assert "Set task.radius" in caplog.text

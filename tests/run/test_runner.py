@@ -258,8 +258,20 @@ def test_devices(monkeypatch):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("preset", ["her", "sac-her", "hiro"])
+@pytest.mark.parametrize(
+    "preset", ["her", "sac-her", "hiro", "ppo", "option-critic", "metra", "omega"]
+)
 def test_a_run_on_cuda_resumes_and_gives_a_policy_for_the_cpu(preset):
     train(preset, steps=50, device="cuda")
     train(preset, steps=100, device="cuda")
     assert np.isfinite(hrl.load_policy("run")(Point().reset(seed=0)[0])).all()
+
+
+def test_a_run_without_its_checkpoints_is_not_erased_by_an_extension():
+    import shutil
+
+    rows = train(steps=20).metrics
+    shutil.rmtree("run/checkpoints")
+    with pytest.raises(hrl.InputError, match="lost its checkpoints"):
+        train(steps=40)
+    assert train(steps=20).metrics == rows

@@ -14,8 +14,8 @@ def frames(path):
     return iio.imread(path, plugin="FFMPEG")
 
 
-def filmed(**order):
-    shoot(Order("run", "frames.npy", **order))
+def filmed(episodes):
+    shoot(Order("run", "frames.npy", {"video.episodes": episodes}))
     return np.load("frames.npy").transpose(0, 2, 3, 1)
 
 
@@ -32,8 +32,8 @@ def test_odd_sizes_are_padded_and_the_frame_rate_is_the_envs():
 
 
 def test_a_rollout_comes_as_an_array_and_as_a_gif_under_any_name():
-    train(steps=10, video__max_frames=10)
-    array = hrl.rollout("run", episodes=1)
+    train(steps=10)
+    array = hrl.rollout("run", episodes=1, overrides=["video.max_frames=10"])
     assert (array.shape, array.dtype) == ((10, 3, 67, 101), np.uint8)
     assert (array[:, :, 30:] == 90).all()
     assert (array[0, :, :12] != array[1, :, :12]).any()  # the caption

@@ -64,6 +64,11 @@ def test_a_table_of_curves_gives_scores_worked_out_by_hand():
         "30",
     ]
     assert (b["low"], b["median steps to it"]) == ("", "inf")
+    hrl.report("curves.csv", "brief", window=9, threshold=0.25)
+    assert (
+        "| eval/success | b | 1 | 1 | 1 | 0.25 |  |  | 0.25 | 1 | 40 |"
+        in Path("brief/report.md").read_text()
+    )
     assert table("improvement")[0]["probability"] == "0.5"
     assert [row["state"] for row in table("seeds")] == ["done", "done", "short", "done"]
 

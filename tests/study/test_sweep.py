@@ -130,6 +130,30 @@ def test_variants_the_grid_and_overrides_combine():
     assert configs["b agent.learner.hidden=[16] wandb.project=x,y"].agent.explore[0].std == 0.5
 
 
+def test_a_variant_swaps_the_preset_and_names_do_not_depend_on_the_order_of_the_grid():
+    grid, variants = ["threads=1", "num_envs=2"], {"a": {}, "b": {"extends": "dqn"}}
+    configs, _ = plan("ppo", 0, grid, variants, [])
+    assert [x.agent.learner.type_name for x in configs.values()] == ["ppo", "dqn"]
+    assert plan("ppo", 0, grid[::-1], variants, [])[0] == configs
+
+
+def test_files_that_a_sweep_names_are_found_beside_it():
+    Path("study").mkdir()
+    Path("study/mine.py").touch()
+    Path("study/s.yaml").write_text("extends: her\ngrid: {eval.env: ['mine.py:make']}")
+    (config,) = plan("study/s.yaml", 0, (), None, [])[0].values()
+    assert config.eval.env == f"{Path('study/mine.py').resolve()}:make"
+
+
+def test_an_extension_that_fails_has_its_cause_and_a_sweep_is_no_run_folder():
+    (run,) = sweep()
+    next(run.path.glob("checkpoints/*/state.safetensors")).write_bytes(b"")
+    (run,) = sweep(steps=40)
+    assert (run.state, "damaged" in run.cause) == ("failed", True)
+    with pytest.raises(hrl.InputError, match="holds a sweep"):
+        hrl.train("her", POINT, out="sweep")
+
+
 def test_seeds_and_folder_names():
     assert read_seeds(" 3-5, 1,4") == read_seeds([3, 4, 5, 1]) == [3, 4, 5, 1]
     names = [folder_name(x) for x in ("her", "Her", "a/b", "a b", "..", "<b>=1+1", "é" * 300)]
@@ -151,6 +175,12 @@ def test_seeds_and_folder_names():
         ({"grid": ["agent.learner.gamma=0.9,0.90"]}, "twice"),
         ({"grid": ["seed=1,2"]}, "--seeds"),
         ({"grid": ["num_envs=1,2"]}, "both swept and fixed"),
+        ({"variants": {"a": {"eval": {"every": 7}}}}, "would erase"),
+        (
+            {"source": {"agent": {"learner": "td3"}}, "variants": {"a": {"extends": "sac"}}},
+            "names an agent",
+        ),
+        ({"executor": "slurm", "options": ["time=04:00:00"]}, "whole minutes"),
         ({"options": ["core=2"]}, "Did you mean 'cores'"),
         ({"overrides": {"task.failure": lambda step: False}}, "Move it to a file"),
     ],

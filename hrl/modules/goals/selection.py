@@ -1,6 +1,7 @@
 """The one mechanism under every way of choosing goals."""
 
 import abc
+import logging
 from collections import deque
 
 import numpy as np
@@ -50,6 +51,13 @@ class GoalScore(GoalSelector, Observer):
     def setup(self) -> None:
         require_goals(self)
         self.replay: Replay = self.need(Replay)
+        task: Task = self.need(Task)
+        if task.radius is None and any("float" in leaf.dtype for leaf in self.spec.goal.leaves):
+            logging.getLogger("hrl").warning(
+                "%s cannot tell when its goals are reached, since the task shows no radius. Set "
+                "task.radius, or use the env's sparse reward.",
+                self,
+            )
         if self.config.cutoff is not None:
             self.need_values()
         self.cutoff, self.least_value = self.config.cutoff, 0.0
@@ -57,7 +65,7 @@ class GoalScore(GoalSelector, Observer):
         self.judged: list[bool] = []
         self.outcomes: deque[bool] = deque(maxlen=RECENT)
         self.chosen = np.zeros((0, self.spec.goal.size), self.spec.goal.dtype)
-        self.cell, self.visited = default_cell(self.need(Task)), np.zeros(CELLS, bool)
+        self.cell, self.visited = default_cell(task), np.zeros(CELLS, bool)
 
     def need_values(self) -> None:
         """Call it in `setup` to use `values`."""

@@ -123,7 +123,7 @@ class PPO(Learner, Policy, Valuer):
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
         targets = {"advantage": advantage, "return": self.returns.standardize(returns)[:, 0]}
         targets_here = {k: torch.as_tensor(x, device=self.device) for k, x in targets.items()}
-        batch = batch.replace(extras=batch.extras | targets_here, continues=None)
+        batch = batch.replace(extras=batch.extras | targets_here, continues=None, rows=None)
 
         self.optimizer.lr = value_at(c.lr, self.steps)
         results = []

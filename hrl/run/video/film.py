@@ -6,8 +6,9 @@ import itertools
 import logging
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -31,15 +32,15 @@ class Order:
 
     run: str
     out: str
-    episodes: int | None = None
+    changes: dict[str, Any] = field(default_factory=dict)
+    """To the run's config, by dotted key."""
     drawn: bool = False
     """Draw goal space without trying the env's renderer."""
 
 
 def shoot(order: Order, ready: Callable[[], None] = lambda: None) -> None:
     """`ready` is called once the policy and the env are there, before anything is rendered."""
-    overrides = {} if order.episodes is None else {"video.episodes": order.episodes}
-    with open_run(order.run, overrides) as run:
+    with open_run(order.run, order.changes) as run:
         film = _Film(run)
         with contextlib.closing(film.pool):
             ready()

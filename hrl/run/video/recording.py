@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from hrl.core import machine
 from hrl.core.errors import RunError, describe
@@ -21,11 +22,11 @@ log = logging.getLogger("hrl")
 
 
 def record(
-    policy: Path, out: Path, episodes: int | None = None, check: Callable[[], None] = lambda: None
+    policy: Path, out: Path, changes: dict[str, Any], check: Callable[[], None] = lambda: None
 ) -> None:
     """`policy` is a folder in a run. `check` is called while waiting, and may raise."""
     out.parent.mkdir(parents=True, exist_ok=True)
-    order = Order(str(policy.resolve()), str(out.resolve()), episodes)
+    order = Order(str(policy.resolve()), str(out.resolve()), changes)
     status, messages = _in_child(order, check)
     if status == NOT_READY:  # perhaps the env or a module exists only in this process
         return shoot(order, check)
@@ -62,8 +63,12 @@ def _in_child(order: Order, check: Callable[[], None]) -> tuple[int, list[str]]:
         messages = Path(scratch) / "messages"
         messages.touch()
         job = {"order": dataclasses.asdict(order), "path": path, "messages": str(messages)}
+        try:
+            command = machine.child_command(__name__, **job)
+        except TypeError:  # an override holds a function
+            return NOT_READY, []
         with subprocess.Popen(
-            machine.child_command(__name__, **job),
+            command,
             env={"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", **os.environ},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,

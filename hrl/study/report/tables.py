@@ -35,8 +35,9 @@ class Study:
 
     def steps_to_threshold(self, curve: Curve, metric: str) -> float:
         steps, values = curve.series(metric)
-        for end in range(self.window, len(values) + 1):
-            if values[end - self.window : end].mean() >= self.thresholds[metric] - 1e-9:
+        window = min(self.window, len(values)) if curve.state == "done" else self.window
+        for end in range(max(window, 1), len(values) + 1):
+            if values[end - window : end].mean() >= self.thresholds[metric] - 1e-9:
                 return float(steps[end - 1])
         return math.inf
 

@@ -1,0 +1,55 @@
+"""The clips in `videos/`, each from seed 1 of an experiment, which is trained first if need be."""
+
+import importlib
+from pathlib import Path
+
+from PIL import Image
+
+import hrl
+from experiments.harness import Runs, parser_for
+
+VIDEOS = Path(__file__).parents[1] / "videos"
+FAR = {"video.scenario": "far", "video.episodes": 1}
+CLIPS = {
+    "large_maze.gif": ("large_maze", "planner", {**FAR, "video.max_frames": 130}),
+    "fetch_push.mp4": ("fetch_push", "her", {"video.episodes": 4}),
+    "hac_medium.mp4": ("medium_maze", "hac", FAR),
+    "hac_three_levels.mp4": ("three_levels", "hac-3", FAR),
+    "hac_reach.mp4": ("hac_reach", "hac", {}),
+    "hiro.mp4": ("hiro", "hiro", FAR),
+    "mlsh.mp4": ("bandits", "mlsh", {"eval.env_kwargs": {}}),
+    "option_critic.mp4": ("four_rooms", "option-critic", {"video.episodes": 4}),
+    "diayn.mp4": ("skills", "over-diayn", FAR),
+    "metra.mp4": ("skills", "over-metra", FAR),
+    "frontier.gif": ("wall_maze", "mega", None),
+    "large_wall_maze.mp4": ("large_wall_maze", "planner", {"video.episodes": 1}),
+}
+"""With the settings of its video, or None to leaf through the run's pictures."""
+
+
+def make(name: str, runs: Path, out: Path, quick: bool) -> None:
+    script, variant, settings = CLIPS[name]
+    experiment, found = importlib.import_module(f"experiments.{script}").EXPERIMENT, Runs()
+    (chosen,) = (each for each in experiment.variants if each.name == variant)
+    experiment.train(chosen, 1, runs / f"{'quick-' * quick}{script}", quick, found)
+    run = found[variant, 1].path
+    if settings is not None:
+        hrl.record(run, out / name, overrides=settings)
+        return
+    first, *rest = (Image.open(path) for path in sorted(run.glob("pictures/*.png")))
+    first.save(out / name, save_all=True, append_images=rest, duration=300, loop=0)
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("--only", choices=CLIPS, help="make one clip")
+    args = parser.parse_args(argv)
+    out = args.runs / "quick-clips" if args.quick else VIDEOS
+    out.mkdir(parents=True, exist_ok=True)
+    usual = ["option_critic.mp4", "frontier.gif"] if args.quick else CLIPS
+    for name in [args.only] if args.only else usual:
+        make(name, args.runs, out, args.quick)
+
+
+if __name__ == "__main__":
+    main()
