@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from hrl.agent.decider import Decider
 from hrl.agent.level import Level
 from hrl.agent.pursuit import Pursuit
 from hrl.agent.trainer import Trainer, require_finite
-from hrl.core.batch import Batch, Moment, Observation
+from hrl.core.batch import Batch, Observation
 from hrl.core.carry import Carry
 from hrl.core.module import Module
 from hrl.core.roles import (
-    Explorer,
     Learner,
     Link,
     Observer,
@@ -33,7 +33,6 @@ class Agent(Stateful):
     """
 
     unsaved = (
-        "_explorers",
         "_observers",
         "_transforms",
         "_decided",
@@ -53,7 +52,6 @@ class Agent(Stateful):
         self.trainer = Trainer(level)
         self.below = None if level.below is None else Agent(level.below)
         self._ring_below = None if level.below is None else level.below.replay
-        self._explorers: list[Explorer] = level.listed("explore")
         self._observers: list[Observer] = [] if level.config.frozen else level.filling(Observer)
         self._transforms: list[Transform] = level.filling(Transform)
         self._terminator = _terminator(level)
@@ -62,6 +60,7 @@ class Agent(Stateful):
         self._decided, self._extras, self._began, self._pinned = (
             f"{level.path}/{group}" for group in ("decided", "extras", "began", "pinned")
         )
+        self._decider = Decider(level, self._decided, self._extras)
 
     def levels(self) -> Iterator["Agent"]:
         yield self
@@ -90,13 +89,14 @@ class Agent(Stateful):
             goal = self._pursuit.goal(observation, goal, carry, lanes)
         link = self.level.link
         if link is None or self.below is None:
-            self._decide(observation, goal, carry, lanes, explore, rng)
+            self._decider.decide(observation, goal, carry, lanes, explore, rng, self.clock)
             return carry.get(self._decided, lanes)["action"]
 
         due = ~carry.get(self._decided, lanes).get("open", np.zeros(len(lanes), bool))
         if due.any():
-            self._decide(observation[due], goal[due], carry, lanes[due], explore[due], rng)
-            self._open(link, observation[due], goal[due], carry, lanes[due], explore[due], rng)
+            asked = observation[due], goal[due], carry, lanes[due], explore[due], rng
+            self._decider.decide(*asked, self.clock)
+            self._open(link, *asked)
         held = carry.get(self._decided, lanes)
         carry.put(self._decided, lanes, {"age": held["age"] + 1})
         explore = explore & ~held["tested"]
@@ -181,47 +181,6 @@ class Agent(Stateful):
         """The command in force under each link, from the top."""
         linked = [agent for agent in self.levels() if agent.below is not None]
         return [carry.get(agent._decided, lanes)["command"] for agent in linked]
-
-    def _decide(
-        self,
-        observation: Observation,
-        goal: Array,
-        carry: Carry,
-        lanes: Array,
-        explore: Array,
-        rng: np.random.Generator | None,
-    ) -> None:
-        if explore.any() and not explore.all():
-            for part in (explore, ~explore):
-                self._decide(observation[part], goal[part], carry, lanes[part], explore[part], rng)
-            return
-        level, policy = self.level, self.level.policy
-        training = bool(explore[0]) and not level.config.frozen
-        inputs = level.inputs(observation, goal)
-        moment = Moment(
-            observation, goal, inputs, self.clock, training, policy.rng if training else rng
-        )
-        with torch.no_grad():
-            own = carry.get(policy.path, lanes)
-            decision = policy.act(moment, own)
-            carry.put(policy.path, lanes, own)
-            action = self._checked(policy, decision.action, len(lanes))
-            for explorer in self._explorers if training else ():
-                own = carry.get(explorer.path, lanes)
-                action = self._checked(explorer, explorer.explore(action, moment, own), len(lanes))
-                carry.put(explorer.path, lanes, own)
-        carry.put(self._decided, lanes, {"action": action})
-        carry.put(self._extras, lanes, decision.extras)
-
-    def _checked(self, module: Module, action: Array, count: int) -> Array:
-        actions, action = self.level.spec.actions, np.asarray(action)
-        shape = (count,) if actions.discrete else (count, actions.size)
-        if action.shape != shape:
-            raise module.refuse(f"gave actions of shape {action.shape}, but they must be {shape}.")
-        require_finite(module, "actions", action)
-        if actions.discrete:
-            return action.astype(np.int64)
-        return action.clip(-1, 1).astype(np.float32, copy=False)
 
     def _open(
         self,

@@ -1,0 +1,46 @@
+"""Stores one tiny run of every preset, and a sweep, in today's formats.
+
+Run `python -m tests.stored.make NAME` when a format changes, and keep every earlier archive.
+"""
+
+import contextlib
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import hrl
+from hrl import presets
+from hrl.envs.make import make_env
+from tests.support.tools import BITS, small, train
+
+ENVS = {"dqn": "CartPole-v1", "dqn-her": BITS, "mlsh": "hrl/MovementBandits-v0"}
+MAZE = "hrl/WallMaze-v0"
+
+
+def first_actions(run, env):
+    policy, seen = hrl.load_policy(run), [make_env(env).reset(seed=seed)[0] for seed in range(3)]
+    return [policy(observation).tolist() for observation in seen]
+
+
+def main(name):
+    archive = Path(__file__).parent.resolve() / name
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        expected = {}
+        for preset in presets.files():
+            env = ENVS.get(preset, MAZE)
+            train(preset, env, 45, preset, eval__max_steps=5)
+            expected[preset] = {"env": env, "actions": first_actions(preset, env)}
+        quick = small("ppo") | {"video.every": 0, "eval.episodes": 1}
+        hrl.sweep("ppo", BITS, out="sweep", seeds=0, steps=16, wandb="off", overrides=quick)
+        for path in Path().rglob("run.json"):
+            path.write_text(json.dumps(json.loads(path.read_text()) | {"host": "", "command": []}))
+        for path in Path().rglob("*.log"):
+            path.unlink()
+        Path("expected.json").write_text(json.dumps(expected))
+        shutil.make_archive(archive, "xztar", owner="root", group="root")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,26 @@
+"""What a release stored opens whole in every later one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hrl
+from tests.stored.make import first_actions
+from tests.support.tools import ROOT
+
+
+@pytest.mark.parametrize(
+    "archive", sorted(ROOT.glob("tests/stored/*.tar.xz")), ids=lambda x: x.name
+)
+def test_stored_runs_act_as_they_did_and_go_on(archive):
+    shutil.unpack_archive(archive, ".", filter="data")
+    for run, expected in json.loads(Path("expected.json").read_text()).items():
+        actions = first_actions(run, expected["env"])
+        assert np.array(actions) == pytest.approx(np.array(expected["actions"]), abs=1e-4), run
+        assert hrl.evaluate(run)["episodes"] == 2
+        result = hrl.train(f"{run}/config.yaml", out=run, steps=60, quiet=True)
+        assert [row["step"] for row in result.evaluations] == [45, 60]
+    assert [(x.variant, x.state, x.step) for x in hrl.status("sweep")] == [("ppo", "done", 16)]
