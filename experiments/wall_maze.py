@@ -3,7 +3,7 @@
 import hrl
 from experiments.harness import EXAMPLES, Experiment, Row, Variant
 
-ENV, STEPS = "hrl/WallMaze-v0", 150_000
+ENV, STEPS, BRIEF = "hrl/WallMaze-v0", 150_000, 80_000
 OTHER_SCORES = ("min-value", "intermediate", "prediction-error", "uniform")
 AS_MEGA = {"agent.learner.batch_size": 192, "agent.learner.actor_every": 2}
 """The same updates for the baseline."""
@@ -22,8 +22,8 @@ EXPERIMENT = Experiment(
     variants=[
         Variant("mega", "mega", ENV, STEPS),
         Variant("omega", "omega", ENV, STEPS),
-        Variant("skew-fit", "skew-fit", ENV, STEPS, seeds=[1]),
-        *(Variant(x, "mega", ENV, STEPS, {"agent.goals": x}, seeds=[1]) for x in OTHER_SCORES),
+        Variant("skew-fit", "skew-fit", ENV, BRIEF, seeds=[1]),
+        *(Variant(x, "mega", ENV, BRIEF, {"agent.goals": x}, seeds=[1]) for x in OTHER_SCORES),
         Variant("planner", EXAMPLES / "wall_planner.yaml", ENV, STEPS),
         Variant("hac", EXAMPLES / "wall_hac.yaml", ENV, STEPS, seeds=[1]),
         Variant("her", "her", ENV, STEPS, AS_MEGA, seeds=[1]),

@@ -39,6 +39,8 @@ def read_text(text: str, origin: str) -> Any:
         problem = str(error.problem)
         if "'\\t'" in problem:
             problem = "found a tab; indent with spaces"
+        elif "'`'" in problem:
+            problem = "found a backtick; remove the Markdown fence around the config"
         raise InputError(f"{origin}{line}: {problem}.") from None
     except InputError:
         raise

@@ -39,7 +39,7 @@ def main(name):
         for path in Path().rglob("*.log"):
             path.unlink()
         Path("expected.json").write_text(json.dumps(expected))
-        shutil.make_archive(archive, "xztar", owner="root", group="root")
+        shutil.make_archive(str(archive), "xztar", owner="root", group="root")
 
 
 if __name__ == "__main__":
