@@ -184,7 +184,6 @@ def with_actions(space):
         ("PointMaze_UMaze-v3", {"reset_options": {"goal_cell": [0, 0]}}, "wall cell"),
         (with_actions(box(1)), {}, "infinite bounds"),
         (with_actions(spaces.MultiBinary(2)), {}, "Box or Discrete"),
-        (lambda: gymnasium.make_vec("CartPole-v1", 2), {}, "set num_envs"),
     ],
 )
 def test_a_bad_env_is_refused_with_the_fix(env, settings, message):

@@ -67,12 +67,12 @@ def test_a_reward_wrapper_applies_to_relabelled_rewards():
 
 
 @pytest.mark.parametrize("env", [OneNumberForABatch, WrongValuesForABatch])
-def test_a_reward_that_fails_on_batches_is_called_row_by_row(env, caplog):
+def test_a_reward_that_fails_on_batches_is_called_row_by_row(env):
     training = collect({**NEXT, "relabel": {"type": "her", "future": 0}}, env, 100)
     rows = stored_rows(training.agent.level)
     assert (training.task.reward(rows) == rows.reward).all()
     assert set(rows.reward) == {-1, 0}
-    assert "row by row" in caplog.text
+    assert "row by row" in training.notices[0]
 
 
 def test_achieved_and_desired_goals_keep_their_places():

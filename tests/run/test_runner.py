@@ -11,7 +11,7 @@ import torch
 
 import hrl
 from hrl.core import state
-from hrl.run.folder import RunFolder
+from hrl.run import files
 from hrl.run.resolve import resolve
 from hrl.run.world import choose_device
 from tests.support.envs import Point, Unrepeatable
@@ -187,7 +187,7 @@ def test_what_a_kill_leaves_behind_is_passed_over(caplog):
 
 
 def test_a_run_folder_has_one_writer():
-    with RunFolder(Path("run")).writing(), pytest.raises(hrl.InputError, match="another process"):
+    with files.only_writer(Path("run"), ""), pytest.raises(hrl.InputError, match="another process"):
         train()
 
 

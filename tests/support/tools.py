@@ -34,7 +34,7 @@ def _tiny(config, path):
 def small(source):
     """Overrides that make every level of an agent tiny, and start it learning at once."""
     level, path, changes = resolve(source).agent, "agent", {}
-    while level is not None:
+    while level is not None and not level.frozen:
         if level.learner is not None:
             changes |= _tiny(level.learner, f"{path}.learner")
         for index, stage in enumerate(level.stages):
