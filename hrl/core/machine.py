@@ -17,6 +17,7 @@ from typing import Any
 from hrl.core.errors import InputError
 
 _SET_PARENT_DEATH_SIGNAL = 1
+_KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
 _CHILD = (
     "import importlib, json, sys; job = json.loads(sys.argv[2]); sys.path[:] = job['path']; "
     "importlib.import_module(sys.argv[1]).serve(job)"
@@ -67,7 +68,7 @@ def one_thread_each(threads: int = 1) -> dict[str, str]:
     return {**os.environ, **dict.fromkeys(names, str(threads))}
 
 
-def follow_parent(parent: int, last_signal: int = signal.SIGKILL) -> None:
+def follow_parent(parent: int, last_signal: int = _KILL) -> None:
     """Have this process get a signal when its parent is gone, however that went."""
     by_kernel = sys.platform == "linux"  # which works even if an env hangs and holds the GIL
     if by_kernel:

@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 import hrl
+from hrl.envs.backends import actors
 from hrl.study import executors
 from hrl.study.plan import folder_name, plan, read_seeds
-from tests.support.tools import POINT, as_arguments, names_in, small, wait_until
+from tests.support.tools import POINT, as_arguments, command, names_in, small, wait_until
 
 TINY = small("her") | {"num_envs": 1, "video.every": 0, "eval.episodes": 1, "eval.every": 100}
 GRID = {"agent.learner.gamma": [0.9, 0.95]}
@@ -49,12 +50,16 @@ def test_two_variants_by_three_seeds_are_the_same_locally_on_ray_and_after_a_kil
     settings = {"seeds": "0-2", "grid": GRID, "steps": 200}
     assert {run.state for run in sweep("local", **settings)} == {"done"}
     assert len(set(policies("local").values())) == 6
-    sweep("ray", executor="ray", **settings)
+    line = f"sweep her --env {POINT} --seeds 0-2 --steps 200 --wandb off"
+    line = [*line.split(), "--grid", "agent.learner.gamma=0.9,0.95", *as_arguments(TINY)]
+    with actors.cluster(None) as ray:
+        address = f"address={ray.get_runtime_context().gcs_address}"
+        assert address.startswith("address=127.0.0.1:")
+        joined = command(*line, "--out", "ray", "--executor", "ray", "--option", address)
+    assert joined.returncode == 0, joined.stderr
     assert policies("ray") == policies("local")
 
-    line = f"sweep her --env {POINT} --seeds 0-2 --steps 200 --out killed --wandb off"
-    line = [*line.split(), "--grid", "agent.learner.gamma=0.9,0.95", *as_arguments(TINY)]
-    with subprocess.Popen([sys.executable, "-m", "hrl", *line]) as process:
+    with subprocess.Popen([sys.executable, "-m", "hrl", *line, "--out", "killed"]) as process:
         try:
             wait_until(lambda: list(Path("killed").glob("*/seed-1/run.json")))
         finally:
