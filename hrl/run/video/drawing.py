@@ -13,7 +13,7 @@ from hrl.envs.scene import Mark
 
 Color = tuple[int, int, int]
 AGENT, GOAL, TRAIL = (30, 160, 70), (220, 50, 50), (150, 200, 165)
-ROUTE = (40, 40, 60)
+ROUTE = (0, 200, 200)
 SUBGOALS = ((30, 110, 255), (255, 0, 220), (0, 200, 200), (255, 160, 0))
 """For each link, from the top."""
 PALETTE = (

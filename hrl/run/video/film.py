@@ -163,7 +163,7 @@ class _Film:
         goals = [played.outcome.goal, *(mark.points for mark in marks)]
         for agent, goal in zip(self._run.agent.levels(), goals, strict=False):
             if (route := agent.level.policy.route(observation, goal)) is not None:
-                marks.insert(0, Mark(route, drawing.ROUTE, 0.35))
+                marks.insert(0, Mark(route, drawing.ROUTE, 0.45))
             if agent.level.link is not None:
                 observation = agent.level.link.view(observation, goal)
         return marks
