@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from hrl.core.batch import Request as Request
     from hrl.core.batch import Stint as Stint
     from hrl.core.batch import TrainBatch as TrainBatch
+    from hrl.core.batch import Windows as Windows
     from hrl.core.config import ModuleConfig as ModuleConfig
     from hrl.core.errors import InputError as InputError
     from hrl.core.errors import RunError as RunError
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from hrl.core.roles import Policy as Policy
     from hrl.core.roles import Prioritizer as Prioritizer
     from hrl.core.roles import Relabeler as Relabeler
+    from hrl.core.roles import Source as Source
     from hrl.core.roles import Stage as Stage
     from hrl.core.roles import Task as Task
     from hrl.core.roles import Terminator as Terminator
@@ -58,7 +60,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "agent.config": "AgentConfig",
-    "core.batch": "Batch Decision Moment Observation Request Stint TrainBatch",
+    "core.batch": "Batch Decision Moment Observation Request Stint TrainBatch Windows",
     "core.config": "ModuleConfig",
     "core.errors": "InputError RunError Stopped",
     "core.inputs": "Features Inputs",
@@ -66,7 +68,7 @@ _HOMES = {
     "core.registry": "register",
     "core.roles": (
         "Density Evaluator Explorer GoalSelector Learner Link LossTerm Normalizer Observer Phase "
-        "Policy Prioritizer Relabeler Stage Task Terminator Transform Valuer"
+        "Policy Prioritizer Relabeler Source Stage Task Terminator Transform Valuer"
     ),
     "core.schedule": "Schedule",
     "data.replay": "Replay",

@@ -12,7 +12,8 @@ from hrl.run.resolve import resolve
 from hrl.run.video.film import Order, shoot
 from tests.support.tools import BITS, LINE, POINT, same, saved_state, train
 
-ENVS = {"dqn": "CartPole-v1", "dqn-her": BITS, "ddpg": LINE, "td3": LINE, "sac": LINE}
+ENVS = dict.fromkeys(("dqn", "iqn", "drqn", "pg", "acer"), "CartPole-v1") | {"dqn-her": BITS}
+ENVS |= dict.fromkeys(("ddpg", "td3", "sac", "dyna-sac", "pcl"), LINE)
 
 
 @pytest.mark.parametrize("preset", presets.files())

@@ -34,7 +34,7 @@ def build(
         _check(level)
         for learner in [] if level.config.frozen else level.filling(Learner):
             if learner.request.rollout:
-                _check_on_policy(learner, level, levels[:depth])
+                _check_own_actions(learner, level, levels[:depth])
     return agent
 
 
@@ -51,7 +51,8 @@ def acting_part(level: Level) -> tuple[AgentConfig, list[Module]]:
             if m not in kept and not isinstance(m, LossTerm) and isinstance(m, Module)
         ]
     modules = {slot: module for slot, module in level.modules.items() if module in kept}
-    slots: dict[str, Any] = {"goal_inputs": level.config.goal_inputs, "below": config}
+    slots: dict[str, Any] = {"below": config}
+    slots |= {"goal_inputs": level.config.goal_inputs, "network": level.config.network}
     for slot, module in modules.items():
         name, _, index = slot.partition(".")
         slots[name] = [*slots.get(name, []), module.config] if index else module.config
@@ -63,7 +64,7 @@ def _without_idle_slots(config: AgentConfig) -> AgentConfig:
     changes: dict[str, Any] = {"below": config.below and _without_idle_slots(config.below)}
     if config.frozen:
         changes |= dict.fromkeys(("relabel", "goals", "priorities"))
-        changes |= dict.fromkeys(("stages", "explore", "losses"), ())
+        changes |= dict.fromkeys(("sources", "stages", "explore", "losses"), ())
     return config.model_copy(update=changes)
 
 
@@ -81,9 +82,10 @@ def check_memory(agent: Agent) -> None:
         )
 
 
-def _check_on_policy(learner: Learner, level: Level, above: list[Level]) -> None:
+def _check_own_actions(learner: Learner, level: Level, above: list[Level]) -> None:
     why = f"{learner} learns only from what its own policy did"
-    for slot in ("policy", "relabel", "explore", "priorities"):
+    resampling = ("relabel", "priorities") if learner.request.on_policy else ()
+    for slot in ("policy", "explore", "sources", *resampling):
         if getattr(level.config, slot):
             raise InputError(f"{why}, which `{slot}` would change. Set {level.path}.{slot}=null.")
     for link in (upper.link for upper in above):
@@ -91,7 +93,24 @@ def _check_on_policy(learner: Learner, level: Level, above: list[Level]) -> None
             raise InputError(f"{why}, but tests do not sample it. Set {link.path}.test_rate=0.")
 
 
+def _check_sampling(level: Level) -> None:
+    learner, priorities = level.get("learner"), level.get("priorities")
+    for module in filter(None, (priorities, *level.listed("sources"))):
+        if learner is None:
+            raise InputError(f"{module} serves a learner, and its level has none. Move it down.")
+    if priorities is not None and not learner.request.replacement:
+        raise InputError(
+            f"{priorities} draws with replacement. Set {learner.path}.replacement=true."
+        )
+    for source in level.listed("sources"):
+        if priorities is not None:
+            raise InputError(f"{priorities} cannot rank the rows of {source}. Drop one of them.")
+        if learner.request.windows is not None:
+            raise InputError(f"{learner} needs sequences, and {source} has single rows. Drop it.")
+
+
 def _check(level: Level) -> None:
+    _check_sampling(level)
     if not isinstance(level.policy, Policy):
         raise InputError(f"{level.policy} learns but does not act. Add a `policy` to its level.")
     if (relabeler := level.get("relabel")) is not None:
@@ -105,8 +124,6 @@ def _check(level: Level) -> None:
             )
     if (selector := level.get("goals")) is not None and level.task.cannot_relabel:
         raise InputError(f"{selector} cannot work: {level.task.cannot_relabel}")
-    if (priorities := level.get("priorities")) is not None and level.get("learner") is None:
-        raise InputError(f"{priorities} serves a learner, and its level has none. Move it down.")
     wanted = [module for found in level.needs.values() for module in found]
     for term in level.listed("losses"):
         if term not in wanted:

@@ -8,7 +8,7 @@ from pydantic import SerializeAsAny
 
 from hrl.core import roles
 from hrl.core.config import Config, ModuleConfig
-from hrl.core.inputs import GoalInput
+from hrl.core.inputs import GoalInput, NetworkConfig
 from hrl.core.module import Module
 from hrl.core.registry import slot
 
@@ -22,7 +22,7 @@ SINGLE_SLOTS = (
     "priorities",
     "phases",
 )
-LIST_SLOTS = ("stages", "explore", "losses", "modules")
+LIST_SLOTS = ("sources", "stages", "explore", "losses", "modules")
 
 
 def _as_list(value: Any) -> Any:
@@ -52,6 +52,8 @@ class AgentConfig(Config):
     """At the top level: chooses the goals that training episodes pursue."""
     priorities: Annotated[Slot, slot(roles.Prioritizer)] | None = None
     """Draws the learner's rows unevenly."""
+    sources: Annotated[tuple[Annotated[Slot, slot(roles.Source)], ...], _LIST] = ()
+    """Mix other rows into the learner's samples."""
     stages: Annotated[tuple[Annotated[Slot, slot(roles.Stage)], ...], _LIST] = ()
     """Change each sample after relabelling."""
     explore: Annotated[tuple[Annotated[Slot, slot(roles.Explorer)], ...], _LIST] = ()
@@ -64,6 +66,10 @@ class AgentConfig(Config):
     """At the top level: changes the task, and which levels learn, in the course of training."""
     goal_inputs: tuple[GoalInput, ...] = ("achieved", "goal")
     """What the networks see of goals: the achieved goal, the goal, and their difference."""
+    network: NetworkConfig = NetworkConfig()
+    """What lies between the inputs and the hidden layers of a built-in learner."""
+    full_stacks: bool = False
+    """Sample no row whose stack of frames is padded."""
     capacity: int = pydantic.Field(1_000_000, gt=0, le=10**15)
     """Rows of replay."""
     link: Annotated[Slot, slot(roles.Link)] | None = None

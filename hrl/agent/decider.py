@@ -37,25 +37,30 @@ class Decider(Service):
         level, policy = self._level, self._level.policy
         training = bool(explore[0]) and not level.config.frozen
         inputs = level.inputs(observation, goal)
-        moment = Moment(observation, goal, inputs, clock, training, policy.rng if training else rng)
+        rng = policy.rng if training else rng
+        mask = observation.mask if level.spec.actions.masked else None
+        moment = Moment(observation, goal, inputs, clock, training, rng, mask)
         with torch.no_grad():
             own = carry.get(policy.path, lanes)
             decision = policy.act(moment, own)
             carry.put(policy.path, lanes, own)
-            action = self._checked(policy, decision.action, len(lanes))
+            action = self._checked(policy, decision.action, moment)
             for explorer in self._explorers if training else ():
                 own = carry.get(explorer.path, lanes)
-                action = self._checked(explorer, explorer.explore(action, moment, own), len(lanes))
+                action = self._checked(explorer, explorer.explore(action, moment, own), moment)
                 carry.put(explorer.path, lanes, own)
         carry.put(self._decided, lanes, {"action": action})
         carry.put(self._extras, lanes, decision.extras)
 
-    def _checked(self, module: Module, action: Array, count: int) -> Array:
+    def _checked(self, module: Module, action: Array, moment: Moment) -> Array:
         actions, action = self._level.spec.actions, np.asarray(action)
-        shape = (count,) if actions.discrete else (count, actions.size)
+        shape = (len(moment.inputs), *actions.shape)
         if action.shape != shape:
             raise module.refuse(f"gave actions of shape {action.shape}, but they must be {shape}.")
         require_finite(module, "actions", action)
-        if actions.discrete:
-            return action.astype(np.int64)
-        return action.clip(-1, 1).astype(np.float32, copy=False)
+        if not actions.discrete:
+            return action.clip(-1, 1).astype(np.float32, copy=False)
+        action = action.astype(np.int64)
+        if moment.mask is not None and not actions.allows(action, moment.mask).all():
+            raise module.refuse("chose a forbidden action. Have it heed `moment.mask`.")
+        return action

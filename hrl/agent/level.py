@@ -35,9 +35,12 @@ class Level(Service):
         self._configs = dict(config.slots())
         self._built: dict[str, Module] = {}
         self._building: list[str] = []
-        self.features = Features(spec, config.goal_inputs, task if isinstance(task, Link) else None)
-        learns = bool(config.learner or config.modules or config.goals)
-        self.replay = Replay(config.capacity, lanes) if learns and not config.frozen else None
+        above = task if isinstance(task, Link) else None
+        self.features = Features(spec, config.goal_inputs, above, config.network, path)
+        self.replay: Replay | None = None
+        if (config.learner or config.modules or config.goals) and not config.frozen:
+            frames = spec.frames if config.link is None else 1  # else rows are no env steps
+            self.replay = Replay(config.capacity, lanes, frames, config.full_stacks)
         self.below: Level | None = None
         self.link: Link | None = self.get("link")
         if self.link is not None and config.below is not None:
@@ -85,11 +88,12 @@ class Level(Service):
 
     def _fit_ring_to_rollouts(self) -> None:
         """Room for any rollout, even of one-step episodes in one lane. More only if it is read."""
-        rollouts = [learner.request.rollout for learner in self.filling(Learner)]
-        if self.replay is not None and any(rollouts):
+        requests = [learner.request for learner in self.filling(Learner)]
+        if self.replay is not None and (most := max((x.rollout for x in requests), default=0)):
             read = any(self.replay in found for found in self.needs.values())
-            least = 2 * max(rollouts) + 2
-            self.replay.length = max(least, self.replay.length if read or not all(rollouts) else 0)
+            read |= any(not x.on_policy or x.whole_episodes for x in requests)
+            least = 2 * most + 1 + self.replay.frames
+            self.replay.length = max(least, self.replay.length if read else 0)
 
     def _inputs(self) -> Inputs:
         return Inputs(self.features, self.get("normalizer"), self.device)

@@ -11,6 +11,7 @@ from hrl.envs import gl
 from hrl.envs.make import MUJOCO_FIX, mujoco_is_too_new
 from hrl.envs.pool import LocalPool
 from hrl.envs.probe import Findings
+from hrl.envs.team import team_size
 from hrl.run import folder
 from hrl.run.resolve import resolve
 from hrl.run.trackers import wandb
@@ -56,10 +57,16 @@ def _installation() -> Iterator[Line]:
 def _contract(findings: Findings) -> Iterator[Line]:
     task, spec = findings.task, findings.task.contract.spec
     seen = [leaf for leaf in spec.state.leaves + spec.pixels.leaves if leaf.visible]
-    inputs = ", ".join(f"{'.'.join(x.path) or 'observation'} {list(x.shape)}" for x in seen)
+    inputs = ", ".join(
+        f"{'.'.join(x.path) or 'observation'} {list(x.shape)}" for x in dict.fromkeys(seen)
+    )
     yield "ok", f"networks see: {inputs or 'the goals alone'}"
-    kind, preset = ("discrete", "dqn") if spec.actions.discrete else ("continuous", "sac")
-    yield "ok", f"actions: {spec.actions.size} {kind}"
+    preset = {"continuous": "sac", "discrete": "dqn"}.get(spec.actions.kind, "ppo")
+    yield "ok", f"actions: {spec.actions}"
+    if source := task.contract.action_mask:
+        yield "ok", f"only actions that {source} allows are taken"
+    if (size := team_size(findings.env)) > 1:
+        yield "ok", f"{size} agents share one policy"
     if task.cannot_relabel:
         yield "note", f"no hindsight: {task.cannot_relabel} Without it, use `{preset}`."
     else:
@@ -79,12 +86,16 @@ def _contract(findings: Findings) -> Iterator[Line]:
 def _episodes(world: World, findings: Findings) -> Iterator[Line]:
     """Play one episode on two envs with the same seed and actions."""
     pool = LocalPool(world.make, 2, findings.task.contract, world.options)
-    lanes, rng, same, ended = np.arange(2), np.random.default_rng(0), True, False
-    pool.reset(lanes, [1, 1])
+    rng, same, ended = np.random.default_rng(0), True, False
+    pool.reset(np.arange(pool.count), [1] * pool.count)
     for _ in range(LONGEST_TRIAL):
-        outcome = pool.step(lanes, pool.contract.spec.actions.random(1, rng).repeat(2, axis=0))
+        lanes, seed = np.flatnonzero(pool.idle), rng.integers(2**31)
+        each = [
+            pool.random_actions(x, np.random.default_rng(seed)) for x in np.array_split(lanes, 2)
+        ]
+        outcome = pool.step(lanes, np.concatenate(each))
         seen = (*vars(outcome.next_observation).values(), outcome.next_goal)
-        same &= all((part[0] == part[1]).all() for part in seen)
+        same &= all(np.array_equal(x[: len(x) // 2], x[len(x) // 2 :]) for x in seen)
         if ended := bool((outcome.terminated | outcome.truncated).any()):
             break
     pool.close()

@@ -67,10 +67,8 @@ def config_and_graph(config: RunConfig) -> str:
 def _graph(config: AgentConfig, level: Level | None, path: str, depth: int) -> Iterator[str]:
     indent, title = "  " * depth, f"level {depth}: {path}" + " (frozen)" * config.frozen
     if level is not None:
-        actions = level.spec.actions
-        kind = "discrete" if actions.discrete else "continuous"
         target = "the env" if level.below is None else f"level {depth + 1}"
-        title += f", {level.inputs.size} inputs -> {actions.size} {kind} actions for {target}"
+        title += f", {level.inputs.size} inputs -> {level.spec.actions} actions for {target}"
     yield indent + title
     for slot, module in config.slots():
         roles = ", ".join(roles_of(registry.lookup(module.type_name)))

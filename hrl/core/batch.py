@@ -48,12 +48,14 @@ class Observation(_Rows):
     state: Array
     pixels: Array
     achieved_goal: Array
+    mask: Array
+    """Which of the env's actions are allowed."""
 
     @classmethod
     def zeros(cls, spec: Spec, count: int) -> Self:
-        return cls(
-            *(np.zeros((count, x.size), x.dtype) for x in (spec.state, spec.pixels, spec.goal))
-        )
+        layouts = (spec.state, spec.pixels, spec.goal)
+        state, pixels, goal = (np.zeros((count, x.size), x.dtype) for x in layouts)
+        return cls(state, pixels, goal, np.ones((count, spec.mask_size), bool))
 
     def __len__(self) -> int:
         return len(self.state)
@@ -100,6 +102,17 @@ class Batch(_Rows):
 
 
 @dataclass
+class LeadIn:
+    """The steps before some windows, which serve only to warm up a memory."""
+
+    inputs: Tensor
+    """Of all these steps, window after window."""
+    lengths: Array
+    memory: Tensor | None
+    """The state that was stored at the start of each, unless goals have changed since."""
+
+
+@dataclass
 class TrainBatch(_Rows):
     """A sample as a learner gets it: normalised tensors on its device."""
 
@@ -111,7 +124,12 @@ class TrainBatch(_Rows):
     extras: dict[str, Tensor] = field(default_factory=dict)
     bounds: tuple[float, float] | None = None
     continues: Array | None = None
-    """In a rollout: whether the next row goes on from this one, in its episode and command."""
+    """In sequences: whether the next row goes on from this one, in its episode and command."""
+    lead_in: "LeadIn | None" = None
+    """In sampled windows: what came before each."""
+    mask: Tensor | None = None
+    """Where actions are masked: those that were allowed."""
+    next_mask: Tensor | None = None
     raw: Batch | None = None
     """The rows before any stage or normalizer, if the request asked for them."""
     rows: Array | None = None
@@ -143,6 +161,8 @@ class Moment:
     """Whether this decision may explore."""
     rng: np.random.Generator | None
     """The stream that the policy samples from, or None for its best action."""
+    mask: Array | None = None
+    """Where this level's actions are masked: those that are allowed, (rows, size)."""
 
 
 @dataclass
@@ -151,6 +171,16 @@ class Decision:
 
     action: Array
     extras: dict[str, Array] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Sequences in place of single rows. They lie one after another in a batch."""
+
+    length: int | None = None
+    """The most rows in one, or None for whole episodes."""
+    burn_in: int = 0
+    """The most steps in its lead-in."""
 
 
 @dataclass(frozen=True)
@@ -166,6 +196,19 @@ class Request:
     """Instead of samples: all new rows in their order, once there are this many."""
     raw: bool = False
     """Skip the stages, and fill in `TrainBatch.raw`. It is for stages that learn."""
+    replacement: bool = True
+    """Whether a batch may hold a row twice."""
+    windows: Windows | None = None
+    """Sample `batch_size` of these, with one-step returns."""
+    whole_episodes: bool = False
+    """Keep the rows of a rollout back until their episode is over."""
+    replays: int = 0
+    """Updates on samples that follow each rollout, from `start` on."""
+
+    @property
+    def on_policy(self) -> bool:
+        """Whether only the latest rows are ever read."""
+        return self.rollout > 0 and not self.replays
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,24 @@
 """Frozen, validated configs. A field's default and its one-line meaning stand together."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import pydantic
 
+from hrl.core import code
 from hrl.core.errors import InputError, unknown
+
+
+def name_code(value: Any) -> Any:
+    return code.reference(value) if callable(value) else value
+
+
+def _as_keys(value: Any) -> Any:
+    return () if value is None else (value,) if isinstance(value, str) else value
+
+
+Code = Annotated[str, pydantic.BeforeValidator(name_code)]
+Keys = Annotated[tuple[str, ...], pydantic.BeforeValidator(_as_keys)]
 
 
 class Config(pydantic.BaseModel):

@@ -1,54 +1,117 @@
 """From raw observations and goals to what the networks of a level see."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import pydantic
 import torch
+from pydantic import PositiveInt
 
 from hrl.core.batch import Observation
+from hrl.core.config import Code, Config, Keys
+from hrl.core.errors import InputError, unknown
 from hrl.core.roles import Link, Normalizer
 from hrl.core.spaces import Array, Spec
 from hrl.core.state import Service
 
 GoalInput = Literal["achieved", "goal", "difference"]
+ImageShape = tuple[int, ...]
+
+
+class NetworkConfig(Config):
+    """The parts in front of a learner's hidden layers, in the order that inputs pass them."""
+
+    critic_only: Keys = ()
+    """Keys of the observation that the critic sees and the actor does not."""
+    conv: tuple[tuple[PositiveInt, PositiveInt, PositiveInt], ...] | None = None
+    """The channels, kernel and stride of each layer on images. By default, as suits their size."""
+    image_encoder: Code | None = None
+    """In place of those: a `torch.nn.Module` class, given an image's (channels, height, width)."""
+    torso: Code | None = None
+    """A `torch.nn.Module` class, given the number of inputs, from one vector to another."""
+    memory: Literal["gru", "lstm"] | None = None
+    """A recurrent layer, whose state lasts for an episode."""
+    memory_size: int = pydantic.Field(default=64, gt=0)
+    """Its width."""
+
+
+@dataclass(frozen=True)
+class Blueprint(Service):
+    """What a network must know of its inputs: flat images first, and then numbers."""
+
+    size: int
+    switch: slice | None = None
+    """The last entries, one-hot, if each option is to have networks of its own."""
+    images: tuple[ImageShape, ...] = ()
+    private: tuple[int, ...] = ()
+    """The entries that the actor must not see."""
+    config: NetworkConfig = NetworkConfig()  # noqa: RUF009
+    path: str = "agent"
 
 
 class Features(Service):
-    """Lays the visible observation and the goal inputs side by side, not yet normalised."""
+    """Lays the visible observation and the goal inputs side by side, not yet normalised.
 
-    def __init__(self, spec: Spec, goal_inputs: Sequence[GoalInput], above: Link | None) -> None:
+    Images of one height and width become the channels of one: frames, cameras and goals alike.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        goal_inputs: Sequence[GoalInput],
+        above: Link | None,
+        network: NetworkConfig,
+        path: str,
+    ) -> None:
         behaviour = above is not None and above.names_behaviour
         self._spec = spec
         self._goal_inputs = ("goal",) if behaviour else goal_inputs if spec.goal.size else ()
         self._conceal = (lambda state: state) if above is None else above.conceal
-        start, width = spec.state.encoded_size + spec.pixels.encoded_size, spec.goal.encoded_size
-        self.goal_blocks = [
-            slice(start + i * width, start + (i + 1) * width) for i in range(len(self._goal_inputs))
-        ]
-        self.size = start + len(self._goal_inputs) * width
+        nothing = Observation.zeros(spec, 0)
+        images = tuple(x.shape[1:] for x in self.images(nothing, nothing.achieved_goal))
+        self.has_images, pixels = bool(images), sum(map(math.prod, images))
+        start, width = spec.state.without_images.encoded_size, spec.goal.without_images.encoded_size
+        blocks = range(start, start + len(self._goal_inputs) * width, width or 1)
+        self.goal_blocks = [slice(first, first + width) for first in blocks]
+        self.numbers = blocks.stop
+        """How many entries are no part of an image. Only these are normalised."""
+        self.size = pixels + self.numbers
+        """The width of the networks' input."""
         self.behaviour = self.goal_blocks.pop() if behaviour else None
-        """The entries that name the option or skill. They are never normalised."""
-        self.switch = self.behaviour if above is not None and above.separates else None
-        """The same, where each option is to have networks of its own."""
+        """The numbers that name the option or skill. They are never normalised."""
+        switch = slice(self.size - width, self.size) if above and above.separates else None
+        private = tuple(pixels + i for i in _private(spec, network.critic_only, path))
+        self.blueprint = Blueprint(self.size, switch, images, private, network, path)
 
     def __call__(self, observation: Observation, goal: Array) -> Array:
-        spec = self._spec
-        parts = [
-            spec.state.encode(self._conceal(observation.state)),
-            spec.pixels.encode(observation.pixels),
-        ]
-        achieved, goal = spec.goal.encode(observation.achieved_goal), spec.goal.encode(goal)
-        for name in self._goal_inputs:
-            if name == "difference":
-                parts.append(goal - achieved)
-            else:
-                parts.append(goal if name == "goal" else achieved)
+        """(rows, numbers)"""
+        state, goals = self._spec.state.without_images, self._spec.goal.without_images
+        parts = [state.encode(self._conceal(observation.state))]
+        parts += self._of_goals(goals.encode(observation.achieved_goal), goals.encode(goal))
         return np.concatenate(parts, axis=1, dtype=np.float32)
+
+    def images(self, observation: Observation, goal: Array) -> list[Array]:
+        """Each (rows, channels, height, width), in units of 1 / 255."""
+        spec, by_size = self._spec, dict[ImageShape, list[Array]]()
+        planes = spec.state.images(observation.state) + spec.pixels.images(observation.pixels)
+        for pair in zip(*map(spec.goal.images, (observation.achieved_goal, goal)), strict=True):
+            planes += self._of_goals(*(image.astype(np.float32) for image in pair))
+        for image in planes:
+            by_size.setdefault(image.shape[2:], []).append(image)
+        return [np.concatenate(group, 1) for group in by_size.values()]
+
+    def _of_goals(self, achieved: Array, goal: Array) -> list[Array]:
+        return [
+            goal - achieved if name == "difference" else goal if name == "goal" else achieved
+            for name in self._goal_inputs
+        ]
 
 
 class Inputs(Service):
-    """Features, normalised and on the device."""
+    """Features, normalised and on the device, after any images, which are flat and in [0, 1]."""
 
     def __init__(
         self, features: Features, normalizer: Normalizer | None, device: torch.device
@@ -64,4 +127,21 @@ class Inputs(Service):
             plain, features = features, self._normalizer.normalize(features)
             if (span := self._features.behaviour) is not None:
                 features[:, span] = plain[:, span]
-        return torch.as_tensor(features, dtype=torch.float32, device=self._device)
+        numbers = torch.as_tensor(features, dtype=torch.float32, device=self._device)
+        if not self._features.has_images:
+            return numbers
+        images = self._features.images(observation, goal)
+        flat = [torch.as_tensor(x, device=self._device).flatten(1) / 255 for x in images]
+        return torch.cat([*flat, numbers], 1)
+
+
+def _private(spec: Spec, keys: Sequence[str], path: str) -> list[int]:
+    leaves = spec.state.without_images.leaves
+    for key in keys:
+        if any(leaf.is_image and leaf.is_under([key]) for leaf in spec.pixels.leaves):
+            raise InputError(f"{path}.network.critic_only: {key} holds an image. Name numbers.")
+        if not any(leaf.visible and leaf.is_under([key]) for leaf in leaves):
+            known = [".".join(leaf.path) for leaf in leaves if leaf.visible and leaf.path]
+            raise InputError(f"{path}.network.critic_only: {unknown('input key', key, known)}")
+    hidden = np.repeat([x.is_under(keys) for x in leaves], [x.encoded_size for x in leaves] or 0)
+    return np.flatnonzero(hidden).tolist()

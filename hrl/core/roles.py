@@ -80,6 +80,19 @@ class Prioritizer(Module):
         """Hear the absolute TD errors of rows that were drawn."""
 
 
+class Source(Module):
+    """Supplies a share of every sample of the level's learner, beside its experience."""
+
+    @property
+    @abc.abstractmethod
+    def share(self) -> float:
+        """From 0 to 1. It is 0 while there is nothing to supply."""
+
+    @abc.abstractmethod
+    def sample(self, count: int, request: Request) -> Batch:
+        """Transitions with their discounts, as the stages get them."""
+
+
 class Policy(Module):
     """Chooses actions."""
 
@@ -137,7 +150,7 @@ class Normalizer(Module):
 
     @abc.abstractmethod
     def normalize(self, features: Array) -> Array:
-        """Rescaled features, (rows, size). It must not change any state."""
+        """Rescaled features, (rows, `Features.numbers`). It must not change any state."""
 
 
 class Relabeler(Module):
@@ -273,5 +286,5 @@ class Link(Module, Task):
 
 ROLES = (
     Policy, Learner, Explorer, Normalizer, Relabeler, Stage, LossTerm, Link, Observer, Valuer,
-    Terminator, Phase, Evaluator, GoalSelector, Density, Prioritizer, Transform,
+    Terminator, Phase, Evaluator, GoalSelector, Density, Prioritizer, Transform, Source,
 )  # fmt: skip

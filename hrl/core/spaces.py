@@ -1,7 +1,7 @@
 """What a level sees and does, described without Gymnasium so that it can be stored as JSON."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -20,9 +20,9 @@ class Leaf(Config):
     shape: tuple[int, ...]
     dtype: str = "float32"
     classes: int = 0
-    """The number of values of a Discrete leaf, or 0."""
+    """The number of values that each entry of a Discrete or MultiDiscrete leaf has, or 0."""
     start: int = 0
-    """The least value of a Discrete leaf."""
+    """The least of those values."""
     visible: bool = True
     """Whether the networks see it."""
 
@@ -33,6 +33,21 @@ class Leaf(Config):
     @property
     def is_image(self) -> bool:
         return self.dtype == "uint8" and len(self.shape) >= 2
+
+    @property
+    def encoded_size(self) -> int:
+        return self.visible * (self.classes or 1) * self.size
+
+    def is_under(self, keys: Iterable[str]) -> bool:
+        """Whether one of these dotted keys names it, or something that holds it."""
+        return any(f"{'.'.join(self.path)}.".startswith(f"{key}.") for key in keys)
+
+    def planes(self, rows: Array) -> Array:
+        """An image's rows as (rows, channels, height, width). A short last axis holds colours."""
+        images = rows.reshape(len(rows), *self.shape)
+        if len(self.shape) > 2 and self.shape[-1] <= 4:
+            images = np.moveaxis(images, -1, -3)
+        return images.reshape(len(rows), math.prod(images.shape[1:-2]), *images.shape[-2:])
 
     def pick(self, tree: Any) -> Any:
         for key in self.path:
@@ -61,7 +76,13 @@ class Layout(Config):
 
     @cached_property
     def encoded_size(self) -> int:
-        return sum(leaf.classes or leaf.size for leaf in self.leaves if leaf.visible)
+        return sum(leaf.encoded_size for leaf in self.leaves)
+
+    @cached_property
+    def without_images(self) -> "Layout":
+        """The same rows, with images out of the networks' sight."""
+        seen = [{**dict(x), "visible": x.visible and not x.is_image} for x in self.leaves]
+        return Layout(leaves=tuple(Leaf(**fields) for fields in seen))
 
     @cached_property
     def is_plain(self) -> bool:
@@ -98,9 +119,14 @@ class Layout(Config):
                 continue
             part = rows[:, span]
             if leaf.classes:
-                part = part == np.arange(leaf.start, leaf.start + leaf.classes)
+                hits = part[..., None] == np.arange(leaf.start, leaf.start + leaf.classes)
+                part = hits.reshape(len(rows), leaf.encoded_size)
             parts.append(part / np.float32(255) if leaf.is_image else part)
         return np.concatenate(parts, axis=1, dtype=np.float32)
+
+    def images(self, rows: Array) -> list[Array]:
+        """The visible images, each (rows, channels, height, width), from 0 to 255."""
+        return [x.planes(rows[:, span]) for x, span in self.spans if x.visible and x.is_image]
 
 
 class Actions(Config):
@@ -108,11 +134,52 @@ class Actions(Config):
 
     size: int
     discrete: bool = False
+    parts: tuple[int, ...] = ()
+    """Where an action is several choices at once: how many options each has. They sum to `size`."""
+    masked: bool = False
+    """Whether observations say which of the `size` options are allowed."""
 
-    def random(self, count: int, rng: np.random.Generator) -> Array:
-        if self.discrete:
-            return rng.integers(self.size, size=count)
-        return rng.uniform(-1, 1, (count, self.size)).astype(np.float32)
+    def __str__(self) -> str:
+        return f"{' x '.join(map(str, self.parts)) or self.size} {self.kind}"
+
+    @property
+    def kind(self) -> str:
+        return "multi-discrete" if self.parts else "discrete" if self.discrete else "continuous"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.parts),) if self.parts else () if self.discrete else (self.size,)
+
+    def random(self, count: int, rng: np.random.Generator, mask: Array | None = None) -> Array:
+        """Uniform draws, among the options that `mask`, (count, size), allows."""
+        if not self.discrete:
+            return rng.uniform(-1, 1, (count, self.size)).astype(np.float32)
+        if mask is None:
+            return rng.integers(self.parts or self.size, size=(count, *self.shape))
+        return self.best(np.where(mask, rng.random((count, self.size)), -1))
+
+    def best(self, scores: Array) -> Array:
+        """The discrete actions whose options have the highest `scores`, (rows, size)."""
+        if not self.parts:
+            return scores.argmax(1)
+        return np.stack([part.argmax(1) for part in self.split(scores)], 1)
+
+    def split(self, options: Array) -> list[Array]:
+        """The columns of (rows, size) that belong to each choice."""
+        return np.split(options, np.cumsum(self.parts, dtype=int)[:-1], axis=1)
+
+    def columns(self, action: Array) -> Array:
+        """Where the options of discrete actions lie among all `size`, (rows, choices)."""
+        return action + np.cumsum((0, *self.parts[:-1])) if self.parts else action[:, None]
+
+    def allows(self, action: Array, mask: Array) -> Array:
+        return np.take_along_axis(mask, self.columns(action), 1).min(1)
+
+    def encode(self, action: Array) -> Array:
+        """Actions as inputs of a network, (rows, size): discrete ones one-hot."""
+        if not self.discrete:
+            return action
+        return (self.columns(action)[..., None] == np.arange(self.size)).sum(1, dtype=np.float32)
 
 
 class Spec(Config):
@@ -123,3 +190,7 @@ class Spec(Config):
     goal: Layout = Layout()
     """Has size 0 where there are no goals."""
     actions: Actions
+    frames: int = 1
+    """How many env steps `pixels` shows, oldest first."""
+    mask_size: int = 0
+    """The width of the mask on the env's own actions, which every level passes on."""

@@ -1,5 +1,6 @@
 """A preallocated ring of raw experience."""
 
+import math
 from collections.abc import Collection
 from typing import Any
 
@@ -9,7 +10,6 @@ from hrl.core.batch import Batch, Observation
 from hrl.core.spaces import Array, Spec
 from hrl.core.state import Service, Stateful
 
-_SEEN = ("state", "pixels", "achieved_goal")
 _FACTS = ("action", "reward", "goal_free_reward", "failed", "terminated", "cut")
 _FIXED_BYTES = 2 * 4 + 4 + 3 * 8
 """Of a row's rewards, flags and positions."""
@@ -21,11 +21,14 @@ class Replay(Stateful, Service):
     A row holds an observation and what was done there. Its next observation is in the lane's next
     slot, so each is stored once, and an episode's last observation has a slot that is no row.
     Rows are named by their index into the columns. A slot's position counts the slots that its
-    lane has ever written, and so never wraps.
+    lane has ever written, and so never wraps. Of a stack of `frames` only the newest is stored.
     """
 
-    def __init__(self, capacity: int, lanes: int) -> None:
-        self.length = max(capacity // lanes, 2) + 1
+    def __init__(
+        self, capacity: int, lanes: int, frames: int = 1, full_stacks: bool = False
+    ) -> None:
+        self.length = max(capacity // lanes, 2) + frames
+        self.frames, self.full_stacks = frames, full_stacks
         self.head = np.zeros(lanes, np.int64)
         """The position of each lane's next row."""
         self.written = np.zeros(lanes, np.int64)
@@ -40,16 +43,18 @@ class Replay(Stateful, Service):
         """Its size when full, but for what a policy or a reward function has stored as well."""
         layouts = (spec.state, spec.pixels, spec.goal, spec.goal)
         seen = sum(layout.size * np.dtype(layout.dtype).itemsize for layout in layouts)
-        action = 8 if spec.actions.discrete else 4 * spec.actions.size
+        seen += spec.mask_size - spec.pixels.size + spec.pixels.size // self.frames
+        action = math.prod(spec.actions.shape) * (8 if spec.actions.discrete else 4)
         return len(self.head) * self.length * (seen + action + _FIXED_BYTES)
 
     def add(self, batch: Batch, lanes: Array) -> Array:
         """Store one transition for each of `lanes`, and return their rows."""
         head, start = self.head[lanes], self.episode_start[lanes]
         rows, following = self.at(lanes, head), self.at(lanes, head + 1)
-        for name in _SEEN:
-            self._write(name, rows, getattr(batch.observation, name))
-            self._write(name, following, getattr(batch.next_observation, name))
+        for slots, seen in ((rows, batch.observation), (following, batch.next_observation)):
+            newest = seen.pixels[:, seen.pixels.shape[1] // self.frames * (self.frames - 1) :]
+            for name, values in {**vars(seen), "pixels": newest}.items():
+                self._write(name, slots, values)
         self._write("goal", rows, batch.goal)
         self._write("goal", following, batch.next_goal)
         for name in _FACTS:
@@ -61,6 +66,9 @@ class Replay(Stateful, Service):
         self.columns["is_row"][following] = False
         self._write("position", rows, head)
         self._write("start", rows, start)
+        if self.frames > 1:  # an episode's last observation is stacked too
+            self._write("position", following, head + 1)
+            self._write("start", following, start)
         self._write("end", rows, np.zeros_like(head))  # filled in when the episode is over
         self.written[lanes] = head + 2
         self.head[lanes] = head + 1
@@ -79,9 +87,10 @@ class Replay(Stateful, Service):
         for counter in (self.head, self.written, self.episode_start):
             counter[:] = 0
 
-    def since(self, positions: Array) -> Array:
-        """Every row from each lane's position on, lane after lane and in order."""
-        spans = enumerate(zip(positions, self.head, strict=True))
+    def between(self, first: Array, end: Array) -> Array:
+        """Every row that is left between each lane's two positions, lane after lane, in order."""
+        first = np.maximum(first, self.oldest(np.arange(len(first))))
+        spans = enumerate(zip(first, end, strict=True))
         slots = np.concatenate([self.at(np.array(lane), np.arange(a, b)) for lane, (a, b) in spans])
         return slots[self.columns["is_row"][slots]]
 
@@ -96,6 +105,12 @@ class Replay(Stateful, Service):
             slots = picks + (np.arange(len(ends)) * self.length - ends + filled)[lanes]
             rows = np.concatenate([rows, slots[self.columns["is_row"][slots]]])
         return rows[:count]
+
+    def stackable(self, rows: Array) -> Array:
+        """Which rows have all their frames: none overwritten and, if asked for, none padded."""
+        wanted = self.read("position", rows) - self.read("start", rows)
+        most = self.frames - 1
+        return self.steps_before(rows) >= (most if self.full_stacks else wanted.clip(max=most))
 
     def at(self, lanes: Array, positions: Array) -> Array:
         return lanes * self.length + positions % self.length
@@ -134,7 +149,14 @@ class Replay(Stateful, Service):
         return self.read("extras/task_goal" if "extras/task_goal" in self.columns else "goal", rows)
 
     def observation(self, rows: Array) -> Observation:
-        return Observation(*(self.read(name, rows) for name in _SEEN))
+        state, goal, mask = (self.read(x, rows) for x in ("state", "achieved_goal", "mask"))
+        if self.frames == 1:
+            return Observation(state, self.read("pixels", rows), goal, mask)
+        back = np.minimum(np.arange(self.frames)[::-1], self.steps_before(rows)[:, None])
+        stacks = self.read("pixels", self.shift(rows[:, None], -back))
+        return Observation(
+            state, stacks.reshape(len(rows), math.prod(stacks.shape[1:])), goal, mask
+        )
 
     def gather(self, rows: Array) -> Batch:
         following = self.shift(rows, 1)

@@ -1,16 +1,34 @@
 """From replay to raw samples: rows, goals, rewards, terminations and n-step returns."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from hrl.core.batch import Batch
+from hrl.core.batch import Batch, Observation, Request
 from hrl.core.errors import RunError
 from hrl.core.roles import Prioritizer, Relabeler, Stage, Task
 from hrl.core.spaces import Array
 from hrl.data.replay import Replay
 
 MAX_DRAW = 2**20
+
+
+@dataclass
+class Sequences:
+    """The rows of some windows. A window is in several runs if its goal changed on the way."""
+
+    batch: Batch
+    continues: Array
+    drawn: Array
+    """The row that each window was drawn by."""
+    owner: Array
+    """The window of each row."""
+    lead_in: tuple[Observation, Array]
+    """The observations and goals before each run, one run after another."""
+    lead_lengths: Array
+    origins: Array | None
+    """The row at which each run's lead-in begins, unless goals were changed."""
 
 
 class Sampler:
@@ -36,32 +54,63 @@ class Sampler:
         self._priorities = priorities
         self._hold_goal = hold_goal or relabeler is not None
 
-    def sample(self, count: int, gamma: float, n_step: int, rng: np.random.Generator) -> Batch:
-        if self._relabeler is None:
-            return self.returns(self.draw(count, rng), None, gamma, n_step)
-        rows, goals = self._relabeler.pairs(lambda n: self.draw(n, rng), count)
-        return self.returns(rows, goals, gamma, n_step)
+    def sample(self, count: int, request: Request, rng: np.random.Generator) -> Batch:
+        rows, goals = self._pairs(count, request, rng)
+        return self.returns(rows, goals, request.gamma, request.n_step)
 
-    def rollout(self, since: Array, gamma: float) -> tuple[Batch, Array]:
-        """The rows from these positions on, and whether the next row goes on from each."""
-        rows = self._replay.since(since)
-        batch = self.returns(rows, None, gamma, 1)
-        continues = self._replay.shift(rows, 1) == np.append(rows[1:], -1)
-        if self._hold_goal:
-            continues[:-1] &= (batch.goal[:-1] == batch.goal[1:]).all(1)
-        return batch, continues
+    def rollout(self, rows: Array, gamma: float) -> tuple[Batch, Array]:
+        """These rows, and whether the next goes on from each."""
+        return self.returns(rows, None, gamma, 1), self._continues(rows)
 
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        """Uniformly or by priority, among the rows that every stage can use."""
+    def windows(self, request: Request, rng: np.random.Generator) -> Sequences:
+        """Each lies at random around a drawn row, and within its episode."""
+        replay, shape, count = self._replay, request.windows, request.batch_size
+        assert shape is not None
+        drawn, goals = self._pairs(count, request, rng)
+        before, left = replay.steps_before(drawn), replay.steps_left(drawn)
+        first, end = np.zeros(count, np.int64), left
+        if shape.length is not None:
+            first = -rng.integers(shape.length, size=count)
+            first, end = np.maximum(first, -before), np.minimum(first + shape.length, left)
+        owner, nth = np.nonzero(np.arange((end - first).max()) < (end - first)[:, None])
+        rows = replay.shift(drawn[owner], first[owner] + nth)
+        kept = self._usable(rows)
+        rows, owner = rows[kept], owner[kept]
+        continues = self._continues(rows) & (owner == np.append(owner[1:], -1))
+
+        starts = np.flatnonzero(np.append(True, ~continues[:-1]))
+        lengths = replay.steps_before(rows[starts]).clip(max=shape.burn_in)
+        led, nth = np.nonzero(np.arange(shape.burn_in) < lengths[:, None])
+        earlier = replay.shift(rows[starts][led], nth - lengths[led])
+        lead_goals = replay.read("goal", earlier) if goals is None else goals[owner[starts][led]]
+        return Sequences(
+            self.returns(rows, None if goals is None else goals[owner], request.gamma, 1),
+            continues, drawn, owner, (replay.observation(earlier), lead_goals), lengths,
+            replay.shift(rows[starts], -lengths) if goals is None else None,
+        )  # fmt: skip
+
+    def draw(self, count: int, request: Request, rng: np.random.Generator) -> Array:
+        """Usable rows, uniformly or by priority. For whole episodes, their first rows."""
+        replay, ranked = self._replay, self._priorities
+        episodes = request.windows is not None and request.windows.length is None
         kept, size = np.empty(0, np.int64), count
         while len(kept) < count:
-            ranked = self._priorities
-            rows = self._replay.draw(size, rng) if ranked is None else ranked.draw(size)
-            for stage in self._stages:
-                rows = rows[stage.usable(rows)]
-            if size >= MAX_DRAW and not len(rows):
-                raise RunError("the stages can use next to no row of replay. Lower its capacity.")
+            exhaustive = not request.replacement and size >= len(replay)
+            if exhaustive:
+                rows = rng.permutation(replay.between(0 * replay.head, replay.head))
+            else:
+                rows = replay.draw(size, rng) if ranked is None else ranked.draw(size)
+            rows = rows[self._opens(rows) if episodes else self._usable(rows)]
+            if (size >= MAX_DRAW or exhaustive) and not len(rows):
+                raise RunError(
+                    "next to no row of replay can be used. With `full_stacks`, raise the learner's "
+                    "`start`; with a stage that reads the level below, lower `capacity`."
+                )
+            if exhaustive:  # rows come twice only if there are too few
+                return np.resize(rows, count)
             kept, size = np.concatenate([kept, rows]), min(2 * size, max(MAX_DRAW, count))
+            if not request.replacement:
+                kept = kept[np.sort(np.unique(kept, return_index=True)[1])]
         return kept[:count]
 
     def returns(self, rows: Array, goals: Array | None, gamma: float, n_step: int) -> Batch:
@@ -89,6 +138,32 @@ class Sampler:
             for name, values in vars(step.next_observation).items():
                 getattr(batch.next_observation, name)[going] = values
         return batch
+
+    def _pairs(
+        self, count: int, request: Request, rng: np.random.Generator
+    ) -> tuple[Array, Array | None]:
+        if self._relabeler is None:
+            return self.draw(count, request, rng), None
+        return self._relabeler.pairs(lambda n: self.draw(n, request, rng), count)
+
+    def _usable(self, rows: Array) -> Array:
+        usable = self._replay.stackable(rows) if self._replay.frames > 1 else rows >= 0
+        for stage in self._stages:
+            usable &= stage.usable(rows)
+        return usable
+
+    def _opens(self, rows: Array) -> Array:
+        """Which rows are the first usable ones of their episodes."""
+        opens, later = self._usable(rows), self._replay.steps_before(rows) > 0
+        opens[later] &= ~self._usable(self._replay.shift(rows[later], -1))
+        return opens
+
+    def _continues(self, rows: Array) -> Array:
+        continues = self._replay.shift(rows, 1) == np.append(rows[1:], -1)
+        if self._hold_goal:
+            pursued = self._replay.read("goal", rows)
+            continues[:-1] &= (pursued[:-1] == pursued[1:]).all(1)
+        return continues
 
     def _scored(self, rows: Array, goals: Array | None) -> Batch:
         batch = self._replay.gather(rows)

@@ -5,36 +5,27 @@ from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
-from hrl.core import code, machine
-from hrl.core.config import Config
-
-
-def _name_code(value: Any) -> Any:
-    return code.reference(value) if callable(value) else value
+from hrl.core import machine
+from hrl.core.config import Code, Config, Keys, name_code
 
 
 def _read_wrapper(value: Any) -> Any:
     value = dict(value) if isinstance(value, Mapping) else {"type": value}
-    if not isinstance(kind := _name_code(value.get("type")), str):
+    if not isinstance(kind := name_code(value.get("type")), str):
         raise ValueError("a wrapper needs a `type`: a name in gymnasium.wrappers, or file.py:Name.")
     return {**value, "type": kind}
 
 
-def as_keys(value: Any) -> Any:
-    return (value,) if isinstance(value, str) else value
-
-
-Code = Annotated[str, pydantic.BeforeValidator(_name_code)]
 Wrapper = Annotated[dict[str, Any], pydantic.BeforeValidator(_read_wrapper)]
 GoalSource = Annotated[
-    tuple[float, ...] | tuple[str, ...] | str, pydantic.BeforeValidator(_name_code)
+    tuple[float, ...] | tuple[str, ...] | str, pydantic.BeforeValidator(name_code)
 ]
 
 
 class TaskConfig(Config):
     """What counts as the observation, the goal and the reward. Goal envs need none of it."""
 
-    inputs: Annotated[tuple[str, ...], pydantic.BeforeValidator(as_keys)] | None = None
+    inputs: Keys | None = None
     """The observation's keys that feed the networks. By default, all but the goal's."""
     achieved_goal: GoalSource | None = None
     """A key, a list of keys, `info.KEY`, or a function of the observation."""
@@ -48,6 +39,10 @@ class TaskConfig(Config):
     """A function of an `hrl.Step`. Where it is true, a training episode ends as failed."""
     ends_at_goal: bool | None = None
     """Whether reaching a goal ends the task. By default, found out from the env."""
+    action_mask: str | None = "auto"
+    """A key, or `info.KEY`, that says which actions are allowed. `auto` looks for `action_mask`."""
+    frames: int = pydantic.Field(default=1, ge=1, le=64)
+    """How many of the latest images the networks see. An episode's first pads its first stacks."""
 
 
 class CollectConfig(Config):

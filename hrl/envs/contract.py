@@ -20,7 +20,7 @@ Info = Mapping[str, Any]
 
 
 class ActionUnits(Config):
-    """The env's action space. A Discrete one has only a `low`, its first action."""
+    """The env's action space. A discrete one has only a `low`, the first option of each choice."""
 
     low: tuple[float, ...]
     high: tuple[float, ...] = ()
@@ -34,7 +34,7 @@ class ActionUnits(Config):
     def convert(self, action: Array) -> Array:
         """From the agent's actions to the env's, with a batch axis in front."""
         if not self.high:
-            return action + int(self.low[0])
+            return (action + self._limits[0]).astype(self.dtype).reshape(len(action), *self.shape)
         low, high = self._limits
         scaled = ((high + low) / 2 + (high - low) / 2 * action).clip(low, high)
         if np.dtype(self.dtype).kind != "f":
@@ -49,6 +49,7 @@ class Contract(Config):
     units: ActionUnits
     achieved_goal: Source | None = None
     desired_goal: Source | None = None
+    action_mask: str | None = None
 
     @functools.cached_property
     def goal_readers(self) -> tuple[Callable[[Any, Info], Any], ...]:
@@ -56,22 +57,55 @@ class Contract(Config):
         return _reader(self.achieved_goal), _reader(self.desired_goal)
 
     def read(
-        self, observations: list[Any], infos: Sequence[Info], last_goal: Array | None = None
+        self,
+        observations: list[Any],
+        infos: Sequence[Info],
+        last: tuple[Observation, Array] | None = None,
     ) -> tuple[Observation, Array]:
-        """Flat copies of observations and their goals. A goal in `info` holds until the next."""
+        """Flat copies of observations and their goals, given the `last` in their episodes.
+
+        A goal in `info` holds until the next, and images join the stack of those before.
+        """
         spec = self.spec
         achieved, desired = (
             [reader(o, i) for o, i in zip(observations, infos, strict=True)]
             for reader in self.goal_readers
         )
         for row, goal in enumerate(desired if spec.goal.size else ()):
-            if goal is None and last_goal is not None:
-                desired[row] = last_goal[row]
+            if goal is None and last is not None:
+                desired[row] = last[1][row]
             if desired[row] is None or achieved[row] is None:
                 source = self.desired_goal if desired[row] is None else self.achieved_goal
                 raise InputError(f"the goal should be in {source}, but that is missing.")
         state, pixels = spec.state.pack(observations), spec.pixels.pack(observations)
-        return Observation(state, pixels, spec.goal.pack(achieved)), spec.goal.pack(desired)
+        if last is not None and (frame := spec.pixels.size // spec.frames) < spec.pixels.size:
+            pixels[:, :-frame] = last[0].pixels[:, frame:]
+        seen = Observation(
+            state, pixels, spec.goal.pack(achieved), self._masks(observations, infos)
+        )
+        return seen, spec.goal.pack(desired)
+
+    def _masks(self, observations: list[Any], infos: Sequence[Info]) -> Array:
+        """A choice with no option left, as at an episode's end, has them all."""
+        masks = np.ones((len(observations), self.spec.mask_size), bool)
+        if self.action_mask is None:
+            return masks
+        for row, mask in enumerate(map(_reader(self.action_mask), observations, infos)):
+            if mask is None:
+                raise InputError(
+                    f"the mask should be in {self.action_mask}, but that is missing. An env must "
+                    "give it on every step, and a loaded policy needs policy(observation, info)."
+                )
+            flat = np.hstack(mask) if isinstance(mask, tuple | list) else np.ravel(mask)
+            if len(flat) != masks.shape[1]:
+                raise InputError(
+                    f"the mask in {self.action_mask} has {len(flat)} entries, but there are "
+                    f"{masks.shape[1]} options. Mend it, or set task.action_mask=null."
+                )
+            masks[row] = flat
+        for choice in self.spec.actions.split(masks):
+            choice[~choice.any(1)] = True
+        return masks
 
 
 def describe_env(env: Env, task: TaskConfig, observation: Any, info: Info) -> Contract:
@@ -79,27 +113,38 @@ def describe_env(env: Env, task: TaskConfig, observation: Any, info: Info) -> Co
     space = env.observation_space
     leaves = list(_leaves(space))
     achieved, desired = _goal_sources(space, task)
-    for key in (*(task.inputs or ()), *_keys(achieved), *_keys(desired)):
-        if not any(_is_under(leaf, [key]) for leaf in leaves):
+    actions, units = _actions(env.action_space)
+    mask = _mask_source(task.action_mask, actions, leaves, info)
+    for key in (*(task.inputs or ()), *_keys(achieved), *_keys(desired), *_keys(mask)):
+        if not any(leaf.is_under([key]) for leaf in leaves):
             known = {".".join(x.path[: n + 1]) for x in leaves for n in range(len(x.path))}
             raise InputError(f"task: {unknown('observation key', key, known)}")
 
     stored = []
     for leaf in leaves:
-        if _is_under(leaf, _keys(desired)):
+        if leaf.is_under(_keys(desired)):
             continue  # it must follow relabelling, so it reaches the networks only as the goal
-        named = _is_under(leaf, task.inputs or ())
-        visible = named or (task.inputs is None and not _is_under(leaf, _keys(achieved)))
+        named = leaf.is_under(task.inputs or ())
+        visible = named or (task.inputs is None and not leaf.is_under(_keys(achieved)))
         if visible or task.reward is not None:
             stored.append(Leaf(**{**dict(leaf), "visible": visible}))
-    actions, units = _actions(env.action_space)
+    images = tuple(leaf for leaf in stored if leaf.is_image)
+    if task.frames > 1 and not images:
+        raise InputError(
+            "task.frames stacks images, which are uint8 arrays, and the observation has none. "
+            "For numbers, use the wrapper FrameStackObservation, or agent.network.memory."
+        )
     spec = Spec(
         state=Layout(leaves=tuple(leaf for leaf in stored if not leaf.is_image)),
-        pixels=Layout(leaves=tuple(leaf for leaf in stored if leaf.is_image)),
+        pixels=Layout(leaves=images * task.frames),
         goal=_goal_layout(leaves, achieved, desired, observation, info),
-        actions=actions,
+        actions=Actions(**{**dict(actions), "masked": mask is not None}),
+        frames=task.frames,
+        mask_size=actions.size * (mask is not None),
     )
-    contract = Contract(spec=spec, units=units, achieved_goal=achieved, desired_goal=desired)
+    contract = Contract(
+        spec=spec, units=units, achieved_goal=achieved, desired_goal=desired, action_mask=mask
+    )
     try:
         contract.read([observation], [info])
     except InputError:
@@ -121,7 +166,10 @@ def _leaves(space: spaces.Space[Any], path: tuple[str, ...] = ()) -> Iterator[Le
             yield from _leaves(item, (*path, str(index)))
     elif isinstance(space, spaces.Discrete):
         yield Leaf(path=path, shape=(), dtype="int64", classes=int(space.n), start=int(space.start))
-    elif isinstance(space, spaces.Box | spaces.MultiBinary | spaces.MultiDiscrete):
+    elif isinstance(space, spaces.MultiDiscrete):
+        start, end = int(space.start.min()), int((space.start + space.nvec).max())
+        yield Leaf(path=path, shape=space.shape, dtype="int64", classes=end - start, start=start)
+    elif isinstance(space, spaces.Box | spaces.MultiBinary):
         yield Leaf(path=path, shape=space.shape, dtype=str(space.dtype))
     else:
         raise InputError(
@@ -133,14 +181,32 @@ def _leaves(space: spaces.Space[Any], path: tuple[str, ...] = ()) -> Iterator[Le
 def _actions(space: spaces.Space[Any]) -> tuple[Actions, ActionUnits]:
     if isinstance(space, spaces.Discrete):
         return Actions(size=int(space.n), discrete=True), ActionUnits(low=(int(space.start),))
+    if isinstance(space, spaces.MultiBinary):
+        space = spaces.MultiDiscrete(np.full(space.shape, 2), dtype=np.int8)
+    if isinstance(space, spaces.MultiDiscrete):
+        parts, first = (tuple(x.ravel().tolist()) for x in (space.nvec, space.start))
+        units = ActionUnits(low=first, shape=space.shape, dtype=str(space.dtype))
+        return Actions(size=sum(parts), discrete=True, parts=parts), units
     if not isinstance(space, spaces.Box):
-        kind = type(space).__name__
-        raise InputError(f"actions must be Box or Discrete, not {kind}. Convert them in a wrapper.")
+        raise InputError(
+            "actions must be Box, Discrete, MultiDiscrete or MultiBinary, not "
+            f"{type(space).__name__}. Convert them in a wrapper."
+        )
     if not space.is_bounded():
         raise InputError("the action space has infinite bounds. Give its Box finite ones.")
     low, high = (tuple(bound.ravel().tolist()) for bound in (space.low, space.high))
     units = ActionUnits(low=low, high=high, shape=space.shape, dtype=str(space.dtype))
     return Actions(size=len(low)), units
+
+
+def _mask_source(named: str | None, actions: Actions, leaves: list[Leaf], info: Info) -> str | None:
+    if named == "auto":
+        observed = any(leaf.is_under(["action_mask"]) for leaf in leaves)
+        found = "action_mask" if observed else "info.action_mask" if "action_mask" in info else None
+        return found if actions.discrete else None
+    if named is not None and not actions.discrete:
+        raise InputError("task.action_mask needs discrete actions. Remove it.")
+    return named
 
 
 def _goal_sources(space: spaces.Space[Any], task: TaskConfig) -> list[Source | None]:
@@ -167,7 +233,7 @@ def _goal_layout(
     sides = []
     for source in (achieved, desired):
         if isinstance(source, str) and _keys(source):
-            under = [leaf for leaf in leaves if _is_under(leaf, [source])]
+            under = [leaf for leaf in leaves if leaf.is_under([source])]
             depth = source.count(".") + 1
             sides.append([Leaf(**{**dict(leaf), "path": leaf.path[depth:]}) for leaf in under])
             continue
@@ -194,10 +260,6 @@ def _keys(source: Source | None) -> list[str]:
     """The observation keys that a goal source reads directly."""
     items = source if isinstance(source, tuple) else [source]
     return [x for x in items if isinstance(x, str) and ":" not in x and not x.startswith("info.")]
-
-
-def _is_under(leaf: Leaf, keys: Sequence[str]) -> bool:
-    return any(f"{'.'.join(leaf.path)}.".startswith(f"{key}.") for key in keys)
 
 
 def _reader(source: Source | None) -> Callable[[Any, Info], Any]:

@@ -17,9 +17,10 @@ from gymnasium.envs.registration import find_highest_version, parse_env_id
 from gymnasium.vector import VectorEnv
 from packaging.version import Version
 
-from hrl.core import code
+from hrl.core import code, machine
 from hrl.core.errors import InputError, describe, unknown
 from hrl.envs import gl
+from hrl.envs.team import Team, as_team
 from hrl.envs.vector import FirstOf
 
 Env = gymnasium.Env[Any, Any]
@@ -55,6 +56,8 @@ def make_env(
             part.render_mode = "rgb_array"
     if wrappers and isinstance(env, FirstOf):
         raise InputError(_NO_WRAPPERS)
+    if wrappers and isinstance(env, Team):
+        raise InputError("`wrappers` are for single agents. Wrap this env where it is made.")
     for wrapper in wrappers:
         env = _wrap(env, wrapper)
     return env
@@ -108,6 +111,8 @@ def _find_maker(name: str) -> Any:
     if code.is_in_memory(name):
         return code.resolve(name)
     source, _, env_id = name.rpartition(":")
+    if (package := source.partition(".")[0]) in ("pettingzoo", "mpe2"):
+        machine.extra("pettingzoo", package, name)
     if source:
         module = code.load(source)
         if _is_unknown(env_id) and callable(getattr(module, env_id.split(".")[0], None)):
@@ -144,6 +149,7 @@ def _call(maker: Any, name: str, kwargs: dict[str, Any]) -> Env:
         raise InputError(f"cannot make {name}: {_explain(name, kwargs, error)}") from error
     if isinstance(env, VectorEnv):
         return FirstOf(env)
+    env = as_team(env, name) or env
     if not isinstance(env, gymnasium.Env):
         raise InputError(f"{name} must give a gymnasium.Env, not a {type(env).__name__}.")
     leftover = getattr(env.unwrapped, "tmp_xml_file_path", None)  # every maze leaves one behind
@@ -169,7 +175,12 @@ def _wrap(env: Env, wrapper: Mapping[str, Any]) -> Env:
     cls = code.resolve(name) if ":" in name else getattr(gymnasium.wrappers, name)
     if not (inspect.isclass(cls) and issubclass(cls, gymnasium.Wrapper)):
         raise InputError(f"wrappers: {name} must be a subclass of gymnasium.Wrapper.")
+    if cls is gymnasium.wrappers.ResizeObservation:
+        machine.extra("pixels", "cv2", f"wrappers: {name}")
+    arguments = {key: value for key, value in wrapper.items() if key != "type"}
+    if ":" not in name and isinstance(arguments.get("shape"), list):  # YAML has no tuples
+        arguments["shape"] = tuple(arguments["shape"])
     try:
-        return cls(env, **{key: value for key, value in wrapper.items() if key != "type"})
+        return cls(env, **arguments)
     except Exception as error:
         raise InputError(f"wrappers: cannot apply {name}: {describe(error)}.") from error

@@ -9,7 +9,8 @@ import numpy as np
 from hrl.core.batch import Observation
 from hrl.core.errors import RunError
 from hrl.core.spaces import Array
-from hrl.envs.backends.base import Backend, InProcess, Options, Start, Stepped
+from hrl.envs.backends.base import Backend, Options, Start, Stepped
+from hrl.envs.backends.teams import in_process
 from hrl.envs.contract import Contract
 from hrl.envs.make import Env
 
@@ -38,6 +39,7 @@ class EnvPool:
     def __init__(self, backend: Backend, contract: Contract, options: Options = None) -> None:
         self.backend, self.contract, self.options = backend, contract, options
         self.count = count = backend.count
+        self.team = backend.team
         self.idle = np.zeros(count, bool)
         """The lanes that wait for an action."""
         self.in_flight: dict[int, Array] = {}
@@ -79,10 +81,19 @@ class EnvPool:
             raise RunError("the env gave NaN or infinity as a reward.")
         raw_actions = np.array([self.in_flight.pop(lane) for lane in steps])
         return Outcome(
-            lanes, observation, goal, *self._show(lanes, after, infos, goal),
+            lanes, observation, goal, *self._show(lanes, after, infos, (observation, goal)),
             np.array(rewards, np.float64), np.array(ends), np.array(cuts),
             before, raw_actions, list(after), list(infos),
         )  # fmt: skip
+
+    def finish(self, lanes: Array) -> Array:
+        """These lanes' episodes are over. Returns all lanes of the envs that have no agent left."""
+        self.idle[lanes] = False
+        envs = np.unique(lanes // self.team)
+        return self.lanes_of(envs[~self.idle.reshape(-1, self.team)[envs].any(1)])
+
+    def lanes_of(self, envs: Array) -> Array:
+        return (envs[:, None] * self.team + np.arange(self.team)).ravel()
 
     def take_broken(self) -> Array:
         """The lanes whose worker was lost since the last call. They must be reset."""
@@ -93,7 +104,7 @@ class EnvPool:
 
     def state_dict(self) -> dict[str, Any]:
         actions = [np.array(taken) for taken in self._actions]
-        return {"seeds": self._seeds, "actions": actions, "seen": self._seen()}
+        return {"seeds": self._seeds, "actions": actions, "seen": self._seen(), "idle": self.idle}
 
     def replay_episodes(self, state: dict[str, Any]) -> Array:
         """Play every env back to where `state` was taken. Returns the lanes that differ there."""
@@ -101,16 +112,22 @@ class EnvPool:
         if not self.backend.repeats:
             return every
         self.reset(every, state["seeds"])
-        same = np.ones(self.count, bool)
-        for time in range(lengths.max()):
-            if len(lanes := every[same & (lengths > time)]):
-                self.send(lanes, np.array([state["actions"][lane][time] for lane in lanes]))
-                if (outcome := self.receive(everything=True)) is not None:
-                    same[outcome.lanes[outcome.terminated | outcome.truncated]] = False
-            same[self.take_broken()] = False
+        done = np.zeros_like(lengths)
+        while len(lanes := every[self.idle & (done < lengths)]):
+            if self.team > 1:  # an env steps only with all its agents
+                stuck = every[self.idle & (done == lengths)] // self.team
+                if not len(lanes := lanes[~np.isin(lanes // self.team, stuck)]):
+                    break
+            self.send(lanes, np.array([state["actions"][lane][done[lane]] for lane in lanes]))
+            done[lanes] += 1
+            if (outcome := self.receive(everything=True)) is not None:
+                self.finish(outcome.lanes[outcome.terminated | outcome.truncated])
+            self.idle[self.take_broken()] = False
+        same = (done == lengths) & (self.idle == state["idle"])
         for now, then in zip(self._seen(), state["seen"], strict=True):
-            same &= (now == then).all(1)
-        return every[~same]
+            same &= (now == then).all(1) | ~self.idle
+            now[~self.idle] = then[~self.idle]
+        return self.lanes_of(np.unique(every[~same] // self.team))
 
     def close(self) -> None:
         self.backend.close()
@@ -124,11 +141,15 @@ class EnvPool:
             self._show(np.array(list(starts)), observations, infos, None)
 
     def _show(
-        self, lanes: Array, raw: Sequence[Any], infos: Sequence[Any], last_goal: Array | None
+        self,
+        lanes: Array,
+        raw: Sequence[Any],
+        infos: Sequence[Any],
+        last: tuple[Observation, Array] | None,
     ) -> tuple[Observation, Array]:
-        observation, goal = self.contract.read(list(raw), infos, last_goal)
+        observation, goal = self.contract.read(list(raw), infos, last)
         for kept, new in zip(self._seen(), [*vars(observation).values(), goal], strict=True):
-            if not np.isfinite(new).all():
+            if new.dtype.kind == "f" and not np.isfinite(new).all():
                 raise RunError("the env gave NaN or infinity in an observation.")
             kept[lanes] = new
         for lane, value in zip(lanes.tolist(), raw, strict=True):
@@ -143,7 +164,7 @@ class LocalPool(EnvPool):
     def __init__(
         self, make: Callable[[], Env], count: int, contract: Contract, options: Options = None
     ) -> None:
-        super().__init__(backend := InProcess(make, count), contract, options)
+        super().__init__(backend := in_process([make() for _ in range(count)]), contract, options)
         self.envs = backend.envs
 
     def step(self, lanes: Array, actions: Array) -> Outcome:
@@ -151,3 +172,9 @@ class LocalPool(EnvPool):
         outcome = self.receive(everything=True)
         assert outcome is not None
         return outcome
+
+    def random_actions(self, lanes: Array, rng: np.random.Generator) -> Array:
+        actions = self.contract.spec.actions
+        return actions.random(
+            len(lanes), rng, self._observation.mask[lanes] if actions.masked else None
+        )

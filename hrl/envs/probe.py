@@ -16,6 +16,7 @@ from hrl.envs.make import Env
 from hrl.envs.pool import LocalPool, Outcome
 from hrl.envs.scorer import Scorer, WatchedInfo
 from hrl.envs.task import EnvTask, distance
+from hrl.envs.team import Team
 
 STEPS = 23
 EPISODE = 6
@@ -34,6 +35,11 @@ class Findings:
 
 def probe(env: Env, config: TaskConfig, options: Mapping[str, Any] | None = None) -> Findings:
     """The task of `env`. It keeps `env` for scoring, so nothing else may use that env."""
+    if isinstance(env, Team) and (config.failure or config.ends_at_goal):
+        raise InputError(
+            "task.failure and task.ends_at_goal end an agent's episode, which in a PettingZoo env "
+            "only the env can do. Remove them."
+        )
     contract = describe_env(env, config, *reset_env(env, 0, options))
     task = EnvTask(env, contract, config)
     outcomes = _random_steps(LocalPool(lambda: env, 1, contract, options))
@@ -73,13 +79,14 @@ def probe(env: Env, config: TaskConfig, options: Mapping[str, Any] | None = None
 
 
 def _random_steps(pool: LocalPool) -> list[Outcome]:
-    rng, lane = np.random.default_rng(0), np.zeros(1, int)
-    outcomes: list[Outcome] = []
+    rng, outcomes = np.random.default_rng(0), []
     for i in range(STEPS):
-        if i % EPISODE == 0 or outcomes[-1].terminated[0] or outcomes[-1].truncated[0]:
-            pool.reset(lane, [i])
-        outcomes.append(pool.step(lane, pool.contract.spec.actions.random(1, rng)))
-        outcomes[-1].infos = [dict(outcomes[-1].infos[0])]
+        if i % EPISODE == 0 or not pool.idle.any():
+            pool.reset(np.arange(pool.count), [i] * pool.count)
+        lanes = np.flatnonzero(pool.idle)
+        outcomes.append(outcome := pool.step(lanes, pool.random_actions(lanes, rng)))
+        outcome.infos = [dict(info) for info in outcome.infos]
+        pool.finish(lanes[outcome.terminated | outcome.truncated])
     return outcomes
 
 

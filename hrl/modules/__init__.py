@@ -3,6 +3,7 @@
 from hrl.modules.behaviours import Latent, Option
 from hrl.modules.bonuses import ICM, RND
 from hrl.modules.corrections import HindsightActions, OffPolicyCorrection
+from hrl.modules.dynamics import Dyna
 from hrl.modules.explore import (
     EpsilonRandom,
     GaussianNoise,
@@ -20,10 +21,15 @@ from hrl.modules.goals.scores import (
     Uniform,
 )
 from hrl.modules.goals.selection import GoalScore
+from hrl.modules.learners.a2c import A2C, ActorCritic
+from hrl.modules.learners.acer import ACER
 from hrl.modules.learners.ddpg import DDPG, TD3
 from hrl.modules.learners.dqn import DQN
+from hrl.modules.learners.iqn import IQN
 from hrl.modules.learners.option_critic import BestOption, OptionCritic
+from hrl.modules.learners.pcl import PCL
 from hrl.modules.learners.ppo import PPO
+from hrl.modules.learners.reinforce import Reinforce
 from hrl.modules.learners.sac import SAC
 from hrl.modules.losses import ActionPenalty
 from hrl.modules.normalizers import RewardScale, RunningNormalizer, ValueRange
@@ -36,18 +42,24 @@ from hrl.modules.skills import DIAYN, METRA
 from hrl.modules.subgoal import Subgoal
 
 __all__ = [
+    "A2C",
+    "ACER",
     "DDPG",
     "DIAYN",
     "DQN",
     "ICM",
+    "IQN",
     "METRA",
+    "PCL",
     "PPO",
     "RND",
     "SAC",
     "TD3",
     "ActionPenalty",
+    "ActorCritic",
     "AnySkill",
     "BestOption",
+    "Dyna",
     "EpsilonRandom",
     "FlowDensity",
     "GaussianNoise",
@@ -70,6 +82,7 @@ __all__ = [
     "PredictionError",
     "Prioritized",
     "RandomPolicy",
+    "Reinforce",
     "RewardScale",
     "RunningNormalizer",
     "SkewFit",

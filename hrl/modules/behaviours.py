@@ -58,7 +58,8 @@ class BehaviourLink(Link, Observer, Evaluator):
     def view(self, observation: Observation, goal: Array) -> Observation:
         parts = [observation.state, observation.achieved_goal, goal][: 2 + self.config.show_goal]
         nowhere = np.zeros((len(observation), self.goal_layout.size), np.float32)
-        return Observation(np.concatenate(parts, 1, dtype=np.float32), observation.pixels, nowhere)
+        state = np.concatenate(parts, 1, dtype=np.float32)
+        return observation.replace(state=state, achieved_goal=nowhere)
 
     def position(self, seen: Observation) -> Array:
         """From an observation below: the achieved goal or, where there is none, all of it."""

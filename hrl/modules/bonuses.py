@@ -8,12 +8,11 @@ import abc
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hrl.core.batch import Batch, Observation, TrainBatch
 from hrl.core.registry import register
-from hrl.core.roles import Link
+from hrl.core.roles import Link, Source
 from hrl.core.schedule import Probability, Scheduled, value_at
 from hrl.core.spaces import Array
 from hrl.data.replay import Replay
@@ -21,6 +20,7 @@ from hrl.modules.side_learners import LearnedReward
 from hrl.nets.mlp import MLP
 from hrl.nets.novelty import EMBEDDING, Distillation
 from hrl.nets.optim import Adam
+from hrl.ops.distributions import categorical
 from hrl.ops.moments import Recent
 
 MOST = 5.0
@@ -36,11 +36,13 @@ class _Bonus(LearnedReward):
 
     def setup(self) -> None:
         self.replay: Replay = self.need(Replay)
+        if self.find(Source):
+            raise self.refuse("looks its rows up in replay, and `sources` add others. Drop one.")
         self.squares = Recent(1, RECENT_ROWS)
 
     def seen_by_default(self, observation: Observation) -> Array:
         layouts = (self.spec.state, self.spec.pixels, self.spec.goal)
-        parts = zip(layouts, vars(observation).values(), strict=True)
+        parts = zip(layouts, vars(observation).values(), strict=False)
         return np.concatenate([layout.encode(rows) for layout, rows in parts], 1)
 
     @abc.abstractmethod
@@ -121,8 +123,8 @@ class ICM(_Bonus):
         )
         guess = self.inverse(torch.cat([before, after], 1))
         if actions.discrete:
-            inverse = F.cross_entropy(guess, action, reduction="none")
-            action = F.one_hot(action, actions.size).float()
+            inverse = -categorical(guess, action, actions.parts)[0]
+            action = torch.as_tensor(actions.encode(taken), device=self.device)
         else:
             inverse = (guess - action).square().mean(1)
         predicted = self.model(torch.cat([before.detach(), action], 1))

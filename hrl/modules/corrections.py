@@ -8,7 +8,7 @@ from hrl.core.batch import Batch, Moment
 from hrl.core.config import ModuleConfig
 from hrl.core.inputs import Inputs
 from hrl.core.registry import register
-from hrl.core.roles import Learner, Link, Phase, Policy, Stage
+from hrl.core.roles import Learner, Link, Phase, Policy, Source, Stage
 from hrl.core.spaces import Array
 from hrl.data.replay import Replay
 from hrl.modules.normalizers import ValueRange
@@ -19,7 +19,7 @@ def _require_off_policy(stage: Stage, below: bool = False) -> None:
     learners: list[Learner] = stage.find(Learner, below=below)
     if learners and learners[0].request.rollout:
         raise stage.refuse(
-            f"works on old rows, but {learners[0]} keeps only its latest rollout. Remove the stage."
+            f"works on old rows, but {learners[0]} learns from rollouts. Remove the stage."
         )
 
 
@@ -95,6 +95,8 @@ class OffPolicyCorrection(Stage):
                 "Use `hindsight-actions` instead."
             )
         _require_off_policy(self, below=True)
+        if self.find(Source):
+            raise self.refuse("needs the steps below each row, which `sources` lack. Drop one.")
         if self.find(Phase):
             raise self.refuse("needs every step below, and `phases` rest that level. Drop one.")
         if self.lower_replay.length < 2 * (self.link.period + 1):

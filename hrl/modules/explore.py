@@ -11,6 +11,12 @@ from hrl.core.schedule import Probability, Scheduled, ScheduledProbability, valu
 from hrl.core.spaces import Array
 
 
+def _random(explorer: Explorer, moment: Moment, chosen: Array) -> Array:
+    """Allowed actions for the lanes marked in `chosen`."""
+    mask = None if moment.mask is None else moment.mask[chosen]
+    return explorer.spec.actions.random(int(chosen.sum()), explorer.rng, mask)
+
+
 @register("warmup")
 class Warmup(Explorer):
     """Acts uniformly at random at the start of training."""
@@ -22,9 +28,8 @@ class Warmup(Explorer):
     config: Config
 
     def explore(self, action: Array, moment: Moment, carry: dict[str, Array]) -> Array:
-        count = min(self.config.steps - moment.step, len(action))
-        if count > 0:
-            action[:count] = self.spec.actions.random(count, self.rng)
+        if (left := self.config.steps - moment.step) > 0:
+            action[:left] = _random(self, moment, np.arange(len(action)) < left)
         return action
 
 
@@ -84,7 +89,9 @@ class EpsilonRandom(Explorer):
         left = carry.setdefault("left", np.zeros(len(action), np.int64))
         held = carry.setdefault("held", np.zeros_like(action))
         start = (left == 0) & (self.rng.random(len(action)) < value_at(self.config.p, moment.step))
-        held[start] = self.spec.actions.random(int(start.sum()), self.rng)
+        if moment.mask is not None:  # an action that is no longer allowed is let go
+            left *= self.spec.actions.allows(held, moment.mask)
+        held[start] = _random(self, moment, start)
         left[start] = self.config.hold
         action[left > 0] = held[left > 0]
         left[left > 0] -= 1
@@ -110,5 +117,5 @@ class GoExplore(Explorer):
         there = self.task.near(moment.observation.achieved_goal, moment.goal)
         carry["visits"] = carry.get("visits", 0) + there.astype(np.int64)
         random = self.rng.random(len(action)) < self.config.growth * carry["visits"]
-        action[random] = self.spec.actions.random(int(random.sum()), self.rng)
+        action[random] = _random(self, moment, random)
         return action

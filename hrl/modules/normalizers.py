@@ -20,6 +20,7 @@ class RunningNormalizer(Normalizer, Observer):
     """Standardises observations and goals by their running mean and deviation, and clips them.
 
     Goal statistics cover achieved goals as well as pursued ones, since hindsight trains on both.
+    Images pass it by.
     """
 
     class Config(ModuleConfig):
@@ -32,9 +33,9 @@ class RunningNormalizer(Normalizer, Observer):
 
     def setup(self) -> None:
         self.features: Features = self.need(Features)
-        self.moments = Moments(self.features.size)
-        self.mean = np.zeros(self.features.size, np.float32)
-        self.scale = np.ones(self.features.size, np.float32)
+        self.moments = Moments(self.features.numbers)
+        self.mean = np.zeros(self.features.numbers, np.float32)
+        self.scale = np.ones(self.features.numbers, np.float32)
 
     def observe(self, batch: Batch) -> None:
         pursued = self.features(batch.observation, batch.goal)

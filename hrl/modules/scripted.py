@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 
-from hrl.core.batch import Decision, Moment
+from hrl.core.batch import Decision, Moment, take
 from hrl.core.registry import register
 from hrl.core.roles import Policy
 from hrl.core.spaces import Array
@@ -12,11 +12,14 @@ from hrl.core.spaces import Array
 
 @register("random")
 class RandomPolicy(Policy):
-    """Acts uniformly at random. Asked for its best action, it draws one fixed by what it sees."""
+    """Draws any allowed action. Asked for its best, it draws one that is fixed by what it sees."""
 
     def act(self, moment: Moment, carry: dict[str, Array]) -> Decision:
+        actions, mask = self.spec.actions, moment.mask
         if moment.rng is not None:
-            return Decision(self.spec.actions.random(len(moment.inputs), moment.rng))
-        seeds = [zlib.crc32(row.tobytes()) for row in moment.inputs.cpu().numpy()]
-        draws = [self.spec.actions.random(1, np.random.default_rng(seed)) for seed in seeds]
+            return Decision(actions.random(len(moment.inputs), moment.rng, mask))
+        draws = [
+            actions.random(1, np.random.default_rng(zlib.crc32(row.tobytes())), take(mask, [i]))
+            for i, row in enumerate(moment.inputs.cpu().numpy())
+        ]
         return Decision(np.concatenate(draws))

@@ -139,7 +139,7 @@ class Subgoal(Link, Observer):
         return over | self.arrived(observation, command) if self.config.end_on_arrival else over
 
     def view(self, observation: Observation, goal: Array) -> Observation:
-        return Observation(observation.state, observation.pixels, self.position(observation))
+        return observation.replace(achieved_goal=self.position(observation))
 
     def conceal(self, state: Array) -> Array:
         return state * self.shown

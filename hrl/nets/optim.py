@@ -1,6 +1,8 @@
 """Changing weights: by gradient, and by following other weights."""
 
+import copy
 from collections.abc import Iterable
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +17,7 @@ class Adam(Stateful):
     unsaved = ("_parameters", "lr")
 
     def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
-        self._parameters = list(parameters)
+        self._parameters = [p for p in parameters if p.requires_grad]
         self.lr = lr
         self.means = [torch.zeros_like(p) for p in self._parameters]
         self.squares = [torch.zeros_like(p) for p in self._parameters]
@@ -23,7 +25,8 @@ class Adam(Stateful):
 
     def minimize(self, loss: Tensor, max_norm: float | None = None) -> None:
         """One step down `loss`. No gradient is computed for any other network's weights."""
-        gradients = [g.contiguous() for g in torch.autograd.grad(loss, self._parameters)]
+        found = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        gradients = [g.contiguous() for g in found]
         with torch.no_grad():
             if max_norm is not None:
                 norm = nn.utils.get_total_norm(gradients, foreach=True)
@@ -56,3 +59,11 @@ class Polyak(Service):
 
     def step(self) -> None:
         torch._foreach_lerp_(self._targets, self._onlines, self._tau)
+
+
+N = TypeVar("N", bound=nn.Module)
+
+
+def frozen_copy(network: N) -> N:
+    """A target network."""
+    return copy.deepcopy(network).requires_grad_(False)

@@ -28,7 +28,9 @@ def adapted_copies(
                 level.clock = original.clock
             copy.restart_levels()
             most = episodes * config.eval.max_steps
-            while copy.episodes.sum() <= episodes and copy.step < most:  # counts those begun
+            while (
+                copy.episodes[:: copy.pool.team].sum() <= episodes and copy.step < most
+            ):  # counts those begun
                 check()
                 copy.advance()
         yield copy.agent, stint.options

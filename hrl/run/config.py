@@ -7,9 +7,9 @@ from pydantic import NonNegativeInt, PositiveInt
 
 import hrl.modules  # noqa: F401  (registers the built-in modules)
 from hrl.agent.config import AgentConfig
-from hrl.core.config import Config
+from hrl.core.config import Code, Config, Keys
 from hrl.core.errors import unknown
-from hrl.envs.config import Code, CollectConfig, TaskConfig, Wrapper, as_keys
+from hrl.envs.config import CollectConfig, TaskConfig, Wrapper
 
 
 def _plain(value: Any) -> Any:
@@ -71,7 +71,7 @@ class CheckpointConfig(Config):
 class LogConfig(Config):
     every: PositiveInt = 1_000
     """Env steps between rows of training metrics."""
-    info: Annotated[tuple[str, ...], pydantic.BeforeValidator(as_keys)] = ()
+    info: Keys = ()
     """Entries of the env's `info` whose means are logged, as `train/info/KEY`."""
     tensorboard: bool = False
     """Also write to TensorBoard, in the run's `tensorboard/`."""

@@ -26,6 +26,8 @@ class Played:
     """How many steps each of these episodes has now taken."""
     outcome: Outcome
     carry: Carry
+    lives: Array
+    """A number for each agent in each episode. With one agent in an env, that of the episode."""
 
 
 def play(
@@ -42,26 +44,28 @@ def play(
     With `pinned`, all begin as episode 0, and in each the top level keeps to one of these actions.
     """
     rng = np.random.default_rng(spawn(seed, "eval", "actions")) if stochastic else None
-    carry = Carry(len(pool.envs))
+    carry, team, started = Carry(pool.count), pool.team, 0
     episode, steps = np.full(len(pool.envs), -1), np.zeros(len(pool.envs), int)
-    started = 0
     while True:
         if len(free := np.flatnonzero(episode < 0)[: count - started]):
             episode[free], steps[free] = np.arange(started, started + len(free)), 0
             started += len(free)
-            numbers = episode[free] * (pinned is None)
-            pool.reset(free, [spawn(seed, "eval", int(number)) for number in numbers])
-            carry.reset(free)
+            lanes, numbers = pool.lanes_of(free), episode[free].repeat(team)
+            pool.reset(lanes, [spawn(seed, "eval", int(n) * (pinned is None)) for n in numbers])
+            carry.reset(lanes)
             if pinned is not None:
-                agent.pin(carry, free, pinned[episode[free]])
-        if not len(lanes := np.flatnonzero(episode >= 0)):
+                agent.pin(carry, lanes, pinned[numbers])
+        if not len(lanes := np.flatnonzero(pool.idle & (episode >= 0).repeat(team))):
             return
         action = agent.act(*pool.current(lanes), carry, lanes, np.zeros(len(lanes), bool), rng)
         outcome = pool.step(lanes, action)
-        steps[lanes] += 1
-        yield Played(lanes, episode[lanes], steps[lanes], outcome, carry)
+        envs = lanes // team
+        steps[envs] += 1
+        lives = episode[envs] * team + lanes % team
+        yield Played(lanes, episode[envs], steps[envs], outcome, carry, lives)
         agent.advance(outcome.next_observation, outcome.next_goal, carry, lanes)
-        episode[lanes[outcome.terminated | outcome.truncated | (steps[lanes] >= max_steps)]] = -1
+        episode[pool.finish(lanes[outcome.terminated | outcome.truncated]) // team] = -1
+        episode[steps >= max_steps] = -1
 
 
 def repertoire(agent: Agent) -> Array:
@@ -96,7 +100,8 @@ class Scores(Stateful):
 
 
 def summarize(table: Array) -> dict[str, float]:
-    """Means over episodes. Success is left out if the env never reported it."""
+    """Means over agents' episodes. Success is left out if the env never reported it."""
+    table = table[table[:, 1] > 0]
     names = ("return", "length", "success", "success_any")
     reported = len(names) if not np.isnan(table[:, 3]).all() else 2
     return dict(zip(names[:reported], np.nan_to_num(table).mean(0).tolist(), strict=False))

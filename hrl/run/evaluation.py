@@ -61,8 +61,8 @@ class Evaluation:
         self._pool.options = {**self._world.options, **task_options}
         for played in self._play(agent, len(actions), actions):
             points = place(agent, played.outcome.next_observation, played.outcome.next_goal)
-            for episode, point in zip(played.episodes, points, strict=True):
-                paths[episode].append(point)
+            for episode, first in zip(*np.unique(played.episodes, return_index=True), strict=True):
+                paths[episode].append(points[first])
         return [np.array(path) for path in paths]
 
     def close(self) -> None:
@@ -70,12 +70,12 @@ class Evaluation:
 
     def _score(self, agent: Agent) -> dict[str, float]:
         judges = [each.level.filling(Evaluator) for each in agent.levels()]
-        scores, views = Scores(self._config.episodes), []
+        scores, views = Scores(self._config.episodes * self._pool.team), []
         for played in self._play(agent, self._config.episodes):
-            scores.add(played.episodes, played.outcome.reward, self.task.successes(played.outcome))
+            scores.add(played.lives, played.outcome.reward, self.task.successes(played.outcome))
             if any(judges):
                 step = self.task.unscored(played.outcome)
-                step.extras["episode"] = played.episodes
+                step.extras["episode"] = played.lives
                 views.append(agent.views(step, played.carry, played.lanes))
         results = summarize(scores.table)
         for depth, modules in enumerate(judges):
@@ -112,5 +112,6 @@ def _shapes(contract: Contract) -> dict[str, Any]:
     return {
         "observations": {".".join(x.path): x.classes or x.shape for x in observations},
         "goals": {".".join(x.path): x.classes or x.shape for x in spec.goal.leaves},
-        "actions": f"{spec.actions.size} {'discrete' if spec.actions.discrete else 'continuous'}",
+        "actions": f"{spec.actions}{', masked' * spec.actions.masked}",
+        "frames": spec.frames,
     }

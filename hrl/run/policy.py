@@ -13,7 +13,7 @@ from hrl.agent.builder import acting_part
 from hrl.agent.config import AgentConfig
 from hrl.agent.level import Level
 from hrl.core import code, state
-from hrl.core.batch import Batch, take
+from hrl.core.batch import Batch, Observation, take
 from hrl.core.carry import Carry
 from hrl.core.config import parse
 from hrl.core.errors import InputError, describe
@@ -34,13 +34,13 @@ class TrainedPolicy:
         self.reset()
 
     def reset(self, skill: Any = None) -> None:
-        """Begin a new episode: forget subgoals, options, and any goal that came in `info`.
+        """Begin a new episode: forget subgoals, options, memory, frames and any goal from `info`.
 
         With `skill`, an index or a vector, the top level keeps to that option or skill.
         """
         self._skill = None if skill is None else self._checked(skill)
         self._carry = Carry(0)
-        self._goal: Array | None = None
+        self._last: tuple[Observation, Array] | None = None
 
     def __call__(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
         """The best action, in the env's own units."""
@@ -52,7 +52,7 @@ class TrainedPolicy:
                 infos = [take(dict(info or {}), i) for i in range(count)]
             if len(rows) != self._carry.lanes:
                 self.reset(self._skill)
-            seen, self._goal = self._contract.read(rows, infos, self._goal)
+            seen, goal = self._last = self._contract.read(rows, infos, self._last)
         except InputError:
             raise
         except (KeyError, IndexError, TypeError, ValueError) as error:
@@ -62,12 +62,12 @@ class TrainedPolicy:
             ) from None
         lanes = np.arange(len(rows))
         if self._carry.lanes:
-            self._agent.advance(seen, self._goal, self._carry, lanes)
+            self._agent.advance(seen, goal, self._carry, lanes)
         else:
             self._carry = Carry(len(rows))
             if self._skill is not None:
                 self._agent.pin(self._carry, lanes, np.stack([self._skill] * len(rows)))
-        action = self._agent.act(seen, self._goal, self._carry, lanes, np.zeros(len(rows), bool))
+        action = self._agent.act(seen, goal, self._carry, lanes, np.zeros(len(rows), bool))
         action = self._contract.units.convert(action)
         return action[0] if count is None else action
 

@@ -134,6 +134,8 @@ def _anchor_paths(data: Data, folder: Path) -> None:
     level = data.get("agent")
     while isinstance(level, dict):
         anchor(level, "load", code.locate)
+        for key in ("image_encoder", "torso"):
+            anchor(level.get("network"), key)
         level = level.get("below")
 
 

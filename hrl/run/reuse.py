@@ -76,6 +76,7 @@ def _check_same(level: Level, stored: Data, run: str) -> None:
     ours = level.config.model_dump(mode="json")
     pairs = {slot: [(x[slot] or {}).get("type") for x in (ours, stored)] for slot in LOADED_SLOTS}
     pairs["goal_inputs"] = [ours["goal_inputs"], stored["goal_inputs"]]
+    pairs["network.memory"] = [ours["network"]["memory"], stored["network"]["memory"]]
     for key, (here, there) in pairs.items():
         if here != there:
             raise InputError(

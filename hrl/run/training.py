@@ -18,6 +18,7 @@ from hrl.core.roles import Phase
 from hrl.core.seeds import spawn
 from hrl.envs.pool import EnvPool
 from hrl.envs.probe import Findings
+from hrl.envs.team import team_size
 from hrl.envs.vector import FirstOf
 from hrl.ops.moments import Means
 from hrl.run.config import RunConfig
@@ -36,8 +37,8 @@ def build_agent(config: RunConfig, findings: Findings, here: bool = True) -> Age
             "agent.phases ends all episodes at once, which asynchronous envs and a VectorEnv "
             "cannot. Use single envs, with no collect.wait_for or collect.wait_seconds."
         )
-    device = choose_device(config.device)
-    agent = build(config.agent, task.contract.spec, task, config.num_envs, config.seed, device)
+    lanes, device = config.num_envs * team_size(findings.env), choose_device(config.device)
+    agent = build(config.agent, task.contract.spec, task, lanes, config.seed, device)
     if here:
         check_memory(agent)
     return agent
@@ -53,7 +54,7 @@ class Training(state.Stateful):
         self.config = config
         world = World.for_training(config)
         findings = world.probe()
-        self.task, lanes = findings.task, config.num_envs
+        self.task, lanes = findings.task, config.num_envs * team_size(findings.env)
         self.agent = build_agent(config, findings)
         self.notices = findings.notices + [_NOT_REPEATABLE] * config.collect.asynchronous
         self.phases: Phase | None = self.agent.level.get("phases")
@@ -160,7 +161,7 @@ class Training(state.Stateful):
     def _take_in(self, everything: bool) -> None:
         if (outcome := self.pool.receive(everything)) is not None:
             lanes = outcome.lanes
-            self.step += len(lanes)
+            self.step += len(set((lanes // self.pool.team).tolist()))
             outcome.truncated |= self._stint_at(self.step).task != self.stint.task
             rows = self.task.transition(outcome)
             self.agent.record(rows, self.carry, lanes)
@@ -170,7 +171,8 @@ class Training(state.Stateful):
                     self._note(key, info)
             if rows.cut.any():
                 self.finished.append(self.scores.pop(lanes[rows.cut]))
-                self._begin_episodes(lanes[rows.cut])
+                if len(over := self.pool.finish(lanes[rows.cut])):
+                    self._begin_episodes(over)
         self._mend()
 
     def _mend(self) -> None:

@@ -10,12 +10,14 @@ import torch
 
 from hrl.core.errors import InputError
 from hrl.envs.backends import actors, remote
-from hrl.envs.backends.base import Backend, InProcess
+from hrl.envs.backends.base import Backend
 from hrl.envs.backends.process import ProcessWorker
+from hrl.envs.backends.teams import in_process
 from hrl.envs.backends.vector import Vectored
 from hrl.envs.config import TaskConfig
 from hrl.envs.make import Env, make_env, make_vector
 from hrl.envs.probe import Findings, probe
+from hrl.envs.team import Team
 from hrl.envs.vector import FirstOf
 from hrl.run.config import Settings
 
@@ -50,6 +52,8 @@ class World:
     def check_backend(self, config: Settings, probed: Env) -> None:
         if config.collect.has_workers and isinstance(probed, FirstOf):
             raise InputError(f"{self.name} is a VectorEnv already. Set collect.backend=vector.")
+        if config.collect.backend != "local" and isinstance(probed, Team):
+            raise InputError("PettingZoo envs run in this process. Set collect.backend=local.")
         if config.collect.backend == "ray":
             actors.require()
 
@@ -68,7 +72,7 @@ class World:
         elif own.backend == "vector" or isinstance(probed, FirstOf):
             backend = Vectored(make_vector(*made, count))
         else:
-            backend = InProcess(self.make, count)
+            backend = in_process([self.make() for _ in range(count)])
         stack.callback(backend.close)
         return backend
 

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import hrl
 from hrl import Replay
 from hrl.core import state
 from hrl.data.sampler import Sampler
@@ -59,7 +60,8 @@ def test_no_hindsight_goal_leaves_its_episode(capacity, history, source):
 @given(st.integers(1, 60), histories, st.integers(1, 6))
 def test_an_n_step_return_sums_only_its_own_episode(capacity, history, n):
     replay, last = counting_ring(capacity, history)
-    batch = Sampler(replay, Match(-1, 0, False), None).sample(60, 0.5, n, np.random.default_rng(0))
+    request = hrl.Request(gamma=0.5, n_step=n)
+    batch = Sampler(replay, Match(-1, 0, False), None).sample(60, request, np.random.default_rng(0))
     seen = batch.observation.state
     steps = np.minimum(n, last_of(seen, last) - seen[:, 2]).astype(int)
     sums = [sum(0.5**k * (t + k) for k in range(m)) for t, m in zip(seen[:, 2], steps, strict=True)]

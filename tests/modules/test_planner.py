@@ -7,6 +7,7 @@ from scipy.spatial.distance import cdist, pdist
 
 import hrl
 from hrl.modules.planning.landmarks import Landmarks, Routes
+from tests.support.rings import seen_at
 from tests.support.tools import IDLE, collect
 
 U = [(0, 0), (1, 0), (2, 0), (2, 1), (2, 2), (1, 2), (0, 2)]
@@ -15,7 +16,7 @@ SHORT_CUT = [(0, 0), (0, 1), (0, 2)]
 
 def seen(*points):
     points = np.array(points, np.float32)
-    return hrl.Observation(points, np.zeros((len(points), 0), np.uint8), points)
+    return seen_at(points)
 
 
 def planner_after(*walks, link=None, **settings):

@@ -3,38 +3,27 @@
 import numpy as np
 import pytest
 import torch
-from scipy import special, stats
+from scipy import special
 
-import hrl
 from hrl.ops.returns import advantages
-from tests.support.maths import arrays, assert_adam_step, forward
+from tests.support.maths import (
+    DISCOUNT,
+    RUNS,
+    arrays,
+    assert_adam_step,
+    forward,
+    policy_of,
+    rollout_for,
+    standard,
+)
 from tests.support.tools import COUNTING, LINE, POINT, collect, moment
 
 SETTINGS = {"hidden": [5], "lr": 0.01, "epochs": 1, "gae_lambda": 0.5, "max_grad_norm": None}
-DISCOUNT = np.array([0.9, 0.9, 0, 0.9, 0.9, 0.9])
-CONTINUES = np.array([True, True, False, True, False, False])
-
-
-def rollout_for(learner, inputs, next_inputs):
-    rng = np.random.default_rng(2)
-    for weight in learner.network.parameters():
-        weight.data += torch.tensor(rng.normal(0, 0.2, weight.shape), dtype=torch.float32)
-    data = {"reward": rng.normal(size=6), "discount": DISCOUNT}
-    data |= {"inputs": inputs, "next_inputs": next_inputs}
-    sample = torch.tensor(learner.spec.actions.random(6, rng))
-    extras = {"sample": sample, "log_prob": torch.tensor(rng.uniform(-2, -0.5, 6)).float()}
-    tensors = {key: torch.tensor(value, dtype=torch.float32) for key, value in data.items()}
-    return hrl.TrainBatch(action=sample, extras=extras, continues=CONTINUES, **tensors)
 
 
 def summed_errors(errors):
     """Each row's own error, and those after it in its run, by powers of 0.9 * 0.5."""
-    runs = [[0, 1, 2], [1, 2], [2], [3, 4], [4], [5]]
-    return np.array([sum(0.45**k * errors[i] for k, i in enumerate(run)) for run in runs])
-
-
-def standard(x):
-    return (x - x.mean()) / x.std()
+    return np.array([sum(0.45**k * errors[i] for k, i in enumerate(run)) for run in RUNS])
 
 
 def test_advantages_stop_where_nothing_is_carried():
@@ -52,7 +41,7 @@ def test_one_ppo_step(env, shared):
     config = {"type": "ppo", **SETTINGS, "entropy": 0.1, "shared_torso": shared}
     learner = collect({"learner": config}, env).agent.level.policy
     x, x2 = np.random.default_rng(1).normal(size=(2, 6, 2))
-    batch = rollout_for(learner, x, x2)
+    batch = rollout_for(learner, x, x2, learner.network)
     sample, old = batch.extras["sample"].numpy(), batch.extras["log_prob"].numpy()
 
     def heads(weights, inputs):
@@ -65,12 +54,7 @@ def test_one_ppo_step(env, shared):
 
     def parts(weights):
         out, predicted = heads(weights, x)
-        if env == LINE:
-            policy = stats.norm(out[:, :2], np.exp(out[:, 2:] - 0.5))
-            log_prob, entropy = policy.logpdf(sample).sum(1), policy.entropy().sum(1)
-        else:
-            chances = special.softmax(out, 1)
-            log_prob, entropy = np.log(chances[range(6), sample]), stats.entropy(chances, axis=1)
+        log_prob, entropy = policy_of(out, sample)
         ratio, a = np.exp(log_prob - old), standard(advantage)
         assert (abs(ratio - 1) > 0.2).sum() > 0
         actor = -np.minimum(ratio * a, ratio.clip(0.8, 1.2) * a).mean()
@@ -121,7 +105,8 @@ def test_one_option_critic_step():
     learner = collect(agent, POINT).agent.below.level.policy
     x, x2 = np.random.default_rng(1).normal(size=(2, 6, 6))
     option, rows = np.array([0, 0, 0, 1, 1, 2]), np.arange(6)
-    batch = rollout_for(learner, *(np.hstack([part, np.eye(3)[option]]) for part in (x, x2)))
+    seen = [np.hstack([part, np.eye(3)[option]]) for part in (x, x2)]
+    batch = rollout_for(learner, *seen, learner.network)
 
     def each(weights, inputs):
         return np.array([forward(weights[i : i + 4], inputs)[:, 0] for i in (0, 4, 8)])

@@ -16,6 +16,7 @@ from hrl.envs.make import make_env
 from tests.support.tools import BITS, small, train
 
 ENVS = {"dqn": "CartPole-v1", "dqn-her": BITS, "mlsh": "hrl/MovementBandits-v0"}
+ENVS |= {"iqn": "hrl/Catch-v0", "drqn": "hrl/Recall-v0", "acer": "CartPole-v1"}
 MAZE = "hrl/WallMaze-v0"
 
 

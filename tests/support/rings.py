@@ -5,6 +5,12 @@ import numpy as np
 import hrl
 
 
+def seen_at(points):
+    """Observations whose state is also their achieved goal."""
+    nothing = np.zeros((len(points), 0), np.uint8)
+    return hrl.Observation(points, nothing, points, nothing.astype(bool))
+
+
 def row(now, after, goal=0.0, reward=0.0, cut=False, failed=False):
     """One transition whose state is also its achieved goal."""
 
@@ -12,7 +18,7 @@ def row(now, after, goal=0.0, reward=0.0, cut=False, failed=False):
         return np.array(value, np.float32).reshape(1, -1)
 
     def observation(value):
-        return hrl.Observation(floats(value), np.zeros((1, 0), np.uint8), floats(value))
+        return seen_at(floats(value))
 
     goal = np.broadcast_to(floats(goal), floats(now).shape).copy()
     return hrl.Batch(

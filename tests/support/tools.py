@@ -23,7 +23,8 @@ IDLE = {"type": "ddpg", "start": 10**9, "hidden": [4]}
 
 TINY = {
     "hidden": [16], "batch_size": 16, "start": 4, "updates_per_step": 0.25, "rollout": 6,
-    "epochs": 2, "warmup": 30, "joint": 30, "trials": 1, "trial_episodes": 1,
+    "epochs": 2, "warmup": 30, "joint": 30, "trials": 1, "trial_episodes": 1, "rollouts": 4,
+    "replays": 1,
 }  # fmt: skip
 
 
@@ -37,8 +38,9 @@ def small(source):
     while level is not None and not level.frozen:
         if level.learner is not None:
             changes |= _tiny(level.learner, f"{path}.learner")
-        for index, stage in enumerate(level.stages):
-            changes |= _tiny(stage, f"{path}.stages.{index}")
+        for slot, module in level.slots():
+            if slot.startswith(("stages", "sources")):
+                changes |= _tiny(module, f"{path}.{slot}")
         if level.phases is not None:
             changes |= _tiny(level.phases, f"{path}.phases")
         for index, explorer in enumerate(level.explore):

@@ -1,7 +1,7 @@
 """The interface of a back end, and the simplest one: envs in this process."""
 
 import abc
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +29,8 @@ class Backend(abc.ABC):
     """Envs by lane, in their own values. What it returns is never written to again."""
 
     count: int
+    team = 1
+    """How many lanes, side by side, are the agents of one env."""
     repeats = True
     """Whether one lane can be reset and stepped alone, so as to play its episode again."""
 
@@ -53,8 +55,8 @@ class Backend(abc.ABC):
 
 
 class InProcess(Backend):
-    def __init__(self, make: Callable[[], Env], count: int) -> None:
-        self.envs, self.count = [make() for _ in range(count)], count
+    def __init__(self, envs: Sequence[Env]) -> None:
+        self.envs, self.count = envs, len(envs)
         self._sent: dict[int, Any] = {}
 
     def reset(self, seeds: Mapping[int, int], options: Options) -> dict[int, Start]:
@@ -76,7 +78,10 @@ def stepped(observation: Any, reward: Any, terminated: Any, truncated: Any, info
     if "final_obs" in info:  # the env has reset itself within this step
         observation, info = info["final_obs"], info.get("final_info", info)
     if np.size(reward) != 1:
-        raise InputError("the env's reward must be one number. Sum it in a wrapper.")
+        raise InputError(
+            f"the env's reward has {np.size(reward)} entries, and a value can only be learned for "
+            "one number. Weigh and sum them in a wrapper."
+        )
     reward = np.asarray(reward).item()
     return Stepped(copied(observation), reward, bool(terminated), bool(truncated), info)
 

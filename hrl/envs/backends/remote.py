@@ -35,7 +35,7 @@ class EnvGroup:
         sys.path[:] = recipe["path"]
         for source in recipe["imports"]:
             code.load(source)
-        self.backend = InProcess(lambda: make_env(*recipe["env"]), count)
+        self.backend = InProcess([make_env(*recipe["env"]) for _ in range(count)])
 
     def handle(self, request: Request) -> list[Start | Stepped]:
         slots = request["slots"]

@@ -1,4 +1,4 @@
-"""What the off-policy learners share."""
+"""What learners share: all of them, and the off-policy ones."""
 
 import pydantic
 import torch
@@ -6,11 +6,30 @@ from torch import Tensor, nn
 
 from hrl.core.batch import Request, TrainBatch
 from hrl.core.config import ModuleConfig
-from hrl.core.inputs import Features
+from hrl.core.inputs import Blueprint, Features
 from hrl.core.roles import Learner, LossTerm, Policy, Valuer
 from hrl.core.schedule import Probability
-from hrl.nets.mlp import Critics, frozen_copy, network
-from hrl.nets.optim import Adam
+from hrl.nets.heads import Critics
+from hrl.nets.optim import Adam, frozen_copy
+from hrl.nets.torso import network
+
+SERVED_BY = {"continuous": "sac or ppo", "discrete": "dqn or ppo", "multi-discrete": "ppo"}
+
+
+def require_actions(learner: Learner, *kinds: str) -> None:
+    if (kind := learner.spec.actions.kind) not in kinds:
+        raise learner.refuse(
+            f"needs {' or '.join(kinds)} actions, but its level's actions are {kind}. "
+            f"Use {SERVED_BY[kind]}, or a preset built on it."
+        )
+
+
+def blueprint(learner: Learner, critic_acts: str | None = None) -> Blueprint:
+    """That of its level's inputs. `critic_acts` says why its critic bears on acting, if it does."""
+    features: Features = learner.need(Features)
+    if critic_acts and features.blueprint.private:
+        raise learner.refuse(f"cannot keep `network.critic_only` from acting: {critic_acts}.")
+    return features.blueprint
 
 
 class OffPolicy(Learner, Policy, Valuer):
@@ -37,25 +56,20 @@ class OffPolicy(Learner, Policy, Valuer):
         """Use LayerNorm in the hidden layers."""
         act_with_target: bool = False
         """Act with the target network, which changes more smoothly."""
+        replacement: bool = True
+        """Whether a batch may hold a row twice."""
 
     config: Config
 
     @property
     def request(self) -> Request:
         c = self.config
-        return Request(c.batch_size, c.updates_per_step, c.start, c.gamma, c.n_step)
-
-    def require_actions(self, discrete: bool) -> None:
-        if self.spec.actions.discrete != discrete:
-            kinds = ("continuous", "discrete")
-            others = "ddpg, td3, sac or ppo" if discrete else "dqn or ppo"
-            raise self.refuse(
-                f"needs {kinds[discrete]} actions, but its level's actions are "
-                f"{kinds[not discrete]}. Use {others}, or a preset built on it."
-            )
+        return Request(
+            c.batch_size, c.updates_per_step, c.start, c.gamma, c.n_step, replacement=c.replacement
+        )
 
 
-class ActorCritic(OffPolicy):
+class ActorAndCritics(OffPolicy):
     """An actor for continuous actions, and the critics that judge it."""
 
     class Config(OffPolicy.Config):
@@ -67,12 +81,13 @@ class ActorCritic(OffPolicy):
     config: Config
 
     def build(self, actor_outputs: int) -> None:
-        self.require_actions(discrete=False)
+        require_actions(self, "continuous")
         c, actions = self.config, self.spec.actions.size
-        features: Features = self.need(Features)
+        inputs = blueprint(self, "its critic picks a proposal" if c.proposals > 1 else None)
         self.terms: list[LossTerm] = self.find(LossTerm)
-        self.actor = network(features, c.hidden, actor_outputs, c.layer_norm).to(self.device)
-        self.critics = Critics(c.critics, features, actions, c.hidden, c.layer_norm)
+        self.actor = network(inputs, c.hidden, actor_outputs, c.layer_norm, for_actor=True)
+        self.actor.to(self.device)
+        self.critics = Critics(c.critics, inputs, actions, c.hidden, c.layer_norm)
         self.critics.to(self.device)
         self.target_actor, self.target_critics = frozen_copy(self.actor), frozen_copy(self.critics)
         self.actor_optimizer = Adam(self.actor.parameters(), c.lr)

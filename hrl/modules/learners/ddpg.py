@@ -7,13 +7,13 @@ from torch import Tensor, nn
 from hrl.core.batch import Decision, Moment, TrainBatch
 from hrl.core.registry import register
 from hrl.core.spaces import Array
-from hrl.modules.learners.base import ActorCritic
+from hrl.modules.learners.base import ActorAndCritics
 from hrl.nets.optim import Polyak
 from hrl.ops.returns import td_target
 
 
 @register("ddpg")
-class DDPG(ActorCritic):
+class DDPG(ActorAndCritics):
     """Deep deterministic policy gradient (arXiv 1509.02971).
 
     Unlike in the paper, there is no batch normalisation or weight decay, actions enter the critic
@@ -21,7 +21,7 @@ class DDPG(ActorCritic):
     has that many heads, and each climbs the critic's value.
     """
 
-    class Config(ActorCritic.Config):
+    class Config(ActorAndCritics.Config):
         target_noise: pydantic.NonNegativeFloat = 0.0
         """The deviation of the noise on the next action in targets."""
         target_noise_clip: pydantic.NonNegativeFloat = 0.5

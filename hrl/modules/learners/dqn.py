@@ -1,17 +1,22 @@
 """Deep Q-learning."""
 
+import dataclasses
+
+import pydantic
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from hrl.core.batch import Decision, Moment, TrainBatch
-from hrl.core.inputs import Features
+from hrl.core.batch import Decision, Moment, Request, TrainBatch, Windows
+from hrl.core.inputs import Blueprint
 from hrl.core.registry import register
 from hrl.core.spaces import Array
-from hrl.modules.learners.base import OffPolicy
-from hrl.nets.mlp import QNetwork, frozen_copy
-from hrl.nets.optim import Adam, Polyak
-from hrl.ops.returns import td_target
+from hrl.modules.learners.base import OffPolicy, blueprint, require_actions
+from hrl.nets.heads import QNetwork
+from hrl.nets.memory import Recurrent, memory_for
+from hrl.nets.optim import Adam, Polyak, frozen_copy
+from hrl.ops.distributions import allowed
+from hrl.ops.returns import n_step_sums, td_target
 
 
 @register("dqn")
@@ -19,7 +24,8 @@ class DQN(OffPolicy):
     """Deep Q-network (Mnih et al. 2015), double (arXiv 1509.06461) and dueling (1511.06581).
 
     Unlike in the papers, it uses Adam, the target network follows softly instead of being copied,
-    and the dueling heads share every hidden layer. The loss is Huber's.
+    and the dueling heads share every hidden layer. The loss is Huber's. With a memory it is DRQN
+    (arXiv 1507.06527), whose windows begin from a stored state and a burn-in, as R2D2's do.
     """
 
     class Config(OffPolicy.Config):
@@ -27,37 +33,74 @@ class DQN(OffPolicy):
         """Choose the next action with the online network, and value it with the target."""
         dueling: bool = True
         """Learn a state's value and each action's advantage apart."""
+        window: pydantic.PositiveInt | None = 16
+        """With a memory, a batch has `batch_size` windows of so many rows. With null, episodes."""
+        burn_in: pydantic.NonNegativeInt = 8
+        """How many steps before a window warm the memory up."""
 
     config: Config
 
     def setup(self) -> None:
-        self.require_actions(discrete=True)
-        c, actions = self.config, self.spec.actions.size
-        features: Features = self.need(Features)
-        self.q = QNetwork(features, actions, c.hidden, c.layer_norm, c.dueling).to(self.device)
-        self.target_q = frozen_copy(self.q)
-        self.optimizer = Adam(self.q.parameters(), c.lr)
-        self.targets = Polyak(c.tau, (self.target_q, self.q))
+        require_actions(self, "discrete")
+        c = self.config
+        self.memory = memory_for(blueprint(self, "it acts on its values")).to(self.device)
+        self.q = self.make_network(self.memory.outputs).to(self.device)
+        self.target_memory, self.target_q = frozen_copy(self.memory), frozen_copy(self.q)
+        self.optimizer = Adam(nn.ModuleList([self.q, self.memory]).parameters(), c.lr)
+        self.targets = Polyak(c.tau, (self.target_q, self.q), (self.target_memory, self.memory))
+
+    def make_network(self, inputs: Blueprint) -> QNetwork:
+        c = self.config
+        return QNetwork(inputs, self.spec.actions.size, c.hidden, c.layer_norm, c.dueling)
+
+    @property
+    def request(self) -> Request:
+        if not isinstance(self.memory, Recurrent):
+            return super().request
+        windows = Windows(self.config.window, self.config.burn_in)
+        return dataclasses.replace(super().request, windows=windows)
 
     @property
     def training_only(self) -> tuple[str, ...]:
-        return ("optimizer", "q" if self.config.act_with_target else "target_q")
+        idle = "" if self.config.act_with_target else "target_"
+        return ("optimizer", f"{idle}q", f"{idle}memory")
+
+    def action_values(self, q: QNetwork, seen: Tensor) -> Tensor:
+        return q(seen)
 
     def act(self, moment: Moment, carry: dict[str, Array]) -> Decision:
-        q = self.target_q if self.config.act_with_target else self.q
-        return Decision(q(moment.inputs).argmax(-1).cpu().numpy())
+        smooth = self.config.act_with_target
+        seen, stored = (self.target_memory if smooth else self.memory).step(moment.inputs, carry)
+        values = self.action_values(self.target_q if smooth else self.q, seen)
+        return Decision(allowed(values, moment.mask).argmax(-1).cpu().numpy(), stored)
 
     def value(self, inputs: Tensor) -> Tensor:
-        return self.q(inputs).amax(-1)
+        return self.action_values(self.q, self.memory(inputs)).amax(-1)
 
     def update(self, batch: TrainBatch) -> dict[str, Tensor]:
+        seen, next_seen = self.memory.unroll(batch)
         with torch.no_grad():
-            next_values = self.target_q(batch.next_inputs)
-            judge = self.q(batch.next_inputs) if self.config.double else next_values
-            next_value = next_values.gather(1, judge.argmax(1, keepdim=True)).squeeze(1)
-            target = td_target(batch.reward, batch.discount, next_value, batch.bounds)
-        value = self.q(batch.inputs).gather(1, batch.action[:, None]).squeeze(1)
-        loss = batch.critic_loss(F.huber_loss(value, target, reduction="none"), value - target)
+            target_seen = self.target_memory.unroll(batch)[1]
+            judge = (self.q, next_seen) if self.config.double else (self.target_q, target_seen)
+            best = allowed(self.action_values(*judge), batch.next_mask).argmax(1)
+        value, losses, errors = self.losses(batch, seen, target_seen, best)
+        loss = batch.critic_loss(losses, errors)
         self.optimizer.minimize(loss)
         self.targets.step()
         return {"critic_loss": loss.detach(), "value": value.detach().mean()}
+
+    def losses(
+        self, batch: TrainBatch, seen: Tensor, target_seen: Tensor, best: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Each row's value, loss and error, given the `best` next action."""
+        target = self.target(batch, self.target_q(target_seen).gather(1, best[:, None]).squeeze(1))
+        value = self.q(seen).gather(1, batch.action[:, None]).squeeze(1)
+        return value, F.huber_loss(value, target, reduction="none"), value - target
+
+    def target(self, batch: TrainBatch, next_value: Tensor) -> Tensor:
+        """Single rows come with their n-step returns. In sequences, those are summed here."""
+        if batch.continues is None:
+            return td_target(batch.reward, batch.discount, next_value, batch.bounds)
+        n = self.config.n_step
+        target = n_step_sums(batch.reward, batch.discount, batch.continues, n, next_value)
+        return target if batch.bounds is None else target.clamp(*batch.bounds)

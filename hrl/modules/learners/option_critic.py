@@ -9,9 +9,10 @@ from hrl.core.inputs import Inputs
 from hrl.core.registry import register
 from hrl.core.roles import Link, Policy, Task, Terminator
 from hrl.core.spaces import Array
+from hrl.modules.learners.base import blueprint
 from hrl.modules.learners.ppo import PPO
-from hrl.nets.mlp import network
 from hrl.nets.optim import Adam
+from hrl.nets.torso import network
 
 
 @register("option-critic")
@@ -32,11 +33,12 @@ class OptionCritic(PPO, Terminator):
     def setup(self) -> None:
         super().setup()
         link: Task = self.need(Task)
-        if self.features.switch is None or not (isinstance(link, Link) and link.asks_terminator):
+        inputs = self.inputs = blueprint(self, "its values choose the option")
+        if inputs.switch is None or not (isinstance(link, Link) and link.asks_terminator):
             raise self.refuse(
                 "works only under `link: {type: option, learned_end: true}`. Use `ppo` here."
             )
-        self.ending = network(self.features, self.config.hidden, 1).to(self.device)
+        self.ending = network(inputs, self.config.hidden, 1).to(self.device)
         self.ending_optimizer = Adam(self.ending.parameters(), self.optimizer.lr)
 
     @property
@@ -48,7 +50,7 @@ class OptionCritic(PPO, Terminator):
 
     def option_values(self, inputs: Tensor) -> Tensor:
         """The value of each option in these situations, (options, rows)."""
-        switch = self.features.switch
+        switch = self.inputs.switch
         assert switch is not None
         count = switch.stop - switch.start
         each = inputs.repeat(count, 1, 1)
@@ -60,9 +62,8 @@ class OptionCritic(PPO, Terminator):
         cost = self.config.deliberation_cost * self.returns.scale.item()
         return self.option_values(inputs).amax(0) - cost - self.value(inputs)
 
-    def next_value(self, batch: TrainBatch) -> Tensor:
+    def next_value(self, batch: TrainBatch, arrival: Tensor) -> Tensor:
         """The value upon arrival: (1 - beta) Q + beta (V - cost)."""
-        arrival = batch.next_inputs
         return self.value(arrival) + self.termination(arrival) * batch.extras["gain"]
 
     def update(self, batch: TrainBatch) -> dict[str, Tensor]:

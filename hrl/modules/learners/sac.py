@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from hrl.core.batch import Decision, Moment, TrainBatch
 from hrl.core.registry import register
 from hrl.core.spaces import Array
-from hrl.modules.learners.base import ActorCritic
+from hrl.modules.learners.base import ActorAndCritics
 from hrl.nets.optim import Adam, Polyak
 from hrl.ops.distributions import tanh_gaussian
 from hrl.ops.returns import td_target
@@ -18,7 +18,7 @@ LOG_STD_RANGE = (-10.0, 2.0)
 
 
 @register("sac")
-class SAC(ActorCritic):
+class SAC(ActorAndCritics):
     """Soft actor-critic with a learned temperature (arXiv 1812.05905).
 
     Entropy is measured on actions in [-1, 1], whatever the env's bounds. The temperature's loss
@@ -26,7 +26,7 @@ class SAC(ActorCritic):
     several proposals, a sampled action is the best of that many; learning is unchanged.
     """
 
-    class Config(ActorCritic.Config):
+    class Config(ActorAndCritics.Config):
         critics: pydantic.PositiveInt = 2
         """How many critics there are. Targets use the least of their values."""
         temperature: pydantic.PositiveFloat = 1.0

@@ -155,12 +155,12 @@ class _Film:
             if depth and not link.in_goal_space:
                 break
             colour = drawing.SUBGOALS[depth % len(drawing.SUBGOALS)]
-            marks.append(Mark(commands[depth], colour, 0.75**depth))
+            marks.append(Mark(commands[depth][:1], colour, 0.75**depth))
         return marks
 
     def _marks(self, played: Played) -> list[Mark]:
-        observation, marks = played.outcome.next_observation, self._subgoals(played)
-        goals = [played.outcome.goal, *(mark.points for mark in marks)]
+        observation, marks = played.outcome.next_observation[:1], self._subgoals(played)
+        goals = [played.outcome.goal[:1], *(mark.points for mark in marks)]
         for agent, goal in zip(self._run.agent.levels(), goals, strict=False):
             if (route := agent.level.policy.route(observation, goal)) is not None:
                 marks.insert(0, Mark(route, drawing.ROUTE, 0.45))

@@ -1,0 +1,112 @@
+"""Actor-critics that learn from their latest rollout."""
+
+import numpy as np
+import pydantic
+import torch
+from torch import Tensor, nn
+
+from hrl.core.batch import TrainBatch
+from hrl.core.inputs import Blueprint
+from hrl.core.registry import register
+from hrl.core.roles import Valuer
+from hrl.core.schedule import Probability, value_at
+from hrl.modules.learners.base import blueprint
+from hrl.modules.learners.stochastic import Stochastic, standardized
+from hrl.nets import policies
+from hrl.nets.heads import PolicyAndValue
+from hrl.ops.distributions import allowed
+from hrl.ops.moments import Moments
+from hrl.ops.returns import advantages, td_target
+
+
+@register("a2c")
+class A2C(Stochastic, Valuer):
+    """Advantage actor-critic: one gradient step on each short rollout (arXiv 1602.01783).
+
+    Many envs and one learner take the place of the paper's asynchronous workers. It uses Adam, and
+    the critic predicts returns standardised by their running mean and deviation.
+    """
+
+    class Config(Stochastic.Config):
+        gae_lambda: Probability = 1.0
+        """How far advantages trust rewards over values."""
+        value_weight: pydantic.NonNegativeFloat = 0.5
+        """The weight of the critic's loss."""
+        standardize_advantages: bool = True
+        """Give each rollout's advantages mean 0 and deviation 1."""
+        shared_torso: bool = False
+        """Let the actor and the critic share their hidden layers."""
+
+    config: Config
+
+    def build(self, inputs: Blueprint) -> list[nn.Module]:
+        c, width = self.config, policies.width(self.spec.actions)
+        blueprint(self, "it has a `shared_torso`" if c.shared_torso else None)
+        self.network = PolicyAndValue(inputs, width, c.hidden, c.layer_norm, c.shared_torso)
+        self.returns = Moments(1)
+        return [self.network]
+
+    def outputs(self, seen: Tensor) -> Tensor:
+        return self.network.policy(seen)
+
+    def value(self, inputs: Tensor) -> Tensor:
+        return self.value_of(self.memory(inputs))
+
+    def value_of(self, seen: Tensor) -> Tensor:
+        return self.network.value(seen) * self.returns.scale.item() + self.returns.mean.item()
+
+    def next_value(self, batch: TrainBatch, arrival: Tensor) -> Tensor:
+        return self.value_of(arrival)
+
+    def update(self, batch: TrainBatch) -> dict[str, Tensor]:
+        c = self.config
+        with torch.no_grad():
+            seen, arrival = self.memory.unroll(batch)
+            value = self.value_of(seen)
+            errors = (
+                td_target(batch.reward, batch.discount, self.next_value(batch, arrival)) - value
+            )
+        carried = batch.discount.cpu().numpy() * c.gae_lambda * np.asarray(batch.continues)
+        advantage = advantages(errors.cpu().numpy(), carried)
+        returns = (advantage + value.cpu().numpy())[:, None]
+        self.returns.add(returns)
+        targets = {
+            "advantage": standardized(advantage) if c.standardize_advantages else advantage,
+            "return": self.returns.standardize(returns)[:, 0],
+        }
+        extras = batch.extras | {name: value.new_tensor(x) for name, x in targets.items()}
+        self.optimizer.lr = value_at(c.lr, self.steps)
+        logged = self.learn(batch.replace(extras=extras))
+        self.steps += len(value)
+        return logged | {"value": value.mean(), "lr": torch.tensor(self.optimizer.lr)}
+
+    def learn(self, rollout: TrainBatch) -> dict[str, Tensor]:
+        return self.descend(rollout)
+
+    def descend(self, batch: TrainBatch) -> dict[str, Tensor]:
+        """One gradient step."""
+        c = self.config
+        outputs, value = self.network(self.memory.unroll(batch)[0])
+        log_prob, entropy = self.judge(allowed(outputs, batch.mask), batch.extras["sample"])
+        logged = self.actor_loss(log_prob, batch)
+        logged["critic_loss"] = (value - batch.extras["return"]).square().mean()
+        logged["entropy"] = entropy.mean()
+        bonus = value_at(c.entropy, self.steps) * logged["entropy"]
+        loss = logged["actor_loss"] + c.value_weight * logged["critic_loss"] - bonus
+        return self.minimize(loss, outputs, batch, logged)
+
+    def actor_loss(self, log_prob: Tensor, batch: TrainBatch) -> dict[str, Tensor]:
+        """It, and anything else to log."""
+        return {"actor_loss": -(log_prob * batch.extras["advantage"]).mean()}
+
+
+@register("actor-critic")
+class ActorCritic(A2C):
+    """The one-step actor-critic (Sutton and Barto 2018, section 13.5).
+
+    It is `a2c` with the TD error as its advantage, on a few steps of several envs at once.
+    """
+
+    class Config(A2C.Config):
+        gae_lambda: Probability = 0.0
+        """How far advantages trust rewards over values."""

@@ -1,0 +1,148 @@
+"""Actor-critic with experience replay."""
+
+import numpy as np
+import pydantic
+import torch
+from torch import Tensor, nn
+
+from hrl.core.batch import TrainBatch
+from hrl.core.inputs import Blueprint
+from hrl.core.registry import register
+from hrl.core.schedule import value_at
+from hrl.core.spaces import Array
+from hrl.modules.learners.base import require_actions
+from hrl.modules.learners.stochastic import Replaying
+from hrl.nets import heads, policies
+from hrl.nets.optim import Polyak, frozen_copy
+from hrl.nets.torso import network
+from hrl.ops.distributions import allowed
+from hrl.ops.objectives import within_trust
+from hrl.ops.returns import retrace, td_target
+
+MAX_LOG_RATIO = 20.0
+
+
+@register("acer")
+class ACER(Replaying):
+    """Actor-critic with experience replay (arXiv 1611.01224).
+
+    It has Retrace targets, truncated importance weights with their bias correction, a trust region
+    around the average policy and, for continuous actions, the stochastic dueling critic. Many envs
+    and one learner take the place of the paper's asynchronous workers. Unlike there, it uses Adam
+    and a fixed number of replays, the trust region acts on logits and not on probabilities, the
+    deviation of continuous actions is learned, and V learns only through Q.
+    """
+
+    class Config(Replaying.Config):
+        truncation: pydantic.PositiveFloat = 10.0
+        """The largest importance weight."""
+        trust: pydantic.PositiveFloat | None = 0.1
+        """How fast a row's gradient may lead away from the average policy. With null, freely."""
+        tau: float = pydantic.Field(0.01, gt=0, le=1)
+        """How far the average policy moves towards the policy in an update."""
+        samples: pydantic.PositiveInt = 5
+        """For continuous actions: the draws that centre the critic's advantage."""
+
+    config: Config
+
+    def build(self, inputs: Blueprint) -> list[nn.Module]:
+        require_actions(self, "discrete", "continuous")
+        c, actions = self.config, self.spec.actions
+        self.actor = heads.actor(inputs, policies.width(actions), c.hidden, c.layer_norm)
+        self.critic = network(
+            inputs, c.hidden, actions.size if actions.discrete else 1, c.layer_norm
+        )
+        if actions.discrete:
+            return [self.actor, self.critic]
+        self.advantage = heads.Critics(1, inputs, actions.size, c.hidden, c.layer_norm)
+        return [self.actor, self.critic, self.advantage]
+
+    def setup(self) -> None:
+        super().setup()
+        self.average, self.average_memory = frozen_copy(self.actor), frozen_copy(self.memory)
+        pairs = (self.average, self.actor), (self.average_memory, self.memory)
+        self.averaging = Polyak(self.config.tau, *pairs)
+
+    @property
+    def training_only(self) -> tuple[str, ...]:
+        return ("optimizer", "critic", "advantage", "average", "average_memory")
+
+    def outputs(self, seen: Tensor) -> Tensor:
+        return self.actor(seen)
+
+    def behaviour(self, outputs: Tensor, sample: Array) -> dict[str, Array]:
+        return {"behaviour": outputs.cpu().numpy()}
+
+    def update(self, batch: TrainBatch) -> dict[str, Tensor]:
+        c, actions, sample = self.config, self.spec.actions, batch.extras["sample"]
+        seen, arrival = self.memory.unroll(batch)
+        outputs = allowed(self.actor(seen), batch.mask)
+        policy = outputs.detach().requires_grad_()  # the trust region acts on its gradient
+        log_prob, entropy = self.judge(policy, sample)
+        ratio = self.ratio(policy, batch, sample)
+        critique = self.critique_discrete if actions.discrete else self.critique_continuous
+        q, value, next_value, correction = critique(batch, seen, arrival, policy)
+
+        errors = (td_target(batch.reward, batch.discount, next_value) - q).detach()
+        traces = ratio if actions.discrete else ratio ** (1 / actions.size)
+        target = q.detach() + self.retraced(batch, errors, traces.clamp(max=1))
+        judged = target if actions.discrete else q.detach() + self.retraced(batch, errors, 1)
+        gain = ratio.clamp(max=c.truncation) * (judged - value) * log_prob + correction
+        objective = gain + value_at(c.entropy, self.steps) * entropy
+
+        (gradient,) = torch.autograd.grad(objective.sum(), policy)
+        if c.trust is not None:
+            average = allowed(self.average(self.average_memory.unroll(batch)[0]), batch.mask)
+            drift = policies.divergence(actions, average, policy)
+            gradient = within_trust(gradient, torch.autograd.grad(drift.sum(), policy)[0], c.trust)
+        critic_loss = batch.critic_loss((q - target).square(), q - target)
+        loss = c.value_weight * critic_loss - (outputs * gradient).sum(1).mean()
+        logged = {"actor_loss": -gain.mean(), "critic_loss": critic_loss, "value": value.mean()}
+        logged = self.minimize(loss, outputs, batch, logged | {"entropy": entropy.mean()})
+        self.averaging.step()
+        self.count(batch)
+        return logged
+
+    def critique_discrete(
+        self, batch: TrainBatch, seen: Tensor, arrival: Tensor, policy: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Q of the stored action, V here and next, and the bias correction to the objective."""
+        every = self.critic(seen)
+        with torch.no_grad():
+            chances = policy.softmax(1)
+            next_chances = allowed(self.actor(arrival), batch.next_mask).softmax(1)
+            value, next_value = (
+                (chances * every).sum(1),
+                (next_chances * self.critic(arrival)).sum(1),
+            )
+            excess = chances - self.config.truncation * batch.extras["behaviour"].softmax(1)
+            weights = excess.clamp(min=0) * (every - value[:, None])  # pi (1 - c / rho) (Q - V)
+        q = every.gather(1, batch.extras["sample"][:, None]).squeeze(1)
+        return q, value, next_value, (weights * policy.log_softmax(1)).sum(1)
+
+    def critique_continuous(
+        self, batch: TrainBatch, seen: Tensor, arrival: Tensor, policy: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The same. The first of the policy's fresh draws is for the correction."""
+        c, (mean, log_std) = self.config, policies.gaussian(policy.detach())
+        noise = torch.randn(
+            c.samples + 1, *mean.shape, generator=self.generator, device=self.device
+        )
+        draws = mean + log_std.exp() * noise
+        tried = torch.cat([batch.extras["sample"][None], draws]).clamp(-1, 1)
+        (advantage,) = self.advantage(seen, tried)
+        taken, other = advantage[:2] - advantage[2:].mean(0)
+        value = self.critic(seen).squeeze(1)
+        weight = (1 - c.truncation / self.ratio(policy, batch, draws[0])).clamp(min=0)
+        correction = weight * other.detach() * self.judge(policy, draws[0])[0]
+        return value + taken, value.detach(), self.critic(arrival).squeeze(1), correction
+
+    @torch.no_grad()
+    def ratio(self, policy: Tensor, batch: TrainBatch, sample: Tensor) -> Tensor:
+        then = self.judge(batch.extras["behaviour"], sample)[0]
+        return (self.judge(policy, sample)[0] - then).clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO).exp()
+
+    def retraced(self, batch: TrainBatch, errors: Tensor, traces: Tensor | int) -> Tensor:
+        parts = (errors, batch.discount, traces * torch.ones_like(errors))
+        own, discount, kept = (part.cpu().numpy() for part in parts)
+        return errors.new_tensor(retrace(own, discount, kept, np.asarray(batch.continues)))

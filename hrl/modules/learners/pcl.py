@@ -1,0 +1,66 @@
+"""Path consistency learning."""
+
+import numpy as np
+import pydantic
+import torch
+from torch import Tensor, nn
+
+from hrl.core.batch import TrainBatch
+from hrl.core.inputs import Blueprint
+from hrl.core.registry import register
+from hrl.core.roles import Valuer
+from hrl.core.schedule import Scheduled, value_at
+from hrl.modules.learners.stochastic import Replaying
+from hrl.nets import policies
+from hrl.nets.heads import PolicyAndValue
+from hrl.ops.distributions import allowed
+from hrl.ops.returns import n_step_sums
+
+
+@register("pcl")
+class PCL(Replaying, Valuer):
+    """Path consistency learning (arXiv 1702.08892).
+
+    Along every sub-path, soft returns and values should agree:
+    C = -V(first) + sum of gamma^k (reward - entropy * log pi) + gamma^d V(last) = 0.
+    Many envs and one learner collect, and it uses Adam. Unlike in the paper, episodes are replayed
+    uniformly or by `priorities` and not by their return, and paths that meet the end of their
+    rollout or window are shorter.
+    """
+
+    class Config(Replaying.Config):
+        entropy: Scheduled = 0.01
+        """The temperature: what a nat of entropy is worth beside the rewards."""
+        path: pydantic.PositiveInt = 10
+        """The most rows in a sub-path."""
+
+    config: Config
+
+    def build(self, inputs: Blueprint) -> list[nn.Module]:
+        c, width = self.config, policies.width(self.spec.actions)
+        self.network = PolicyAndValue(inputs, width, c.hidden, c.layer_norm, shared=False)
+        return [self.network]
+
+    def outputs(self, seen: Tensor) -> Tensor:
+        return self.network.policy(seen)
+
+    def value(self, inputs: Tensor) -> Tensor:
+        return self.network.value(self.memory(inputs))
+
+    def update(self, batch: TrainBatch) -> dict[str, Tensor]:
+        c, (seen, arrival) = self.config, self.memory.unroll(batch)
+        outputs, value = self.network(seen)
+        log_prob, entropy = self.judge(allowed(outputs, batch.mask), batch.extras["sample"])
+        terms = torch.stack([batch.reward, log_prob])
+        last = torch.stack([self.network.value(arrival), torch.zeros_like(value)])
+        continues = np.asarray(batch.continues)
+        returns, log_probs = n_step_sums(terms, batch.discount, continues, c.path, last)
+        consistency = returns - value_at(c.entropy, self.steps) * log_probs.detach() - value
+        critic_loss = batch.critic_loss(0.5 * consistency.square(), consistency)
+        weights = consistency.detach() * (1 if batch.weights is None else batch.weights)
+        actor_loss = -(weights * log_probs).mean()
+        logged = {"actor_loss": actor_loss, "critic_loss": critic_loss, "value": value.mean()}
+        loss = actor_loss + c.value_weight * critic_loss
+        logged = self.minimize(loss, outputs, batch, logged | {"entropy": entropy.mean()})
+        self.count(batch)
+        return logged

@@ -1,0 +1,57 @@
+"""The plain policy gradient."""
+
+import numpy as np
+from torch import Tensor, nn
+
+from hrl.core.batch import Request, TrainBatch
+from hrl.core.inputs import Blueprint
+from hrl.core.registry import register
+from hrl.core.schedule import value_at
+from hrl.modules.learners.base import blueprint
+from hrl.modules.learners.stochastic import Stochastic, standardized
+from hrl.nets import heads, policies
+from hrl.ops.distributions import allowed
+from hrl.ops.returns import advantages
+
+
+@register("pg")
+class Reinforce(Stochastic):
+    """REINFORCE: the policy gradient on whole episodes, with no critic (Williams 1992).
+
+    Each action is weighted by the discounted return that followed it, and not by gamma to its own
+    step. A time limit ends that return. With several envs, an episode that is under way at an
+    update joins the next, and its early steps are then slightly off-policy.
+    """
+
+    class Config(Stochastic.Config):
+        standardize_returns: bool = True
+        """Give each rollout's returns mean 0 and deviation 1, which serves as a baseline."""
+
+    config: Config
+
+    def build(self, inputs: Blueprint) -> list[nn.Module]:
+        blueprint(self, "it has no critic")
+        c, width = self.config, policies.width(self.spec.actions)
+        self.actor = heads.actor(inputs, width, c.hidden, c.layer_norm)
+        return [self.actor]
+
+    @property
+    def request(self) -> Request:
+        return Request(gamma=self.config.gamma, rollout=self.config.rollout, whole_episodes=True)
+
+    def outputs(self, seen: Tensor) -> Tensor:
+        return self.actor(seen)
+
+    def update(self, batch: TrainBatch) -> dict[str, Tensor]:
+        c, carried = self.config, batch.discount.cpu().numpy() * np.asarray(batch.continues)
+        returns = advantages(batch.reward.cpu().numpy(), carried)
+        weight = batch.reward.new_tensor(
+            standardized(returns) if c.standardize_returns else returns
+        )
+        outputs = allowed(self.actor(self.memory.unroll(batch)[0]), batch.mask)
+        log_prob, entropy = self.judge(outputs, batch.extras["sample"])
+        logged = {"actor_loss": -(log_prob * weight).mean(), "entropy": entropy.mean()}
+        loss = logged["actor_loss"] - value_at(c.entropy, self.steps) * logged["entropy"]
+        logged = self.minimize(loss, outputs, batch, logged)
+        self.steps += len(returns)
+        return logged

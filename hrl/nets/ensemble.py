@@ -1,0 +1,25 @@
+"""Several Gaussian predictors, run as one."""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+LOG_STD_RANGE = (-6.0, 0.5)
+
+
+class Ensemble(nn.Module):
+    def __init__(self, members: int, inputs: int, hidden: Sequence[int], outputs: int) -> None:
+        super().__init__()
+        pairs = list(itertools.pairwise([inputs, *hidden, 2 * outputs + 1]))
+        self.weights = nn.ParameterList(torch.randn(members, a, b) / a**0.5 for a, b in pairs)
+        self.biases = nn.ParameterList(torch.zeros(members, 1, b) for _, b in pairs)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For (members, rows, inputs): means, their log-deviations, and the logit of one event."""
+        for i, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            x = bias.baddbmm(F.silu(x) if i else x, weight)
+        (mean, spread), (low, high) = x[..., :-1].chunk(2, -1), LOG_STD_RANGE
+        return mean, low + (high - low) * spread.sigmoid(), x[..., -1]

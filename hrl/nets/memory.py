@@ -1,0 +1,102 @@
+"""The recurrent layer, for acting step by step and for learning from sequences."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_sequence
+
+from hrl.core.batch import TrainBatch
+from hrl.core.errors import InputError
+from hrl.core.inputs import Blueprint
+from hrl.core.spaces import Array
+from hrl.nets.torso import Torso
+
+
+class Memory(nn.Module):
+    """Passes inputs on as they are. It stands in where a level has no `network.memory`."""
+
+    def __init__(self, inputs: Blueprint) -> None:
+        super().__init__()
+        self.outputs = inputs
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """What is seen at an episode's start."""
+        return inputs
+
+    def step(self, inputs: Tensor, carry: dict[str, Array]) -> tuple[Tensor, dict[str, Array]]:
+        """What is seen in a decision, and what to store with it."""
+        return inputs, {}
+
+    def unroll(self, batch: TrainBatch) -> tuple[Tensor, Tensor]:
+        """What is seen in each row, and after it."""
+        return batch.inputs, batch.next_inputs
+
+
+class Recurrent(Memory):
+    """A GRU or an LSTM on the torso. What follows sees its output, and the torso's too."""
+
+    def __init__(self, inputs: Blueprint) -> None:
+        super().__init__(inputs)
+        c = inputs.config
+        if inputs.private:
+            raise InputError(
+                f"{inputs.path}.network: actor and critic share one memory, which would pass on "
+                "what is `critic_only`. Drop one of the two."
+            )
+        self.torso, self._is_lstm = Torso(inputs, for_actor=True), c.memory == "lstm"
+        self.cell = (nn.LSTM if self._is_lstm else nn.GRU)(self.torso.size, c.memory_size)
+        self.state_size, size = c.memory_size * (1 + self._is_lstm), c.memory_size + self.torso.size
+        options = inputs.switch and slice(size - inputs.switch.stop + inputs.switch.start, size)
+        self.outputs = Blueprint(size, options, path=inputs.path)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self._seen(self.torso(inputs)[None], self._fresh(len(inputs)))[0][0]
+
+    def step(self, inputs: Tensor, carry: dict[str, Array]) -> tuple[Tensor, dict[str, Array]]:
+        before = carry.get("memory", np.zeros((len(inputs), self.state_size), np.float32))
+        seen, after = self._seen(self.torso(inputs)[None], inputs.new_tensor(before))
+        carry["memory"] = after.cpu().numpy()
+        return seen[0], {"memory": before}
+
+    def unroll(self, batch: TrainBatch) -> tuple[Tensor, Tensor]:
+        assert batch.continues is not None
+        ends = np.append(np.flatnonzero(~batch.continues[:-1]), len(batch.continues) - 1)
+        lengths = np.diff(ends, prepend=-1)
+        firsts, runs = ends + 1 - lengths, np.arange(len(ends))
+        run = runs.repeat(lengths)
+        time = np.arange(len(run)) - firsts[run]
+        rows, last = self.torso(batch.inputs), self.torso(batch.next_inputs[ends])
+        padded = rows.new_zeros(lengths.max() + 1, len(runs), rows.shape[1])
+        padded[time, run], padded[lengths, runs] = rows, last
+        seen, _ = self._seen(padded, self._start(batch, firsts))
+        return seen[time, run], seen[time + 1, run]
+
+    @torch.no_grad()
+    def _start(self, batch: TrainBatch, firsts: Array) -> Tensor:
+        if (lead_in := batch.lead_in) is None:
+            return batch.extras["memory"][firsts]
+        state = self._fresh(len(firsts)) if lead_in.memory is None else lead_in.memory.clone()
+        if len(led := np.flatnonzero(lead_in.lengths)):
+            lengths = lead_in.lengths[led].tolist()
+            padded = pad_sequence(list(self.torso(lead_in.inputs).split(lengths)))
+            packed = pack_padded_sequence(padded, lengths, enforce_sorted=False)
+            state[led] = self._run(packed, state[led])[1]
+        return state
+
+    def _fresh(self, count: int) -> Tensor:
+        return self.torso.shown.new_zeros(count, self.state_size)
+
+    def _seen(self, steps: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        outputs, state = self._run(steps, state)
+        return torch.cat([outputs, steps], -1), state
+
+    def _run(self, steps: object, state: Tensor) -> tuple[Tensor, Tensor]:
+        if not self._is_lstm:
+            outputs, after = self.cell(steps, state[None].contiguous())
+            return outputs, after[0]
+        outputs, after = self.cell(steps, tuple(x.contiguous() for x in state[None].chunk(2, -1)))
+        return outputs, torch.cat(after, -1)[0]
+
+
+def memory_for(inputs: Blueprint) -> Memory:
+    return Recurrent(inputs) if inputs.config.memory else Memory(inputs)

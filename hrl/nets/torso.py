@@ -1,0 +1,123 @@
+"""What lies in front of a learner's own layers: image encoders, and a user's torso."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from hrl.core import code
+from hrl.core.errors import InputError, describe
+from hrl.core.inputs import Blueprint, ImageShape
+from hrl.nets.mlp import MLP
+
+LARGE_CONV = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+"""From 48 pixels up: the layers of Mnih et al. 2015, here with padding."""
+SMALL_CONV = ((16, 3, 2), (32, 3, 2))
+
+
+def convolutions(shape: ImageShape, layers: Sequence[tuple[int, int, int]] | None) -> nn.Module:
+    usual = LARGE_CONV if min(shape[1:]) >= 48 else SMALL_CONV
+    stack, before = nn.Sequential(), shape[0]
+    for channels, kernel, stride in usual if layers is None else layers:
+        stack.extend([nn.Conv2d(before, channels, kernel, stride, kernel // 2), nn.ReLU()])
+        before = channels
+    return stack
+
+
+class Torso(nn.Module):
+    """From inputs to a vector of `size`. An option's switch, and all after it, is passed on."""
+
+    def __init__(self, inputs: Blueprint, for_actor: bool) -> None:
+        super().__init__()
+        c, where = inputs.config, f"{inputs.path}.network"
+        self._images = inputs.images
+        self._end = inputs.size if inputs.switch is None else inputs.switch.start
+        self.encoders = nn.ModuleList(
+            _users(f"{where}.image_encoder", c.image_encoder, shape, shape)
+            if c.image_encoder
+            else convolutions(shape, c.conv)
+            for shape in inputs.images
+        )
+        shown = torch.ones(self._end)
+        shown[list(inputs.private if for_actor else ())] = 0
+        self.shown: Tensor
+        self.register_buffer("shown", shown[sum(map(math.prod, inputs.images)) :], persistent=False)
+        self.layers: nn.Module = nn.Identity()
+        if c.torso:
+            self.layers = _users(f"{where}.torso", c.torso, width := self._width(), (width,))
+        self.size = self._width() + inputs.size - self._end
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows, start, parts = x.reshape(-1, x.shape[-1]), 0, []
+        for shape, encoder in zip(self._images, self.encoders, strict=True):
+            image = rows[:, start : (start := start + math.prod(shape))]
+            parts.append(encoder(image.reshape(-1, *shape)).flatten(1))
+        seen = self.layers(torch.cat([*parts, rows[:, start : self._end] * self.shown], 1))
+        return torch.cat([seen.flatten(1), rows[:, self._end :]], 1).unflatten(0, x.shape[:-1])
+
+    def _width(self) -> int:
+        with torch.no_grad():
+            return self(torch.zeros(2, self._end)).shape[1]
+
+
+class Switched(nn.Module):
+    """Separate networks, among which the one-hot entries `switch` of the input choose."""
+
+    def __init__(self, members: Iterable[nn.Module], switch: slice) -> None:
+        super().__init__()
+        self.members, self._switch = nn.ModuleList(members), switch
+
+    def forward(self, x: Tensor) -> Tensor:
+        rest = torch.cat([x[..., : self._switch.start], x[..., self._switch.stop :]], dim=-1)
+        outputs = torch.stack([member(rest) for member in self.members], dim=-1)
+        return (outputs * x[..., None, self._switch]).sum(-1)
+
+
+def assemble(inputs: Blueprint, head: Callable[[int], nn.Module], for_actor: bool) -> nn.Module:
+    """A torso if there is need of one, and then a `head` for its width, or one for each option."""
+    if inputs.config.memory:
+        raise InputError(
+            f"{inputs.path}.network.memory: this learner cannot learn from sequences. Use dqn, "
+            "iqn, pg, actor-critic, a2c, ppo, acer or pcl."
+        )
+    needed = inputs.images or inputs.config.torso or (for_actor and inputs.private)
+    torso = Torso(inputs, for_actor) if needed else None
+    size = inputs.size if torso is None else torso.size
+    if inputs.switch is None:
+        top = head(size)
+    else:
+        count = inputs.switch.stop - inputs.switch.start
+        top = Switched([head(size - count) for _ in range(count)], slice(size - count, size))
+    return top if torso is None else nn.Sequential(torso, top)
+
+
+def network(
+    inputs: Blueprint,
+    hidden: Sequence[int],
+    outputs: int,
+    layer_norm: bool = False,
+    more_inputs: int = 0,
+    for_actor: bool = False,
+) -> nn.Module:
+    """An MLP on a level's inputs, and on `more_inputs` after them."""
+    return assemble(inputs, lambda n: MLP(n + more_inputs, hidden, outputs, layer_norm), for_actor)
+
+
+def _users(key: str, name: str, argument: Any, shape: tuple[int, ...]) -> nn.Module:
+    make = code.resolve(name)
+    try:
+        made = make(argument)
+        with torch.no_grad():
+            fits = isinstance(made, nn.Module) and made.eval()(torch.zeros(2, *shape)).ndim >= 2
+    except Exception as error:
+        raise InputError(
+            f"{key}: {name} must take {argument} and then a batch of that shape, but it raised "
+            f"{describe(error)}."
+        ) from error
+    if not fits:
+        raise InputError(f"{key}: {name} must be a torch.nn.Module that gives (rows, features).")
+    if any(isinstance(x, nn.modules.batchnorm._BatchNorm) for x in made.modules()):
+        raise InputError(f"{key}: BatchNorm would mix the lanes of a batch. Use LayerNorm.")
+    return made

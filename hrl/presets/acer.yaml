@@ -1,0 +1,8 @@
+# Actor-critic with experience replay, for discrete or continuous actions.
+steps: 200_000
+num_envs: 8
+agent:
+  learner: {type: acer, gamma: 0.98, rollout: 160, entropy: 0.001}
+  normalizer: running
+  stages: [{type: reward-scale, running: true, scale: 0.1}]
+  capacity: 50_000

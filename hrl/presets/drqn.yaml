@@ -1,0 +1,6 @@
+# Recurrent DQN, for discrete actions where one observation does not tell all.
+extends: dqn
+num_envs: 8
+agent:
+  learner: {hidden: [64], batch_size: 16, updates_per_step: 0.125}
+  network: {memory: gru}
