@@ -2,18 +2,75 @@
 
 import inspect
 import json
+import re
 
+import torch
+
+from hrl.agent.builder import build
 from hrl.agent.config import AgentConfig
 from hrl.cli import catalogue
 from hrl.core import registry
-from hrl.core.config import Config
+from hrl.core.config import Config, parse
+from hrl.core.errors import InputError
+from hrl.core.roles import Learner, Policy
 from hrl.core.schedule import Schedule
+from hrl.core.spaces import Actions, Layout, Leaf, Spec
+from hrl.envs.config import TaskConfig
 from hrl.run.config import Settings
+from hrl.run.world import World
 
 HEAD = """# Reference
 
 `make reference` writes this page from the source. `hrl list` shows the same in a terminal.
 """
+ACTIONS = (
+    Actions(size=2),
+    Actions(size=2, discrete=True),
+    Actions(size=4, discrete=True, parts=(2, 2)),
+)
+PARTNERS = {
+    "hindsight": {"relabel": "her"},
+    "explorers": {"explore": "epsilon"},
+    "priorities": {"priorities": "prioritized"},
+    "a model": {"sources": "dyna"},
+    "a memory": {"network": {"memory": "gru"}},
+    "critic-only keys": {"network": {"critic_only": "x"}},
+}
+
+
+def learners() -> list[str]:
+    """Each entry says whether the builder accepts that combination."""
+    task = World("hrl/BitFlip-v0", {}, (), {}, TaskConfig()).probe().task
+    seen = Layout(leaves=(Leaf(path=("x",), shape=(2,)),))
+
+    def builds(name: str, actions: Actions, slots: dict) -> bool:
+        agent = {"learner": name, "capacity": 10, **slots}
+        if name == "option-critic":
+            agent = {
+                "policy": "random",
+                "link": {"type": "option", "learned_end": True},
+                "below": agent,
+            }
+        spec = Spec(state=seen, goal=task.contract.spec.goal, actions=actions)
+        try:
+            build(parse(AgentConfig, agent), spec, task, 1, 0, torch.device("cpu"))
+        except InputError:
+            return False
+        return True
+
+    rows = ["| learner | paper | actions | combines with |", "|---|---|---|---|"]
+    for name, cls in registry.modules().items():
+        if issubclass(cls, Learner) and issubclass(cls, Policy):
+            paper = re.search(r"\((arXiv [\d.]+|[^()]*\d{4}[^()]*)\)", str(cls.__doc__))
+            served = [actions for actions in ACTIONS if builds(name, actions, {})]
+            partners = [key for key, slots in PARTNERS.items() if builds(name, served[0], slots)]
+            cells = (
+                paper and paper[1],
+                ", ".join(x.kind for x in served),
+                ", ".join(partners) or "none of these",
+            )
+            rows.append(f"| [`{name}`](#{name}) | {' | '.join(cells)} |")
+    return rows
 
 
 def table(config: type[Config], prefix: str = "") -> list[str]:
@@ -35,6 +92,8 @@ def table(config: type[Config], prefix: str = "") -> list[str]:
 def page() -> str:
     lines = [HEAD, "## Presets\n", "| name | what it is |", "|---|---|"]
     lines += [f"| `{x['name']}` | {x['summary']} |" for x in catalogue.list_presets()]
+    lines += ["\n## Learners\n", "All take images, masks and a torso of your own, at any level.\n"]
+    lines += learners()
     lines += ["\n## A run\n", *table(Settings)]
     lines += ["\n## A level\n", "Under `agent`, `agent.below`, and so on.\n", *table(AgentConfig)]
     lines += [
