@@ -9,6 +9,7 @@ from hrl.agent.config import AgentConfig
 from hrl.agent.level import Level
 from hrl.core import machine
 from hrl.core.errors import InputError
+from hrl.core.inputs import NetworkConfig
 from hrl.core.module import Module
 from hrl.core.roles import Learner, LossTerm, Policy, Task, Terminator
 from hrl.core.spaces import Spec
@@ -109,7 +110,21 @@ def _check_sampling(level: Level) -> None:
             raise InputError(f"{learner} needs sequences, and {source} has single rows. Drop it.")
 
 
+def _check_network(level: Level) -> None:
+    network, key = level.config.network, f"{level.path}.network"
+    if network != NetworkConfig() and level.get("learner") is None:
+        there = f" Move it to {level.path}.below.network." if level.below else " Remove it."
+        raise InputError(f"{key} shapes a learner's networks, and its level has none.{there}")
+    if (network.conv is not None or network.image_encoder) and not level.features.has_images:
+        raise InputError(
+            f"{key} has layers for images, which are uint8 arrays, and there are none."
+        )
+    if level.config.full_stacks and any(x.request.rollout for x in level.filling(Learner)):
+        raise InputError(f"a rollout has every row. Set {level.path}.full_stacks=false.")
+
+
 def _check(level: Level) -> None:
+    _check_network(level)
     _check_sampling(level)
     if not isinstance(level.policy, Policy):
         raise InputError(f"{level.policy} learns but does not act. Add a `policy` to its level.")

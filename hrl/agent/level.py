@@ -47,10 +47,11 @@ class Level(Service):
             self.spec = Spec(**{**dict(spec), "actions": self.link.actions})
             lower = self.link.lower_spec()
             self.below = Level(config.below, lower, self.link, lanes, seed, device, f"{path}.below")
+        self._make_room_for_rollouts()  # before any module takes the ring's size
         self.modules = {name: self.get(name) for name in self._configs}
         self.policy: Policy = self.get("policy") or self.get("learner")
         self.inputs = self._inputs()
-        self._fit_ring_to_rollouts()
+        self._drop_unread_rows()
 
     def get(self, slot: str) -> Any:
         """The module in a slot, or None."""
@@ -86,14 +87,19 @@ class Level(Service):
             and f"{self.path}.{slot}" != besides
         ]
 
-    def _fit_ring_to_rollouts(self) -> None:
-        """Room for any rollout, even of one-step episodes in one lane. More only if it is read."""
-        requests = [learner.request for learner in self.filling(Learner)]
-        if self.replay is not None and (most := max((x.rollout for x in requests), default=0)):
-            read = any(self.replay in found for found in self.needs.values())
-            read |= any(not x.on_policy or x.whole_episodes for x in requests)
-            least = 2 * most + 1 + self.replay.frames
-            self.replay.length = max(least, self.replay.length if read else 0)
+    def _make_room_for_rollouts(self) -> None:
+        """For any rollout, even of one-step episodes in one lane."""
+        self._requests = [learner.request for learner in self.filling(Learner)]
+        if self.replay is not None:
+            most = max((request.rollout for request in self._requests), default=0)
+            self._least_length = 2 * most + 1 + self.replay.frames if most else 0
+            self.replay.length = max(self.replay.length, self._least_length)
+
+    def _drop_unread_rows(self) -> None:
+        latest_only = all(x.on_policy and not x.whole_episodes for x in self._requests)
+        read = any(self.replay in found for found in self.needs.values())
+        if self.replay is not None and self._requests and latest_only and not read:
+            self.replay.length = self._least_length
 
     def _inputs(self) -> Inputs:
         return Inputs(self.features, self.get("normalizer"), self.device)

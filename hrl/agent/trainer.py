@@ -17,6 +17,7 @@ from hrl.ops.moments import Means
 
 MAX_ROWS, MAX_ENTRIES = 2**14, 2**24
 """The most rows, and inputs in all, that are sampled in one call."""
+LONGEST_EPISODE = 20_000
 WORST_SHARE = 0.9
 """A window's error mixes its largest with its mean, as in R2D2 (Kapturowski et al. 2019)."""
 
@@ -90,8 +91,10 @@ class Trainer(Stateful):
         assert level.replay is not None
         if learner.request.raw:
             return Sampler(level.replay, level.task, None)
-        relabeler, below_link = level.get("relabel"), isinstance(level.task, Link)
-        return Sampler(level.replay, level.task, relabeler, below_link, self._stages, priorities)
+        # With no value to bootstrap from, an option's return must run on past its command.
+        runs_on = learner.request.whole_episodes and level.features.behaviour is not None
+        relabeler, hold_goal = level.get("relabel"), isinstance(level.task, Link) and not runs_on
+        return Sampler(level.replay, level.task, relabeler, hold_goal, self._stages, priorities)
 
     def _update_on_samples(self, learner: Learner, due: int) -> None:
         request, priorities = learner.request, self._priorities_for(learner)
@@ -126,10 +129,16 @@ class Trainer(Stateful):
         assert replay is not None
         last, since = self.read.get(learner.path) or (0, np.zeros_like(replay.head))
         end = replay.episode_start if request.whole_episodes else replay.head
-        if steps - last - (replay.head - end).sum() >= request.rollout:
+        waiting = replay.head - end
+        if waiting.max() >= (longest := min(replay.length - 1, LONGEST_EPISODE)):
+            raise RunError(
+                f"{learner} learns from whole episodes, and one has gone on for {longest:,} steps. "
+                "End them sooner with the wrapper TimeLimit, or raise a small `capacity`."
+            )
+        if steps - last - waiting.sum() >= request.rollout:
             rows = replay.between(since, end)
             batch, continues = self._samplers[learner].rollout(rows, request.gamma)
-            self.read[learner.path] = steps - int((replay.head - end).sum()), end.copy()
+            self.read[learner.path] = steps - int(waiting.sum()), end.copy()
             rollout = self._prepared(batch, request).replace(continues=continues)
             self._add_up(learner, [learner.update(rollout)])
             self._update_on_samples(learner, request.replays * (steps >= request.start))

@@ -17,6 +17,7 @@ from hrl.envs.pool import LocalPool, Outcome
 from hrl.envs.scorer import Scorer, WatchedInfo
 from hrl.envs.task import EnvTask, distance
 from hrl.envs.team import Team
+from hrl.envs.vector import FirstOf
 
 STEPS = 23
 EPISODE = 6
@@ -42,7 +43,18 @@ def probe(env: Env, config: TaskConfig, options: Mapping[str, Any] | None = None
         )
     contract = describe_env(env, config, *reset_env(env, 0, options))
     task = EnvTask(env, contract, config)
+    if contract.action_mask and isinstance(env, FirstOf) and env.vector.num_envs > 1:
+        raise InputError(
+            "evaluation gives all copies in a VectorEnv one action, which their masks may forbid. "
+            "Give the function that makes it a parameter `num_envs`."
+        )
     outcomes = _random_steps(LocalPool(lambda: env, 1, contract, options))
+    unseen = config.action_mask == "auto" and contract.action_mask is None
+    if unseen and contract.spec.actions.discrete and "action_mask" in outcomes[0].infos[0]:
+        raise InputError(
+            "the env's step gives info['action_mask'], but its reset does not. Give it there too, "
+            "or set task.action_mask=null."
+        )
     findings = Findings(task, env, any(not np.isnan(task.successes(o)).all() for o in outcomes))
     if task.failure is not None:
         task.failure.one(task.raw_step(outcomes[0], 0, outcomes[0].infos[0]))

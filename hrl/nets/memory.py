@@ -84,7 +84,7 @@ class Recurrent(Memory):
         return state
 
     def _fresh(self, count: int) -> Tensor:
-        return self.torso.shown.new_zeros(count, self.state_size)
+        return torch.zeros(count, self.state_size, device=self.torso.shown.device)
 
     def _seen(self, steps: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         outputs, state = self._run(steps, state)

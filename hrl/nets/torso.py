@@ -21,7 +21,10 @@ def convolutions(shape: ImageShape, layers: Sequence[tuple[int, int, int]] | Non
     usual = LARGE_CONV if min(shape[1:]) >= 48 else SMALL_CONV
     stack, before = nn.Sequential(), shape[0]
     for channels, kernel, stride in usual if layers is None else layers:
-        stack.extend([nn.Conv2d(before, channels, kernel, stride, kernel // 2), nn.ReLU()])
+        layer = nn.Conv2d(before, channels, kernel, stride, kernel // 2)
+        nn.init.kaiming_normal_(layer.weight)  # or the biases would drown a mostly dark image
+        nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
+        stack.extend([layer, nn.ReLU()])
         before = channels
     return stack
 
@@ -40,8 +43,8 @@ class Torso(nn.Module):
             else convolutions(shape, c.conv)
             for shape in inputs.images
         )
-        shown = torch.ones(self._end)
-        shown[list(inputs.private if for_actor else ())] = 0
+        shown = torch.ones(self._end, dtype=torch.bool)
+        shown[list(inputs.private if for_actor else ())] = False
         self.shown: Tensor
         self.register_buffer("shown", shown[sum(map(math.prod, inputs.images)) :], persistent=False)
         self.layers: nn.Module = nn.Identity()
@@ -54,7 +57,7 @@ class Torso(nn.Module):
         for shape, encoder in zip(self._images, self.encoders, strict=True):
             image = rows[:, start : (start := start + math.prod(shape))]
             parts.append(encoder(image.reshape(-1, *shape)).flatten(1))
-        seen = self.layers(torch.cat([*parts, rows[:, start : self._end] * self.shown], 1))
+        seen = self.layers(torch.cat([*parts, rows[:, start : self._end].where(self.shown, 0)], 1))
         return torch.cat([seen.flatten(1), rows[:, self._end :]], 1).unflatten(0, x.shape[:-1])
 
     def _width(self) -> int:

@@ -2,5 +2,5 @@
 steps: 300_000
 num_envs: 16
 agent:
-  learner: {type: a2c, gamma: 0.98, rollout: 128, entropy: 0.01}
+  learner: {type: a2c, rollout: 256, lr: 0.002}
   normalizer: running

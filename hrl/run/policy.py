@@ -1,5 +1,6 @@
 """The exported policy: what acting needs, and nothing else."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from hrl.agent.builder import acting_part
 from hrl.agent.config import AgentConfig
 from hrl.agent.level import Level
 from hrl.core import code, state
-from hrl.core.batch import Batch, Observation, take
+from hrl.core.batch import Batch, Observation
 from hrl.core.carry import Carry
 from hrl.core.config import parse
 from hrl.core.errors import InputError, describe
@@ -24,6 +25,7 @@ from hrl.run import files
 from hrl.run.training import Training
 
 FORMAT = 1
+log = logging.getLogger("hrl")
 
 
 class TrainedPolicy:
@@ -31,6 +33,8 @@ class TrainedPolicy:
 
     def __init__(self, agent: Agent, contract: Contract) -> None:
         self._agent, self._contract = agent, contract
+        memory = agent.level.config.network.memory
+        self._remembers = agent.below is not None or memory is not None or contract.spec.frames > 1
         self.reset()
 
     def reset(self, skill: Any = None) -> None:
@@ -49,8 +53,12 @@ class TrainedPolicy:
             rows, infos = [observation], [info or {}]
             if count is not None:
                 rows = [_row(observation, i) for i in range(count)]
-                infos = [take(dict(info or {}), i) for i in range(count)]
+                infos = [_entries(info or {}, i) for i in range(count)]
             if len(rows) != self._carry.lanes:
+                if self._carry.lanes and self._remembers:
+                    log.warning(
+                        "the batch has changed its size, so every row's episode begins anew."
+                    )
                 self.reset(self._skill)
             seen, goal = self._last = self._contract.read(rows, infos, self._last)
         except InputError:
@@ -165,3 +173,12 @@ def _row(tree: Any, index: int) -> Any:
     if isinstance(tree, Mapping):
         return {key: _row(item, index) for key, item in tree.items()}
     return tuple(_row(item, index) for item in tree) if isinstance(tree, tuple) else tree[index]
+
+
+def _entries(info: Any, index: int) -> Any:
+    """One row of a batch's `info`. What is no array holds for every row."""
+    if isinstance(info, Mapping):
+        return {key: _entries(item, index) for key, item in info.items()}
+    if isinstance(info, tuple):
+        return tuple(_entries(item, index) for item in info)
+    return info[index] if isinstance(info, np.ndarray) else info

@@ -5,7 +5,7 @@ from typing import Any
 
 from hrl.agent.agent import Agent
 from hrl.agent.level import Level
-from hrl.core import yaml_io
+from hrl.core import code, yaml_io
 from hrl.core.errors import InputError
 from hrl.core.module import Module
 from hrl.core.roles import Learner
@@ -76,7 +76,8 @@ def _check_same(level: Level, stored: Data, run: str) -> None:
     ours = level.config.model_dump(mode="json")
     pairs = {slot: [(x[slot] or {}).get("type") for x in (ours, stored)] for slot in LOADED_SLOTS}
     pairs["goal_inputs"] = [ours["goal_inputs"], stored["goal_inputs"]]
-    pairs["network.memory"] = [ours["network"]["memory"], stored["network"]["memory"]]
+    for key, value in ours["network"].items():
+        pairs[f"network.{key}"] = [code.identity(x) for x in (value, stored["network"][key])]
     for key, (here, there) in pairs.items():
         if here != there:
             raise InputError(

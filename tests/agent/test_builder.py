@@ -74,7 +74,7 @@ def test_the_order_of_slots_never_matters():
             "Unsavable.thing cannot be saved",
         ),
         ({"learner": IDLE, "explore": ["test-misshapen"]}, POINT, r"test-misshapen.*shape \(2,\)"),
-        ({"learner": "dqn"}, LINE, r"\(dqn\) needs discrete actions.*Use ddpg"),
+        ({"learner": "dqn"}, LINE, r"\(dqn\) needs discrete actions.*Use sac"),
         ({"learner": "sac"}, BITS, r"\(sac\) needs continuous actions.*Use dqn"),
         (
             {"learner": "dqn", "losses": ["action-penalty"]},

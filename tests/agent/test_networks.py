@@ -122,6 +122,12 @@ def test_a_users_torso_learns_resumes_and_loads(preset):
     assert policy(np.zeros(2)).shape == (2,)
 
 
+def test_a_loaded_level_must_keep_its_network():
+    train("sac", POINT, 20, "first", agent__network__critic_only="observation")
+    with pytest.raises(hrl.InputError, match=r"critic_only is \[\], but was"):
+        train("sac", POINT, 20, agent__load="first")
+
+
 def test_a_users_image_encoder_replaces_the_convolutions():
     Path("own.py").write_text(OWN)
     agent = {"learner": IDLE, "network": {"image_encoder": "own.py:pooling"}}
@@ -134,12 +140,12 @@ def test_only_the_critic_sees_its_keys(kind):
     agent = {"learner": kind, "network": {"critic_only": "observation"}}
     learner = collect(agent, POINT).agent.level.policy
     inputs = torch.zeros(3, 6)
-    inputs[1, :2], inputs[2, 2:4] = 1, 1
+    inputs[1, :2], inputs[2, 2:4] = torch.nan, 1
     with torch.no_grad():
         action = learner.act(hrl.Moment(None, None, inputs, 0, False, None), {}).action
         value = learner.critic(inputs) if kind == "acer" else learner.value(inputs)
     assert (action[0] == action[1]).all() and (action[0] != action[2]).any()
-    assert value[0] != value[1]
+    assert value[1].isnan() and not value[0].isnan()
 
 
 @pytest.mark.parametrize(
@@ -147,6 +153,9 @@ def test_only_the_critic_sees_its_keys(kind):
     [
         ("sac", LINE, {"agent.network.memory": "gru"}, "cannot learn from sequences"),
         ("sac", LINE, {"agent.network.torso": "own.py:wrong"}, "must take 2 and then a batch"),
+        ("diayn", POINT, {"agent.network.memory": "gru"}, "Move it to agent.below.network"),
+        ("sac", LINE, {"agent.network.conv": [[4, 3, 1]]}, "layers for images"),
+        ("ppo", FLICKER, {"agent.full_stacks": True}, "every row"),
         ("sac", LINE, {"task.frames": 4}, "stacks images"),
         ("sac", POINT, {"agent.network.critic_only": "observaton"}, "mean 'observation'"),
         ("sac", PAINTED, {"agent.network.critic_only": "observation"}, "holds an image"),

@@ -310,7 +310,7 @@ def test_a_video_has_a_timeline_and_a_grid_and_an_evaluation_a_picture():
         ("ppo", ["agent.learner.type=option-critic"], "learned_end: true"),
         ("ppo", ["agent.stages=[diayn]"], "link: latent"),
         ("hac", ["agent.below={learner: ppo}"], "test_rate=0"),
-        ("hiro", ["agent.learner.type=ppo"], "latest rollout"),
+        ("hiro", ["agent.learner.type=ppo"], "learns from rollouts"),
         ("mlsh", ["agent.link.learned_end=true"], "cannot learn that"),
         ("mlsh", ["agent.learner.type=sac"], "needs continuous actions"),
         ("mlsh", ["agent.below.phases=task-family"], "Move it to agent.phases"),

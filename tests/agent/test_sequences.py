@@ -137,12 +137,20 @@ def test_memories_work_at_both_levels_of_a_hierarchy():
     assert resumes_exactly({"agent": agent}, POINT, 100, 45)
 
 
-def test_a_loaded_policy_remembers_until_it_is_reset():
+def test_priorities_cover_a_ring_that_a_rollout_has_enlarged():
+    agent = {"learner": {"type": "acer", "rollout": 20, "start": 0}, "priorities": "prioritized"}
+    level = collect(agent | {"capacity": 10}, COUNTING, 200, num_envs=2).agent.level
+    assert len(level.get("priorities").by_error) == len(level.replay) == 2 * 42
+
+
+def test_a_loaded_policy_remembers_until_it_is_reset(caplog):
     train("ppo-recurrent", LINE, 60)
     policy, seen = hrl.load_policy("run"), np.array([0.5, -0.5])
     first, second = policy(seen), policy(seen)
     policy.reset()
     assert (policy(seen) == first).all() and (first != second).any()
+    policy(np.stack([seen, seen]))
+    assert "begins anew" in caplog.text
 
 
 @pytest.mark.parametrize(("steps", "distinct"), [(400, 100), (110, 100), (40, 40)])

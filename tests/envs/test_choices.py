@@ -1,5 +1,6 @@
 """Masked actions, and actions that are several choices."""
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -69,6 +70,17 @@ def test_a_loaded_policy_needs_the_mask_and_heeds_it():
         policy(3)
     with pytest.raises(hrl.InputError, match="has 5 entries"):
         policy(3, {"action_mask": np.ones(5)})
+
+
+def test_a_mask_that_could_not_be_heeded_is_refused():
+    class Late(gymnasium.Wrapper):
+        def reset(self, **settings):
+            return self.env.reset(**settings)[0], {}
+
+    with pytest.raises(hrl.InputError, match="but its reset does not"):
+        train("dqn", lambda: Late(gymnasium.make("Taxi-v4")))
+    with pytest.raises(hrl.InputError, match="parameter `num_envs`"):
+        train("dqn", lambda: gymnasium.make_vec("Taxi-v4", 3), num_envs=3)
 
 
 def test_a_module_that_ignores_the_mask_is_named():

@@ -5,6 +5,7 @@ import pytest
 import torch
 from scipy import special, stats
 
+import hrl
 from tests.support.maths import (
     CONTINUES,
     DISCOUNT,
@@ -89,6 +90,22 @@ def test_reinforce_waits_for_whole_episodes(monkeypatch):
     for batch in batches:
         assert (replay.read("cut", batch.rows) == ~batch.continues).all()
         assert (batch.inputs[np.roll(~batch.continues, 1), 1] == 0).all()
+
+
+def test_reinforce_under_options_earns_what_comes_after_its_command():
+    below = {"learner": {"type": "pg", "rollout": 8}}
+    agent = {"policy": "random", "link": {"type": "option", "period": 1}, "below": below}
+    training, batches = collect(agent, COUNTING, env_kwargs={"length": 8}), []
+    training.agent.below.level.policy.update = lambda x: batches.append(x) or {}
+    while not batches:
+        training.advance()
+    assert len(batches[0].inputs[:, -1].unique()) == 2 and batches[0].continues[:-1].all()
+
+
+def test_reinforce_says_so_when_episodes_do_not_end():
+    agent = {"learner": {"type": "pg", "rollout": 8}, "capacity": 50}
+    with pytest.raises(hrl.RunError, match="TimeLimit"):
+        collect(agent, COUNTING, 100, env_kwargs={"length": 999})
 
 
 @pytest.mark.parametrize("env", [LINE, COUNTING])

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from hrl.core.errors import InputError
 from hrl.envs.backends.base import (
     Backend,
     InProcess,
@@ -45,6 +46,11 @@ class Teams(Backend):
                 continue
             *results, infos = env.parallel.step({name: sent[x] for name, x in lanes.items()})
             for name, lane in lanes.items():
+                if any(name not in each for each in results):
+                    raise InputError(
+                        f"the env's step left out {name!r}, who had acted. Give each such agent an "
+                        "observation, a reward and both flags, on its last step too."
+                    )
                 observation, reward, terminated, truncated = (each[name] for each in results)
                 gone = truncated or (not terminated and name not in env.parallel.agents)
                 arrived[lane] = stepped(observation, reward, terminated, gone, infos.get(name, {}))
