@@ -3,7 +3,8 @@
 from experiments.harness import Experiment, Variant
 
 ENV = "hrl/Catch-v0"
-QUICK_DQN = {"agent.learner.batch_size": 32, "agent.learner.updates_per_step": 0.125}
+PPO = {"agent.learner.epochs": 4, "agent.learner.batch_size": 128, "agent.learner.entropy": 0.01}
+DQN = {"agent.learner.batch_size": 32, "agent.learner.updates_per_step": 0.125}
 
 EXPERIMENT = Experiment(
     name="catch",
@@ -11,8 +12,8 @@ EXPERIMENT = Experiment(
     metrics={"eval/success": "success"},
     target=0.9,
     variants=[
-        Variant("dqn", "dqn", ENV, 60_000, QUICK_DQN),
-        Variant("ppo", "ppo", ENV, 100_000, {"agent.learner.epochs": 4}),
+        Variant("dqn", "dqn", ENV, 60_000, DQN),
+        Variant("ppo", "ppo", ENV, 200_000, PPO),
     ],
     overrides={"task.frames": 2, "num_envs": 8, "eval.every": 2_000, "eval.episodes": 50},
 )
