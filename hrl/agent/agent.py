@@ -6,9 +6,10 @@ import numpy as np
 import torch
 
 from hrl.agent.decider import Decider
+from hrl.agent.feed import require_finite
 from hrl.agent.level import Level
 from hrl.agent.pursuit import Pursuit
-from hrl.agent.trainer import Trainer, require_finite
+from hrl.agent.trainer import Trainer
 from hrl.core.batch import Batch, Observation
 from hrl.core.carry import Carry
 from hrl.core.module import Module

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
+from hrl.agent.feed import require_finite
 from hrl.agent.level import Level
-from hrl.agent.trainer import require_finite
 from hrl.core.batch import Moment, Observation
 from hrl.core.carry import Carry
 from hrl.core.module import Module

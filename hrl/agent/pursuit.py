@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hrl.agent.trainer import require_finite
+from hrl.agent.feed import require_finite
 from hrl.core.batch import Batch, Observation
 from hrl.core.carry import Carry
 from hrl.core.roles import GoalSelector, Task

@@ -12,34 +12,12 @@ from hrl.core.batch import Observation
 from hrl.core.config import Config
 from hrl.core.errors import InputError, describe, unknown
 from hrl.core.spaces import Actions, Array, Layout, Leaf, Spec
+from hrl.envs.actions import ActionUnits, describe_actions, mask_source, pack_masks
 from hrl.envs.config import TaskConfig
 from hrl.envs.make import Env
 
 Source = tuple[float, ...] | tuple[str, ...] | str
 Info = Mapping[str, Any]
-
-
-class ActionUnits(Config):
-    """The env's action space. A discrete one has only a `low`, the first option of each choice."""
-
-    low: tuple[float, ...]
-    high: tuple[float, ...] = ()
-    shape: tuple[int, ...] = ()
-    dtype: str = "int64"
-
-    @functools.cached_property
-    def _limits(self) -> tuple[Array, Array]:
-        return np.array(self.low), np.array(self.high)
-
-    def convert(self, action: Array) -> Array:
-        """From the agent's actions to the env's, with a batch axis in front."""
-        if not self.high:
-            return (action + self._limits[0]).astype(self.dtype).reshape(len(action), *self.shape)
-        low, high = self._limits
-        scaled = ((high + low) / 2 + (high - low) / 2 * action).clip(low, high)
-        if np.dtype(self.dtype).kind != "f":
-            scaled = scaled.round()
-        return scaled.astype(self.dtype).reshape(len(action), *self.shape)
 
 
 class Contract(Config):
@@ -80,32 +58,11 @@ class Contract(Config):
         state, pixels = spec.state.pack(observations), spec.pixels.pack(observations)
         if last is not None and (frame := spec.pixels.size // spec.frames) < spec.pixels.size:
             pixels[:, :-frame] = last[0].pixels[:, frame:]
-        seen = Observation(
-            state, pixels, spec.goal.pack(achieved), self._masks(observations, infos)
-        )
-        return seen, spec.goal.pack(desired)
-
-    def _masks(self, observations: list[Any], infos: Sequence[Info]) -> Array:
-        """A choice with no option left, as at an episode's end, has them all."""
-        masks = np.ones((len(observations), self.spec.mask_size), bool)
-        if self.action_mask is None:
-            return masks
-        for row, mask in enumerate(map(_reader(self.action_mask), observations, infos)):
-            if mask is None:
-                raise InputError(
-                    f"the mask should be in {self.action_mask}, but that is missing. An env must "
-                    "give it on every step, and a loaded policy needs policy(observation, info)."
-                )
-            flat = np.hstack(mask) if isinstance(mask, tuple | list) else np.ravel(mask)
-            if len(flat) != masks.shape[1]:
-                raise InputError(
-                    f"the mask in {self.action_mask} has {len(flat)} entries, but there are "
-                    f"{masks.shape[1]} options. Mend it, or set task.action_mask=null."
-                )
-            masks[row] = flat
-        for choice in self.spec.actions.split(masks):
-            choice[~choice.any(1)] = True
-        return masks
+        masks = np.ones((len(observations), 0), bool)
+        if self.action_mask is not None:
+            given = list(map(_reader(self.action_mask), observations, infos))
+            masks = pack_masks(given, spec.actions, self.action_mask)
+        return Observation(state, pixels, spec.goal.pack(achieved), masks), spec.goal.pack(desired)
 
 
 def describe_env(env: Env, task: TaskConfig, observation: Any, info: Info) -> Contract:
@@ -113,8 +70,8 @@ def describe_env(env: Env, task: TaskConfig, observation: Any, info: Info) -> Co
     space = env.observation_space
     leaves = list(_leaves(space))
     achieved, desired = _goal_sources(space, task)
-    actions, units = _actions(env.action_space)
-    mask = _mask_source(task.action_mask, actions, leaves, info)
+    actions, units = describe_actions(env.action_space)
+    mask = mask_source(task.action_mask, actions, leaves, info)
     for key in (*(task.inputs or ()), *_keys(achieved), *_keys(desired), *_keys(mask)):
         if not any(leaf.is_under([key]) for leaf in leaves):
             known = {".".join(x.path[: n + 1]) for x in leaves for n in range(len(x.path))}
@@ -176,37 +133,6 @@ def _leaves(space: spaces.Space[Any], path: tuple[str, ...] = ()) -> Iterator[Le
             f"the observation {'.'.join(path)} is a {type(space).__name__} space, which cannot "
             "feed a network. Drop it or turn it into a Box with a wrapper."
         )
-
-
-def _actions(space: spaces.Space[Any]) -> tuple[Actions, ActionUnits]:
-    if isinstance(space, spaces.Discrete):
-        return Actions(size=int(space.n), discrete=True), ActionUnits(low=(int(space.start),))
-    if isinstance(space, spaces.MultiBinary):
-        space = spaces.MultiDiscrete(np.full(space.shape, 2), dtype=np.int8)
-    if isinstance(space, spaces.MultiDiscrete):
-        parts, first = (tuple(x.ravel().tolist()) for x in (space.nvec, space.start))
-        units = ActionUnits(low=first, shape=space.shape, dtype=str(space.dtype))
-        return Actions(size=sum(parts), discrete=True, parts=parts), units
-    if not isinstance(space, spaces.Box):
-        raise InputError(
-            "actions must be Box, Discrete, MultiDiscrete or MultiBinary, not "
-            f"{type(space).__name__}. Convert them in a wrapper."
-        )
-    if not space.is_bounded():
-        raise InputError("the action space has infinite bounds. Give its Box finite ones.")
-    low, high = (tuple(bound.ravel().tolist()) for bound in (space.low, space.high))
-    units = ActionUnits(low=low, high=high, shape=space.shape, dtype=str(space.dtype))
-    return Actions(size=len(low)), units
-
-
-def _mask_source(named: str | None, actions: Actions, leaves: list[Leaf], info: Info) -> str | None:
-    if named == "auto":
-        observed = any(leaf.is_under(["action_mask"]) for leaf in leaves)
-        found = "action_mask" if observed else "info.action_mask" if "action_mask" in info else None
-        return found if actions.discrete else None
-    if named is not None and not actions.discrete:
-        raise InputError("task.action_mask needs discrete actions. Remove it.")
-    return named
 
 
 def _goal_sources(space: spaces.Space[Any], task: TaskConfig) -> list[Source | None]:

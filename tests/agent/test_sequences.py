@@ -21,7 +21,7 @@ def remembering(env=COUNTING, steps=200, cell="gru", learner=(), envs=2, **slots
 
 
 def windows(agent):
-    return agent.trainer.sample_windows(agent.level.policy)
+    return agent.trainer.feeds[agent.level.policy].windows()[0]
 
 
 def runs_of(batch):
@@ -32,7 +32,7 @@ def runs_of(batch):
 @hypothesis.given(st.none() | st.integers(1, 9), st.integers(0, 4), st.integers(8, 300))
 def test_a_window_and_its_lead_in_stay_within_one_episode(window, burn_in, capacity):
     agent = remembering(learner={"window": window, "burn_in": burn_in}, capacity=capacity)
-    (batch, _), replay = windows(agent), agent.level.replay
+    batch, replay = windows(agent), agent.level.replay
     leads = batch.lead_in.inputs.split(batch.lead_in.lengths.tolist())
     for run, lead in zip(runs_of(batch), leads, strict=True):
         name, time = torch.cat([lead, batch.inputs[run], batch.next_inputs[run[-1:]]]).T
@@ -45,7 +45,8 @@ def test_a_window_and_its_lead_in_stay_within_one_episode(window, burn_in, capac
 
 def test_episodes_are_drawn_equally_often_whatever_their_length():
     agent = remembering(learner={"window": None, "batch_size": 3000}, steps=60, envs=1)
-    _, counts = np.unique(windows(agent)[1].drawn, return_counts=True)
+    batch = windows(agent)
+    _, counts = np.unique(batch.rows[~batch.continues], return_counts=True)
     assert counts / 3000 == pytest.approx(np.full(len(counts), 1 / len(counts)), abs=0.025)
 
 
@@ -71,18 +72,18 @@ def test_an_episode_has_one_priority_and_one_weight():
 
 def test_hindsight_gives_a_window_one_goal_and_no_stored_state():
     agent = remembering(BITS, relabel={"type": "her", "future": 1.0}, explore="warmup")
-    batch, found = windows(agent)
+    batch = windows(agent)
     leads = batch.lead_in.inputs.split(batch.lead_in.lengths.tolist())
     for run, lead in zip(runs_of(batch), leads, strict=True):
         assert len(torch.cat([lead, batch.inputs[run]])[:, 15:].unique(dim=0)) == 1
-    assert batch.lead_in.memory is None and (found.batch.reward == 0).sum() >= 6
+    assert batch.lead_in.memory is None and (batch.reward == 0).sum() >= 6
 
 
 @pytest.mark.parametrize("cell", ["gru", "lstm"])
 @pytest.mark.parametrize("burn_in", [0, 3])
 def test_learning_sees_what_acting_saw(cell, burn_in):
     agent = remembering("CartPole-v1", cell=cell, learner={"window": 4, "burn_in": burn_in})
-    (batch, _), memory = windows(agent), agent.level.policy.memory
+    batch, memory = windows(agent), agent.level.policy.memory
     seen, next_seen = memory.unroll(batch)
     with torch.no_grad():
         carry = {"memory": batch.extras["memory"].numpy()}
@@ -95,7 +96,7 @@ def test_learning_sees_what_acting_saw(cell, burn_in):
 def test_the_loss_of_drqn():
     settings = {"window": 4, "burn_in": 2, "n_step": 2, "gamma": 0.9, "dueling": False}
     agent = remembering("CartPole-v1", learner=settings | {"double": False})
-    (batch, _), learner = windows(agent), agent.level.policy
+    batch, learner = windows(agent), agent.level.policy
     w_in, w_state, b_in, b_state = arrays(learner.memory)
 
     def gru(x, h):
@@ -156,6 +157,6 @@ def test_a_loaded_policy_remembers_until_it_is_reset(caplog):
 @pytest.mark.parametrize(("steps", "distinct"), [(400, 100), (110, 100), (40, 40)])
 def test_a_batch_without_replacement_repeats_no_row_if_it_can(steps, distinct):
     agent = collect({"learner": IDLE | {"replacement": False}}, COUNTING, steps).agent
-    batches = [agent.trainer.sample(agent.level.policy, 100).rows for _ in range(60)]
+    batches = [agent.trainer.feeds[agent.level.policy].rows(100).rows for _ in range(60)]
     assert {len(set(rows)) for rows in batches} == {distinct}
     assert len(set(np.concatenate(batches))) == steps

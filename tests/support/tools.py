@@ -80,7 +80,7 @@ def stored_rows(level):
 def sample(training, count=512, depth=0):
     """What a level's learner would be given."""
     agent = list(training.agent.levels())[depth]
-    return agent.trainer.sample(agent.level.get("learner"), count)
+    return agent.trainer.feeds[agent.level.get("learner")].rows(count)
 
 
 def saved_state(run):
