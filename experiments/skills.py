@@ -4,13 +4,13 @@ import statistics
 from collections.abc import Callable
 from typing import Any
 
-import gymnasium
 import numpy as np
 from scipy.spatial import ConvexHull
 
 import hrl
 from experiments import mazes
 from experiments.harness import EXAMPLES, WINDOW, Experiment, Row, Variant
+from hrl.envs.make import make_env
 
 ENV, START, EPISODES = "PointMaze_Open-v3", {"reset_cell": (2, 3)}, 48
 ACCURACY = "eval/below/diayn/accuracy"
@@ -18,7 +18,7 @@ ACCURACY = "eval/below/diayn/accuracy"
 
 def areas(act: Callable[[Any], Any], begin: Callable[[int], None]) -> list[float]:
     """Of the convex hull of where episodes are after 50 steps, and at their end after 300."""
-    env, places = gymnasium.make(ENV), np.zeros((300, EPISODES, 2))
+    env, places = make_env(ENV), np.zeros((300, EPISODES, 2))
     for episode in range(EPISODES):
         seen, _ = env.reset(seed=episode, options=START)
         begin(episode)

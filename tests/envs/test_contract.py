@@ -82,7 +82,11 @@ def test_nested_observations_and_goals_with_images_in_any_order():
     assert (rows.goal == 9).all()
     assert (batch.reward == 0).all()
     assert batch.inputs.shape[1] == 3 + 12 + 2 * 13
-    assert batch.inputs[0, :15].tolist() == [0, 1, 0] + [1] * 12
+    assert batch.inputs[0, :12].tolist() == [1] * 12 and batch.inputs[0, -5:-2].tolist() == [
+        0,
+        1,
+        0,
+    ]
 
 
 def test_a_policy_takes_nested_observations_alone_or_in_a_batch():
@@ -183,7 +187,7 @@ def with_actions(space):
         (LINE, {"task": {"achieved_goal": len}}, "Set task.desired_goal"),
         ("PointMaze_UMaze-v3", {"reset_options": {"goal_cell": [0, 0]}}, "wall cell"),
         (with_actions(box(1)), {}, "infinite bounds"),
-        (with_actions(spaces.MultiBinary(2)), {}, "Box or Discrete"),
+        (with_actions(spaces.Tuple([box(1)])), {}, "must be Box, Discrete"),
     ],
 )
 def test_a_bad_env_is_refused_with_the_fix(env, settings, message):
