@@ -7,7 +7,7 @@ EXPERIMENT = Experiment(
     title="Pendulum-v1",
     metrics={"eval/return": "return"},
     target=-200,
-    variants=[Variant(name, name, "Pendulum-v1", 20_000) for name in ("sac", "td3", "ddpg")],
+    variants=[Variant(name, name, "Pendulum-v1", 20_000) for name in ("sac", "td3")],
     overrides={"eval.every": 1_000, "eval.episodes": 20},
 )
 

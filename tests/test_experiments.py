@@ -9,16 +9,18 @@ import pytest
 from experiments.harness import RESULTS, Experiment
 from tests.support.tools import ROOT
 
+PUBLISHED = (ROOT / "docs/results.md").read_text().partition("## Not yet measured")[0]
 SCRIPTS = sorted(x.stem for x in ROOT.glob("experiments/*.py") if '"__main__"' in x.read_text())
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
-def test_an_experiment_runs_and_has_its_results(name):
+def test_an_experiment_runs_and_has_the_results_that_the_docs_give(name):
     script = importlib.import_module(f"experiments.{name}")
     getattr(script, "EXPERIMENT", script).main(["--quick", "--runs", "runs"])
     made = {path.name for path in Path("runs", f"quick-{name}").iterdir() if path.is_file()}
     assert made
-    assert made <= {path.name for path in (*RESULTS.iterdir(), *(ROOT / "videos").iterdir())}
+    kept = {path.name for path in (*RESULTS.iterdir(), *(ROOT / "videos").iterdir())}
+    assert made & kept == (made if f"`{name}`" in PUBLISHED else set())
 
 
 def test_a_target_is_reached_by_three_evaluations_in_a_row_in_every_metric():
