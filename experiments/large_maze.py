@@ -4,9 +4,8 @@ from experiments import mazes
 from experiments.harness import Experiment, Variant
 
 ENV = "PointMaze_Large-v3"
-WALKER = Variant(
-    "walker", "planner", "PointMaze_Open-v3", 10_000, {"eval.every": 0}, stop_at_target=False
-)
+UNSCORED = {"eval.every": 0, "eval.scenarios": {}}
+WALKER = Variant("walker", "planner", "PointMaze_Open-v3", 10_000, UNSCORED, stop_at_target=False)
 
 EXPERIMENT = Experiment(
     name="large_maze",

@@ -9,17 +9,17 @@ from scipy.spatial import ConvexHull
 
 import hrl
 from experiments import mazes
-from experiments.harness import EXAMPLES, WINDOW, Experiment, Row, Variant
+from experiments.harness import EXAMPLES, QUICK, WINDOW, Experiment, Row, Variant
 from hrl.envs.make import make_env
 
 ENV, START, EPISODES = "PointMaze_Open-v3", {"reset_cell": (2, 3)}, 48
 ACCURACY = "eval/below/diayn/accuracy"
 
 
-def areas(act: Callable[[Any], Any], begin: Callable[[int], None]) -> list[float]:
+def areas(act: Callable[[Any], Any], begin: Callable[[int], None], count: int) -> list[float]:
     """Of the convex hull of where episodes are after 50 steps, and at their end after 300."""
-    env, places = make_env(ENV), np.zeros((300, EPISODES, 2))
-    for episode in range(EPISODES):
+    env, places = make_env(ENV), np.zeros((300, count, 2))
+    for episode in range(count):
         seen, _ = env.reset(seed=episode, options=START)
         begin(episode)
         for step in range(300):
@@ -32,10 +32,11 @@ def spread(variant: str, run: hrl.Result) -> Row:
     if variant not in ("diayn", "metra"):
         return {}
     policy, rng = hrl.load_policy(run.path), np.random.default_rng(0)
+    count = 4 if run.step == QUICK["steps"] else EPISODES
     ours = areas(
-        policy, lambda n: policy.reset(n % 8 if variant == "diayn" else rng.normal(size=2))
+        policy, lambda n: policy.reset(n % 8 if variant == "diayn" else rng.normal(size=2)), count
     )
-    random = areas(lambda _: rng.uniform(-1, 1, 2), lambda _: None)
+    random = areas(lambda _: rng.uniform(-1, 1, 2), lambda _: None, count)
     names = [f"{who} area at {step}" for who in ("skills", "random") for step in (50, 300)]
     found = dict(zip(names, ours + random, strict=True))
     if variant == "diayn":

@@ -29,7 +29,7 @@ def filled(preset: str, rows: int, **overrides: object) -> Training:
     while replay.written.min() < replay.length:
         for step in steps:
             replay.add(step, lanes)
-    for _ in range(100):  # past the start of learning
+    while not any(training.agent.trainer.updates.values()):
         training.advance()
     return training
 
@@ -50,20 +50,20 @@ def spread(what: str, values: list[float]) -> Row:
     }
 
 
-def thousand_steps(training: Training) -> None:
-    for _ in range(1000 // training.config.num_envs):
+def train_on(training: Training, steps: int) -> None:
+    for _ in range(steps // training.config.num_envs):
         training.advance()
     training.drain_metrics()
 
 
 def measure(folder: Path, quick: bool) -> Iterator[Row]:
     torch.set_num_threads(1)
-    sizes, turns = ([1000], 1) if quick else ([100_000, 1_000_000], TURNS)
+    sizes, turns, steps = ([1000], 1, 100) if quick else ([100_000, 1_000_000], TURNS, 1000)
     for rows in sizes:
         runs = {name: filled(name, rows) for name in ("mega", "omega")}
         runs["floor"] = filled("mega", rows, **{"agent.goals": None})
         times = [
-            {name: seconds(lambda run=run: thousand_steps(run), 1) for name, run in runs.items()}
+            {name: seconds(lambda run=run: train_on(run, steps), 1) for name, run in runs.items()}
             for _ in range(turns)
         ]
         for name in ("mega", "omega"):

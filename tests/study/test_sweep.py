@@ -52,6 +52,7 @@ def test_two_variants_by_three_seeds_are_the_same_locally_on_ray_and_after_a_kil
     assert len(set(policies("local").values())) == 6
     line = f"sweep her --env {POINT} --seeds 0-2 --steps 200 --wandb off"
     line = [*line.split(), "--grid", "agent.learner.gamma=0.9,0.95", *as_arguments(TINY)]
+    actors.require()  # as a check of the config does, before any cluster is started
     with actors.cluster(None) as ray:
         address = f"address={ray.get_runtime_context().gcs_address}"
         assert address.startswith("address=127.0.0.1:")

@@ -1,6 +1,7 @@
 """Workers that are Ray actors, and joining or starting a Ray cluster."""
 
 import contextlib
+import importlib
 import logging
 import os
 import signal
@@ -13,6 +14,8 @@ from hrl.core.errors import InputError, describe
 from hrl.envs.backends.base import Start, Stepped, copied
 from hrl.envs.backends.remote import EnvGroup, Lost, Request, Worker
 
+BEYOND_LOOPBACK = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
+"""Despite its name, it holds on Linux too."""
 NO_HTTP = {"http_proxy": "http://", "no_proxy": "localhost,127.0.0.1"}
 
 
@@ -26,7 +29,7 @@ def cluster(address: str | None) -> Iterator[Any]:
     address = address or os.environ.get("RAY_ADDRESS")
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     if address is None:
-        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # loopback, on Linux too
+        os.environ.setdefault(BEYOND_LOOPBACK, "0")
     ray = require()
     if ray.is_initialized():
         yield ray
@@ -52,6 +55,9 @@ def _start(ray: Any) -> None:
     no address makes those requests fail before any connection. Workers get the real settings."""
     before = {name: os.environ.get(name) for name in NO_HTTP}
     os.environ.update(NO_HTTP)
+    # Ray reads this switch when it is imported, which may have been earlier.
+    constants = importlib.import_module("ray._private.ray_constants")
+    constants.ENABLE_RAY_CLUSTER = constants.env_bool(BEYOND_LOOPBACK, False)  # type: ignore[attr-defined]
     try:
         ray.init(
             "local",
