@@ -29,7 +29,7 @@ def filled(preset: str, rows: int, **overrides: object) -> Training:
     while replay.written.min() < replay.length:
         for step in steps:
             replay.add(step, lanes)
-    while not any(training.agent.trainer.updates.values()):
+    for _ in range(100):  # past the start of learning
         training.advance()
     return training
 
