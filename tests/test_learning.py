@@ -100,3 +100,21 @@ def test_diayn_learns_skills_that_can_be_told_apart():
 @pytest.mark.parametrize("preset", ["mega", "omega", "skew-fit"])
 def test_chosen_goals_lead_to_a_far_goal(preset):
     assert learns(preset, "hrl/WallMaze-v0", 100_000, env_kwargs={"size": 6, "distance": 14})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", ["pg", "actor-critic", "a2c", "iqn", "acer", "pcl"])
+def test_a_baseline_balances_the_pole(preset):
+    settings = {"eval__every": 4000, "eval__episodes": 10}
+    assert learns(preset, "CartPole-v1", 150_000, "eval/return", 400, **settings)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", ["drqn", "ppo-recurrent"])
+def test_a_memory_recalls_a_cue(preset):
+    assert learns(preset, "hrl/Recall-v0", 16_000, "eval/success")
+
+
+@pytest.mark.slow
+def test_a_model_swings_up_in_few_steps():
+    assert learns("dyna-sac", "Pendulum-v1", 3200, "eval/return", -200)
