@@ -22,7 +22,6 @@ CLIPS = {
     "diayn.mp4": ("skills", "over-diayn", FAR),
     "metra.mp4": ("skills", "over-metra", FAR),
     "frontier.gif": ("wall_maze", "mega", None),
-    "large_wall_maze.mp4": ("large_wall_maze", "planner", {"video.episodes": 1}),
 }
 """With the settings of its video, or None to leaf through the run's pictures."""
 
