@@ -103,6 +103,12 @@ def test_chosen_goals_lead_to_a_far_goal(preset):
 
 
 @pytest.mark.slow
+def test_goals_of_intermediate_difficulty_lead_there_too():
+    maze = {"size": 6, "distance": 14}
+    assert learns("mega", "hrl/WallMaze-v0", 100_000, env_kwargs=maze, agent__goals="intermediate")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["pg", "actor-critic", "a2c", "iqn", "acer", "pcl"])
 def test_a_baseline_balances_the_pole(preset):
     settings = {"eval__every": 4000, "eval__episodes": 10}
