@@ -8,8 +8,8 @@ EXPERIMENT = Experiment(
     metrics={"eval/return": "return"},
     target=-200,
     variants=[
-        Variant("dyna-sac", "dyna-sac", "Pendulum-v1", 6_000),
-        Variant("sac", "dyna-sac", "Pendulum-v1", 6_000, {"agent.sources": None}),
+        Variant("dyna-sac", "dyna-sac", "Pendulum-v1", 4_000),
+        Variant("sac", "dyna-sac", "Pendulum-v1", 4_000, {"agent.sources": None}),
     ],
     overrides={"eval.every": 200, "eval.episodes": 20},
 )
