@@ -1,51 +1,72 @@
-"""Memory and speed over two million steps, long after replay is full. It needs Linux, and quiet."""
+"""Memory and speed over two million steps, long after replay is full. It needs Linux, and quiet.
 
-import itertools
+A shared machine's own speed drifts by more than the change that is looked for. So the run takes
+turns with a twin that ages a tenth as fast, and its speed is given over the twin's.
+"""
+
+import contextlib
 import resource
 import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 import hrl
 from experiments.harness import Row, measurement
+from hrl.run.resolve import resolve
+from hrl.run.training import Training
 
-PARTS = 10
+ENV, ENVS, PARTS, TWIN_SHARE = "hrl/WallMaze-v0", 50, 10, 10
+SETTINGS = {
+    "num_envs": ENVS,
+    "collect.backend": "vector",
+    "agent.learner": {"type": "ddpg", "hidden": [64, 64], "updates_per_step": 0.01},
+    "eval.episodes": 1,
+    "video.every": 0,
+}
+
+
+def megabytes() -> int:
+    pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return round(pages * resource.getpagesize() / 1e6)
 
 
 def measure(folder: Path, quick: bool) -> Iterator[Row]:
-    steps, marks = 2000 if quick else 2_000_000, []
+    steps, turn = (5_000, 500) if quick else (2_000_000, 10_000)
+    capacity, marks = max(steps // 20, 2_000), []
+    small = {**SETTINGS, "agent.capacity": max(capacity // TWIN_SHARE, 2_000)}
+    twin = Training(resolve("her", small, env=ENV))
 
-    def mark(rows: list[Row]) -> bool:
-        resident = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
-        marks.append((rows[-1]["step"], time.perf_counter(), resident / 1e6))
+    def take_turn(rows: list[Row]) -> bool:
+        began = time.perf_counter()
+        for _ in range(turn // TWIN_SHARE // ENVS):
+            twin.advance()
+        twin.drain_metrics()
+        marks.append((rows[-1]["step"], began, time.perf_counter(), megabytes()))
         return False
 
-    settings = {
-        "num_envs": 50,
-        "collect.backend": "vector",
-        "agent.capacity": steps // 20,
-        "agent.learner": {"type": "ddpg", "hidden": [64, 64], "updates_per_step": 0.01},
-        "eval.every": steps // PARTS,
-        "video.every": 0,
-    }
     shutil.rmtree(folder, ignore_errors=True)
-    budget = steps + settings["num_envs"]
-    hrl.train(
-        "her",
-        "hrl/WallMaze-v0",
-        steps=budget,
-        out=folder / "run",
-        wandb="off",
-        overrides=settings,
-        until=mark,
-        quiet=True,
-    )
-    for (before, then, _), (step, now, megabytes) in itertools.pairwise(marks):
+    with contextlib.closing(twin):
+        hrl.train(
+            "her",
+            ENV,
+            steps=steps + ENVS,
+            out=folder / "run",
+            wandb="off",
+            overrides={**SETTINGS, "agent.capacity": capacity, "eval.every": turn},
+            until=take_turn,
+            quiet=True,
+        )
+    step, began, ended, memory = np.array(marks[: steps // turn]).T
+    for part in np.split(np.arange(len(step)), PARTS)[1:]:  # replay fills in the first
+        own, twins = (began[part] - ended[part - 1]).sum(), (ended - began)[part].sum()
         yield {
-            "step": step,
-            "steps a second": round((step - before) / (now - then)),
-            "MB": round(megabytes),
+            "step": int(step[part[-1]]),
+            "steps a second": round(len(part) * turn / own),
+            "speed over the twin's": float(twins * TWIN_SHARE / own),
+            "MB": int(memory[part[-1]]),
         }
 
 
