@@ -82,7 +82,8 @@ def test_the_examples_of_a_page_run(page, hrl_main, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
-    for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+    text = re.sub(r"^\[.*\]: (.*)", r"](\1)", page.read_text(), flags=re.M)
+    for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", text):
         path = page.parent / (target or page.name)
         assert path.exists(), target
         if anchor:
