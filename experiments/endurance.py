@@ -15,6 +15,7 @@ import numpy as np
 
 import hrl
 from experiments.harness import Row, measurement
+from experiments.speed import train_on
 from hrl.run.resolve import resolve
 from hrl.run.training import Training
 
@@ -41,9 +42,7 @@ def measure(folder: Path, quick: bool) -> Iterator[Row]:
 
     def take_turn(rows: list[Row]) -> bool:
         began = time.perf_counter()
-        for _ in range(turn // TWIN_SHARE // ENVS):
-            twin.advance()
-        twin.drain_metrics()
+        train_on(twin, turn // TWIN_SHARE)
         marks.append((rows[-1]["step"], began, time.perf_counter(), megabytes()))
         return False
 
