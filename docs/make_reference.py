@@ -51,6 +51,10 @@ def learners() -> list[str]:
                 "link": {"type": "option", "learned_end": True},
                 "below": agent,
             }
+        if name == "hiql":
+            agent = {"policy": "hiql-subgoal", "link": "subgoal", "below": agent}
+        if name in ("hiql", "gciql", "crl"):
+            agent.get("below", agent)["relabel"] = "her"
         spec = Spec(state=seen, goal=task.contract.spec.goal, actions=actions)
         try:
             build(parse(AgentConfig, agent), spec, task, 1, 0, torch.device("cpu"))

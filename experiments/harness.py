@@ -6,6 +6,7 @@ import json
 import math
 import shutil
 import statistics
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,7 +20,7 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 SEEDS = (1, 2, 3)
 """For published figures. Settings are tuned on seeds from 100 up."""
 WINDOW = 3
-QUICK = {"steps": 60, "eval.every": 60, "eval.episodes": 1, "eval.max_steps": 5, "num_envs": 2}
+QUICK = {"steps": 20, "eval.every": 20, "eval.episodes": 1, "eval.max_steps": 5, "num_envs": 2}
 Row = dict[str, Any]
 Runs = dict[tuple[str, int], hrl.Result]
 
@@ -35,6 +36,28 @@ class Variant:
     stop_at_target: bool = True
     below: "Variant | None" = None
     """A run to train first, whose lowest level this one loads. Its steps are counted too."""
+    dataset: "Recording | None" = None
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A dataset that all seeds share. Each part holds arguments of `hrl.collect`."""
+
+    name: str
+    env: str
+    parts: Sequence[Mapping[str, Any]]
+
+    def path(self, folder: Path, quick: bool) -> Path:
+        path = folder / "data" / self.name
+        if not path.exists():
+            brief = {"episodes": 1, "steps": 30} if quick else {}
+            with tempfile.TemporaryDirectory() as scratch:
+                parts = [
+                    hrl.collect(env=self.env, out=f"{scratch}/{n}.h5", seed=n, **{**part, **brief})
+                    for n, part in enumerate(self.parts)
+                ]
+                hrl.save_dataset(parts, path)
+        return path
 
 
 @dataclass(frozen=True)
@@ -54,6 +77,8 @@ class Experiment:
     """A config key that gets the run's seed as well."""
     details: Callable[[str, hrl.Result], Row] | None = None
     """Measures more of a finished run, given its variant's name."""
+    means: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Metrics that are each the mean of some others."""
 
     def reached_at(self, rows: list[Row]) -> float:
         for end in range(WINDOW, len(rows) + 1):
@@ -97,6 +122,8 @@ class Experiment:
         overrides = {"video.every": 0, **self.overrides, **variant.overrides}
         if self.seeded is not None:
             overrides[self.seeded] = seed
+        if variant.dataset is not None:
+            overrides["dataset"] = str(variant.dataset.path(folder, quick))
         if variant.below is not None:
             self.train(variant.below, seed, folder, quick, runs)
             overrides["agent.below.load"] = str(runs[variant.below.name, seed].path)
@@ -117,7 +144,9 @@ class Experiment:
             if variant.name == name:
                 spent = runs[variant.below.name, seed].step if variant.below else 0
                 return [
-                    {**row, "step": row["step"] + spent} for row in runs[name, seed].evaluations
+                    {**row, "step": row["step"] + spent}
+                    | {k: statistics.mean(row[x] for x in keys) for k, keys in self.means.items()}
+                    for row in runs[name, seed].evaluations
                 ]
         return []
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from hrl.agent.config import AgentConfig as AgentConfig
     from hrl.core.batch import Batch as Batch
     from hrl.core.batch import Decision as Decision
+    from hrl.core.batch import GoalSet as GoalSet
     from hrl.core.batch import Moment as Moment
     from hrl.core.batch import Observation as Observation
     from hrl.core.batch import Request as Request
@@ -46,12 +47,16 @@ if TYPE_CHECKING:
     from hrl.core.roles import Transform as Transform
     from hrl.core.roles import Valuer as Valuer
     from hrl.core.schedule import Schedule as Schedule
+    from hrl.data.dataset import Dataset as Dataset
     from hrl.data.replay import Replay as Replay
     from hrl.envs.scorer import Step as Step
     from hrl.run.api import evaluate as evaluate
     from hrl.run.api import record as record
     from hrl.run.api import rollout as rollout
     from hrl.run.api import train as train
+    from hrl.run.data.collect import collect as collect
+    from hrl.run.data.files import load_dataset as load_dataset
+    from hrl.run.data.files import save_dataset as save_dataset
     from hrl.run.policy import load_policy as load_policy
     from hrl.run.runner import Result as Result
     from hrl.study.report.write import report as report
@@ -60,7 +65,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "agent.config": "AgentConfig",
-    "core.batch": "Batch Decision Moment Observation Request Stint TrainBatch Windows",
+    "core.batch": "Batch Decision GoalSet Moment Observation Request Stint TrainBatch Windows",
     "core.config": "ModuleConfig",
     "core.errors": "InputError RunError Stopped",
     "core.inputs": "Features Inputs",
@@ -71,9 +76,12 @@ _HOMES = {
         "Policy Prioritizer Relabeler Source Stage Task Terminator Transform Valuer"
     ),
     "core.schedule": "Schedule",
+    "data.dataset": "Dataset",
     "data.replay": "Replay",
     "envs.scorer": "Step",
     "run.api": "evaluate record rollout train",
+    "run.data.collect": "collect",
+    "run.data.files": "load_dataset save_dataset",
     "run.policy": "load_policy",
     "run.runner": "Result",
     "study.report.write": "report",

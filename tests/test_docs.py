@@ -9,11 +9,13 @@ from pathlib import Path
 import pytest
 
 from hrl.run import api
+from hrl.run.data import collect
 from hrl.run.resolve import resolve
 from hrl.study import plan, sweep
 from tests.support.tools import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+RECORD = collect.collect
 FEW = {
     "steps": 40, "num_envs": 2, "eval.episodes": 1, "eval.max_steps": 4, "video.every": 0,
     "wandb.mode": "off",
@@ -67,6 +69,7 @@ def test_the_examples_of_a_page_run(page, hrl_main, monkeypatch):
     monkeypatch.setattr(plan, "read_seeds", lambda seeds: [0])
     for name in sweep.EXECUTORS:  # each has its own tests
         monkeypatch.setitem(sweep.EXECUTORS, name, InThisProcess)
+    monkeypatch.setattr(collect, "collect", lambda *x, **more: RECORD(*x, **more | {"steps": 30}))
     Path("examples").symlink_to(ROOT / "examples")
     for language, text in blocks(page):
         if named := re.match(r"# (\w+\.(py|yaml))\n", text):

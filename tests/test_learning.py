@@ -1,9 +1,12 @@
 """Agents learn tasks that need them. Most take a minute or more: run them with `make slow`."""
 
+import importlib
+from pathlib import Path
+
 import pytest
 
 import hrl
-from tests.support.tools import BITS, POINT, ROOT
+from tests.support.tools import BITS, POINT, ROOT, recorded
 
 
 def learns(source, env, steps, metric="eval/success_any", target=0.9, **overrides):
@@ -124,3 +127,26 @@ def test_a_memory_recalls_a_cue(preset):
 @pytest.mark.slow
 def test_a_model_swings_up_in_few_steps():
     assert learns("dyna-sac", "Pendulum-v1", 3200, "eval/return", -200)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("preset", "more"),
+    [
+        ("gciql", {}),
+        ("crl", {}),
+        ("hiql", {}),
+        ("hiql", {"agent__below__learner__subgoal_space": 4}),
+    ],
+)
+def test_random_walks_teach_the_way_to_any_goal(preset, more):
+    assert learns(preset, POINT, 4000, dataset=recorded(episodes=300), **more)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["offline_pendulum", "offline_cart_pole"])
+def test_batch_constrained_learners_beat_mixed_data(name):
+    experiment = importlib.import_module(f"experiments.{name}").EXPERIMENT
+    variant = experiment.variants[0]
+    data = variant.dataset.path(Path(), quick=False)
+    assert learns(variant.source, variant.env, 8000, "eval/return", experiment.target, dataset=data)

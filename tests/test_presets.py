@@ -10,19 +10,22 @@ from hrl.core.seeds import spawn
 from hrl.envs.make import make_env
 from hrl.run.resolve import resolve
 from hrl.run.video.film import Order, shoot
-from tests.support.tools import BITS, LINE, POINT, same, saved_state, train
+from tests.support.tools import BITS, LINE, OFFLINE, POINT, recorded, same, saved_state, train
 
-ENVS = dict.fromkeys(("dqn", "iqn", "drqn", "pg", "acer"), "CartPole-v1") | {"dqn-her": BITS}
+ENVS = dict.fromkeys(("dqn", "iqn", "drqn", "pg", "acer", "discrete-bcq"), "CartPole-v1") | {
+    "dqn-her": BITS
+}
 ENVS |= dict.fromkeys(("ddpg", "td3", "sac", "dyna-sac", "pcl"), LINE)
 
 
 @pytest.mark.parametrize("preset", presets.files())
 def test_a_preset_trains_resumes_exactly_exports_and_records(preset, tmp_path):
     env = ENVS.get(preset, POINT)
-    whole = train(preset, env, 200, "whole", eval__episodes=3, eval__num_envs=1)
-    train(preset, env, 73, "parts")
+    data, steps = ({"dataset": recorded(env)}, 30) if preset in OFFLINE else ({}, 200)
+    whole = train(preset, env, steps, "whole", eval__episodes=3, eval__num_envs=1, **data)
+    train(preset, env, steps // 3 + 7, "parts", **data)
     early = saved_state("parts")["modules"]
-    train(preset, env, 200, "parts")
+    train(preset, env, steps, "parts", **data)
 
     final = saved_state("whole")
     learners = [path for path in final["modules"] if path.endswith("learner")]

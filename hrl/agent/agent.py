@@ -134,6 +134,39 @@ class Agent(Stateful):
         self.advance(step.next_observation, step.next_goal, carry, lanes, step.cut)
         self._record(step, carry, lanes)
 
+    def absorb(self, steps: Batch, ends: Array | None = None) -> None:
+        """Take in whole episodes of a dataset, at every level. Links supply their commands."""
+        link, ends = self.level.link, steps.cut if ends is None else ends
+        if self._pursuit is not None:
+            steps = steps.replace(extras={**steps.extras, "task_goal": steps.goal})
+        if link is None or self.below is None:
+            self._keep(steps, None)
+            return
+        command, over = link.in_hindsight(steps, ends)
+        last = np.flatnonzero(over)
+        first = np.append(0, last[:-1] + 1)
+        whole = steps[last].replace(
+            observation=steps.observation[first], goal=steps.goal[first], action=command[last]
+        )
+        if link.sums_rewards:
+            whole.reward = np.add.reduceat(steps.reward, first)
+        whole.extras |= {"duration": last + 1 - first, "tested": np.zeros(len(last), bool)}
+        lower = steps.replace(extras={})
+        if (ring := self._ring_below) is not None:
+            below = self.below.level.link
+            stored = np.ones_like(over) if below is None else below.in_hindsight(lower, over)[1]
+            before = np.cumsum(stored) - stored
+            whole.extras["below_first"] = ring.next_positions(steps.cut[stored])[before[first]]
+            whole.extras["below_count"] = before[last] + 1 - before[first]
+        self._keep(whole, None)
+        self.below.absorb(_seen_from_below(link, lower, command), over)
+
+    def learn_offline(self) -> None:
+        """One update of every learner, at every level."""
+        for agent in self.levels():
+            agent.trainer.update_once()
+            agent.clock += 1
+
     def learn(self, only_on_policy: bool = False) -> None:
         """Make the updates that are due, at every level."""
         for agent in self.levels():
@@ -251,14 +284,18 @@ class Agent(Stateful):
             return
         self.steps += len(lanes)
         self.clock += len(lanes)
+        self._keep(rows, lanes)
+
+    def _keep(self, rows: Batch, lanes: Array | None) -> None:
+        """With no `lanes`, these are a dataset's."""
         for transform in self._transforms:
             paid, free = rows.reward, rows.goal_free_reward
-            rows = transform.transform(rows[np.arange(len(lanes))])
+            rows = transform.transform(rows[np.arange(len(rows))])
             require_finite(transform, "rewards", rows.reward)
             rows.reward = rows.reward.astype(np.float32)
             rows.goal_free_reward = free + (rows.reward - paid)
-        if self.level.replay is not None:
-            rows.rows = self.level.replay.add(rows, lanes)
+        if (replay := self.level.replay) is not None:
+            rows.rows = replay.extend(rows) if lanes is None else replay.add(rows, lanes)
         for observer in self._observers:
             observer.observe(rows)
 

@@ -6,7 +6,7 @@ import torch
 
 from hrl.agent.agent import Agent
 from hrl.agent.config import AgentConfig
-from hrl.agent.level import Level
+from hrl.agent.level import NO_PRIOR, Level, Prior
 from hrl.core import machine
 from hrl.core.errors import InputError
 from hrl.core.inputs import NetworkConfig
@@ -16,7 +16,13 @@ from hrl.core.spaces import Spec
 
 
 def build(
-    config: AgentConfig, spec: Spec, task: Task, lanes: int, seed: int, device: torch.device
+    config: AgentConfig,
+    spec: Spec,
+    task: Task,
+    lanes: int,
+    seed: int,
+    device: torch.device,
+    prior: Prior = NO_PRIOR,
 ) -> Agent:
     lower, path = config.below, "agent.below"
     while lower is not None:
@@ -25,7 +31,8 @@ def build(
                 raise InputError(f"{path}.{slot} works only at the top. Move it to agent.{slot}.")
         lower, path = lower.below, f"{path}.below"
     try:
-        agent = Agent(Level(_without_idle_slots(config), spec, task, lanes, seed, device))
+        config = _without_idle_slots(config)
+        agent = Agent(Level(config, spec, task, lanes, seed, device, prior=prior))
     except MemoryError as error:
         raise InputError(
             f"the agent does not fit in memory ({error}). Lower its capacity."
@@ -83,6 +90,24 @@ def check_memory(agent: Agent) -> None:
         )
 
 
+def check_dataset(agent: Agent) -> None:
+    for level in (each.level for each in agent.levels() if not each.level.config.frozen):
+        for learner in level.filling(Learner):
+            if learner.request.needs_dataset and not level.prior.slots:
+                raise learner.refuse(
+                    "learns from a dataset. Add dataset=PATH; `hrl data collect` makes one."
+                )
+            if learner.request.rollout and level.prior.slots:
+                raise learner.refuse(
+                    "learns from its latest rollouts, and so not from a dataset. Use an off-policy "
+                    "learner, or set dataset=null."
+                )
+        if level.prior.slots and (phases := level.get("phases")) is not None:
+            raise phases.refuse("changes the env's task, and a dataset has only one. Drop one.")
+        if level.prior.share is not None and (priorities := level.get("priorities")) is not None:
+            raise priorities.refuse("draws by error, and so at no fixed share. Drop data.share.")
+
+
 def _check_own_actions(learner: Learner, level: Level, above: list[Level]) -> None:
     why = f"{learner} learns only from what its own policy did"
     resampling = ("relabel", "priorities") if learner.request.on_policy else ()
@@ -103,6 +128,11 @@ def _check_sampling(level: Level) -> None:
         raise InputError(
             f"{priorities} draws with replacement. Set {learner.path}.replacement=true."
         )
+    if learner is not None and learner.request.goals and not level.config.frozen:
+        if level.get("relabel") is None:
+            raise learner.refuse(f"needs sets of goals. Set {level.path}.relabel=her.")
+        for source in level.listed("sources"):
+            raise learner.refuse(f"needs sets of goals, and {source} has no episodes. Drop it.")
     for source in level.listed("sources"):
         if priorities is not None:
             raise InputError(f"{priorities} cannot rank the rows of {source}. Drop one of them.")

@@ -18,6 +18,7 @@ class Decider(Service):
 
     def __init__(self, level: Level, decided: str, extras: str) -> None:
         self._level, self._decided, self._extras = level, decided, extras
+        self._above = f"{level.path.rpartition('.')[0]}/extras"
         self._explorers: list[Explorer] = level.listed("explore")
 
     def decide(
@@ -39,7 +40,8 @@ class Decider(Service):
         inputs = level.inputs(observation, goal)
         rng = policy.rng if training else rng
         mask = observation.mask if level.spec.actions.masked else None
-        moment = Moment(observation, goal, inputs, clock, training, rng, mask)
+        above = carry.get(self._above, lanes)
+        moment = Moment(observation, goal, inputs, clock, training, rng, mask, above)
         with torch.no_grad():
             own = carry.get(policy.path, lanes)
             decision = policy.act(moment, own)

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from hrl.agent.level import Level
-from hrl.core.batch import Batch, LeadIn, Observation, TrainBatch, concatenate
+from hrl.core.batch import Batch, GoalSet, LeadIn, Observation, TrainBatch, concatenate
 from hrl.core.errors import InputError, RunError
 from hrl.core.roles import Learner, Link, Prioritizer, Source, Stage
 from hrl.core.spaces import Array
@@ -35,8 +35,9 @@ class Feed(Service):
         runs_on = learner.request.whole_episodes and level.features.behaviour is not None
         hold_goal = isinstance(level.task, Link) and not (raw or runs_on)
         self._sampler = Sampler(
-            replay, level.task, self._relabeler, hold_goal, self._stages, self._priorities
-        )
+            replay, level.task, self._relabeler, hold_goal, self._stages, self._priorities,
+            level.prior.share,
+        )  # fmt: skip
 
     def rows(self, count: int) -> TrainBatch:
         """Of replay and, shuffled among them, of any sources."""
@@ -95,6 +96,7 @@ class Feed(Service):
         action = batch.action
         if level.link is not None:
             action = level.link.action(batch.observation, action)
+        request, replay = self._learner.request, self._replay
         return TrainBatch(
             inputs=level.inputs(batch.observation, batch.goal),
             action=self._tensor(action),
@@ -106,8 +108,23 @@ class Feed(Service):
             mask=self._mask(batch.observation),
             next_mask=self._mask(batch.next_observation),
             rows=batch.rows,
-            raw=batch if self._learner.request.raw else None,
+            raw=batch if request.raw else None,
+            sets={name: self._goal_set(batch, name, n) for name, n in request.goals.items()},
+            from_dataset=self._tensor(replay.in_dataset(batch.rows)) if level.prior.slots else None,
         )
+
+    def _goal_set(self, batch: Batch, name: str, ahead: int) -> GoalSet:
+        assert self._relabeler is not None
+        replay, inputs, seen = self._replay, self._level.inputs, batch.observation
+        goals, steps = self._relabeler.goal_set(name, batch.rows)
+        require_finite(self._relabeler, "goals", goals)
+        steps = np.where(steps > 0, steps, replay.steps_left(batch.rows)).clip(max=ahead)
+        later = replay.observation(replay.shift(batch.rows, steps))
+        found = GoalSet(inputs(seen, goals), inputs(later, goals))
+        if ahead > 1 and isinstance(link := self._level.task, Link):
+            found.waypoint_inputs = inputs(seen, later.achieved_goal)
+            found.waypoint = self._tensor(link.action(seen, later.achieved_goal))
+        return found
 
     def _mask(self, seen: Observation) -> torch.Tensor | None:
         return self._tensor(seen.mask) if self._level.spec.actions.masked else None

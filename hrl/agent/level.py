@@ -1,5 +1,6 @@
 """The modules of one level, each built when it is first needed."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -15,6 +16,19 @@ from hrl.core.state import Service
 from hrl.data.replay import Replay
 
 
+@dataclass(frozen=True)
+class Prior:
+    """What levels must know of the dataset that their replay starts with."""
+
+    slots: int = 0
+    """Its steps and its episodes together."""
+    share: float | None = None
+    """Of every sample. By default its rows are drawn like all others."""
+
+
+NO_PRIOR = Prior()
+
+
 class Level(Service):
     """Builds a level's modules, and answers what each asks for. Needs point down, never up."""
 
@@ -27,9 +41,10 @@ class Level(Service):
         seed: int,
         device: torch.device,
         path: str = "agent",
+        prior: Prior = NO_PRIOR,
     ) -> None:
         self.config, self.task, self.path, self.device = config, task, path, device
-        self.spec = spec
+        self.spec, self.prior = spec, prior
         self.needs: dict[Module, list[Any]] = {}
         self._seed = seed
         self._configs = dict(config.slots())
@@ -40,13 +55,13 @@ class Level(Service):
         self.replay: Replay | None = None
         if (config.learner or config.modules or config.goals) and not config.frozen:
             frames = spec.frames if config.link is None else 1  # else rows are no env steps
-            self.replay = Replay(config.capacity, lanes, frames, config.full_stacks)
+            self.replay = Replay(config.capacity, lanes, frames, config.full_stacks, prior.slots)
         self.below: Level | None = None
         self.link: Link | None = self.get("link")
         if self.link is not None and config.below is not None:
             self.spec = Spec(**{**dict(spec), "actions": self.link.actions})
-            lower = self.link.lower_spec()
-            self.below = Level(config.below, lower, self.link, lanes, seed, device, f"{path}.below")
+            lower = config.below, self.link.lower_spec(), self.link
+            self.below = Level(*lower, lanes, seed, device, f"{path}.below", prior)
         self._make_room_for_rollouts()  # before any module takes the ring's size
         self.modules = {name: self.get(name) for name in self._configs}
         self.policy: Policy = self.get("policy") or self.get("learner")

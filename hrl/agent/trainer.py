@@ -34,6 +34,8 @@ class Trainer(Stateful):
 
     def restart(self) -> None:
         self.updates = {learner.path: 0 for learner in self.feeds}
+        self.offline = 0
+        """How many of each learner's updates were made on the dataset alone."""
         self.read: dict[str, tuple[int, Array]] = {}
         """Where each learner's last rollout ended: the level's steps, and the write heads."""
 
@@ -43,7 +45,13 @@ class Trainer(Stateful):
                 self._update_on_rollout(learner, steps)
             elif not only_on_policy:
                 wanted = math.floor((steps - request.start) * request.updates_per_step + 1e-9)
-                self._update_on_samples(learner, wanted - self.updates[learner.path])
+                made = self.updates[learner.path] - self.offline
+                self._update_on_samples(learner, wanted - made)
+
+    def update_once(self) -> None:
+        self.offline += 1
+        for learner in self.feeds:
+            self._update_on_samples(learner, 1)
 
     def _update_on_samples(self, learner: Learner, due: int) -> None:
         request, feed = learner.request, self.feeds[learner]

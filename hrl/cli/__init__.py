@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from hrl.cli import options, study
+from hrl.cli import data, options, study
 from hrl.core.errors import InputError, RunError, Stopped
 
 
@@ -113,7 +113,7 @@ def doctor(env: str | None, overrides: tuple[str, ...]) -> None:
         raise InputError(f"{problems} problem(s) to fix: see above.")
 
 
-for command in (study.sweep, study.status, study.report):
+for command in (study.sweep, study.status, study.report, data.data):
     cli.add_command(command)
 
 

@@ -34,6 +34,13 @@ def scores(values: dict[str, Any]) -> str:
     return "\n".join(f"{name:<{width}}{value}" for name, value in shown.items())
 
 
+def dataset(found: dict[str, Any]) -> str:
+    lines = {key: value for key, value in found.items() if key != "arrays"}
+    for key in ("length", "return"):
+        lines[key] = lines[key] and "{mean:.6g} ({least:.6g} to {most:.6g})".format(**lines[key])
+    return scores(lines | {_printable(key): kind for key, kind in found["arrays"].items()})
+
+
 def statuses(runs: list[RunStatus]) -> str:
     table = [["variant", "seed", "state", "step", "score", "left", ""]]
     for run in runs:

@@ -113,6 +113,19 @@ class LeadIn:
 
 
 @dataclass
+class GoalSet(_Rows):
+    """The rows of a sample once more, with the goals of one named set."""
+
+    inputs: Tensor
+    next_inputs: Tensor
+    """After the steps that the request asked for, or at the goal if that came sooner."""
+    waypoint_inputs: Tensor | None = None
+    """Under a link, if more than one step was asked for: with that point as the goal."""
+    waypoint: Tensor | None = None
+    """And the action that would have the link ask for that point."""
+
+
+@dataclass
 class TrainBatch(_Rows):
     """A sample as a learner gets it: normalised tensors on its device."""
 
@@ -138,6 +151,12 @@ class TrainBatch(_Rows):
     """Under prioritized replay: each row's importance weight."""
     errors: Tensor | None = None
     """Under prioritized replay: where `critic_loss` puts the rows' errors."""
+    sets: dict[str, GoalSet] = field(default_factory=dict)
+    """One for each name in the request's `goals`."""
+    from_dataset: Tensor | None = None
+    """In a run with a dataset: which rows are of it."""
+    advantage: Tensor | None = None
+    """For loss terms, where a critic knows it: the value of `action` less that of the actor's."""
 
     def critic_loss(self, losses: Tensor, errors: Tensor) -> Tensor:
         """The weighted mean of `losses`. It reports `errors` to replay. Both are (..., rows)."""
@@ -163,6 +182,8 @@ class Moment:
     """The stream that the policy samples from, or None for its best action."""
     mask: Array | None = None
     """Where this level's actions are masked: those that are allowed, (rows, size)."""
+    above: dict[str, Array] = field(default_factory=dict)
+    """The extras of the decision that the level above made."""
 
 
 @dataclass
@@ -204,6 +225,10 @@ class Request:
     """Keep the rows of a rollout back until their episode is over."""
     replays: int = 0
     """Updates on samples that follow each rollout, from `start` on."""
+    goals: Mapping[str, int] = field(default_factory=dict)
+    """More sets of goals for the same rows, by name, and how many steps each looks ahead."""
+    needs_dataset: bool = False
+    """Whether a run without one is refused."""
 
     @property
     def on_policy(self) -> bool:

@@ -103,6 +103,13 @@ class Features(Service):
             by_size.setdefault(image.shape[2:], []).append(image)
         return [np.concatenate(group, 1) for group in by_size.values()]
 
+    def entries_of(self, *names: GoalInput) -> Array:
+        """Which of the networks' inputs are these goal inputs. Images are never among them."""
+        marked = np.zeros(self.size, bool)
+        for name, block in zip(self._goal_inputs, self.goal_blocks, strict=False):
+            marked[self.size - self.numbers :][block] = name in names
+        return marked
+
     def _of_goals(self, achieved: Array, goal: Array) -> list[Array]:
         return [
             goal - achieved if name == "difference" else goal if name == "goal" else achieved

@@ -165,6 +165,10 @@ class Relabeler(Module):
         rows = draw(count)
         return rows, self.goals(rows)
 
+    def goal_set(self, name: str, rows: Array) -> tuple[Array, Array]:
+        """The goals of a named set, and after how many steps each was achieved, or else 0."""
+        return self.goals(rows), np.zeros(len(rows), np.int64)
+
 
 class Stage(Module):
     """Changes a sample after relabelling and before normalising."""
@@ -266,6 +270,13 @@ class Link(Module, Task):
     @abc.abstractmethod
     def is_over(self, observation: Observation, command: Array, age: Array) -> Array:
         """Whether each command has ended, `age` env steps after it was given."""
+
+    def in_hindsight(self, steps: Batch, ends: Array) -> tuple[Array, Array]:
+        """For a dataset's steps, in order: a command that explains each, and whether it is over.
+
+        No command may outlast a step marked in `ends`.
+        """
+        raise self.refuse("cannot tell its commands from a dataset. Use `link: subgoal`.")
 
     def lower_spec(self) -> Spec:
         """The spaces of the level below."""

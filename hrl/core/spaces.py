@@ -96,6 +96,13 @@ class Layout(Config):
             rows[:, span] = np.reshape([leaf.pick(tree) for tree in trees], (len(trees), leaf.size))
         return rows
 
+    def pack_batch(self, tree: Any, count: int) -> Array:
+        """The same, from one nested value whose leaves have a batch axis in front."""
+        rows = np.empty((count, self.size), self.dtype)
+        for leaf, span in self.spans:
+            rows[:, span] = np.reshape(leaf.pick(tree), (count, leaf.size))
+        return rows
+
     def unpack(self, rows: Array, into: dict[str, Any] | None = None) -> Any:
         """The nested value of `rows`, each leaf in its own dtype with a batch axis in front."""
         tree = {} if into is None else into

@@ -1,1 +1,1 @@
-"""Replay and the sampler."""
+"""Replay, the sampler and datasets."""

@@ -22,13 +22,23 @@ class Replay(Stateful, Service):
     slot, so each is stored once, and an episode's last observation has a slot that is no row.
     Rows are named by their index into the columns. A slot's position counts the slots that its
     lane has ever written, and so never wraps. Of a stack of `frames` only the newest is stored.
+
+    A dataset has one more lane, the last, which is as long as it needs. Checkpoints leave it out.
     """
 
+    unsaved = ("dataset_slots",)
+
     def __init__(
-        self, capacity: int, lanes: int, frames: int = 1, full_stacks: bool = False
+        self,
+        capacity: int,
+        lanes: int,
+        frames: int = 1,
+        full_stacks: bool = False,
+        dataset_slots: int = 0,
     ) -> None:
         self.length = max(capacity // lanes, 2) + frames
         self.frames, self.full_stacks = frames, full_stacks
+        self.dataset_slots, lanes = dataset_slots, lanes + bool(dataset_slots)
         self.head = np.zeros(lanes, np.int64)
         """The position of each lane's next row."""
         self.written = np.zeros(lanes, np.int64)
@@ -39,41 +49,51 @@ class Replay(Stateful, Service):
         """The number of slots in use."""
         return int(self._filled().sum())
 
+    @property
+    def actors(self) -> int:
+        """How many lanes there are besides a dataset's."""
+        return len(self.head) - bool(self.dataset_slots)
+
+    @property
+    def size(self) -> int:
+        """The number of slots."""
+        return self.actors * self.length + self.dataset_slots
+
     def bytes_for(self, spec: Spec) -> int:
         """Its size when full, but for what a policy or a reward function has stored as well."""
         layouts = (spec.state, spec.pixels, spec.goal, spec.goal)
         seen = sum(layout.size * np.dtype(layout.dtype).itemsize for layout in layouts)
         seen += spec.mask_size - spec.pixels.size + spec.pixels.size // self.frames
         action = math.prod(spec.actions.shape) * (8 if spec.actions.discrete else 4)
-        return len(self.head) * self.length * (seen + action + _FIXED_BYTES)
+        return self.size * (seen + action + _FIXED_BYTES)
 
     def add(self, batch: Batch, lanes: Array) -> Array:
         """Store one transition for each of `lanes`, and return their rows."""
         head, start = self.head[lanes], self.episode_start[lanes]
-        rows, following = self.at(lanes, head), self.at(lanes, head + 1)
-        for slots, seen in ((rows, batch.observation), (following, batch.next_observation)):
-            newest = seen.pixels[:, seen.pixels.shape[1] // self.frames * (self.frames - 1) :]
-            for name, values in {**vars(seen), "pixels": newest}.items():
-                self._write(name, slots, values)
-        self._write("goal", rows, batch.goal)
-        self._write("goal", following, batch.next_goal)
-        for name in _FACTS:
-            self._write(name, rows, getattr(batch, name))
-        for group, entries in (("info/", batch.info), ("extras/", batch.extras)):
-            for name, value in entries.items():
-                self._write(group + name, rows, value)
-        self._write("is_row", rows, np.ones(len(rows), bool))
-        self.columns["is_row"][following] = False
-        self._write("position", rows, head)
-        self._write("start", rows, start)
-        if self.frames > 1:  # an episode's last observation is stacked too
-            self._write("position", following, head + 1)
-            self._write("start", following, start)
-        self._write("end", rows, np.zeros_like(head))  # filled in when the episode is over
+        rows = self._put(batch, lanes, head, start, np.zeros_like(head))  # the end is not yet known
         self.written[lanes] = head + 2
         self.head[lanes] = head + 1
-        self.end_episodes(lanes[batch.cut])
+        if batch.cut.any():
+            self.end_episodes(lanes[batch.cut])
         return rows
+
+    def next_positions(self, cut: Array) -> Array:
+        """Those that `extend` would give to rows with these flags."""
+        return self.head[-1] + np.arange(len(cut)) + np.cumsum(cut) - cut
+
+    def extend(self, batch: Batch) -> Array:
+        """Store whole episodes, in order, in the dataset's lane, and return their rows."""
+        kind = np.int32 if self.dataset_slots < 2**31 else np.int64
+        positions, episode = self.next_positions(batch.cut), np.cumsum(batch.cut) - batch.cut
+        ends = positions[batch.cut] + 1
+        starts = np.append(positions[0], ends[:-1] + 1)
+        places = (x.astype(kind) for x in (positions, starts[episode], ends[episode]))
+        rows = self._put(batch, np.full(len(batch), self.actors), *places)
+        self.head[-1] = self.written[-1] = self.episode_start[-1] = ends[-1] + 1
+        return rows
+
+    def in_dataset(self, rows: Array) -> Array:
+        return rows >= self.actors * self.length
 
     def end_episodes(self, lanes: Array) -> None:
         """The next row of each of these lanes begins a new episode."""
@@ -94,9 +114,11 @@ class Replay(Stateful, Service):
         slots = np.concatenate([self.at(np.array(lane), np.arange(a, b)) for lane, (a, b) in spans])
         return slots[self.columns["is_row"][slots]]
 
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        """Rows drawn uniformly, with replacement."""
+    def draw(self, count: int, rng: np.random.Generator, dataset: bool | None = None) -> Array:
+        """Rows drawn uniformly, with replacement: of all, or only of or not of the dataset."""
         filled = self._filled()
+        if dataset is not None:
+            filled[slice(self.actors) if dataset else slice(self.actors, None)] = 0
         ends = np.cumsum(filled)
         rows = np.empty(0, np.int64)
         while len(rows) < count:
@@ -113,18 +135,19 @@ class Replay(Stateful, Service):
         return self.steps_before(rows) >= (most if self.full_stacks else wanted.clip(max=most))
 
     def at(self, lanes: Array, positions: Array) -> Array:
-        return lanes * self.length + positions % self.length
+        return lanes * self.length + positions % self._lengths(lanes)
 
     def lane(self, rows: Array) -> Array:
-        return rows // self.length
+        return np.minimum(rows // self.length, self.actors)
 
     def oldest(self, lanes: Array) -> Array:
         """The first position of each lane that has not been overwritten."""
-        return np.maximum(self.written[lanes] - self.length, 0)
+        return np.maximum(self.written[lanes] - self._lengths(lanes), 0)
 
     def shift(self, rows: Array, steps: Array | int) -> Array:
         """The slots `steps` later, from `-steps_before(rows)` to `steps_left(rows)`."""
-        return self.at(self.lane(rows), rows + steps)
+        lanes = self.lane(rows)
+        return self.at(lanes, rows - lanes * self.length + steps)
 
     def steps_left(self, rows: Array) -> Array:
         """How many later observations of each row's episode are stored: at least 1."""
@@ -184,18 +207,45 @@ class Replay(Stateful, Service):
                 self._write(name, span, part)
 
     def _filled(self) -> Array:
-        return np.minimum(self.written, self.length)
+        return np.minimum(self.written, self._lengths(np.arange(len(self.head))))
+
+    def _lengths(self, lanes: Array) -> Array | int:
+        if not self.dataset_slots:
+            return self.length
+        return np.where(lanes == self.actors, self.dataset_slots, self.length)
 
     def _spans(self) -> list[slice]:
-        starts = range(0, len(self.head) * self.length, self.length)
-        return [slice(a, a + n) for a, n in zip(starts, self._filled().tolist(), strict=True)]
+        starts = range(0, self.actors * self.length, self.length)
+        return [slice(a, a + n) for a, n in zip(starts, self._filled().tolist(), strict=False)]
 
     def _group(self, prefix: str, rows: Array) -> dict[str, Array]:
         names = [name for name in self.columns if name.startswith(prefix)]
         return {name.removeprefix(prefix): self.read(name, rows) for name in names}
 
+    def _put(self, batch: Batch, lanes: Array, position: Array, start: Array, end: Array) -> Array:
+        rows, following = self.at(lanes, position), self.at(lanes, position + 1)
+        for slots, seen in ((following, batch.next_observation), (rows, batch.observation)):
+            newest = seen.pixels[:, seen.pixels.shape[1] // self.frames * (self.frames - 1) :]
+            for name, values in {**vars(seen), "pixels": newest}.items():
+                self._write(name, slots, values)
+        self._write("goal", following, batch.next_goal)
+        self._write("goal", rows, batch.goal)
+        for name in _FACTS:
+            self._write(name, rows, getattr(batch, name))
+        for group, entries in (("info/", batch.info), ("extras/", batch.extras)):
+            for name, value in entries.items():
+                self._write(group + name, rows, value)
+        self._write("is_row", following, np.zeros(len(rows), bool))
+        self.columns["is_row"][rows] = True
+        if self.frames > 1:  # an episode's last observation is stacked too
+            self._write("position", following, position + 1)
+            self._write("start", following, start)
+        for name, values in (("position", position), ("start", start), ("end", end)):
+            self._write(name, rows, values)
+        return rows
+
     def _write(self, name: str, rows: Array | slice, values: Array) -> None:
         if name not in self.columns:
-            shape = (len(self.head) * self.length, *values.shape[1:])
-            self.columns[name] = np.zeros(shape, values.dtype)
-        self.columns[name][rows] = values
+            self.columns[name] = np.zeros((self.size, *values.shape[1:]), values.dtype)
+        if values.size:
+            self.columns[name][rows] = values

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from hrl.core.batch import Batch, Observation, Request
+from hrl.core.batch import Batch, Observation, Request, concatenate, take
 from hrl.core.errors import RunError
 from hrl.core.roles import Prioritizer, Relabeler, Stage, Task
 from hrl.core.spaces import Array
@@ -46,7 +47,9 @@ class Sampler:
         hold_goal: bool = False,
         stages: Sequence[Stage] = (),
         priorities: Prioritizer | None = None,
+        dataset_share: float | None = None,
     ) -> None:
+        self._dataset_share = dataset_share
         self._replay = replay
         self._task = task
         self._relabeler = relabeler
@@ -89,7 +92,9 @@ class Sampler:
             replay.shift(rows[starts], -lengths) if goals is None else None,
         )  # fmt: skip
 
-    def draw(self, count: int, request: Request, rng: np.random.Generator) -> Array:
+    def draw(
+        self, count: int, request: Request, rng: np.random.Generator, dataset: bool | None = None
+    ) -> Array:
         """Usable rows, uniformly or by priority. For whole episodes, their first rows."""
         replay, ranked = self._replay, self._priorities
         episodes = request.windows is not None and request.windows.length is None
@@ -98,8 +103,9 @@ class Sampler:
             exhaustive = not request.replacement and size >= len(replay)
             if exhaustive:
                 rows = rng.permutation(replay.between(0 * replay.head, replay.head))
+                rows = rows if dataset is None else rows[replay.in_dataset(rows) == dataset]
             else:
-                rows = replay.draw(size, rng) if ranked is None else ranked.draw(size)
+                rows = replay.draw(size, rng, dataset) if ranked is None else ranked.draw(size)
             rows = rows[self._opens(rows) if episodes else self._usable(rows)]
             if (size >= MAX_DRAW or exhaustive) and not len(rows):
                 raise RunError(
@@ -125,8 +131,7 @@ class Sampler:
         for k in range(1, n_step):
             going = going[(left[going] > k) & ~batch.terminated[going]]
             if self._hold_goal:  # what was done for the next goal says nothing about this one
-                pursued = replay.read("goal", rows[going])
-                going = going[(replay.read("goal", replay.shift(rows[going], k)) == pursued).all(1)]
+                going = going[self._same_pursuit(rows[going], replay.shift(rows[going], k))]
             if not len(going):
                 break
             later = replay.shift(rows[going], k)
@@ -142,9 +147,24 @@ class Sampler:
     def _pairs(
         self, count: int, request: Request, rng: np.random.Generator
     ) -> tuple[Array, Array | None]:
-        if self._relabeler is None:
-            return self.draw(count, request, rng), None
-        return self._relabeler.pairs(lambda n: self.draw(n, request, rng), count)
+        def pairs(count: int, dataset: bool | None) -> tuple[Array, Any]:
+            if self._relabeler is None:
+                return self.draw(count, request, rng, dataset), None
+            return self._relabeler.pairs(lambda n: self.draw(n, request, rng, dataset), count)
+
+        if self._dataset_share is None or not self._replay.written[:-1].any():
+            return pairs(count, None)
+        given = int(self._dataset_share * count + rng.random())
+        parts = [pairs(n, dataset) for n, dataset in ((given, True), (count - given, False)) if n]
+        order = rng.permutation(count)
+        rows, goals = (take(concatenate(list(x)), order) for x in zip(*parts, strict=True))
+        return rows, goals
+
+    def _same_pursuit(self, rows: Array, later: Array) -> Array:
+        """A dataset's goals may have been filled in, so a change of them means nothing."""
+        replay = self._replay
+        same = (replay.read("goal", rows) == replay.read("goal", later)).all(1)
+        return same | replay.in_dataset(rows)
 
     def _usable(self, rows: Array) -> Array:
         usable = self._replay.stackable(rows) if self._replay.frames > 1 else rows >= 0
@@ -161,8 +181,7 @@ class Sampler:
     def _continues(self, rows: Array) -> Array:
         continues = self._replay.shift(rows, 1) == np.append(rows[1:], -1)
         if self._hold_goal:
-            pursued = self._replay.read("goal", rows)
-            continues[:-1] &= (pursued[:-1] == pursued[1:]).all(1)
+            continues[:-1] &= self._same_pursuit(rows[:-1], rows[1:])
         return continues
 
     def _scored(self, rows: Array, goals: Array | None) -> Batch:

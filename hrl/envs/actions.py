@@ -34,8 +34,19 @@ class ActionUnits(Config):
             scaled = scaled.round()
         return scaled.astype(self.dtype).reshape(len(action), *self.shape)
 
+    def revert(self, given: Array) -> tuple[Array, Array]:
+        """From the env's actions, (rows, entries), to the agent's, and which entries are amiss."""
+        low, high = self._limits
+        if not self.high:
+            return (given - low).astype(np.int64), given != np.round(given)
+        half = (high - low) / 2
+        action = (given - (high + low) / 2) / np.where(half > 0, half, 1)
+        return action.clip(-1, 1).astype(np.float32), np.abs(action) > 1 + 1e-4
 
-def describe_actions(space: spaces.Space[Any]) -> tuple[Actions, ActionUnits]:
+
+def describe_actions(space: spaces.Space[Any], scale: float = 1.0) -> tuple[Actions, ActionUnits]:
+    if scale != 1 and not isinstance(space, spaces.Box):
+        raise InputError("task.action_scale needs continuous actions. Remove it.")
     if isinstance(space, spaces.Discrete):
         return Actions(size=int(space.n), discrete=True), ActionUnits(low=(int(space.start),))
     if isinstance(space, spaces.MultiBinary):
@@ -51,7 +62,8 @@ def describe_actions(space: spaces.Space[Any]) -> tuple[Actions, ActionUnits]:
         )
     if not space.is_bounded():
         raise InputError("the action space has infinite bounds. Give its Box finite ones.")
-    low, high = (tuple(bound.ravel().tolist()) for bound in (space.low, space.high))
+    unused = (space.high.astype(float) - space.low) * (1 - scale) / 2
+    low, high = (tuple(x.ravel().tolist()) for x in (space.low + unused, space.high - unused))
     units = ActionUnits(low=low, high=high, shape=space.shape, dtype=str(space.dtype))
     return Actions(size=len(low)), units
 

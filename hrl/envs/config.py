@@ -28,7 +28,7 @@ class TaskConfig(Config):
     inputs: Keys | None = None
     """The observation's keys that feed the networks. By default, all but the goal's."""
     achieved_goal: GoalSource | None = None
-    """A key, a list of keys, `info.KEY`, or a function of the observation."""
+    """A key, a list of keys, `info.KEY`, a function of the observation, or `.` for all of it."""
     desired_goal: GoalSource | None = None
     """The same, or a fixed list of numbers."""
     radius: pydantic.PositiveFloat | None = None
@@ -41,6 +41,8 @@ class TaskConfig(Config):
     """Whether reaching a goal ends the task. By default, found out from the env."""
     action_mask: str | None = "auto"
     """A key, or `info.KEY`, that says which actions are allowed. `auto` looks for `action_mask`."""
+    action_scale: float = pydantic.Field(default=1.0, gt=0, le=1)
+    """The share of each continuous action's range, about its middle, that the agent uses."""
     frames: int = pydantic.Field(default=1, ge=1, le=64)
     """How many of the latest images the networks see. An episode's first pads its first stacks."""
 

@@ -18,6 +18,8 @@ from hrl.envs.make import Env
 
 Source = tuple[float, ...] | tuple[str, ...] | str
 Info = Mapping[str, Any]
+WHOLE = "."
+"""As a goal's source: the whole observation."""
 
 
 class Contract(Config):
@@ -69,8 +71,8 @@ def describe_env(env: Env, task: TaskConfig, observation: Any, info: Info) -> Co
     """The contract of an env, from its spaces and one of its observations."""
     space = env.observation_space
     leaves = list(_leaves(space))
-    achieved, desired = _goal_sources(space, task)
-    actions, units = describe_actions(env.action_space)
+    achieved, desired = _goal_sources(space, task, env.metadata.get("goals", {}))
+    actions, units = describe_actions(env.action_space, task.action_scale)
     mask = mask_source(task.action_mask, actions, leaves, info)
     for key in (*(task.inputs or ()), *_keys(achieved), *_keys(desired), *_keys(mask)):
         if not any(leaf.is_under([key]) for leaf in leaves):
@@ -81,8 +83,9 @@ def describe_env(env: Env, task: TaskConfig, observation: Any, info: Info) -> Co
     for leaf in leaves:
         if leaf.is_under(_keys(desired)):
             continue  # it must follow relabelling, so it reaches the networks only as the goal
+        is_goal = achieved == WHOLE or leaf.is_under(_keys(achieved))
         named = leaf.is_under(task.inputs or ())
-        visible = named or (task.inputs is None and not leaf.is_under(_keys(achieved)))
+        visible = named or (task.inputs is None and not is_goal)
         if visible or task.reward is not None:
             stored.append(Leaf(**{**dict(leaf), "visible": visible}))
     images = tuple(leaf for leaf in stored if leaf.is_image)
@@ -135,10 +138,12 @@ def _leaves(space: spaces.Space[Any], path: tuple[str, ...] = ()) -> Iterator[Le
         )
 
 
-def _goal_sources(space: spaces.Space[Any], task: TaskConfig) -> list[Source | None]:
+def _goal_sources(
+    space: spaces.Space[Any], task: TaskConfig, usual: Mapping[str, str]
+) -> list[Source | None]:
     keys = space.spaces if isinstance(space, spaces.Dict) else {}
     names = ("achieved_goal", "desired_goal")
-    sources = [getattr(task, name) or (name if name in keys else None) for name in names]
+    sources = [getattr(task, name) or (name if name in keys else usual.get(name)) for name in names]
     if sources.count(None) == 1 and (task.achieved_goal or task.desired_goal):
         missing = names[sources.index(None)]
         raise InputError(f"task: the env has no {missing} either. Set task.{missing} too.")
@@ -158,6 +163,9 @@ def _goal_layout(
         return Layout()
     sides = []
     for source in (achieved, desired):
+        if source == WHOLE:
+            sides.append(leaves)
+            continue
         if isinstance(source, str) and _keys(source):
             under = [leaf for leaf in leaves if leaf.is_under([source])]
             depth = source.count(".") + 1
@@ -185,7 +193,8 @@ def _goal_layout(
 def _keys(source: Source | None) -> list[str]:
     """The observation keys that a goal source reads directly."""
     items = source if isinstance(source, tuple) else [source]
-    return [x for x in items if isinstance(x, str) and ":" not in x and not x.startswith("info.")]
+    texts = [x for x in items if isinstance(x, str) and x != WHOLE]
+    return [x for x in texts if ":" not in x and not x.startswith("info.")]
 
 
 def _reader(source: Source | None) -> Callable[[Any, Info], Any]:
@@ -201,5 +210,5 @@ def _reader(source: Source | None) -> Callable[[Any, Info], Any]:
         return lambda observation, info: function(observation)
     if source.startswith("info."):
         return lambda observation, info: info.get(source.removeprefix("info."))
-    leaf = Leaf(path=tuple(source.split(".")), shape=())
+    leaf = Leaf(path=() if source == WHOLE else tuple(source.split(".")), shape=())
     return lambda observation, info: leaf.pick(observation)

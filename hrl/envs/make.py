@@ -19,7 +19,7 @@ from packaging.version import Version
 
 from hrl.core import code, machine
 from hrl.core.errors import InputError, describe, unknown
-from hrl.envs import gl
+from hrl.envs import gl, ogbench
 from hrl.envs.team import Team, as_team
 from hrl.envs.vector import FirstOf
 
@@ -46,6 +46,11 @@ def make_env(
     if _takes_count(maker):
         kwargs.setdefault("num_envs", 1)
     env = None
+    if ogbench.is_id(name):
+        if "visual-" in name:
+            gl.choose_backend()
+        elif render and "maze" in name:
+            kwargs = {"width": ogbench.FILM_SIZE, "height": ogbench.FILM_SIZE, **kwargs}
     if render:
         with contextlib.suppress(InputError):  # many envs and functions take no render mode
             env = _call(maker, name, {**kwargs, "render_mode": "rgb_array"})
@@ -113,6 +118,8 @@ def _find_maker(name: str) -> Any:
     source, _, env_id = name.rpartition(":")
     if (package := source.partition(".")[0]) in ("pettingzoo", "mpe2"):
         machine.extra("pettingzoo", package, name)
+    if ogbench.is_id(name) and _is_unknown(env_id):
+        machine.extra("ogbench", "ogbench", env_id)
     if source:
         module = code.load(source)
         if _is_unknown(env_id) and callable(getattr(module, env_id.split(".")[0], None)):
@@ -155,7 +162,7 @@ def _call(maker: Any, name: str, kwargs: dict[str, Any]) -> Env:
     leftover = getattr(env.unwrapped, "tmp_xml_file_path", None)  # every maze leaves one behind
     if leftover and Path(leftover).parent == Path(tempfile.gettempdir()):
         Path(leftover).unlink(missing_ok=True)
-    return env
+    return ogbench.OGBench(env) if ogbench.is_ogbench(env) else env
 
 
 def _explain(name: str, kwargs: dict[str, Any], error: Exception) -> str:

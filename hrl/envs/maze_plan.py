@@ -21,7 +21,7 @@ class MazePlan:
     """
 
     def __init__(self, solid: Array, start: Place, goal: Place) -> None:
-        self.distance = int(_steps_from(start, solid)[goal]) // 2
+        self.distance = int(steps_from(start, solid)[goal]) // 2
         """From the start to the goal, in cells."""
         if self.distance < 0:
             raise ValueError("the drawing has no way from S to G")
@@ -50,7 +50,7 @@ class MazePlan:
                     continue
                 path.append(cell := ahead[rng.integers(len(ahead))])
                 solid[cell] = solid[(row + cell[0]) // 2, (column + cell[1]) // 2] = False
-            steps = _steps_from((1, 1), solid)
+            steps = steps_from((1, 1), solid)
             if len(goals := np.argwhere(steps == (2 * distance if distance else steps.max()))):
                 return cls(solid, (1, 1), tuple(goals[rng.integers(len(goals))]))
         raise ValueError(f"no maze of size {size} has a path of {distance} cells. Shorten it")
@@ -99,7 +99,7 @@ def _spans(solid: Array, edges: Array) -> Array:
     return np.stack([edges[wall_before + 1] + _MARGIN, edges[wall_after] - _MARGIN])
 
 
-def _steps_from(start: Place, solid: Array) -> Array:
+def steps_from(start: Place, solid: Array) -> Array:
     """Through the grid, or -1 where there is no way."""
     steps, queue = np.full(solid.shape, -1), deque([start])
     steps[start] = 0

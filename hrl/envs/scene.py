@@ -10,7 +10,7 @@ import numpy as np
 
 from hrl.core.errors import RunError, describe
 from hrl.core.spaces import Array
-from hrl.envs import gl
+from hrl.envs import gl, ogbench
 from hrl.envs.make import Env, parts
 
 MAX_MARKS = 300
@@ -38,6 +38,7 @@ class Scene:
         self._env = env
         self._viewer: Any = None
         self._maze = maze_of(env)
+        self._ogbench: Any = env.unwrapped if ogbench.is_ogbench(env) else None
         renderers = [getattr(part, "mujoco_renderer", None) for part in parts(env)]
         renderer = next(filter(None, renderers), None)
         if env.render_mode != "rgb_array":
@@ -55,10 +56,14 @@ class Scene:
     def takes_marks(self) -> bool:
         """Whether the env's own goals are places in its scene: Fetch and the mazes."""
         is_fetch = type(self._env.unwrapped).__module__.startswith("gymnasium_robotics.envs.fetch")
+        if self._ogbench is not None:
+            return self._env.get_wrapper_attr("shows_position")
         return self._viewer is not None and (is_fetch or self._maze is not None)
 
     def frame(self, marks: Sequence[Mark] = ()) -> Array:
         """(height, width, 3), uint8."""
+        if marks and self._ogbench is not None:
+            return self._ogbench_frame(marks)
         for mark in marks:
             self._add(mark)
         try:
@@ -77,10 +82,25 @@ class Scene:
 
     def close(self) -> None:
         """Free the GL objects now. Left to the garbage collector, they blank the next renderer."""
+        if (renderer := getattr(self._ogbench, "custom_renderer", None)) is not None:
+            renderer.close()
         if self._viewer is not None:
             with contextlib.suppress(Exception):
                 self._viewer.make_context_current()
                 self._viewer.con.free()
+
+    def _ogbench_frame(self, marks: Sequence[Mark]) -> Array:
+        """Its `render` builds the scene and draws it in one go, so this does both again."""
+        env, mujoco = self._ogbench, sys.modules["mujoco"]
+        env.custom_renderer.update_scene(env.data, camera=env.custom_camera)
+        scene, ball = env.custom_renderer.scene, mujoco.mjtGeom.mjGEOM_SPHERE
+        for mark in marks:
+            size, rgba = np.full(3, 0.6 * mark.size), np.array([*mark.color, 220], np.float32) / 255
+            for x, y in mark.points[:MAX_MARKS, :2].tolist():
+                place, turn = np.array([x, y, 2.0]), np.eye(3).ravel()
+                mujoco.mjv_initGeom(scene.geoms[scene.ngeom], ball, size, place, turn, rgba)
+                scene.ngeom += 1
+        return env.custom_renderer.render()
 
     def _add(self, mark: Mark) -> None:
         points, size = mark.points.astype(np.float64), 0.025

@@ -47,7 +47,7 @@ class EnvTask(Task, Stateful):
         has_goals = contract.spec.goal.size > 0
         self.rewarder = _user_scorer("task.reward", config.reward)
         self.ender = None
-        if has_goals and self._uses_env_reward:
+        if has_goals and self.uses_env_reward:
             self.rewarder = _env_scorer(env, "compute_reward", _reward_wrappers(env))
             self.ender = _env_scorer(env, "compute_terminated")
         self.failure = _user_scorer("task.failure", config.failure)
@@ -109,12 +109,12 @@ class EnvTask(Task, Stateful):
     def transition(self, outcome: Outcome) -> Batch:
         """Env steps as rows. The agent fills in the actions."""
         batch = self.unscored(outcome)
-        if self.rewarder is not None and self._uses_env_reward:
+        if self.rewarder is not None and self.uses_env_reward:
             # Where the goal changed, the env may have paid for one that it had not yet shown.
             for i in np.flatnonzero((outcome.goal == outcome.next_goal).all(1)).tolist():
                 step = self.raw_step(outcome, i, {key: x[i] for key, x in batch.info.items()})
                 batch.goal_free_reward[i] = outcome.reward[i] - self.rewarder.one(step)
-        elif not self._uses_env_reward:
+        elif not self.uses_env_reward:
             batch.reward = self.reward(batch).astype(np.float32)
             if not np.isfinite(batch.reward).all():
                 raise RunError("task.reward gave NaN or infinity.")
@@ -178,8 +178,12 @@ class EnvTask(Task, Stateful):
         return Step(before, outcome.raw_actions[i], after, achieved, goal, info)
 
     @property
-    def _uses_env_reward(self) -> bool:
+    def uses_env_reward(self) -> bool:
         return self.config.reward is None and self.config.radius is None
+
+    def count_endings(self, at_goal: Array, terminated: Array) -> None:
+        self.ended_at_goal += int((at_goal & terminated).sum())
+        self.went_on_at_goal += int((at_goal & ~terminated).sum())
 
     def _learn_from(self, batch: Batch, outcome: Outcome) -> Array:
         """Note what these steps show about the task. Returns which of them are at the goal."""
@@ -188,8 +192,7 @@ class EnvTask(Task, Stateful):
         if np.isnan(flags).any():
             at_goal |= np.isnan(flags) & self.reached(batch)
         if at_goal.any():
-            self.ended_at_goal += int((at_goal & outcome.terminated).sum())
-            self.went_on_at_goal += int((at_goal & ~outcome.terminated).sum())
+            self.count_endings(at_goal, outcome.terminated)
             sure = (flags == 1) & (outcome.goal == outcome.next_goal).all(1)
             if self.known_radius is None and sure.any():
                 near = distance(batch.next_observation.achieved_goal, batch.goal)[sure]

@@ -23,15 +23,20 @@ from hrl.modules.goals.scores import (
 from hrl.modules.goals.selection import GoalScore
 from hrl.modules.learners.a2c import A2C, ActorCritic
 from hrl.modules.learners.acer import ACER
+from hrl.modules.learners.bc import BC
+from hrl.modules.learners.bcq import BCQ, DiscreteBCQ
+from hrl.modules.learners.crl import CRL
 from hrl.modules.learners.ddpg import DDPG, TD3
 from hrl.modules.learners.dqn import DQN
+from hrl.modules.learners.gciql import GCIQL
+from hrl.modules.learners.hiql import HIQL, HIQLSubgoal
 from hrl.modules.learners.iqn import IQN
 from hrl.modules.learners.option_critic import BestOption, OptionCritic
 from hrl.modules.learners.pcl import PCL
 from hrl.modules.learners.ppo import PPO
 from hrl.modules.learners.reinforce import Reinforce
 from hrl.modules.learners.sac import SAC
-from hrl.modules.losses import ActionPenalty
+from hrl.modules.losses import ActionPenalty, Cloning
 from hrl.modules.normalizers import RewardScale, RunningNormalizer, ValueRange
 from hrl.modules.phases import TaskFamily
 from hrl.modules.planning.planner import Planner
@@ -44,9 +49,14 @@ from hrl.modules.subgoal import Subgoal
 __all__ = [
     "A2C",
     "ACER",
+    "BC",
+    "BCQ",
+    "CRL",
     "DDPG",
     "DIAYN",
     "DQN",
+    "GCIQL",
+    "HIQL",
     "ICM",
     "IQN",
     "METRA",
@@ -59,12 +69,15 @@ __all__ = [
     "ActorCritic",
     "AnySkill",
     "BestOption",
+    "Cloning",
+    "DiscreteBCQ",
     "Dyna",
     "EpsilonRandom",
     "FlowDensity",
     "GaussianNoise",
     "GoExplore",
     "GoalScore",
+    "HIQLSubgoal",
     "Hindsight",
     "HindsightActions",
     "Histogram",

@@ -1,5 +1,7 @@
 """Extra terms of the actor's loss."""
 
+from typing import Literal
+
 import pydantic
 from torch import Tensor
 
@@ -21,3 +23,31 @@ class ActionPenalty(LossTerm):
 
     def loss(self, action: Tensor, batch: TrainBatch) -> Tensor:
         return self.config.weight * action.square().mean()
+
+
+@register("cloning")
+class Cloning(LossTerm):
+    """The mean squared distance from the stored actions, as in Nair et al. 2018 (arXiv 1709.10089).
+
+    Unlike in the paper, it is a mean over the whole batch, in which other rows count as 0.
+    """
+
+    class Config(ModuleConfig):
+        weight: pydantic.NonNegativeFloat = 1.0
+        """The term's weight beside the value."""
+        rows: Literal["dataset", "all"] = "dataset"
+        """Clone the dataset's actions, or the agent's own past ones too."""
+        only_better: bool = False
+        """Clone an action only where the critic values it above the actor's."""
+
+    config: Config
+
+    def loss(self, action: Tensor, batch: TrainBatch) -> Tensor:
+        gaps = (action - batch.action).square().mean(-1)
+        if self.config.rows == "dataset":
+            gaps = gaps * (0 if batch.from_dataset is None else batch.from_dataset)
+        if self.config.only_better:
+            if batch.advantage is None:
+                raise self.refuse("needs ddpg, td3 or sac for `only_better`. Set it to false.")
+            gaps = gaps * (batch.advantage > 0)
+        return self.config.weight * gaps.mean()

@@ -20,9 +20,9 @@ TYPICAL_ROWS = 256
 class Prioritized(Prioritizer, Observer):
     """Draws rows in proportion to a power of their last TD error (arXiv 1511.05952).
 
-    New rows get the highest priority so far. Unlike in the paper, weights are scaled by the
-    largest in their sample, and the updates that are due together share one draw. Under hindsight
-    a row's error is that of the goal which it last had.
+    New rows get the highest priority so far, and a dataset's rows their own if it has any. Unlike
+    in the paper, weights are scaled by the largest in their sample, and the updates that are due
+    together share one draw. Under hindsight a row's error is that of the goal which it last had.
     """
 
     class Config(ModuleConfig):
@@ -40,17 +40,18 @@ class Prioritized(Prioritizer, Observer):
     def setup(self) -> None:
         self.replay: Replay = self.need(Replay)
         self.density: Density | None = self.need(Density) if self.config.rarity else None
-        size = len(self.replay.head) * self.replay.length
+        size: int = self.replay.size
         self.tree = SumTree(size)
         self.by_error = np.zeros(size, np.float32)
         """The part of each priority that weights undo. Favouring rare goals is meant to bias."""
         self.highest, self.steps = 1.0, 0
 
     def observe(self, batch: Batch) -> None:
-        self.steps += len(batch)
-        self.by_error[batch.rows] = self.highest
-        slots = np.concatenate([batch.rows, self.replay.shift(batch.rows, 1)])
-        self.tree.set(slots, np.repeat([self.highest, 0.0], len(batch)))
+        self.steps += int((~self.replay.in_dataset(batch.rows)).sum())
+        given = batch.extras.get("priority", np.full(len(batch), self.highest))
+        self.by_error[batch.rows], self.highest = given, max(self.highest, float(given.max()))
+        slots = np.concatenate([self.replay.shift(batch.rows, 1), batch.rows])
+        self.tree.set(slots, np.concatenate([np.zeros(len(batch)), given]))
 
     def draw(self, count: int) -> Array:
         return self.tree.find(self.rng.random(count))

@@ -6,20 +6,58 @@ from typing import Self
 import numpy as np
 import pydantic
 
+from hrl.core.config import Config as BaseConfig
 from hrl.core.config import ModuleConfig
+from hrl.core.errors import unknown
 from hrl.core.registry import register
-from hrl.core.roles import Relabeler, Task
+from hrl.core.roles import Learner, Relabeler, Task
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
 from hrl.data.replay import Replay
 from hrl.modules.behaviours import BehaviourLink
 from hrl.modules.subgoal import Subgoal
 
-SOURCES = ("future", "final", "episode", "random_task", "random_achieved", "random_pursued")
+SOURCES = (
+    "future", "final", "episode", "random_task", "random_achieved", "random_pursued", "current",
+)  # fmt: skip
 CANDIDATES = 8
 """Pairs looked at for each one kept, where still pairs are drawn less often."""
 LEAST_WEIGHT = 0.02
 """Of a still pair beside a moving one, so that the first few moves do not fill every sample."""
+
+
+class GoalMix(BaseConfig):
+    """The chance that a row gets each kind of goal. The rest keep the goal that was pursued."""
+
+    future: Probability = 0.8
+    """A goal achieved later in the row's episode."""
+    final: Probability = 0.0
+    """The last goal achieved in the row's episode."""
+    episode: Probability = 0.0
+    """A goal achieved at any time in the row's episode."""
+    random_task: Probability = 0.0
+    """A goal that the task set, anywhere in replay."""
+    random_achieved: Probability = 0.0
+    """A goal achieved anywhere in replay."""
+    random_pursued: Probability = 0.0
+    """A goal pursued anywhere in replay."""
+    current: Probability = 0.0
+    """The goal that the row's own action achieved."""
+    horizon: pydantic.PositiveInt | None = None
+    """Future goals are at most this many decisions ahead. By default, any number."""
+    geometric: float | None = pydantic.Field(None, ge=0, lt=1)
+    """Futures are not uniform: each is this many times as likely as the one before it."""
+    offset: pydantic.PositiveInt | None = None
+    """Futures are just this many decisions ahead, or at the episode's end."""
+
+    @pydantic.model_validator(mode="after")
+    def _check_shares(self) -> Self:
+        shares = {name: getattr(self, name) for name in SOURCES if getattr(self, name)}
+        if sum(shares.values()) > 1 + 1e-9:
+            raise ValueError(f"the shares of goals add up to more than 1: {shares}.")
+        if self.geometric is not None and self.offset is not None:
+            raise ValueError("futures are either `geometric` or at an `offset`. Set one to null.")
+        return self
 
 
 @register("her")
@@ -31,32 +69,13 @@ class Hindsight(Relabeler):
     instead of being stored as copies, and unfinished episodes are used too.
     """
 
-    class Config(ModuleConfig):
-        future: Probability = 0.8
-        """A goal achieved later in the row's episode."""
-        final: Probability = 0.0
-        """The last goal achieved in the row's episode."""
-        episode: Probability = 0.0
-        """A goal achieved at any time in the row's episode."""
-        random_task: Probability = 0.0
-        """A goal that the task set, anywhere in replay."""
-        random_achieved: Probability = 0.0
-        """A goal achieved anywhere in replay."""
-        random_pursued: Probability = 0.0
-        """A goal pursued anywhere in replay."""
-        horizon: pydantic.PositiveInt | None = None
-        """Future goals are at most this many decisions ahead. By default, any number."""
+    class Config(GoalMix, ModuleConfig):
         still_share: float = pydantic.Field(1.0, gt=0, le=1)
         """Thin out rows whose achieved goal then stayed still, to this share of a sample."""
         still_within: pydantic.PositiveFloat = 0.4
         """Still means within this share of the task's radius."""
-
-        @pydantic.model_validator(mode="after")
-        def _check_shares(self) -> Self:
-            shares = {name: getattr(self, name) for name in SOURCES if getattr(self, name)}
-            if sum(shares.values()) > 1 + 1e-9:
-                raise ValueError(f"the shares of goals add up to more than 1: {shares}.")
-            return self
+        sets: dict[str, GoalMix] = {}  # noqa: RUF012
+        """Other mixtures, from `future` to `offset`, for the sets of goals that a learner names."""
 
     config: Config
 
@@ -68,39 +87,57 @@ class Hindsight(Relabeler):
                 "cannot work under an option or a skill, where the goal is that command and not a "
                 "place. Use `any-skill`, or no relabelling."
             )
+        learners: list[Learner] = self.find(Learner) if self.config.sets else []
+        asked = {name for learner in learners for name in learner.request.goals}
+        for name in self.config.sets.keys() - asked:
+            fix = unknown("set", name, asked) if asked else "Remove `sets`."
+            raise self.refuse(f"has the set {name!r}, which no learner asks for. {fix}")
 
     def goals(self, rows: Array) -> Array:
-        return self._mix(rows, self._future(rows))
+        return self._mix(self.config, rows, self._ahead(self.config, rows))[0]
+
+    def goal_set(self, name: str, rows: Array) -> tuple[Array, Array]:
+        mix = self.config.sets.get(name, self.config)
+        return self._mix(mix, rows, self._ahead(mix, rows))
 
     def pairs(self, draw: Callable[[int], Array], count: int) -> tuple[Array, Array]:
         if (share := self.config.still_share) == 1:
             return super().pairs(draw, count)
         rows = draw(CANDIDATES * count)
-        future = self._future(rows)
-        change = future.astype(np.float32) - self.replay.read("achieved_goal", rows)
+        ahead = self._ahead(self.config, rows)
+        change = self._achieved(rows, ahead).astype(np.float32)
+        change -= self.replay.read("achieved_goal", rows)
         limit = self.config.still_within * (self.task.radius or 0.0)
         still = np.einsum("ij,ij->i", change, change) <= limit**2
         weight = share / (1 - share) * (~still).sum() / max(still.sum(), 1)
         total = np.cumsum(np.where(still, np.clip(weight, LEAST_WEIGHT, 1), 1.0))
         marks = (np.arange(count) + self.rng.random()) * (total[-1] / count)
         kept = self.rng.permutation(np.searchsorted(total, marks).clip(max=len(rows) - 1))
-        return rows[kept], self._mix(rows[kept], future[kept])
+        return rows[kept], self._mix(self.config, rows[kept], ahead[kept])[0]
 
-    def _future(self, rows: Array) -> Array:
-        most = self.replay.steps_left(rows).clip(max=self.config.horizon or self.replay.length)
-        return self._achieved(rows, self.rng.integers(1, most + 1))
+    def _ahead(self, mix: GoalMix, rows: Array) -> Array:
+        """How far ahead each row's future goal is."""
+        most = self.replay.steps_left(rows).clip(max=mix.horizon or self.replay.size)
+        if mix.geometric is not None:
+            return (self.rng.geometric(1 - mix.geometric, len(rows)) - 1) % most + 1
+        return most.clip(max=mix.offset) if mix.offset else self.rng.integers(1, most + 1)
 
     def _achieved(self, rows: Array, steps: Array | int) -> Array:
         return self.replay.read("achieved_goal", self.replay.shift(rows, steps))
 
-    def _mix(self, rows: Array, future: Array) -> Array:
-        goals = self.replay.read("goal", rows)
-        limits = np.cumsum([getattr(self.config, name) for name in SOURCES])
+    def _mix(self, mix: GoalMix, rows: Array, ahead: Array) -> tuple[Array, Array]:
+        goals, steps = self.replay.read("goal", rows), np.zeros(len(rows), np.int64)
+        limits = np.cumsum([getattr(mix, name) for name in SOURCES])
         kinds = np.searchsorted(limits, self.rng.random(len(rows)), side="right")
         for kind, name in enumerate(SOURCES):
-            if getattr(self.config, name) and (chosen := kinds == kind).any():
-                goals[chosen] = future[chosen] if kind == 0 else self._draw(name, rows[chosen])
-        return goals
+            if not getattr(mix, name) or not len(chosen := np.flatnonzero(kinds == kind)):
+                continue
+            if name in ("future", "current"):
+                steps[chosen] = ahead[chosen] if name == "future" else 1
+                goals[chosen] = self._achieved(rows[chosen], steps[chosen])
+            else:
+                goals[chosen] = self._draw(name, rows[chosen])
+        return goals, steps
 
     def _draw(self, source: str, rows: Array) -> Array:
         replay = self.replay

@@ -138,6 +138,14 @@ class Subgoal(Link, Observer):
         over = age >= self.period
         return over | self.arrived(observation, command) if self.config.end_on_arrival else over
 
+    def in_hindsight(self, steps: Batch, ends: Array) -> tuple[Array, Array]:
+        """Each command lasts a period, and asks for where the agent was a `travel` later."""
+        index, starts = np.arange(len(steps)), np.append(True, ends[:-1])
+        age = (index - np.maximum.accumulate(np.where(starts, index, 0))) % self.period
+        last = np.flatnonzero(ends)[np.cumsum(starts) - 1]
+        there = np.minimum(index - age + (self.config.travel or self.period) - 1, last)
+        return self.position(steps.next_observation)[there], ends | (age == self.period - 1)
+
     def view(self, observation: Observation, goal: Array) -> Observation:
         return observation.replace(achieved_goal=self.position(observation))
 

@@ -14,6 +14,11 @@ from hrl.nets.torso import assemble, network
 COSINES = 64
 
 
+def beside(inputs: Tensor, more: Tensor) -> Tensor:
+    """Inputs, (rows, size), in front of each of (..., rows, more)."""
+    return torch.cat([inputs.expand(*more.shape[:-1], -1), more], dim=-1)
+
+
 class Critics(nn.Module):
     """Independent networks that each value an action."""
 
@@ -27,9 +32,29 @@ class Critics(nn.Module):
 
     def forward(self, inputs: Tensor, action: Tensor, first_only: bool = False) -> Tensor:
         """Values, (critics, ..., rows), for inputs (rows, size) and actions (..., rows, size)."""
-        x = torch.cat([inputs.expand(*action.shape[:-1], -1), action], dim=-1)
+        x = beside(inputs, action)
         members = itertools.islice(self.members, 1 if first_only else None)
         return torch.stack([member(x) for member in members]).squeeze(-1)
+
+
+class ActionVAE(nn.Module):
+    """A conditional variational autoencoder of actions in [-1, 1]."""
+
+    def __init__(
+        self, inputs: Blueprint, actions: int, size: int, hidden: Sequence[int], layer_norm: bool
+    ) -> None:
+        super().__init__()
+        self.size = size
+        self.encoder = network(inputs, hidden, 2 * size, layer_norm, actions, for_actor=True)
+        self.decoder = network(inputs, hidden, actions, layer_norm, size, for_actor=True)
+
+    def encode(self, inputs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The latent's mean and log-deviation."""
+        mean, log_std = self.encoder(beside(inputs, action)).chunk(2, -1)
+        return mean, log_std.clamp(-4, 15)
+
+    def decode(self, inputs: Tensor, latent: Tensor) -> Tensor:
+        return self.decoder(beside(inputs, latent)).tanh()
 
 
 class QNetwork(nn.Module):

@@ -29,3 +29,12 @@ def within_trust(gradient: Tensor, divergence_gradient: Tensor, limit: float) ->
     k = divergence_gradient
     excess = ((k * gradient).sum(-1) - limit).clamp(min=0) / (k.square().sum(-1) + 1e-12)
     return gradient - excess[:, None] * k
+
+
+def expectile_loss(errors: Tensor, expectile: float, by: Tensor | None = None) -> Tensor:
+    """Squared `errors`, weighted by `expectile` where `by` (or else the error) is not negative.
+
+    Kostrikov et al. 2021, arXiv 2110.06169, equation 5.
+    """
+    above = (errors if by is None else by) >= 0
+    return errors.square() * (above * (2 * expectile - 1) + (1 - expectile))

@@ -9,6 +9,7 @@ import hrl.modules  # noqa: F401  (registers the built-in modules)
 from hrl.agent.config import AgentConfig
 from hrl.core.config import Code, Config, Keys
 from hrl.core.errors import unknown
+from hrl.core.schedule import Probability
 from hrl.envs.config import CollectConfig, TaskConfig, Wrapper
 
 
@@ -29,6 +30,13 @@ def _plain(value: Any) -> Any:
 
 
 Arguments = Annotated[dict[str, Any], pydantic.BeforeValidator(lambda value: _plain(value or {}))]
+
+
+class DataConfig(Config):
+    offline_steps: NonNegativeInt | None = None
+    """Gradient steps on the dataset before the first env step. By default the run stays offline."""
+    share: Probability | None = None
+    """Online, the dataset's share of every sample. By default its rows are drawn like others."""
 
 
 class EvalConfig(Config):
@@ -104,6 +112,9 @@ class Settings(Config):
     reset_options: Arguments = {}  # noqa: RUF012
     """The `options` of the env's reset."""
     task: TaskConfig = TaskConfig()
+    dataset: str | None = None
+    """A file, or a Minari folder or id, that replay starts with. Offline, a step is an update."""
+    data: DataConfig = DataConfig()
     imports: tuple[str, ...] = ()
     """Files and modules of your own to import, which register modules or envs."""
     steps: PositiveInt = 100_000
@@ -129,6 +140,23 @@ class Settings(Config):
             message = unknown("scenario", self.video.scenario, self.eval.scenarios)
             raise ValueError(f"video.scenario: {message} It must be one of eval.scenarios.")
         return self
+
+    @pydantic.model_validator(mode="after")
+    def _check_data(self) -> Self:
+        if self.dataset is None and self.data != DataConfig():
+            raise ValueError(
+                "`data` says how a dataset is used, and there is none. Add dataset=PATH."
+            )
+        if self.data.share is not None and self.data.offline_steps is None:
+            raise ValueError(
+                "data.share mixes a dataset with new experience, and this run stays offline. Add "
+                "data.offline_steps=0, or the step at which it is to go online."
+            )
+        return self
+
+    def is_offline_at(self, step: int) -> bool:
+        last = self.data.offline_steps
+        return self.dataset is not None and (last is None or step < last)
 
 
 class RunConfig(Settings):

@@ -95,6 +95,15 @@ class RunFolder:
         stored = yaml_io.read_file(self.config_file)
         with contextlib.suppress(InputError):  # fill in the keys that are newer than the run
             stored = parse(RunConfig, stored).to_data()
+        if isinstance(then := stored.get("data"), dict):  # what is still to come may change
+            ends = [
+                x for x in (then.get("offline_steps"), config.data.offline_steps) if x is not None
+            ]
+            if min(ends, default=0) >= self.record["step"] > 0:
+                then["offline_steps"] = config.data.offline_steps
+                then["share"] = config.data.share
+        if config.dataset and stored.get("dataset") and not Path(stored["dataset"]).exists():
+            stored["dataset"] = config.dataset  # it has moved, and a checksum will tell if not
         if changes := list(_differences(stored, config.to_data())):
             listed = "".join(f"\n  {change}" for change in changes[:12])
             raise InputError(

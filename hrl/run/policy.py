@@ -99,7 +99,8 @@ class TrainedPolicy:
         else:
             leaf = spec.goal.leaves[0]
             key = source[0] if isinstance(source, tuple) else source
-            tree = type(leaf)(path=tuple(str(key).split(".")), shape=()).pick(observation)
+            path = tuple(filter(None, str(key).split(".")))
+            tree = type(leaf)(path=path, shape=()).pick(observation)
         shape = np.shape(leaf.pick(tree))
         return shape[0] if len(shape) > len(leaf.shape) else None
 

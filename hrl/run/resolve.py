@@ -9,12 +9,14 @@ from hrl.agent.config import AgentConfig
 from hrl.core import code, registry, yaml_io
 from hrl.core.config import Config, parse
 from hrl.core.errors import InputError, unknown
+from hrl.data import formats
 from hrl.run import reuse
 from hrl.run.config import RunConfig
 
 Source = str | Path | Mapping[str, Any] | AgentConfig | RunConfig
 Overrides = Mapping[str, Any] | Iterable[str]
 Data = dict[str, Any]
+_NAMES = ("video.scenario", "dataset")
 SWEEP_KEYS = ("variants", "grid", "seeds")
 
 
@@ -58,7 +60,7 @@ def read_value(key: str, text: str) -> Any:
         value = yaml_io.read_text(text, key)
     except InputError:
         return text
-    is_name = key.startswith("wandb.") or key.endswith(".load") or key == "video.scenario"
+    is_name = key.startswith("wandb.") or key.endswith(".load") or key in _NAMES
     is_literal = value is None or (isinstance(value, int | float) and not is_name)
     return value if is_literal and "#" not in text else text
 
@@ -128,6 +130,7 @@ def _anchor_paths(data: Data, folder: Path) -> None:
 
     for key in ("imports", "env", "wrappers"):
         anchor(data, key)
+    anchor(data, "dataset", formats.locate)
     anchor(data.get("eval"), "env")
     for key in ("achieved_goal", "desired_goal", "reward", "failure"):
         anchor(data.get("task"), key)

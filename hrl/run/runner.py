@@ -12,6 +12,7 @@ import torch
 
 from hrl.core.errors import InputError, RunError, Stopped, describe, unknown
 from hrl.core.seeds import spawn
+from hrl.envs import recorded
 from hrl.run import checkpoints, files, policy, reuse
 from hrl.run.config import RunConfig
 from hrl.run.evaluation import Evaluation, fitting_task
@@ -20,7 +21,7 @@ from hrl.run.progress import Progress
 from hrl.run.signals import StopSignals
 from hrl.run.trackers import tensorboard, wandb
 from hrl.run.trackers.base import Trackers
-from hrl.run.training import Training, build_agent
+from hrl.run.training import Training, build_agent, dataset_of
 from hrl.run.video import pictures, recording
 from hrl.run.world import World
 
@@ -71,7 +72,10 @@ def rehearse(config: RunConfig, here: bool) -> None:
     findings = world.probe()
     with contextlib.closing(findings.env), torch.random.fork_rng(devices=[]):
         anywhere = config if here else config.model_copy(update={"device": "cpu"})
-        reuse.load_levels(build_agent(anywhere, findings, here))
+        with dataset_of(config) as dataset:
+            reuse.load_levels(build_agent(anywhere, findings, dataset, here))
+            for _ in recorded.transitions(dataset, findings.task) if dataset else ():
+                pass
         world.check_backend(config, findings.env)
         if config.log.tensorboard:
             tensorboard.require()

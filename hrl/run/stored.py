@@ -13,6 +13,7 @@ from hrl.agent.builder import acting_part, build
 from hrl.core import code, yaml_io
 from hrl.core.config import parse
 from hrl.core.errors import InputError
+from hrl.envs import gl, ogbench
 from hrl.envs.task import EnvTask
 from hrl.run import checkpoints
 from hrl.run.config import RunConfig, Settings
@@ -54,7 +55,9 @@ class StoredRun:
 
 
 @contextlib.contextmanager
-def open_run(path: str | Path, overrides: Overrides = ()) -> Iterator[StoredRun]:
+def open_run(
+    path: str | Path, overrides: Overrides = (), filming: bool = False
+) -> Iterator[StoredRun]:
     folder, policy = RunFolder.with_policy(path)
     data = yaml_io.read_file(folder.config_file)
     data.pop("agent", None)
@@ -66,6 +69,8 @@ def open_run(path: str | Path, overrides: Overrides = ()) -> Iterator[StoredRun]
     with code.none_from(folder.path):
         agent, contract = load_agent(policy)
         world = World.for_evaluation(config)
+        if filming and ogbench.is_id(world.name):  # its renderer's back end is fixed on import
+            gl.choose_backend()
         try:
             task = fitting_task(world, contract)
         except InputError:  # the user's files are needed only if one of them registers the env

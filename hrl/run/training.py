@@ -2,20 +2,26 @@
 
 import contextlib
 import logging
+import zlib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from hrl.agent.agent import Agent
-from hrl.agent.builder import build, check_memory
+from hrl.agent.builder import build, check_dataset, check_memory
+from hrl.agent.level import Prior
 from hrl.core import state
 from hrl.core.batch import Stint
 from hrl.core.carry import Carry
 from hrl.core.errors import InputError, RunError
 from hrl.core.roles import Phase
 from hrl.core.seeds import spawn
+from hrl.data import formats
+from hrl.data.dataset import Stream
+from hrl.envs import recorded
 from hrl.envs.pool import EnvPool
 from hrl.envs.probe import Findings
 from hrl.envs.team import team_size
@@ -29,7 +35,13 @@ log = logging.getLogger("hrl")
 _NOT_REPEATABLE = "envs step asynchronously, so this run cannot be repeated or resumed exactly."
 
 
-def build_agent(config: RunConfig, findings: Findings, here: bool = True) -> Agent:
+def dataset_of(config: RunConfig) -> contextlib.AbstractContextManager[Stream | None]:
+    return formats.opened(Path(config.dataset)) if config.dataset else contextlib.nullcontext()
+
+
+def build_agent(
+    config: RunConfig, findings: Findings, dataset: Stream | None, here: bool = True
+) -> Agent:
     task, own = findings.task, config.collect
     vectored = own.backend == "vector" or isinstance(findings.env, FirstOf)
     if config.agent.phases is not None and (own.asynchronous or vectored):
@@ -38,7 +50,9 @@ def build_agent(config: RunConfig, findings: Findings, here: bool = True) -> Age
             "cannot. Use single envs, with no collect.wait_for or collect.wait_seconds."
         )
     lanes, device = config.num_envs * team_size(findings.env), choose_device(config.device)
-    agent = build(config.agent, task.contract.spec, task, lanes, config.seed, device)
+    prior = Prior(dataset.steps + dataset.episodes if dataset else 0, config.data.share)
+    agent = build(config.agent, task.contract.spec, task, lanes, config.seed, device, prior)
+    check_dataset(agent)
     if here:
         check_memory(agent)
     return agent
@@ -47,7 +61,7 @@ def build_agent(config: RunConfig, findings: Findings, here: bool = True) -> Age
 class Training(state.Stateful):
     """The agent, its envs, and their counters."""
 
-    unsaved = ("pool", "notices", "_lanes", "_options", "_trial", "_closing")
+    unsaved = ("pool", "notices", "_lanes", "_options", "_trial", "_closing", "_fingerprint")
 
     def __init__(self, config: RunConfig, trial: Stint | None = None) -> None:
         """With `trial`, that is the only stint."""
@@ -55,8 +69,10 @@ class Training(state.Stateful):
         world = World.for_training(config)
         findings = world.probe()
         self.task, lanes = findings.task, config.num_envs * team_size(findings.env)
-        self.agent = build_agent(config, findings)
         self.notices = findings.notices + [_NOT_REPEATABLE] * config.collect.asynchronous
+        with dataset_of(config) as dataset:
+            self.agent = build_agent(config, findings, dataset)
+            self._fingerprint = None if dataset is None else self._absorb(dataset)
         self.phases: Phase | None = self.agent.level.get("phases")
         self.carry = Carry(lanes)
         self.step = self.last_step = 0
@@ -79,6 +95,10 @@ class Training(state.Stateful):
 
     def advance(self) -> None:
         """One step of every env that is ready for one, and the updates that are due."""
+        if self.config.is_offline_at(self.step):
+            self.agent.learn_offline()
+            self.step += 1
+            return
         before, self.last_step = self.stint, self.step
         if (stint := self.stint) != before:
             self._enter(stint)
@@ -138,10 +158,16 @@ class Training(state.Stateful):
             "modules": {module.path: module.state_dict() for module in self.agent.modules()},
             "replays": {path: ring.state_dict() for path, ring in self._replays().items()},
             "envs": self.pool.state_dict(),
+            "dataset": self._fingerprint,
             "torch": torch.get_rng_state().numpy(),
         }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
+        if snapshot.get("dataset") != self._fingerprint:
+            raise InputError(
+                f"{self.config.dataset} has changed since this run began. Put the old one back, or "
+                "choose another --out."
+            )
         self.load_state_dict(snapshot["training"])
         self.task.load_state_dict(snapshot["task"])
         for module in self.agent.modules():
@@ -157,6 +183,17 @@ class Training(state.Stateful):
             )
             self._abandon(lost)
         torch.set_rng_state(torch.from_numpy(snapshot["torch"].copy()))
+
+    def _absorb(self, dataset: Stream) -> int:
+        """Fill every level's replay. Returns a checksum, since checkpoints leave those rows out."""
+        checksum = 0
+        for steps in recorded.transitions(dataset, self.task):
+            seen = steps.next_observation
+            for values in (*vars(seen).values(), steps.action, steps.cut, steps.reward.round(3)):
+                checksum = zlib.crc32(np.ascontiguousarray(values).tobytes(), checksum)
+            self.agent.absorb(steps)
+        self.notices += dataset.notices
+        return checksum
 
     def _take_in(self, everything: bool) -> None:
         if (outcome := self.pool.receive(everything)) is not None:

@@ -14,10 +14,13 @@ from tests.support.tools import BITS, LINE, collect, moment
 ROWS = 6
 
 
-def learner_for(kind, env=LINE, losses=(), **settings):
+def learner_for(kind, env=LINE, losses=(), slots=None, above=None, dataset=None, **settings):
     config = {"type": kind, "hidden": [5], "tau": 0.25, "lr": 0.01, **settings}
+    config = {k: x for k, x in config.items() if k != "tau" or kind not in ("bc", "crl")}
     kwargs = {"bits": 3} if env == BITS else {}
-    level = collect({"learner": config, "losses": losses}, env, env_kwargs=kwargs).agent.level
+    agent = {"learner": config, "losses": losses, **(slots or {})}
+    agent = above | {"below": agent} if above else agent
+    level = [*collect(agent, env, env_kwargs=kwargs, dataset=dataset).agent.levels()][-1].level
     learner, rng = level.policy, np.random.default_rng(1)
     for name, network in vars(learner).items():  # targets must differ from the online networks
         if name.startswith("target_"):

@@ -1,6 +1,7 @@
-"""Stores one tiny run of every preset, and a sweep, in today's formats.
+"""Stores one tiny run of each preset, a sweep, and datasets, in today's formats.
 
-Run `python -m tests.stored.make NAME` when a format changes, and keep every earlier archive.
+Run `python -m tests.stored.make NAME [PRESET ...]` for a new format or preset, and keep every
+earlier archive.
 """
 
 import contextlib
@@ -12,11 +13,13 @@ from pathlib import Path
 
 import hrl
 from hrl import presets
+from hrl.data.formats import FORMATS
 from hrl.envs.make import make_env
-from tests.support.tools import BITS, small, train
+from tests.support.tools import BITS, OFFLINE, recorded, small, train
 
 ENVS = {"dqn": "CartPole-v1", "dqn-her": BITS, "mlsh": "hrl/MovementBandits-v0"}
 ENVS |= {"iqn": "hrl/Catch-v0", "drqn": "hrl/Recall-v0", "acer": "CartPole-v1"}
+ENVS |= {"discrete-bcq": "CartPole-v1"}
 MAZE = "hrl/WallMaze-v0"
 
 
@@ -25,14 +28,20 @@ def first_actions(run, env):
     return [policy(observation).tolist() for observation in seen]
 
 
-def main(name):
+def main(name, *chosen):
     archive = Path(__file__).parent.resolve() / name
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         expected = {}
-        for preset in presets.files():
+        for preset in chosen or presets.files():
             env = ENVS.get(preset, MAZE)
-            train(preset, env, 45, preset, eval__max_steps=5)
+            data = recorded(env, f"{preset}.h5", 1) if preset in OFFLINE else None
+            train(preset, env, 45, preset, eval__max_steps=5, dataset=data)
+            config = Path(preset, "config.yaml")
+            config.write_text(config.read_text().replace(str(Path.cwd()), ".."))
             expected[preset] = {"env": env, "actions": first_actions(preset, env)}
+        pendulum = recorded("Pendulum-v1", "datasets/hrl.h5", steps=30)
+        for format in FORMATS[1:]:
+            hrl.save_dataset(pendulum, f"datasets/{format}", format)
         quick = small("ppo") | {"video.every": 0, "eval.episodes": 1}
         hrl.sweep("ppo", BITS, out="sweep", seeds=0, steps=16, wandb="off", overrides=quick)
         for path in Path().rglob("run.json"):
@@ -44,4 +53,4 @@ def main(name):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -24,3 +24,8 @@ def test_stored_runs_act_as_they_did_and_go_on(archive):
         result = hrl.train(f"{run}/config.yaml", out=run, steps=60, quiet=True)
         assert [row["step"] for row in result.evaluations] == [45, 60]
     assert [(x.variant, x.state, x.step) for x in hrl.status("sweep")] == [("ppo", "done", 16)]
+    for path in Path().glob("datasets/*"):
+        stored, anew = hrl.load_dataset(path), hrl.load_dataset("datasets/hrl.h5")
+        assert stored.observations.shape == (31, 3) and not stored.terminated.any()
+        assert (stored.observations == anew.observations).all()
+        assert (stored.actions == anew.actions).all() and (stored.rewards == anew.rewards).all()

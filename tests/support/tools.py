@@ -54,6 +54,16 @@ def small(source):
     return changes
 
 
+OFFLINE = ("bc", "bcq", "crl", "discrete-bcq", "gcbc", "gciql", "hiql")
+
+
+def recorded(env=POINT, out="data.h5", episodes=4, **settings):
+    """A few random episodes, made once in each test."""
+    if not Path(out).exists():
+        hrl.collect("random", env, out=out, episodes=episodes, **settings)
+    return out
+
+
 def train(source="her", env=POINT, steps=100, out="run", wandb="off", seed=0, until=None, **more):
     """A tiny run. Double underscores in a keyword stand for dots."""
     quick = {"num_envs": 1, "video.every": 0, "eval.episodes": 2, "eval.every": 10**6}

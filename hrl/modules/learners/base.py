@@ -1,16 +1,19 @@
 """What learners share: all of them, and the off-policy ones."""
 
+from collections.abc import Sequence
+
 import pydantic
 import torch
 from torch import Tensor, nn
 
-from hrl.core.batch import Request, TrainBatch
+from hrl.core.batch import Decision, Moment, Request, TrainBatch
 from hrl.core.config import ModuleConfig
-from hrl.core.inputs import Blueprint, Features
+from hrl.core.inputs import Blueprint, Features, GoalInput
 from hrl.core.roles import Learner, LossTerm, Policy, Valuer
 from hrl.core.schedule import Probability
+from hrl.core.spaces import Array
 from hrl.nets.heads import Critics
-from hrl.nets.optim import Adam, frozen_copy
+from hrl.nets.optim import Adam, Polyak, frozen_copy
 from hrl.nets.torso import network
 
 SERVED_BY = {"continuous": "sac or ppo", "discrete": "dqn or ppo", "multi-discrete": "ppo"}
@@ -32,14 +35,10 @@ def blueprint(learner: Learner, critic_acts: str | None = None) -> Blueprint:
     return features.blueprint
 
 
-class OffPolicy(Learner, Policy, Valuer):
-    """A policy that learns from replay, with target networks."""
+class Sampling(Learner, Policy):
+    """A policy that learns from samples of replay."""
 
     class Config(ModuleConfig):
-        gamma: Probability = 0.99
-        """The discount for each decision."""
-        n_step: pydantic.PositiveInt = 1
-        """How many rewards a target sums before it bootstraps."""
         batch_size: pydantic.PositiveInt = 256
         """Rows in an update."""
         updates_per_step: pydantic.PositiveFloat = 1.0
@@ -48,16 +47,33 @@ class OffPolicy(Learner, Policy, Valuer):
         """Transitions of this level before the first update."""
         lr: pydantic.PositiveFloat = 1e-3
         """Adam's learning rate."""
-        tau: float = pydantic.Field(0.005, gt=0, le=1)
-        """How far target networks move towards the online ones in an update."""
         hidden: tuple[pydantic.PositiveInt, ...] = (256, 256)
         """The widths of the hidden layers."""
         layer_norm: bool = False
         """Use LayerNorm in the hidden layers."""
-        act_with_target: bool = False
-        """Act with the target network, which changes more smoothly."""
         replacement: bool = True
         """Whether a batch may hold a row twice."""
+
+    config: Config
+
+    @property
+    def request(self) -> Request:
+        c = self.config
+        return Request(c.batch_size, c.updates_per_step, c.start, replacement=c.replacement)
+
+
+class OffPolicy(Sampling, Valuer):
+    """One that bootstraps, with target networks."""
+
+    class Config(Sampling.Config):
+        gamma: Probability = 0.99
+        """The discount for each decision."""
+        n_step: pydantic.PositiveInt = 1
+        """How many rewards a target sums before it bootstraps."""
+        tau: float = pydantic.Field(0.005, gt=0, le=1)
+        """How far target networks move towards the online ones in an update."""
+        act_with_target: bool = False
+        """Act with the target network, which changes more smoothly."""
 
     config: Config
 
@@ -80,12 +96,13 @@ class ActorAndCritics(OffPolicy):
 
     config: Config
 
-    def build(self, actor_outputs: int) -> None:
+    def build(self, actor_outputs: int, actor_sees: int = 0) -> None:
+        """`actor_sees` counts what the actor gets beside the level's inputs."""
         require_actions(self, "continuous")
         c, actions = self.config, self.spec.actions.size
         inputs = blueprint(self, "its critic picks a proposal" if c.proposals > 1 else None)
         self.terms: list[LossTerm] = self.find(LossTerm)
-        self.actor = network(inputs, c.hidden, actor_outputs, c.layer_norm, for_actor=True)
+        self.actor = network(inputs, c.hidden, actor_outputs, c.layer_norm, actor_sees, True)
         self.actor.to(self.device)
         self.critics = Critics(c.critics, inputs, actions, c.hidden, c.layer_norm)
         self.critics.to(self.device)
@@ -111,14 +128,60 @@ class ActorAndCritics(OffPolicy):
         best = critics(inputs, proposals).amin(0).argmax(0)
         return proposals[best, torch.arange(len(best), device=best.device)]
 
-    def update_critics(self, batch: TrainBatch, target: Tensor) -> dict[str, Tensor]:
+    def update_critics(self, batch: TrainBatch, target: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """Also returns their values of the stored actions, (critics, rows)."""
         values = self.critics(batch.inputs, batch.action)
         errors = values - target
         loss = batch.critic_loss(errors.square(), errors)
         self.critic_optimizer.minimize(loss)
-        return {"critic_loss": loss.detach(), "value": values.detach().mean()}
+        return values.detach(), {"critic_loss": loss.detach(), "value": values.detach().mean()}
 
     def update_actor(self, loss: Tensor, action: Tensor, batch: TrainBatch) -> dict[str, Tensor]:
-        terms = {term.config.type_name: term.loss(action, batch) for term in self.terms}
-        self.actor_optimizer.minimize(sum(terms.values(), loss))
-        return {name: value.detach() for name, value in {"actor_loss": loss, **terms}.items()}
+        return descend(self.actor_optimizer, loss, self.terms, action, batch)
+
+
+class DeterministicActor(ActorAndCritics):
+    """One whose actor has a head for each proposal."""
+
+    def setup(self) -> None:
+        self.build(actor_outputs=self.config.proposals * self.spec.actions.size)
+        pairs = (self.target_actor, self.actor), (self.target_critics, self.critics)
+        self.targets = Polyak(self.config.tau, *pairs)
+
+    def propose(self, actor: nn.Module, inputs: Tensor) -> Tensor:
+        """(proposals, rows, size)"""
+        return actor(inputs).tanh().view(len(inputs), self.config.proposals, -1).transpose(0, 1)
+
+    def act(self, moment: Moment, carry: dict[str, Array]) -> Decision:
+        actor, critics = self.acting_networks()
+        action = self.choose(critics, moment.inputs, self.propose(actor, moment.inputs))
+        return Decision(action.cpu().numpy())
+
+    def value(self, inputs: Tensor) -> Tensor:
+        return self.critics(inputs, self.propose(self.actor, inputs)).amin(0).amax(0)
+
+
+def descend(
+    optimizer: Adam, loss: Tensor, terms: Sequence[LossTerm], action: Tensor, batch: TrainBatch
+) -> dict[str, Tensor]:
+    """One step down an actor's loss and its terms."""
+    added = {term.config.type_name: term.loss(action, batch) for term in terms}
+    optimizer.minimize(sum(added.values(), loss))
+    return {name: value.detach() for name, value in {"actor_loss": loss, **added}.items()}
+
+
+def unit_gain(values: Tensor) -> Tensor:
+    """Their mean over their mean size, so that a loss term's weight suits any scale of value."""
+    return values.mean() / (values.detach().abs().mean() + 1e-6)
+
+
+def goal_entries(learner: Learner, *names: GoalInput) -> Tensor:
+    """1 for each of the networks' inputs that is one of these goal inputs, and 0 for the rest."""
+    features: Features = learner.need(Features)
+    if not (marked := features.entries_of(*names)).any() or any(
+        leaf.is_image for leaf in learner.spec.goal.leaves
+    ):
+        raise learner.refuse(
+            f"needs goals that are numbers, and `{names[0]}` among its level's `goal_inputs`."
+        )
+    return torch.as_tensor(marked, dtype=torch.float32, device=learner.device)

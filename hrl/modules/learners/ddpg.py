@@ -2,18 +2,18 @@
 
 import pydantic
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from hrl.core.batch import Decision, Moment, TrainBatch
 from hrl.core.registry import register
 from hrl.core.spaces import Array
-from hrl.modules.learners.base import ActorAndCritics
-from hrl.nets.optim import Polyak
+from hrl.modules.learners.base import DeterministicActor
+from hrl.nets.optim import Polyak, frozen_copy
 from hrl.ops.returns import td_target
 
 
 @register("ddpg")
-class DDPG(ActorAndCritics):
+class DDPG(DeterministicActor):
     """Deep deterministic policy gradient (arXiv 1509.02971).
 
     Unlike in the paper, there is no batch normalisation or weight decay, actions enter the critic
@@ -21,33 +21,31 @@ class DDPG(ActorAndCritics):
     has that many heads, and each climbs the critic's value.
     """
 
-    class Config(ActorAndCritics.Config):
+    class Config(DeterministicActor.Config):
         target_noise: pydantic.NonNegativeFloat = 0.0
         """The deviation of the noise on the next action in targets."""
         target_noise_clip: pydantic.NonNegativeFloat = 0.5
         """The limit of that noise."""
         actor_every: pydantic.PositiveInt = 1
         """Critic updates for each update of the actor and the target networks."""
+        averaged_over: pydantic.PositiveInt | None = None
+        """Outside training, act with the actor's mean weights over about this many updates."""
 
     config: Config
 
     def setup(self) -> None:
-        self.build(actor_outputs=self.config.proposals * self.spec.actions.size)
-        pairs = (self.target_actor, self.actor), (self.target_critics, self.critics)
-        self.targets = Polyak(self.config.tau, *pairs)
+        super().setup()
         self.updates = 0
-
-    def propose(self, actor: nn.Module, inputs: Tensor) -> Tensor:
-        """(proposals, rows, size)"""
-        return actor(inputs).tanh().view(len(inputs), self.config.proposals, -1).transpose(0, 1)
+        if self.config.averaged_over:
+            self.mean_actor = frozen_copy(self.actor)
+            self.averaging = Polyak(1 / self.config.averaged_over, (self.mean_actor, self.actor))
 
     def act(self, moment: Moment, carry: dict[str, Array]) -> Decision:
-        actor, critics = self.acting_networks()
-        action = self.choose(critics, moment.inputs, self.propose(actor, moment.inputs))
+        if moment.training or not self.config.averaged_over:
+            return super().act(moment, carry)
+        proposals = self.propose(self.mean_actor, moment.inputs)
+        action = self.choose(self.acting_networks()[1], moment.inputs, proposals)
         return Decision(action.cpu().numpy())
-
-    def value(self, inputs: Tensor) -> Tensor:
-        return self.critics(inputs, self.propose(self.actor, inputs)).amin(0).amax(0)
 
     def update(self, batch: TrainBatch) -> dict[str, Tensor]:
         c = self.config
@@ -60,14 +58,17 @@ class DDPG(ActorAndCritics):
                 next_action = (next_action + noise).clamp(-1, 1)
             next_value = self.target_critics(batch.next_inputs, next_action).amin(0)
             target = td_target(batch.reward, batch.discount, next_value, batch.bounds)
-        metrics = self.update_critics(batch, target)
+        taken, metrics = self.update_critics(batch, target)
 
         self.updates += 1
         if self.updates % c.actor_every == 0:
             action = self.propose(self.actor, batch.inputs)
             value = self.critics(batch.inputs, action, first_only=True)
+            batch.advantage = taken[0] - value.detach()[0]
             metrics |= self.update_actor(-value.mean(), action, batch)
             self.targets.step()
+            if c.averaged_over:
+                self.averaging.step()
         return metrics
 
 

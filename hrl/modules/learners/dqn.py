@@ -68,21 +68,28 @@ class DQN(OffPolicy):
     def action_values(self, q: QNetwork, seen: Tensor) -> Tensor:
         return q(seen)
 
+    def options(self, seen: Tensor, mask: Tensor | Array | None) -> Tensor | Array | None:
+        """The actions to choose among, or None for all."""
+        return mask
+
     def act(self, moment: Moment, carry: dict[str, Array]) -> Decision:
         smooth = self.config.act_with_target
         seen, stored = (self.target_memory if smooth else self.memory).step(moment.inputs, carry)
         values = self.action_values(self.target_q if smooth else self.q, seen)
-        return Decision(allowed(values, moment.mask).argmax(-1).cpu().numpy(), stored)
+        best = allowed(values, self.options(seen, moment.mask)).argmax(-1)
+        return Decision(best.cpu().numpy(), stored)
 
     def value(self, inputs: Tensor) -> Tensor:
-        return self.action_values(self.q, self.memory(inputs)).amax(-1)
+        seen = self.memory(inputs)
+        return allowed(self.action_values(self.q, seen), self.options(seen, None)).amax(-1)
 
     def update(self, batch: TrainBatch) -> dict[str, Tensor]:
         seen, next_seen = self.memory.unroll(batch)
         with torch.no_grad():
             target_seen = self.target_memory.unroll(batch)[1]
             judge = (self.q, next_seen) if self.config.double else (self.target_q, target_seen)
-            best = allowed(self.action_values(*judge), batch.next_mask).argmax(1)
+            options = self.options(next_seen, batch.next_mask)
+            best = allowed(self.action_values(*judge), options).argmax(1)
         value, losses, errors = self.losses(batch, seen, target_seen, best)
         loss = batch.critic_loss(losses, errors)
         self.optimizer.minimize(loss)

@@ -75,10 +75,11 @@ class SAC(ActorAndCritics):
             next_value = self.target_critics(batch.next_inputs, next_action).amin(0)
             soft_value = next_value - temperature * next_log_prob
             target = td_target(batch.reward, batch.discount, soft_value)
-        metrics = self.update_critics(batch, target)
+        taken, metrics = self.update_critics(batch, target)
 
         action, log_prob = self.sample(self.actor, batch.inputs, noise[1])
         value = self.critics(batch.inputs, action).amin(0)
+        batch.advantage = taken.amin(0) - value.detach()
         metrics |= self.update_actor((temperature * log_prob - value).mean(), action[None], batch)
 
         entropy = -log_prob.detach().mean()

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
+from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from hrl.core.batch import Observation, concatenate
@@ -11,10 +12,14 @@ from hrl.core.state import Stateful
 
 GROWTH = 1.25
 """By how much the spacing grows when landmarks are merged."""
+MANY = 1000
+"""From this many points on, a tree is worth building."""
 
 
 def nearest(points: Array, among: Array) -> tuple[Array, Array]:
     """For each point, the index of the nearest one `among` others, and its distance."""
+    if len(points) >= MANY:
+        return KDTree(among).query(points)[::-1]
     distances = cdist(points, among)
     index = distances.argmin(1)
     return index, distances[np.arange(len(points)), index]
@@ -69,11 +74,12 @@ class Landmarks(Stateful):
         points = observations.achieved_goal
         if not len(self):
             self._append(observations[:1])
-        while True:
-            index, gap = nearest(points, self.points)
-            if gap.max() <= self.spacing:
-                return index
+        index, gap = nearest(points, self.points)
+        while gap.max() > self.spacing:
             self._append(observations[[gap.argmax()]])
+            new = cdist(points, self.points[-1:])[:, 0]
+            index, gap = np.where(new < gap, len(self) - 1, index), np.minimum(new, gap)
+        return index
 
     def _append(self, observation: Observation) -> None:
         new = {name: array.copy() for name, array in vars(observation).items()}

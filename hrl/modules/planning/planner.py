@@ -20,6 +20,8 @@ from hrl.modules.subgoal import subgoal_link
 
 TASK, FRONTIER, WANDER = range(3)
 """What a lane is doing in training."""
+ROOM = 2.5
+"""Within this many spacings, and two edges, landmarks count as around another."""
 LAST_RESORT = 1e3
 """What a dropped edge costs, in edges. It is tried again only where there is no other way."""
 
@@ -42,6 +44,8 @@ class Planner(Policy, Observer):
         """Between landmarks. By default the task's radius, or a third of the link's reach."""
         edge_power: float = pydantic.Field(1.0, ge=1, le=4)
         """A travelled edge costs its length to this power. Short edges cut fewer corners."""
+        clearance: pydantic.NonNegativeFloat = 0.0
+        """How much more it costs to pass a landmark with few around it, as by a wall."""
         hops: pydantic.PositiveInt = 2
         """How many landmarks ahead the subgoal is."""
         patience: pydantic.PositiveInt = 40
@@ -118,6 +122,9 @@ class Planner(Policy, Observer):
         reach = float(self.link.reach.max())
         spacing = self.config.spacing or min(self.task.radius or math.inf, reach / 3)
         self.landmarks.walk(batch.observation, batch.next_observation, spacing)
+        if "stuck" not in batch.extras:  # a dataset's moves
+            self.replan()
+            return
         if (stuck := batch.extras["stuck"]).any():
             self.landmarks.fail(*batch.extras["move"][stuck].swapaxes(0, 1))
         before, self.decisions = self.decisions, self.decisions + len(batch)
@@ -131,6 +138,10 @@ class Planner(Policy, Observer):
             edges = self._steps_by_critic(gaps)
         else:
             edges = np.where(marks.travelled | marks.travelled.T, gaps**self.config.edge_power, 0)
+        if self.config.clearance:
+            around = (edges > 0).astype(np.float32)
+            around = ((around @ around + around > 0) & (gaps <= ROOM * marks.spacing)).sum(1)
+            edges = edges * (1 + self.config.clearance * (1 - around / max(around.max(), 1)) ** 2)
         dropped = (marks.failures >= self.config.max_failures) & (edges > 0)
         self.edge_count, self.dropped = int((edges > 0).sum()), int(dropped.sum())
         self.routes.spacing = marks.spacing

@@ -40,7 +40,7 @@ class Order:
 
 def shoot(order: Order, ready: Callable[[], None] = lambda: None) -> None:
     """`ready` is called once the policy and the env are there, before anything is rendered."""
-    with open_run(order.run, order.changes) as run:
+    with open_run(order.run, order.changes, filming=True) as run:
         film = _Film(run)
         with contextlib.closing(film.pool):
             ready()

@@ -13,7 +13,7 @@ from hrl.ops.statistics import interquartile_mean, interval
 from hrl.study.report.curves import Curve
 from hrl.study.report.tables import Study
 
-AXES = {"step": "env steps", "time": "seconds"}
+AXES = {"step": "steps", "time": "seconds"}
 MAX_POINTS, ACROSS = 300, 3
 MARKERS = ("", "s", "^", "D", "v")
 """For when the ten colours have been used."""

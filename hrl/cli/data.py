@@ -1,0 +1,82 @@
+"""The commands for datasets."""
+
+import json
+from typing import Any
+
+import click
+
+from hrl.cli import options
+
+_format = click.option(
+    "--format",
+    type=click.Choice(["hrl", "d4rl", "ogbench", "arrays", "minari"]),
+    help="[default: hrl for .h5, ogbench or else arrays for .npz, minari for a folder]",
+)
+
+
+@click.group()
+def data() -> None:
+    """Record, describe and convert datasets."""
+
+
+@data.command()
+@click.argument("policy")
+@options.env
+@click.option("--out", required=True, metavar="PATH", help="A new .h5 or .npz file, or folder.")
+@click.option("--episodes", type=click.IntRange(min=1), help="How many.  [default: 100]")
+@click.option("--steps", type=click.FloatRange(1, 1e12), metavar="N", help="The most in all.")
+@click.option("--noise", type=float, default=0.0, help="Gaussian, on actions in [-1, 1].")
+@click.option("--epsilon", type=float, default=0.0, help="The chance of a random action.")
+@click.option("--seed", type=int, default=0, help="Chooses the episodes and the noise.")
+@_format
+@options.overrides
+def collect(policy: str, steps: float | None, **settings: Any) -> None:
+    """Record a policy.
+
+    POLICY is a run folder, random, file.py:function, or a script: shortest-path and navigate for
+    point mazes, and pick-and-place for Fetch.
+    """
+    from hrl.run.data.collect import collect
+
+    with options.nothing_on_stdout():
+        path = collect(policy, steps=None if steps is None else int(steps), **settings)
+    click.echo(path)
+
+
+@data.command()
+@click.argument("dataset")
+@options.env
+@options.as_json
+@options.overrides
+def info(dataset: str, env: str | None, as_json: bool, overrides: tuple[str, ...]) -> None:
+    """Check and describe a dataset, or a run's replay. With --env, check that it fits."""
+    from hrl.cli import text
+    from hrl.run.data.files import summary
+
+    with options.nothing_on_stdout():
+        found = summary(dataset, _world(env, overrides))
+    click.echo(json.dumps(found) if as_json else text.dataset(found))
+
+
+@data.command()
+@click.argument("paths", nargs=-1, required=True, metavar="SOURCE... OUT")
+@_format
+@options.env
+def convert(paths: tuple[str, ...], format: str | None, env: str | None) -> None:
+    """Write datasets, or runs' replays, as one new dataset. Minari keeps the --env with it."""
+    from hrl.run.data.files import convert
+
+    if len(paths) < 2:
+        raise click.UsageError("name a dataset, and then the path to write.")
+    with options.nothing_on_stdout():
+        path = convert(paths[:-1], paths[-1], format, _world(env, ()))
+    click.echo(path)
+
+
+def _world(env: str | None, overrides: tuple[str, ...]) -> Any:
+    from hrl.run.data.collect import settings_of
+    from hrl.run.resolve import read_overrides
+    from hrl.run.world import World
+
+    changes = dict(read_overrides(overrides)) | ({} if env is None else {"env": env})
+    return World.for_training(settings_of(changes)) if changes else None

@@ -1,0 +1,249 @@
+"""Recorded episodes in an env's own values: in memory, or as a stream of pieces."""
+
+import contextlib
+import math
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from hrl.core.errors import InputError, describe
+from hrl.core.spaces import Array
+
+PIECE_STEPS, PIECE_BYTES = 2**13, 2**20
+"""About how much is read at once, so that a dataset is never held twice."""
+Columns = dict[str, Any]
+"""Arrays by their path, such as `observations/achieved_goal`. They may still be on disk."""
+
+
+@dataclass
+class Dataset:
+    """Episodes, one after another. One of T steps has T actions and T + 1 observations."""
+
+    observations: Any
+    """An array, or nested dicts of arrays."""
+    actions: Array
+    lengths: Array
+    """The steps of each episode."""
+    terminated: Array
+    """For each episode: whether it ended by itself, and was not cut."""
+    rewards: Array | None = None
+    infos: dict[str, Any] = field(default_factory=dict)
+    """Nested arrays, with a row for each observation."""
+    priorities: Array | None = None
+    """For each step, as prioritized replay had them."""
+
+    def __len__(self) -> int:
+        """The number of steps."""
+        return len(self.actions)
+
+    def episode(self, index: int) -> "Dataset":
+        index = range(len(self.lengths))[index]
+        return between(columns_of(self), self.lengths, index, index + 1)
+
+
+@dataclass
+class Stream:
+    """A dataset that is read piece by piece, and checked on the way."""
+
+    name: str
+    format: str
+    steps: int
+    episodes: int
+    pieces: Callable[[], Iterator[Dataset]]
+    notices: list[str] = field(default_factory=list)
+    """What reading it had to assume."""
+
+    def __post_init__(self) -> None:
+        if not self.steps:
+            raise InputError(f"{self.name} holds no steps. Record it again.")
+
+    def __iter__(self) -> Iterator[tuple[Dataset, "Place"]]:
+        first, steps, shapes = 0, 0, None
+        with reading(self.name):
+            for piece in self.pieces():
+                place = Place(self.name, first, piece.lengths)
+                first, steps = first + len(piece.lengths), steps + len(piece)
+                if first > self.episodes or steps > self.steps:
+                    break
+                _check(columns := columns_of(piece), place)
+                place.require_like(shapes := shapes or shapes_of(columns), columns)
+                yield piece, place
+        if (steps, first) != (self.steps, self.episodes):
+            raise InputError(
+                f"{self.name} should hold {self.steps:,} steps in {self.episodes:,} episodes, and "
+                "does not. Record or copy it again."
+            )
+
+    def whole(self) -> Dataset:
+        columns: Columns = {}
+        filled: dict[str, int] = {}
+        for piece, _ in self:
+            for key, values in columns_of(piece).items():
+                if key not in columns:
+                    rows = rows_for(key, self.steps, self.episodes)
+                    columns[key] = np.empty((rows, *values.shape[1:]), values.dtype)
+                if not np.can_cast(values.dtype, columns[key].dtype):
+                    columns[key] = columns[key].astype(np.result_type(values, columns[key]))
+                start = filled.get(key, 0)
+                columns[key][start : start + len(values)], filled[key] = values, start + len(values)
+        return dataset_of(columns)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a piece lies in its dataset, for messages. Episodes and steps count from 0."""
+
+    name: str
+    first: int
+    lengths: Array
+
+    def fault(self, key: str, problem: str, row: int | None = None) -> InputError:
+        where = f"episode {self.first}"
+        if row is not None:
+            ends = np.cumsum(self.lengths + follows_observations(key))
+            episode = int(np.searchsorted(ends, row, side="right"))
+            where = f"episode {self.first + episode}, step {row - np.append(0, ends)[episode]}"
+        return InputError(f"{self.name}, {where}: `{key}` {problem}")
+
+    def refuse_any(self, key: str, wrong: Array, problem: str) -> None:
+        if wrong.any():
+            raise self.fault(key, problem, int(wrong.reshape(len(wrong), -1).any(1).argmax()))
+
+    def require_like(self, shapes: Mapping[str, tuple[int, ...]], columns: Columns) -> None:
+        own = shapes_of(columns)
+        for key in {**shapes, **own}:
+            if own.get(key) != shapes.get(key):
+                here, there = (
+                    f"of shape {x[key]}" if key in x else "missing" for x in (own, shapes)
+                )
+                raise self.fault(key, f"is {here}, but was {there} before. Make them agree.")
+
+
+def flatten(tree: Any, path: str) -> Columns:
+    """A tuple's items are named by their position."""
+    if not isinstance(tree, Mapping | tuple):
+        return {} if tree is None else {path: tree}
+    items = tree.items() if isinstance(tree, Mapping) else enumerate(tree)
+    inner = (flatten(item, f"{path}/{key}" if path else str(key)) for key, item in items)
+    return {key: value for columns in inner for key, value in columns.items()}
+
+
+def nest(columns: Columns) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for path, values in columns.items():
+        node, (*parents, name) = tree, path.split("/")
+        for parent in parents:
+            node = node.setdefault(parent, {})
+        node[name] = values
+    return tree
+
+
+def columns_of(dataset: Dataset) -> Columns:
+    return flatten(vars(dataset), "")
+
+
+def dataset_of(columns: Columns) -> Dataset:
+    return Dataset(**nest(columns))
+
+
+def shapes_of(columns: Columns) -> dict[str, tuple[int, ...]]:
+    return {key: values.shape[1:] for key, values in columns.items()}
+
+
+def follows_observations(key: str) -> bool:
+    return key.partition("/")[0] in ("observations", "infos")
+
+
+def rows_for(key: str, steps: int, episodes: int) -> int:
+    if key in ("lengths", "terminated"):
+        return episodes
+    return steps + episodes * follows_observations(key)
+
+
+def between(columns: Columns, lengths: Array, first: int, end: int) -> Dataset:
+    """Some episodes of a dataset's columns."""
+    before, upto = (int(lengths[:n].sum()) for n in (first, end))
+    return dataset_of({
+        key: np.asarray(values[rows_for(key, before, first) : rows_for(key, upto, end)])
+        for key, values in columns.items()
+    })  # fmt: skip
+
+
+def piece_rows(columns: Columns) -> int:
+    size = sum(math.prod(x.shape[1:]) * x.dtype.itemsize for x in columns.values())
+    return max(min(PIECE_STEPS, PIECE_BYTES // max(size, 1)), 1)
+
+
+def piece_bounds(lengths: Array, most: int) -> list[tuple[int, int]]:
+    """The first episode of each piece, and of the next."""
+    firsts = np.unique((np.cumsum(lengths) - lengths) // most, return_index=True)[1].tolist()
+    return list(zip(firsts, [*firsts[1:], len(lengths)], strict=True))
+
+
+def stream_of(columns: Columns, name: str, format: str) -> Stream:
+    """That of columns which are laid out as a `Dataset`'s."""
+    for key in ("observations", "actions", "lengths", "terminated"):
+        if key not in nest(columns):
+            raise InputError(f"{name} has no `{key}`. Record or copy it again.")
+    lengths = np.asarray(columns["lengths"][:])
+    if lengths.dtype.kind not in "iu" or lengths.ndim != 1 or (lengths < 1).any():
+        raise InputError(f"{name}: `lengths` must be whole numbers above 0, one for each episode.")
+    steps, episodes = int((lengths := lengths.astype(np.int64)).sum()), len(lengths)
+    for key, values in columns.items():
+        if (rows := values.shape[0] if values.shape else 0) != rows_for(key, steps, episodes):
+            raise InputError(
+                f"{name}, episode {episodes - 1} or before: `{key}` has {rows:,} rows, but "
+                f"{steps:,} steps in {episodes:,} episodes need {rows_for(key, steps, episodes):,}."
+            )
+    columns = {**columns, "lengths": lengths}
+
+    def pieces() -> Iterator[Dataset]:
+        for first, end in piece_bounds(lengths, piece_rows(columns)):
+            yield between(columns, lengths, first, end)
+
+    return Stream(name, format, steps, episodes, pieces)
+
+
+def joined(episodes: list[Columns]) -> Dataset:
+    return dataset_of({key: np.concatenate([x[key] for x in episodes]) for key in episodes[0]})
+
+
+@contextlib.contextmanager
+def reading(name: str) -> Iterator[None]:
+    """What libraries raise about a broken file becomes one message."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (
+        OSError,
+        EOFError,
+        KeyError,
+        TypeError,
+        ValueError,
+        AssertionError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        raise InputError(
+            f"cannot read {name} ({describe(error)}). If it is damaged or cut short, copy it again."
+        ) from None
+
+
+def _check(columns: Columns, place: Place) -> None:
+    for key, values in columns.items():
+        if values.dtype.kind not in "biuf":
+            raise place.fault(key, f"holds {values.dtype}, not numbers. Convert or remove it.")
+        if key in ("rewards", "priorities") and values.ndim != 1:
+            raise place.fault(key, "must have one number for each step.")
+        if values.dtype.kind == "f" and not key.startswith("infos/"):
+            place.refuse_any(key, ~np.isfinite(values), NOT_FINITE)
+    if "priorities" in columns:
+        place.refuse_any("priorities", columns["priorities"] <= 0, "must be above 0.")
+
+
+NOT_FINITE = "holds NaN or infinity. Mend or remove that episode."

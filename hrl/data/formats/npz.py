@@ -1,0 +1,78 @@
+"""NumPy archives: OGBench's, and plain arrays of transitions."""
+
+import math
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from hrl.core.errors import InputError
+from hrl.core.spaces import Array
+from hrl.data.dataset import Columns, Dataset, Stream, columns_of, follows_observations
+from hrl.data.formats import tables
+from hrl.data.formats.version import VERSION, VERSION_KEY, check_version
+
+OGBENCH_INFOS = ("qpos", "qvel", "button_states")
+ENDED = "hrl_terminated"
+"""OGBench's `terminals` are cuts. This array, which its reader passes over, has the true ends."""
+
+
+class _Member:
+    """An array in an archive, of which only the rows asked for are unpacked."""
+
+    def __init__(self, archive: zipfile.ZipFile, name: str) -> None:
+        self._file, npy = archive.open(name), np.lib.format
+        is_old = npy.read_magic(self._file) == (1, 0)
+        header = npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0
+        self.shape, by_column, self.dtype = header(self._file)
+        self._start, self._whole = self._file.tell(), None
+        if by_column and self.dtype.kind in "biuf":
+            self._whole = np.frombuffer(self._file.read(), self.dtype).reshape(
+                self.shape, order="F"
+            )
+
+    def __getitem__(self, rows: slice) -> Array:
+        if self._whole is not None:
+            return self._whole[rows]
+        first, end, _ = rows.indices(self.shape[0] if self.shape else 1)
+        size = math.prod(self.shape[1:]) * self.dtype.itemsize
+        self._file.seek(self._start + first * size)
+        values = np.frombuffer(self._file.read((end - first) * size), self.dtype)
+        return values.reshape(end - first, *self.shape[1:])
+
+
+def read(archive: zipfile.ZipFile, name: str) -> Stream:
+    members = [member for member in archive.namelist() if member.endswith(".npy")]
+    columns: Columns = {member.removesuffix(".npy"): _Member(archive, member) for member in members}
+    if VERSION_KEY in columns:
+        check_version(columns.pop(VERSION_KEY)[:][0], name)
+    usual = {"observations", "actions", "terminals"}
+    if ENDED not in columns and not usual <= columns.keys() <= {*usual, *OGBENCH_INFOS}:
+        return tables.read(columns, name, "arrays")
+    columns |= {f"infos/{key}": columns.pop(key) for key in OGBENCH_INFOS if key in columns}
+    if ENDED in columns:
+        columns["timeouts"], columns["terminals"] = columns["terminals"], columns.pop(ENDED)
+    return tables.read(columns, name, "ogbench", ends_are_cuts="timeouts" not in columns)
+
+
+def write(stream: Stream, path: Path, format: str) -> None:
+    dataset = stream.whole()
+    table = _as_ogbench(dataset) if format == "ogbench" else tables.transitions(dataset)
+    with path.open("wb") as file:
+        np.savez_compressed(file, allow_pickle=False, **table, **{VERSION_KEY: np.array(VERSION)})
+
+
+def _as_ogbench(dataset: Dataset) -> Columns:
+    """Every array has a row for each observation, and so the last action is a stand-in."""
+    if isinstance(dataset.observations, dict):
+        raise InputError("OGBench's files hold one array of observations. Use the format `arrays`.")
+    ends = np.cumsum(dataset.lengths)
+    last, slots = ends + np.arange(len(ends)), np.arange(len(dataset) + len(ends))
+    ended = last[dataset.terminated.astype(bool)]
+    table = {"terminals": np.isin(slots, last), ENDED: np.isin(slots, ended)}
+    for key, values in columns_of(dataset).items():
+        if follows_observations(key):
+            table[short if (short := key.removeprefix("infos/")) in OGBENCH_INFOS else key] = values
+        elif key not in ("lengths", "terminated"):
+            table[key] = np.insert(values, ends, 0, axis=0)
+    return table

@@ -1,0 +1,90 @@
+"""OGBench's envs, made to keep the goal contract. Their observations stay as they are."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from hrl.core.spaces import Array
+
+_IDS = re.compile(
+    r"(visual-)?(pointmaze|antmaze|humanoidmaze|antsoccer|cube|scene|puzzle|powderworld)-.+-v\d+"
+)
+FILM_SIZE = 480
+
+
+def is_id(name: str) -> bool:
+    return bool(_IDS.fullmatch(name.removeprefix("ogbench:")))
+
+
+def is_ogbench(env: gymnasium.Env[Any, Any]) -> bool:
+    return type(env.unwrapped).__module__.startswith("ogbench.")
+
+
+def position(observation: Array) -> Array:
+    return observation[:2]
+
+
+class OGBench(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """The goal is an observation, from `info` at reset, and a seed repeats an episode.
+
+    In a maze a goal is reached by the env's own test on x and y. Elsewhere that test cannot be
+    made from observations, and a goal in hindsight is reached by equalling it.
+    """
+
+    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+        super().__init__(env)
+        inner: Any = env.unwrapped
+        self.is_maze = hasattr(inner, "maze_map") and not hasattr(inner, "get_agent_ball_xy")
+        self.shows_position = self.is_maze and len(env.observation_space.shape or ()) == 1
+        self._stream = np.random.MT19937()
+        self.metadata = dict(env.metadata)
+        ends = getattr(inner, "_terminate_at_goal", True)
+        brief = getattr(inner, "_use_oracle_rep", False)
+        if getattr(inner, "_reward_task_id", None) is None and (self.shows_position or not brief):
+            achieved = f"{__name__}:position" if brief else "."
+            self.metadata["goals"] = {"achieved_goal": achieved, "desired_goal": "info.goal"}
+            self.compute_reward = lambda a, b, info: self._reached(a, b) * 1.0
+            self.compute_terminated = lambda a, b, info: self._reached(a, b) & ends
+        if hasattr(inner, "maze_map"):
+            Path(inner.fullpath).unlink(missing_ok=True)  # each leaves one in the temporary folder
+            centres = np.array([inner.ij_to_xy(cell) for cell in np.argwhere(inner.maze_map == 1)])
+            inner.walls = centres[:, None] + np.array([[-0.5], [0.5]]) * inner._maze_unit
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        inner: Any = self.unwrapped
+        if seed is not None:
+            self._stream = np.random.MT19937(seed)
+            inner.action_space.seed(seed)
+        with self._own_stream():
+            observation, info = self.env.reset(seed=seed, options=options)
+        if hasattr(inner, "maze_map"):
+            info |= {"qpos": inner.data.qpos.copy(), "qvel": inner.data.qvel.copy()}
+        return observation, info
+
+    def step(self, action: Any) -> Any:
+        with self._own_stream():
+            return self.env.step(action)
+
+    def _reached(self, achieved: Array, goal: Array) -> Any:
+        if self.shows_position:
+            inner: Any = self.unwrapped
+            return np.linalg.norm(achieved[..., :2] - goal[..., :2], axis=-1) <= inner._goal_tol
+        shape = self.observation_space.shape or ()
+        rows = achieved.shape[: achieved.ndim - len(shape)]
+        return np.asarray(achieved.reshape(*rows, -1) == goal.reshape(*rows, -1)).all(-1)
+
+    @contextlib.contextmanager
+    def _own_stream(self) -> Iterator[None]:
+        """They draw from NumPy's global generator, which all envs in a process would share."""
+        shared: Any = np.random
+        others = shared.get_bit_generator()
+        shared.set_bit_generator(self._stream)
+        try:
+            yield
+        finally:
+            shared.set_bit_generator(others)

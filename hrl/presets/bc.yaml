@@ -1,0 +1,6 @@
+# Behavioural cloning of a dataset, for any actions.
+steps: 10_000
+eval: {every: 2000}
+agent:
+  learner: {type: bc, hidden: [128, 128], layer_norm: true}
+  normalizer: running

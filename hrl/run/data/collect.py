@@ -1,0 +1,201 @@
+"""Recording a trained, random or scripted policy."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from hrl.core import code
+from hrl.core.config import parse
+from hrl.core.errors import InputError, describe, unknown
+from hrl.core.seeds import spawn
+from hrl.core.spaces import Array
+from hrl.data.dataset import Columns, flatten, joined
+from hrl.envs.backends.base import reset_env, stepped
+from hrl.envs.contract import Contract
+from hrl.envs.make import Env
+from hrl.envs.scripts import SCRIPTS, Script
+from hrl.envs.team import Team
+from hrl.run.config import Settings
+from hrl.run.data.files import check_target, convert
+from hrl.run.policy import TrainedPolicy
+from hrl.run.resolve import Overrides, override, read_overrides
+from hrl.run.stored import open_run
+from hrl.run.world import World
+
+EPISODES = 100
+Maker = Callable[[Env, np.random.Generator], Script]
+
+
+def collect(
+    policy: str | Path | Callable[[Any, Any], Any],
+    env: str | Callable[..., Any] | None = None,
+    *,
+    out: str | Path,
+    episodes: int | None = None,
+    steps: int | None = None,
+    noise: float = 0.0,
+    epsilon: float = 0.0,
+    seed: int = 0,
+    format: str | None = None,
+    overrides: Overrides = (),
+) -> Path:
+    """Record a dataset.
+
+    Args:
+        policy: A run folder, `random`, `shortest-path`, `navigate`, `pick-and-place`, or a function
+            of (observation, info), perhaps named as `file.py:name`.
+        env: By default the run's.
+        out: A new path.
+        episodes: How many. By default 100, or as many as `steps` take.
+        steps: Cut the last episode after this many in all.
+        noise: The deviation of Gaussian noise on actions, whose bounds count as -1 and 1.
+        epsilon: The chance of a random action.
+        seed: Chooses the episodes and the noise.
+        format: As for `save_dataset`.
+        overrides: Keys that describe the env, such as `env_kwargs.NAME`.
+    """
+    if not (0 <= noise < np.inf and 0 <= epsilon <= 1):
+        raise InputError("noise must be 0 or more, and epsilon from 0 to 1.")
+    if any(count is not None and count < 1 for count in (episodes, steps)):
+        raise InputError("episodes and steps must be 1 or more.")
+    check_target(out, format)
+    changes = dict(read_overrides(overrides)) | ({} if env is None else {"env": env})
+    with contextlib.ExitStack() as stack:
+        if policy not in ("random", *SCRIPTS) and Path(str(policy)).expanduser().is_dir():
+            own = {} if env is None else {"eval.env": None}
+            run = stack.enter_context(open_run(str(policy), own | changes))
+            config, world, contract = run.config, run.world, run.task.contract
+            maker: Maker = functools.partial(_Trained, TrainedPolicy(run.agent, contract))
+        else:
+            maker, config = _maker(policy), settings_of(changes)
+            contract = (world := World.for_training(config)).probe().task.contract
+        if noise and contract.spec.actions.discrete:
+            raise InputError("noise is for continuous actions, and these are not. Use epsilon.")
+        made = stack.enter_context(contextlib.closing(world.make()))
+        if isinstance(made, Team):
+            raise InputError("a dataset holds the episodes of one agent, and this env has several.")
+        chance = 1.0 if policy == "random" else epsilon
+        recorder = _Recorder(made, contract, noise, chance, spawn(seed, "collect"))
+        count, left, found = episodes or (None if steps else EPISODES), steps or np.inf, []
+        bar = stack.enter_context(tqdm(total=count, unit="episode", disable=None, leave=False))
+        for number in itertools.islice(itertools.count(), count):
+            script, most = maker(made, recorder.rng), int(min(left, config.eval.max_steps))
+            start = reset_env(
+                made, spawn(seed, "collect", number) % 2**31, {**script.options, **world.options}
+            )
+            found.append(recorder.episode(script, *start, most))
+            bar.update()
+            if (left := left - len(found[-1]["actions"])) <= 0:
+                break
+        shared = [key for key in found[0] if all(_alike(x.get(key), found[0][key]) for x in found)]
+        dataset = joined([{key: x[key] for key in shared} for x in found])
+        return convert([dataset], out, format, world)
+
+
+def settings_of(changes: dict[str, Any]) -> Settings:
+    data: dict[str, Any] = {}
+    for key, value in changes.items():
+        override(data, key, [value] if key == "imports" and isinstance(value, str) else value)
+    config = parse(Settings, data)
+    for source in config.imports:
+        code.load(source)
+    return config
+
+
+class _Recorder:
+    def __init__(
+        self, env: Env, contract: Contract, noise: float, epsilon: float, seed: int
+    ) -> None:
+        self.env, self.contract, self.noise, self.epsilon = env, contract, noise, epsilon
+        self.rng = np.random.default_rng(seed)
+
+    def episode(self, script: Script, observation: Any, info: Any, most: int) -> Columns:
+        """An entry of `info` holds until the env gives it again, and is 0 until it first does."""
+        seen, infos = [flatten(observation, "observations")], [_numbers(info)]
+        actions, rewards = list[Array](), list[float]()
+        known, ended, cut = dict(info), False, False
+        while not (ended or cut or len(actions) >= most):
+            actions.append(action := self._action(script, observation, known))
+            sent = action.copy() if action.ndim else action.item()
+            observation, reward, ended, cut, info = stepped(*self.env.step(sent))
+            ended, known = ended and not script.goes_on, known | dict(info)
+            seen.append(flatten(observation, "observations"))
+            infos.append(infos[-1] | _numbers(info))
+            rewards.append(reward)
+        columns = {key: np.array([x[key] for x in seen]) for key in seen[0]}
+        for key, last in infos[-1].items():
+            values = [x.get(key, np.zeros_like(last)) for x in infos]
+            if all(value.shape == last.shape for value in values):
+                columns[key] = np.array(values)
+        return columns | {
+            "actions": np.array(actions),
+            "rewards": np.array(rewards, float),
+            "lengths": np.array([len(actions)]),
+            "terminated": np.array([ended]),
+        }
+
+    def _action(self, script: Script, observation: Any, info: Any) -> Array:
+        contract, actions, units = self.contract, self.contract.spec.actions, self.contract.units
+        if self.rng.random() < self.epsilon:
+            mask = contract.read([observation], [info])[0].mask if actions.masked else None
+            return units.convert(actions.random(1, self.rng, mask))[0, ...]
+        try:
+            given = np.asarray(script(observation, info), float).reshape(1, len(units.low))
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"the policy must take (observation, info) and give an action of shape "
+                f"{units.shape}, but: {describe(error)}."
+            ) from error
+        if not np.isfinite(given).all():
+            raise InputError("the policy gave NaN or infinity as an action.")
+        action = units.revert(given)[0].reshape(1, *actions.shape)
+        if self.noise:
+            action = action + self.rng.normal(0, self.noise, action.shape)
+        return units.convert(action)[0, ...]
+
+
+class _Function(Script):
+    def __init__(self, function: Any, env: Env, rng: np.random.Generator) -> None:
+        super().__init__(env, rng)
+        self.function = function
+
+    def __call__(self, observation: Any, info: Any) -> Any:
+        return self.function(observation, info)
+
+
+class _Trained(_Function):
+    def __init__(self, policy: TrainedPolicy, env: Env, rng: np.random.Generator) -> None:
+        super().__init__(policy, env, rng)
+        policy.reset()
+
+
+def _maker(policy: Any) -> Maker:
+    if callable(policy) or ":" in str(policy):
+        return functools.partial(_Function, policy if callable(policy) else code.resolve(policy))
+    if policy == "random":
+        return Script
+    if policy not in SCRIPTS:
+        named = unknown("policy", str(policy), ["random", *SCRIPTS])
+        raise InputError(f"{named} Or name a run folder, or a function as file.py:name.")
+    return SCRIPTS[policy]
+
+
+def _numbers(info: Any) -> Columns:
+    entries = flatten(info, "infos").items()
+    kinds = np.ndarray | np.generic | int | float
+    arrays = {key: np.array(value) for key, value in entries if isinstance(value, kinds)}
+    return {
+        key: value for key, value in arrays.items() if value.dtype.kind in "biuf" and value.size
+    }
+
+
+def _alike(values: Array | None, first: Array) -> bool:
+    return values is not None and values.shape[1:] == first.shape[1:]
