@@ -2,4 +2,4 @@
 extends: her
 data: {offline_steps: 2000, share: 0.25}
 agent:
-  losses: [{type: action-penalty, weight: 0.1}, {type: cloning, weight: 10}]
+  losses: [{type: action-penalty, weight: 0.03}, {type: cloning, weight: 10}]

@@ -4,7 +4,7 @@ from experiments import mazes
 from experiments.harness import Experiment, Variant
 
 ENV = "PointMaze_Medium-v3"
-FOR_MAZES = {"agent.learner.gamma": 0.99, "agent.learner.updates_per_step": 0.1}
+FOR_MAZES = mazes.FLAT | {"agent.learner.gamma": 0.99, "agent.learner.updates_per_step": 0.1}
 """A second try for the flat baseline: it looks further ahead, and updates as the others do."""
 
 EXPERIMENT = Experiment(
@@ -15,7 +15,7 @@ EXPERIMENT = Experiment(
     variants=[
         Variant("planner", "planner", ENV, 300_000, {"eval.every": 10_000}),
         Variant("hac", "hac", ENV, 300_000),
-        Variant("her", "her", ENV, 300_000, seeds=[1]),
+        Variant("her", "her", ENV, 300_000, mazes.FLAT, seeds=[1]),
         Variant("her-gamma-0.99", "her", ENV, 300_000, FOR_MAZES, seeds=[1]),
         Variant("hiro", "hiro", ENV, 300_000, seeds=[1]),
     ],

@@ -19,9 +19,9 @@ from hrl.run.training import Training
 ENV, TURNS, COPIES = "hrl/WallMaze-v0", 5, 256
 
 
-def filled(preset: str, rows: int, **overrides: object) -> Training:
+def filled(preset: str, rows: int, env: str = ENV, **overrides: object) -> Training:
     """A training whose replay is full of copies of its first episodes."""
-    training = Training(resolve(preset, {"agent.capacity": rows, **overrides}, env=ENV))
+    training = Training(resolve(preset, {"agent.capacity": rows, **overrides}, env=env))
     lanes, replay = np.arange(training.config.num_envs), training.agent.level.replay
     for _ in range(50):
         training.advance()

@@ -1,11 +1,12 @@
 """Goal selection where the goal is 22 cells away. Each seed has its own maze."""
 
 import hrl
+from experiments import mazes
 from experiments.harness import EXAMPLES, Experiment, Row, Variant
 
 ENV, STEPS, BRIEF = "hrl/WallMaze-v0", 150_000, 80_000
 OTHER_SCORES = ("min-value", "intermediate", "prediction-error", "uniform")
-AS_MEGA = {"agent.learner.batch_size": 192, "agent.learner.actor_every": 2}
+AS_MEGA = mazes.FLAT | {"agent.learner.batch_size": 192, "agent.learner.actor_every": 2}
 """The same updates for the baseline."""
 
 

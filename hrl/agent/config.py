@@ -72,6 +72,10 @@ class AgentConfig(Config):
     """Sample no row whose stack of frames is padded."""
     capacity: int = pydantic.Field(1_000_000, gt=0, le=10**15)
     """Rows of replay."""
+    device_replay: bool = False
+    """Keep observations on the device too, and gather and normalise samples there."""
+    cuda_graphs: bool = False
+    """On CUDA, capture the updates of ddpg, td3, sac, dqn and the offline learners as graphs."""
     link: Annotated[Slot, slot(roles.Link)] | None = None
     """What this level's action means to the level below."""
     below: "AgentConfig | None" = None

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from hrl.agent.level import Level
+from hrl.agent.on_device import DeviceInputs
 from hrl.core.batch import Batch, GoalSet, LeadIn, Observation, TrainBatch, concatenate
 from hrl.core.errors import InputError, RunError
 from hrl.core.roles import Learner, Link, Prioritizer, Source, Stage
@@ -34,9 +35,11 @@ class Feed(Service):
         # With no value to bootstrap from, an option's return must run on past its command.
         runs_on = learner.request.whole_episodes and level.features.behaviour is not None
         hold_goal = isinstance(level.task, Link) and not (raw or runs_on)
+        self._on_device = level.config.device_replay and is_main and not raw
+        self._inputs = DeviceInputs(level, replay) if self._on_device else level.inputs
         self._sampler = Sampler(
             replay, level.task, self._relabeler, hold_goal, self._stages, self._priorities,
-            level.prior.share,
+            level.prior.share, self._on_device,
         )  # fmt: skip
 
     def rows(self, count: int) -> TrainBatch:
@@ -98,11 +101,11 @@ class Feed(Service):
             action = level.link.action(batch.observation, action)
         request, replay = self._learner.request, self._replay
         return TrainBatch(
-            inputs=level.inputs(batch.observation, batch.goal),
+            inputs=self._inputs(batch.observation, batch.goal),
             action=self._tensor(action),
             reward=self._tensor(batch.reward, torch.float32),
             discount=self._tensor(batch.discount, torch.float32),
-            next_inputs=level.inputs(batch.next_observation, batch.next_goal),
+            next_inputs=self._inputs(batch.next_observation, batch.next_goal),
             extras={name: self._tensor(value) for name, value in batch.extras.items()},
             bounds=batch.bounds,
             mask=self._mask(batch.observation),
@@ -115,11 +118,11 @@ class Feed(Service):
 
     def _goal_set(self, batch: Batch, name: str, ahead: int) -> GoalSet:
         assert self._relabeler is not None
-        replay, inputs, seen = self._replay, self._level.inputs, batch.observation
+        replay, inputs, seen = self._replay, self._inputs, batch.observation
         goals, steps = self._relabeler.goal_set(name, batch.rows)
         require_finite(self._relabeler, "goals", goals)
         steps = np.where(steps > 0, steps, replay.steps_left(batch.rows)).clip(max=ahead)
-        later = replay.observation(replay.shift(batch.rows, steps))
+        later = replay.observation(replay.shift(batch.rows, steps), self._on_device)
         found = GoalSet(inputs(seen, goals), inputs(later, goals))
         if ahead > 1 and isinstance(link := self._level.task, Link):
             found.waypoint_inputs = inputs(seen, later.achieved_goal)

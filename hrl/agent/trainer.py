@@ -7,11 +7,14 @@ import numpy as np
 import torch
 
 from hrl.agent.feed import Feed
+from hrl.agent.graphs import Graphs
 from hrl.agent.level import Level
+from hrl.core.batch import TrainBatch
 from hrl.core.errors import RunError
 from hrl.core.roles import Learner
 from hrl.core.spaces import Array
 from hrl.core.state import Stateful
+from hrl.core.stopwatch import Stopwatch
 from hrl.ops.moments import Means
 
 MAX_ROWS, MAX_ENTRIES = 2**14, 2**24
@@ -22,10 +25,10 @@ LONGEST_EPISODE = 20_000
 class Trainer(Stateful):
     """Gives each learner of a level its updates, by the count of that level's transitions."""
 
-    unsaved = ("feeds",)
+    unsaved = ("feeds", "_update")
 
     def __init__(self, level: Level) -> None:
-        self._level = level
+        self._level, self.stopwatch = level, Stopwatch()
         self.feeds: dict[Learner, Feed] = {}
         if level.replay is not None:
             self.feeds = {x: Feed(level, level.replay, x) for x in level.filling(Learner)}
@@ -34,6 +37,8 @@ class Trainer(Stateful):
 
     def restart(self) -> None:
         self.updates = {learner.path: 0 for learner in self.feeds}
+        graphed = self._level.config.cuda_graphs and self._level.device.type == "cuda"
+        self._update = {x: Graphs(x).update if graphed else x.update for x in self.feeds}
         self.offline = 0
         """How many of each learner's updates were made on the dataset alone."""
         self.read: dict[str, tuple[int, Array]] = {}
@@ -54,11 +59,13 @@ class Trainer(Stateful):
             self._update_on_samples(learner, 1)
 
     def _update_on_samples(self, learner: Learner, due: int) -> None:
+        if due <= 0:
+            return
         request, feed = learner.request, self.feeds[learner]
         if request.windows is not None:
             for _ in range(due):
                 batch, owner = feed.windows()
-                self._add_up(learner, [learner.update(batch)])
+                self._learn(learner, [batch])
                 feed.report(batch, owner)
             return
         size, most = (
@@ -68,9 +75,8 @@ class Trainer(Stateful):
         at_once = max(most // size, 1) if request.replacement else 1
         for done in range(0, due, at_once):
             batch = feed.rows(rows := min(at_once, due - done) * size)
-            self._add_up(
-                learner, [learner.update(batch[i : i + size]) for i in range(0, rows, size)]
-            )
+            parts = [batch] if rows == size else [batch[i : i + size] for i in range(0, rows, size)]
+            self._learn(learner, parts)
             feed.report(batch)
 
     def _update_on_rollout(self, learner: Learner, steps: int) -> None:
@@ -88,8 +94,13 @@ class Trainer(Stateful):
         if steps - last - waiting.sum() >= request.rollout:
             rollout = self.feeds[learner].rollout(replay.between(since, end))
             self.read[learner.path] = steps - int(waiting.sum()), end.copy()
-            self._add_up(learner, [learner.update(rollout)])
+            self._learn(learner, [rollout])
             self._update_on_samples(learner, request.replays * (steps >= request.start))
+
+    def _learn(self, learner: Learner, batches: list[TrainBatch]) -> None:
+        self.stopwatch.lap("sampling")
+        self._add_up(learner, [self._update[learner](batch) for batch in batches])
+        self.stopwatch.lap("updates")
 
     def _add_up(self, learner: Learner, results: list[Mapping[str, torch.Tensor]]) -> None:
         self.updates[learner.path] += len(results)

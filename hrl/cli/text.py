@@ -21,6 +21,10 @@ from hrl.study.status import RunStatus
 def result(run: Result) -> str:
     last = run.evaluations[-1] if run.evaluations else {}
     lines = {key.removeprefix("eval/"): value for key, value in last.items() if "/" in key}
+    total, most = sum(run.seconds.values()), sorted(run.seconds.items(), key=lambda x: -x[1])[:5]
+    if total:
+        shares = ", ".join(f"{name} {seconds / total:.0%}" for name, seconds in most)
+        lines["time"] = f"{tqdm.format_interval(total)} ({shares})"
     return scores(
         {"step": f"{run.step:,}", **lines, "run": run.path, "video": run.video, "W&B": run.wandb}
     )

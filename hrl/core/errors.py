@@ -8,6 +8,10 @@ class InputError(ValueError):
     """The user's input is wrong. The message names the cause and the fix."""
 
 
+class OtherConfig(InputError):
+    """A folder holds a run that was begun with another config."""
+
+
 class RunError(RuntimeError):
     """A run cannot go on, for a cause that the message names."""
 

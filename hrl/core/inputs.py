@@ -90,7 +90,7 @@ class Features(Service):
         """(rows, numbers)"""
         state, goals = self._spec.state.without_images, self._spec.goal.without_images
         parts = [state.encode(self._conceal(observation.state))]
-        parts += self._of_goals(goals.encode(observation.achieved_goal), goals.encode(goal))
+        parts += self.of_goals(goals.encode(observation.achieved_goal), goals.encode(goal))
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
     def images(self, observation: Observation, goal: Array) -> list[Array]:
@@ -98,7 +98,7 @@ class Features(Service):
         spec, by_size = self._spec, dict[ImageShape, list[Array]]()
         planes = spec.state.images(observation.state) + spec.pixels.images(observation.pixels)
         for pair in zip(*map(spec.goal.images, (observation.achieved_goal, goal)), strict=True):
-            planes += self._of_goals(*(image.astype(np.float32) for image in pair))
+            planes += self.of_goals(*(image.astype(np.float32) for image in pair))
         for image in planes:
             by_size.setdefault(image.shape[2:], []).append(image)
         return [np.concatenate(group, 1) for group in by_size.values()]
@@ -110,7 +110,7 @@ class Features(Service):
             marked[self.size - self.numbers :][block] = name in names
         return marked
 
-    def _of_goals(self, achieved: Array, goal: Array) -> list[Array]:
+    def of_goals(self, achieved: Array, goal: Array) -> list[Array]:
         return [
             goal - achieved if name == "difference" else goal if name == "goal" else achieved
             for name in self._goal_inputs

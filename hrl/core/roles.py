@@ -1,7 +1,7 @@
 """The roles that modules fill. A module may fill several."""
 
 import abc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 
 import numpy as np
 from torch import Tensor
@@ -21,6 +21,8 @@ class Task(Service, abc.ABC):
     """The most env steps that it lasts, if that is known."""
     family: str | None = None
     """In a family of tasks: the reset option that chooses one, by a whole number."""
+    reads_observations: bool = True
+    """Whether scoring may need more of an observation than its achieved goal."""
 
     @property
     @abc.abstractmethod
@@ -152,6 +154,10 @@ class Normalizer(Module):
     def normalize(self, features: Array) -> Array:
         """Rescaled features, (rows, `Features.numbers`). It must not change any state."""
 
+    def as_affine(self) -> tuple[Array, Array, float] | None:
+        """For `device_replay`: the mean, factor and clip that `normalize` comes to, if any do."""
+        return None
+
 
 class Relabeler(Module):
     """Chooses the goals that sampled rows are learned for."""
@@ -173,6 +179,9 @@ class Relabeler(Module):
 class Stage(Module):
     """Changes a sample after relabelling and before normalising."""
 
+    reads_observations: bool = True
+    """Whether it may need more of an observation than its achieved goal."""
+
     @abc.abstractmethod
     def process(self, batch: Batch) -> Batch:
         """The changed sample. It holds the rows of several updates, and may be edited in place."""
@@ -193,6 +202,13 @@ class Learner(Module):
     @abc.abstractmethod
     def update(self, batch: TrainBatch) -> Mapping[str, Tensor]:
         """Make one update, and return scalars to log."""
+
+    def next_update(self) -> Hashable | None:
+        """For CUDA graphs: equal for updates that run the same operations, or None for no graph."""
+        return None
+
+    def replayed(self) -> None:
+        """Do what `update` does besides its work on tensors, such as counting."""
 
 
 class LossTerm(Module):

@@ -46,7 +46,7 @@ class Leaf(Config):
         """An image's rows as (rows, channels, height, width). A short last axis holds colours."""
         images = rows.reshape(len(rows), *self.shape)
         if len(self.shape) > 2 and self.shape[-1] <= 4:
-            images = np.moveaxis(images, -1, -3)
+            images = images.swapaxes(-1, -2).swapaxes(-2, -3)
         return images.reshape(len(rows), math.prod(images.shape[1:-2]), *images.shape[-2:])
 
     def pick(self, tree: Any) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
+import torch
 
 from hrl.core.batch import Batch, Observation
 from hrl.core.spaces import Array, Spec
@@ -26,7 +27,7 @@ class Replay(Stateful, Service):
     A dataset has one more lane, the last, which is as long as it needs. Checkpoints leave it out.
     """
 
-    unsaved = ("dataset_slots",)
+    unsaved = ("dataset_slots", "mirror")
 
     def __init__(
         self,
@@ -44,6 +45,9 @@ class Replay(Stateful, Service):
         self.written = np.zeros(lanes, np.int64)
         self.episode_start = np.zeros(lanes, np.int64)
         self.columns: dict[str, Array] = {}
+        self.mirror: dict[str, torch.Tensor] = {}
+        """Copies of the columns of states and images, on a device."""
+        self._device: torch.device | None = None
 
     def __len__(self) -> int:
         """The number of slots in use."""
@@ -66,6 +70,10 @@ class Replay(Stateful, Service):
         seen += spec.mask_size - spec.pixels.size + spec.pixels.size // self.frames
         action = math.prod(spec.actions.shape) * (8 if spec.actions.discrete else 4)
         return self.size * (seen + action + _FIXED_BYTES)
+
+    def mirror_on(self, device: torch.device) -> None:
+        """Before anything is stored."""
+        self._device = device
 
     def add(self, batch: Batch, lanes: Array) -> Array:
         """Store one transition for each of `lanes`, and return their rows."""
@@ -161,7 +169,10 @@ class Replay(Stateful, Service):
 
     def read(self, column: str, rows: Array) -> Array:
         """A copy of one column, such as `achieved_goal`, `goal` or `action`, at these slots."""
-        return self.columns[column].take(rows, axis=0)
+        values = self.columns[column]
+        if not values.size:  # taking nothing still costs a step for each row
+            return np.empty((*np.shape(rows), *values.shape[1:]), values.dtype)
+        return values.take(rows, axis=0)
 
     def achieved_by(self, rows: Array) -> Array:
         """The achieved goal after each row's action."""
@@ -171,22 +182,24 @@ class Replay(Stateful, Service):
         """The goals that the level was set, which under a goal selector it may not have pursued."""
         return self.read("extras/task_goal" if "extras/task_goal" in self.columns else "goal", rows)
 
-    def observation(self, rows: Array) -> Observation:
-        state, goal, mask = (self.read(x, rows) for x in ("state", "achieved_goal", "mask"))
-        if self.frames == 1:
-            return Observation(state, self.read("pixels", rows), goal, mask)
-        back = np.minimum(np.arange(self.frames)[::-1], self.steps_before(rows)[:, None])
-        stacks = self.read("pixels", self.shift(rows[:, None], -back))
-        return Observation(
-            state, stacks.reshape(len(rows), math.prod(stacks.shape[1:])), goal, mask
-        )
+    def observation(self, rows: Array, as_slots: bool = False) -> Observation:
+        """With `as_slots` it has no images, and its `state` holds the slot of each frame."""
+        goal, mask, slots = self.read("achieved_goal", rows), self.read("mask", rows), rows[:, None]
+        if self.frames > 1:
+            back = np.minimum(np.arange(self.frames)[::-1], self.steps_before(rows)[:, None])
+            slots = self.shift(slots, -back)
+        if as_slots:
+            return Observation(slots.copy(), np.empty((len(rows), 0), np.uint8), goal, mask)
+        stacks = self.read("pixels", slots)
+        pixels = stacks.reshape(len(rows), math.prod(stacks.shape[1:]))
+        return Observation(self.read("state", rows), pixels, goal, mask)
 
-    def gather(self, rows: Array) -> Batch:
+    def gather(self, rows: Array, as_slots: bool = False) -> Batch:
         following = self.shift(rows, 1)
         return Batch(
-            observation=self.observation(rows),
+            observation=self.observation(rows, as_slots),
             goal=self.read("goal", rows),
-            next_observation=self.observation(following),
+            next_observation=self.observation(following, as_slots),
             next_goal=self.read("goal", following),
             info=self._group("info/", rows),
             extras=self._group("extras/", rows),
@@ -198,7 +211,10 @@ class Replay(Stateful, Service):
         """Filled slots only, as views: one array for each column and lane."""
         spans = self._spans()
         columns = {name: [array[span] for span in spans] for name, array in self.columns.items()}
-        return {"counters": super().state_dict(["columns", *without]), "columns": columns}
+        return {
+            "counters": super().state_dict(["columns", "_device", *without]),
+            "columns": columns,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state["counters"])
@@ -249,3 +265,8 @@ class Replay(Stateful, Service):
             self.columns[name] = np.zeros((self.size, *values.shape[1:]), values.dtype)
         if values.size:
             self.columns[name][rows] = values
+        if self._device is not None and name in ("state", "pixels"):
+            new = torch.tensor(values, device=self._device)
+            if name not in self.mirror:
+                self.mirror[name] = new.new_zeros(self.columns[name].shape)
+            self.mirror[name][rows] = new

@@ -48,8 +48,9 @@ class Sampler:
         stages: Sequence[Stage] = (),
         priorities: Prioritizer | None = None,
         dataset_share: float | None = None,
+        as_slots: bool = False,
     ) -> None:
-        self._dataset_share = dataset_share
+        self._dataset_share, self._as_slots = dataset_share, as_slots
         self._replay = replay
         self._task = task
         self._relabeler = relabeler
@@ -185,7 +186,7 @@ class Sampler:
         return continues
 
     def _scored(self, rows: Array, goals: Array | None) -> Batch:
-        batch = self._replay.gather(rows)
+        batch = self._replay.gather(rows, self._as_slots)
         if goals is not None:
             batch.goal = goals
             batch.reward = (self._task.reward(batch) + batch.goal_free_reward).astype(np.float32)

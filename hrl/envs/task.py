@@ -40,6 +40,7 @@ class EnvTask(Task, Stateful):
         "cannot_relabel",
         "family",
         "time_limit",
+        "reads_observations",
     )
 
     def __init__(self, env: Env, contract: Contract, config: TaskConfig) -> None:
@@ -51,6 +52,7 @@ class EnvTask(Task, Stateful):
             self.rewarder = _env_scorer(env, "compute_reward", _reward_wrappers(env))
             self.ender = _env_scorer(env, "compute_terminated")
         self.failure = _user_scorer("task.failure", config.failure)
+        self.reads_observations = config.reward is not None
         self.family = env.metadata.get("task_option")
         self.time_limit = env.spec.max_episode_steps if env.spec else None
         self.info_keys: list[str] = []

@@ -52,10 +52,16 @@ class RunningNormalizer(Normalizer, Observer):
         scaled *= self.scale
         return scaled.clip(-self.config.clip, self.config.clip, out=scaled)
 
+    def as_affine(self) -> tuple[Array, Array, float] | None:
+        changed = type(self).normalize is not RunningNormalizer.normalize
+        return None if changed else (self.mean, self.scale, self.config.clip)
+
 
 @register("reward-scale")
 class RewardScale(Stage):
     """Multiplies rewards by a constant, after dividing by their running size if asked."""
+
+    reads_observations = False
 
     class Config(ModuleConfig):
         scale: pydantic.PositiveFloat = 1.0
@@ -88,6 +94,8 @@ class ValueRange(Stage):
     pays 0/1 or -1/0, in whatever units, and whether or not it ends at the goal. Put it after any
     stage that adds to rewards.
     """
+
+    reads_observations = False
 
     class Config(ModuleConfig):
         rescale: bool = True

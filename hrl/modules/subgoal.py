@@ -31,6 +31,8 @@ class Subgoal(Link, Observer):
     agent moves, which is HIRO's goal transition, and stored rows stay true when bounds grow.
     """
 
+    reads_observations = False
+
     class Config(ModuleConfig):
         period: pydantic.PositiveInt = 25
         """The most env steps that a command lasts."""

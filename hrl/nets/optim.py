@@ -39,6 +39,7 @@ class Adam(Stateful):
                 [],
                 self.steps,
                 fused=True,
+                capturable=loss.is_cuda,
                 amsgrad=False,
                 beta1=0.9,
                 beta2=0.999,

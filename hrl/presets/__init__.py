@@ -1,11 +1,41 @@
-"""Named agents. Each is a config file here, whose first line says what it is."""
+"""Named agents. Each is a config file here, whose first line says what it is.
 
+When a preset changes, its old file goes into a new folder under `earlier`, numbered upwards, so
+that the command which began a run still resumes it.
+"""
+
+import contextlib
+from collections.abc import Callable
+from contextvars import ContextVar
 from pathlib import Path
+from typing import TypeVar
+
+from hrl.core.errors import InputError, OtherConfig
+
+HERE = Path(__file__).parent
+T = TypeVar("T")
+_folders = ContextVar[tuple[Path, ...]]("preset folders", default=(HERE,))
 
 
 def files() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
+    return {x.stem: x for folder in _folders.get() for x in sorted(folder.glob("*.yaml"))}
 
 
 def summary(path: Path) -> str:
     return path.read_text(encoding="utf-8").splitlines()[0].removeprefix("# ")
+
+
+def now_or_earlier(attempt: Callable[[], T]) -> T:
+    """Where it finds a run with another config, try it with the presets of earlier releases."""
+    try:
+        return attempt()
+    except OtherConfig:
+        earlier = sorted(HERE.glob("earlier/*"), key=lambda x: int(x.name), reverse=True)
+        for count in range(1, len(earlier) + 1):
+            token = _folders.set((HERE, *earlier[:count]))
+            try:
+                with contextlib.suppress(InputError):
+                    return attempt()
+            finally:
+                _folders.reset(token)
+        raise

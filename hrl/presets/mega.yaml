@@ -2,7 +2,7 @@
 extends: her
 steps: 150_000
 agent:
-  learner: {gamma: 0.96, tau: 0.2, actor_every: 2, batch_size: 192}
+  learner: {gamma: 0.96, tau: 0.2, batch_size: 192, updates_per_step: 0.5, averaged_over: null}
   goal_inputs: [achieved, goal]
   goals: min-density
   relabel: {future: 0.45, random_task: 0.1, random_pursued: 0.3, still_share: 1}

@@ -3,12 +3,13 @@
 import contextlib
 import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from hrl import presets
 from hrl.core.errors import InputError
 from hrl.core.spaces import Array
 from hrl.run import runner
@@ -52,11 +53,16 @@ def train(
         RunError: The run failed, for example on NaN. Its last checkpoint is kept.
         Stopped: A signal stopped the run, after a checkpoint.
     """
-    config = resolve(
-        source, overrides, None, env=env, steps=steps, seed=seed, **{"wandb.mode": wandb}
-    )
-    path = _default_folder(source, config) if out is None else Path(out).expanduser()
-    return runner.run(config, path, until, quiet)
+    settings = {"env": env, "steps": steps, "seed": seed, "wandb.mode": wandb}
+    changes = overrides if isinstance(overrides, Mapping | str) else list(overrides)
+
+    def fitting() -> tuple[RunConfig, Path]:
+        config = resolve(source, changes, None, **settings)
+        path = _default_folder(source, config) if out is None else Path(out).expanduser()
+        RunFolder(path).check(config)
+        return config, path
+
+    return runner.run(*presets.now_or_earlier(fitting), until, quiet)
 
 
 def evaluate(

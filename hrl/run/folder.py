@@ -17,7 +17,7 @@ from PIL.Image import Image
 
 from hrl.core import code, yaml_io
 from hrl.core.config import parse
-from hrl.core.errors import InputError
+from hrl.core.errors import InputError, OtherConfig
 from hrl.run import checkpoints, files
 from hrl.run.config import RunConfig
 
@@ -106,7 +106,7 @@ class RunFolder:
             stored["dataset"] = config.dataset  # it has moved, and a checksum will tell if not
         if changes := list(_differences(stored, config.to_data())):
             listed = "".join(f"\n  {change}" for change in changes[:12])
-            raise InputError(
+            raise OtherConfig(
                 f"{self.path} holds a run with another config:{listed}\n"
                 "Undo the change to resume it, or choose another --out."
             )

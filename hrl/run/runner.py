@@ -4,7 +4,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,8 @@ class Result:
     """The last video."""
     wandb: str | None
     """The W&B run's address or, offline, its folder."""
+    seconds: dict[str, float] = field(default_factory=dict)
+    """Where its time went: `envs`, `acting`, `sampling`, `updates`, `eval` and so on."""
 
     @property
     def evaluations(self) -> list[Row]:
@@ -62,8 +64,11 @@ def run(config: RunConfig, path: Path, until: Until | None = None, quiet: bool =
             stack.enter_context(files.only_writer(path, "training"))
             folder.check(config)
             runner.run(until, quiet)
-    video = folder.last_video()
-    return Result(path, folder.record["step"], folder.rows(), video, folder.record.get("wandb"))
+    record = folder.record
+    return Result(
+        path, record["step"], folder.rows(), folder.last_video(), record.get("wandb"),
+        record.get("seconds", {}),
+    )  # fmt: skip
 
 
 def rehearse(config: RunConfig, here: bool) -> None:
@@ -140,11 +145,13 @@ class Runner:
         finally:
             self.progress.close()
             with contextlib.suppress(OSError):  # a full disk must not hide the first error
-                self.folder.note(status=status, error=cause, step=self.done_at["checkpoint"])
+                kept = self.done_at["checkpoint"]
+                self.folder.note(status=status, error=cause, step=kept, seconds=self._seconds())
             self.tracker.close(status)
 
     def _loop(self, until: Until | None) -> None:
         training, asked_at = self.training, 0
+        training.stopwatch.lap("starting")
         while training.step < self.config.steps:
             self._do_chores(final=False)
             if until is not None and self.done_at["eval"] > asked_at:
@@ -164,6 +171,7 @@ class Runner:
             last_save = final and name == "checkpoint" and (changed or step > self.done_at[name])
             if last_save or self._is_due(name, final):
                 chore()
+                self.training.stopwatch.lap(name)
                 self.done_at[name], changed = step, True
 
     def _is_due(self, name: str, final: bool = False) -> bool:
@@ -177,17 +185,23 @@ class Runner:
             self.done_at = saved["done_at"]
             log.info("resuming %s from step %s", self.folder.path, f"{self.training.step:,}")
         self.folder.rewind_metrics(saved["metrics_size"] if saved else 0)
+        for name, seconds in saved.get("seconds", {}).items() if saved else ():
+            self.training.stopwatch.seconds[name] += seconds
         self._best = max(map(self._merit, _evaluations(self.folder.rows())), default=())
         self._began = time.monotonic() - (saved["time"] if saved else 0)
 
     def _write(self, kind: str, values: dict[str, Any]) -> None:
         step, elapsed = self.training.step, round(time.monotonic() - self._began, 3)
         self.folder.append({"step": step, "time": elapsed, **values})
-        self.tracker.numbers(kind, step, {"time": elapsed, **values})
+        spent = {f"time/{name}": x for name, x in self._seconds().items() if kind == "train"}
+        self.tracker.numbers(kind, step, {"time": elapsed, **spent, **values})
+
+    def _seconds(self) -> dict[str, float]:
+        return {name: round(x, 2) for name, x in self.training.stopwatch.seconds.items()}
 
     def _log(self) -> None:
         self._write("train", self.training.drain_metrics())
-        self.folder.note(step=self.training.step)
+        self.folder.note(step=self.training.step, seconds=self._seconds())
 
     def _evaluate(self) -> None:
         agent, options, step = self.training.agent, self.training.stint.options, self.training.step
@@ -236,6 +250,7 @@ class Runner:
         tree = {
             "training": self.training.snapshot(),
             "done_at": done_at,
+            "seconds": self._seconds(),
             "metrics_size": self.folder.metrics_size(),
             "time": time.monotonic() - self._began,
         }

@@ -19,6 +19,7 @@ from hrl.core.carry import Carry
 from hrl.core.errors import InputError, RunError
 from hrl.core.roles import Phase
 from hrl.core.seeds import spawn
+from hrl.core.stopwatch import Stopwatch
 from hrl.data import formats
 from hrl.data.dataset import Stream
 from hrl.envs import recorded
@@ -65,7 +66,7 @@ class Training(state.Stateful):
 
     def __init__(self, config: RunConfig, trial: Stint | None = None) -> None:
         """With `trial`, that is the only stint."""
-        self.config = config
+        self.config, self.stopwatch = config, Stopwatch()
         world = World.for_training(config)
         findings = world.probe()
         self.task, lanes = findings.task, config.num_envs * team_size(findings.env)
@@ -73,6 +74,8 @@ class Training(state.Stateful):
         with dataset_of(config) as dataset:
             self.agent = build_agent(config, findings, dataset)
             self._fingerprint = None if dataset is None else self._absorb(dataset)
+        for agent in self.agent.levels():
+            agent.trainer.stopwatch = self.stopwatch
         self.phases: Phase | None = self.agent.level.get("phases")
         self.carry = Carry(lanes)
         self.step = self.last_step = 0
@@ -111,6 +114,7 @@ class Training(state.Stateful):
             self.pool.send(
                 lanes, self.agent.act(*self.pool.current(lanes), self.carry, lanes, explore)
             )
+            self.stopwatch.lap("acting")
         if overlap := self.config.collect.has_workers and self.config.collect.overlap:
             self.agent.learn()
         self._take_in(everything=False)
@@ -196,7 +200,9 @@ class Training(state.Stateful):
         return checksum
 
     def _take_in(self, everything: bool) -> None:
-        if (outcome := self.pool.receive(everything)) is not None:
+        outcome = self.pool.receive(everything)
+        self.stopwatch.lap("envs")
+        if outcome is not None:
             lanes = outcome.lanes
             self.step += len(set((lanes // self.pool.team).tolist()))
             outcome.truncated |= self._stint_at(self.step).task != self.stint.task
@@ -206,10 +212,12 @@ class Training(state.Stateful):
             for key in self.config.log.info:
                 for info in outcome.infos:
                     self._note(key, info)
+            self.stopwatch.lap("storing")
             if rows.cut.any():
                 self.finished.append(self.scores.pop(lanes[rows.cut]))
                 if len(over := self.pool.finish(lanes[rows.cut])):
                     self._begin_episodes(over)
+                    self.stopwatch.lap("envs")
         self._mend()
 
     def _mend(self) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from hrl import presets
 from hrl.core import code, machine, yaml_io
 from hrl.core.errors import InputError, unknown
 from hrl.run import files, runner
@@ -65,19 +66,24 @@ def sweep(
     chosen = EXECUTORS[executor](dict(read_overrides(options)))
     given = {"env": env, "steps": steps, "wandb.mode": wandb}
     changes = [(k, x) for k, x in given.items() if x is not None] + read_overrides(overrides)
-    configs, numbers = plan(source, seeds, grid, variants, changes)
     folder = SweepFolder(Path(out).expanduser().resolve())
     if (folder.path / "run.json").exists():
         raise InputError(f"{out} holds one run, not a sweep. Choose another --out.")
     group = folder.record.setdefault("group", f"{folder.path.name}-{secrets.token_hex(3)}")
-    runs = {
-        (member := folder.member(name, seed)): _own_config(config, member, group)
-        for seed in numbers  # so that a sweep cut short has some seeds of every variant
-        for name, config in configs.items()
-    }
-    left = _check(runs, here=executor == "local")
+
+    def planned() -> tuple[list[Member], dict[Member, RunConfig], list[Member]]:
+        configs, numbers = plan(source, seeds, grid, variants, changes)
+        runs = {
+            (member := folder.member(name, seed)): _own_config(config, member, group)
+            for seed in numbers  # so that a sweep cut short has some seeds of every variant
+            for name, config in configs.items()
+        }
+        members = [folder.member(name, seed) for name in configs for seed in numbers]
+        return members, runs, _check(runs, here=executor == "local")
+
+    members, runs, left = presets.now_or_earlier(planned)
     with files.only_writer(folder.path, "sweeping"), StopSignals() as signals:
-        folder.add([folder.member(name, seed) for name in configs for seed in numbers])
+        folder.add(members)
         log.info("%d of %d runs to train, in %s", len(left), len(runs), out)
         jobs = [_prepare(member, runs[member]) for member in left]
         with contextlib.closing(chosen.execute(jobs, folder.path, signals.check)) as ended:
@@ -112,7 +118,7 @@ def _check(runs: dict[Member, RunConfig], here: bool) -> list[Member]:
                 code.require_importable(config.to_data(), "run of a sweep")
                 runner.rehearse(config, here)
         except InputError as error:
-            raise InputError(f"variant {member.variant!r}: {error}") from None
+            raise type(error)(f"variant {member.variant!r}: {error}") from None
     return left
 
 

@@ -275,3 +275,13 @@ def test_a_run_without_its_checkpoints_is_not_erased_by_an_extension():
     with pytest.raises(hrl.InputError, match="lost its checkpoints"):
         train(steps=40)
     assert train(steps=20).metrics == rows
+
+
+def test_a_run_says_where_its_time_went_and_carries_that_over_resumes():
+    first = train(steps=40).seconds
+    assert {"starting", "envs", "acting", "storing", "sampling", "updates", "eval"} <= first.keys()
+    assert all(
+        seconds >= first.get(name, 0)
+        for name, seconds in train(steps=41).seconds.items()
+        if name != "checkpoint"
+    )

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import hrl
-from tests.stored.make import first_actions
-from tests.support.tools import ROOT
+from tests.stored.make import MAZE, first_actions
+from tests.support.tools import ROOT, train
 
 
 @pytest.mark.parametrize(
@@ -29,3 +29,11 @@ def test_stored_runs_act_as_they_did_and_go_on(archive):
         assert stored.observations.shape == (31, 3) and not stored.terminated.any()
         assert (stored.observations == anew.observations).all()
         assert (stored.actions == anew.actions).all() and (stored.rewards == anew.rewards).all()
+
+
+@pytest.mark.parametrize("preset", ["her", "mega", "planner"])
+def test_the_command_that_began_a_run_resumes_it_after_its_preset_has_changed(preset):
+    shutil.unpack_archive(ROOT / "tests/stored/format-1.tar.xz", ".", filter="data")
+    assert train(preset, MAZE, 60, preset, eval__max_steps=5).step == 60
+    with pytest.raises(hrl.InputError, match="another config"):
+        train(preset, MAZE, 70, preset, agent__capacity=99)

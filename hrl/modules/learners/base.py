@@ -1,6 +1,8 @@
 """What learners share: all of them, and the off-policy ones."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Hashable, Sequence
+from typing import Literal
 
 import pydantic
 import torch
@@ -9,7 +11,7 @@ from torch import Tensor, nn
 from hrl.core.batch import Decision, Moment, Request, TrainBatch
 from hrl.core.config import ModuleConfig
 from hrl.core.inputs import Blueprint, Features, GoalInput
-from hrl.core.roles import Learner, LossTerm, Policy, Valuer
+from hrl.core.roles import Learner, LossTerm, Policy, Task, Valuer
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
 from hrl.nets.heads import Critics
@@ -61,13 +63,16 @@ class Sampling(Learner, Policy):
         c = self.config
         return Request(c.batch_size, c.updates_per_step, c.start, replacement=c.replacement)
 
+    def next_update(self) -> Hashable | None:
+        return 0 if type(self).update.__module__.startswith("hrl.") else None
+
 
 class OffPolicy(Sampling, Valuer):
     """One that bootstraps, with target networks."""
 
     class Config(Sampling.Config):
-        gamma: Probability = 0.99
-        """The discount for each decision."""
+        gamma: Probability | Literal["auto"] = 0.99
+        """The discount for each decision. `auto` is 0.98, or less where episodes are short."""
         n_step: pydantic.PositiveInt = 1
         """How many rewards a target sums before it bootstraps."""
         tau: float = pydantic.Field(0.005, gt=0, le=1)
@@ -79,9 +84,12 @@ class OffPolicy(Sampling, Valuer):
 
     @property
     def request(self) -> Request:
-        c = self.config
+        c, gamma = self.config, self.config.gamma
+        if gamma == "auto":  # a horizon of two fifths of the time limit
+            task: Task = self.need(Task)
+            gamma = min(max(1 - 2.5 / (task.time_limit or math.inf), 0.9), 0.98)
         return Request(
-            c.batch_size, c.updates_per_step, c.start, c.gamma, c.n_step, replacement=c.replacement
+            c.batch_size, c.updates_per_step, c.start, gamma, c.n_step, replacement=c.replacement
         )
 
 

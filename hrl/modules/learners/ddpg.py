@@ -1,5 +1,7 @@
 """Deterministic policy gradients."""
 
+from collections.abc import Hashable
+
 import pydantic
 import torch
 from torch import Tensor
@@ -46,6 +48,13 @@ class DDPG(DeterministicActor):
         proposals = self.propose(self.mean_actor, moment.inputs)
         action = self.choose(self.acting_networks()[1], moment.inputs, proposals)
         return Decision(action.cpu().numpy())
+
+    def next_update(self) -> Hashable | None:
+        with_actor = (self.updates + 1) % self.config.actor_every == 0
+        return None if super().next_update() is None else with_actor
+
+    def replayed(self) -> None:
+        self.updates += 1
 
     def update(self, batch: TrainBatch) -> dict[str, Tensor]:
         c = self.config
