@@ -74,8 +74,8 @@ class AgentConfig(Config):
     """Rows of replay."""
     device_replay: bool = False
     """Keep observations on the device too, and gather and normalise samples there."""
-    cuda_graphs: bool = False
-    """On CUDA, capture the updates of ddpg, td3, sac, dqn and the offline learners as graphs."""
+    graphs: bool | None = None
+    """Capture updates and play them again. By default, those of built-in modules on a CPU."""
     link: Annotated[Slot, slot(roles.Link)] | None = None
     """What this level's action means to the level below."""
     below: "AgentConfig | None" = None

@@ -1,4 +1,4 @@
-"""A learner's updates as CUDA graphs, which cost one launch each."""
+"""A learner's updates, captured once and played again: CUDA graphs, or tapes on a CPU."""
 
 import dataclasses
 from collections import Counter
@@ -8,14 +8,29 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hrl.agent.level import Level
+from hrl.agent.tape import Tape
 from hrl.core.batch import TrainBatch
 from hrl.core.roles import Learner
 from hrl.core.state import Service
+from hrl.nets.optim import Adam
 
 WARM_UP = 3
 """Ordinary updates of each kind before its capture, in which libraries make their handles."""
 MOST = 8
 Scalars = Mapping[str, Tensor]
+Play = Callable[[], None]
+
+
+def updater(level: Level, learner: Learner) -> Callable[[TrainBatch], Scalars]:
+    """Unless asked for, nothing is captured that runs a user's code, whose Python may branch."""
+    wanted, network = level.config.graphs, level.config.network
+    if wanted is None:
+        modules = [learner, *level.listed("losses")]
+        built_in = all(type(module).__module__.startswith("hrl.") for module in modules)
+        wanted = level.device.type == "cpu" and built_in
+        wanted &= not (network.torso or level.features.has_images)
+    return Graphs(learner).update if wanted else learner.update
 
 
 class Graphs(Service):
@@ -23,51 +38,59 @@ class Graphs(Service):
 
     def __init__(self, learner: Learner) -> None:
         self._learner = learner
+        self._optimizers = [x for x in vars(learner).values() if isinstance(x, Adam)]
         self._seen: Counter[Hashable] = Counter()
-        self._graphs: dict[Hashable, tuple[Callable[[], None], TrainBatch, Scalars]] = {}
+        self.graphs: dict[Hashable, tuple[Play, list[Tensor], Scalars] | None] = {}
 
     def update(self, batch: TrainBatch) -> Scalars:
         learner, kind = self._learner, self._learner.next_update()
-        key = kind, batch.bounds, tuple(x.shape for x in _tensors(batch))
-        if key in self._graphs:
-            replay, fixed, scalars = self._graphs[key]
-            for old, new in zip(_tensors(fixed), _tensors(batch), strict=True):
-                old.copy_(new)
+        if kind is None or batch.continues is not None:
+            return learner.update(batch)
+        given = list(_tensors(batch))
+        key = kind, batch.bounds, *(x.lr for x in self._optimizers), *(x.shape for x in given)
+        if (graph := self.graphs.get(key)) is not None:
+            play, fixed, scalars = graph
+            torch._foreach_copy_(fixed, given)
+            play()
             learner.replayed()
-        elif kind is None or batch.continues is not None or len(self._graphs) >= MOST:
+        elif key in self.graphs or len(self._seen) > MOST:
             return learner.update(batch)
         elif self._seen[key] < WARM_UP:
             self._seen[key] += 1
-            return aside(lambda: learner.update(batch))
+            return _aside(learner, batch) if batch.reward.is_cuda else learner.update(batch)
         else:
-            fixed = _cloned(batch)  # an update may set fields, so it gets a shallow copy of this
-            replay, scalars = capture(lambda: learner.update(fixed.replace()), learner.generator)
-            self._graphs[key] = replay, fixed, scalars
-        replay()
-        if batch.errors is not None and fixed.errors is not None:
-            batch.errors.copy_(fixed.errors)
+            fixed = list(_tensors(own := _cloned(batch)))
+            made, scalars = (_on_cuda if batch.reward.is_cuda else _on_cpu)(learner, own)
+            self.graphs[key] = made and (made, fixed, scalars)
+        for old, new in zip(given, fixed, strict=True) if batch.errors is not None else ():
+            if old is batch.errors:
+                old.copy_(new)
         return {name: value.clone() for name, value in scalars.items()}
 
 
-def aside(work: Callable[[], Scalars]) -> Scalars:
-    """On a stream of its own, as the work before a capture must be."""
+def _on_cpu(learner: Learner, batch: TrainBatch) -> tuple[Play | None, Scalars]:
+    with Tape() as tape:
+        scalars = learner.update(batch)
+    return tape.player([*scalars.values()]) if tape.repeatable else None, scalars
+
+
+def _on_cuda(learner: Learner, batch: TrainBatch) -> tuple[Play | None, Scalars]:
+    graph = torch.cuda.CUDAGraph()
+    graph.register_generator_state(learner.generator)
+    with torch.cuda.graph(graph):
+        scalars = learner.update(batch)
+    graph.replay()  # capturing ran only the Python
+    return graph.replay, scalars
+
+
+def _aside(learner: Learner, batch: TrainBatch) -> Scalars:
+    """On a stream of its own, as the updates before a capture must be."""
     stream = torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
-        scalars = work()
+        scalars = learner.update(batch)
     torch.cuda.synchronize()
     return scalars
-
-
-def capture(
-    work: Callable[[], Scalars], generator: torch.Generator
-) -> tuple[Callable[[], None], Scalars]:
-    """The Python in `work` runs now, and its operations on tensors at each call of the result."""
-    graph = torch.cuda.CUDAGraph()
-    graph.register_generator_state(generator)
-    with torch.cuda.graph(graph):
-        scalars = work()
-    return graph.replay, scalars
 
 
 def _tensors(value: Any) -> Iterator[Tensor]:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from hrl.agent.feed import Feed
-from hrl.agent.graphs import Graphs
+from hrl.agent.graphs import updater
 from hrl.agent.level import Level
 from hrl.core.batch import TrainBatch
 from hrl.core.errors import RunError
@@ -37,8 +37,7 @@ class Trainer(Stateful):
 
     def restart(self) -> None:
         self.updates = {learner.path: 0 for learner in self.feeds}
-        graphed = self._level.config.cuda_graphs and self._level.device.type == "cuda"
-        self._update = {x: Graphs(x).update if graphed else x.update for x in self.feeds}
+        self._update = {x: updater(self._level, x) for x in self.feeds}
         self.offline = 0
         """How many of each learner's updates were made on the dataset alone."""
         self.read: dict[str, tuple[int, Array]] = {}

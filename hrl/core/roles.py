@@ -204,7 +204,7 @@ class Learner(Module):
         """Make one update, and return scalars to log."""
 
     def next_update(self) -> Hashable | None:
-        """For CUDA graphs: equal for updates that run the same operations, or None for no graph."""
+        """For `graphs`: equal for updates that run the same operations. None is never captured."""
         return None
 
     def replayed(self) -> None:

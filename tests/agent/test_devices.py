@@ -1,68 +1,53 @@
-"""What a GPU needs of updates and of replay, as far as a CPU can show it."""
+"""Captured updates, and replay on a device."""
 
 import pytest
 import torch
-from torch.utils import _pytree as trees
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import hrl
-from hrl.agent import graphs
+from hrl.agent.tape import Tape
 from hrl.run.resolve import resolve
 from hrl.run.training import Training
-from tests.support.tools import BITS, OFFLINE, POINT, recorded, same, saved_state, small, train
+from tests.support.tools import BITS, OFFLINE, POINT, recorded, same, saved_state, train
 
-SYNCING = ("_local_scalar_dense", "nonzero", "masked_select", "equal", "lift_fresh")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-
-
-class Tape(TorchDispatchMode):
-    """Stands in for a graph: it notes operations, and runs them again on the same tensors."""
-
-    def __init__(self):
-        super().__init__()
-        self.operations, self.fresh = [], True
-
-    def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
-        assert operation.overloadpacket.__name__ not in SYNCING
-        result = operation(*arguments, **keywords or {})
-        self.operations.append((operation, arguments, keywords or {}, result))
-        return result
-
-    @torch.no_grad()
-    def replay(self):
-        operations, self.fresh = [] if self.fresh else self.operations, False
-        for operation, arguments, keywords, result in operations:
-            if operation.is_view or torch.Tag.inplace_view in operation.tags:
-                continue
-            anew = operation(*arguments, **keywords)
-            for old, new in zip(trees.tree_leaves(result), trees.tree_leaves(anew), strict=True):
-                if old is not None:
-                    old.data.copy_(new)
-
-
-def taped(work, generator):
-    with Tape() as tape:
-        scalars = work()
-    return tape.replay, scalars
 
 
 @pytest.mark.parametrize(
     "preset", ["her", "td3-her", "sac-her", "dqn-her", "iqn", "mega", *OFFLINE]
 )
-def test_updates_never_wait_for_the_host_and_can_be_replayed(preset, monkeypatch):
-    monkeypatch.setattr(graphs, "capture", taped)
-    monkeypatch.setattr(graphs, "aside", lambda work: work())
+def test_updates_never_wait_for_the_host_and_a_tape_of_them_gives_the_same_bits(preset):
     env, states = BITS if preset in ("dqn-her", "iqn", "discrete-bcq") else POINT, []
-    for graphed in (False, True):
-        training = Training(resolve(preset, small(preset), env=env, dataset=recorded(env)))
+    key = "agent.below.graphs" if preset == "hiql" else "agent.graphs"
+    for graphs in (False, None):
+        training = Training(resolve(preset, {key: graphs}, env=env, dataset=recorded(env)))
         agent = list(training.agent.levels())[-1]
-        captured = graphs.Graphs(learner := agent.level.get("learner"))
-        if graphed:
-            agent.trainer._update[learner] = captured.update
-        for _ in range(14):
+        for step in range(22):
+            if step == 12 and preset == "her":
+                agent.level.policy.critic_optimizer.lr = 0.1
             training.advance()
         states.append([training.snapshot()["modules"], training.drain_metrics()])
-    assert captured._graphs and same(*states)
+    captured = agent.trainer._update[agent.level.policy].__self__.graphs
+    assert captured and all(captured.values()) and same(*states)
+
+
+def test_a_tape_knows_when_python_has_read_a_tensor():
+    for work, repeatable in ((torch.sum, True), (bool, False), (torch.nonzero, False)):
+        with Tape() as tape:
+            work(torch.ones(1))
+        assert tape.repeatable == repeatable
+
+
+def test_a_users_loss_term_runs_on_every_update():
+    @hrl.register("counted")
+    class Counted(hrl.LossTerm):
+        calls = 0
+
+        def loss(self, action, batch):
+            self.calls += 1
+            return action.sum() * 0
+
+    train("ddpg", steps=84, agent__losses="counted")
+    assert saved_state("run")["modules"]["agent.losses.0"]["calls"] == 20
 
 
 @pytest.mark.parametrize(
@@ -89,8 +74,6 @@ def test_a_module_that_needs_the_host_is_named():
 @pytest.mark.parametrize("preset", ["her", "sac-her"])
 def test_graphs_and_device_replay_on_cuda_learn_as_plain_updates_do(preset):
     plain = train(preset, steps=150, out="plain", device="cuda")
-    fast = train(
-        preset, steps=150, device="cuda", agent__cuda_graphs=True, agent__device_replay=True
-    )
+    fast = train(preset, steps=150, device="cuda", agent__graphs=True, agent__device_replay=True)
     losses = [run.metrics[0]["train/critic_loss"] for run in (plain, fast)]
     assert losses[0] == pytest.approx(losses[1], rel=0.05)

@@ -64,7 +64,7 @@ class Sampling(Learner, Policy):
         return Request(c.batch_size, c.updates_per_step, c.start, replacement=c.replacement)
 
     def next_update(self) -> Hashable | None:
-        return 0 if type(self).update.__module__.startswith("hrl.") else None
+        return 0
 
 
 class OffPolicy(Sampling, Valuer):

@@ -50,8 +50,7 @@ class DDPG(DeterministicActor):
         return Decision(action.cpu().numpy())
 
     def next_update(self) -> Hashable | None:
-        with_actor = (self.updates + 1) % self.config.actor_every == 0
-        return None if super().next_update() is None else with_actor
+        return (self.updates + 1) % self.config.actor_every == 0
 
     def replayed(self) -> None:
         self.updates += 1
