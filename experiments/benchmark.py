@@ -9,21 +9,23 @@ from pathlib import Path
 import torch
 
 from experiments.harness import Row, measurement
-from experiments.peers import CASES
+from experiments.peers import CASES, ENVS
 from experiments.peers.serve import Contestant
 from experiments.speed import spread
 from hrl.core import machine
 
-LIBRARIES = ("hrl", "stable_baselines3", "tianshou")
-TURNS = 7
+WORKERS = {"hrl": (0, 1, 2), "stable_baselines3": (0, ENVS), "tianshou": (0, ENVS)}
+"""The numbers of env processes to try. The peers have one for each env, or none."""
+LIBRARIES = list(WORKERS)
+TURNS = 5
 
 
 def race(case: str, contestants: dict[str, Contestant], quick: bool) -> Iterator[Row]:
     """Each library first finds its best setting of workers and threads."""
     steps, best = 8 if quick else CASES[case].steps, {}
-    settings = [(False, 1)] if quick else [*itertools.product((False, True), {1, machine.cores()})]
     for name, one in contestants.items():
-        rates = {x: max(one.turn(case, *x, steps)[0] for _ in range(2)) for x in settings}
+        settings = [(0, 1)] if quick else itertools.product(WORKERS[name], {1, machine.cores()})
+        rates = {x: one.turn(case, *x, steps)[0] for x in settings}
         best[name] = max(rates, key=rates.get)
     turns = [
         {name: one.turn(case, *best[name], steps) for name, one in contestants.items()}
@@ -44,7 +46,7 @@ def measure(folder: Path, quick: bool) -> Iterator[Row]:
 
     with contextlib.ExitStack() as stack:
         started = {x: stack.enter_context(contextlib.closing(Contestant(x))) for x in LIBRARIES}
-        for case in ("ddpg-her", "ppo") if quick else CASES:
+        for case in ["ddpg-her"] if quick else CASES:
             yield from race(case, started, quick)
     torch.set_num_threads(1)
     yield from floors.overhead(*((1, 10) if quick else (TURNS, 500)))

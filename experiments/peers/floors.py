@@ -51,7 +51,7 @@ def sampling(turns: int, rows: int) -> Iterator[Row]:
     for name, size in (("full", rows), ("tenth", rows // 10)):
         agent = filled("ddpg-her", size, CASE.env, **{"agent.learner.start": 10**9}).agent
         draws[name] = functools.partial(agent.trainer.feeds[agent.level.get("learner")].rows, 256)
-    peer = stable_baselines3.Work(CASE, workers=False)
+    peer = stable_baselines3.Work(CASE, workers=0)
     peer.run(START)
     buffer, known = peer.model.replay_buffer, START // ENVS
     copies = rows // START

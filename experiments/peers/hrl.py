@@ -6,7 +6,7 @@ from hrl.run.training import Training
 
 
 class Work:
-    def __init__(self, case: Case, workers: bool) -> None:
+    def __init__(self, case: Case, workers: int) -> None:
         learner = {"type": case.method, "hidden": case.hidden, "batch_size": case.batch_size}
         agent = {"learner": learner, "capacity": CAPACITY}
         if case.method == "ppo":
@@ -19,6 +19,7 @@ class Work:
         elif case.method != "ppo":
             agent |= {"relabel": "her", "explore": "gaussian" if case.method == "ddpg" else None}
         settings = {"num_envs": ENVS, "collect.backend": "process" if workers else "local"}
+        settings["collect.workers"] = workers or None
         self.training = Training(resolve({"agent": agent}, settings, env=case.env))
 
     def run(self, steps: int) -> None:

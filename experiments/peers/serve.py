@@ -24,7 +24,7 @@ class Contestant:
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=ours,
         )  # fmt: skip
 
-    def turn(self, case: str, workers: bool, threads: int, steps: int) -> tuple[float, float]:
+    def turn(self, case: str, workers: int, threads: int, steps: int) -> tuple[float, float]:
         """Steps a second and peak megabytes. Work goes on from the last turn with these envs."""
         print(json.dumps([case, workers, threads, steps]), file=self._process.stdin, flush=True)
         return tuple(json.loads(self._process.stdout.readline()))

@@ -8,7 +8,7 @@ from experiments.peers import CAPACITY, ENVS, EPOCHS, ROLLOUT, START, Case
 
 
 class Work:
-    def __init__(self, case: Case, workers: bool) -> None:
+    def __init__(self, case: Case, workers: int) -> None:
         makers = [case.make_env] * ENVS
         env = SubprocVecEnv(makers, "fork") if workers else DummyVecEnv(makers)
         network = {"net_arch": list(case.hidden), "activation_fn": torch.nn.ReLU}

@@ -66,7 +66,7 @@ def on_fetch(case: Case, env):
 
 
 class Work:
-    def __init__(self, case: Case, workers: bool) -> None:
+    def __init__(self, case: Case, workers: int) -> None:
         self.case, build = case, on_fetch if case.method in ("ddpg", "sac") else on_cart_pole
         self.method, self.buffer = build(case, case.make_env())
         self.envs = (SubprocVectorEnv if workers else DummyVectorEnv)([case.make_env] * ENVS)
