@@ -165,3 +165,31 @@ def test_an_update_never_reads_a_tensor_on_the_host(kind, env, monkeypatch):
     for name in ("item", "tolist", "numpy", "__bool__", "__float__"):
         monkeypatch.setattr(torch.Tensor, name, None)
     assert all("critic_loss" in learner.update(batch) for _ in range(2))
+
+
+def test_outside_training_ddpg_acts_with_its_mean_weights():
+    learner, b = learner_for("ddpg", averaged_over=4)
+    old = arrays(learner.actor)
+    learner.update(b)
+    mean = [0.75 * a + 0.25 * new for a, new in zip(old, arrays(learner.actor), strict=True)]
+    now = moment(inputs=b.inputs)
+    for now.training, weights in ((False, mean), (True, arrays(learner.actor))):
+        with torch.no_grad():
+            action = learner.act(now, {}).action
+        assert action == pytest.approx(np.tanh(forward(weights, b.inputs)), abs=1e-5)
+    plain, _ = learner_for("ddpg")
+    learner.load_state_dict(plain.state_dict())
+    assert arrays(learner.mean_actor)[0] == pytest.approx(old[0])
+
+
+@pytest.mark.parametrize(("limit", "gamma"), [(10, 0.9), (50, 0.95), (300, 0.98), (None, 0.98)])
+def test_an_automatic_discount_follows_the_time_limit(limit, gamma):
+    wrappers = [{"type": "TimeLimit", "max_episode_steps": limit}] if limit else []
+    agent = {"learner": {"type": "ddpg", "gamma": "auto", "hidden": [4]}}
+    training = collect(agent, "Pendulum-v1" if limit else LINE, wrappers=wrappers)
+    assert training.agent.level.policy.request.gamma == pytest.approx(gamma)
+
+
+def test_an_action_scale_narrows_the_bounds_about_their_middle():
+    units = collect({"policy": "random"}, LINE, task={"action_scale": 0.5}).task.contract.units
+    assert units.convert(np.array([[-1, 1]])).tolist() == [[2.5, 2]]

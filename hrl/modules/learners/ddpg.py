@@ -1,6 +1,7 @@
 """Deterministic policy gradients."""
 
 from collections.abc import Hashable
+from typing import Any
 
 import pydantic
 import torch
@@ -41,6 +42,12 @@ class DDPG(DeterministicActor):
         if self.config.averaged_over:
             self.mean_actor = frozen_copy(self.actor)
             self.averaging = Polyak(1 / self.config.averaged_over, (self.mean_actor, self.actor))
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """The run that a level is loaded from may not have averaged, or this one may not."""
+        state = dict(state)
+        mean = state.pop("mean_actor", state.get("actor"))
+        super().load_state_dict(state | ({"mean_actor": mean} if self.config.averaged_over else {}))
 
     def act(self, moment: Moment, carry: dict[str, Array]) -> Decision:
         if moment.training or not self.config.averaged_over:
