@@ -6,6 +6,7 @@ import json
 import math
 import shutil
 import statistics
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -174,7 +175,10 @@ def measurement(
     """The command line of a script whose result is a table. `measure` gets a folder of its own."""
     args = parser_for(about).parse_args(argv)
     folder, made_by = args.runs / f"{'quick-' * args.quick}{name}", f"{git_commit()} {versions()}"
-    rows = list(measure(folder, args.quick))
+    rows = []
+    for row in measure(folder, args.quick):
+        print(row, file=sys.stderr, flush=True)
+        rows.append(row)
     write_table(table := (folder if args.quick else RESULTS) / f"{name}.csv", rows, [made_by])
     print(table.read_text(), end="")
 
