@@ -8,6 +8,7 @@ import numpy as np
 from experiments.harness import Row
 from experiments.peers import CASES, ENVS, START, stable_baselines3
 from experiments.speed import filled, seconds, spread, train_on
+from hrl.agent.graphs import updater
 from hrl.run.resolve import resolve
 from hrl.run.training import Training
 
@@ -24,6 +25,8 @@ def overhead(turns: int, steps: int) -> Iterator[Row]:
         [CASE.make_env() for _ in range(lanes)],
         int(steps * learner.request.updates_per_step),
     )
+    update = updater(training.agent.level, learner)  # captured, as in training
+    seconds(lambda: update(batch.replace()), 10)
     replay, times = training.agent.level.replay, []
     for _ in range(turns):
         first, seeds = replay.head.copy(), list(training.pool.state_dict()["seeds"])
@@ -38,7 +41,7 @@ def overhead(turns: int, steps: int) -> Iterator[Row]:
                     env.step(action)
 
         times.append(
-            (whole, seconds(bare_steps, 1), seconds(lambda: learner.update(batch), updates))
+            (whole, seconds(bare_steps, 1), seconds(lambda: update(batch.replace()), updates))
         )
     yield spread("her: time over bare steps and updates", [a / (b + c) for a, b, c in times])
     yield spread("her: ms for a bare env step", [1000 * b / steps for _, b, _ in times])
@@ -46,11 +49,15 @@ def overhead(turns: int, steps: int) -> Iterator[Row]:
 
 
 def sampling(turns: int, rows: int) -> Iterator[Row]:
-    """One batch of 256 at a time, as tensors. Replay is full of copies of the first episodes."""
-    draws = {}
+    """Batches of 256 as tensors, not normalised. Replay is full of copies of the first episodes."""
+    draws, plain = (
+        {},
+        {"agent.learner.start": 10**9, "agent.normalizer": None, "agent.stages": None},
+    )
     for name, size in (("full", rows), ("tenth", rows // 10)):
-        agent = filled("ddpg-her", size, CASE.env, **{"agent.learner.start": 10**9}).agent
+        agent = filled("ddpg-her", size, CASE.env, **plain).agent
         draws[name] = functools.partial(agent.trainer.feeds[agent.level.get("learner")].rows, 256)
+    draws["together"] = functools.partial(draws["full"].func, 256 * ENVS)
     peer = stable_baselines3.Work(CASE, workers=0)
     peer.run(START)
     buffer, known = peer.model.replay_buffer, START // ENVS
@@ -63,11 +70,14 @@ def sampling(turns: int, rows: int) -> Iterator[Row]:
                     array[: copies * known] += np.arange(copies).repeat(known)[:, None] * known
     draws["peer"] = functools.partial(buffer.sample, 256)
     times = [{name: seconds(draw, 100) for name, draw in draws.items()} for _ in range(turns)]
-    yield spread(
-        "sampling: Stable-Baselines3's time over ours", [x["peer"] / x["full"] for x in times]
-    )
-    yield spread(
-        "sampling: our time over that from a tenth as many rows",
-        [x["full"] / x["tenth"] for x in times],
-    )
-    yield spread("sampling: our ms for a batch", [10 * x["full"] for x in times])
+    for what, values in {
+        "Stable-Baselines3's time over ours, one batch a call": [
+            x["peer"] / x["full"] for x in times
+        ],
+        f"the same, {ENVS} a call as in training": [
+            ENVS * x["peer"] / x["together"] for x in times
+        ],
+        "our time over that from a tenth as many rows": [x["full"] / x["tenth"] for x in times],
+        "our ms for one batch": [10 * x["full"] for x in times],
+    }.items():
+        yield spread(f"sampling: {what}", values)

@@ -58,7 +58,6 @@ def serve(library: str) -> None:
                     work.close()
                 work = None
                 gc.collect()
-                Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
                 current, work = (case, workers), module.Work(CASES[case], workers)
                 work.run(START + 2 * ENVS)
             began = time.perf_counter()

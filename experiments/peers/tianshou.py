@@ -55,7 +55,9 @@ def on_fetch(case: Case, env):
         actor = network(continuous.ContinuousActorProbabilistic, **head)
         policy = sac.SACPolicy(actor=actor, action_space=env.action_space)
         critics |= {"critic2": network(continuous.ContinuousCritic), "critic2_optim": ADAM}
-        method = SAC(policy=policy, policy_optim=ADAM, alpha=sac.AutoAlpha(-4, 0.0, ADAM), **critics)
+        method = SAC(
+            policy=policy, policy_optim=ADAM, alpha=sac.AutoAlpha(-4, 0.0, ADAM), **critics
+        )
     return method, HERVectorReplayBuffer(
         CAPACITY,
         ENVS,

@@ -5,7 +5,7 @@ import torch
 
 from hrl.agent.level import Level
 from hrl.agent.on_device import DeviceInputs
-from hrl.core.batch import Batch, GoalSet, LeadIn, Observation, TrainBatch, concatenate
+from hrl.core.batch import Batch, GoalSet, LeadIn, Observation, TrainBatch, as_tensor, concatenate
 from hrl.core.errors import InputError, RunError
 from hrl.core.roles import Learner, Link, Prioritizer, Source, Stage
 from hrl.core.spaces import Array
@@ -103,8 +103,8 @@ class Feed(Service):
         return TrainBatch(
             inputs=self._inputs(batch.observation, batch.goal),
             action=self._tensor(action),
-            reward=self._tensor(batch.reward, torch.float32),
-            discount=self._tensor(batch.discount, torch.float32),
+            reward=self._tensor(batch.reward, np.float32),
+            discount=self._tensor(batch.discount, np.float32),
             next_inputs=self._inputs(batch.next_observation, batch.next_goal),
             extras={name: self._tensor(value) for name, value in batch.extras.items()},
             bounds=batch.bounds,
@@ -132,8 +132,8 @@ class Feed(Service):
     def _mask(self, seen: Observation) -> torch.Tensor | None:
         return self._tensor(seen.mask) if self._level.spec.actions.masked else None
 
-    def _tensor(self, array: Array, dtype: torch.dtype | None = None) -> torch.Tensor:
-        return torch.as_tensor(array, dtype=dtype, device=self._level.device)
+    def _tensor(self, array: Array, dtype: type | None = None) -> torch.Tensor:
+        return as_tensor(np.asarray(array, dtype), self._level.device)
 
 
 def _shaped_like(own: Batch, other: Batch) -> Batch:

@@ -1,11 +1,11 @@
 """The values that pass between modules. Every array has one row for each lane or sample."""
 
-import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from hrl.core.spaces import Array, Spec
@@ -14,10 +14,13 @@ from hrl.core.spaces import Array, Spec
 def take(value: Any, index: Any) -> Any:
     """The same rows of every array in a nested value."""
     if isinstance(value, dict):
-        return {key: take(item, index) for key, item in value.items()}
-    if isinstance(value, np.ndarray | Tensor | _Rows):
-        return value[index]
-    return value
+        return {key: None if item is None else take(item, index) for key, item in value.items()}
+    return value[index] if isinstance(value, _HAS_ROWS) else value
+
+
+def as_tensor(array: Array, device: torch.device) -> Tensor:
+    """As `torch.as_tensor`, whose checks a small batch feels."""
+    return torch.from_numpy(array) if device.type == "cpu" else torch.from_numpy(array).to(device)
 
 
 def concatenate(values: list[Any]) -> Any:
@@ -38,7 +41,10 @@ class _Rows:
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
-        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+        return type(self)(**vars(self) | changes)
+
+
+_HAS_ROWS = (np.ndarray, Tensor, _Rows)
 
 
 @dataclass

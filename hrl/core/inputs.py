@@ -10,7 +10,7 @@ import pydantic
 import torch
 from pydantic import PositiveInt
 
-from hrl.core.batch import Observation
+from hrl.core.batch import Observation, as_tensor
 from hrl.core.config import Code, Config, Keys
 from hrl.core.errors import InputError, unknown
 from hrl.core.roles import Link, Normalizer
@@ -90,7 +90,8 @@ class Features(Service):
         """(rows, numbers)"""
         state, goals = self._spec.state.without_images, self._spec.goal.without_images
         parts = [state.encode(self._conceal(observation.state))]
-        parts += self.of_goals(goals.encode(observation.achieved_goal), goals.encode(goal))
+        if self._goal_inputs:
+            parts += self.of_goals(goals.encode(observation.achieved_goal), goals.encode(goal))
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
     def images(self, observation: Observation, goal: Array) -> list[Array]:
@@ -134,7 +135,7 @@ class Inputs(Service):
             plain, features = features, self._normalizer.normalize(features)
             if (span := self._features.behaviour) is not None:
                 features[:, span] = plain[:, span]
-        numbers = torch.as_tensor(features, dtype=torch.float32, device=self._device)
+        numbers = as_tensor(np.asarray(features, np.float32), self._device)
         if not self._features.has_images:
             return numbers
         images = self._features.images(observation, goal)

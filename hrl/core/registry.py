@@ -64,7 +64,9 @@ def slot(role: Any) -> pydantic.BeforeValidator:
         if isinstance(value, str):
             value = {"type": value}
         if isinstance(value, ModuleConfig):
-            value = {"type": value.type_name, **dict(value)}
+            value = {"type": value.type_name} | {
+                k: getattr(value, k) for k in type(value).model_fields
+            }
         if not isinstance(value, Mapping) or not isinstance(value.get("type"), str):
             raise ValueError("a module needs a `type`; `hrl list modules` shows them.")
         cls = lookup(value["type"])

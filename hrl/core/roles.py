@@ -11,6 +11,8 @@ from hrl.core.module import Module
 from hrl.core.spaces import Actions, Array, Layout, Spec
 from hrl.core.state import Service
 
+Update = Callable[[TrainBatch], Mapping[str, Tensor]]
+
 
 class Task(Service, abc.ABC):
     """Scores transitions for any goal. The env provides it at the top, and a link below."""
@@ -206,6 +208,9 @@ class Learner(Module):
     def next_update(self) -> Hashable | None:
         """For `graphs`: equal for updates that run the same operations. None is never captured."""
         return None
+
+    def capture_steps(self, captured: Callable[[Update], Update]) -> None:
+        """For `graphs`: an update that repeats one step may wrap that step in `captured`."""
 
     def replayed(self) -> None:
         """Do what `update` does besides its work on tensors, such as counting."""

@@ -93,7 +93,8 @@ class Layout(Config):
         """Copy nested values into rows, (len(trees), size)."""
         rows = np.empty((len(trees), self.size), self.dtype)
         for leaf, span in self.spans:
-            rows[:, span] = np.reshape([leaf.pick(tree) for tree in trees], (len(trees), leaf.size))
+            values = [leaf.pick(tree) for tree in trees] if leaf.path else trees
+            rows[:, span] = np.asarray(values).reshape(len(trees), span.stop - span.start)
         return rows
 
     def pack_batch(self, tree: Any, count: int) -> Array:

@@ -127,11 +127,11 @@ class Replay(Stateful, Service):
         filled = self._filled()
         if dataset is not None:
             filled[slice(self.actors) if dataset else slice(self.actors, None)] = 0
-        ends = np.cumsum(filled)
+        ends = filled.cumsum()
         rows = np.empty(0, np.int64)
         while len(rows) < count:
             picks = rng.integers(ends[-1], size=count - len(rows) + count // 16 + 1)
-            lanes = np.searchsorted(ends, picks, side="right")
+            lanes = ends.searchsorted(picks, side="right")
             slots = picks + (np.arange(len(ends)) * self.length - ends + filled)[lanes]
             rows = np.concatenate([rows, slots[self.columns["is_row"][slots]]])
         return rows[:count]
@@ -146,7 +146,8 @@ class Replay(Stateful, Service):
         return lanes * self.length + positions % self._lengths(lanes)
 
     def lane(self, rows: Array) -> Array:
-        return np.minimum(rows // self.length, self.actors)
+        lanes = rows // self.length
+        return np.minimum(lanes, self.actors) if self.dataset_slots else lanes
 
     def oldest(self, lanes: Array) -> Array:
         """The first position of each lane that has not been overwritten."""
@@ -154,6 +155,8 @@ class Replay(Stateful, Service):
 
     def shift(self, rows: Array, steps: Array | int) -> Array:
         """The slots `steps` later, from `-steps_before(rows)` to `steps_left(rows)`."""
+        if not self.dataset_slots:
+            return self.at(self.lane(rows), rows + steps)
         lanes = self.lane(rows)
         return self.at(lanes, rows - lanes * self.length + steps)
 
@@ -223,7 +226,10 @@ class Replay(Stateful, Service):
                 self._write(name, span, part)
 
     def _filled(self) -> Array:
-        return np.minimum(self.written, self._lengths(np.arange(len(self.head))))
+        filled = np.minimum(self.written, self.length)
+        if self.dataset_slots:
+            filled[-1] = self.written[-1]
+        return filled
 
     def _lengths(self, lanes: Array) -> Array | int:
         if not self.dataset_slots:
@@ -235,7 +241,7 @@ class Replay(Stateful, Service):
         return [slice(a, a + n) for a, n in zip(starts, self._filled().tolist(), strict=False)]
 
     def _group(self, prefix: str, rows: Array) -> dict[str, Array]:
-        names = [name for name in self.columns if name.startswith(prefix)]
+        names = [name for name in self.columns if "/" in name and name.startswith(prefix)]
         return {name.removeprefix(prefix): self.read(name, rows) for name in names}
 
     def _put(self, batch: Batch, lanes: Array, position: Array, start: Array, end: Array) -> Array:

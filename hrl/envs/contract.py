@@ -48,7 +48,7 @@ class Contract(Config):
         """
         spec = self.spec
         achieved, desired = (
-            [reader(o, i) for o, i in zip(observations, infos, strict=True)]
+            list(map(reader, observations, infos)) if spec.goal.size else observations
             for reader in self.goal_readers
         )
         for row, goal in enumerate(desired if spec.goal.size else ()):

@@ -149,6 +149,8 @@ class EnvPool:
     ) -> tuple[Observation, Array]:
         observation, goal = self.contract.read(list(raw), infos, last)
         for kept, new in zip(self._seen(), [*vars(observation).values(), goal], strict=True):
+            if not new.size:
+                continue
             if new.dtype.kind == "f" and not np.isfinite(new).all():
                 raise RunError("the env gave NaN or infinity in an observation.")
             kept[lanes] = new

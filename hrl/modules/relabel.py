@@ -1,5 +1,6 @@
 """Relabelling: learning from rows for other goals than those that were pursued."""
 
+import functools
 from collections.abc import Callable
 from typing import Self
 
@@ -49,6 +50,10 @@ class GoalMix(BaseConfig):
     """Futures are not uniform: each is this many times as likely as the one before it."""
     offset: pydantic.PositiveInt | None = None
     """Futures are just this many decisions ahead, or at the episode's end."""
+
+    @functools.cached_property
+    def limits(self) -> list[float]:
+        return np.cumsum([getattr(self, name) for name in SOURCES]).tolist()
 
     @pydantic.model_validator(mode="after")
     def _check_shares(self) -> Self:
@@ -117,7 +122,7 @@ class Hindsight(Relabeler):
 
     def _ahead(self, mix: GoalMix, rows: Array) -> Array:
         """How far ahead each row's future goal is."""
-        most = self.replay.steps_left(rows).clip(max=mix.horizon or self.replay.size)
+        most = np.minimum(self.replay.steps_left(rows), mix.horizon or self.replay.size)
         if mix.geometric is not None:
             return (self.rng.geometric(1 - mix.geometric, len(rows)) - 1) % most + 1
         return most.clip(max=mix.offset) if mix.offset else self.rng.integers(1, most + 1)
@@ -127,8 +132,7 @@ class Hindsight(Relabeler):
 
     def _mix(self, mix: GoalMix, rows: Array, ahead: Array) -> tuple[Array, Array]:
         goals, steps = self.replay.read("goal", rows), np.zeros(len(rows), np.int64)
-        limits = np.cumsum([getattr(mix, name) for name in SOURCES])
-        kinds = np.searchsorted(limits, self.rng.random(len(rows)), side="right")
+        kinds = np.array(mix.limits).searchsorted(self.rng.random(len(rows)), side="right")
         for kind, name in enumerate(SOURCES):
             if not getattr(mix, name) or not len(chosen := np.flatnonzero(kinds == kind)):
                 continue

@@ -14,14 +14,23 @@ from hrl.core.state import Service, Stateful
 class Adam(Stateful):
     """PyTorch's fused Adam, without the bookkeeping of `torch.optim` that small networks feel."""
 
-    unsaved = ("_parameters", "lr")
+    unsaved = ("_parameters", "_rate")
 
     def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
         self._parameters = [p for p in parameters if p.requires_grad]
-        self.lr = lr
+        on_cuda = any(p.is_cuda for p in self._parameters)  # whose kernel wants float32
+        self._rate = self._parameters[0].new_full((), lr, dtype=None if on_cuda else torch.float64)
         self.means = [torch.zeros_like(p) for p in self._parameters]
         self.squares = [torch.zeros_like(p) for p in self._parameters]
         self.steps = [torch.zeros((), device=p.device) for p in self._parameters]
+
+    @property
+    def lr(self) -> float:
+        return self._rate.item()
+
+    @lr.setter
+    def lr(self, value: float) -> None:
+        self._rate.fill_(value)  # in place, so that a captured update sees it
 
     def minimize(self, loss: Tensor, max_norm: float | None = None) -> None:
         """One step down `loss`. No gradient is computed for any other network's weights."""
@@ -43,7 +52,7 @@ class Adam(Stateful):
                 amsgrad=False,
                 beta1=0.9,
                 beta2=0.999,
-                lr=self.lr,
+                lr=self._rate,
                 weight_decay=0.0,
                 eps=1e-8,
                 maximize=False,

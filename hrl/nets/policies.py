@@ -23,13 +23,14 @@ def gaussian(outputs: Tensor) -> tuple[Tensor, Tensor]:
 
 def draw(actions: Actions, outputs: Tensor, rng: np.random.Generator | None) -> Array:
     """A sample or, with no `rng`, the likeliest action. Continuous ones are not yet clipped."""
-    sample = outputs[:, : actions.size]
+    sample = outputs.cpu().numpy()[:, : actions.size]
     if rng is not None:
-        noise = outputs.new_tensor(
-            (rng.gumbel if actions.discrete else rng.normal)(size=sample.shape)
+        noise = (rng.gumbel if actions.discrete else rng.normal)(size=sample.shape).astype(
+            "float32"
         )
-        sample = sample + (noise if actions.discrete else noise * gaussian(outputs)[1].exp())
-    return actions.best(sample.cpu().numpy()) if actions.discrete else sample.cpu().numpy()
+        spread = 1 if actions.discrete else gaussian(outputs)[1].exp().cpu().numpy()
+        sample = sample + noise * spread
+    return actions.best(sample) if actions.discrete else sample
 
 
 def judge(actions: Actions, outputs: Tensor, sample: Tensor) -> tuple[Tensor, Tensor]:

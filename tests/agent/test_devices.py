@@ -30,6 +30,15 @@ def test_updates_never_wait_for_the_host_and_a_tape_of_them_gives_the_same_bits(
     assert captured and all(captured.values()) and same(*states)
 
 
+@pytest.mark.parametrize("preset", ["ppo", "a2c"])
+def test_a_captured_step_follows_schedules(preset):
+    falling = {"start": 0.01, "end": 0.001, "steps": 90}
+    for graphs in (False, True):
+        settings = {"agent__learner__lr": falling, "agent__learner__entropy": falling}
+        train(preset, out=str(graphs), agent__graphs=graphs, **settings)
+    assert same(saved_state("True")["modules"], saved_state("False")["modules"])
+
+
 def test_a_tape_knows_when_python_has_read_a_tensor():
     for work, repeatable in ((torch.sum, True), (bool, False), (torch.nonzero, False)):
         with Tape() as tape:

@@ -77,13 +77,12 @@ class InProcess(Backend):
 def stepped(observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> Stepped:
     if "final_obs" in info:  # the env has reset itself within this step
         observation, info = info["final_obs"], info.get("final_info", info)
-    if np.size(reward) != 1:
+    if (paid := np.asarray(reward)).size != 1:
         raise InputError(
-            f"the env's reward has {np.size(reward)} entries, and a value can only be learned for "
+            f"the env's reward has {paid.size} entries, and a value can only be learned for "
             "one number. Weigh and sum them in a wrapper."
         )
-    reward = np.asarray(reward).item()
-    return Stepped(copied(observation), reward, bool(terminated), bool(truncated), info)
+    return Stepped(copied(observation), paid.item(), bool(terminated), bool(truncated), info)
 
 
 def reset_env(env: Env, seed: int, options: Options) -> Start:
@@ -101,8 +100,10 @@ def reset_env(env: Env, seed: int, options: Options) -> Start:
 
 def copied(value: Any) -> Any:
     """Some envs hand out the same arrays on every step."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
     if isinstance(value, Mapping):
         return {key: copied(item) for key, item in value.items()}
     if type(value) is tuple:
         return tuple(copied(item) for item in value)
-    return value.copy() if isinstance(value, np.ndarray) else value
+    return value

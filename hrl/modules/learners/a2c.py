@@ -1,5 +1,7 @@
 """Actor-critics that learn from their latest rollout."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pydantic
 import torch
@@ -8,7 +10,7 @@ from torch import Tensor, nn
 from hrl.core.batch import TrainBatch
 from hrl.core.inputs import Blueprint
 from hrl.core.registry import register
-from hrl.core.roles import Valuer
+from hrl.core.roles import Update, Valuer
 from hrl.core.schedule import Probability, value_at
 from hrl.modules.learners.base import blueprint
 from hrl.modules.learners.stochastic import Stochastic, standardized
@@ -38,12 +40,16 @@ class A2C(Stochastic, Valuer):
         """Let the actor and the critic share their hidden layers."""
 
     config: Config
+    unsaved = ("bonus",)
 
     def build(self, inputs: Blueprint) -> list[nn.Module]:
         c, width = self.config, policies.width(self.spec.actions)
         blueprint(self, "it has a `shared_torso`" if c.shared_torso else None)
         self.network = PolicyAndValue(inputs, width, c.hidden, c.layer_norm, c.shared_torso)
         self.returns = Moments(1)
+        self.bonus = torch.zeros((), device=self.device)
+        """The entropy's weight, in a tensor so that a captured step sees it change."""
+        self.step: Update = self.descend
         return [self.network]
 
     def outputs(self, seen: Tensor) -> Tensor:
@@ -76,12 +82,16 @@ class A2C(Stochastic, Valuer):
         }
         extras = batch.extras | {name: value.new_tensor(x) for name, x in targets.items()}
         self.optimizer.lr = value_at(c.lr, self.steps)
+        self.bonus.fill_(value_at(c.entropy, self.steps))
         logged = self.learn(batch.replace(extras=extras))
         self.steps += len(value)
         return logged | {"value": value.mean(), "lr": torch.tensor(self.optimizer.lr)}
 
     def learn(self, rollout: TrainBatch) -> dict[str, Tensor]:
-        return self.descend(rollout)
+        return dict(self.step(rollout))
+
+    def capture_steps(self, captured: Callable[[Update], Update]) -> None:
+        self.step = captured(self.descend)
 
     def descend(self, batch: TrainBatch) -> dict[str, Tensor]:
         """One gradient step."""
@@ -91,9 +101,9 @@ class A2C(Stochastic, Valuer):
         logged = self.actor_loss(log_prob, batch)
         logged["critic_loss"] = (value - batch.extras["return"]).square().mean()
         logged["entropy"] = entropy.mean()
-        bonus = value_at(c.entropy, self.steps) * logged["entropy"]
+        bonus = self.bonus * logged["entropy"]
         loss = logged["actor_loss"] + c.value_weight * logged["critic_loss"] - bonus
-        return self.minimize(loss, outputs, batch, logged)
+        return self.step_down(loss, outputs, batch, logged)
 
     def actor_loss(self, log_prob: Tensor, batch: TrainBatch) -> dict[str, Tensor]:
         """It, and anything else to log."""

@@ -42,6 +42,8 @@ class PPO(A2C):
     config: Config
 
     def behaviour(self, outputs: Tensor, sample: Array) -> dict[str, Array]:
+        if self.spec.actions.kind == "discrete":  # the same, in a third of the time
+            return {"log_prob": outputs.log_softmax(-1).cpu().numpy()[range(len(sample)), sample]}
         log_prob, _ = self.judge(outputs, torch.as_tensor(sample, device=self.device))
         return {"log_prob": log_prob.cpu().numpy()}
 
@@ -55,7 +57,7 @@ class PPO(A2C):
             parts = np.array_split(
                 rank[run].argsort(kind="stable"), max(round(count / c.batch_size), 1)
             )
-            results += [self.descend(rollout[part]) for part in parts]
+            results += [self.step(rollout[part]) for part in parts]
         return {name: torch.stack([r[name] for r in results]).mean() for name in results[0]}
 
     def actor_loss(self, log_prob: Tensor, batch: TrainBatch) -> dict[str, Tensor]:

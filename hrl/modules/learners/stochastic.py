@@ -84,10 +84,15 @@ class Stochastic(Learner, Policy):
     def minimize(
         self, loss: Tensor, outputs: Tensor, batch: TrainBatch, logged: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
-        """One step down `loss` and the level's loss terms."""
+        """One step down `loss` and the level's loss terms, at the scheduled rate."""
+        self.optimizer.lr = value_at(self.config.lr, self.steps)
+        return self.step_down(loss, outputs, batch, logged)
+
+    def step_down(
+        self, loss: Tensor, outputs: Tensor, batch: TrainBatch, logged: Mapping[str, Tensor]
+    ) -> dict[str, Tensor]:
         mean = outputs[None, :, : self.spec.actions.size]
         terms = {term.config.type_name: term.loss(mean, batch) for term in self.terms}
-        self.optimizer.lr = value_at(self.config.lr, self.steps)
         self.optimizer.minimize(sum(terms.values(), loss), self.config.max_grad_norm)
         return {name: scalar.detach() for name, scalar in {**logged, **terms}.items()}
 
