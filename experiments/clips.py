@@ -13,6 +13,11 @@ FAR = {"video.scenario": "far", "video.episodes": 1}
 CLIPS = {
     "large_maze.gif": ("large_maze", "planner", {**FAR, "video.max_frames": 130}),
     "fetch_push.mp4": ("fetch_push", "her", {"video.episodes": 4}),
+    "fetch_pick.gif": ("fetch_pick", "her", {"video.episodes": 3, "video.max_frames": 17}),
+    "ant_u_maze.mp4": ("ant_maze", "u-maze", FAR),
+    "ant_medium.gif": ("ant_maze", "medium", {**FAR, "video.max_frames": 90}),
+    "offline_hiql.mp4": ("offline_mazes", "hiql-medium", {}),
+    "offline_planner.mp4": ("offline_mazes", "planner-large", {}),
     "hac_medium.mp4": ("medium_maze", "hac", FAR),
     "hac_three_levels.mp4": ("three_levels", "hac-3", FAR),
     "hac_reach.mp4": ("hac_reach", "hac", {}),

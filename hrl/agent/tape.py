@@ -15,6 +15,8 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 _DEPENDS_ON_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_CONSTANTS = {"scalar_tensor", "zeros", "zeros_like", "new_zeros", "ones_like"}
+_COPY = torch.ops.aten._to_copy.default
 
 
 @dataclass
@@ -56,6 +58,8 @@ class Tape(TorchDispatchMode):
                 0,
                 *map(_address, _leaves(args)),
             }
+        if func.overloadpacket.__name__ in _CONSTANTS and results:
+            func, args, kwargs = _COPY, [result.clone()], None  # quicker than making it anew
         if moves_data:
             self._steps.append(_Step(func, *_aliases([args, kwargs or {}, results])))
         return result
@@ -95,6 +99,8 @@ def _bound(step: _Step) -> Callable[[], Any]:
     call = functools.partial(step.operation._op, *step.arguments, **step.keywords)
     if not step.results:
         return call
+    if step.operation is _COPY:
+        return functools.partial(next(_leaves(step.results)).copy_, step.arguments[0])
     if all(x is not None for x in step.results) and (found := _writing_into(step.operation)):
         operation, names = found
         outputs = dict(zip(names, step.results, strict=True))

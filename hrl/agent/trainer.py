@@ -83,6 +83,8 @@ class Trainer(Stateful):
         request, replay = learner.request, self._level.replay
         assert replay is not None
         last, since = self.read.get(learner.path) or (0, np.zeros_like(replay.head))
+        if steps - last < request.rollout and not request.whole_episodes:
+            return
         end = replay.episode_start if request.whole_episodes else replay.head
         waiting = replay.head - end
         if waiting.max() >= (longest := min(replay.length - 1, LONGEST_EPISODE)):

@@ -66,6 +66,9 @@ class Observation(_Rows):
     def __len__(self) -> int:
         return len(self.state)
 
+    def __getitem__(self, index: Any) -> Self:
+        return type(self)(*[part[index] for part in vars(self).values()])  # every step takes some
+
 
 @dataclass
 class Batch(_Rows):

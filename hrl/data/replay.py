@@ -131,7 +131,8 @@ class Replay(Stateful, Service):
         rows = np.empty(0, np.int64)
         while len(rows) < count:
             picks = rng.integers(ends[-1], size=count - len(rows) + count // 16 + 1)
-            lanes = ends.searchsorted(picks, side="right")
+            even = filled.min() == filled.max()
+            lanes = picks // filled[0] if even else ends.searchsorted(picks, side="right")
             slots = picks + (np.arange(len(ends)) * self.length - ends + filled)[lanes]
             rows = np.concatenate([rows, slots[self.columns["is_row"][slots]]])
         return rows[:count]
@@ -155,8 +156,8 @@ class Replay(Stateful, Service):
 
     def shift(self, rows: Array, steps: Array | int) -> Array:
         """The slots `steps` later, from `-steps_before(rows)` to `steps_left(rows)`."""
-        if not self.dataset_slots:
-            return self.at(self.lane(rows), rows + steps)
+        if self.written[: self.actors].max() < self.length:  # no lane has wrapped
+            return rows + steps
         lanes = self.lane(rows)
         return self.at(lanes, rows - lanes * self.length + steps)
 

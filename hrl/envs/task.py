@@ -208,8 +208,8 @@ def distance(a: Array, b: Array) -> Array:
 
 def _success(info: Mapping[str, Any]) -> float:
     for key in SUCCESS_KEYS:
-        if info.get(key) is not None:
-            return float(np.all(info[key]))
+        if (flag := info.get(key)) is not None:
+            return float(bool(flag) if np.isscalar(flag) else np.all(flag))
     return np.nan
 
 

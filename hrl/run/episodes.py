@@ -89,9 +89,7 @@ class Scores(Stateful):
 
     def add(self, episodes: Array, reward: Array, success: Array) -> None:
         total, length, _, ever = self.table[episodes].T
-        self.table[episodes] = np.stack(
-            [total + reward, length + 1, success, np.fmax(ever, success)], 1
-        )
+        self.table.T[:, episodes] = total + reward, length + 1, success, np.fmax(ever, success)
 
     def pop(self, episodes: Array) -> Array:
         finished = self.table[episodes]

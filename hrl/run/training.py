@@ -34,6 +34,7 @@ from hrl.run.world import World, choose_device
 
 log = logging.getLogger("hrl")
 _NOT_REPEATABLE = "envs step asynchronously, so this run cannot be repeated or resumed exactly."
+_ONLY_STINT = Stint()
 
 
 def dataset_of(config: RunConfig) -> contextlib.AbstractContextManager[Stream | None]:
@@ -241,7 +242,7 @@ class Training(state.Stateful):
         self._begin_episodes(lanes)
 
     def _stint_at(self, step: int) -> Stint:
-        return self._trial or (Stint() if self.phases is None else self.phases.at(step))
+        return self._trial or (_ONLY_STINT if self.phases is None else self.phases.at(step))
 
     def _enter(self, stint: Stint) -> None:
         self.pool.options = {**self._options, **stint.options}
