@@ -100,7 +100,8 @@ class Trainer(Stateful):
 
     def _learn(self, learner: Learner, batches: list[TrainBatch]) -> None:
         self.stopwatch.lap("sampling")
-        self._add_up(learner, [self._update[learner](batch) for batch in batches])
+        update = vars(learner).get("update", self._update[learner])  # one set on it later wins
+        self._add_up(learner, [update(batch) for batch in batches])
         self.stopwatch.lap("updates")
 
     def _add_up(self, learner: Learner, results: list[Mapping[str, torch.Tensor]]) -> None:
