@@ -1,7 +1,11 @@
 """What there is to choose from, read from the registries."""
 
+import ast
+import functools
 import inspect
+import itertools
 import json
+import textwrap
 from typing import Any
 
 from hrl import presets
@@ -54,14 +58,32 @@ def roles_of(cls: type) -> list[str]:
 
 
 def settings_of(config: Any) -> list[Entry]:
+    meanings = _docstrings(config)
     return [
         {
             "name": name,
             "default": "required" if field.is_required() else _plain(field),
-            "meaning": " ".join((field.description or "").split()),
+            "meaning": " ".join((field.description or meanings.get(name, "")).split()),
         }
         for name, field in config.model_fields.items()
     ]
+
+
+@functools.cache
+def _docstrings(config: type) -> dict[str, str]:
+    """The string under each field. Pydantic can read them too, but at a cost to every import."""
+    found = {k: x for base in config.__bases__[::-1] for k, x in _docstrings(base).items()}
+    if not vars(config).get("__annotations__") or not hasattr(config, "model_fields"):
+        return found
+    try:
+        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(config))).body
+    except (OSError, TypeError, SyntaxError):  # such as a class that was typed at a prompt
+        return found
+    for pair in itertools.pairwise(getattr(definition, "body", ())):
+        match pair:
+            case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                found[name] = text
+    return found
 
 
 def as_text(found: dict[str, list[Entry]], detailed: bool) -> str:

@@ -24,12 +24,7 @@ Keys = Annotated[tuple[str, ...], pydantic.BeforeValidator(_as_keys)]
 class Config(pydantic.BaseModel):
     """Base of every config: immutable, and strict about keys that it does not know."""
 
-    model_config = pydantic.ConfigDict(
-        frozen=True,
-        extra="forbid",
-        allow_inf_nan=False,
-        use_attribute_docstrings=True,
-    )
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @pydantic.model_validator(mode="before")
     @classmethod

@@ -1,10 +1,7 @@
 """A bounded graph of places that were visited, and shortest paths in it."""
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import dijkstra
-from scipy.spatial import KDTree
-from scipy.spatial.distance import cdist
+import scipy  # which loads its parts only when they are used
 
 from hrl.core.batch import Observation, concatenate
 from hrl.core.spaces import Array
@@ -16,11 +13,15 @@ MANY = 1000
 """From this many points on, a tree is worth building."""
 
 
+def pairwise(points: Array, others: Array) -> Array:
+    return scipy.spatial.distance.cdist(points, others)
+
+
 def nearest(points: Array, among: Array) -> tuple[Array, Array]:
     """For each point, the index of the nearest one `among` others, and its distance."""
     if len(points) >= MANY:
-        return KDTree(among).query(points)[::-1]
-    distances = cdist(points, among)
+        return scipy.spatial.KDTree(among).query(points)[::-1]
+    distances = pairwise(points, among)
     index = distances.argmin(1)
     return index, distances[np.arange(len(points)), index]
 
@@ -62,7 +63,7 @@ class Landmarks(Stateful):
         self.travelled[a, b] = True
         self.failures[a, b] = 0
         while len(self) > self.limit:
-            gaps = cdist(self.points, self.points)
+            gaps = pairwise(self.points, self.points)
             self._merge(GROWTH * max(self.spacing, float(gaps[gaps > 0].min())))
 
     def fail(self, start: Array, end: Array) -> None:
@@ -77,7 +78,7 @@ class Landmarks(Stateful):
         index, gap = nearest(points, self.points)
         while gap.max() > self.spacing:
             self._append(observations[[gap.argmax()]])
-            new = cdist(points, self.points[-1:])[:, 0]
+            new = pairwise(points, self.points[-1:])[:, 0]
             index, gap = np.where(new < gap, len(self) - 1, index), np.minimum(new, gap)
         return index
 
@@ -92,7 +93,7 @@ class Landmarks(Stateful):
         self.spacing = spacing
         if not len(self):
             return
-        close = cdist(self.points, self.points) <= spacing
+        close = pairwise(self.points, self.points) <= spacing
         keep = np.zeros(len(self), bool)
         for i in range(len(self)):
             keep[i] = not close[i, keep].any()
@@ -118,7 +119,8 @@ class Routes(Stateful):
     def plan(self, points: Array, edges: Array) -> None:
         """`edges[i, j]` is the cost of going straight from i to j, or 0 where there is no edge."""
         # On the reversed graph, the landmark before i on the way from j is the one after i to j.
-        cost, before = dijkstra(csr_array(edges.T), return_predecessors=True)
+        graph = scipy.sparse.csr_array(edges.T)
+        cost, before = scipy.sparse.csgraph.dijkstra(graph, return_predecessors=True)
         stay = np.arange(len(points))[:, None]
         self.points = points.copy()
         self.cost = cost.T.astype(np.float32)
@@ -127,7 +129,7 @@ class Routes(Stateful):
     def ends(self, position: Array, goal: Array) -> tuple[Array, Array]:
         """The nearest landmark, and of those that it leads to, the nearest to the goal."""
         here = nearest(position, self.points)[0]
-        gaps = np.where(np.isfinite(self.cost[here]), cdist(goal, self.points), np.inf)
+        gaps = np.where(np.isfinite(self.cost[here]), pairwise(goal, self.points), np.inf)
         return here, gaps.argmin(1)
 
     def path(self, here: int, there: int) -> list[int]:

@@ -6,7 +6,6 @@ from typing import Literal
 import numpy as np
 import pydantic
 import torch
-from scipy.spatial.distance import cdist
 
 from hrl.core.batch import Batch, Decision, Moment, Observation
 from hrl.core.config import ModuleConfig
@@ -15,7 +14,7 @@ from hrl.core.registry import register
 from hrl.core.roles import Learner, Observer, Policy, Task, Valuer
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
-from hrl.modules.planning.landmarks import Landmarks, Routes, nearest
+from hrl.modules.planning.landmarks import Landmarks, Routes, nearest, pairwise
 from hrl.modules.subgoal import subgoal_link
 
 TASK, FRONTIER, WANDER = range(3)
@@ -133,7 +132,7 @@ class Planner(Policy, Observer):
 
     def replan(self) -> None:
         marks = self.landmarks
-        gaps = cdist(marks.points, marks.points)
+        gaps = pairwise(marks.points, marks.points)
         if self.config.edges == "critic":
             edges = self._steps_by_critic(gaps)
         else:
