@@ -7,7 +7,6 @@ ENV = "FetchPickAndPlace-v4"
 WITHOUT = {
     "plain-hindsight": {"agent.relabel.still_share": 1},
     "white-noise": {"agent.explore.0": {"type": "gaussian", "std": 0.28}},  # as large on average
-    "gamma-0.98": {"agent.learner.gamma": 0.98},
     "fewer-updates": {"agent.learner.updates_per_step": 0.5},
 }
 

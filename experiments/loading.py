@@ -62,7 +62,7 @@ def load(env: str, small: str, path: str) -> None:
 def measure(folder: Path, quick: bool) -> Iterator[Row]:
     for env, formats in {"HalfCheetah-v5": ["hrl"]}.items() if quick else FORMATS.items():
         for format in formats:
-            paths = [folder / f"{env}-{format}-{n}" for n in ("small", "large")]
+            paths = [folder / "data" / f"{env}-{format}-{n}" for n in ("small", "large")]
             for path, episodes in zip(paths, (1, 2 if quick else 1000), strict=True):
                 data, size = made_up(env, episodes)
                 if not path.exists():
