@@ -8,6 +8,7 @@ demo: install
 	$(BIN)/hrl train examples/large_maze.yaml --out runs/demo-maze
 
 test: install
+	$(BIN)/python -m compileall -q hrl  # once, and not in each process that a test starts
 	$(BIN)/pytest -n 2
 
 slow: install
