@@ -11,7 +11,7 @@ WITHOUT = {
 
 EXPERIMENT = fetch.experiment(
     "ablations",
-    [Variant(name, "her", "FetchPush-v4", 55_000, x, seeds=[1]) for name, x in WITHOUT.items()],
+    [Variant(name, "her", "FetchPush-v4", 90_000, x, seeds=[1]) for name, x in WITHOUT.items()],
     every=5_000,
 )
 

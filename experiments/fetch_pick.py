@@ -4,7 +4,7 @@ from experiments import fetch
 from experiments.harness import Variant
 
 EXPERIMENT = fetch.experiment(
-    "fetch_pick", [Variant("her", "her", "FetchPickAndPlace-v4", 160_000)], every=10_000
+    "fetch_pick", [Variant("her", "her", "FetchPickAndPlace-v4", 240_000)], every=10_000
 )
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from experiments import fetch
 from experiments.harness import Variant
 
 EXPERIMENT = fetch.experiment(
-    "fetch_slide", [Variant("her", "her", "FetchSlide-v4", 50_000, seeds=[1])], every=10_000
+    "fetch_slide", [Variant("her", "her", "FetchSlide-v4", 150_000, seeds=[1])], every=10_000
 )
 
 if __name__ == "__main__":

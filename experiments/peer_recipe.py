@@ -12,7 +12,7 @@ from hrl.core import machine
 
 PUBLISHED = {"FetchPush": 197_000, "FetchPickAndPlace": 231_000}
 """Its env steps to 0.9 success, on the tasks' first versions."""
-START, STEPS = 100, 1000
+START, STEPS = 100, 2000
 
 
 def measure(folder: Path, quick: bool) -> Iterator[Row]:
