@@ -17,7 +17,7 @@ from hrl.core.schedule import Schedule
 from hrl.core.spaces import Actions, Layout, Leaf, Spec
 from hrl.envs.config import TaskConfig
 from hrl.run.config import Settings
-from hrl.run.world import World
+from hrl.run.env_factory import EnvFactory
 
 HEAD = """# Reference
 
@@ -40,7 +40,7 @@ PARTNERS = {
 
 def learners() -> list[str]:
     """Each entry says whether the builder accepts that combination."""
-    task = World("hrl/BitFlip-v0", {}, (), {}, TaskConfig()).probe().task
+    task = EnvFactory("hrl/BitFlip-v0", {}, (), {}, TaskConfig()).probe().task
     seen = Layout(leaves=(Leaf(path=("x",), shape=(2,)),))
 
     def builds(name: str, actions: Actions, slots: dict) -> bool:

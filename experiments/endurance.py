@@ -16,8 +16,8 @@ import numpy as np
 import hrl
 from experiments.harness import Row, measurement
 from experiments.speed import train_on
+from hrl.run.loop.training import Training
 from hrl.run.resolve import resolve
-from hrl.run.training import Training
 
 ENV, ENVS, PARTS, TWIN_SHARE = "hrl/WallMaze-v0", 50, 10, 10
 SETTINGS = {

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 
 from experiments.harness import Row, measurement
+from hrl.run.loop.training import Training
 from hrl.run.resolve import resolve
-from hrl.run.training import Training
 
 ENV, TURNS, COPIES = "hrl/WallMaze-v0", 5, 256
 

@@ -10,15 +10,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hrl import modules as modules
     from hrl.agent.config import AgentConfig as AgentConfig
+    from hrl.core.acting import Decision as Decision
+    from hrl.core.acting import PhaseSettings as PhaseSettings
+    from hrl.core.acting import PolicyInput as PolicyInput
     from hrl.core.batch import Batch as Batch
-    from hrl.core.batch import Decision as Decision
-    from hrl.core.batch import GoalSet as GoalSet
-    from hrl.core.batch import Moment as Moment
     from hrl.core.batch import Observation as Observation
-    from hrl.core.batch import Request as Request
-    from hrl.core.batch import Stint as Stint
-    from hrl.core.batch import TrainBatch as TrainBatch
-    from hrl.core.batch import Windows as Windows
     from hrl.core.config import ModuleConfig as ModuleConfig
     from hrl.core.errors import InputError as InputError
     from hrl.core.errors import RunError as RunError
@@ -47,9 +43,13 @@ if TYPE_CHECKING:
     from hrl.core.roles import Transform as Transform
     from hrl.core.roles import Valuer as Valuer
     from hrl.core.schedule import Schedule as Schedule
+    from hrl.core.train_batch import GoalSet as GoalSet
+    from hrl.core.train_batch import Request as Request
+    from hrl.core.train_batch import TrainBatch as TrainBatch
+    from hrl.core.train_batch import Windows as Windows
     from hrl.data.dataset import Dataset as Dataset
     from hrl.data.replay import Replay as Replay
-    from hrl.envs.scorer import Step as Step
+    from hrl.envs.contract.scorer import Step as Step
     from hrl.run.api import evaluate as evaluate
     from hrl.run.api import record as record
     from hrl.run.api import rollout as rollout
@@ -57,15 +57,18 @@ if TYPE_CHECKING:
     from hrl.run.data.collect import collect as collect
     from hrl.run.data.files import load_dataset as load_dataset
     from hrl.run.data.files import save_dataset as save_dataset
-    from hrl.run.policy import load_policy as load_policy
-    from hrl.run.runner import Result as Result
+    from hrl.run.loop.runner import Result as Result
+    from hrl.run.storage.policy import load_policy as load_policy
     from hrl.study.report.write import report as report
     from hrl.study.status import status as status
     from hrl.study.sweep import sweep as sweep
 
+    Moment, Stint = PolicyInput, PhaseSettings
+
 _HOMES = {
     "agent.config": "AgentConfig",
-    "core.batch": "Batch Decision GoalSet Moment Observation Request Stint TrainBatch Windows",
+    "core.acting": "Decision PhaseSettings PolicyInput",
+    "core.batch": "Batch Observation",
     "core.config": "ModuleConfig",
     "core.errors": "InputError RunError Stopped",
     "core.inputs": "Features Inputs",
@@ -76,20 +79,23 @@ _HOMES = {
         "Policy Prioritizer Relabeler Source Stage Task Terminator Transform Valuer"
     ),
     "core.schedule": "Schedule",
+    "core.train_batch": "GoalSet Request TrainBatch Windows",
     "data.dataset": "Dataset",
     "data.replay": "Replay",
-    "envs.scorer": "Step",
+    "envs.contract.scorer": "Step",
     "run.api": "evaluate record rollout train",
     "run.data.collect": "collect",
     "run.data.files": "load_dataset save_dataset",
-    "run.policy": "load_policy",
-    "run.runner": "Result",
+    "run.storage.policy": "load_policy",
+    "run.loop.runner": "Result",
     "study.report.write": "report",
     "study.status": "status",
     "study.sweep": "sweep",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
-__all__ = sorted([*_HOME_OF, "modules"])
+_ALIASES = {"Moment": "PolicyInput", "Stint": "PhaseSettings"}
+"""Names from earlier releases."""
+__all__ = sorted([*_HOME_OF, *_ALIASES, "modules"])
 
 
 def __getattr__(name: str) -> Any:
@@ -100,6 +106,7 @@ def __getattr__(name: str) -> Any:
     modules = importlib.import_module("hrl.modules")  # built-in names are taken before any other
     if name == "modules":
         return modules
+    name = _ALIASES.get(name, name)
     return getattr(importlib.import_module(f"hrl.{_HOME_OF[name]}"), name)
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from experiments.harness import Row
 from experiments.peers import CASES, ENVS, START, stable_baselines3
 from experiments.speed import filled, seconds, spread, train_on
-from hrl.agent.graphs import updater
+from hrl.capture.graphs import updater
+from hrl.run.loop.training import Training
 from hrl.run.resolve import resolve
-from hrl.run.training import Training
 
 CASE = CASES["ddpg-her"]
 
@@ -20,7 +20,7 @@ def overhead(turns: int, steps: int) -> Iterator[Row]:
     training = Training(resolve("her", env=CASE.env))
     learner, lanes = training.agent.level.get("learner"), training.config.num_envs
     train_on(training, learner.request.start + steps)
-    batch = training.agent.trainer.feeds[learner].rows(learner.request.batch_size)
+    batch = training.agent.trainer.loaders[learner].rows(learner.request.batch_size)
     envs, updates = (
         [CASE.make_env() for _ in range(lanes)],
         int(steps * learner.request.updates_per_step),
@@ -56,7 +56,7 @@ def sampling(turns: int, rows: int) -> Iterator[Row]:
     )
     for name, size in (("full", rows), ("tenth", rows // 10)):
         agent = filled("ddpg-her", size, CASE.env, **plain).agent
-        draws[name] = functools.partial(agent.trainer.feeds[agent.level.get("learner")].rows, 256)
+        draws[name] = functools.partial(agent.trainer.loaders[agent.level.get("learner")].rows, 256)
     draws["together"] = functools.partial(draws["full"].func, 256 * ENVS)
     peer = stable_baselines3.Work(CASE, workers=0)
     peer.run(START)

@@ -1,8 +1,8 @@
 """It reaches into the trainer, to go on for some steps at a time."""
 
 from experiments.peers import CAPACITY, ENVS, EPOCHS, ROLLOUT, START, Case
+from hrl.run.loop.training import Training
 from hrl.run.resolve import resolve
-from hrl.run.training import Training
 
 
 class Work:

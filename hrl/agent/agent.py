@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from hrl.agent.decider import Decider
-from hrl.agent.feed import require_finite
+from hrl.agent.actor import Actor
+from hrl.agent.goal_state import GoalState
 from hrl.agent.level import Level
-from hrl.agent.pursuit import Pursuit
+from hrl.agent.loader import require_finite
 from hrl.agent.trainer import Trainer
 from hrl.core.batch import Batch, Observation
 from hrl.core.carry import Carry
@@ -23,7 +23,7 @@ from hrl.core.roles import (
     Transform,
 )
 from hrl.core.spaces import Array
-from hrl.core.state import Stateful
+from hrl.core.state import State, Stateful
 
 
 class Agent(Stateful):
@@ -33,6 +33,7 @@ class Agent(Stateful):
     link, the observation that it was made in, its age and the reward since.
     """
 
+    state_version = 2
     unsaved = (
         "_observers",
         "_transforms",
@@ -57,11 +58,15 @@ class Agent(Stateful):
         self._transforms: list[Transform] = level.filling(Transform)
         self._terminator = _terminator(level)
         selector = level.get("goals")
-        self._pursuit = None if selector is None else Pursuit(selector, level.task)
+        self._goal_state = None if selector is None else GoalState(selector, level.task)
         self._decided, self._extras, self._began, self._pinned = (
             f"{level.path}/{group}" for group in ("decided", "extras", "began", "pinned")
         )
-        self._decider = Decider(level, self._decided, self._extras)
+        self._actor = Actor(level, self._decided, self._extras)
+
+    def migrate(self, state: State, version: int) -> State:
+        state["_goal_state"] = state.pop("_pursuit", None)
+        return {k: x for k, x in state.items() if k != "_goal_state" or self._goal_state is None}
 
     def levels(self) -> Iterator["Agent"]:
         yield self
@@ -85,18 +90,18 @@ class Agent(Stateful):
         Lanes marked in `explore` use the explorers and the modules' own random streams. The others
         take their best action, or sample one from `rng` if it is given.
         """
-        if self._pursuit is not None and explore.all():
+        if self._goal_state is not None and explore.all():
             carry.put(self._extras, lanes, {"task_goal": goal})
-            goal = self._pursuit.goal(observation, goal, carry, lanes)
+            goal = self._goal_state.goal(observation, goal, carry, lanes)
         link = self.level.link
         if link is None or self.below is None:
-            self._decider.decide(observation, goal, carry, lanes, explore, rng, self.clock)
+            self._actor.decide(observation, goal, carry, lanes, explore, rng, self.clock)
             return carry.get(self._decided, lanes)["action"]
 
         due = ~carry.get(self._decided, lanes).get("open", np.zeros(len(lanes), bool))
         if due.any():
             asked = observation[due], goal[due], carry, lanes[due], explore[due], rng
-            self._decider.decide(*asked, self.clock)
+            self._actor.decide(*asked, self.clock)
             self._open(link, *asked)
         held = carry.get(self._decided, lanes)
         carry.put(self._decided, lanes, {"age": held["age"] + 1})
@@ -129,15 +134,15 @@ class Agent(Stateful):
 
     def record(self, step: Batch, carry: Carry, lanes: Array) -> None:
         """Take in one env step of each lane. Every decision that it ends becomes a row."""
-        if self._pursuit is not None:
-            step = self._pursuit.rescored(step, carry, lanes)
+        if self._goal_state is not None:
+            step = self._goal_state.rescored(step, carry, lanes)
         self.advance(step.next_observation, step.next_goal, carry, lanes, step.cut)
         self._record(step, carry, lanes)
 
     def absorb(self, steps: Batch, ends: Array | None = None) -> None:
         """Take in whole episodes of a dataset, at every level. Links supply their commands."""
         link, ends = self.level.link, steps.cut if ends is None else ends
-        if self._pursuit is not None:
+        if self._goal_state is not None:
             steps = steps.replace(extras={**steps.extras, "task_goal": steps.goal})
         if link is None or self.below is None:
             self._keep(steps, None)

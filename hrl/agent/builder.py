@@ -8,8 +8,8 @@ from hrl.agent.agent import Agent
 from hrl.agent.config import AgentConfig
 from hrl.agent.level import NO_PRIOR, Level, Prior
 from hrl.core import machine
+from hrl.core.blueprint import NetworkConfig
 from hrl.core.errors import InputError
-from hrl.core.inputs import NetworkConfig
 from hrl.core.module import Module
 from hrl.core.roles import Learner, LossTerm, Policy, Task, Terminator
 from hrl.core.spaces import Spec
@@ -176,5 +176,3 @@ def _check(level: Level) -> None:
                 f"{term} adds to an actor's loss, but {level.policy} has no actor. "
                 f"Set {level.path}.losses=null."
             )
-    for module in level.modules.values():
-        module.state_dict()  # fails now, not at the first checkpoint, on what cannot be saved

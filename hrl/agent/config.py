@@ -7,8 +7,9 @@ import pydantic
 from pydantic import SerializeAsAny
 
 from hrl.core import roles
+from hrl.core.blueprint import NetworkConfig
 from hrl.core.config import Config, ModuleConfig
-from hrl.core.inputs import GoalInput, NetworkConfig
+from hrl.core.inputs import GoalInput
 from hrl.core.module import Module
 from hrl.core.registry import slot
 

@@ -6,15 +6,15 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
-from hrl.agent.feed import Feed
-from hrl.agent.graphs import updater
 from hrl.agent.level import Level
-from hrl.core.batch import TrainBatch
+from hrl.agent.loader import Loader
+from hrl.capture.graphs import Graphs
 from hrl.core.errors import RunError
-from hrl.core.roles import Learner
+from hrl.core.roles import Learner, Update
 from hrl.core.spaces import Array
-from hrl.core.state import Stateful
+from hrl.core.state import State, Stateful
 from hrl.core.stopwatch import Stopwatch
+from hrl.core.train_batch import TrainBatch
 from hrl.ops.moments import Means
 
 MAX_ROWS, MAX_ENTRIES = 2**14, 2**24
@@ -22,29 +22,49 @@ MAX_ROWS, MAX_ENTRIES = 2**14, 2**24
 LONGEST_EPISODE = 20_000
 
 
+def updater(level: Level, learner: Learner) -> Update:
+    """Unless asked for, nothing is captured that runs a user's code, whose Python may branch."""
+    wanted, network = level.config.graphs, level.config.network
+    if wanted is None:
+        modules = [learner, *level.listed("losses")]
+        built_in = all(type(module).__module__.startswith("hrl.") for module in modules)
+        wanted = level.device.type == "cpu" and built_in
+        wanted &= not (network.torso or level.features.has_images)
+    if not wanted or network.memory:  # the shapes of sequences vary
+        return learner.update
+    learner.capture_steps(lambda step: Graphs(step, learner.generator).update)
+    if learner.request.windows is not None:
+        return learner.update
+    return Graphs(learner.update, learner.generator, learner.next_update, learner.replayed).update
+
+
 class Trainer(Stateful):
     """Gives each learner of a level its updates, by the count of that level's transitions."""
 
-    unsaved = ("feeds", "_update")
+    state_version = 2
+    unsaved = ("loaders", "_update")
 
     def __init__(self, level: Level) -> None:
         self._level, self.stopwatch = level, Stopwatch()
-        self.feeds: dict[Learner, Feed] = {}
+        self.loaders: dict[Learner, Loader] = {}
         if level.replay is not None:
-            self.feeds = {x: Feed(level, level.replay, x) for x in level.filling(Learner)}
+            self.loaders = {x: Loader(level, level.replay, x) for x in level.filling(Learner)}
         self.restart()
         self.logged = Means()
 
+    def migrate(self, state: State, version: int) -> State:
+        return self.initial("offline") | state
+
     def restart(self) -> None:
-        self.updates = {learner.path: 0 for learner in self.feeds}
-        self._update = {x: updater(self._level, x) for x in self.feeds}
+        self.updates = {learner.path: 0 for learner in self.loaders}
+        self._update = {x: updater(self._level, x) for x in self.loaders}
         self.offline = 0
         """How many of each learner's updates were made on the dataset alone."""
         self.read: dict[str, tuple[int, Array]] = {}
         """Where each learner's last rollout ended: the level's steps, and the write heads."""
 
     def catch_up(self, steps: int, only_on_policy: bool) -> None:
-        for learner in self.feeds:
+        for learner in self.loaders:
             if (request := learner.request).rollout:
                 self._update_on_rollout(learner, steps)
             elif not only_on_policy:
@@ -54,18 +74,18 @@ class Trainer(Stateful):
 
     def update_once(self) -> None:
         self.offline += 1
-        for learner in self.feeds:
+        for learner in self.loaders:
             self._update_on_samples(learner, 1)
 
     def _update_on_samples(self, learner: Learner, due: int) -> None:
         if due <= 0:
             return
-        request, feed = learner.request, self.feeds[learner]
+        request, loader = learner.request, self.loaders[learner]
         if request.windows is not None:
             for _ in range(due):
-                batch, owner = feed.windows()
+                batch, owner = loader.windows()
                 self._learn(learner, [batch])
-                feed.report(batch, owner)
+                loader.report(batch, owner)
             return
         size, most = (
             request.batch_size,
@@ -73,10 +93,10 @@ class Trainer(Stateful):
         )
         at_once = max(most // size, 1) if request.replacement else 1
         for done in range(0, due, at_once):
-            batch = feed.rows(rows := min(at_once, due - done) * size)
+            batch = loader.rows(rows := min(at_once, due - done) * size)
             parts = [batch] if rows == size else [batch[i : i + size] for i in range(0, rows, size)]
             self._learn(learner, parts)
-            feed.report(batch)
+            loader.report(batch)
 
     def _update_on_rollout(self, learner: Learner, steps: int) -> None:
         """A command that is still open has no row yet, and so joins the next rollout."""
@@ -93,7 +113,7 @@ class Trainer(Stateful):
                 "End them sooner with the wrapper TimeLimit, or raise a small `capacity`."
             )
         if steps - last - waiting.sum() >= request.rollout:
-            rollout = self.feeds[learner].rollout(replay.between(since, end))
+            rollout = self.loaders[learner].rollout(replay.between(since, end))
             self.read[learner.path] = steps - int(waiting.sum()), end.copy()
             self._learn(learner, [rollout])
             self._update_on_samples(learner, request.replays * (steps >= request.start))

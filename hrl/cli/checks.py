@@ -7,15 +7,15 @@ import numpy as np
 import torch
 
 from hrl.core.errors import InputError, RunError, describe
-from hrl.envs import gl
+from hrl.envs.adapters import gl
+from hrl.envs.adapters.team import team_size
+from hrl.envs.contract.probe import Findings
 from hrl.envs.make import MUJOCO_FIX, mujoco_is_too_new
 from hrl.envs.pool import LocalPool
-from hrl.envs.probe import Findings
-from hrl.envs.team import team_size
-from hrl.run import folder
+from hrl.run.env_factory import EnvFactory
 from hrl.run.resolve import resolve
+from hrl.run.storage import folder
 from hrl.run.trackers import wandb
-from hrl.run.world import World
 
 Line = tuple[str, str]
 LONGEST_TRIAL = 2000
@@ -25,11 +25,11 @@ def run(env: str | None, overrides: tuple[str, ...]) -> Iterator[Line]:
     config = resolve("her", overrides, env=env)
     yield from _installation()
     if config.env is not None:
-        world = World.for_training(config)
+        factory = EnvFactory.for_training(config)
         try:
-            findings = world.probe()
+            findings = factory.probe()
             yield from _contract(findings)
-            yield from _episodes(world, findings)
+            yield from _episodes(factory, findings)
         except (InputError, RunError) as error:
             yield "problem", str(error)
         except Exception as error:
@@ -83,9 +83,9 @@ def _contract(findings: Findings) -> Iterator[Line]:
         yield "note", notice
 
 
-def _episodes(world: World, findings: Findings) -> Iterator[Line]:
+def _episodes(factory: EnvFactory, findings: Findings) -> Iterator[Line]:
     """Play one episode on two envs with the same seed and actions."""
-    pool = LocalPool(world.make, 2, findings.task.contract, world.options)
+    pool = LocalPool(factory.make, 2, findings.task.contract, factory.options)
     rng, same, ended = np.random.default_rng(0), True, False
     pool.reset(np.arange(pool.count), [1] * pool.count)
     for _ in range(LONGEST_TRIAL):

@@ -54,7 +54,7 @@ def info(dataset: str, env: str | None, as_json: bool, overrides: tuple[str, ...
     from hrl.run.data.files import summary
 
     with options.nothing_on_stdout():
-        found = summary(dataset, _world(env, overrides))
+        found = summary(dataset, _factory(env, overrides))
     click.echo(json.dumps(found) if as_json else text.dataset(found))
 
 
@@ -69,14 +69,14 @@ def convert(paths: tuple[str, ...], format: str | None, env: str | None) -> None
     if len(paths) < 2:
         raise click.UsageError("name a dataset, and then the path to write.")
     with options.nothing_on_stdout():
-        path = convert(paths[:-1], paths[-1], format, _world(env, ()))
+        path = convert(paths[:-1], paths[-1], format, _factory(env, ()))
     click.echo(path)
 
 
-def _world(env: str | None, overrides: tuple[str, ...]) -> Any:
+def _factory(env: str | None, overrides: tuple[str, ...]) -> Any:
     from hrl.run.data.collect import settings_of
+    from hrl.run.env_factory import EnvFactory
     from hrl.run.resolve import read_overrides
-    from hrl.run.world import World
 
     changes = dict(read_overrides(overrides)) | ({} if env is None else {"env": env})
-    return World.for_training(settings_of(changes)) if changes else None
+    return EnvFactory.for_training(settings_of(changes)) if changes else None

@@ -13,8 +13,8 @@ from hrl.cli.catalogue import roles_of
 from hrl.core import registry, yaml_io
 from hrl.core.module import Module
 from hrl.run.config import RunConfig
-from hrl.run.runner import Result
-from hrl.run.world import World
+from hrl.run.env_factory import EnvFactory
+from hrl.run.loop.runner import Result
 from hrl.study.status import RunStatus
 
 
@@ -69,7 +69,7 @@ def config_and_graph(config: RunConfig) -> str:
     """The graph is a comment, so that the whole is a config file. With an env, it is built."""
     level = None
     if config.env is not None:
-        task = World.for_training(config).probe().task
+        task = EnvFactory.for_training(config).probe().task
         level = build(config.agent, task.contract.spec, task, 1, 0, torch.device("cpu")).level
     graph = "\n".join(f"# {line}" for line in _graph(config.agent, level, "agent", 0))
     return f"{yaml_io.to_text(config.to_data())}\n{graph}"

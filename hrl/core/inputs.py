@@ -2,54 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-import pydantic
 import torch
-from pydantic import PositiveInt
 
 from hrl.core.batch import Observation, as_tensor
-from hrl.core.config import Code, Config, Keys
+from hrl.core.blueprint import Blueprint, ImageShape, NetworkConfig
 from hrl.core.errors import InputError, unknown
 from hrl.core.roles import Link, Normalizer
 from hrl.core.spaces import Array, Spec
 from hrl.core.state import Service
 
 GoalInput = Literal["achieved", "goal", "difference"]
-ImageShape = tuple[int, ...]
-
-
-class NetworkConfig(Config):
-    """The parts in front of a learner's hidden layers, in the order that inputs pass them."""
-
-    critic_only: Keys = ()
-    """Keys of the observation that the critic sees and the actor does not."""
-    conv: tuple[tuple[PositiveInt, PositiveInt, PositiveInt], ...] | None = None
-    """The channels, kernel and stride of each layer on images. By default, as suits their size."""
-    image_encoder: Code | None = None
-    """In place of those: a `torch.nn.Module` class, given an image's (channels, height, width)."""
-    torso: Code | None = None
-    """A `torch.nn.Module` class, given the number of inputs, from one vector to another."""
-    memory: Literal["gru", "lstm"] | None = None
-    """A recurrent layer, whose state lasts for an episode."""
-    memory_size: int = pydantic.Field(default=64, gt=0)
-    """Its width."""
-
-
-@dataclass(frozen=True)
-class Blueprint(Service):
-    """What a network must know of its inputs: flat images first, and then numbers."""
-
-    size: int
-    switch: slice | None = None
-    """The last entries, one-hot, if each option is to have networks of its own."""
-    images: tuple[ImageShape, ...] = ()
-    private: tuple[int, ...] = ()
-    """The entries that the actor must not see."""
-    config: NetworkConfig = NetworkConfig()  # noqa: RUF009
-    path: str = "agent"
 
 
 class Features(Service):
@@ -84,7 +49,9 @@ class Features(Service):
         """The numbers that name the option or skill. They are never normalised."""
         switch = slice(self.size - width, self.size) if above and above.separates else None
         private = tuple(pixels + i for i in _private(spec, network.critic_only, path))
-        self.blueprint = Blueprint(self.size, switch, images, private, network, path)
+        named = zip(self._goal_inputs, [*self.goal_blocks, self.behaviour], strict=False)
+        views = {str(name): slice(pixels + x.start, pixels + x.stop) for name, x in named if x}
+        self.blueprint = Blueprint(self.size, switch, images, private, network, path, views)
 
     def __call__(self, observation: Observation, goal: Array) -> Array:
         """(rows, numbers)"""

@@ -51,6 +51,7 @@ class Module(Stateful, Service, abc.ABC):
         self.generator = torch.Generator(self.device)
         self.generator.manual_seed(spawn(context.seed, self.path, "torch"))
         self.restart(spawn(context.seed, self.path, "weights"))
+        self._declared = tuple(self.state_dict())  # what cannot be saved fails now
 
     def setup(self) -> None:
         """Create networks and other state, and ask for what this module needs."""

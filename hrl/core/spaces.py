@@ -25,6 +25,8 @@ class Leaf(Config):
     """The least of those values."""
     visible: bool = True
     """Whether the networks see it."""
+    precise: bool = False
+    """Whether float32 would lose its moves, as with map coordinates. It is then kept in float64."""
 
     @property
     def size(self) -> int:
@@ -67,7 +69,8 @@ class Layout(Config):
     @cached_property
     def dtype(self) -> type[np.generic]:
         images = bool(self.leaves) and all(leaf.is_image for leaf in self.leaves)
-        return np.uint8 if images else np.float32
+        precise = any(leaf.precise for leaf in self.leaves)
+        return np.uint8 if images else np.float64 if precise else np.float32
 
     @cached_property
     def spans(self) -> list[tuple[Leaf, slice]]:

@@ -1,20 +1,20 @@
-"""Saved state: from objects to a tree of arrays and JSON values, to a file, and back."""
+"""Saved state: from objects to a tree of arrays and JSON values, and back."""
 
-import json
 from collections import deque
 from collections.abc import Collection, Iterator
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 import torch
 
 from hrl.core.config import Config
-from hrl.core.errors import InputError
+from hrl.core.errors import InputError, describe
 
 _SEQUENCES: dict[str, Any] = {"tuple": tuple, "set": set}
+
+
+_HEADER = "#"
+State = dict[str, Any]
 
 
 class Stateful:
@@ -23,9 +23,30 @@ class Stateful:
     They may be numbers, text, arrays, tensors, networks, optimizers, random generators, other
     `Stateful` objects, and lists, tuples, sets, deques and dicts of these. Configs, functions and
     services are not state. Anything else is an error, unless it is named in `unsaved`.
+
+    Loading refuses state whose names differ from the object's. After renaming, adding or removing
+    an attribute, raise the class's `state_version` and give it a `migrate`.
     """
 
-    unsaved: ClassVar[tuple[str, ...]] = ()
+    unsaved: ClassVar[tuple[str, ...]] = ("_declared",)
+    """Attributes that are not saved. Each class lists its own."""
+    state_version: ClassVar[int] = 1
+    """The version of the attributes that this class adds. Each class counts its own."""
+    _declared: tuple[str, ...] | None = None
+    """Its saved attributes when it was set up, if more may appear later."""
+
+    def migrate(self, state: State, version: int) -> State:
+        """Bring `state`, which was saved at this class's earlier `version`, up to date.
+
+        It maps attribute names to values in their stored form. Rename with
+        `state["new"] = state.pop("old")`, and add with `state | self.initial("new")`. Parent
+        classes have migrated it already, so do not call `super()`.
+        """
+        return state
+
+    def initial(self, *names: str) -> State:
+        """For `migrate`: these attributes as they are now, in their stored form."""
+        return {name: capture(getattr(self, name)) for name in names}
 
     def state_dict(self, without: Collection[str] = ()) -> dict[str, Any]:
         skipped = {name for cls in type(self).__mro__ for name in vars(cls).get("unsaved", ())}
@@ -41,9 +62,77 @@ class Stateful:
                     ) from None
         return state
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         for name, tree in state.items():
-            setattr(self, name, restore(getattr(self, name, None), tree))
+            try:
+                setattr(self, name, restore(getattr(self, name, None), tree))
+            except (RuntimeError, AttributeError) as error:
+                raise Mismatch(
+                    f"{_name(self)}: the saved `{name}` does not fit ({describe(error):.300}). "
+                    "Undo the change to its code or sizes, or train anew in another folder."
+                ) from error
+
+
+class Mismatch(InputError):
+    """Saved state does not fit the object that it is loaded into."""
+
+
+def save(owner: Stateful, without: Collection[str] = ()) -> State:
+    """The state of `owner`, with a header of its versions and of the names that it declared."""
+    state = owner.state_dict(without=without) if without else owner.state_dict()
+    versions = {cls.__name__: cls.state_version for cls in _versioned(owner)}
+    declared = state if owner._declared is None else owner._declared
+    late = sorted(state.keys() - set(declared))
+    services = [name for name, value in vars(owner).items() if isinstance(value, Service | list)]
+    gone = sorted({*declared, *services} - {*state, *without})
+    header = {"versions": versions, "late": late, "gone": gone}
+    return {_HEADER: {key: value for key, value in header.items() if value}, **state}
+
+
+def load(owner: Stateful, saved: State, without: Collection[str] = ()) -> None:
+    """Migrate what `save` gave, check its names, and load all of it but `without` into `owner`."""
+    state = dict(saved)
+    header = state.pop(_HEADER, {})
+    versions = dict(header.get("versions", {}))
+    for cls in _versioned(owner):
+        if (version := versions.pop(cls.__name__, 1)) < cls.state_version:
+            if "migrate" not in vars(cls):
+                raise Mismatch(
+                    f"{_name(owner)} was saved at state version {version}, and {cls.__name__} "
+                    f"is at {cls.state_version}. Give that class a `migrate(state, version)`."
+                )
+            state = cls.migrate(owner, state, version)
+        elif version > cls.state_version:
+            versions[cls.__name__] = version
+    for name, version in versions.items():
+        raise Mismatch(
+            f"{_name(owner)} was saved by version {version} of {name}, which this code does not "
+            "know. Upgrade hrl, or use the module's file as it was then."
+        )
+    state = {name: value for name, value in state.items() if name not in without}
+    declared = set(owner.state_dict() if owner._declared is None else owner._declared)
+    missing = declared - {*state, *without, *header.get("gone", ())}
+    unknown = state.keys() - {*declared, *vars(owner), *header.get("late", ())}
+    if _HEADER not in saved:  # format 1 marked neither lists of services nor late attributes
+        missing = {x for x in missing if not isinstance(y := getattr(owner, x, None), list) or y}
+        unknown = unknown if missing or owner._declared is None else set()
+    if missing or unknown:
+        faults = [f"lacks {', '.join(sorted(missing))}"] * bool(missing)
+        faults += [f"has the unknown {', '.join(sorted(unknown))}"] * bool(unknown)
+        raise Mismatch(
+            f"{_name(owner)}: the saved state {' and '.join(faults)}. If {type(owner).__name__} "
+            "has changed, undo that, or raise its `state_version` and give it a `migrate`."
+        )
+    owner.load_state_dict(state)
+
+
+def _versioned(owner: Stateful) -> list[type[Stateful]]:
+    """The classes of `owner` that have changed their state, parents first."""
+    return [x for x in reversed(type(owner).__mro__) if vars(x).get("state_version", 1) > 1]
+
+
+def _name(owner: Stateful) -> str:
+    return type(owner).__name__ if owner._declared is None else str(owner)
 
 
 class Service:
@@ -73,7 +162,7 @@ def capture(value: Any) -> Any:
     if isinstance(value, torch.Generator):
         return {"torch_generator": value.get_state().numpy()}
     if isinstance(value, Stateful):
-        return {"object": value.state_dict()}
+        return {"object": save(value)}
     if isinstance(value, torch.nn.Module | torch.optim.Optimizer):
         return {"torch": capture(dict(value.state_dict()))}
     if isinstance(value, dict):
@@ -114,7 +203,7 @@ def restore(old: Any, tree: Any) -> Any:
             if len(state) == len(old.get_state()):  # else it comes from another kind of device
                 old.set_state(state)
         case "object":
-            old.load_state_dict(content)
+            load(old, content)
         case "torch":
             old.load_state_dict(restore(None, content))
         case "dict":
@@ -138,30 +227,3 @@ def tensors_in(tree: Any) -> Iterator[np.ndarray]:
     elif isinstance(tree, dict | list):
         for item in tree.values() if isinstance(tree, dict) else tree:
             yield from tensors_in(item)
-
-
-def write(tree: Any, path: Path) -> None:
-    """Store a captured tree in one safetensors file, whose header holds the JSON part."""
-    arrays: dict[str, np.ndarray] = {}
-
-    def set_aside(array: np.ndarray) -> dict[str, str]:
-        key = str(len(arrays))
-        arrays[key] = np.require(array, requirements="C")
-        return {"$": key}
-
-    text = json.dumps(tree, default=set_aside)
-    try:
-        safetensors.numpy.save_file(arrays, path, metadata={"tree": text})
-    except safetensors.SafetensorError as error:
-        raise OSError(str(error)) from error
-
-
-def read(path: Path) -> Any:
-    try:
-        with safetensors.safe_open(path, framework="numpy") as file:
-            return json.loads(
-                file.metadata()["tree"],
-                object_hook=lambda node: file.get_tensor(node["$"]) if "$" in node else node,
-            )
-    except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is missing or damaged ({error}).") from None

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from hrl.core.batch import Batch, Observation, Request, concatenate, take
+from hrl.core.batch import Batch, Observation, concatenate, take
 from hrl.core.errors import RunError
 from hrl.core.roles import Prioritizer, Relabeler, Stage, Task
 from hrl.core.spaces import Array
+from hrl.core.train_batch import Request
 from hrl.data.replay import Replay
 
 MAX_DRAW = 2**20

@@ -2,13 +2,13 @@
 
 import gymnasium
 
-gymnasium.register("hrl/BitFlip-v0", "hrl.envs.bit_flip:BitFlip")
-gymnasium.register("hrl/Catch-v0", "hrl.envs.catch:Catch")
-gymnasium.register("hrl/FourRooms-v0", "hrl.envs.four_rooms:FourRooms")
-gymnasium.register("hrl/MovementBandits-v0", "hrl.envs.movement_bandits:MovementBandits")
-gymnasium.register("hrl/Recall-v0", "hrl.envs.recall:Recall")
+gymnasium.register("hrl/BitFlip-v0", "hrl.envs.builtin.bit_flip:BitFlip")
+gymnasium.register("hrl/Catch-v0", "hrl.envs.builtin.catch:Catch")
+gymnasium.register("hrl/FourRooms-v0", "hrl.envs.builtin.four_rooms:FourRooms")
+gymnasium.register("hrl/MovementBandits-v0", "hrl.envs.builtin.movement_bandits:MovementBandits")
+gymnasium.register("hrl/Recall-v0", "hrl.envs.builtin.recall:Recall")
 gymnasium.register(
     "hrl/WallMaze-v0",
-    "hrl.envs.wall_maze:WallMaze",
-    vector_entry_point="hrl.envs.wall_maze:WallMazes",
+    "hrl.envs.builtin.wall_maze:WallMaze",
+    vector_entry_point="hrl.envs.builtin.wall_maze:WallMazes",
 )

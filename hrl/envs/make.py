@@ -19,9 +19,9 @@ from packaging.version import Version
 
 from hrl.core import code, machine
 from hrl.core.errors import InputError, describe, unknown
-from hrl.envs import gl, ogbench
-from hrl.envs.team import Team, as_team
-from hrl.envs.vector import FirstOf
+from hrl.envs.adapters import gl, ogbench
+from hrl.envs.adapters.team import Team, as_team
+from hrl.envs.adapters.vector import FirstOf
 
 Env = gymnasium.Env[Any, Any]
 MUJOCO_FIX = (

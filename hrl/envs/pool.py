@@ -11,7 +11,7 @@ from hrl.core.errors import RunError
 from hrl.core.spaces import Array
 from hrl.envs.backends.base import Backend, Options, Start, Stepped
 from hrl.envs.backends.teams import in_process
-from hrl.envs.contract import Contract
+from hrl.envs.contract.translation import Contract
 from hrl.envs.make import Env
 
 

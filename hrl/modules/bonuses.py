@@ -10,11 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hrl.core.batch import Batch, Observation, TrainBatch
+from hrl.core.batch import Batch, Observation
 from hrl.core.registry import register
 from hrl.core.roles import Link, Source
 from hrl.core.schedule import Probability, Scheduled, value_at
 from hrl.core.spaces import Array
+from hrl.core.train_batch import TrainBatch
 from hrl.data.replay import Replay
 from hrl.modules.side_learners import LearnedReward
 from hrl.nets.mlp import MLP

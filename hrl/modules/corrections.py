@@ -4,7 +4,8 @@ import numpy as np
 import pydantic
 import torch
 
-from hrl.core.batch import Batch, Moment
+from hrl.core.acting import PolicyInput
+from hrl.core.batch import Batch
 from hrl.core.config import ModuleConfig
 from hrl.core.inputs import Inputs
 from hrl.core.registry import register
@@ -128,7 +129,7 @@ class OffPolicyCorrection(Stage):
             taken = lower_link.action(seen, taken)
         errors = []
         for goal in candidates[:, owner]:
-            moment = Moment(seen, goal, self.lower_inputs(seen, goal), 0, False, None)
+            moment = PolicyInput(seen, goal, self.lower_inputs(seen, goal), 0, False, None)
             with torch.no_grad():
                 action = self.lower_policy.act(moment, {}).action
             errors.append(np.bincount(owner, np.square(action - taken).sum(1), len(batch)))

@@ -9,13 +9,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hrl.core.batch import Batch, Moment, Observation, Request, TrainBatch
+from hrl.core.acting import PolicyInput
+from hrl.core.batch import Batch, Observation
 from hrl.core.config import ModuleConfig
 from hrl.core.inputs import Inputs
 from hrl.core.registry import register
 from hrl.core.roles import Explorer, Learner, Link, Observer, Policy, Relabeler, Source, Task
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
+from hrl.core.state import capture
+from hrl.core.train_batch import Request, TrainBatch
 from hrl.data.replay import Replay
 from hrl.data.sampler import Sampler
 from hrl.nets.ensemble import Ensemble
@@ -154,10 +157,10 @@ class Dyna(Source, Learner, Observer):
         )  # fmt: skip
 
     def state_dict(self, without: Collection[str] = ()) -> dict[str, Any]:
-        return super().state_dict(without) | {"imagined": {"object": self.imagined.state_dict()}}
+        return super().state_dict(without) | {"imagined": capture(self.imagined)}
 
     def _act(self, seen: Observation, goal: Array) -> Array:
-        moment = Moment(seen, goal, self.inputs(seen, goal), self.causes.count, True, self.rng)
+        moment = PolicyInput(seen, goal, self.inputs(seen, goal), self.causes.count, True, self.rng)
         action = self.policy.act(moment, {}).action
         for explorer in self.explorers:
             action = explorer.explore(action, moment, {})

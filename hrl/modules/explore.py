@@ -3,7 +3,7 @@
 import numpy as np
 import pydantic
 
-from hrl.core.batch import Moment
+from hrl.core.acting import PolicyInput
 from hrl.core.config import ModuleConfig
 from hrl.core.registry import register
 from hrl.core.roles import Explorer, Link, Task
@@ -11,7 +11,7 @@ from hrl.core.schedule import Probability, Scheduled, ScheduledProbability, valu
 from hrl.core.spaces import Array
 
 
-def _random(explorer: Explorer, moment: Moment, chosen: Array) -> Array:
+def _random(explorer: Explorer, moment: PolicyInput, chosen: Array) -> Array:
     """Allowed actions for the lanes marked in `chosen`."""
     mask = None if moment.mask is None else moment.mask[chosen]
     return explorer.spec.actions.random(int(chosen.sum()), explorer.rng, mask)
@@ -27,7 +27,7 @@ class Warmup(Explorer):
 
     config: Config
 
-    def explore(self, action: Array, moment: Moment, carry: dict[str, Array]) -> Array:
+    def explore(self, action: Array, moment: PolicyInput, carry: dict[str, Array]) -> Array:
         if (left := self.config.steps - moment.step) > 0:
             action[:left] = _random(self, moment, np.arange(len(action)) < left)
         return action
@@ -51,7 +51,7 @@ class GaussianNoise(_Noise):
 
     config: Config
 
-    def explore(self, action: Array, moment: Moment, carry: dict[str, Array]) -> Array:
+    def explore(self, action: Array, moment: PolicyInput, carry: dict[str, Array]) -> Array:
         return action + self.rng.normal(0, value_at(self.config.std, moment.step), action.shape)
 
 
@@ -67,7 +67,7 @@ class OrnsteinUhlenbeckNoise(_Noise):
 
     config: Config
 
-    def explore(self, action: Array, moment: Moment, carry: dict[str, Array]) -> Array:
+    def explore(self, action: Array, moment: PolicyInput, carry: dict[str, Array]) -> Array:
         fresh = self.rng.normal(0, value_at(self.config.std, moment.step), action.shape)
         carry["noise"] = (1 - self.config.theta) * carry.get("noise", 0.0) + fresh
         return action + carry["noise"]
@@ -85,7 +85,7 @@ class EpsilonRandom(Explorer):
 
     config: Config
 
-    def explore(self, action: Array, moment: Moment, carry: dict[str, Array]) -> Array:
+    def explore(self, action: Array, moment: PolicyInput, carry: dict[str, Array]) -> Array:
         left = carry.setdefault("left", np.zeros(len(action), np.int64))
         held = carry.setdefault("held", np.zeros_like(action))
         start = (left == 0) & (self.rng.random(len(action)) < value_at(self.config.p, moment.step))
@@ -113,7 +113,7 @@ class GoExplore(Explorer):
         if not self.spec.goal.size or (isinstance(self.task, Link) and self.task.names_behaviour):
             raise self.refuse("needs goals that are places, and its level has none. Use `epsilon`.")
 
-    def explore(self, action: Array, moment: Moment, carry: dict[str, Array]) -> Array:
+    def explore(self, action: Array, moment: PolicyInput, carry: dict[str, Array]) -> Array:
         there = self.task.near(moment.observation.achieved_goal, moment.goal)
         carry["visits"] = carry.get("visits", 0) + there.astype(np.int64)
         random = self.rng.random(len(action)) < self.config.growth * carry["visits"]

@@ -5,10 +5,10 @@ from typing import Literal
 import pydantic
 from torch import Tensor
 
-from hrl.core.batch import TrainBatch
 from hrl.core.config import ModuleConfig
 from hrl.core.registry import register
 from hrl.core.roles import LossTerm
+from hrl.core.train_batch import TrainBatch
 
 
 @register("action-penalty")

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import pydantic
 
-from hrl.core.batch import Stint
+from hrl.core.acting import PhaseSettings
 from hrl.core.config import ModuleConfig
 from hrl.core.registry import register
 from hrl.core.roles import Phase, Task
@@ -51,19 +51,19 @@ class TaskFamily(Phase):
         self.option = task.family
         self.first = int(self.rng.integers(RESERVED, 2**30))
 
-    def at(self, step: int) -> Stint:
+    def at(self, step: int) -> PhaseSettings:
         c = self.config
         if not c.tasks and self.option is None:
-            return Stint()
+            return PhaseSettings()
         index, into = divmod(step, c.warmup + c.joint)
         number = self.first + index
         options = c.tasks[number % len(c.tasks)] if c.tasks else {str(self.option): number}
-        return Stint(index, options, (0,) * c.restart, 1 if into < c.warmup else None)
+        return PhaseSettings(index, options, (0,) * c.restart, 1 if into < c.warmup else None)
 
-    def trials(self) -> list[tuple[Stint, int]]:
+    def trials(self) -> list[tuple[PhaseSettings, int]]:
         c = self.config
         own = [{self.option: number} for number in range(c.trials)] if self.option else []
         return [
-            (Stint(0, options, (0,) * c.restart, 1), c.trial_episodes)
+            (PhaseSettings(0, options, (0,) * c.restart, 1), c.trial_episodes)
             for options in c.unseen or c.tasks or own
         ]

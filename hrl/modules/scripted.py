@@ -4,7 +4,8 @@ import zlib
 
 import numpy as np
 
-from hrl.core.batch import Decision, Moment, take
+from hrl.core.acting import Decision, PolicyInput
+from hrl.core.batch import take
 from hrl.core.registry import register
 from hrl.core.roles import Policy
 from hrl.core.spaces import Array
@@ -14,7 +15,7 @@ from hrl.core.spaces import Array
 class RandomPolicy(Policy):
     """Draws any allowed action. Asked for its best, it draws one that is fixed by what it sees."""
 
-    def act(self, moment: Moment, carry: dict[str, Array]) -> Decision:
+    def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         actions, mask = self.spec.actions, moment.mask
         if moment.rng is not None:
             return Decision(actions.random(len(moment.inputs), moment.rng, mask))

@@ -6,10 +6,11 @@ import pydantic
 import torch
 from torch import Tensor
 
-from hrl.core.batch import Batch, Observation, Request
+from hrl.core.batch import Batch, Observation
 from hrl.core.config import ModuleConfig
 from hrl.core.roles import Learner, Observer, Stage
 from hrl.core.spaces import Array
+from hrl.core.train_batch import Request
 from hrl.ops.moments import Moments
 
 CLIP = 10.0

@@ -9,10 +9,11 @@ import pydantic
 import torch
 from torch import Tensor
 
-from hrl.core.batch import Batch, Observation, TrainBatch
+from hrl.core.batch import Batch, Observation
 from hrl.core.registry import register
 from hrl.core.roles import Evaluator, Task
 from hrl.core.spaces import Array
+from hrl.core.train_batch import TrainBatch
 from hrl.modules.behaviours import BehaviourLink
 from hrl.modules.side_learners import LearnedReward
 from hrl.nets.mlp import MLP

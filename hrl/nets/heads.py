@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from hrl.core.inputs import Blueprint
+from hrl.core.blueprint import Blueprint
 from hrl.nets.mlp import MLP
 from hrl.nets.torso import assemble, network
 

@@ -5,10 +5,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_sequence
 
-from hrl.core.batch import TrainBatch
+from hrl.core.blueprint import Blueprint
 from hrl.core.errors import InputError
-from hrl.core.inputs import Blueprint
 from hrl.core.spaces import Array
+from hrl.core.train_batch import TrainBatch
 from hrl.nets.torso import Torso
 
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from hrl.core import code
+from hrl.core.blueprint import Blueprint, ImageShape
 from hrl.core.errors import InputError, describe
-from hrl.core.inputs import Blueprint, ImageShape
 from hrl.nets.mlp import MLP
 
 LARGE_CONV = ((32, 8, 4), (64, 4, 2), (64, 3, 1))

@@ -12,13 +12,13 @@ import numpy as np
 from hrl import presets
 from hrl.core.errors import InputError
 from hrl.core.spaces import Array
-from hrl.run import runner
 from hrl.run.config import RunConfig
-from hrl.run.evaluation import Evaluation
-from hrl.run.folder import RunFolder
+from hrl.run.evaluation.scoring import Evaluation
+from hrl.run.loop import runner
+from hrl.run.loop.runner import Result, Until
 from hrl.run.resolve import Overrides, Source, as_data, read_overrides, resolve
-from hrl.run.runner import Result, Until
-from hrl.run.stored import open_run
+from hrl.run.storage.folder import RunFolder
+from hrl.run.storage.stored import open_run
 from hrl.run.trackers.wandb import sweep_trial
 from hrl.run.video import encoder, recording
 

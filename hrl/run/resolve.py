@@ -10,8 +10,8 @@ from hrl.core import code, registry, yaml_io
 from hrl.core.config import Config, parse
 from hrl.core.errors import InputError, unknown
 from hrl.data import formats
-from hrl.run import reuse
 from hrl.run.config import RunConfig
+from hrl.run.loop import reuse
 
 Source = str | Path | Mapping[str, Any] | AgentConfig | RunConfig
 Overrides = Mapping[str, Any] | Iterable[str]

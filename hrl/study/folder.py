@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hrl.core.errors import InputError
-from hrl.run import files
+from hrl.run.storage import files
 from hrl.study.plan import folder_name
 
 FORMAT = 1

@@ -12,7 +12,8 @@ from typing import Any
 
 from hrl.core import machine
 from hrl.core.errors import InputError, RunError, Stopped, describe
-from hrl.run import api, files
+from hrl.run import api
+from hrl.run.storage import files
 from hrl.study.folder import Member
 
 STOPPED = (128 + signal.SIGINT, 128 + signal.SIGTERM, -signal.SIGINT, -signal.SIGTERM)

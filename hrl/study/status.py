@@ -11,8 +11,8 @@ from typing import Any
 
 from hrl.core import yaml_io
 from hrl.core.errors import InputError
-from hrl.run import files
-from hrl.run.folder import Row, RunFolder
+from hrl.run.storage import files
+from hrl.run.storage.folder import Row, RunFolder
 from hrl.study.folder import Member, SweepFolder
 
 SILENCE = 600.0

@@ -10,11 +10,12 @@ from typing import Any
 from hrl import presets
 from hrl.core import code, machine, yaml_io
 from hrl.core.errors import InputError, unknown
-from hrl.run import files, runner
 from hrl.run.config import RunConfig
-from hrl.run.folder import RunFolder
+from hrl.run.loop import runner
+from hrl.run.loop.signals import StopSignals
 from hrl.run.resolve import Overrides, Source, read_overrides
-from hrl.run.signals import StopSignals
+from hrl.run.storage import files
+from hrl.run.storage.folder import RunFolder
 from hrl.study.executors import Executor, Local, Ray
 from hrl.study.folder import Member, SweepFolder
 from hrl.study.job import Job

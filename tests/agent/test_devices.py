@@ -4,9 +4,9 @@ import pytest
 import torch
 
 import hrl
-from hrl.agent.tape import Tape
+from hrl.capture.tape import Tape
+from hrl.run.loop.training import Training
 from hrl.run.resolve import resolve
-from hrl.run.training import Training
 from tests.support.tools import BITS, OFFLINE, POINT, recorded, same, saved_state, train
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

@@ -142,7 +142,7 @@ def test_only_the_critic_sees_its_keys(kind):
     inputs = torch.zeros(3, 6)
     inputs[1, :2], inputs[2, 2:4] = torch.nan, 1
     with torch.no_grad():
-        action = learner.act(hrl.Moment(None, None, inputs, 0, False, None), {}).action
+        action = learner.act(hrl.PolicyInput(None, None, inputs, 0, False, None), {}).action
         value = learner.critic(inputs) if kind == "acer" else learner.value(inputs)
     assert (action[0] == action[1]).all() and (action[0] != action[2]).any()
     assert value[1].isnan() and not value[0].isnan()

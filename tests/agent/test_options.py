@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import hrl
+from hrl.run.loop.training import Training
 from hrl.run.resolve import resolve
-from hrl.run.training import Training
 from hrl.run.video import drawing
 from hrl.run.video.film import Order, shoot
 from tests.support.tools import (
@@ -206,7 +206,7 @@ def test_a_family_can_be_a_list_of_reset_options():
     overrides = {"agent.phases.tasks": cells, "agent.phases.unseen": [{"goal": [3, 6]}]}
     phases = Training(resolve("mlsh", overrides, env=ROOMS)).phases
     assert sorted(phases.at(step).options["goal"] for step in (0, 4000)) == [[1, 1], [11, 11]]
-    assert [stint.options for stint, _ in phases.trials()] == [{"goal": [3, 6]}]
+    assert [phase.options for phase, _ in phases.trials()] == [{"goal": [3, 6]}]
 
 
 @pytest.mark.parametrize("method", ["diayn", "metra"])
@@ -256,7 +256,7 @@ def test_a_master_that_is_restarted_before_it_learns_is_refused():
 
 
 def test_a_copy_that_adapts_draws_only_rows_of_its_own():
-    from hrl.run.adaptation import adapted_copies
+    from hrl.run.evaluation.adaptation import adapted_copies
 
     phases = {"type": "task-family", "restart": False, "trials": 1, "trial_episodes": 1}
     agent = {"learner": {**IDLE, "type": "dqn"}, "priorities": "prioritized", "phases": phases}
@@ -266,7 +266,7 @@ def test_a_copy_that_adapts_draws_only_rows_of_its_own():
 
 
 def test_the_best_of_a_family_is_scored_with_its_own_weights():
-    from hrl.run.stored import open_run
+    from hrl.run.storage.stored import open_run
 
     train("mlsh", BANDITS, 50)
     train("mlsh", BANDITS, 130, eval__every=0)

@@ -21,7 +21,7 @@ def remembering(env=COUNTING, steps=200, cell="gru", learner=(), envs=2, **slots
 
 
 def windows(agent):
-    return agent.trainer.feeds[agent.level.policy].windows()[0]
+    return agent.trainer.loaders[agent.level.policy].windows()[0]
 
 
 def runs_of(batch):
@@ -157,6 +157,6 @@ def test_a_loaded_policy_remembers_until_it_is_reset(caplog):
 @pytest.mark.parametrize(("steps", "distinct"), [(400, 100), (110, 100), (40, 40)])
 def test_a_batch_without_replacement_repeats_no_row_if_it_can(steps, distinct):
     agent = collect({"learner": IDLE | {"replacement": False}}, COUNTING, steps).agent
-    batches = [agent.trainer.feeds[agent.level.policy].rows(100).rows for _ in range(60)]
+    batches = [agent.trainer.loaders[agent.level.policy].rows(100).rows for _ in range(60)]
     assert {len(set(rows)) for rows in batches} == {distinct}
     assert len(set(np.concatenate(batches))) == steps

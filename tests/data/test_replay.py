@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import hrl
 from hrl import Replay
-from hrl.core import state
+from hrl.core import state_file
 from hrl.data.sampler import Sampler
 from tests.support.rings import Match, episode, hindsight, row
 from tests.support.tools import same
@@ -86,5 +86,5 @@ def test_rows_are_drawn_equally_often_from_unequal_lanes():
 
 
 def test_only_filled_rows_are_saved(tmp_path):
-    state.write(episode(Replay(1_000_000, 1), [0, 1, 2]).state_dict(), tmp_path / "ring")
+    state_file.write(episode(Replay(1_000_000, 1), [0, 1, 2]).state_dict(), tmp_path / "ring")
     assert (tmp_path / "ring").stat().st_size < 5_000

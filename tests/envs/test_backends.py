@@ -11,8 +11,8 @@ import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
 import hrl
+from hrl.envs.adapters.vector import info_of
 from hrl.envs.backends import actors
-from hrl.envs.vector import info_of
 from tests.support.envs import Counting, Point
 from tests.support.tools import (
     COUNTING,

@@ -4,10 +4,10 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import hrl.envs  # noqa: F401
-from hrl.envs.four_rooms import CELLS, FourRooms
-from hrl.envs.maze_plan import MazePlan
-from hrl.envs.movement_bandits import MOVES, MovementBandits
-from hrl.envs.wall_maze import WallMaze
+from hrl.envs.builtin.four_rooms import CELLS, FourRooms
+from hrl.envs.builtin.maze_plan import MazePlan
+from hrl.envs.builtin.movement_bandits import MOVES, MovementBandits
+from hrl.envs.builtin.wall_maze import WallMaze
 
 DRAWING = "#######\n#G....#\n#####.#\n#S....#\n#######"
 

@@ -4,8 +4,8 @@ import pytest
 from gymnasium import spaces
 
 import hrl
-from hrl.envs.actions import ActionUnits
-from hrl.envs.bit_flip import BitFlip
+from hrl.envs.builtin.bit_flip import BitFlip
+from hrl.envs.contract.actions import ActionUnits
 from hrl.envs.make import make_env
 from tests.support.envs import Counting, Point, box
 from tests.support.tools import COUNTING, IDLE, LINE, POINT, collect, sample, stored_rows, train

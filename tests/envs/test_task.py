@@ -3,8 +3,8 @@ import pytest
 
 import hrl
 from hrl.envs.config import TaskConfig
+from hrl.envs.contract.probe import probe
 from hrl.envs.make import make_env
-from hrl.envs.probe import probe
 from tests.support.envs import Point
 from tests.support.tools import IDLE, LINE, POINT, collect, sample, stored_rows
 

@@ -251,7 +251,7 @@ def dyna_after(steps, learner="ddpg", env=LINE, **settings):
 
 def test_one_step_of_the_model():
     training, dyna = dyna_after(40, members=2, batch_size=20, hidden=[5], lr=0.01)
-    batch, every = training.agent.trainer.feeds[dyna].rows(40), stored_rows(training.agent.level)
+    batch, every = training.agent.trainer.loaders[dyna].rows(40), stored_rows(training.agent.level)
 
     def columns(rows):
         moved = rows.next_observation.state - rows.observation.state
@@ -280,7 +280,7 @@ def test_one_step_of_the_model():
 
 def test_imagined_rows_follow_the_env_and_make_up_their_share():
     training, dyna = dyna_after(400, share=0.75, capacity=200)
-    batch = training.agent.trainer.feeds[training.agent.level.policy].rows(400)
+    batch = training.agent.trainer.loaders[training.agent.level.policy].rows(400)
     imagined = torch.tensor(batch.rows < 0)
     assert imagined.sum() == 300 and 60 < imagined[:100].sum() < 90
     moved = batch.next_inputs - batch.inputs - 0.05 * batch.action * torch.tensor([5, 2])

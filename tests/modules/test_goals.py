@@ -5,8 +5,8 @@ from scipy import stats
 
 import hrl
 from hrl.ops.densities import kernel_log_density
+from hrl.run.loop.training import Training
 from hrl.run.resolve import resolve
-from hrl.run.training import Training
 from tests.support import rings
 from tests.support.tools import (
     BITS,
@@ -210,7 +210,7 @@ def test_go_explore_grows_random_with_each_step_at_the_goal():
     level = collect({"learner": IDLE, "explore": "go-explore"}).agent.level
     here, carry, shares = hrl.Observation.zeros(level.spec, 4000), {}, []
     for goal in (1, 0, 0, 1):
-        now = hrl.Moment(here, np.full((4000, 2), goal), torch.zeros(4000), 0, True, None)
+        now = hrl.PolicyInput(here, np.full((4000, 2), goal), torch.zeros(4000), 0, True, None)
         shares.append(
             level.listed("explore")[0].explore(np.zeros((4000, 2)), now, carry).any(1).mean()
         )

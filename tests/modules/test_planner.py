@@ -33,7 +33,7 @@ def planner_after(*walks, link=None, **settings):
 
 
 def decide(planner, position, goal, carry=None, training=False):
-    moment = hrl.Moment(seen(position), np.array([goal], np.float32), None, 0, training, None)
+    moment = hrl.PolicyInput(seen(position), np.array([goal], np.float32), None, 0, training, None)
     decision = planner.act(moment, {} if carry is None else carry)
     return tuple(planner.link.command(seen(position), decision.action)[0].round(4)), decision
 

@@ -45,7 +45,7 @@ def test_the_best_policy_is_kept_beside_the_latest_across_resumes():
     train(steps=40, out="then", **settings)
     train(steps=60, **settings)
     train(steps=100, **settings)
-    best = hrl.core.state.read("run/best/weights.safetensors")
+    best = hrl.core.state_file.read("run/best/weights.safetensors")
     assert same(best, weights("then")) and not same(best, weights("run"))
     assert hrl.evaluate("run/best") == hrl.evaluate("then")
 

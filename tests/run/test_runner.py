@@ -11,9 +11,9 @@ import torch
 
 import hrl
 from hrl.core import state
-from hrl.run import files
+from hrl.run.env_factory import choose_device
 from hrl.run.resolve import resolve
-from hrl.run.world import choose_device
+from hrl.run.storage import files
 from tests.support.envs import Point, Unrepeatable
 from tests.support.tools import COUNTING, LINE, collect, names_in, same, saved_state, train, weights
 

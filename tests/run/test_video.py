@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import hrl
-from hrl.envs import gl
+from hrl.envs.adapters import gl
 from hrl.run.video import drawing
 from hrl.run.video.film import DRAWN_SIZE, Order, shoot
 from tests.support.envs import Point

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 import hrl
-from hrl.core import state
-from hrl.run import checkpoints
+from hrl.core import state_file
+from hrl.run.loop.training import Training
 from hrl.run.resolve import resolve
-from hrl.run.training import Training
+from hrl.run.storage import checkpoints
 
 ROOT = Path(__file__).parents[2]
 POINT, LINE = "tests.support.envs:Point", "tests.support.envs:Line"
@@ -90,7 +90,7 @@ def stored_rows(level):
 def sample(training, count=512, depth=0):
     """What a level's learner would be given."""
     agent = list(training.agent.levels())[depth]
-    return agent.trainer.feeds[agent.level.get("learner")].rows(count)
+    return agent.trainer.loaders[agent.level.get("learner")].rows(count)
 
 
 def saved_state(run):
@@ -98,7 +98,7 @@ def saved_state(run):
 
 
 def weights(run):
-    return state.read(Path(run) / "policy" / "weights.safetensors")
+    return state_file.read(Path(run) / "policy" / "weights.safetensors")
 
 
 def same(a, b):
@@ -111,7 +111,7 @@ def same(a, b):
 
 
 def moment(count=1, step=0, inputs=None, rng=None):
-    return hrl.Moment(
+    return hrl.PolicyInput(
         None, None, torch.zeros(count, 1) if inputs is None else inputs, step, True, rng
     )
 

@@ -19,9 +19,9 @@ from gymnasium.vector.utils import create_empty_array
 
 from hrl.core import machine
 from hrl.core.errors import describe
+from hrl.envs.adapters.vector import lane_of
 from hrl.envs.backends.base import Start, Stepped
 from hrl.envs.backends.remote import EnvGroup, Lost, Request, Worker
-from hrl.envs.vector import lane_of
 
 IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hrl.core.errors import InputError
+from hrl.envs.adapters.team import Team
 from hrl.envs.backends.base import (
     Backend,
     InProcess,
@@ -15,7 +16,6 @@ from hrl.envs.backends.base import (
     stepped,
 )
 from hrl.envs.make import Env
-from hrl.envs.team import Team
 
 
 class Teams(Backend):

@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from hrl.core.errors import InputError
+from hrl.envs.adapters.vector import info_of, lane_of
 from hrl.envs.backends.base import Backend, Options, Start, Stepped, copied, stepped
-from hrl.envs.vector import info_of, lane_of
 
 
 class Vectored(Backend):

@@ -7,12 +7,13 @@ import pydantic
 import torch
 from torch import Tensor
 
-from hrl.core.batch import Batch, Observation, TrainBatch
+from hrl.core.batch import Batch, Observation
 from hrl.core.config import ModuleConfig
 from hrl.core.module import Module
 from hrl.core.registry import register
 from hrl.core.roles import Density, Observer, Task
 from hrl.core.spaces import Array
+from hrl.core.train_batch import TrainBatch
 from hrl.data.replay import Replay
 from hrl.modules.side_learners import SideLearner
 from hrl.nets.novelty import Flow

@@ -5,12 +5,13 @@ import pydantic
 import torch.nn.functional as F
 from torch import Tensor
 
-from hrl.core.batch import Batch, Observation, TrainBatch
+from hrl.core.batch import Batch, Observation
 from hrl.core.inputs import Inputs
 from hrl.core.registry import register
 from hrl.core.roles import Density
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
+from hrl.core.train_batch import TrainBatch
 from hrl.modules.goals.densities import kernel_estimate
 from hrl.modules.goals.selection import GoalScore
 from hrl.modules.side_learners import SideLearner

@@ -7,11 +7,11 @@ import pydantic
 import torch
 from torch import Tensor, nn
 
-from hrl.core.batch import TrainBatch
-from hrl.core.inputs import Blueprint
+from hrl.core.blueprint import Blueprint
 from hrl.core.registry import register
 from hrl.core.roles import Update, Valuer
 from hrl.core.schedule import Probability, value_at
+from hrl.core.train_batch import TrainBatch
 from hrl.modules.learners.base import blueprint
 from hrl.modules.learners.stochastic import Stochastic, standardized
 from hrl.nets import policies

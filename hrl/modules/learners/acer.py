@@ -5,11 +5,11 @@ import pydantic
 import torch
 from torch import Tensor, nn
 
-from hrl.core.batch import TrainBatch
-from hrl.core.inputs import Blueprint
+from hrl.core.blueprint import Blueprint
 from hrl.core.registry import register
 from hrl.core.schedule import value_at
 from hrl.core.spaces import Array
+from hrl.core.train_batch import TrainBatch
 from hrl.modules.learners.base import require_actions
 from hrl.modules.learners.stochastic import Replaying
 from hrl.nets import heads, policies

@@ -8,12 +8,14 @@ import pydantic
 import torch
 from torch import Tensor, nn
 
-from hrl.core.batch import Decision, Moment, Request, TrainBatch
+from hrl.core.acting import Decision, PolicyInput
+from hrl.core.blueprint import Blueprint
 from hrl.core.config import ModuleConfig
-from hrl.core.inputs import Blueprint, Features, GoalInput
+from hrl.core.inputs import Features, GoalInput
 from hrl.core.roles import Learner, LossTerm, Policy, Task, Valuer
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
+from hrl.core.train_batch import Request, TrainBatch
 from hrl.nets.heads import Critics
 from hrl.nets.optim import Adam, Polyak, frozen_copy
 from hrl.nets.torso import network
@@ -160,7 +162,7 @@ class DeterministicActor(ActorAndCritics):
         """(proposals, rows, size)"""
         return actor(inputs).tanh().view(len(inputs), self.config.proposals, -1).transpose(0, 1)
 
-    def act(self, moment: Moment, carry: dict[str, Array]) -> Decision:
+    def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         actor, critics = self.acting_networks()
         action = self.choose(critics, moment.inputs, self.propose(actor, moment.inputs))
         return Decision(action.cpu().numpy())

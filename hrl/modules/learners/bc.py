@@ -5,10 +5,11 @@ import dataclasses
 import torch.nn.functional as F
 from torch import Tensor
 
-from hrl.core.batch import Decision, Moment, Request, TrainBatch
+from hrl.core.acting import Decision, PolicyInput
 from hrl.core.registry import register
 from hrl.core.roles import LossTerm
 from hrl.core.spaces import Array
+from hrl.core.train_batch import Request, TrainBatch
 from hrl.modules.learners.base import Sampling, blueprint, descend
 from hrl.nets import policies
 from hrl.nets.optim import Adam
@@ -37,7 +38,7 @@ class BC(Sampling):
     def training_only(self) -> tuple[str, ...]:
         return ("optimizer",)
 
-    def act(self, moment: Moment, carry: dict[str, Array]) -> Decision:
+    def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         outputs, actions = allowed(self.actor(moment.inputs), moment.mask), self.spec.actions
         return Decision(policies.draw(actions, outputs, moment.rng if actions.discrete else None))
 

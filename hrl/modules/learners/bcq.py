@@ -8,10 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hrl.core.batch import Decision, Moment, Request, TrainBatch
+from hrl.core.acting import Decision, PolicyInput
 from hrl.core.registry import register
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
+from hrl.core.train_batch import Request, TrainBatch
 from hrl.modules.learners.base import ActorAndCritics, blueprint
 from hrl.modules.learners.dqn import DQN
 from hrl.nets.heads import ActionVAE, beside
@@ -74,7 +75,7 @@ class BCQ(ActorAndCritics):
             plain = self.vae.decode(inputs, latents)
         return (plain + self.config.perturbation * actor(beside(inputs, plain)).tanh()).clamp(-1, 1)
 
-    def act(self, moment: Moment, carry: dict[str, Array]) -> Decision:
+    def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         (actor, critics), inputs, noise = self.acting_networks(), moment.inputs, self.fixed_latents
         if moment.rng is not None:
             noise = inputs.new_tensor(

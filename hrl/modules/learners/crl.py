@@ -9,10 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hrl.core.batch import Decision, Moment, Request, TrainBatch
+from hrl.core.acting import Decision, PolicyInput
 from hrl.core.registry import register
 from hrl.core.roles import LossTerm
 from hrl.core.spaces import Array
+from hrl.core.train_batch import Request, TrainBatch
 from hrl.modules.learners.base import (
     Sampling,
     blueprint,
@@ -69,7 +70,7 @@ class CRL(Sampling):
     def training_only(self) -> tuple[str, ...]:
         return ("encoders", "actor_optimizer", "critic_optimizer")
 
-    def act(self, moment: Moment, carry: dict[str, Array]) -> Decision:
+    def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         return Decision(self.actor(moment.inputs).tanh().cpu().numpy())
 
     def encode(self, inputs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:

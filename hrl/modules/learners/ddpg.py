@@ -7,9 +7,10 @@ import pydantic
 import torch
 from torch import Tensor
 
-from hrl.core.batch import Decision, Moment, TrainBatch
+from hrl.core.acting import Decision, PolicyInput
 from hrl.core.registry import register
 from hrl.core.spaces import Array
+from hrl.core.train_batch import TrainBatch
 from hrl.modules.learners.base import DeterministicActor
 from hrl.nets.optim import Polyak, frozen_copy
 from hrl.ops.returns import td_target
@@ -49,7 +50,7 @@ class DDPG(DeterministicActor):
         mean = state.pop("mean_actor", state.get("actor"))
         super().load_state_dict(state | ({"mean_actor": mean} if self.config.averaged_over else {}))
 
-    def act(self, moment: Moment, carry: dict[str, Array]) -> Decision:
+    def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         if moment.training or not self.config.averaged_over:
             return super().act(moment, carry)
         proposals = self.propose(self.mean_actor, moment.inputs)

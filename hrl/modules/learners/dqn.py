@@ -7,10 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hrl.core.batch import Decision, Moment, Request, TrainBatch, Windows
-from hrl.core.inputs import Blueprint
+from hrl.core.acting import Decision, PolicyInput
+from hrl.core.blueprint import Blueprint
 from hrl.core.registry import register
 from hrl.core.spaces import Array
+from hrl.core.train_batch import Request, TrainBatch, Windows
 from hrl.modules.learners.base import OffPolicy, blueprint, require_actions
 from hrl.nets.heads import QNetwork
 from hrl.nets.memory import Recurrent, memory_for
@@ -72,7 +73,7 @@ class DQN(OffPolicy):
         """The actions to choose among, or None for all."""
         return mask
 
-    def act(self, moment: Moment, carry: dict[str, Array]) -> Decision:
+    def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         smooth = self.config.act_with_target
         seen, stored = (self.target_memory if smooth else self.memory).step(moment.inputs, carry)
         values = self.action_values(self.target_q if smooth else self.q, seen)

@@ -6,8 +6,8 @@ import pydantic
 import torch
 from torch import Tensor
 
-from hrl.core.batch import Request, TrainBatch
 from hrl.core.registry import register
+from hrl.core.train_batch import Request, TrainBatch
 from hrl.modules.learners.base import DeterministicActor, blueprint, unit_gain
 from hrl.nets.optim import Adam
 from hrl.nets.torso import network

@@ -8,11 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hrl.core.batch import Decision, GoalSet, Moment, Request, TrainBatch
+from hrl.core.acting import Decision, PolicyInput
 from hrl.core.inputs import Inputs
 from hrl.core.registry import register
 from hrl.core.roles import LossTerm, Policy, Task
 from hrl.core.spaces import Array
+from hrl.core.train_batch import GoalSet, Request, TrainBatch
 from hrl.modules.learners.base import OffPolicy, blueprint, descend, goal_entries, require_actions
 from hrl.modules.subgoal import Subgoal, subgoal_link
 from hrl.nets.heads import Critics, beside
@@ -111,7 +112,7 @@ class HIQL(OffPolicy):
         action, code = outputs.split([outputs.shape[1] - size, size], 1)
         return action, F.normalize(code, dim=1) * math.sqrt(size)
 
-    def act(self, moment: Moment, carry: dict[str, Array]) -> Decision:
+    def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         inputs, given = moment.inputs, moment.above.get("code")
         code = self.code(self.judges, inputs) if given is None else inputs.new_tensor(given)
         actor = self.target_actor if self.config.act_with_target else self.actor
@@ -157,7 +158,7 @@ class HIQLSubgoal(Policy):
         self.lower: HIQL = self.need(HIQL, below=True)
         self.lower_inputs: Inputs = self.need(Inputs, below=True)
 
-    def act(self, moment: Moment, carry: dict[str, Array]) -> Decision:
+    def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         action, code = self.lower.subgoal(self.lower_inputs(moment.observation, moment.goal))
         return Decision(action.cpu().numpy(), {"code": code.cpu().numpy()})
 

@@ -4,9 +4,9 @@ import pydantic
 import torch
 from torch import Tensor
 
-from hrl.core.batch import TrainBatch
-from hrl.core.inputs import Blueprint
+from hrl.core.blueprint import Blueprint
 from hrl.core.registry import register
+from hrl.core.train_batch import TrainBatch
 from hrl.modules.learners.dqn import DQN
 from hrl.nets.heads import QNetwork
 from hrl.ops.objectives import quantile_huber

@@ -4,11 +4,12 @@ import pydantic
 import torch
 from torch import Tensor
 
-from hrl.core.batch import Decision, Moment, TrainBatch
+from hrl.core.acting import Decision, PolicyInput
 from hrl.core.inputs import Inputs
 from hrl.core.registry import register
 from hrl.core.roles import Link, Policy, Task, Terminator
 from hrl.core.spaces import Array
+from hrl.core.train_batch import TrainBatch
 from hrl.modules.learners.base import blueprint
 from hrl.modules.learners.ppo import PPO
 from hrl.nets.optim import Adam
@@ -90,7 +91,7 @@ class BestOption(Policy):
         self.lower_inputs: Inputs = self.need(Inputs, below=True)
         self.link: Link = self.need(Link)
 
-    def act(self, moment: Moment, carry: dict[str, Array]) -> Decision:
+    def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         seen = self.link.view(moment.observation, moment.goal)
         inputs = self.lower_inputs(seen, seen.achieved_goal)  # for any option: all are tried
         return Decision(self.critic.option_values(inputs).argmax(0).cpu().numpy())

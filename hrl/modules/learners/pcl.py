@@ -5,11 +5,11 @@ import pydantic
 import torch
 from torch import Tensor, nn
 
-from hrl.core.batch import TrainBatch
-from hrl.core.inputs import Blueprint
+from hrl.core.blueprint import Blueprint
 from hrl.core.registry import register
 from hrl.core.roles import Valuer
 from hrl.core.schedule import Scheduled, value_at
+from hrl.core.train_batch import TrainBatch
 from hrl.modules.learners.stochastic import Replaying
 from hrl.nets import policies
 from hrl.nets.heads import PolicyAndValue

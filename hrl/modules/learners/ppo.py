@@ -5,10 +5,10 @@ import pydantic
 import torch
 from torch import Tensor
 
-from hrl.core.batch import TrainBatch
 from hrl.core.registry import register
 from hrl.core.schedule import Probability, Scheduled
 from hrl.core.spaces import Array
+from hrl.core.train_batch import TrainBatch
 from hrl.modules.learners.a2c import A2C
 from hrl.nets.memory import Recurrent
 from hrl.ops.objectives import clipped_surrogate

@@ -3,10 +3,10 @@
 import numpy as np
 from torch import Tensor, nn
 
-from hrl.core.batch import Request, TrainBatch
-from hrl.core.inputs import Blueprint
+from hrl.core.blueprint import Blueprint
 from hrl.core.registry import register
 from hrl.core.schedule import value_at
+from hrl.core.train_batch import Request, TrainBatch
 from hrl.modules.learners.base import blueprint
 from hrl.modules.learners.stochastic import Stochastic, standardized
 from hrl.nets import heads, policies

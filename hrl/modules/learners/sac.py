@@ -6,9 +6,10 @@ import pydantic
 import torch
 from torch import Tensor, nn
 
-from hrl.core.batch import Decision, Moment, TrainBatch
+from hrl.core.acting import Decision, PolicyInput
 from hrl.core.registry import register
 from hrl.core.spaces import Array
+from hrl.core.train_batch import TrainBatch
 from hrl.modules.learners.base import ActorAndCritics
 from hrl.nets.optim import Adam, Polyak
 from hrl.ops.distributions import tanh_gaussian
@@ -54,7 +55,7 @@ class SAC(ActorAndCritics):
         mean, log_std = actor(inputs).chunk(2, dim=-1)
         return tanh_gaussian(mean, log_std.clamp(*LOG_STD_RANGE), noise)
 
-    def act(self, moment: Moment, carry: dict[str, Array]) -> Decision:
+    def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         actor, critics = self.acting_networks()
         size = self.spec.actions.size
         if moment.rng is None:

@@ -6,12 +6,13 @@ from collections.abc import Mapping
 import pydantic
 from torch import Tensor, nn
 
-from hrl.core.batch import Decision, Moment, Request, TrainBatch, Windows
+from hrl.core.acting import Decision, PolicyInput
+from hrl.core.blueprint import Blueprint
 from hrl.core.config import ModuleConfig
-from hrl.core.inputs import Blueprint
 from hrl.core.roles import Learner, LossTerm, Policy
 from hrl.core.schedule import Probability, Scheduled, value_at
 from hrl.core.spaces import Array
+from hrl.core.train_batch import Request, TrainBatch, Windows
 from hrl.modules.learners.base import blueprint
 from hrl.nets import policies
 from hrl.nets.memory import memory_for
@@ -64,7 +65,7 @@ class Stochastic(Learner, Policy):
     def training_only(self) -> tuple[str, ...]:
         return ("optimizer",)
 
-    def act(self, moment: Moment, carry: dict[str, Array]) -> Decision:
+    def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         seen, stored = self.memory.step(moment.inputs, carry)
         outputs = allowed(self.outputs(seen), moment.mask)
         sample = policies.draw(self.spec.actions, outputs, moment.rng)

@@ -7,7 +7,8 @@ import numpy as np
 import pydantic
 import torch
 
-from hrl.core.batch import Batch, Decision, Moment, Observation
+from hrl.core.acting import Decision, PolicyInput
+from hrl.core.batch import Batch, Observation
 from hrl.core.config import ModuleConfig
 from hrl.core.inputs import Inputs
 from hrl.core.registry import register
@@ -86,7 +87,7 @@ class Planner(Policy, Observer):
     def training_only(self) -> tuple[str, ...]:
         return ("landmarks",)
 
-    def act(self, moment: Moment, carry: dict[str, Array]) -> Decision:
+    def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         position = moment.observation.achieved_goal
         goal = self._errand(moment, carry) if moment.training else moment.goal
         count, routes = len(position), self.routes
@@ -171,7 +172,7 @@ class Planner(Policy, Observer):
         edges[a, b] = np.where(-value < self.config.patience, 1 - value, 0)
         return edges
 
-    def _errand(self, moment: Moment, carry: dict[str, Array]) -> Array:
+    def _errand(self, moment: PolicyInput, carry: dict[str, Array]) -> Array:
         """Where each training lane is going. Arriving anywhere leads on to a stroll from there."""
         position, config = moment.observation.achieved_goal, self.config
         errand = carry.setdefault("errand", np.zeros(len(position), np.int64))

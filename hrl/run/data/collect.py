@@ -16,17 +16,17 @@ from hrl.core.errors import InputError, describe, unknown
 from hrl.core.seeds import spawn
 from hrl.core.spaces import Array
 from hrl.data.dataset import Columns, flatten, joined
+from hrl.envs.adapters.team import Team
 from hrl.envs.backends.base import reset_env, stepped
-from hrl.envs.contract import Contract
+from hrl.envs.contract.translation import Contract
 from hrl.envs.make import Env
-from hrl.envs.scripts import SCRIPTS, Script
-from hrl.envs.team import Team
+from hrl.envs.scripted.scripts import SCRIPTS, Script
 from hrl.run.config import Settings
 from hrl.run.data.files import check_target, convert
-from hrl.run.policy import TrainedPolicy
+from hrl.run.env_factory import EnvFactory
 from hrl.run.resolve import Overrides, override, read_overrides
-from hrl.run.stored import open_run
-from hrl.run.world import World
+from hrl.run.storage.policy import TrainedPolicy
+from hrl.run.storage.stored import open_run
 
 EPISODES = 100
 Maker = Callable[[Env, np.random.Generator], Script]
@@ -70,14 +70,14 @@ def collect(
         if policy not in ("random", *SCRIPTS) and Path(str(policy)).expanduser().is_dir():
             own = {} if env is None else {"eval.env": None}
             run = stack.enter_context(open_run(str(policy), own | changes))
-            config, world, contract = run.config, run.world, run.task.contract
+            config, factory, contract = run.config, run.factory, run.task.contract
             maker: Maker = functools.partial(_Trained, TrainedPolicy(run.agent, contract))
         else:
             maker, config = _maker(policy), settings_of(changes)
-            contract = (world := World.for_training(config)).probe().task.contract
+            contract = (factory := EnvFactory.for_training(config)).probe().task.contract
         if noise and contract.spec.actions.discrete:
             raise InputError("noise is for continuous actions, and these are not. Use epsilon.")
-        made = stack.enter_context(contextlib.closing(world.make()))
+        made = stack.enter_context(contextlib.closing(factory.make()))
         if isinstance(made, Team):
             raise InputError("a dataset holds the episodes of one agent, and this env has several.")
         chance = 1.0 if policy == "random" else epsilon
@@ -87,7 +87,7 @@ def collect(
         for number in itertools.islice(itertools.count(), count):
             script, most = maker(made, recorder.rng), int(min(left, config.eval.max_steps))
             start = reset_env(
-                made, spawn(seed, "collect", number) % 2**31, {**script.options, **world.options}
+                made, spawn(seed, "collect", number) % 2**31, {**script.options, **factory.options}
             )
             found.append(recorder.episode(script, *start, most))
             bar.update()
@@ -95,7 +95,7 @@ def collect(
                 break
         shared = [key for key in found[0] if all(_alike(x.get(key), found[0][key]) for x in found)]
         dataset = joined([{key: x[key] for key in shared} for x in found])
-        return convert([dataset], out, format, world)
+        return convert([dataset], out, format, factory)
 
 
 def settings_of(changes: dict[str, Any]) -> Settings:

@@ -12,11 +12,11 @@ from hrl.core.errors import InputError, describe, unknown
 from hrl.data import formats
 from hrl.data.dataset import Dataset, Stream, columns_of, dataset_of, flatten, stream_of
 from hrl.data.formats import hdf5, minari, npz, tables
-from hrl.envs import recorded
-from hrl.envs.task import SUCCESS_KEYS
-from hrl.run import files
+from hrl.envs.contract import recorded
+from hrl.envs.contract.task import SUCCESS_KEYS
 from hrl.run.data.replays import replay_of
-from hrl.run.world import World
+from hrl.run.env_factory import EnvFactory
+from hrl.run.storage import files
 
 DataSource = str | Path | Mapping[str, Any] | Dataset
 log = logging.getLogger("hrl")
@@ -53,13 +53,13 @@ def save_dataset(
 
 
 def convert(
-    sources: Sequence[DataSource], out: str | Path, format: str | None, world: World | None
+    sources: Sequence[DataSource], out: str | Path, format: str | None, factory: EnvFactory | None
 ) -> Path:
-    """With a `world`, the data is checked against it, and Minari is told of its env."""
+    """With a `factory`, the data is checked against it, and Minari is told of its env."""
     path = check_target(out, format)
     with contextlib.ExitStack() as stack:
         stream = _chained([stack.enter_context(opened(source)) for source in sources])
-        env = None if world is None else stack.enter_context(_checked(stream, world))
+        env = None if factory is None else stack.enter_context(_checked(stream, factory))
         format = format or _usual_format(path, stream)
         path.parent.mkdir(parents=True, exist_ok=True)
         with files.replacing(path) as partial:
@@ -83,7 +83,7 @@ def check_target(out: str | Path, format: str | None) -> Path:
     return path
 
 
-def summary(source: DataSource, world: World | None) -> dict[str, Any]:
+def summary(source: DataSource, factory: EnvFactory | None) -> dict[str, Any]:
     with opened(source) as stream:
         lengths, ended, returns, successes = [], [], [], []
         for piece, _ in stream:
@@ -94,7 +94,7 @@ def summary(source: DataSource, world: World | None) -> dict[str, Any]:
                 returns.append(np.add.reduceat(piece.rewards.astype(float), firsts))
             for key in [key for key in SUCCESS_KEYS if key in piece.infos][:1]:
                 successes.append(piece.infos[key][np.cumsum(piece.lengths + 1) - 1])
-        with contextlib.nullcontext() if world is None else _checked(stream, world):
+        with contextlib.nullcontext() if factory is None else _checked(stream, factory):
             columns = columns_of(piece)
         del columns["lengths"], columns["terminated"]
         return {
@@ -126,8 +126,8 @@ def opened(source: DataSource) -> Iterator[Stream]:
 
 
 @contextlib.contextmanager
-def _checked(stream: Stream, world: World) -> Iterator[Any]:
-    findings = world.probe()
+def _checked(stream: Stream, factory: EnvFactory) -> Iterator[Any]:
+    findings = factory.probe()
     with contextlib.closing(findings.env):
         for _ in recorded.transitions(stream, findings.task):
             pass

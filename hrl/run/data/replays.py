@@ -9,11 +9,11 @@ from hrl.core.config import parse
 from hrl.core.errors import InputError
 from hrl.data.dataset import Stream, stream_of
 from hrl.data.replay import Replay
-from hrl.envs.contract import Contract
-from hrl.envs.recorded import goal_columns, leaf_columns
-from hrl.envs.task import ACTION
-from hrl.run import checkpoints, files, policy
-from hrl.run.folder import RunFolder
+from hrl.envs.contract.recorded import goal_columns, leaf_columns
+from hrl.envs.contract.task import ACTION
+from hrl.envs.contract.translation import Contract
+from hrl.run.storage import checkpoints, files, policy
+from hrl.run.storage.folder import RunFolder
 
 
 def replay_of(run: Path) -> Stream:

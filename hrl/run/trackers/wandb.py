@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from hrl.run.config import RunConfig
-from hrl.run.folder import RunFolder
+from hrl.run.storage.folder import RunFolder
 from hrl.run.trackers.base import Tracker, complain
 
 log = logging.getLogger("hrl")

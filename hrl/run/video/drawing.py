@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 
 from hrl.core.roles import Link
 from hrl.core.spaces import Array
-from hrl.envs.scene import Mark
+from hrl.envs.adapters.scene import Mark
 
 Color = tuple[int, int, int]
 AGENT, GOAL, TRAIL = (30, 160, 70), (220, 50, 50), (150, 200, 165)

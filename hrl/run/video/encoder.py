@@ -9,7 +9,7 @@ import imageio.v2 as imageio
 import numpy as np
 
 from hrl.core.spaces import Array
-from hrl.run import files
+from hrl.run.storage import files
 
 _PALETTE = "split[a][b];[a]palettegen=stats_mode=diff[p];[b][p]paletteuse=dither=none"
 FORMATS: dict[str, dict[str, Any]] = {

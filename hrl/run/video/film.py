@@ -14,11 +14,11 @@ import numpy as np
 
 from hrl.core.roles import Link
 from hrl.core.spaces import Array
+from hrl.envs.adapters.scene import CannotRender, Mark, Scene, walls_of
+from hrl.envs.contract.task import distance
 from hrl.envs.pool import LocalPool
-from hrl.envs.scene import CannotRender, Mark, Scene, walls_of
-from hrl.envs.task import distance
-from hrl.run.episodes import Played, place, play, repertoire
-from hrl.run.stored import StoredRun, open_run
+from hrl.run.evaluation.episodes import Played, place, play, repertoire
+from hrl.run.storage.stored import StoredRun, open_run
 from hrl.run.video import drawing, encoder
 
 DRAWN_SIZE = 400
@@ -59,9 +59,9 @@ class _Film:
     def __init__(self, run: StoredRun) -> None:
         self._run, self._config = run, run.config.video
         scenario = self._config.scenario
-        options = run.world.options if scenario is None else run.config.eval.scenarios[scenario]
+        options = run.factory.options if scenario is None else run.config.eval.scenarios[scenario]
         options = {**options, **run.task_options}
-        self.pool = LocalPool(lambda: run.world.make(render=True), 1, run.task.contract, options)
+        self.pool = LocalPool(lambda: run.factory.make(render=True), 1, run.task.contract, options)
         self._has_goals = run.task.contract.spec.goal.size > 0
         self._links = [a.level.link for a in run.agent.levels() if a.level.link is not None]
         self._places = list(itertools.takewhile(lambda x: not x.names_behaviour, self._links))

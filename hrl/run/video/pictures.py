@@ -9,8 +9,8 @@ from PIL.Image import Image
 from hrl.agent.agent import Agent
 from hrl.core.batch import Observation
 from hrl.core.spaces import Array
-from hrl.run.episodes import repertoire
-from hrl.run.evaluation import Evaluation
+from hrl.run.evaluation.episodes import repertoire
+from hrl.run.evaluation.scoring import Evaluation
 from hrl.run.video import drawing
 
 SIZE = 480

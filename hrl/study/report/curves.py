@@ -13,7 +13,7 @@ import numpy as np
 from hrl.core import yaml_io
 from hrl.core.errors import InputError
 from hrl.core.spaces import Array
-from hrl.run.folder import Row, RunFolder
+from hrl.run.storage.folder import Row, RunFolder
 from hrl.study.report.cells import unguarded
 from hrl.study.status import find_runs, status_of
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from hrl.core.spaces import Array
 from hrl.ops.statistics import improvement, interquartile_mean, interval
-from hrl.run.folder import Row
+from hrl.run.storage.folder import Row
 from hrl.study.report.curves import Curve
 
 MAX_COMPARED = 30

@@ -9,7 +9,7 @@ from pathlib import Path
 import jinja2
 
 from hrl.core.errors import InputError, unknown
-from hrl.run import files
+from hrl.run.storage import files
 from hrl.study.report import cells, curves, figure
 from hrl.study.report.curves import Curve
 from hrl.study.report.tables import Study

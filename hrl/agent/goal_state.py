@@ -1,0 +1,55 @@
+"""Pursuing goals of the agent's own choice in training."""
+
+import numpy as np
+
+from hrl.agent.loader import require_finite
+from hrl.core.batch import Batch, Observation
+from hrl.core.carry import Carry
+from hrl.core.roles import GoalSelector, Task
+from hrl.core.spaces import Array
+from hrl.core.state import Service
+
+
+class GoalState(Service):
+    """Asks the selector once an episode, and scores every step for the goal that it chose."""
+
+    def __init__(self, selector: GoalSelector, task: Task) -> None:
+        self._selector, self._task = selector, task
+        self._held, self._start = selector.path, f"{selector.path}/start"
+
+    def goal(self, observation: Observation, task_goal: Array, carry: Carry, lanes: Array) -> Array:
+        due = ~carry.get(self._held, lanes).get("asked", np.zeros(len(lanes), bool))
+        if due.any():
+            goal = np.asarray(self._selector.choose(observation[due], task_goal[due]))
+            if goal.shape != (shape := task_goal[due].shape):
+                raise self._selector.refuse(f"gave goals of shape {goal.shape}, not {shape}.")
+            require_finite(self._selector, "goals", goal)
+            chosen = {
+                "asked": due[due],
+                "own": (goal != task_goal[due]).any(1),
+                "goal": goal.astype(task_goal.dtype),
+                "reached": ~due[due],
+            }
+            carry.put(self._held, lanes[due], chosen)
+            carry.put(self._start, lanes[due], vars(observation[due]))
+        held = carry.get(self._held, lanes)
+        return np.where(held["own"][:, None], held["goal"], task_goal)
+
+    def rescored(self, step: Batch, carry: Carry, lanes: Array) -> Batch:
+        """Where the env ends the episode at its own goal, the row is cut but not terminated."""
+        held = carry.get(self._held, lanes)
+        if not (own := held["own"]).any():
+            return step
+        step = step.replace(
+            goal=np.where(own[:, None], held["goal"], step.goal),
+            next_goal=np.where(own[:, None], held["goal"], step.next_goal),
+        )
+        reward = self._task.reward(step) + step.goal_free_reward
+        step.reward = np.where(own, reward, step.reward).astype(np.float32)
+        step.terminated = np.where(own, step.failed | self._task.ends(step), step.terminated)
+        reached = held["reached"] | self._task.reached(step)
+        carry.put(self._held, lanes, {"reached": reached})
+        if (over := own & step.cut).any():
+            start = Observation(**carry.get(self._start, lanes[over]))
+            self._selector.finished(start, step.goal[over], reached[over])
+        return step

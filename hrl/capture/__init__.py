@@ -1,0 +1,1 @@
+"""Updates that are recorded once and then run with no Python."""

@@ -1,0 +1,53 @@
+"""The values that pass between modules in acting."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from hrl.core.batch import Observation
+from hrl.core.spaces import Array
+
+
+@dataclass
+class PolicyInput:
+    """What a policy or an explorer knows when it acts."""
+
+    observation: Observation
+    goal: Array
+    inputs: Tensor
+    """Observation and goal as the networks see them."""
+    step: int
+    """How many decisions this level has made in training."""
+    training: bool
+    """Whether this decision may explore."""
+    rng: np.random.Generator | None
+    """The stream that the policy samples from, or None for its best action."""
+    mask: Array | None = None
+    """Where this level's actions are masked: those that are allowed, (rows, size)."""
+    above: dict[str, Array] = field(default_factory=dict)
+    """The extras of the decision that the level above made."""
+
+
+@dataclass
+class Decision:
+    """A policy's actions, and anything to be stored with them."""
+
+    action: Array
+    extras: dict[str, Array] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class PhaseSettings:
+    """A stretch of training. Levels are counted from 0 at the top."""
+
+    task: int = 0
+    """When this number changes, every episode is cut and a new one begins."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Added to the env's reset options."""
+    restarted: tuple[int, ...] = ()
+    """The levels that forget what they have learned when the task changes."""
+    learning: int | None = None
+    """How many levels learn, from the top. By default all. The rest act and store nothing."""

@@ -1,0 +1,46 @@
+"""What a network must know of its level's inputs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import pydantic
+from pydantic import PositiveInt
+
+from hrl.core.config import Code, Config, Keys
+from hrl.core.state import Service
+
+ImageShape = tuple[int, ...]
+
+
+class NetworkConfig(Config):
+    """The parts in front of a learner's hidden layers, in the order that inputs pass them."""
+
+    critic_only: Keys = ()
+    """Keys of the observation that the critic sees and the actor does not."""
+    conv: tuple[tuple[PositiveInt, PositiveInt, PositiveInt], ...] | None = None
+    """The channels, kernel and stride of each layer on images. By default, as suits their size."""
+    image_encoder: Code | None = None
+    """In place of those: a `torch.nn.Module` class, given an image's (channels, height, width)."""
+    torso: Code | None = None
+    """A `torch.nn.Module` class, given the number of inputs, from one vector to another."""
+    memory: Literal["gru", "lstm"] | None = None
+    """A recurrent layer, whose state lasts for an episode."""
+    memory_size: int = pydantic.Field(default=64, gt=0)
+    """Its width."""
+
+
+@dataclass(frozen=True)
+class Blueprint(Service):
+    """What a network must know of its inputs: flat images first, and then numbers."""
+
+    size: int
+    switch: slice | None = None
+    """The last entries, one-hot, if each option is to have networks of its own."""
+    images: tuple[ImageShape, ...] = ()
+    private: tuple[int, ...] = ()
+    """The entries that the actor must not see."""
+    config: NetworkConfig = NetworkConfig()  # noqa: RUF009
+    path: str = "agent"
+    goal_views: Mapping[str, slice] = field(default_factory=dict)
+    """Where each of the level's `goal_inputs` lies. They are the last entries."""

@@ -1,0 +1,116 @@
+"""What a learner asks for, and what it gets."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from hrl.core.batch import Batch, Rows
+from hrl.core.spaces import Array
+
+
+@dataclass
+class BurnIn:
+    """The steps before some windows, which serve only to warm up a memory."""
+
+    inputs: Tensor
+    """Of all these steps, window after window."""
+    lengths: Array
+    memory: Tensor | None
+    """The state that was stored at the start of each, unless goals have changed since."""
+
+
+@dataclass
+class GoalSet(Rows):
+    """The rows of a sample once more, with the goals of one named set."""
+
+    inputs: Tensor
+    next_inputs: Tensor
+    """After the steps that the request asked for, or at the goal if that came sooner."""
+    waypoint_inputs: Tensor | None = None
+    """Under a link, if more than one step was asked for: with that point as the goal."""
+    waypoint: Tensor | None = None
+    """And the action that would have the link ask for that point."""
+
+
+@dataclass
+class TrainBatch(Rows):
+    """A sample as a learner gets it: normalised tensors on its device."""
+
+    inputs: Tensor
+    action: Tensor
+    reward: Tensor
+    discount: Tensor
+    next_inputs: Tensor
+    extras: dict[str, Tensor] = field(default_factory=dict)
+    bounds: tuple[float, float] | None = None
+    continues: Array | None = None
+    """In sequences: whether the next row goes on from this one, in its episode and command."""
+    lead_in: "BurnIn | None" = None
+    """In sampled windows: what came before each."""
+    mask: Tensor | None = None
+    """Where actions are masked: those that were allowed."""
+    next_mask: Tensor | None = None
+    raw: Batch | None = None
+    """The rows before any stage or normalizer, if the request asked for them."""
+    rows: Array | None = None
+    """Where each row lies in replay."""
+    weights: Tensor | None = None
+    """Under prioritized replay: each row's importance weight."""
+    errors: Tensor | None = None
+    """Under prioritized replay: where `critic_loss` puts the rows' errors."""
+    sets: dict[str, GoalSet] = field(default_factory=dict)
+    """One for each name in the request's `goals`."""
+    from_dataset: Tensor | None = None
+    """In a run with a dataset: which rows are of it."""
+    advantage: Tensor | None = None
+    """For loss terms, where a critic knows it: the value of `action` less that of the actor's."""
+
+    def critic_loss(self, losses: Tensor, errors: Tensor) -> Tensor:
+        """The weighted mean of `losses`. It reports `errors` to replay. Both are (..., rows)."""
+        if self.weights is None or self.errors is None:
+            return losses.mean()
+        self.errors.copy_(errors.detach().abs().reshape(-1, len(self.errors)).mean(0))
+        return (losses * self.weights).mean()
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Sequences in place of single rows. They lie one after another in a batch."""
+
+    length: int | None = None
+    """The most rows in one, or None for whole episodes."""
+    burn_in: int = 0
+    """The most steps in its lead-in."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """The batches that a learner wants, and how often."""
+
+    batch_size: int = 256
+    updates_per_step: float = 1.0
+    start: int = 1000
+    gamma: float = 0.99
+    n_step: int = 1
+    rollout: int = 0
+    """Instead of samples: all new rows in their order, once there are this many."""
+    raw: bool = False
+    """Skip the stages, and fill in `TrainBatch.raw`. It is for stages that learn."""
+    replacement: bool = True
+    """Whether a batch may hold a row twice."""
+    windows: Windows | None = None
+    """Sample `batch_size` of these, with one-step returns."""
+    whole_episodes: bool = False
+    """Keep the rows of a rollout back until their episode is over."""
+    replays: int = 0
+    """Updates on samples that follow each rollout, from `start` on."""
+    goals: Mapping[str, int] = field(default_factory=dict)
+    """More sets of goals for the same rows, by name, and how many steps each looks ahead."""
+    needs_dataset: bool = False
+    """Whether a run without one is refused."""
+
+    @property
+    def on_policy(self) -> bool:
+        """Whether only the latest rows are ever read."""
+        return self.rollout > 0 and not self.replays

@@ -1,0 +1,1 @@
+"""What other packages' envs need to keep the contract, and to be drawn."""

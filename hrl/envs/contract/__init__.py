@@ -1,0 +1,1 @@
+"""The goal contract: how an env's observations, actions and rewards become an agent's."""

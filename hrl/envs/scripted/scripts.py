@@ -1,0 +1,110 @@
+"""Scripted controllers that make datasets. Each is made anew for every episode."""
+
+from typing import Any
+
+import numpy as np
+
+from hrl.core.errors import InputError
+from hrl.core.spaces import Array
+from hrl.envs.adapters import ogbench
+from hrl.envs.adapters.scene import maze_of
+from hrl.envs.builtin.maze_plan import steps_from
+from hrl.envs.make import Env
+
+
+class Script:
+    goes_on = False
+    """Whether its episodes last until the time limit, even past the env's goal."""
+
+    def __init__(self, env: Env, rng: np.random.Generator) -> None:
+        self.env, self.rng = env, rng
+        self.options: dict[str, Any] = {}
+        """For the env's reset."""
+
+    def __call__(self, observation: Any, info: Any) -> Any:
+        raise NotImplementedError
+
+
+class ShortestPath(Script):
+    """Takes a point through a maze to the env's goal."""
+
+    def __init__(self, env: Env, rng: np.random.Generator) -> None:
+        super().__init__(env, rng)
+        inner: Any = env.unwrapped
+        self.has_mass = hasattr(inner, "point_env")
+        if self.has_mass:
+            grid, centre = maze_of(env).maze_map, maze_of(env).cell_rowcol_to_xy
+        elif ogbench.is_ogbench(env) and env.observation_space.shape == (2,):
+            grid, centre = inner.maze_map, inner.ij_to_xy
+        else:
+            raise InputError(
+                "this script steers a point in a maze. Name one, such as PointMaze_Medium-v3 or "
+                "pointmaze-medium-v0."
+            )
+        self.solid = np.array([[cell == 1 for cell in row] for row in grid])
+        self.cells = np.argwhere(~self.solid)
+        self.centres = np.array([centre(cell) for cell in self.cells], float)
+        self.goal: Array | None = None
+
+    def __call__(self, observation: Any, info: Any) -> Any:
+        place = observation["achieved_goal"] if self.has_mass else observation
+        self.aim(place, observation["desired_goal"] if self.has_mass else info.get("goal"))
+        here, target = self.nearest(place), self.goal
+        if self.steps[here] > 0:
+            beside = np.abs(self.cells - self.cells[here]).sum(1) == 1
+            target = self.centres[np.where(beside, self.steps, np.inf).argmin()]
+        if self.has_mass:
+            return np.clip(10 * (target - place) - 1.5 * observation["observation"][2:], -1, 1)
+        return (target - place) / max(float(np.linalg.norm(target - place)), 0.2)
+
+    def aim(self, place: Array, goal: Array | None) -> None:
+        if goal is not None and (self.goal is None or (goal != self.goal).any()):
+            self.goal = np.array(goal)
+            steps = steps_from(tuple(self.cells[self.nearest(self.goal)]), self.solid)
+            self.steps = steps[tuple(self.cells.T)]
+
+    def nearest(self, point: Array) -> int:
+        return int(np.square(self.centres - point).sum(1).argmin())
+
+
+class Navigate(ShortestPath):
+    """Takes a point from one random cell of a maze to the next, whatever the env's goal."""
+
+    goes_on = True
+
+    def __init__(self, env: Env, rng: np.random.Generator) -> None:
+        super().__init__(env, rng)
+        self.near = np.linalg.norm(self.centres[1:] - self.centres[0], axis=1).min() / 4
+        if not self.has_mass:  # its own starts are the few of its five tasks
+            start, goal = (tuple(cell) for cell in rng.choice(self.cells, 2, replace=False))
+            self.options = {"task_info": {"init_ij": start, "goal_ij": goal}}
+
+    def aim(self, place: Array, goal: Array | None) -> None:
+        if self.goal is None:
+            super().aim(place, goal)
+        elif np.linalg.norm(place - self.goal) <= self.near:
+            super().aim(place, self.rng.choice(self.centres))
+
+
+class PickAndPlace(Script):
+    """Has a Fetch arm grasp the block from above and carry it to the goal."""
+
+    def __init__(self, env: Env, rng: np.random.Generator) -> None:
+        super().__init__(env, rng)
+        if "PickAndPlace" not in type(env.unwrapped).__name__:
+            raise InputError("this script is for FetchPickAndPlace-v4. Name that env.")
+
+    def __call__(self, observation: Any, info: Any) -> Any:
+        seen = observation["observation"]
+        to_block, opening = seen[6:9], seen[9:11].sum()
+        aside, below = np.linalg.norm(to_block[:2]), -to_block[2]
+        if aside < 0.025 and abs(below) < 0.025 and 0.04 < opening < 0.055:
+            move, grip = observation["desired_goal"] - observation["achieved_goal"], -1
+        elif aside < 0.02 and below < 0.015 and opening > 0.04:
+            move, grip = to_block, -1
+        else:
+            move, grip = to_block + np.array([0, 0, 0.06 * (aside > 0.02 or opening < 0.04)]), 1
+        return np.append(np.clip(12 * move, -1, 1), grip)
+
+
+SCRIPTS = {"shortest-path": ShortestPath, "navigate": Navigate, "pick-and-place": PickAndPlace}

@@ -1,0 +1,117 @@
+"""Scoring an agent on a fixed set of episodes."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from hrl.agent.agent import Agent
+from hrl.core.batch import concatenate
+from hrl.core.errors import InputError
+from hrl.core.roles import Evaluator
+from hrl.core.spaces import Array
+from hrl.envs.adapters.scene import walls_of
+from hrl.envs.backends.base import reset_env
+from hrl.envs.contract.task import EnvTask
+from hrl.envs.contract.translation import Contract
+from hrl.envs.pool import LocalPool
+from hrl.run.config import RunConfig, Settings
+from hrl.run.env_factory import EnvFactory
+from hrl.run.evaluation.adaptation import adapted_copies
+from hrl.run.evaluation.episodes import Played, Scores, place, play, repertoire, summarize
+
+
+class Evaluation:
+    """Has envs of its own. Returns are the env's, whatever reward the agent trains on."""
+
+    def __init__(
+        self, config: Settings, task: EnvTask, check: Callable[[], None] = lambda: None
+    ) -> None:
+        """`check` is called on every step, and may raise to give up."""
+        self._config, self._seed, self._check = config.eval, config.seed, check
+        self._factory = EnvFactory.for_evaluation(config)
+        self.task = task
+        count = min(config.eval.num_envs, config.eval.episodes)
+        self._pool = LocalPool(self._factory.make, count, task.contract)
+        self.walls = walls_of(self._pool.envs[0])
+        for options in config.eval.scenarios.values():
+            reset_env(self._pool.envs[0], 0, options)  # fail now, not at the first evaluation
+
+    def run(self, agent: Agent, task_options: Mapping[str, Any]) -> dict[str, float]:
+        """Mean scores: `return`, ..., and `NAME/return`, ... for each scenario."""
+        results: dict[str, float] = {}
+        named = {f"{name}/": options for name, options in self._config.scenarios.items()}
+        for prefix, options in {"": self._factory.options, **named}.items():
+            self._pool.options = {**options, **task_options}
+            results |= {prefix + name: value for name, value in self._score(agent).items()}
+        return results
+
+    def run_trials(self, config: RunConfig, agent: Agent) -> dict[str, float]:
+        """The mean scores of copies of the agent, each adapted to one trial, if it has any."""
+        copies = adapted_copies(config, agent, self._check)
+        trials = [self.run(copy, options) for copy, options in copies]
+        names = {name: None for scores in trials for name in scores}
+        return {name: float(np.mean([x[name] for x in trials if name in x])) for name in names}
+
+    def tour(self, agent: Agent, task_options: Mapping[str, Any]) -> list[Array]:
+        """The path of each option or skill, from one start."""
+        actions = repertoire(agent)
+        paths: list[list[Array]] = [[] for _ in actions]
+        self._pool.options = {**self._factory.options, **task_options}
+        for played in self._play(agent, len(actions), actions):
+            points = place(agent, played.outcome.next_observation, played.outcome.next_goal)
+            for episode, first in zip(*np.unique(played.episodes, return_index=True), strict=True):
+                paths[episode].append(points[first])
+        return [np.array(path) for path in paths]
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _score(self, agent: Agent) -> dict[str, float]:
+        judges = [each.level.filling(Evaluator) for each in agent.levels()]
+        scores, views = Scores(self._config.episodes * self._pool.team), []
+        for played in self._play(agent, self._config.episodes):
+            scores.add(played.lives, played.outcome.reward, self.task.successes(played.outcome))
+            if any(judges):
+                step = self.task.unscored(played.outcome)
+                step.extras["episode"] = played.lives
+                views.append(agent.views(step, played.carry, played.lanes))
+        results = summarize(scores.table)
+        for depth, modules in enumerate(judges):
+            for module in modules:
+                with torch.no_grad():
+                    own = module.evaluate(concatenate([view[depth] for view in views]))
+                prefix = f"{'below/' * depth}{module.config.type_name}/"
+                results |= {prefix + name: float(value) for name, value in own.items()}
+        return results
+
+    def _play(self, agent: Agent, count: int, pinned: Array | None = None) -> Iterator[Played]:
+        c = self._config
+        for played in play(agent, self._pool, count, self._seed, c.max_steps, c.stochastic, pinned):
+            self._check()
+            yield played
+
+
+def fitting_task(factory: EnvFactory, trained_on: Contract) -> EnvTask:
+    """The task of `factory`, if a policy for `trained_on` can act in it."""
+    task = factory.probe().task
+    ours, theirs = _shapes(trained_on), _shapes(task.contract)
+    for name in ours:
+        if ours[name] != theirs[name]:
+            raise InputError(
+                f"{factory.name} does not fit the policy: its {name} are {theirs[name]}, and the "
+                f"policy's {ours[name]}. Choose an env with the same spaces."
+            )
+    return task
+
+
+def _shapes(contract: Contract) -> dict[str, Any]:
+    spec = contract.spec
+    observations = (*spec.state.leaves, *spec.pixels.leaves)
+    return {
+        "observations": {".".join(x.path): x.classes or x.shape for x in observations},
+        "goals": {".".join(x.path): x.classes or x.shape for x in spec.goal.leaves},
+        "actions": f"{spec.actions}{', masked' * spec.actions.masked}",
+        "frames": spec.frames,
+    }

@@ -1,0 +1,283 @@
+"""The only training loop: collect and learn, and log, evaluate, record and save when due."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from hrl.core.errors import InputError, RunError, Stopped, describe, unknown
+from hrl.core.seeds import spawn
+from hrl.envs.contract import recorded
+from hrl.run.config import RunConfig
+from hrl.run.env_factory import EnvFactory
+from hrl.run.evaluation.scoring import Evaluation, fitting_task
+from hrl.run.loop import reuse
+from hrl.run.loop.progress import Progress
+from hrl.run.loop.signals import StopSignals
+from hrl.run.loop.training import Training, build_agent, dataset_of
+from hrl.run.storage import checkpoints, files, policy
+from hrl.run.storage.folder import Row, RunFolder
+from hrl.run.trackers import tensorboard, wandb
+from hrl.run.trackers.base import Trackers
+from hrl.run.video import pictures, recording
+
+Until = Callable[[list[Row]], bool]
+log = logging.getLogger("hrl")
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished run."""
+
+    path: Path
+    step: int
+    metrics: list[Row]
+    """The rows of `metrics.jsonl`."""
+    video: Path | None
+    """The last video."""
+    wandb: str | None
+    """The W&B run's address or, offline, its folder."""
+    seconds: dict[str, float] = field(default_factory=dict)
+    """Where its time went: `envs`, `acting`, `sampling`, `updates`, `eval` and so on."""
+
+    @property
+    def evaluations(self) -> list[Row]:
+        return _evaluations(self.metrics)
+
+
+def run(config: RunConfig, path: Path, until: Until | None = None, quiet: bool = False) -> Result:
+    """Start the run in `path`, resume it, or find it finished."""
+    folder = RunFolder(path)
+    folder.check(config)
+    if not _is_finished(folder, config, until):
+        threads = torch.get_num_threads()
+        with contextlib.ExitStack() as stack:
+            stack.callback(torch.set_num_threads, threads)
+            stack.enter_context(torch.random.fork_rng(devices=[]))
+            torch.set_num_threads(config.threads)
+            torch.default_generator.manual_seed(spawn(config.seed, "torch"))
+            runner = Runner(config, folder, stack)  # bad input fails here, before any file is made
+            stack.enter_context(files.only_writer(path, "training"))
+            folder.check(config)
+            runner.run(until, quiet)
+    record = folder.record
+    return Result(
+        path, record["step"], folder.rows(), folder.last_video(), record.get("wandb"),
+        record.get("seconds", {}),
+    )  # fmt: skip
+
+
+def rehearse(config: RunConfig, here: bool) -> None:
+    """Raise what a run would about its input, and if it is to run `here`, about this machine."""
+    factory = EnvFactory.for_training(config)
+    findings = factory.probe()
+    with contextlib.closing(findings.env), torch.random.fork_rng(devices=[]):
+        anywhere = config if here else config.model_copy(update={"device": "cpu"})
+        with dataset_of(config) as dataset:
+            reuse.load_levels(build_agent(anywhere, findings, dataset, here))
+            for _ in recorded.transitions(dataset, findings.task) if dataset else ():
+                pass
+        factory.check_backend(config, findings.env)
+        if config.log.tensorboard:
+            tensorboard.require()
+        if config.eval.every:
+            task = fitting_task(EnvFactory.for_evaluation(config), findings.task.contract)
+            one = config.eval.model_copy(update={"num_envs": 1})
+            Evaluation(config.model_copy(update={"eval": one}), task).close()
+
+
+class Runner:
+    def __init__(self, config: RunConfig, folder: RunFolder, stack: contextlib.ExitStack) -> None:
+        self.config, self.folder = config, folder
+        if config.log.tensorboard:
+            tensorboard.require()
+        self.signals = stack.enter_context(StopSignals())
+        self.training = Training(config)
+        stack.callback(self.training.close)
+        for notice in self.training.notices:
+            log.warning("%s", notice)
+        if not checkpoints.exist(folder.checkpoints):
+            reuse.load_levels(self.training.agent)
+        if config.eval.every:
+            task = fitting_task(EnvFactory.for_evaluation(config), self.training.task.contract)
+            self.evaluation = Evaluation(config, task, self.signals.check)
+            stack.callback(self.evaluation.close)
+        self.chores: dict[str, Callable[[], None]] = {
+            "log": self._log,
+            "eval": self._evaluate,
+            "video": self._record,
+            "checkpoint": self._save,
+        }
+        self.done_at = dict.fromkeys(self.chores, 0)
+        """The step at which each chore was last done."""
+
+    def run(self, until: Until | None, quiet: bool) -> None:
+        self._resume()
+        try:
+            self.folder.begin(self.config)
+        except OSError as error:
+            raise RunError(f"{describe(error)}. {self._what_is_kept()}") from error
+        mirror, board = wandb.start(self.config, self.folder), None
+        if self.config.log.tensorboard:
+            board = tensorboard.start(self.folder.path / "tensorboard", self.training.step)
+        self.tracker = Trackers([mirror, board])
+        self.progress = Progress(self.training.step, self.config.steps, quiet)
+        status, cause = "failed", None
+        try:
+            self.folder.note(wandb=mirror and mirror.location)
+            try:
+                self._loop(until)
+                status = "done"
+            except Stopped:
+                self.training.settle()
+                self._save()
+                status = "stopped"
+                raise
+        except Exception as error:
+            cause = str(error) if isinstance(error, RunError | InputError) else describe(error)
+            if isinstance(error, RunError | OSError):
+                raise RunError(f"{cause} {self._what_is_kept()}") from error
+            raise
+        finally:
+            self.progress.close()
+            with contextlib.suppress(OSError):  # a full disk must not hide the first error
+                kept = self.done_at["checkpoint"]
+                self.folder.note(status=status, error=cause, step=kept, seconds=self._seconds())
+            self.tracker.close(status)
+
+    def _loop(self, until: Until | None) -> None:
+        training, asked_at = self.training, 0
+        training.stopwatch.lap("starting")
+        while training.step < self.config.steps:
+            self._do_chores(final=False)
+            if until is not None and self.done_at["eval"] > asked_at:
+                asked_at = self.done_at["eval"]
+                if until(_evaluations(self.folder.rows())):
+                    break
+            self.signals.check()
+            training.advance()
+            self.progress.advance(training.step)
+        self._do_chores(final=True)
+
+    def _do_chores(self, final: bool) -> None:
+        if final or self._is_due("checkpoint"):
+            self.training.settle()
+        step, changed = self.training.step, False
+        for name, chore in self.chores.items():
+            last_save = final and name == "checkpoint" and (changed or step > self.done_at[name])
+            if last_save or self._is_due(name, final):
+                chore()
+                self.training.stopwatch.lap(name)
+                self.done_at[name], changed = step, True
+
+    def _is_due(self, name: str, final: bool = False) -> bool:
+        step, every, last = self.training.step, getattr(self.config, name).every, self.done_at[name]
+        return every > 0 and (step > last if final else step // every > last // every)
+
+    def _resume(self) -> None:
+        saved = checkpoints.load(self.folder.checkpoints)
+        if saved is not None:
+            self.training.restore(saved["training"])
+            self.done_at = saved["done_at"]
+            log.info("resuming %s from step %s", self.folder.path, f"{self.training.step:,}")
+        self.folder.rewind_metrics(saved["metrics_size"] if saved else 0)
+        for name, seconds in saved.get("seconds", {}).items() if saved else ():
+            self.training.stopwatch.seconds[name] += seconds
+        self._best = max(map(self._merit, _evaluations(self.folder.rows())), default=())
+        self._began = time.monotonic() - (saved["time"] if saved else 0)
+
+    def _write(self, kind: str, values: dict[str, Any]) -> None:
+        step, elapsed = self.training.step, round(time.monotonic() - self._began, 3)
+        self.folder.append({"step": step, "time": elapsed, **values})
+        spent = {f"time/{name}": x for name, x in self._seconds().items() if kind == "train"}
+        self.tracker.numbers(kind, step, {"time": elapsed, **spent, **values})
+
+    def _seconds(self) -> dict[str, float]:
+        return {name: round(x, 2) for name, x in self.training.stopwatch.seconds.items()}
+
+    def _log(self) -> None:
+        self._write("train", self.training.drain_metrics())
+        self.folder.note(step=self.training.step, seconds=self._seconds())
+
+    def _evaluate(self) -> None:
+        agent, options, step = self.training.agent, self.training.phase.options, self.training.step
+        with torch.random.fork_rng(devices=[]):
+            scores = self.evaluation.run_trials(self.config, agent)
+            scores = scores or self.evaluation.run(agent, options)
+            try:
+                for name, picture in pictures.draw(agent, self.evaluation, options):
+                    self.tracker.file(
+                        f"pictures/{name}", step, self.folder.save(picture, name, step)
+                    )
+            except Exception as error:
+                log.warning("no picture at step %d: %s", step, describe(error))
+        self._write("eval", row := {f"eval/{name}": value for name, value in scores.items()})
+        self.progress.show_scores(scores)
+        if not (merit := self._merit(row)):
+            named = unknown("score", self.config.eval.best_by, scores)
+            log.warning("no best policy is kept, since eval.best_by names an %s", named)
+        elif merit >= self._best:
+            self._export(self.folder.best)
+            self._best = merit
+
+    def _merit(self, row: Row) -> tuple[float, ...]:
+        named = self.config.eval.best_by
+        keys = ("success", "return") if named is None else (named.removeprefix("eval/"),)
+        return tuple(x for key in keys if (x := row.get(f"eval/{key}")) is not None)
+
+    def _record(self) -> None:
+        self._export()
+        path = self.folder.videos / f"step-{self.training.step:09d}.mp4"
+        try:
+            with torch.random.fork_rng(devices=[]):
+                recording.record(self.folder.policy, path, {}, self.signals.check)
+        except Exception as error:
+            log.warning("no video at step %d: %s", self.training.step, error)
+        else:
+            self.tracker.file("video", self.training.step, path)
+
+    def _export(self, to: Path | None = None) -> None:
+        self.training.require_finite_weights()
+        policy.export(self.training, to or self.folder.policy)
+
+    def _save(self) -> None:
+        self._export()
+        done_at = {**self.done_at, "checkpoint": self.training.step}
+        tree = {
+            "training": self.training.snapshot(),
+            "done_at": done_at,
+            "seconds": self._seconds(),
+            "metrics_size": self.folder.metrics_size(),
+            "time": time.monotonic() - self._began,
+        }
+        checkpoints.save(self.folder.checkpoints, self.training.step, tree)
+        self.done_at = done_at
+
+    def _what_is_kept(self) -> str:
+        stopped, kept = f"Stopped at step {self.training.step:,}", self.done_at["checkpoint"]
+        if not kept:
+            return f"{stopped}, before the first checkpoint."
+        return f"{stopped}; the checkpoint of step {kept:,} is kept."
+
+
+def _is_finished(folder: RunFolder, config: RunConfig, until: Until | None) -> bool:
+    if folder.record.get("status") != "done":
+        return False
+    if folder.record["step"] >= config.steps:
+        log.info(
+            "%s is finished, at step %s. A larger --steps extends it.",
+            folder.path,
+            f"{folder.record['step']:,}",
+        )
+        return True
+    rows = _evaluations(folder.rows())
+    return until is not None and bool(rows) and until(rows)
+
+
+def _evaluations(rows: list[Row]) -> list[Row]:
+    return [row for row in rows if "eval/return" in row]

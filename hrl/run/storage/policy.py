@@ -1,0 +1,185 @@
+"""The exported policy: what acting needs, and nothing else."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import hrl.modules  # noqa: F401  (registers the built-in modules)
+from hrl.agent.agent import Agent
+from hrl.agent.builder import acting_part
+from hrl.agent.config import AgentConfig
+from hrl.agent.level import Level
+from hrl.core import code, state, state_file
+from hrl.core.batch import Batch, Observation
+from hrl.core.carry import Carry
+from hrl.core.config import parse
+from hrl.core.errors import InputError, describe
+from hrl.core.roles import Task
+from hrl.core.spaces import Array
+from hrl.envs.contract.translation import Contract
+from hrl.run.loop.training import Training
+from hrl.run.storage import files
+
+FORMAT = 2
+log = logging.getLogger("hrl")
+
+
+class TrainedPolicy:
+    """Acts on an env's own observations, one at a time or in a batch."""
+
+    def __init__(self, agent: Agent, contract: Contract) -> None:
+        self._agent, self._contract = agent, contract
+        memory = agent.level.config.network.memory
+        self._remembers = agent.below is not None or memory is not None or contract.spec.frames > 1
+        self.reset()
+
+    def reset(self, skill: Any = None) -> None:
+        """Begin a new episode: forget subgoals, options, memory, frames and any goal from `info`.
+
+        With `skill`, an index or a vector, the top level keeps to that option or skill.
+        """
+        self._skill = None if skill is None else self._checked(skill)
+        self._carry = Carry(0)
+        self._last: tuple[Observation, Array] | None = None
+
+    def __call__(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
+        """The best action, in the env's own units."""
+        try:
+            count = self._batch_size(observation)
+            rows, infos = [observation], [info or {}]
+            if count is not None:
+                rows = [_row(observation, i) for i in range(count)]
+                infos = [_entries(info or {}, i) for i in range(count)]
+            if len(rows) != self._carry.lanes:
+                if self._carry.lanes and self._remembers:
+                    log.warning(
+                        "the batch has changed its size, so every row's episode begins anew."
+                    )
+                self.reset(self._skill)
+            seen, goal = self._last = self._contract.read(rows, infos, self._last)
+        except InputError:
+            raise
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise InputError(
+                f"this observation is not like those of the policy's env ({describe(error)}). "
+                "Pass it as the env gave it, with the same wrappers."
+            ) from None
+        lanes = np.arange(len(rows))
+        if self._carry.lanes:
+            self._agent.advance(seen, goal, self._carry, lanes)
+        else:
+            self._carry = Carry(len(rows))
+            if self._skill is not None:
+                self._agent.pin(self._carry, lanes, np.stack([self._skill] * len(rows)))
+        action = self._agent.act(seen, goal, self._carry, lanes, np.zeros(len(rows), bool))
+        action = self._contract.units.convert(action)
+        return action[0] if count is None else action
+
+    def _checked(self, skill: Any) -> Array:
+        link, value = self._agent.level.link, np.asarray(skill)
+        if link is None or not link.names_behaviour:
+            raise InputError("this policy has no options or skills. Call reset() with nothing.")
+        size = link.actions.size
+        if not link.actions.discrete:
+            if value.shape != (size,) or value.dtype.kind not in "iuf":
+                raise InputError(f"the skill must be a vector of {size} numbers, not {skill!r}.")
+            return value.astype(np.float32)
+        if value.shape or value.dtype.kind not in "iu" or not 0 <= value < size:
+            raise InputError(f"the skill must be an index from 0 to {size - 1}, not {skill!r}.")
+        return value
+
+    def _batch_size(self, observation: Any) -> int | None:
+        spec, source = self._contract.spec, self._contract.achieved_goal
+        if leaves := spec.state.leaves + spec.pixels.leaves:
+            leaf, tree = leaves[0], observation
+        else:
+            leaf = spec.goal.leaves[0]
+            key = source[0] if isinstance(source, tuple) else source
+            path = tuple(filter(None, str(key).split(".")))
+            tree = type(leaf)(path=path, shape=()).pick(observation)
+        shape = np.shape(leaf.pick(tree))
+        return shape[0] if len(shape) > len(leaf.shape) else None
+
+
+def load_policy(run: str | Path) -> TrainedPolicy:
+    """The policy of a run folder, or of its `policy` folder alone. It builds no env."""
+    return TrainedPolicy(*load_agent(Path(run).expanduser()))
+
+
+def export(training: Training, folder: Path) -> None:
+    config, modules = acting_part(training.agent.level)
+    task = {"radius": training.task.radius, "time_limit": training.task.time_limit}
+    folder.mkdir(exist_ok=True)
+    with files.replacing(folder / "weights.safetensors") as partial:
+        states = [state.save(module, module.training_only) for module in modules]
+        state_file.write({"modules": states, "task": task}, partial)
+    description = {
+        "format": FORMAT,
+        "imports": training.config.imports,
+        "task_options": dict(training.phase.options),
+        "agent": config.model_dump(mode="json"),
+        "contract": training.task.contract.model_dump(mode="json"),
+    }
+    files.write_json(folder / "policy.json", description)
+
+
+def task_options(folder: Path) -> dict[str, Any]:
+    """In a family of tasks, the reset options of the one that the exported policy was on."""
+    return files.read_versioned(folder / "policy.json", FORMAT)["task_options"]
+
+
+def load_agent(run: Path) -> tuple[Agent, Contract]:
+    folder = run if (run / "policy.json").is_file() else run / "policy"
+    if not (folder / "policy.json").is_file():
+        raise InputError(f"{run} holds no policy. Name a run folder that has been checkpointed.")
+    description = files.read_versioned(folder / "policy.json", FORMAT)
+    weights = state_file.read(folder / "weights.safetensors")
+    with code.none_from(folder.parent if (folder.parent / "run.json").exists() else folder):
+        contract = parse(Contract, description["contract"])
+        _ = contract.goal_readers  # may import the user's functions
+        try:
+            config = parse(AgentConfig, description["agent"])
+        except InputError:  # the user's files are needed only if one of their modules acts
+            for source in description["imports"]:
+                code.load(source)
+            config = parse(AgentConfig, description["agent"])
+    task = _NoEnv(**weights["task"])
+    agent = Agent(Level(config, contract.spec, task, 1, 0, torch.device("cpu")))
+    for module, saved in zip(agent.modules(), weights["modules"], strict=True):
+        state.load(module, saved, module.training_only)
+    return agent, contract
+
+
+class _NoEnv(Task):
+    """What is left of the task where there is no env to score with."""
+
+    def __init__(self, radius: float | None, time_limit: int | None) -> None:
+        self._radius, self.time_limit = radius, time_limit
+
+    @property
+    def radius(self) -> float | None:
+        return self._radius
+
+    def reward(self, batch: Batch) -> Array:
+        raise InputError("a loaded policy has no env, so its modules cannot score while acting.")
+
+    ends = reward
+
+
+def _row(tree: Any, index: int) -> Any:
+    if isinstance(tree, Mapping):
+        return {key: _row(item, index) for key, item in tree.items()}
+    return tuple(_row(item, index) for item in tree) if isinstance(tree, tuple) else tree[index]
+
+
+def _entries(info: Any, index: int) -> Any:
+    """One row of a batch's `info`. What is no array holds for every row."""
+    if isinstance(info, Mapping):
+        return {key: _entries(item, index) for key, item in info.items()}
+    if isinstance(info, tuple):
+        return tuple(_entries(item, index) for item in info)
+    return info[index] if isinstance(info, np.ndarray) else info

@@ -1,0 +1,80 @@
+"""Opening a run to play its policy. No code that is stored in its folder is ever executed."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from hrl.agent.agent import Agent
+from hrl.agent.builder import acting_part, build
+from hrl.core import code, state, yaml_io
+from hrl.core.config import parse
+from hrl.core.errors import InputError
+from hrl.envs.adapters import gl, ogbench
+from hrl.envs.contract.task import EnvTask
+from hrl.run.config import RunConfig, Settings
+from hrl.run.env_factory import EnvFactory
+from hrl.run.evaluation.scoring import fitting_task
+from hrl.run.resolve import Overrides, override, read_overrides
+from hrl.run.storage import checkpoints
+from hrl.run.storage.folder import RunFolder
+from hrl.run.storage.policy import load_agent, task_options
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    config: Settings
+    agent: Agent
+    factory: EnvFactory
+    task: EnvTask
+    task_options: dict[str, Any]
+    """The reset options of the task that the policy was on, in a family."""
+    folder: RunFolder
+
+    def learning_agent(self) -> tuple[RunConfig, Agent] | None:
+        """The agent of the last checkpoint, where evaluation needs one that can adapt."""
+        written = yaml_io.read_file(self.folder.config_file)["agent"]
+        if (
+            not written.get("phases")
+            or (saved := checkpoints.load(self.folder.checkpoints)) is None
+        ):
+            return None
+        for source in self.config.imports:
+            code.load(source)
+        config = parse(RunConfig, {**self.config.model_dump(mode="json"), "agent": written})
+        agent = build(config.agent, self.task.contract.spec, self.task, 1, 0, torch.device("cpu"))
+        state.load(agent, saved["training"]["training"]["agent"]["object"])
+        for module in agent.modules():
+            state.load(module, saved["training"]["modules"][module.path])
+        for module, acting in zip(acting_part(agent.level)[1], self.agent.modules(), strict=True):
+            module.load_state_dict(acting.state_dict(acting.training_only))  # it may be the best's
+        return config, agent
+
+
+@contextlib.contextmanager
+def open_run(
+    path: str | Path, overrides: Overrides = (), filming: bool = False
+) -> Iterator[StoredRun]:
+    folder, policy = RunFolder.with_policy(path)
+    data = yaml_io.read_file(folder.config_file)
+    data.pop("agent", None)
+    for key, value in read_overrides(overrides):
+        if key.partition(".")[0] == "agent":
+            raise InputError(f"{key}: a trained agent cannot be changed. Override its env instead.")
+        override(data, key, value)
+    config = parse(Settings, data)
+    with code.none_from(folder.path):
+        agent, contract = load_agent(policy)
+        factory = EnvFactory.for_evaluation(config)
+        if filming and ogbench.is_id(factory.name):  # its renderer's back end is fixed on import
+            gl.choose_backend()
+        try:
+            task = fitting_task(factory, contract)
+        except InputError:  # the user's files are needed only if one of them registers the env
+            for source in config.imports:
+                code.load(source)
+            task = fitting_task(factory, contract)
+        yield StoredRun(config, agent, factory, task, task_options(policy), folder)
