@@ -36,7 +36,9 @@ class Loader(Service):
         # With no value to bootstrap from, an option's return must run on past its command.
         runs_on = learner.request.whole_episodes and level.features.behaviour is not None
         hold_goal = isinstance(level.task, Link) and not (raw or runs_on)
-        self._on_device = level.config.device_replay and is_main and not raw
+        readers = [learner, *level.listed("losses")]
+        self._keeps_raw = raw or any(getattr(x, "reads_raw", False) for x in readers)
+        self._on_device = level.config.device_replay and is_main and not self._keeps_raw
         self._inputs = DeviceInputs(level, replay) if self._on_device else level.inputs
         self._sampler = Sampler(
             replay, level.task, self._relabeler, hold_goal, self._stages, self._priorities,
@@ -112,7 +114,7 @@ class Loader(Service):
             mask=self._mask(batch.observation),
             next_mask=self._mask(batch.next_observation),
             rows=batch.rows,
-            raw=batch if request.raw else None,
+            raw=batch if self._keeps_raw else None,
             sets={name: self._goal_set(batch, name, n) for name, n in request.goals.items()},
             from_dataset=self._tensor(replay.in_dataset(batch.rows)) if level.prior.slots else None,
         )

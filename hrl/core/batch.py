@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
+import optree
 import torch
 from torch import Tensor
 
+from hrl.core.arrays import TREES
 from hrl.core.spaces import Array, Spec
 
 
@@ -19,7 +21,8 @@ def take(value: Any, index: Any) -> Any:
 
 def as_tensor(array: Array, device: torch.device) -> Tensor:
     """As `torch.as_tensor`, whose checks a small batch feels."""
-    return torch.from_numpy(array) if device.type == "cpu" else torch.from_numpy(array).to(device)
+    tensor = array if isinstance(array, Tensor) else torch.from_numpy(array)
+    return tensor if device.type == "cpu" else tensor.to(device)
 
 
 def concatenate(values: list[Any]) -> Any:
@@ -34,6 +37,14 @@ def concatenate(values: list[Any]) -> Any:
 
 class Rows:
     """A dataclass of arrays that can be indexed like one."""
+
+    def __init_subclass__(cls) -> None:
+        optree.register_pytree_node(
+            cls,  # type: ignore[arg-type]
+            lambda rows: (vars(rows).values(), tuple(vars(rows))),
+            lambda names, values: cls(**dict(zip(names, values, strict=True))),
+            namespace=TREES,
+        )
 
     def __getitem__(self, index: Any) -> Self:
         return type(self)(**take(vars(self), index))

@@ -7,11 +7,12 @@ from typing import Literal
 import numpy as np
 import torch
 
+from hrl.core.arrays import call, cast, device_of, like, namespace
 from hrl.core.batch import Observation, as_tensor
 from hrl.core.blueprint import Blueprint, ImageShape, NetworkConfig
 from hrl.core.errors import InputError, unknown
 from hrl.core.roles import Link, Normalizer
-from hrl.core.spaces import Array, Spec
+from hrl.core.spaces import Array, Layout, Spec
 from hrl.core.state import Service
 
 GoalInput = Literal["achieved", "goal", "difference"]
@@ -21,6 +22,7 @@ class Features(Service):
     """Lays the visible observation and the goal inputs side by side, not yet normalised.
 
     Images of one height and width become the channels of one: frames, cameras and goals alike.
+    It takes NumPy arrays or tensors, and answers in kind.
     """
 
     def __init__(
@@ -34,7 +36,10 @@ class Features(Service):
         behaviour = above is not None and above.names_behaviour
         self._spec = spec
         self._goal_inputs = ("goal",) if behaviour else goal_inputs if spec.goal.size else ()
-        self._conceal = (lambda state: state) if above is None else above.conceal
+        self._above = above
+        precise = np.float64 in (spec.state.dtype, spec.goal.dtype)
+        self.dtype = "float64" if precise else "float32"
+        """Of the features. Large coordinates stay in float64 until they have been centred."""
         nothing = Observation.zeros(spec, 0)
         images = tuple(x.shape[1:] for x in self.images(nothing, nothing.achieved_goal))
         self.has_images, pixels = bool(images), sum(map(math.prod, images))
@@ -54,22 +59,25 @@ class Features(Service):
         self.blueprint = Blueprint(self.size, switch, images, private, network, path, views)
 
     def __call__(self, observation: Observation, goal: Array) -> Array:
-        """(rows, numbers)"""
+        """All that is no image, (rows, `numbers`): the state, and then each goal input."""
         state, goals = self._spec.state.without_images, self._spec.goal.without_images
-        parts = [state.encode(self._conceal(observation.state))]
+        seen = observation.state
+        if self._above is not None:
+            seen = call(self._above.conceal, device_of(seen), seen)
+        parts = [_encode(state, seen)]
         if self._goal_inputs:
-            parts += self.of_goals(goals.encode(observation.achieved_goal), goals.encode(goal))
-        return np.concatenate(parts, axis=1, dtype=np.float32)
+            parts += self.of_goals(_encode(goals, observation.achieved_goal), _encode(goals, goal))
+        return cast(namespace(seen).concatenate(parts, axis=1), self.dtype)
 
     def images(self, observation: Observation, goal: Array) -> list[Array]:
         """Each (rows, channels, height, width), in units of 1 / 255."""
         spec, by_size = self._spec, dict[ImageShape, list[Array]]()
         planes = spec.state.images(observation.state) + spec.pixels.images(observation.pixels)
         for pair in zip(*map(spec.goal.images, (observation.achieved_goal, goal)), strict=True):
-            planes += self.of_goals(*(image.astype(np.float32) for image in pair))
+            planes += self.of_goals(*(cast(image, "float32") for image in pair))
         for image in planes:
             by_size.setdefault(image.shape[2:], []).append(image)
-        return [np.concatenate(group, 1) for group in by_size.values()]
+        return [namespace(group[0]).concatenate(group, 1) for group in by_size.values()]
 
     def entries_of(self, *names: GoalInput) -> Array:
         """Which of the networks' inputs are these goal inputs. Images are never among them."""
@@ -99,15 +107,32 @@ class Inputs(Service):
     def __call__(self, observation: Observation, goal: Array) -> torch.Tensor:
         features = self._features(observation, goal)
         if self._normalizer is not None:
-            plain, features = features, self._normalizer.normalize(features)
+            plain, features = (
+                features,
+                call(self._normalizer.normalize, device_of(features), features),
+            )
             if (span := self._features.behaviour) is not None:
                 features[:, span] = plain[:, span]
-        numbers = as_tensor(np.asarray(features, np.float32), self._device)
+        numbers = as_tensor(cast(features, "float32"), self._device)
         if not self._features.has_images:
             return numbers
         images = self._features.images(observation, goal)
         flat = [torch.as_tensor(x, device=self._device).flatten(1) / 255 for x in images]
         return torch.cat([*flat, numbers], 1)
+
+
+def _encode(layout: Layout, rows: Array) -> Array:
+    """The visible leaves of a layout without images: classes one-hot, numbers as they are."""
+    if layout.is_plain:
+        return rows
+    parts = [cast(rows[:, :0], "float32")]
+    for leaf, span in layout.spans:
+        if leaf.visible and leaf.classes:
+            hits = rows[:, span, None] == like(leaf.start + np.arange(leaf.classes), rows)
+            parts.append(hits.reshape(len(rows), leaf.encoded_size))
+        elif leaf.visible:
+            parts.append(rows[:, span])
+    return namespace(rows).concatenate(parts, axis=1)
 
 
 def _private(spec: Spec, keys: Sequence[str], path: str) -> list[int]:

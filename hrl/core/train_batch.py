@@ -52,7 +52,8 @@ class TrainBatch(Rows):
     """Where actions are masked: those that were allowed."""
     next_mask: Tensor | None = None
     raw: Batch | None = None
-    """The rows before any stage or normalizer, if the request asked for them."""
+    """The same rows as NumPy arrays, after relabelling and stages but not normalised. It is there
+    if the learner or a loss term sets `reads_raw`, and without the stages under `Request.raw`."""
     rows: Array | None = None
     """Where each row lies in replay."""
     weights: Tensor | None = None
@@ -65,6 +66,8 @@ class TrainBatch(Rows):
     """In a run with a dataset: which rows are of it."""
     advantage: Tensor | None = None
     """For loss terms, where a critic knows it: the value of `action` less that of the actor's."""
+    outputs: dict[str, Tensor] = field(default_factory=dict)
+    """Values that a loss leaves for the terms that are added to it, by name."""
 
     def critic_loss(self, losses: Tensor, errors: Tensor) -> Tensor:
         """The weighted mean of `losses`. It reports `errors` to replay. Both are (..., rows)."""
