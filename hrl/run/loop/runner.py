@@ -20,7 +20,7 @@ from hrl.run.loop import reuse
 from hrl.run.loop.progress import Progress
 from hrl.run.loop.signals import StopSignals
 from hrl.run.loop.training import Training, build_agent, dataset_of
-from hrl.run.storage import checkpoints, files, policy
+from hrl.run.storage import checkpoints, files, policy, user_code
 from hrl.run.storage.folder import Row, RunFolder
 from hrl.run.trackers import tensorboard, wandb
 from hrl.run.trackers.base import Trackers
@@ -54,7 +54,14 @@ def run(config: RunConfig, path: Path, until: Until | None = None, quiet: bool =
     """Start the run in `path`, resume it, or find it finished."""
     folder = RunFolder(path)
     folder.check(config)
-    if not _is_finished(folder, config, until):
+    if _is_finished(folder, config, until):
+        if edits := user_code.edits_since(folder.record, config):
+            log.warning(
+                "your code has changed since this run was trained: %s. Its results are those of "
+                "the old code, which is in %s. To train the new code, choose another --out.",
+                edits, path / "code",
+            )  # fmt: skip
+    else:
         threads = torch.get_num_threads()
         with contextlib.ExitStack() as stack:
             stack.callback(torch.set_num_threads, threads)
@@ -96,6 +103,7 @@ class Runner:
         self.config, self.folder = config, folder
         if config.log.tensorboard:
             tensorboard.require()
+        self._code = user_code.read(config)
         self.signals = stack.enter_context(StopSignals())
         self.training = Training(config)
         stack.callback(self.training.close)
@@ -120,6 +128,7 @@ class Runner:
         self._resume()
         try:
             self.folder.begin(self.config)
+            user_code.keep(self.folder, self._code, self.training.step)
         except OSError as error:
             raise RunError(f"{describe(error)}. {self._what_is_kept()}") from error
         mirror, board = wandb.start(self.config, self.folder), None

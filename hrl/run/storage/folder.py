@@ -21,7 +21,7 @@ from hrl.core.errors import InputError, OtherConfig
 from hrl.run.config import RunConfig
 from hrl.run.storage import checkpoints, files
 
-FORMAT = 1
+FORMAT = 2
 PACKAGES = ("hrl", "torch", "numpy", "gymnasium", "gymnasium-robotics", "mujoco", "wandb")
 FREE_KEYS = (
     "steps", "threads", "device", "imports", "eval", "video", "checkpoint", "log", "wandb",
