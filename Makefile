@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 .PHONY: demo test slow lint reference install
 
-demo: install
+demo: .venv/no-extras
 	$(BIN)/hrl train her --env FetchReach-v4 --steps 5000 --out runs/demo-reach eval.every=1000
 	$(BIN)/hrl train examples/large_maze.yaml --out runs/demo-maze
 
@@ -25,8 +25,12 @@ reference: install
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
+.venv/no-extras: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt torch
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/installed: .venv/no-extras
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
