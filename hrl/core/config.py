@@ -1,11 +1,11 @@
 """Frozen, validated configs. A field's default and its one-line meaning stand together."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar, get_args
 
 import pydantic
 
-from hrl.core import code
+from hrl.core import code, yaml_io
 from hrl.core.errors import InputError, unknown
 
 
@@ -29,13 +29,18 @@ class Config(pydantic.BaseModel):
     @pydantic.model_validator(mode="before")
     @classmethod
     def _check_keys(cls, data: Any) -> Any:
-        if isinstance(data, Mapping):
-            for key, value in data.items():
-                if key not in cls.model_fields:
-                    raise ValueError(unknown("key", key, cls.model_fields))
-                if isinstance(value, bool) and cls.model_fields[key].annotation in (int, float):
-                    raise ValueError(f"{key} must be a number, not {str(value).lower()}.")
-        return data
+        if not isinstance(data, Mapping):
+            return data
+        checked = {}
+        for key, value in data.items():
+            if (field := cls.model_fields.get(key)) is None:
+                raise ValueError(unknown("key", key, cls.model_fields))
+            _check_number(key, value, field.annotation)
+            is_partial = isinstance(value, Mapping) and "type" not in value
+            if is_partial and isinstance(field.default, ModuleConfig):
+                value = {**field.default.model_dump(), **value}  # settings of the default module
+            checked[key] = value
+        return checked
 
 
 class ModuleConfig(Config):
@@ -69,6 +74,35 @@ def parse(model: type[C], data: Any) -> C:
         else:
             problem = f"{fault['msg'].lower()}, but is {fault['input']!r:.80}."
         raise InputError(f"{path}: {problem}" if path else problem) from None
+
+
+def _check_number(key: str, value: Any, annotation: Any) -> None:
+    """Refuse what pydantic would turn into a number that the user did not mean."""
+    for item in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(item, list | tuple):
+            _check_number(key, item, annotation)
+        elif isinstance(item, bool):
+            if (kinds := _types_in(annotation)) & {int, float} and not kinds & {bool, Any}:
+                raise ValueError(f"{key} must be a number, not {str(item).lower()}.")
+        elif _is_grouped(item) and _types_in(annotation) & {int, float, str, Any} == {int}:
+            raise ValueError(f"{key}: {two_readings(float(item))}")
+
+
+def _is_grouped(value: Any) -> bool:
+    is_text = isinstance(value, str) and yaml_io.GROUPED.fullmatch(value) is not None
+    return is_text or isinstance(value, yaml_io.Grouped)
+
+
+def two_readings(number: float) -> str:
+    """The message for a count that is written like `100.000`."""
+    return f"{number:.3f} could mean {number:.0f} or {number * 1000:.0f}. Write one of those."
+
+
+def _types_in(annotation: Any) -> set[Any]:
+    """For example {int, NoneType} for `tuple[PositiveInt, ...] | None`."""
+    if parts := get_args(annotation):
+        return set().union(*map(_types_in, parts))
+    return {annotation} if isinstance(annotation, type) else set()
 
 
 def _is_key(part: str | int) -> bool:

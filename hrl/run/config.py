@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 import hrl.modules  # noqa: F401  (registers the built-in modules)
 from hrl.agent.config import AgentConfig
@@ -11,6 +11,10 @@ from hrl.core.config import Code, Config, Keys
 from hrl.core.errors import unknown
 from hrl.core.schedule import Probability
 from hrl.envs.config import CollectConfig, TaskConfig, Wrapper
+from hrl.run import arguments
+
+MAX_STEPS = 10**18
+MAX_ENVS = 4096
 
 
 def _plain(value: Any) -> Any:
@@ -33,17 +37,21 @@ Arguments = Annotated[dict[str, Any], pydantic.BeforeValidator(lambda value: _pl
 
 
 class DataConfig(Config):
+    """How a run uses its dataset."""
+
     offline_steps: NonNegativeInt | None = None
     """Gradient steps on the dataset before the first env step. By default the run stays offline."""
     share: Probability | None = None
     """Online, the dataset's share of every sample. By default its rows are drawn like others."""
+    transform: Code | None = None
+    """A function from an `hrl.Dataset` of whole episodes to one that fits the env."""
 
 
 class EvalConfig(Config):
     every: NonNegativeInt = 5_000
     """Env steps between evaluations. 0 turns them off, the last one too."""
-    episodes: PositiveInt = 20
-    """Episodes in an evaluation. They are the same ones every time."""
+    episodes: PositiveInt = Field(default=20, le=1_000_000)
+    """Episodes in an evaluation. They are the same ones every time. At most 1,000,000."""
     stochastic: bool = False
     """Sample the policy's actions instead of taking its best."""
     env: Code | None = None
@@ -52,21 +60,21 @@ class EvalConfig(Config):
     """Its arguments. For the training env, changes to `env_kwargs`."""
     scenarios: dict[str, Arguments] = {}  # noqa: RUF012
     """Named sets of reset options, each scored apart as `eval/NAME/...`."""
-    num_envs: PositiveInt = 10
-    """Envs that evaluate at once. It does not change which episodes are played."""
+    num_envs: PositiveInt = Field(default=10, le=MAX_ENVS)
+    """Envs that evaluate at once, at most 4,096. It does not change which episodes are played."""
     best_by: str | None = None
     """The score that picks the policy in `best/`. By default `success`, and then `return`."""
-    max_steps: PositiveInt = 10_000
+    max_steps: PositiveInt = Field(default=10_000, le=MAX_STEPS)
     """Where an episode is cut if the env never ends it."""
 
 
 class VideoConfig(Config):
     every: NonNegativeInt = 100_000
     """Env steps between videos. 0 turns them off, the last one too."""
-    episodes: PositiveInt = 2
-    """Episodes in a video."""
-    max_frames: PositiveInt = 200
-    """The most frames for an episode. Longer episodes skip steps, and play faster."""
+    episodes: PositiveInt = Field(default=2, le=1_000)
+    """Episodes in a video, at most 1,000."""
+    max_frames: PositiveInt = Field(default=200, le=1_000_000)
+    """The most frames for an episode, up to 1,000,000. Longer episodes skip steps."""
     scenario: str | None = None
     """One of `eval.scenarios`, to record in place of ordinary episodes."""
 
@@ -117,14 +125,14 @@ class Settings(Config):
     data: DataConfig = DataConfig()
     imports: tuple[str, ...] = ()
     """Files and modules of your own to import, which register modules or envs."""
-    steps: PositiveInt = 100_000
+    steps: PositiveInt = Field(default=100_000, le=MAX_STEPS)
     """The budget, in env steps over all envs. It is rounded up to a multiple of `num_envs`."""
     seed: NonNegativeInt = 0
     """Every random stream is spawned from it."""
-    num_envs: Annotated[int, pydantic.Field(gt=0, le=4096)] = 1
-    """Envs that collect at once."""
-    threads: Annotated[int, pydantic.Field(gt=0, le=1024)] = 1
-    """PyTorch's CPU threads. Small networks gain little from more."""
+    num_envs: PositiveInt = Field(default=1, le=MAX_ENVS)
+    """Envs that collect at once, at most 4,096."""
+    threads: PositiveInt = Field(default=1, le=1024)
+    """PyTorch's CPU threads, at most 1,024. Small networks gain little from more."""
     device: Annotated[str, pydantic.Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "cpu"
     """`cpu`, `cuda`, `cuda:N`, or `auto` for CUDA where there is one."""
     collect: CollectConfig = CollectConfig()
@@ -133,6 +141,11 @@ class Settings(Config):
     checkpoint: CheckpointConfig = CheckpointConfig()
     log: LogConfig = LogConfig()
     wandb: WandbConfig = WandbConfig()
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _settle_arguments(cls, data: Any) -> Any:
+        return arguments.settle(data)
 
     @pydantic.model_validator(mode="after")
     def _check_scenario(self) -> Self:

@@ -1,5 +1,6 @@
 """From a preset, a file or a Python config, and overrides, to one validated config."""
 
+import logging
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from hrl.core import code, registry, yaml_io
 from hrl.core.config import Config, parse
 from hrl.core.errors import InputError, unknown
 from hrl.data import formats
+from hrl.run import arguments
 from hrl.run.config import RunConfig
 from hrl.run.loop import reuse
 
@@ -18,6 +20,7 @@ Overrides = Mapping[str, Any] | Iterable[str]
 Data = dict[str, Any]
 _NAMES = ("video.scenario", "dataset")
 SWEEP_KEYS = ("variants", "grid", "seeds")
+log = logging.getLogger("hrl")
 
 
 def resolve(
@@ -26,7 +29,7 @@ def resolve(
     """Apply `settings` that are not None, then `overrides`, to `source`, read from `folder`."""
     changes = [(key, value) for key, value in settings.items() if value is not None]
     changes += read_overrides(overrides)
-    data = _load(source, folder or Path.cwd(), ())
+    data = load_source(source, folder or Path.cwd())
     for key, value in changes:
         if key.partition(".")[0] == "imports":
             override(data, key, value)
@@ -37,10 +40,11 @@ def resolve(
     if swept := [key for key in SWEEP_KEYS if key in data]:
         raise InputError(f"`{swept[0]}` describes several runs. Start them with `hrl sweep`.")
     reuse.fill_in(data.get("agent"), _merge)
-    return parse(RunConfig, data)
+    return parse(RunConfig, arguments.settle(data, ask_env=True))
 
 
 def read_overrides(overrides: Overrides) -> list[tuple[str, Any]]:
+    """(dotted key, value) pairs, from a mapping or from `KEY=VALUE` strings."""
     if isinstance(overrides, Mapping):
         return list(overrides.items())
     changes = []
@@ -48,24 +52,34 @@ def read_overrides(overrides: Overrides) -> list[tuple[str, Any]]:
         key, equals, value = text.partition("=")
         if not equals or not key.strip():
             raise InputError(f"{text!r} should be KEY=VALUE, such as agent.learner.gamma=0.9.")
+        if not value.strip():
+            log.warning("%s has no value, and is read as %snull.", text, text)
         changes.append((key.strip(), read_value(key.strip(), value)))
     return changes
+
+
+def plain_overrides(overrides: Overrides) -> Data:
+    """The same as plain values by dotted key, which can be sent to another process as JSON."""
+    return arguments.settle(as_data(dict(read_overrides(overrides))))
 
 
 def read_value(key: str, text: str) -> Any:
     """A YAML value, except that text stays text, whatever YAML would make of a colon or a hash."""
     if text.lstrip().startswith(("[", "{", '"', "'")):
         return yaml_io.read_text(text, f"the value of {key}")
+    if ":" in text:
+        return text
     try:
         value = yaml_io.read_text(text, key)
     except InputError:
         return text
     is_name = key.startswith("wandb.") or key.endswith(".load") or key in _NAMES
-    is_literal = value is None or (isinstance(value, int | float) and not is_name)
+    is_literal = value is None or (isinstance(value, int | float | yaml_io.Bare) and not is_name)
     return value if is_literal and "#" not in text else text
 
 
-def _load(source: Source, folder: Path, chain: tuple[Path, ...]) -> Data:
+def load_source(source: Source, folder: Path, chain: tuple[Path, ...] = ()) -> Data:
+    """The keys of `source`, merged over those of what it `extends`, and not yet validated."""
     if isinstance(source, RunConfig):
         return source.to_data()
     if isinstance(source, AgentConfig):
@@ -80,7 +94,7 @@ def _load(source: Source, folder: Path, chain: tuple[Path, ...]) -> Data:
     _anchor_paths(data, folder)
     if (parent := data.pop("extends", None)) is None:
         return data
-    base = _load(parent if isinstance(parent, dict) else str(parent), folder, chain)
+    base = load_source(parent if isinstance(parent, dict) else str(parent), folder, chain)
     _import_all(base)
     _import_all(data)
     data["imports"] = list(dict.fromkeys([*base["imports"], *data["imports"]]))
@@ -100,12 +114,15 @@ def find_source(name: str, folder: Path) -> Path:
     raise InputError(unknown("preset", name, presets.files()))
 
 
-def as_data(value: Any) -> Any:
+def as_data(value: Any, depth: int = 0) -> Any:
+    """A copy in which configs and mappings are dicts, and tuples are lists."""
+    if depth > yaml_io.MAX_DEPTH:
+        raise InputError(f"a config can be nested {yaml_io.MAX_DEPTH} deep, and this is deeper.")
     if isinstance(value, Config):
         return value.model_dump(mode="json")
     if isinstance(value, Mapping):
-        return {key: as_data(item) for key, item in value.items()}
-    return [as_data(item) for item in value] if isinstance(value, list | tuple) else value
+        return {key: as_data(item, depth + 1) for key, item in value.items()}
+    return [as_data(x, depth + 1) for x in value] if isinstance(value, list | tuple) else value
 
 
 def _import_all(data: Data, folder: Path | None = None) -> None:
@@ -132,6 +149,7 @@ def _anchor_paths(data: Data, folder: Path) -> None:
         anchor(data, key)
     anchor(data, "dataset", formats.locate)
     anchor(data.get("eval"), "env")
+    anchor(data.get("data"), "transform")
     for key in ("achieved_goal", "desired_goal", "reward", "failure"):
         anchor(data.get("task"), key)
     level = data.get("agent")
@@ -156,9 +174,15 @@ def _merge(base: Any, change: Any) -> Any:
 
 
 def override(data: Data, key: str, value: Any) -> None:
+    """Set one dotted key in place. A module's bare name on the way becomes `{type: name}`."""
+    if (depth := key.count(".") + 1) > yaml_io.MAX_DEPTH:
+        raise InputError(
+            f"the key {key:.40}... has {depth:,} parts, and the most is {yaml_io.MAX_DEPTH}."
+        )
+
     def change(node: Any, path: list[str]) -> Any:
         if not path:
-            return as_data(value)
+            return as_data(value, depth)
         first, rest = path[0], path[1:]
         if isinstance(node, list):
             if not first.isdecimal() or int(first) > len(node):

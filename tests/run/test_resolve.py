@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hrl
-from hrl.core import yaml_io
+from hrl.core import registry, yaml_io
 from hrl.modules import TD3, GaussianNoise, Hindsight
-from hrl.run.resolve import resolve
+from hrl.run.resolve import load_source, override, plain_overrides, resolve
+from tests.support.tools import POINT
 
 CLEAN = "# café\nsteps: 100000\nwandb: {mode: 'off'}\nagent:\n  learner: {type: td3, lr: 0.0003}\n"
 
@@ -129,6 +130,153 @@ def test_a_config_survives_being_written_and_read(gamma, steps, name):
     config = resolve("sac", {"agent.learner.gamma": gamma, "steps": steps, "env_kwargs.name": name})
     Path("stored.yaml").write_text(yaml_io.to_text(config.to_data()), encoding="utf-8")
     assert resolve("stored.yaml") == config
+
+
+def lamp(colour="red", lit=True, count=3, size=(1, 1), anything=None):
+    raise AssertionError("resolving a config makes no env")
+
+
+LAMP = f"{__name__}:lamp"
+
+
+@pytest.mark.parametrize(
+    ("word", "truth"), [("no", False), ("off", False), ("Yes", True), ("ON", True), ("None", None)]
+)
+def test_yes_and_no_reach_envs_as_truth_values_from_files_and_the_command_line(word, truth):
+    text = f"""
+extends: mlsh
+env_kwargs: {{a: {word}, b: [{{c: {word}}}]}}
+wrappers: [{{type: TimeAwareObservation, flatten: {word}}}]
+reset_options: {{a: {word}}}
+eval: {{env_kwargs: {{a: {word}}}, scenarios: {{{word}: {{a: {word}}}}}}}
+agent: {{phases: {{tasks: [{{a: {word}}}]}}}}
+"""
+    config = from_bytes(text.encode())
+    assert config.env_kwargs == {"a": truth, "b": [{"c": truth}]}
+    assert config.wrappers[0]["flatten"] is truth and config.eval.scenarios == {word: {"a": truth}}
+    assert config.reset_options == config.eval.env_kwargs == {"a": truth}
+    assert config.agent.phases.tasks == ({"a": truth},)
+    given = [f"env_kwargs.a={word}", f"reset_options={{a: {word}}}", f"wandb.name={word}"]
+    config = resolve("sac", given)
+    assert config.env_kwargs == config.reset_options == {"a": truth} and config.wandb.name == word
+    assert list(plain_overrides(given).values()) == [truth, {"a": truth}, word]
+
+
+def test_the_envs_own_parameter_decides_and_a_guess_is_announced(caplog):
+    config = resolve("sac", ["env_kwargs={colour: off, lit: off, anything: 'off'}"], env=LAMP)
+    assert config.env_kwargs == {"colour": "off", "lit": False, "anything": "off"}
+    config = resolve("her", ["env_kwargs.continuing_task=no"], env="PointMaze_UMaze-v3")
+    assert config.env_kwargs == {"continuing_task": False} and not caplog.text
+    resolve("sac", ["env_kwargs.anything=off", "reset_options.a=0,5"], env=LAMP)
+    assert "env_kwargs.anything: off is read as false" in caplog.text
+    assert "reset_options.a: 0,5 is text" in caplog.text
+
+
+@pytest.mark.parametrize("text", ["no", "None", "10k", "(1, 2)"])
+def test_text_from_python_stays_text_when_it_is_stored(text, caplog):
+    config = resolve("sac", {"env_kwargs.name": text})
+    assert from_bytes(yaml_io.to_text(config.to_data()).encode()).env_kwargs == {"name": text}
+    assert not caplog.text
+
+
+def test_a_config_that_the_first_release_stored_keeps_its_meaning(caplog):
+    data = resolve("sac", {"env_kwargs.ends": "no"}, env=POINT).to_data()
+    del data["data"]["transform"]
+    assert from_bytes(yaml_io.to_text(data).replace("'no'", "no").encode()).env_kwargs == {
+        "ends": "no"
+    }
+    assert "`no` in it stays text" in caplog.text
+
+
+def test_a_key_whose_children_are_commented_out_changes_nothing(caplog):
+    text = b"extends: her\neval:\nagent:\n  relabel:\n    # future: 0.5\n"
+    assert from_bytes(text) == resolve("her")
+    assert "line 4: `relabel:` has no value" in caplog.text
+    for null in (b"null", b"~"):
+        assert from_bytes(text.replace(b"relabel:", b"relabel: " + null)).agent.relabel is None
+    assert yaml_io.read_text("variants:\n  plain:\n", "") == {"variants": {"plain": None}}
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("steps=100.000", "could mean 100 or 100000"),
+        ("steps='100.000'", "could mean 100 or 100000"),
+        ("data.offline_steps=5.000", "could mean 5 or 5000"),
+        ("agent.learner.hidden=[1.000]", "could mean 1 or 1000"),
+        ("env_kwargs.count=2.000", "could mean 2 or 2000"),
+        ("env_kwargs.count=10k", "is text, not a number"),
+        ("env_kwargs.size=(64, 64)", "is text, not a number"),
+        ("agent.learner.hidden=[1,024]", "comma before 024"),
+        ("agent.learner={gamma: 0,99}", "no comma in a number"),
+        ("reset_options={start:3}", "a space after each colon"),
+        ("data.offline_steps=true", "must be a number"),
+    ],
+)
+def test_a_number_with_two_readings_is_refused(override, message):
+    with pytest.raises(hrl.InputError, match=message):
+        resolve("sac", [override], env=LAMP)
+
+
+def test_trailing_zeros_are_fine_where_a_fraction_may_stand():
+    config = resolve("sac", ["agent.learner.gamma=1.000", "steps=100.0"])
+    assert (config.agent.learner.gamma, config.steps) == (1, 100)
+
+
+@pytest.mark.parametrize(
+    "key",
+    ["eval.num_envs", "eval.episodes", "video.episodes", "video.max_frames", "num_envs", "threads"],
+)
+def test_sizes_have_stated_limits(key):
+    with pytest.raises(hrl.InputError, match=f"{key}: .*less than or equal to"):
+        resolve("sac", [f"{key}=1e7"])
+
+
+def test_depth_has_a_stated_limit():
+    with pytest.raises(hrl.InputError, match="2,001 parts, and the most is 40"):
+        resolve("sac", ["env_kwargs" + ".a" * 2000 + "=1"])
+    loop = {}
+    loop["a"] = loop
+    with pytest.raises(hrl.InputError, match="nested 40 deep"):
+        resolve("sac", {"env_kwargs": loop})
+
+
+NESTED = """
+from typing import Annotated
+import pydantic
+import hrl
+from hrl.core.registry import slot
+from hrl.modules import GaussianNoise
+
+@hrl.register("test-inner")
+class Inner(hrl.Module):
+    class Config(hrl.ModuleConfig):
+        width: int = 8
+        depth: int = 1
+
+@hrl.register("test-outer")
+class Outer(hrl.Module):
+    class Config(hrl.ModuleConfig):
+        part: Annotated[pydantic.SerializeAsAny[hrl.ModuleConfig], slot(hrl.Module)] = (
+            GaussianNoise.Config(std=0.7)
+        )
+"""
+
+
+def test_a_module_inside_a_module_is_swapped_and_set_like_any_other(monkeypatch):
+    monkeypatch.setattr(registry, "_modules", registry.modules())
+    Path("nested.py").write_text(NESTED)
+    Path("base.yaml").write_text("extends: sac\nimports: nested.py\nagent: {modules: [test-outer]}")
+    part = "agent.modules.0.part"
+    inner = resolve("base.yaml", [f"{part}=test-inner", f"{part}.width=64"]).agent.modules[0].part
+    assert (inner.type_name, inner.width) == ("test-inner", 64)
+    default = resolve("base.yaml", {part: {}}).agent.modules[0].part
+    assert (default.type_name, default.std) == ("gaussian", 0.7)
+    named = {"agent": {"learner": {"critic": "test-inner"}}}
+    merged = load_source({"extends": named, "agent": {"learner": {"critic": {"width": 3}}}}, Path())
+    override(named, "agent.learner.critic.width", 3)
+    assert merged["agent"] == named["agent"]
+    assert named["agent"]["learner"]["critic"] == {"type": "test-inner", "width": 3}
 
 
 WORDS = [
