@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 
 from hrl.agent.actor import Actor
+from hrl.agent.commands import CommandStore, hooks_of
 from hrl.agent.goal_state import GoalState
 from hrl.agent.level import Level
 from hrl.agent.loader import require_finite
@@ -13,15 +13,8 @@ from hrl.agent.trainer import Trainer
 from hrl.core.batch import Batch, Observation
 from hrl.core.carry import Carry
 from hrl.core.module import Module
-from hrl.core.roles import (
-    Learner,
-    Link,
-    Observer,
-    Prioritizer,
-    Stage,
-    Terminator,
-    Transform,
-)
+from hrl.core.roles import Learner, Link, Observer, Prioritizer, Stage, Transform
+from hrl.core.roles.link import Commands
 from hrl.core.spaces import Array
 from hrl.core.state import State, Stateful
 
@@ -29,19 +22,12 @@ from hrl.core.state import State, Stateful
 class Agent(Stateful):
     """Calls a level's modules in their fixed order: `act`, the env's step, `record`, `learn`.
 
-    What is under way in each lane is in a `Carry`: the decision that was last made and, above a
-    link, the observation that it was made in, its age and the reward since.
+    What is under way in each lane is in a `Carry`: the last decision and, above a link, its
+    `Commands` and the observation that they were given in.
     """
 
-    state_version = 2
-    unsaved = (
-        "_observers",
-        "_transforms",
-        "_decided",
-        "_extras",
-        "_began",
-        "_pinned",
-    )
+    state_version = 3
+    unsaved = ("_observers", "_transforms", "_hooks", "_decided", "_extras", "_began", "_pinned")
 
     def __init__(self, level: Level) -> None:
         self.level = level
@@ -53,20 +39,23 @@ class Agent(Stateful):
         """Whether it stores and learns nothing for now."""
         self.trainer = Trainer(level)
         self.below = None if level.below is None else Agent(level.below)
-        self._ring_below = None if level.below is None else level.below.replay
         self._observers: list[Observer] = [] if level.config.frozen else level.filling(Observer)
         self._transforms: list[Transform] = level.filling(Transform)
-        self._terminator = _terminator(level)
         selector = level.get("goals")
         self._goal_state = None if selector is None else GoalState(selector, level.task)
         self._decided, self._extras, self._began, self._pinned = (
             f"{level.path}/{group}" for group in ("decided", "extras", "began", "pinned")
         )
         self._actor = Actor(level, self._decided, self._extras)
+        if level.link is not None and level.below is not None:
+            self._commands = CommandStore(level.link, self._decided)
+            self._hooks = hooks_of(level.link, level.below)
 
     def migrate(self, state: State, version: int) -> State:
-        state["_goal_state"] = state.pop("_pursuit", None)
-        return {k: x for k, x in state.items() if k != "_goal_state" or self._goal_state is None}
+        if version < 2:
+            state.pop("_pursuit", None)
+            state |= self.initial("_goal_state") if self._goal_state is None else {}
+        return {k: x for k, x in state.items() if k not in ("_ring_below", "_terminator")}
 
     def levels(self) -> Iterator["Agent"]:
         yield self
@@ -84,30 +73,33 @@ class Agent(Stateful):
         lanes: Array,
         explore: Array,
         rng: np.random.Generator | None = None,
+        age: Array | None = None,
     ) -> Array:
         """The env actions for `lanes`.
 
         Lanes marked in `explore` use the explorers and the modules' own random streams. The others
-        take their best action, or sample one from `rng` if it is given.
+        take their best action, or sample one from `rng` if it is given. Under a link, `age` is that
+        of the command from above.
         """
         if self._goal_state is not None and explore.all():
             carry.put(self._extras, lanes, {"task_goal": goal})
             goal = self._goal_state.goal(observation, goal, carry, lanes)
         link = self.level.link
         if link is None or self.below is None:
-            self._actor.decide(observation, goal, carry, lanes, explore, rng, self.clock)
+            self._actor.decide(observation, goal, carry, lanes, explore, rng, self.clock, age)
             return carry.get(self._decided, lanes)["action"]
 
-        due = ~carry.get(self._decided, lanes).get("open", np.zeros(len(lanes), bool))
-        if due.any():
-            asked = observation[due], goal[due], carry, lanes[due], explore[due], rng
-            self._actor.decide(*asked, self.clock)
+        if (due := self._commands.due(carry, lanes)).any():
+            some = slice(None) if due.all() else due
+            asked = observation[some], goal[some], carry, lanes[some], explore[some], rng
+            self._actor.decide(*asked, self.clock, None if age is None else age[some])
             self._open(link, *asked)
-        held = carry.get(self._decided, lanes)
-        carry.put(self._decided, lanes, {"age": held["age"] + 1})
-        explore = explore & ~held["tested"]
+        commands = self._commands.read(carry, lanes)
+        for hook in self._hooks:
+            explore = explore & hook.explores(commands)
+        carry.put(self._decided, lanes, {"age": commands.age + 1})
         seen = link.view(observation, goal)
-        return self.below.act(seen, held["command"], carry, lanes, explore, rng)
+        return self.below.act(seen, commands.command, carry, lanes, explore, rng, commands.age)
 
     def advance(
         self,
@@ -120,17 +112,13 @@ class Agent(Stateful):
         """End the commands that are over in `observation`, and all commands below those."""
         link = self.level.link
         if link is not None and self.below is not None:
-            held, seen = carry.get(self._decided, lanes), link.view(observation, goal)
-            over = over | link.is_over(observation, held["command"], held["age"])
-            if self._terminator is not None:
-                with torch.no_grad():
-                    inputs = self.below.level.inputs(seen, held["command"])
-                    chance = self._terminator.termination(inputs).cpu().numpy()
-                survival = held["survival"] * (1 - chance)
-                carry.put(self._decided, lanes, {"survival": survival})
-                over = over | (survival <= held["fate"])
-            carry.put(self._decided, lanes, {"open": ~over})
-            self.below.advance(seen, held["command"], carry, lanes, over)
+            commands = self._commands.read(carry, lanes)
+            over = over | link.is_over(observation, commands.command, commands.age)
+            for hook in self._hooks:
+                over = over | hook.on_step(commands, observation, goal)
+            commands.open = ~over
+            self._commands.write(carry, commands, "open")
+            self.below.advance(link.view(observation, goal), commands.command, carry, lanes, over)
 
     def record(self, step: Batch, carry: Carry, lanes: Array) -> None:
         """Take in one env step of each lane. Every decision that it ends becomes a row."""
@@ -155,14 +143,10 @@ class Agent(Stateful):
         )
         if link.sums_rewards:
             whole.reward = np.add.reduceat(steps.reward, first)
-        whole.extras |= {"duration": last + 1 - first, "tested": np.zeros(len(last), bool)}
+        whole.extras |= {"duration": last + 1 - first}
         lower = steps.replace(extras={})
-        if (ring := self._ring_below) is not None:
-            below = self.below.level.link
-            stored = np.ones_like(over) if below is None else below.in_hindsight(lower, over)[1]
-            before = np.cumsum(stored) - stored
-            whole.extras["below_first"] = ring.next_positions(steps.cut[stored])[before[first]]
-            whole.extras["below_count"] = before[last] + 1 - before[first]
+        for hook in self._hooks:
+            whole.extras |= hook.dataset_extras(lower, over)
         self._keep(whole, None)
         self.below.absorb(_seen_from_below(link, lower, command), over)
 
@@ -170,12 +154,15 @@ class Agent(Stateful):
         """One update of every learner, at every level."""
         for agent in self.levels():
             agent.trainer.update_once()
+            agent._announce_space(before=-1)
             agent.clock += 1
 
     def learn(self, only_on_policy: bool = False) -> None:
         """Make the updates that are due, at every level."""
         for agent in self.levels():
+            before = agent._space_updates()
             agent.trainer.catch_up(agent.steps, only_on_policy)
+            agent._announce_space(before)
 
     def rest(self, resting: bool) -> None:
         """Stop or start storing rows at this level, and with that its updates."""
@@ -202,6 +189,7 @@ class Agent(Stateful):
         self.level.replay.clear()
         self.trainer.restart()
         self.steps = self.clock = 0
+        self._announce_space(before=-1)
 
     def pin(self, carry: Carry, lanes: Array, action: Array) -> None:
         """Have the top level take these actions for the rest of these lanes' episodes."""
@@ -209,17 +197,25 @@ class Agent(Stateful):
 
     def views(self, step: Batch, carry: Carry, lanes: Array) -> list[Batch]:
         """An env step as each level sees it, from the top."""
-        held = carry.get(self._decided, lanes)
         if self.level.link is None or self.below is None:
-            return [step.replace(action=held["action"])]
-        own = step.replace(action=held["command"], extras={**step.extras, "age": held["age"]})
-        lower = _seen_from_below(self.level.link, step, held["command"])
+            return [step.replace(action=carry.get(self._decided, lanes)["action"])]
+        held = self._commands.read(carry, lanes)
+        own = step.replace(action=held.command, extras={**step.extras, "age": held.age})
+        lower = _seen_from_below(self.level.link, step, held.command)
         return [own, *self.below.views(lower, carry, lanes)]
 
     def commands(self, carry: Carry, lanes: Array) -> list[Array]:
         """The command in force under each link, from the top."""
         linked = [agent for agent in self.levels() if agent.below is not None]
-        return [carry.get(agent._decided, lanes)["command"] for agent in linked]
+        return [agent._commands.read(carry, lanes).command for agent in linked]
+
+    def _space_updates(self) -> int:
+        return self.trainer.updates.get(f"{self.level.path}.goal_space", -1)
+
+    def _announce_space(self, before: int) -> None:
+        """If the goal space has learned, let the modules that depend on it know."""
+        if self._space_updates() != before:
+            self.level.get("goal_space").changed()
 
     def _open(
         self,
@@ -231,55 +227,38 @@ class Agent(Stateful):
         explore: Array,
         rng: np.random.Generator | None,
     ) -> None:
-        count = len(lanes)
-        tested = np.zeros(count, bool)
-        tested[explore] = link.rng.random(int(explore.sum())) < link.test_rate
-        action = carry.get(self._decided, lanes)["action"]
-        if pins := carry.get(self._pinned, lanes):
-            action[pins["pinned"]] = pins["action"][pins["pinned"]]
-        opened = {
-            "command": link.command(observation, action),
-            "open": np.ones(count, bool),
-            "tested": tested,
-            "age": np.zeros(count, np.int64),
-            "reward": np.zeros(count, np.float32),
-            "goal": goal,
-        }
-        if self._terminator is not None:
-            # A command ends when its chance of having lasted falls to its fate. A uniform fate
-            # equals a coin at every step, and a half gives the median length.
-            fate = np.full(count, 0.5) if rng is None else rng.random(count)
-            fate[explore] = link.rng.random(int(explore.sum()))
-            opened |= {"fate": fate, "survival": np.ones(count)}
-        carry.put(self._decided, lanes, opened)
+        command, count = self._actor.commands(link, observation, goal, carry, lanes), len(lanes)
+        if (pins := carry.get(self._pinned, lanes)) and (pinned := pins["pinned"]).any():
+            command[pinned] = link.command(observation[pinned], pins["action"][pinned])
+        age, reward = np.zeros(count, np.int64), np.zeros(count, np.float32)
+        commands = Commands(lanes, command, goal, age, reward, np.ones(count, bool), {})
+        for hook in self._hooks:
+            hook.on_open(commands, explore, rng)
+        self._commands.write(carry, commands)
         carry.put(self._began, lanes, vars(observation))
 
     def _record(self, step: Batch, carry: Carry, lanes: Array) -> None:
-        link = self.level.link
-        held, extras = carry.get(self._decided, lanes), carry.get(self._extras, lanes)
+        link, extras = self.level.link, carry.get(self._extras, lanes)
         if link is None or self.below is None:
-            self._store(step.replace(action=held["action"], extras=extras), lanes)
+            action = carry.get(self._decided, lanes)["action"]
+            self._store(step.replace(action=action, extras=extras), lanes)
             return
 
-        reward = held["reward"] + step.reward if link.sums_rewards else step.reward
-        carry.put(self._decided, lanes, {"reward": reward})
-        ring = self._ring_below
-        if ring is not None:  # note which rows there carry the command out
-            held["below_first"] = np.where(
-                held["age"] == 1, ring.head[lanes], held.get("below_first", 0)
-            )
-            carry.put(self._decided, lanes, {"below_first": held["below_first"]})
-        self.below._record(_seen_from_below(link, step, held["command"]), carry, lanes)
-        if (over := ~held["open"]).any():
-            extras |= {"duration": held["age"], "tested": held["tested"]}
-            if ring is not None:
-                first = held["below_first"]
-                extras |= {"below_first": first, "below_count": ring.written[lanes] - 1 - first}
+        commands = self._commands.read(carry, lanes)
+        commands.reward = commands.reward + step.reward if link.sums_rewards else step.reward
+        for hook in self._hooks:
+            hook.on_record(commands)
+        self._commands.write(carry, commands, "reward")
+        self.below._record(_seen_from_below(link, step, commands.command), carry, lanes)
+        if (over := ~commands.open).any():
+            extras["duration"] = commands.age
+            for hook in self._hooks:
+                extras |= hook.extras(commands)
             whole = step.replace(
                 observation=Observation(**carry.get(self._began, lanes)),
-                goal=held["goal"],
-                action=held["command"],
-                reward=reward,
+                goal=commands.goal,
+                action=commands.command,
+                reward=commands.reward,
                 extras=extras,
             )
             self._store(whole[over], lanes[over])
@@ -292,7 +271,7 @@ class Agent(Stateful):
         self._keep(rows, lanes)
 
     def _keep(self, rows: Batch, lanes: Array | None) -> None:
-        """With no `lanes`, these are a dataset's."""
+        """Transform, store and show rows. With no `lanes`, they come from a dataset."""
         for transform in self._transforms:
             paid, free = rows.reward, rows.goal_free_reward
             rows = transform.transform(rows[np.arange(len(rows))])
@@ -305,19 +284,8 @@ class Agent(Stateful):
             observer.observe(rows)
 
 
-def _terminator(level: Level) -> Terminator | None:
-    if level.link is None or level.below is None or not level.link.asks_terminator:
-        return None
-    if not (found := level.below.filling(Terminator)):
-        raise level.link.refuse(
-            "lets options end themselves, but the level below cannot learn that. Use "
-            f"`option-critic` there, or set {level.link.path}.learned_end=false."
-        )
-    return found[0]
-
-
 def _seen_from_below(link: Link, step: Batch, command: Array) -> Batch:
-    """An env step as the level below lives it. Only a failure is the end of every task."""
+    """An env step from the view of the level below: the command is its goal, and the link pays."""
     lower = step.replace(
         observation=link.view(step.observation, step.goal),
         next_observation=link.view(step.next_observation, step.next_goal),

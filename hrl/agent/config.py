@@ -22,6 +22,7 @@ SINGLE_SLOTS = (
     "goals",
     "priorities",
     "phases",
+    "goal_space",
 )
 LIST_SLOTS = ("sources", "stages", "explore", "losses", "modules")
 
@@ -51,6 +52,8 @@ class AgentConfig(Config):
     """Gives sampled rows other goals."""
     goals: Annotated[Slot, slot(roles.GoalSelector)] | None = None
     """At the top level: chooses the goals that training episodes pursue."""
+    goal_space: Annotated[Slot, slot(roles.GoalSpace)] | None = None
+    """Embeds goals and subgoals and measures their distance. By default, `coordinates`."""
     priorities: Annotated[Slot, slot(roles.Prioritizer)] | None = None
     """Draws the learner's rows unevenly."""
     sources: Annotated[tuple[Annotated[Slot, slot(roles.Source)], ...], _LIST] = ()
@@ -73,10 +76,14 @@ class AgentConfig(Config):
     """Sample no row whose stack of frames is padded."""
     capacity: int = pydantic.Field(1_000_000, gt=0, le=10**15)
     """Rows of replay."""
-    device_replay: bool = False
-    """Keep observations on the device too, and gather and normalise samples there."""
+    device_replay: bool | None = None
+    """Whether replay lives on the device. By default it does on a GPU, if it fits and the level's
+    modules can work there."""
     graphs: bool | None = None
     """Capture updates and play them again. By default, those of built-in modules on a CPU."""
+    compile: bool = True
+    """On a CPU, compile captured updates to machine code once a run is long. Results change only
+    by rounding."""
     link: Annotated[Slot, slot(roles.Link)] | None = None
     """What this level's action means to the level below."""
     below: "AgentConfig | None" = None

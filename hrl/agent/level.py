@@ -7,10 +7,11 @@ import torch
 
 from hrl.agent.config import AgentConfig
 from hrl.core import registry
+from hrl.core.config import ModuleConfig
 from hrl.core.errors import InputError
 from hrl.core.inputs import Features, Inputs
 from hrl.core.module import Context, Module
-from hrl.core.roles import Learner, Link, Policy, Task
+from hrl.core.roles import GoalSpace, Learner, Link, Policy, Task
 from hrl.core.spaces import Spec
 from hrl.core.state import Service
 from hrl.data.replay import Replay
@@ -50,12 +51,20 @@ class Level(Service):
         self._configs = dict(config.slots())
         self._built: dict[str, Module] = {}
         self._building: list[str] = []
-        above = task if isinstance(task, Link) else None
-        self.features = Features(spec, config.goal_inputs, above, config.network, path)
+        self._complete = False
         self.replay: Replay | None = None
-        if (config.learner or config.modules or config.goals) and not config.frozen:
+        space = config.goal_space and registry.lookup(config.goal_space.type_name)
+        learns = config.learner or (space and issubclass(space, Learner))
+        if (learns or config.modules or config.goals) and not config.frozen:
             frames = spec.frames if config.link is None else 1  # else rows are no env steps
             self.replay = Replay(config.capacity, lanes, frames, config.full_stacks, prior.slots)
+        self._spaces = self._goal_spaces()
+        self.goal_space = self._spaces[0]
+        """The space of this level's own goals."""
+        above = task if isinstance(task, Link) else None
+        self.features = Features(
+            spec, config.goal_inputs, above, config.network, path, self.goal_space
+        )
         self.below: Level | None = None
         self.link: Link | None = self.get("link")
         if self.link is not None and config.below is not None:
@@ -66,6 +75,8 @@ class Level(Service):
         self.modules = {name: self.get(name) for name in self._configs}
         self.policy: Policy = self.get("policy") or self.get("learner")
         self.inputs = self._inputs()
+        self._connect_goal_space()
+        self._complete = True
         self._drop_unread_rows()
 
     def get(self, slot: str) -> Any:
@@ -75,9 +86,7 @@ class Level(Service):
                 circle = " -> ".join([*self._building[self._building.index(slot) :], slot])
                 raise InputError(f"{self.path}: modules need each other in a circle: {circle}.")
             self._building.append(slot)
-            config = self._configs[slot]
-            context = Context(f"{self.path}.{slot}", self.spec, self._seed, self.device, self._find)
-            self._built[slot] = registry.lookup(config.type_name)(config, context)
+            self._built[slot] = self._build(slot, self._configs[slot])
             self._building.pop()
         return self._built.get(slot)
 
@@ -89,6 +98,8 @@ class Level(Service):
         """Everything at this level that fills a role."""
         if role is Task:
             return [self.task]
+        if role is GoalSpace:
+            return self._spaces
         if role is Features:
             return [self.features]
         if role is Inputs:
@@ -101,6 +112,34 @@ class Level(Service):
             if issubclass(registry.lookup(config.type_name), role)
             and f"{self.path}.{slot}" != besides
         ]
+
+    def _build(self, slot: str, config: ModuleConfig) -> Any:
+        context = Context(f"{self.path}.{slot}", self.spec, self._seed, self.device, self._find)
+        return registry.lookup(config.type_name)(config, context)
+
+    def _goal_spaces(self) -> list[GoalSpace]:
+        """The space of this level's own goals, and then that of its subgoals if it is another."""
+        given: GoalSpace | None = self.get("goal_space")
+        if given is not None and (given.is_plain or given.part == "achieved_goal"):
+            if not given.is_plain and not self.spec.goal.size:
+                raise given.refuse("reads achieved goals, and there are none. Set its `source`.")
+            return [given]
+        own = self.task.goal_space
+        if own is None or own.is_plain:
+            own = self._build("goal_space", registry.lookup("coordinates").Config())
+        return [own] if given is None else [own, given]
+
+    def _connect_goal_space(self) -> None:
+        if (space := self.get("goal_space")) is None:
+            return
+        if space is not self.goal_space and getattr(self.link, "goal_space", None) is not space:
+            raise space.refuse(
+                f"makes goals of the observation's {space.part}, which only `link: subgoal` can "
+                "set. Move it to a level with that link."
+            )
+        if self.features.embedding is space:  # so that it is exported with the policy
+            self.needs.setdefault(self.policy, []).append(space)
+        space.connect()
 
     def _make_room_for_rollouts(self) -> None:
         """For any rollout, even of one-step episodes in one lane."""
@@ -120,8 +159,14 @@ class Level(Service):
         return Inputs(self.features, self.get("normalizer"), self.device)
 
     def _find(self, role: type, *, below: bool, asker: Module) -> list[Any]:
+        if "goal_space" in self._building and (below or role in (Features, Inputs, GoalSpace)):
+            raise InputError(
+                f"{self.path}.goal_space asks for {role.__name__} in `setup`, which is too early. "
+                "Ask for it in `connect`."
+            )
         level = self.below if below else self
         found = [] if level is None else level.filling(role, besides=asker.path)
-        if asker.path.removeprefix(f"{self.path}.") not in self._built:  # not again on a restart
+        slot = asker.path.removeprefix(f"{self.path}.")
+        if not self._complete and (slot == "goal_space" or slot not in self._built):  # no restart
             self.needs.setdefault(asker, []).extend(found)
         return found

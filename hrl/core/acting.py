@@ -13,7 +13,7 @@ from hrl.core.spaces import Array
 
 @dataclass
 class PolicyInput:
-    """What a policy or an explorer knows when it acts."""
+    """What a policy or an explorer knows when it acts, for N lanes at once."""
 
     observation: Observation
     goal: Array
@@ -26,9 +26,11 @@ class PolicyInput:
     rng: np.random.Generator | None
     """The stream that the policy samples from, or None for its best action."""
     mask: Array | None = None
-    """Where this level's actions are masked: those that are allowed, (rows, size)."""
+    """Where this level's actions are masked: those that are allowed, [N, size]."""
     above: dict[str, Array] = field(default_factory=dict)
     """The extras of the decision that the level above made."""
+    command_age: Array | None = None
+    """Under a link: the env steps already taken under the command in force, [N], from 0."""
 
 
 @dataclass
@@ -36,7 +38,12 @@ class Decision:
     """A policy's actions, and anything to be stored with them."""
 
     action: Array
+    """[N, size] in [-1, 1], or [N] indices."""
     extras: dict[str, Array] = field(default_factory=dict)
+    """Arrays with N rows. They come back in `Batch.extras`."""
+    command: Array | None = None
+    """Above a link: the commands themselves, if the policy knows them, as a planner knows its
+    landmarks. They are passed down wherever no explorer changes the action."""
 
 
 @dataclass(frozen=True)

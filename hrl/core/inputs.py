@@ -11,8 +11,8 @@ from hrl.core.arrays import call, cast, device_of, like, namespace
 from hrl.core.batch import Observation, as_tensor
 from hrl.core.blueprint import Blueprint, ImageShape, NetworkConfig
 from hrl.core.errors import InputError, unknown
-from hrl.core.roles import Link, Normalizer
-from hrl.core.spaces import Array, Layout, Spec
+from hrl.core.roles import GoalSpace, Link, Normalizer
+from hrl.core.spaces import Array, Layout, Leaf, Spec
 from hrl.core.state import Service
 
 GoalInput = Literal["achieved", "goal", "difference"]
@@ -22,6 +22,7 @@ class Features(Service):
     """Lays the visible observation and the goal inputs side by side, not yet normalised.
 
     Images of one height and width become the channels of one: frames, cameras and goals alike.
+    Where the level's goal space has an embedding, the goal inputs are embedded.
     It takes NumPy arrays or tensors, and answers in kind.
     """
 
@@ -32,8 +33,14 @@ class Features(Service):
         above: Link | None,
         network: NetworkConfig,
         path: str,
+        space: GoalSpace | None = None,
     ) -> None:
         behaviour = above is not None and above.names_behaviour
+        self.embedding = space if space is not None and space.embeds else None
+        """The goal space that embeds the goal inputs, if one does."""
+        if self.embedding is not None:
+            points = Layout(leaves=(Leaf(shape=(self.embedding.size,)),))
+            spec = Spec(**{**dict(spec), "goal": points})
         self._spec = spec
         self._goal_inputs = ("goal",) if behaviour else goal_inputs if spec.goal.size else ()
         self._above = above
@@ -66,7 +73,8 @@ class Features(Service):
             seen = call(self._above.conceal, device_of(seen), seen)
         parts = [_encode(state, seen)]
         if self._goal_inputs:
-            parts += self.of_goals(_encode(goals, observation.achieved_goal), _encode(goals, goal))
+            embed = self.embedding.points if self.embedding else lambda x: _encode(goals, x)
+            parts += self.of_goals(embed(observation.achieved_goal), embed(goal))
         return cast(namespace(seen).concatenate(parts, axis=1), self.dtype)
 
     def images(self, observation: Observation, goal: Array) -> list[Array]:
@@ -87,6 +95,7 @@ class Features(Service):
         return marked
 
     def of_goals(self, achieved: Array, goal: Array) -> list[Array]:
+        """The level's `goal_inputs`, made from goals that are encoded or embedded already."""
         return [
             goal - achieved if name == "difference" else goal if name == "goal" else achieved
             for name in self._goal_inputs

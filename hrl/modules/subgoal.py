@@ -5,14 +5,18 @@ from typing import Any, Literal, Self
 import numpy as np
 import pydantic
 
+from hrl.core.arrays import call, cast, device_of, like, namespace, takes_tensors
 from hrl.core.batch import Batch, Observation
 from hrl.core.config import Config as BaseConfig
 from hrl.core.config import ModuleConfig
+from hrl.core.limits import Rows
 from hrl.core.module import Module
 from hrl.core.registry import register
-from hrl.core.roles import Link, Observer, Task
+from hrl.core.roles import GoalSpace, Learner, Link, Observer, Task
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Actions, Array, Layout, Leaf
+from hrl.core.state import State
+from hrl.modules.goals.anchors import Anchors
 from hrl.ops.moments import Recent
 
 
@@ -25,12 +29,19 @@ class Bounds(BaseConfig):
 
 @register("subgoal")
 class Subgoal(Link, Observer):
-    """The level's action is a point for the level below to reach.
+    """The level's action is a point in goal space, for the level below to reach.
 
-    Commands are stored as absolute points. A relative subgoal therefore keeps its target as the
+    A command is stored as an absolute goal. A relative subgoal therefore keeps its target as the
     agent moves, which is HIRO's goal transition, and stored rows stay true when bounds grow.
+
+    Where the goal space has an embedding, the command is the stored observation whose embedding is
+    nearest to the chosen point. Rewards and actions are worked out from it when a row is sampled.
+
+    With `sparse` or `distance` rewards, a failure is absorbing: the level below is paid the worst
+    reward for ever after, so that it never gains by falling over.
     """
 
+    state_version = 2
     reads_observations = False
 
     class Config(ModuleConfig):
@@ -60,6 +71,8 @@ class Subgoal(Link, Observer):
         """Also hide every entry that has always equalled an entry of the subgoal's space."""
         test_rate: Probability = 0.0
         """The share of commands that are carried out with no exploration below."""
+        anchors: Rows = 1000
+        """In a goal space other than coordinates: how many moves are kept, to find subgoals in."""
 
         @pydantic.model_validator(mode="after")
         def _check_entries(self) -> Self:
@@ -68,12 +81,16 @@ class Subgoal(Link, Observer):
             return self
 
     config: Config
+    goal_space: GoalSpace
 
     def setup(self) -> None:
-        config, state, goal = self.config, self.spec.state, self.spec.goal
+        config, state = self.config, self.spec.state
         self.task: Task = self.need(Task)
+        spaces: list[GoalSpace] = self.find(GoalSpace)
+        space = self.goal_space = spaces[-1]
         under_options: bool = isinstance(self.task, Link) and self.task.names_behaviour
-        self.in_goal_space = config.entries is None and goal.size > 0 and not under_options
+        has_goals = self.spec.goal.size > 0 and not under_options
+        self.in_goal_space = config.entries is None and has_goals and space is spaces[0]
         for name in ("entries", "hide"):
             if max(getattr(config, name) or [-1]) >= state.size:
                 raise self.refuse(
@@ -81,18 +98,28 @@ class Subgoal(Link, Observer):
                     f"{state.size} entries, counted from 0."
                 )
         self.entries = np.array(config.entries or range(state.size), int)
-        size = goal.size if self.in_goal_space else len(self.entries)
-        self._check_space(size)
+        self.goal_layout = self._layout()
+        size = space.size if space.embeds else self.goal_layout.size
+        self._check_bounds(size)
         self.actions = Actions(size=size)
-        self.goal_layout = Layout(leaves=(Leaf(shape=(size,)),))
 
+        kind = np.float32 if space.embeds else self.goal_layout.dtype
         self.speed = np.zeros(size, np.float32)
-        self.lowest = np.full(size, np.inf, np.float32)
-        self.highest = np.full(size, -np.inf, np.float32)
-        self.mirrors = np.full((state.size, size), config.hide_position)
+        """The greatest change of each entry in one env step."""
+        self.lowest, self.highest = np.full(size, np.inf, kind), np.full(size, -np.inf, kind)
+        self.farthest = 0.0
+        """The greatest distance that there has been to a subgoal."""
+        compared = self.goal_layout.size if config.hide_position or not space.embeds else 0
+        self.mirrors = np.full((state.size, compared), config.hide_position)
+        """Whether each entry of the observation has always equalled each entry of the position."""
         self.recent = Recent(2)
         """Whether commands were reached, and their length."""
+        self.anchors = None if space.is_plain else Anchors(config.anchors, space)
+        space.on_change(self, self._derive)
         self._derive()
+
+    def migrate(self, state: State, version: int) -> State:
+        return state | self.initial("farthest", "anchors")
 
     @property
     def sums_rewards(self) -> bool:
@@ -110,31 +137,68 @@ class Subgoal(Link, Observer):
         return max(min(config.period, limit // config.per_episode), 1)
 
     @property
-    def radius(self) -> float | None:
-        if self.config.radius is not None:
-            return self.config.radius
-        own = self.task.radius if self.in_goal_space else None
-        return min(float(self.reach.max()) / 4, np.inf if own is None else own / 2)
+    def stride(self) -> float:
+        """About the longest distance that a subgoal can ask for."""
+        if self.anchors is None:
+            return float(self.reach.max())
+        return min(self.anchors.pace * (self.config.travel or self.period), self.anchors.extent)
 
+    @property
+    def radius(self) -> float | None:
+        space = self.goal_space
+        if given := self.config.radius or space.radius:
+            return given
+        comparable = self.in_goal_space and (not space.embeds or self.task.goal_space is space)
+        own = self.task.radius if comparable else None
+        return min(self.stride / 4, np.inf if own is None else own / 2)
+
+    @property
+    def drifts(self) -> bool:
+        return isinstance(self.goal_space, Learner | Observer)
+
+    @takes_tensors
     def position(self, observation: Observation) -> Array:
-        """Where the agent is, in the space of subgoals."""
+        """Where the agent is, as a goal of the level below, [N, goal_layout.size]."""
         if self.in_goal_space:
             return observation.achieved_goal
-        return observation.state[:, self.entries]
+        if self.anchors is not None:
+            return self.goal_space.achieved(observation)
+        return observation.state[:, like(self.entries, observation.state)]
+
+    def goal_at(self, points: Array) -> Array:
+        """The goals at these points, or under an embedding the stored goals nearest to them."""
+        if self.anchors is not None and self.goal_space.embeds:
+            return self.anchors.nearest(points)
+        return points.astype(self.goal_layout.dtype)
 
     def command(self, observation: Observation, action: Array) -> Array:
-        return (self._origin(observation) + self.half_width * action).astype(np.float32)
+        if self.goal_space.embeds and not self.anchors:  # nothing has been seen yet
+            return self.position(observation).copy()
+        return self.goal_at(self._origin(observation) + self.half_width * action)
 
+    def command_towards(self, observation: Observation, goal: Array, action: Array) -> Array:
+        """Under an embedding, this level's own goal is a subgoal too if it is the nearest."""
+        command, space = self.command(observation, action), self.goal_space
+        if not (space.embeds and self.in_goal_space):
+            return command
+        wanted = self._origin(observation) + self.half_width * action
+        to_goal, to_command = (space.between(wanted, space.points(x)) for x in (goal, command))
+        return np.where((to_goal < to_command)[:, None], goal, command)
+
+    @takes_tensors
     def action(self, observation: Observation, command: Array) -> Array:
         """A subgoal that is out of bounds is pulled in along its direction."""
-        offset = command - self._origin(observation)
-        action = np.divide(
-            offset, self.half_width, out=np.zeros_like(offset), where=self.half_width > 0
-        )
-        return (action / np.maximum(np.abs(action).max(1, keepdims=True), 1)).astype(np.float32)
+        offset, xp = self.goal_space.points(command) - self._origin(observation), namespace(command)
+        action = offset / like(np.where(self.half_width > 0, self.half_width, np.inf), offset)
+        return cast(action / xp.amax(abs(action), axis=1, keepdims=True).clip(min=1), "float32")
 
     def arrived(self, observation: Observation, command: Array) -> Array:
-        return _distance(self.position(observation), command) <= (self.radius or 0.0)
+        """Whether the agent is at each subgoal, [N]."""
+        return self.near(self.position(observation), command)
+
+    @takes_tensors
+    def near(self, achieved_goal: Array, goal: Array) -> Array:
+        return self.goal_space.within(achieved_goal, goal, self.radius or 0.0)
 
     def is_over(self, observation: Observation, command: Array, age: Array) -> Array:
         over = age >= self.period
@@ -151,34 +215,46 @@ class Subgoal(Link, Observer):
     def view(self, observation: Observation, goal: Array) -> Observation:
         return observation.replace(achieved_goal=self.position(observation))
 
+    @takes_tensors
     def conceal(self, state: Array) -> Array:
-        return state * self.shown
+        return state * like(self.shown, state)
 
+    @takes_tensors
     def reward(self, batch: Batch) -> Array:
-        left = _distance(batch.next_observation.achieved_goal, batch.goal)
         if self.config.reward == "sparse":
-            return (left <= (self.radius or 0.0)) - 1.0
+            return cast(self.reached(batch), "float32") - 1
+        left = self.goal_space.gap(batch.next_observation.achieved_goal, batch.goal)
         if self.config.reward == "distance":
             return -left
-        return _distance(batch.observation.achieved_goal, batch.goal) - left
+        return self.goal_space.gap(batch.observation.achieved_goal, batch.goal) - left
 
+    @takes_tensors
     def ends(self, batch: Batch) -> Array:
         if not self.config.end_on_arrival:
-            return np.zeros(len(batch), bool)
-        return _distance(batch.next_observation.achieved_goal, batch.goal) <= (self.radius or 0.0)
+            return namespace(batch.goal).zeros_like(batch.goal[:, 0], dtype=bool)
+        return self.reached(batch)
+
+    def failure_value(self, least_reward: float, gamma: float) -> float:
+        """The worst reward over 1 - gamma, or with no discount, times the period."""
+        if self.config.reward == "progress" or type(self).reward is not Subgoal.reward:
+            return 0.0
+        worst = -1.0 if self.config.reward == "sparse" else -self.farthest
+        return min(worst, least_reward) * (1 / (1 - gamma) if gamma < 1 else self.period)
 
     def observe(self, batch: Batch) -> None:
         start, end = self.position(batch.observation), self.position(batch.next_observation)
         duration = batch.extras["duration"]
         reached = self.arrived(batch.next_observation, batch.action)
         self.recent.add(np.stack([reached, duration], 1))
-
-        speed = np.abs(end - start) / duration[:, None].astype(np.float32)
-        self.speed = np.maximum(self.speed, speed.max(0))
-        self.lowest = np.minimum(self.lowest, np.minimum(start, end).min(0))
-        self.highest = np.maximum(self.highest, np.maximum(start, end).max(0))
+        if not self.drifts:  # else old distances mean nothing
+            gaps = [self.goal_space.gap(x, batch.action).max() for x in (start, end)]
+            self.farthest = max(self.farthest, *map(float, gaps))
         if self.config.hide_position:
             self.mirrors &= (batch.next_observation.state[:, :, None] == end[:, None]).all(0)
+        if self.anchors is None:
+            self._measure(start, end, duration)
+        else:
+            self.anchors.add(start, end, duration, self.rng)
         self._derive()
 
     def metrics(self) -> dict[str, float]:
@@ -186,17 +262,30 @@ class Subgoal(Link, Observer):
         return {"reach_rate": reach_rate, "length": length} if self.recent.count else {}
 
     def _origin(self, observation: Observation) -> Array:
-        return self.position(observation) + self.centre if self.config.relative else self.centre
+        """The point that the action 0 asks for."""
+        centre = like(self.centre, observation.state)
+        if not self.config.relative:
+            return centre
+        here = call(self.position, device_of(observation.state), observation)
+        return self.goal_space.points(here) + centre
+
+    def _measure(self, start: Array, end: Array, duration: Array) -> None:
+        speed = np.abs(end - start).astype(np.float32) / duration[:, None].astype(np.float32)
+        self.speed = np.maximum(self.speed, speed.max(0))
+        self.lowest = np.minimum(self.lowest, np.minimum(start, end).min(0))
+        self.highest = np.maximum(self.highest, np.maximum(start, end).max(0))
 
     def _derive(self) -> None:
         """Bounds come from the config or from experience: declared spaces are often infinite."""
         config, zeros = self.config, np.zeros_like(self.speed)
-        span = np.maximum(self.highest - self.lowest, 0)
+        if self.anchors:  # measured anew, since the space may have changed
+            self.speed, self.lowest, self.highest = zeros, zeros + np.inf, zeros - np.inf
+            self._measure(*self.anchors.embed(), self.anchors.duration)
+        span = np.maximum(self.highest - self.lowest, 0).astype(np.float32)
         self.reach = np.minimum(self.speed * (config.travel or self.period), span)
         if config.bounds is not None:
-            low, high = (
-                zeros + np.asarray(x, np.float32) for x in (config.bounds.low, config.bounds.high)
-            )
+            kind = self.lowest.dtype
+            low, high = (zeros + np.array(x, kind) for x in (config.bounds.low, config.bounds.high))
             self.centre, self.half_width = (high + low) / 2, (high - low) / 2
             self.reach = self.half_width if config.relative else self.reach
         elif config.relative or not self.recent.count:
@@ -206,19 +295,27 @@ class Subgoal(Link, Observer):
         self.shown = np.asarray(~self.mirrors.any(1))
         self.shown[list(config.hide)] = False
 
-    def _check_space(self, size: int) -> None:
+    def _layout(self) -> Layout:
+        """That of the goals below."""
+        space, entries = self.goal_space, self.entries
+        if not space.is_plain and self.config.entries is not None:
+            raise self.refuse(f"has `entries`, but {space} says what a subgoal is. Drop one.")
         layout = self.spec.goal if self.in_goal_space else self.spec.state
-        used = [
-            leaf
-            for leaf, span in layout.spans
-            if self.in_goal_space
-            or ((self.entries >= span.start) & (self.entries < span.stop)).any()
-        ]
-        if not size or any(leaf.classes or leaf.is_image for leaf in used):
+        layout = layout if space.is_plain or self.in_goal_space else space.layout
+        if space.embeds:
+            return layout
+        if self.config.entries is None:
+            entries = np.arange(layout.size)
+        used = [x for x, at in layout.spans if ((entries >= at.start) & (entries < at.stop)).any()]
+        if not used or any(leaf.classes or leaf.is_image for leaf in used):
             raise self.refuse(
                 "sets subgoals among real numbers, but the space that it was given holds Discrete "
-                "values or images. Choose observation entries that are numbers, with `entries`."
+                "values or images. Choose observation entries that are numbers, with `entries`, "
+                "or give its level a `goal_space` that embeds them."
             )
+        return Layout(leaves=(Leaf(shape=(len(entries),), precise=layout.dtype is np.float64),))
+
+    def _check_bounds(self, size: int) -> None:
         if (bounds := self.config.bounds) is not None:
             if any(np.size(limit) not in (1, size) for limit in (bounds.low, bounds.high)):
                 raise self.refuse(f"needs bounds with 1 or {size} numbers, as its subgoals have.")
@@ -238,7 +335,3 @@ def subgoal_link(module: Module) -> Subgoal:
     if not links or not isinstance(links[0], Subgoal):
         raise module.refuse("works only at a level with `link: subgoal`. Move it, or remove it.")
     return links[0]
-
-
-def _distance(a: Array, b: Array) -> Array:
-    return np.sqrt(np.square(a - b).sum(-1))

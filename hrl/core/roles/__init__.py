@@ -13,6 +13,7 @@ from hrl.core.roles.experience import Relabeler as Relabeler
 from hrl.core.roles.experience import Source as Source
 from hrl.core.roles.experience import Stage as Stage
 from hrl.core.roles.experience import Transform as Transform
+from hrl.core.roles.goal_space import GoalSpace as GoalSpace
 from hrl.core.roles.learning import Learner as Learner
 from hrl.core.roles.learning import LossTerm as LossTerm
 from hrl.core.roles.learning import Update as Update
@@ -24,4 +25,5 @@ from hrl.core.roles.task import Task as Task
 ROLES = (
     Policy, Learner, Explorer, Normalizer, Relabeler, Stage, LossTerm, Link, Observer, Valuer,
     Terminator, Phase, Evaluator, GoalSelector, Density, Prioritizer, Transform, Source,
+    GoalSpace,
 )  # fmt: skip

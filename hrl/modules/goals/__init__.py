@@ -1,1 +1,3 @@
 """Agents that choose their own goals."""
+
+from hrl.modules.goals.coordinates import Coordinates as Coordinates

@@ -1,0 +1,45 @@
+"""A sample of past moves, which ties the points of a goal space to real observations."""
+
+import numpy as np
+
+from hrl.core.roles import GoalSpace
+from hrl.core.spaces import Array
+from hrl.core.state import Stateful
+
+
+class Anchors(Stateful):
+    """Up to `limit` moves as raw goals, drawn evenly from all that were added (a reservoir)."""
+
+    def __init__(self, limit: int, space: GoalSpace) -> None:
+        self.limit, self.space, self.added = limit, space, 0
+        self.start = np.zeros((0, space.layout.size), space.layout.dtype)
+        self.end, self.duration = self.start.copy(), np.zeros(0, np.int64)
+        self.pace = self.extent = 0.0
+        """As of the last `embed`: the greatest distance in one env step, and about that in all."""
+
+    def __len__(self) -> int:
+        return len(self.duration)
+
+    def add(self, start: Array, end: Array, duration: Array, rng: np.random.Generator) -> None:
+        """Offer N moves: `start` and `end` are [N, goal], and `duration` [N] is in env steps."""
+        free = min(self.limit - len(self), len(duration))
+        slots = rng.integers(self.added + 1 + np.arange(free, len(duration)))
+        taken = slots < self.limit
+        for name, new in {"start": start, "end": end, "duration": duration}.items():
+            if free:
+                setattr(self, name, np.concatenate([getattr(self, name), new[:free]]))
+            getattr(self, name)[slots[taken]] = new[free:][taken]
+        self.added += len(duration)
+
+    def embed(self) -> tuple[Array, Array]:
+        """The moves' first and last points in the space as it is now."""
+        space = self.space
+        start, end = space.points(self.start), space.points(self.end)
+        self.pace = float((space.between(start, end) / self.duration).max())
+        outermost = space.pairwise(start[:1], end).argmax()
+        self.extent = float(space.pairwise(start, end[[outermost]]).max())
+        return start, end
+
+    def nearest(self, points: Array) -> Array:
+        """For each point, the kept goal whose embedding is nearest to it, [N, goal]."""
+        return self.end[self.space.nearest(points, self.space.points(self.end))[0]]
