@@ -90,6 +90,11 @@ class Level(Service):
             self._building.pop()
         return self._built.get(slot)
 
+    @property
+    def drawn_space(self) -> GoalSpace:
+        """The space that pictures show: that of its subgoals if it sets any, or of its goals."""
+        return (self.link and self.link.goal_space) or self.goal_space
+
     def listed(self, slot: str) -> list[Any]:
         """The modules in a slot that holds a list."""
         return [module for name, module in self.modules.items() if name.startswith(f"{slot}.")]

@@ -5,6 +5,7 @@ from typing import Literal
 import numpy as np
 import pydantic
 
+from hrl.core.arrays import takes_tensors
 from hrl.core.batch import Batch, Observation
 from hrl.core.config import ModuleConfig
 from hrl.core.registry import register
@@ -16,10 +17,11 @@ SHOWN_VECTORS = 8
 
 
 class BehaviourLink(Link, Observer, Evaluator):
-    """The level below is paid what this level is paid, unless a stage there replaces that.
+    """The base of links whose command names a behaviour: an option or a skill.
 
-    Its goal is the command. This level's achieved goal, and the goal if it may see that, are
-    appended to its observation.
+    The level below gets the command as its goal, and the same reward as this level unless one of
+    its stages replaces that. This level's achieved goal, and with `show_goal` its goal, are
+    appended to the observation below.
     """
 
     class Config(ModuleConfig):
@@ -34,6 +36,7 @@ class BehaviourLink(Link, Observer, Evaluator):
     names_behaviour = True
 
     def offer(self, actions: Actions) -> None:
+        """Call it in `setup`, with the behaviours that the level above chooses from."""
         self.actions = actions
         self.above: Task = self.need(Task)
         leaf = Leaf(shape=(), dtype="int64", classes=actions.size)
@@ -46,10 +49,6 @@ class BehaviourLink(Link, Observer, Evaluator):
     def sums_rewards(self) -> bool:
         return self.config.upper_reward == "sum"
 
-    @property
-    def radius(self) -> None:
-        return None
-
     def lower_spec(self) -> Spec:
         spec = self.spec
         leaves = spec.state.leaves + spec.goal.leaves * (1 + self.config.show_goal)
@@ -58,11 +57,11 @@ class BehaviourLink(Link, Observer, Evaluator):
     def view(self, observation: Observation, goal: Array) -> Observation:
         parts = [observation.state, observation.achieved_goal, goal][: 2 + self.config.show_goal]
         nowhere = np.zeros((len(observation), self.goal_layout.size), np.float32)
-        state = np.concatenate(parts, 1, dtype=np.float32)
+        state = np.concatenate(parts, 1, dtype=np.result_type(np.float32, *parts))
         return observation.replace(state=state, achieved_goal=nowhere)
 
     def position(self, seen: Observation) -> Array:
-        """From an observation below: the achieved goal or, where there is none, all of it."""
+        """This level's achieved goal in an observation below. With no goals, the whole state."""
         state, goal = self.spec.state, self.spec.goal
         if isinstance(self.above, BehaviourLink):
             return self.above.position(seen.replace(state=seen.state[:, : state.size]))
@@ -81,9 +80,7 @@ class BehaviourLink(Link, Observer, Evaluator):
     def is_over(self, observation: Observation, command: Array, age: Array) -> Array:
         return age >= (self.config.period or np.inf)
 
-    def reward(self, batch: Batch) -> Array:
-        return batch.reward
-
+    @takes_tensors
     def ends(self, batch: Batch) -> Array:
         return batch.terminated & self.config.show_goal
 

@@ -31,7 +31,11 @@ class HindsightActions(Stage):
     A subgoal that was missed is replaced by the point that was reached, as if the level below were
     perfect. Where a missed subgoal was a test, the paper stores that row and a penalty row; here
     each draw gives one of the two with equal chance. The penalty row keeps the subgoal that was
-    asked for, and does not bootstrap. A test that was cut short is not judged.
+    asked for, and does not bootstrap. A test that was cut short is not judged. A command that
+    is given during a test further up counts as a test.
+
+    The `hac` preset departs from the paper further: its subgoals are relative and hold a position
+    only, with no velocity, and its top level does not terminate when the task's goal is reached.
     """
 
     class Config(ModuleConfig):
@@ -52,6 +56,8 @@ class HindsightActions(Stage):
         missed = ~self.link.arrived(batch.next_observation, batch.action)
         judged = batch.extras["tested"] & (batch.extras["duration"] >= self.link.period)
         punished = missed & judged & (self.rng.random(len(batch)) < 0.5)
+        if self.config.penalty is None and batch.bounds is None:  # only levels above test
+            punished[:] = False
         rewritten = missed & ~punished
         batch.action[rewritten] = self.link.position(batch.next_observation)[rewritten]
         if punished.any():
@@ -73,7 +79,7 @@ class OffPolicyCorrection(Stage):
     """
 
     class Config(ModuleConfig):
-        draws: pydantic.NonNegativeInt = 8
+        draws: int = pydantic.Field(8, ge=0, le=1024)
         """How many candidates are random."""
         spread: pydantic.PositiveFloat = 0.5
         """Their deviation, as a share of half the bounds' width."""
@@ -85,6 +91,12 @@ class OffPolicyCorrection(Stage):
     def setup(self) -> None:
         self.link = subgoal_link(self)
         _require_off_policy(self)
+        if not self.find(Replay, below=True):
+            raise self.refuse(
+                "corrects old subgoals for changes in the level below, which is frozen or has no "
+                f"learner, and so never changes. Remove it from {self.path.rpartition('.')[0]}: "
+                f"with the preset `hiro`, set {self.path.rpartition('.')[0]}=value-range."
+            )
         self.replay: Replay = self.need(Replay)
         self.lower_replay: Replay = self.need(Replay, below=True)
         self.lower_inputs: Inputs = self.need(Inputs, below=True)
@@ -118,7 +130,7 @@ class OffPolicyCorrection(Stage):
         return batch
 
     def misfit(self, batch: Batch, candidates: Array) -> Array:
-        """For absolute subgoals (candidates, rows, size), the squared error, (candidates, rows)."""
+        """The squared error [candidates, N] of absolute subgoals [candidates, N, goal]."""
         counts = batch.extras["below_count"]
         scored = np.minimum(counts, self.config.steps or counts)
         owner, nth = np.nonzero(np.arange(scored.max()) < scored[:, None])
@@ -128,8 +140,10 @@ class OffPolicyCorrection(Stage):
         for lower_link in self.lower_links:
             taken = lower_link.action(seen, taken)
         errors = []
+        age = positions - batch.extras["below_first"][owner]
         for goal in candidates[:, owner]:
-            moment = PolicyInput(seen, goal, self.lower_inputs(seen, goal), 0, False, None)
+            inputs = self.lower_inputs(seen, goal)
+            moment = PolicyInput(seen, goal, inputs, 0, False, None, command_age=age)
             with torch.no_grad():
                 action = self.lower_policy.act(moment, {}).action
             errors.append(np.bincount(owner, np.square(action - taken).sum(1), len(batch)))

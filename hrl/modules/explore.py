@@ -6,7 +6,7 @@ import pydantic
 from hrl.core.acting import PolicyInput
 from hrl.core.config import ModuleConfig
 from hrl.core.registry import register
-from hrl.core.roles import Explorer, Link, Task
+from hrl.core.roles import Explorer, GoalSpace, Link, Task
 from hrl.core.schedule import Probability, Scheduled, ScheduledProbability, value_at
 from hrl.core.spaces import Array
 
@@ -110,11 +110,13 @@ class GoExplore(Explorer):
 
     def setup(self) -> None:
         self.task: Task = self.need(Task)
+        self.space: GoalSpace = self.need(GoalSpace)
         if not self.spec.goal.size or (isinstance(self.task, Link) and self.task.names_behaviour):
             raise self.refuse("needs goals that are places, and its level has none. Use `epsilon`.")
 
     def explore(self, action: Array, moment: PolicyInput, carry: dict[str, Array]) -> Array:
-        there = self.task.near(moment.observation.achieved_goal, moment.goal)
+        pair, space = (moment.observation.achieved_goal, moment.goal), self.space
+        there = self.task.near(*pair) if space.is_plain else space.near(*pair, self.task)
         carry["visits"] = carry.get("visits", 0) + there.astype(np.int64)
         random = self.rng.random(len(action)) < self.config.growth * carry["visits"]
         action[random] = _random(self, moment, random)

@@ -9,18 +9,37 @@ from hrl.core.batch import take
 from hrl.core.registry import register
 from hrl.core.roles import Policy
 from hrl.core.spaces import Array
+from hrl.core.state import State
+from hrl.ops.densities import hash_rows
 
 
 @register("random")
 class RandomPolicy(Policy):
-    """Draws any allowed action. Asked for its best, it draws one that is fixed by what it sees."""
+    """Draws any allowed action. Acting deterministically, it draws by a hash of what it sees."""
+
+    state_version = 2
+
+    def setup(self) -> None:
+        self.seeds_each_row = False
+        """Policies from the first release do, and keep to it so that they act as they did."""
+
+    def migrate(self, state: State, version: int) -> State:
+        return state | {"seeds_each_row": True}
 
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         actions, mask = self.spec.actions, moment.mask
         if moment.rng is not None:
             return Decision(actions.random(len(moment.inputs), moment.rng, mask))
-        draws = [
-            actions.random(1, np.random.default_rng(zlib.crc32(row.tobytes())), take(mask, [i]))
-            for i, row in enumerate(moment.inputs.cpu().numpy())
-        ]
-        return Decision(np.concatenate(draws))
+        seen = np.ascontiguousarray(moment.inputs.cpu().numpy())
+        if self.seeds_each_row:
+            streams = (np.random.default_rng(zlib.crc32(row.tobytes())) for row in seen)
+            draws = [actions.random(1, rng, take(mask, [i])) for i, rng in enumerate(streams)]
+            return Decision(np.concatenate(draws))
+        weights = hash_rows(np.arange(seen.shape[1])[:, None]) | np.uint64(1)
+        pairs = np.broadcast_arrays(
+            (seen.view(np.uint32) @ weights)[:, None], np.arange(actions.size, dtype=np.uint64)
+        )
+        uniform = hash_rows(np.stack(pairs, -1).reshape(-1, 2)).reshape(len(seen), -1) / 2.0**64
+        if not actions.discrete:
+            return Decision(2 * uniform - 1)
+        return Decision(actions.best(uniform if mask is None else np.where(mask, uniform, -1)))

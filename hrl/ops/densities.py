@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from hrl.core.spaces import Array
-from hrl.ops.moments import Moments
 
 CELLS = 2**18
 _CHUNK = 128
@@ -14,13 +13,16 @@ _CHUNK = 128
 
 def kernel_widths(samples: Array, bandwidth: float) -> Array:
     """`bandwidth` deviations of each entry. One that never varies counts as having deviation 1."""
-    moments = Moments(samples.shape[1])
-    moments.add(samples)
-    return bandwidth * moments.scale
+    std = samples.std(0, dtype=np.float64)
+    rounding = 8 * np.finfo(samples.dtype).eps * np.abs(samples).max(0) + 1e-8
+    return bandwidth * np.where(std <= rounding, 1, std)
 
 
 def kernel_log_density(points: Array, samples: Array, widths: Array) -> Array:
-    """Of a Gaussian with these deviations around each sample, at `points`, (points,)."""
+    """log mean_j N(points; samples[j], diag(widths^2)), [N].
+
+    `points` are [N, size], `samples` [M, size] and `widths` [size].
+    """
     centre = samples.mean(0)
     a, b = (torch.as_tensor(((x - centre) / widths).astype(np.float32)) for x in (points, samples))
     # -|a - b|^2 / 2 = a.b - |b|^2 / 2 - |a|^2 / 2, in chunks that stay in the cache.
@@ -34,10 +36,16 @@ def kernel_log_density(points: Array, samples: Array, widths: Array) -> Array:
     return torch.cat(totals).numpy() - volume - math.log(len(samples))
 
 
-def cell_of(points: Array, width: float) -> Array:
-    """Each point's cell in an endless grid, hashed to a number under `CELLS`."""
-    mixed = np.zeros(len(points), np.uint64)
-    for entry in np.floor(points / width + 0.5).astype(np.int64).view(np.uint64).T:
+def hash_rows(rows: Array) -> Array:
+    """One well-mixed uint64 for each row of 64-bit integers, [N, size] to [N]."""
+    mixed = np.zeros(len(rows), np.uint64)
+    for entry in rows.view(np.uint64).T:
         mixed = (mixed + entry + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
         mixed ^= mixed >> np.uint64(29)
-    return (mixed % np.uint64(CELLS)).astype(np.int64)
+    return mixed
+
+
+def cell_of(points: Array, width: float) -> Array:
+    """Each point's cell in an endless grid, hashed to a number under `CELLS`, [N]."""
+    cells = np.floor(points / width + 0.5).astype(np.int64)
+    return (hash_rows(cells) % np.uint64(CELLS)).astype(np.int64)

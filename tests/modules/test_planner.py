@@ -3,15 +3,27 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist, pdist
 
 import hrl
+from hrl.core.module import Context
+from hrl.core.spaces import Actions, Layout, Leaf, Spec
+from hrl.modules.goals.coordinates import Coordinates
 from hrl.modules.planning.landmarks import Landmarks, Routes
 from tests.support.rings import seen_at
 from tests.support.tools import IDLE, collect
 
+XY, CPU = Layout(leaves=(Leaf(shape=(2,)),)), torch.device("cpu")
 U = [(0, 0), (1, 0), (2, 0), (2, 1), (2, 2), (1, 2), (0, 2)]
 SHORT_CUT = [(0, 0), (0, 1), (0, 2)]
+
+PLANE = Coordinates(
+    Coordinates.Config(),
+    Context(
+        "plane", Spec(state=XY, goal=XY, actions=Actions(size=2)), 0, CPU, lambda *_, **__: [0]
+    ),
+)
 
 
 def seen(*points):
@@ -95,13 +107,25 @@ def test_edges_from_the_critic_cost_the_steps_that_it_expects(monkeypatch):
 @given(st.integers(2, 30), st.integers(0, 100))
 def test_landmarks_stay_bounded_apart_and_connected(limit, seed):
     walk = np.random.default_rng(seed).normal(0, 0.3, (200, 2)).cumsum(0)
-    marks = Landmarks(limit)
+    marks = Landmarks(limit, PLANE)
     for start in range(0, 190, 10):
         marks.walk(seen(*walk[start : start + 10]), seen(*walk[start + 1 : start + 11]), 0.2)
         assert len(marks) <= limit
     assert marks.visits.sum() == 190
     assert (pdist(marks.points) > marks.spacing).all()
     assert cdist(walk[:190], marks.points).min(1).max() < 3 * marks.spacing
+    assert connected_components(marks.travelled)[0] == 1
+
+
+@pytest.mark.parametrize("at_once", [1, 3, 100])
+def test_a_straight_walk_gives_a_chain(at_once):
+    walk, marks = [(0.11 * x, 0) for x in range(101)], Landmarks(100, PLANE)
+    for first in range(0, 100, at_once):
+        moves = walk[first : first + at_once + 1]
+        marks.walk(seen(*moves[:-1]), seen(*moves[1:]), 0.5)
+    order = marks.points[:, 0].argsort()
+    assert len(order) > 10
+    assert (np.triu(marks.travelled[np.ix_(order, order)], 1) == np.eye(len(order), k=1)).all()
 
 
 @given(st.integers(0, 100))
@@ -112,7 +136,7 @@ def test_shortest_paths_agree_with_floyd_and_warshall(seed):
     np.fill_diagonal(best, 0)
     for k in range(8):
         best = np.minimum(best, best[:, [k]] + best[[k]])
-    routes = Routes(1)
+    routes = Routes(PLANE)
     routes.plan(np.zeros((8, 1)), edges)
     assert routes.cost == pytest.approx(best, rel=1e-5)
     for a, b in zip(*np.nonzero(np.isfinite(best)), strict=True):

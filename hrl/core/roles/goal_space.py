@@ -8,7 +8,7 @@ import numpy as np
 import scipy  # which loads its parts only when they are used
 import torch
 
-from hrl.core.arrays import call, device_of, like, move, namespace, takes_tensors
+from hrl.core.arrays import call, cast, device_of, like, move, namespace, takes_tensors
 from hrl.core.batch import Observation
 from hrl.core.errors import RunError
 from hrl.core.module import Context, Module
@@ -100,8 +100,8 @@ class GoalSpace(Module):
 
     @takes_tensors
     def points(self, goals: Array) -> Array:
-        """`embed`, checked and without gradients."""
-        return self._checked("embed", 2, goals) if self.embeds else goals
+        """`embed` as float32, checked and without gradients."""
+        return cast(self._checked("embed", 2, goals), "float32") if self.embeds else goals
 
     @takes_tensors
     def between(self, points: Array, targets: Array) -> Array:
@@ -137,6 +137,15 @@ class GoalSpace(Module):
         """Goals as numbers for a model: points or, with no embedding, classes one-hot."""
         return self.points(goals) if self.embeds else self.spec.goal.encode(goals)
 
+    @property
+    def draws_raw(self) -> bool:
+        """Whether pictures show goals as they are: with no embedding, or up to three numbers."""
+        return not self.embeds or (self.layout.is_plain and self.layout.size <= 3)
+
+    def drawn(self, goals: Array) -> Array:
+        """Where pictures and videos show these goals."""
+        return goals if self.draws_raw else self.points(goals)
+
     def pairwise(self, points: Array, targets: Array) -> Array:
         """The distance from each of N points to each of M targets, [N, M]."""
         if self._is_euclidean:
@@ -170,6 +179,8 @@ class GoalSpace(Module):
         return type(self).distance is GoalSpace.distance
 
     def _checked(self, name: str, axes: int, rows: Array, *more: Any) -> Array:
+        if not len(rows) and name == "embed":  # a user's network may not take an empty batch
+            return like(np.zeros((0, self.size), np.float32), rows)
         with torch.no_grad():
             result = call(getattr(self, name), device_of(rows), rows, *more)
             result = like(result, rows) if device_of(rows) else np.asarray(move(result, None))

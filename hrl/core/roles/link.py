@@ -98,6 +98,13 @@ class Link(Module, Task, CommandHooks):
         return True
 
     @property
+    def sets_places(self) -> bool:
+        """Whether commands are comparable with the achieved goals below, so videos mark them."""
+        seen = Observation.zeros(self.spec, 1)
+        width = self.view(seen, seen.achieved_goal).achieved_goal.shape[1]
+        return not self.names_behaviour and width == self.goal_layout.size
+
+    @property
     def radius(self) -> float | None:
         return None
 

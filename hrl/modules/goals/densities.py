@@ -9,9 +9,10 @@ from torch import Tensor
 
 from hrl.core.batch import Batch, Observation
 from hrl.core.config import ModuleConfig
+from hrl.core.limits import Count, Rows
 from hrl.core.module import Module
 from hrl.core.registry import register
-from hrl.core.roles import Density, Observer, Task
+from hrl.core.roles import Density, GoalSpace, Learner, Observer, Task
 from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
 from hrl.data.replay import Replay
@@ -34,12 +35,13 @@ def kernel_estimate(
     """The log-density of `goals` among fresh samples of what was achieved."""
     if not len(replay):
         return np.zeros(len(goals))
-    encode = module.spec.goal.encode
+    encode = module.need(GoalSpace).encode
     samples = encode(replay.achieved_by(replay.draw(count, module.rng)))
     return kernel_log_density(encode(goals), samples, kernel_widths(samples, bandwidth))
 
 
 def default_cell(task: Task) -> float:
+    """The width of a cell in the goals' own coordinates."""
     return 2 * (task.radius or 0.5)
 
 
@@ -50,7 +52,7 @@ class KernelDensity(Density):
     class Config(ModuleConfig):
         bandwidth: pydantic.PositiveFloat = BANDWIDTH
         """The kernel's deviation, as a share of each entry's."""
-        samples: pydantic.PositiveInt = SAMPLES
+        samples: Rows = SAMPLES
         """How many achieved goals it rests on. Its cost does not grow with replay."""
 
     config: Config
@@ -69,23 +71,29 @@ class Histogram(Density, Observer):
 
     class Config(ModuleConfig):
         cell: pydantic.PositiveFloat | None = None
-        """A cell's width. By default twice the task's radius, or 1."""
+        """A cell's width. By default twice the radius of the goal space or the task, or 1."""
 
     config: Config
 
     def setup(self) -> None:
         require_goals(self)
-        self.cell = self.config.cell or default_cell(self.need(Task))
+        self.space: GoalSpace = self.need(GoalSpace)
+        if isinstance(self.space, Learner) and self.space.embeds:
+            raise self.refuse(f"keeps counts of points, which {self.space} moves. Use `kde`.")
+        usual = 1.0 if self.space.embeds else default_cell(self.need(Task))
+        self.cell = self.config.cell or 2 * (self.space.radius or usual / 2)
         self.counts, self.total = np.zeros(CELLS, np.int32), 0
 
     def observe(self, batch: Batch) -> None:
-        np.add.at(self.counts, cell_of(batch.next_observation.achieved_goal, self.cell), 1)
+        points = self.space.points(batch.next_observation.achieved_goal)
+        np.add.at(self.counts, cell_of(points, self.cell), 1)
         self.total += len(batch)
 
     def log_density(self, goals: Array) -> Array:
         """An empty cell counts as half a visit."""
-        share = np.maximum(self.counts[cell_of(goals, self.cell)], 0.5) / max(self.total, 1)
-        return np.log(share) - goals.shape[1] * math.log(self.cell)
+        points = self.space.points(goals)
+        share = np.maximum(self.counts[cell_of(points, self.cell)], 0.5) / max(self.total, 1)
+        return np.log(share) - points.shape[1] * math.log(self.cell)
 
 
 @register("flow")
@@ -93,7 +101,7 @@ class FlowDensity(SideLearner, Density):
     """A learned density of achieved goals, for large goal spaces: Real NVP (arXiv 1605.08803)."""
 
     class Config(SideLearner.Config):
-        layers: int = pydantic.Field(4, ge=2)
+        layers: Count = pydantic.Field(4, ge=2)
         """How many couplings there are."""
         noise: pydantic.PositiveFloat = 0.05
         """Added in training, in deviations, so that constant entries have a finite density."""
@@ -102,15 +110,16 @@ class FlowDensity(SideLearner, Density):
 
     def setup(self) -> None:
         require_goals(self)
+        self.space: GoalSpace = self.need(GoalSpace)
         self.flow = Flow(self.measure(), self.config.hidden, self.config.layers).to(self.device)
         self.optimizer = Adam(self.flow.parameters(), self.config.lr)
 
     def part(self, observation: Observation) -> Array:
-        return self.spec.goal.encode(observation.achieved_goal)
+        return self.space.encode(observation.achieved_goal)
 
     def log_density(self, goals: Array) -> Array:
         with torch.no_grad():
-            logs = self.flow(self.seen(self.spec.goal.encode(goals))).cpu().numpy()
+            logs = self.flow(self.seen(self.space.encode(goals))).cpu().numpy()
         return logs - np.log(self.moments.scale).sum()
 
     def update(self, batch: TrainBatch) -> dict[str, Tensor]:

@@ -5,14 +5,14 @@ import logging
 from collections import deque
 
 import numpy as np
-import pydantic
 import torch
 
 from hrl.core.batch import Batch, Observation
 from hrl.core.config import ModuleConfig
 from hrl.core.errors import RunError
 from hrl.core.inputs import Inputs
-from hrl.core.roles import GoalSelector, Observer, Task, Valuer
+from hrl.core.limits import Rows
+from hrl.core.roles import GoalSelector, GoalSpace, Observer, Task, Valuer
 from hrl.core.schedule import ScheduledProbability, value_at
 from hrl.core.spaces import Array
 from hrl.data.replay import Replay
@@ -25,13 +25,18 @@ RECENT, PROBES = 100, 200
 
 
 class GoalScore(GoalSelector, Observer):
-    """Pursues the best by `score` of some goals that were achieved before (arXiv 2007.02832).
+    """Draws goals that were achieved before, and pursues the one with the highest `score`.
 
-    Subclass it and write `score`. If you override `setup`, `observe` or `finished`, call `super()`.
+    This is the scheme of MEGA (arXiv 2007.02832). Subclass it and write `score`. If you override
+    `setup`, `observe` or `finished`, call `super()`. `self.space` is the level's goal space.
+
+    Unlike their papers, the presets `mega`, `omega` and `skew-fit` add prioritized replay, and
+    relabel with another mixture of goals: 45% future, 10% task, 30% pursued in other episodes, and
+    15% unchanged.
     """
 
     class Config(ModuleConfig):
-        candidates: pydantic.PositiveInt = 100
+        candidates: Rows = 100
         """How many achieved goals are drawn from replay for each episode."""
         cutoff: float | None = None
         """Drop candidates of lower value. It falls by 1 while most goals are reached, and back."""
@@ -46,11 +51,12 @@ class GoalScore(GoalSelector, Observer):
 
     @abc.abstractmethod
     def score(self, start: Observation, goals: Array) -> Array:
-        """How worthwhile each goal is from its first observation, (rows,). The highest wins."""
+        """How worthwhile each goal is from its first observation, [N]. The highest wins."""
 
     def setup(self) -> None:
         require_goals(self)
         self.replay: Replay = self.need(Replay)
+        self.space: GoalSpace = self.need(GoalSpace)
         task: Task = self.need(Task)
         if task.radius is None and any("float" in leaf.dtype for leaf in self.spec.goal.leaves):
             logging.getLogger("hrl").warning(
@@ -78,6 +84,7 @@ class GoalScore(GoalSelector, Observer):
         self.inputs: Inputs = self.need(Inputs)
 
     def values(self, start: Observation, goals: Array) -> Array:
+        """What the learner expects from each first observation for its goal, [N]."""
         return self.valuer.value(self.inputs(start, goals)).cpu().numpy()
 
     def choose(self, observation: Observation, task_goal: Array) -> Array:
@@ -108,7 +115,7 @@ class GoalScore(GoalSelector, Observer):
     def metrics(self) -> dict[str, float]:
         found = {"coverage": float(self.visited.sum()), "task_share": self.task_share}
         if len(self.replay):
-            achieved = self.spec.goal.encode(self._achieved(SAMPLES + PROBES))
+            achieved = self.space.encode(self._achieved(SAMPLES + PROBES))
             widths = kernel_widths(achieved, BANDWIDTH)
             logs = kernel_log_density(achieved[:PROBES], achieved[PROBES:], widths)
             found["entropy"] = -float(logs.mean())
@@ -120,7 +127,8 @@ class GoalScore(GoalSelector, Observer):
         if not len(self.replay):
             return {}
         set_by_task = self.replay.task_goals(self.replay.draw(10, np.random.default_rng(0)))
-        return {"achieved": self._achieved(3000), "chosen": self.chosen, "task": set_by_task}
+        sets = {"achieved": self._achieved(3000), "chosen": self.chosen, "task": set_by_task}
+        return {name: self.space.drawn(goals) for name, goals in sets.items()}
 
     def _achieved(self, count: int, rng: np.random.Generator | None = None) -> Array:
         """With no `rng`, it changes no state."""
@@ -147,7 +155,7 @@ class GoalScore(GoalSelector, Observer):
 
     def _omega(self) -> float:
         """Both densities use one kernel, so the divergence is finite for a fixed goal too."""
-        encode = self.spec.goal.encode
+        encode = self.space.encode
         achieved = encode(self._achieved(SAMPLES, self.rng))
         wanted = encode(self.replay.task_goals(self.replay.draw(SAMPLES, self.rng)))
         widths = kernel_widths(achieved, BANDWIDTH)

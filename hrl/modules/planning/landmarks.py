@@ -4,40 +4,28 @@ import numpy as np
 import scipy  # which loads its parts only when they are used
 
 from hrl.core.batch import Observation, concatenate
+from hrl.core.roles import GoalSpace
 from hrl.core.spaces import Array
 from hrl.core.state import Stateful
 
 GROWTH = 1.25
 """By how much the spacing grows when landmarks are merged."""
-MANY = 1000
-"""From this many points on, a tree is worth building."""
-
-
-def pairwise(points: Array, others: Array) -> Array:
-    return scipy.spatial.distance.cdist(points, others)
-
-
-def nearest(points: Array, among: Array) -> tuple[Array, Array]:
-    """For each point, the index of the nearest one `among` others, and its distance."""
-    if len(points) >= MANY:
-        return scipy.spatial.KDTree(among).query(points)[::-1]
-    distances = pairwise(points, among)
-    index = distances.argmin(1)
-    return index, distances[np.arange(len(points)), index]
 
 
 class Landmarks(Stateful):
     """Observations whose achieved goals lie at least `spacing` apart, and the moves between them.
 
-    When there are too many, the spacing grows and neighbours merge, so no region is forgotten.
+    Only raw observations are kept, and `space` embeds them whenever distances are needed. When
+    there are more than `limit`, the spacing grows and neighbours merge, so no region is forgotten.
     """
 
-    def __init__(self, limit: int) -> None:
-        self.limit = limit
+    def __init__(self, limit: int, space: GoalSpace) -> None:
+        self.limit, self.space = limit, space
         self.spacing = 0.0
         self.seen: dict[str, Array] = {}
         self.visits = np.zeros(0, np.int64)
         self.travelled = np.zeros((0, 0), bool)
+        """Whether the agent has gone straight from landmark i to landmark j."""
         self.failures = np.zeros((0, 0), np.int32)
         """How often in a row each move was tried in vain."""
 
@@ -50,67 +38,94 @@ class Landmarks(Stateful):
 
     @property
     def points(self) -> Array:
+        """The landmarks' achieved goals, not embedded, [L, goal]."""
         return self.seen["achieved_goal"]
 
+    def gaps(self) -> Array:
+        """The distance from each landmark to each, [L, L]."""
+        points = self.space.points(self.points)
+        gaps = self.space.pairwise(points, points).clip(min=1e-12)  # 0 would mean no edge
+        np.fill_diagonal(gaps, 0)
+        return gaps
+
+    def nearest(self, goals: Array) -> tuple[Array, Array]:
+        """The index of the landmark that is nearest to each goal, and its distance. Both [N]."""
+        return self.space.nearest(self.space.points(goals), self.space.points(self.points))
+
     def walk(self, start: Observation, end: Observation, spacing: float) -> None:
-        """Take in some moves. Landmarks are to be `spacing` apart, or as near to it as fits."""
+        """Add N moves to the graph. A place over `spacing` from every landmark becomes one.
+
+        Whenever new or merged landmarks change which one the agent is at, the old one is joined to
+        the new one. So an unbroken walk always gives a connected graph.
+        """
+        left, known = np.zeros(len(start), np.int64), np.zeros(len(start), bool)
+        if len(self):
+            left, gap = self.nearest(start.achieved_goal)
+            known = gap <= self.spacing
         if spacing > GROWTH * self.spacing:
-            self._merge(spacing)
-        both = concatenate([start, end])
-        index = self._cover(both)
-        a, b = index[: len(start)], index[len(start) :]
+            left[known] = self._merge(spacing)[left[known]]
+        a, b = np.split(self._cover(concatenate([start, end])), 2)
         np.add.at(self.visits, b, 1)
-        self.travelled[a, b] = True
+        self.travelled[left[known], a[known]] = self.travelled[a, b] = True
         self.failures[a, b] = 0
         while len(self) > self.limit:
-            gaps = pairwise(self.points, self.points)
-            self._merge(GROWTH * max(self.spacing, float(gaps[gaps > 0].min())))
+            gaps = self.gaps()
+            left = self._merge(GROWTH * max(self.spacing, gaps[gaps > 0].min()))[b]
+            b = self._cover(end)
+            self.travelled[left, b] = True
 
     def fail(self, start: Array, end: Array) -> None:
-        """Count a failure for the moves between the landmarks at these points."""
-        np.add.at(self.failures, (nearest(start, self.points)[0], nearest(end, self.points)[0]), 1)
+        """Count a failure for the moves between the landmarks at these goals, [N, goal]."""
+        np.add.at(self.failures, (self.nearest(start)[0], self.nearest(end)[0]), 1)
 
     def _cover(self, observations: Observation) -> Array:
-        """The nearest landmark of each, after those that are far from all became landmarks."""
-        points = observations.achieved_goal
+        """Lay landmarks until all these are near one. Returns the nearest landmark of each."""
         if not len(self):
             self._append(observations[:1])
-        index, gap = nearest(points, self.points)
-        while gap.max() > self.spacing:
-            self._append(observations[[gap.argmax()]])
-            new = pairwise(points, self.points[-1:])[:, 0]
-            index, gap = np.where(new < gap, len(self) - 1, index), np.minimum(new, gap)
+        points = self.space.points(observations.achieved_goal)
+        index, gap = self.space.nearest(points, self.space.points(self.points))
+        new: list[int] = []
+        while gap[farthest := int(gap.argmax())] > self.spacing:
+            to_it = self.space.pairwise(points, points[[farthest]])[:, 0]
+            to_it[farthest] = 0  # a learned distance need not be 0 from a point to itself
+            index, gap = np.where(to_it < gap, len(self) + len(new), index), np.minimum(to_it, gap)
+            new.append(farthest)
+        if new:
+            self._append(observations[new])
         return index
 
-    def _append(self, observation: Observation) -> None:
-        new = {name: array.copy() for name, array in vars(observation).items()}
+    def _append(self, observations: Observation) -> None:
+        new = {name: array.copy() for name, array in vars(observations).items()}
         self.seen = concatenate([self.seen, new]) if len(self) else new
-        self.visits = np.append(self.visits, 0)
-        self.travelled = np.pad(self.travelled, (0, 1))
-        self.failures = np.pad(self.failures, (0, 1))
+        self.visits, self.travelled, self.failures = (
+            np.pad(x, (0, len(observations))) for x in (self.visits, self.travelled, self.failures)
+        )
 
-    def _merge(self, spacing: float) -> None:
-        self.spacing = spacing
+    def _merge(self, spacing: float) -> Array:
+        """Keep landmarks that are `spacing` apart. Returns the new index of each old one."""
+        self.spacing = float(spacing)
         if not len(self):
-            return
-        close = pairwise(self.points, self.points) <= spacing
-        keep = np.zeros(len(self), bool)
+            return np.zeros(0, np.int64)
+        gaps, keep = self.gaps(), np.zeros(len(self), bool)
         for i in range(len(self)):
-            keep[i] = not close[i, keep].any()
-        home, count = nearest(self.points, self.points[keep])[0], int(keep.sum())
+            keep[i] = not (gaps[i, keep] <= spacing).any()
+        home, count = gaps[:, keep].argmin(1), int(keep.sum())
         a, b = np.nonzero(self.travelled)
         self.travelled = np.zeros((count, count), bool)
         self.travelled[home[a], home[b]] = True
         self.failures = self.failures[np.ix_(keep, keep)]
         self.visits = np.bincount(home, self.visits, count).astype(np.int64)
         self.seen = vars(self.observations[keep])
+        return home
 
 
 class Routes(Stateful):
     """Shortest paths between landmarks, as they were when `plan` was last called."""
 
-    def __init__(self, size: int) -> None:
-        self.points, self.spacing = np.zeros((0, size), np.float32), 0.0
+    def __init__(self, space: GoalSpace) -> None:
+        self.space, self.spacing = space, 0.0
+        self.points = np.zeros((0, space.layout.size), space.layout.dtype)
+        """The landmarks' achieved goals, not embedded."""
         self.cost = np.zeros((0, 0), np.float32)
         """From each landmark to each: infinite where there is no way."""
         self.next = np.zeros((0, 0), np.int16)
@@ -127,12 +142,21 @@ class Routes(Stateful):
         self.next = np.where(before.T < 0, stay, before.T).astype(np.int16)
 
     def ends(self, position: Array, goal: Array) -> tuple[Array, Array]:
-        """The nearest landmark, and of those that it leads to, the nearest to the goal."""
-        here = nearest(position, self.points)[0]
-        gaps = np.where(np.isfinite(self.cost[here]), pairwise(goal, self.points), np.inf)
-        return here, gaps.argmin(1)
+        """Where each of N routes begins and ends, as two arrays of landmarks.
+
+        It begins at the nearest one. It ends at the nearest to the goal that can be got to.
+        """
+        space = self.space
+        marks, target = space.points(self.points), space.points(goal)
+        both = space.nearest(np.concatenate([space.points(position), target]), marks)[0]
+        here, there = np.split(both, 2)
+        if (cut_off := np.isinf(self.cost[here, there])).any():
+            gaps = space.pairwise(target[cut_off], marks)
+            there[cut_off] = np.where(np.isinf(self.cost[here[cut_off]]), np.inf, gaps).argmin(1)
+        return here, there
 
     def path(self, here: int, there: int) -> list[int]:
+        """The landmarks from one to the other, with both."""
         path = [here]
         while (following := int(self.next[path[-1], there])) != path[-1]:
             path.append(following)

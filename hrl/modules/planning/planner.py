@@ -11,15 +11,18 @@ from hrl.core.acting import Decision, PolicyInput
 from hrl.core.batch import Batch, Observation
 from hrl.core.config import ModuleConfig
 from hrl.core.inputs import Inputs
+from hrl.core.limits import Count
 from hrl.core.registry import register
 from hrl.core.roles import Learner, Observer, Policy, Task, Valuer
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
-from hrl.modules.planning.landmarks import Landmarks, Routes, nearest, pairwise
+from hrl.modules.planning.landmarks import Landmarks, Routes
 from hrl.modules.subgoal import subgoal_link
 
 TASK, FRONTIER, WANDER = range(3)
 """What a lane is doing in training."""
+DURATIONS = np.array([2, 4, 1])
+"""How long each of those errands may last, in multiples of `patience`."""
 ROOM = 2.5
 """Within this many spacings, and two edges, landmarks count as around another."""
 LAST_RESORT = 1e3
@@ -28,11 +31,12 @@ LAST_RESORT = 1e3
 
 @register("planner")
 class Planner(Policy, Observer):
-    """Plans over landmarks from experience, and does not learn.
+    """Sets subgoals along the shortest path through a graph of visited places. It has no network.
 
-    It follows search on the replay buffer (arXiv 1906.05253), but by default joins landmarks by
-    what was travelled, which needs no accurate critic. A move that was made one way is taken to
-    be possible both ways, until it fails.
+    It follows search on the replay buffer (arXiv 1906.05253). Unlike in the paper, landmarks are by
+    default joined by the moves that were made, which needs no accurate critic, and a move that was
+    made one way is taken to be possible both ways until it fails. In training each lane runs
+    errands: to the task's goal, to a little-visited landmark, or to a random point nearby.
     """
 
     class Config(ModuleConfig):
@@ -46,7 +50,7 @@ class Planner(Policy, Observer):
         """A travelled edge costs its length to this power. Short edges cut fewer corners."""
         clearance: pydantic.NonNegativeFloat = 0.0
         """How much more it costs to pass a landmark with few around it, as by a wall."""
-        hops: pydantic.PositiveInt = 2
+        hops: Count = 2
         """How many landmarks ahead the subgoal is."""
         patience: pydantic.PositiveInt = 40
         """Decisions with no progress along the path after which the next move has failed."""
@@ -66,8 +70,8 @@ class Planner(Policy, Observer):
         self.task: Task = self.need(Task)
         if not self.link.in_goal_space:
             raise self.refuse(
-                "plans a way to the goal, so it needs an env with goals, and a link with no "
-                "`entries`. Name the goals under `task`, or use `hiro`."
+                "plans a way to the goal, so it needs an env with goals, and subgoals of the same "
+                "kind: no `entries` in the link. Name the goals under `task`, or use `hiro`."
             )
         if self.config.frontier + self.config.wander > 1 + 1e-9:
             raise self.refuse("has `frontier` and `wander` shares that add up to more than 1.")
@@ -79,8 +83,10 @@ class Planner(Policy, Observer):
             self.valuer: Valuer = self.need(Valuer, below=True)
             self.lower_inputs: Inputs = self.need(Inputs, below=True)
             self.lower_learner: Learner = self.need(Learner, below=True)
-        self.landmarks = Landmarks(self.config.max_landmarks)
-        self.routes = Routes(self.spec.goal.size)
+        self.space = self.link.goal_space
+        self.space.on_change(self, self._space_changed)
+        self.landmarks = Landmarks(self.config.max_landmarks, self.space)
+        self.routes = Routes(self.space)
         self.decisions = self.edge_count = self.dropped = 0
 
     @property
@@ -91,7 +97,7 @@ class Planner(Policy, Observer):
         position = moment.observation.achieved_goal
         goal = self._errand(moment, carry) if moment.training else moment.goal
         count, routes = len(position), self.routes
-        subgoal, move = goal, np.zeros((count, 2, position.shape[1]), np.float32)
+        subgoal, move = goal, np.zeros((count, 2, position.shape[1]), position.dtype)
         stuck = np.zeros(count, bool)
         if len(routes.points):
             here, there = routes.ends(position, goal)
@@ -105,12 +111,12 @@ class Planner(Policy, Observer):
                 ahead = np.where(held_up, ahead, routes.next[ahead, there])
             direct = ~planning | np.where(held_up, here == there, first == there)
             subgoal = np.where(direct[:, None], goal, routes.points[ahead])
-            subgoal = subgoal + routes.spacing * self._nudges(carry["waited"], position.shape[1])
+            subgoal = self._nudged(subgoal, carry["waited"])
             stuck = waiting & (carry["waited"] % self.config.patience == 0)
             move = np.stack([routes.points[here], routes.points[first]], axis=1)
-        return Decision(
-            self.link.action(moment.observation, subgoal), {"stuck": stuck, "move": move}
-        )
+        action = self.link.action(moment.observation, subgoal)
+        command = subgoal if self.space.embeds else None  # an action names only a point
+        return Decision(action, {"stuck": stuck, "move": move}, command)
 
     def route(self, observation: Observation, goal: Array) -> Array | None:
         if not len(self.routes.points):
@@ -119,21 +125,20 @@ class Planner(Policy, Observer):
         return self.routes.points[self.routes.path(int(here[0]), int(there[0]))]
 
     def observe(self, batch: Batch) -> None:
-        reach = float(self.link.reach.max())
-        spacing = self.config.spacing or min(self.task.radius or math.inf, reach / 3)
+        radius = self.space.radius or (None if self.space.embeds else self.task.radius)
+        spacing = self.config.spacing or min(radius or math.inf, self.link.stride / 3)
         self.landmarks.walk(batch.observation, batch.next_observation, spacing)
         if "stuck" not in batch.extras:  # a dataset's moves
             self.replan()
             return
         if (stuck := batch.extras["stuck"]).any():
             self.landmarks.fail(*batch.extras["move"][stuck].swapaxes(0, 1))
-        before, self.decisions = self.decisions, self.decisions + len(batch)
-        if self.decisions // self.config.refresh > before // self.config.refresh:
-            self.replan()
+        self._count(len(batch))
 
     def replan(self) -> None:
+        """Work out the edges' costs, and the shortest paths between all landmarks."""
         marks = self.landmarks
-        gaps = pairwise(marks.points, marks.points)
+        gaps = marks.gaps()
         if self.config.edges == "critic":
             edges = self._steps_by_critic(gaps)
         else:
@@ -150,13 +155,25 @@ class Planner(Policy, Observer):
     def metrics(self) -> dict[str, float]:
         return {"landmarks": len(self.landmarks), "edges": self.edge_count, "dropped": self.dropped}
 
-    def _nudges(self, waited: Array, size: int) -> Array:
+    def _count(self, decisions: int) -> None:
+        before, self.decisions = self.decisions, self.decisions + decisions
+        if self.decisions // self.config.refresh > before // self.config.refresh:
+            self.replan()
+
+    def _space_changed(self) -> None:
+        """A round of updates counts as a decision, so that costs follow the space offline too."""
+        if len(self.landmarks):
+            self._count(1)
+
+    def _nudged(self, subgoal: Array, waited: Array) -> Array:
         """After a failed move, subgoals are shifted this way and that, to get out of any rut."""
-        nudges, patience = np.zeros((len(waited), size), np.float32), self.config.patience
-        for lane in np.flatnonzero(waited > patience):
-            turn = int(waited[lane]) // max(patience // 2, 1)
-            nudges[lane] = np.random.default_rng(turn).uniform(-1, 1, size)
-        return nudges
+        patience, size = self.config.patience, self.link.actions.size
+        if (late := waited > patience).any():
+            turns, turn = np.unique(waited[late] // max(patience // 2, 1), return_inverse=True)
+            shifts = np.array([np.random.default_rng(x).uniform(-1, 1, size) for x in turns])
+            points = self.space.points(subgoal[late]) + self.routes.spacing * shifts[turn]
+            subgoal[late] = self.link.goal_at(points)
+        return subgoal
 
     def _steps_by_critic(self, gaps: Array) -> Array:
         """Neighbours that the level below expects to get between within its patience."""
@@ -179,34 +196,38 @@ class Planner(Policy, Observer):
         left = carry.setdefault("left", np.zeros(len(position), np.int64))
         target = carry.setdefault("target", np.zeros_like(position))
         target[errand == TASK] = moment.goal[errand == TASK]
-        arrived = (left > 0) & (
-            np.linalg.norm(target - position, axis=1) < self.landmarks.spacing / 2
-        )
-        for lane in np.flatnonzero((left <= 0) | arrived):
-            draw = self.rng.random()
-            if draw < config.wander or (arrived[lane] and errand[lane] != WANDER and config.wander):
-                errand[lane], left[lane] = WANDER, config.patience
-                offset = self.rng.normal(size=position.shape[1])
-                target[lane] = position[lane] + self.link.reach * offset / np.linalg.norm(offset)
-            elif draw < config.wander + config.frontier and len(self.routes.points):
-                errand[lane], left[lane] = FRONTIER, 4 * config.patience
-                target[lane] = self._little_visited(position[lane])
-            else:
-                errand[lane], left[lane], target[lane] = (
-                    TASK,
-                    2 * config.patience,
-                    moment.goal[lane],
-                )
+        arrived = (left > 0) & self.space.within(position, target, self.landmarks.spacing / 2)
+        if len(new := np.flatnonzero((left <= 0) | arrived)):
+            draw, seeks = self.rng.random(len(new)), config.frontier * bool(len(self.routes.points))
+            strolls = arrived[new] & (errand[new] != WANDER) & (config.wander > 0)
+            kinds = [strolls | (draw < config.wander), draw < config.wander + seeks]
+            kind = errand[new] = np.select(kinds, [WANDER, FRONTIER], TASK)
+            left[new], target[new] = config.patience * DURATIONS[kind], moment.goal[new]
+            for which, pick in ((WANDER, self._nearby), (FRONTIER, self._little_visited)):
+                if len(lanes := new[kind == which]):
+                    target[lanes] = pick(position[lanes])
         left -= 1
         return target.copy()
 
+    def _nearby(self, position: Array) -> Array:
+        """For each of N positions, a goal one reach away in a random direction."""
+        if self.space.embeds and not self.link.anchors:
+            return position
+        offset = self.rng.normal(size=(len(position), self.link.actions.size))
+        offset *= self.link.reach / np.linalg.norm(offset, axis=1, keepdims=True)
+        return self.link.goal_at(self.space.points(position) + offset)
+
     def _little_visited(self, position: Array) -> Array:
-        """A landmark within reach of the graph, drawn by how rarely it was visited."""
-        routes, marks = self.routes, self.landmarks
-        cost = routes.cost[nearest(position[None], routes.points)[0][0]]
-        visits = marks.visits[nearest(routes.points, marks.points)[0]]
-        weights = np.isfinite(cost) / (visits + 1.0) ** 2
-        return routes.points[self.rng.choice(len(weights), p=weights / weights.sum())]
+        """For each of N positions, a landmark that it leads to, drawn by 1 / (visits + 1)^2."""
+        routes, space = self.routes, self.space
+        here = space.nearest(space.points(position), space.points(routes.points))[0]
+        starts, start = np.unique(here, return_inverse=True)
+        visits = self.landmarks.visits[self.landmarks.nearest(routes.points)[0]]
+        totals = np.cumsum(np.isfinite(routes.cost[starts]) / (visits + 1.0) ** 2, axis=1)
+        # Row i is scaled to end at i + 1, so that one search serves all rows.
+        totals = totals / totals[:, -1:] + np.arange(len(starts))[:, None]
+        drawn = totals.ravel().searchsorted(start + self.rng.random(len(start)), side="right")
+        return routes.points[drawn % len(routes.points)]
 
 
 def _no_progress(carry: dict[str, Array], routes: Routes, here: Array, there: Array) -> Array:

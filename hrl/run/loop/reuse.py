@@ -8,11 +8,12 @@ from hrl.agent.level import Level
 from hrl.core import code, state, yaml_io
 from hrl.core.errors import InputError
 from hrl.core.module import Module
-from hrl.core.roles import Learner
+from hrl.core.roles import Learner, Link
+from hrl.modules.goals.coordinates import Coordinates
 from hrl.run.storage import checkpoints
 from hrl.run.storage.folder import RunFolder
 
-LOADED_SLOTS = ("link", "normalizer", "policy", "learner")
+LOADED_SLOTS = ("link", "normalizer", "policy", "learner", "goal_space")
 _NOT_LOADED = ("rng", "generator", "steps")
 """A loaded module has random streams of its own, and its schedules begin anew."""
 Data = dict[str, Any]
@@ -43,7 +44,7 @@ def load_levels(agent: Agent) -> None:
             raise InputError(f"{level.path}.load: {run} has no checkpoint to load from.")
         states = saved["training"]["modules"]
         for slot in LOADED_SLOTS:
-            if (module := level.get(slot)) is not None:
+            if (module := level.get(slot)) is not None and not isinstance(module, Coordinates):
                 _load(module, states[f"{path}.{slot}"], run)
         for index, (stage, then) in enumerate(
             zip(level.listed("stages"), stored["stages"], strict=False)
@@ -51,11 +52,34 @@ def load_levels(agent: Agent) -> None:
             same = isinstance(stage, Learner) and stage.config.type_name == then["type"]
             if same and (saved_stage := states.get(f"{path}.stages.{index}")):
                 _load(stage, saved_stage, run)  # it gives skills their meaning
-        above = states.get(f"{path.removesuffix('.below')}.link") if path != "agent" else None
-        link: Any = level.task
-        if isinstance(link, Module) and above is not None:
+        upper, link = path.removesuffix(".below"), level.task
+        if isinstance(link, Link) and path != "agent":
             _check_link(link, _stored_level(run, len(list(each.levels())))[1]["link"], run)
-            _load(link, above, run)
+            _load_space(link, upper, states, run)
+            _load(link, states[f"{upper}.link"], run)
+
+
+def _load_space(link: Link, path: str, states: Data, run: str) -> None:
+    """The level below reads its goals through the link's goal space, so that comes along too."""
+    space = link.goal_space
+    if space is None:
+        return
+    stored = yaml_io.read_file(RunFolder.existing(run).config_file)["agent"]
+    kind, saved = "coordinates", None
+    for depth in range(path.count(".") + 1):  # the nearest level that names one
+        if stored.get("goal_space"):
+            kind, saved = _type(stored, "goal_space"), states[f"agent{'.below' * depth}.goal_space"]
+        stored = stored["below"]
+    if space.config.type_name != kind:
+        raise space.refuse(
+            f"differs from {kind}, in which {run} set its subgoals. Make them agree."
+        )
+    if saved is not None:
+        _load(space, saved, run)
+
+
+def _type(level: Data, slot: str) -> str | None:
+    return (level.get(slot) or {}).get("type", "coordinates" if slot == "goal_space" else None)
 
 
 def _height(level: Data) -> int:
@@ -73,7 +97,7 @@ def _stored_level(run: str, height: int) -> tuple[str, Data]:
 
 def _check_same(level: Level, stored: Data, run: str) -> None:
     ours = level.config.model_dump(mode="json")
-    pairs = {slot: [(x[slot] or {}).get("type") for x in (ours, stored)] for slot in LOADED_SLOTS}
+    pairs = {slot: [_type(x, slot) for x in (ours, stored)] for slot in LOADED_SLOTS}
     pairs["goal_inputs"] = [ours["goal_inputs"], stored["goal_inputs"]]
     for key, value in ours["network"].items():
         pairs[f"network.{key}"] = [code.identity(x) for x in (value, stored["network"][key])]
