@@ -19,7 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def namespace(array: Any) -> Any:
     """The module `torch` for a tensor, and `numpy` for all else."""
-    return torch if isinstance(array, Tensor) else np
+    return np if type(array) is np.ndarray or not isinstance(array, Tensor) else torch
 
 
 def device_of(array: Any) -> torch.device | None:
@@ -29,11 +29,13 @@ def device_of(array: Any) -> torch.device | None:
 
 def move(array: Any, device: torch.device | None) -> Any:
     """An array as a tensor on `device`, or for None as NumPy. Other values are left alone."""
+    if isinstance(array, np.ndarray):
+        return (
+            array if device is None else torch.from_numpy(np.require(array, None, "CW")).to(device)
+        )
     if isinstance(array, Tensor):
         return array.cpu().numpy() if device is None else array.to(device)
-    if device is None or not isinstance(array, np.ndarray):
-        return array
-    return torch.from_numpy(np.require(array, requirements="CW")).to(device)
+    return array
 
 
 def move_all(tree: Any, device: torch.device | None) -> Any:

@@ -8,12 +8,15 @@ import optree
 import torch
 from torch import Tensor
 
-from hrl.core.arrays import TREES
+from hrl.core.arrays import TREES, namespace
 from hrl.core.spaces import Array, Spec
 
 
 def take(value: Any, index: Any) -> Any:
-    """The same rows of every array in a nested value."""
+    """The same rows of every array in a nested value.
+
+    It runs on every env step, where `optree` takes several times as long.
+    """
     if isinstance(value, dict):
         return {key: None if item is None else take(item, index) for key, item in value.items()}
     return value[index] if isinstance(value, _HAS_ROWS) else value
@@ -27,16 +30,21 @@ def as_tensor(array: Array, device: torch.device) -> Tensor:
 
 def concatenate(values: list[Any]) -> Any:
     """Nested values of one kind, joined row-wise."""
-    first = values[0]
-    if isinstance(first, Rows):
-        return type(first)(**concatenate([vars(value) for value in values]))
-    if isinstance(first, dict):
-        return {key: concatenate([value[key] for value in values]) for key in first}
-    return np.concatenate(values) if isinstance(first, np.ndarray) else first
+
+    def join(*parts: Any) -> Any:
+        return (
+            namespace(parts[0]).concatenate(parts) if isinstance(parts[0], _HAS_ROWS) else parts[0]
+        )
+
+    return optree.tree_map(join, *values, is_leaf=_is_leaf, none_is_leaf=True, namespace=TREES)
+
+
+def _is_leaf(value: Any) -> bool:
+    return isinstance(value, tuple | list)
 
 
 class Rows:
-    """A dataclass of arrays that can be indexed like one."""
+    """A dataclass whose arrays all have one row for each sample. Indexing it indexes them all."""
 
     def __init_subclass__(cls) -> None:
         optree.register_pytree_node(
@@ -49,6 +57,18 @@ class Rows:
     def __getitem__(self, index: Any) -> Self:
         return type(self)(**take(vars(self), index))
 
+    def split(self, size: int) -> list[Self]:
+        """Consecutive parts of `size` rows each, as views."""
+        leaves, structure = optree.tree_flatten(self, namespace=TREES)  # type: ignore[arg-type, var-annotated]
+        starts = range(0, max(len(x) for x in leaves if isinstance(x, _HAS_ROWS)), size)
+        columns = [
+            x.split(size)
+            if isinstance(x, Tensor)
+            else [take(x, slice(i, i + size)) for i in starts]
+            for x in leaves
+        ]
+        return [structure.unflatten(part) for part in zip(*columns, strict=True)]  # type: ignore[misc]
+
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
         return type(self)(**vars(self) | changes)
@@ -59,7 +79,7 @@ _HAS_ROWS = (np.ndarray, Tensor, Rows)
 
 @dataclass
 class Observation(Rows):
-    """Raw observations, flat. A part that the env lacks has width 0."""
+    """Raw observations, each part (rows, width). A part that the env lacks has width 0."""
 
     state: Array
     pixels: Array
@@ -82,7 +102,10 @@ class Observation(Rows):
 
 @dataclass
 class Batch(Rows):
-    """Raw transitions of one level: new experience, or a sample on its way to a learner."""
+    """Raw transitions of one level: new experience, or a sample on its way to a learner.
+
+    It holds NumPy arrays. Only methods marked with `takes_tensors` may get it as tensors.
+    """
 
     observation: Observation
     goal: Array
@@ -92,13 +115,13 @@ class Batch(Rows):
     next_observation: Observation
     next_goal: Array
     goal_free_reward: Array
-    """What the env paid beyond the task's reward function. It survives relabelling."""
+    """The part of the reward that does not depend on the goal. Relabelling keeps it."""
     failed: Array
-    """The episode ended, and would have under any goal."""
+    """Whether the episode terminated for a reason that holds under any goal, such as a crash."""
     terminated: Array
-    """Failed, or ended by reaching `goal`."""
+    """Whether it failed, or terminated by reaching `goal`. There is no value after it."""
     cut: Array
-    """The episode's last row. Bootstrap unless it is terminated, but look no further."""
+    """Whether this is the episode's last transition: terminated or truncated."""
     info: dict[str, Array] = field(default_factory=dict)
     """The entries of `info` that the reward function reads."""
     extras: dict[str, Array] = field(default_factory=dict)

@@ -1,38 +1,120 @@
-"""A captured tree of saved state, as one safetensors file."""
+"""A tree of saved state as one safetensors file, written and read without a second copy of it.
 
+The file's header holds the tree as JSON, with `{"$": name}` in place of each array. An array is
+named by its path, such as `training/replays/agent/columns/reward`.
+"""
+
+import itertools
 import json
+import math
+import mmap
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors
-import safetensors.numpy
+from torch import Tensor
 
+from hrl.core.arrays import move
 from hrl.core.errors import InputError
+
+PIECE = 2**20
+"""Arrays are copied in pieces of about this many bytes. Larger ones are read only when used."""
+_CODES = {"bool": "BOOL"} | {
+    f"{kind}{bits}": f"{kind[0].upper()}{bits}"
+    for kind in ("int", "uint", "float")
+    for bits in (8, 16, 32, 64)
+}
+_DTYPES = {code: name for name, code in _CODES.items()}
+_WRAPPERS = ("array", "tensor", "scalar", "object", "torch", "torch_generator", "tuple")
+"""Keys that say what kind of value was saved. They are left out of names."""
 
 
 def write(tree: Any, path: Path) -> None:
-    """Store a captured tree in one safetensors file, whose header holds the JSON part."""
-    arrays: dict[str, np.ndarray] = {}
+    """Store a tree of JSON values and arrays, which may be strided views or lie on a device.
 
-    def set_aside(array: np.ndarray) -> dict[str, str]:
-        key = str(len(arrays))
-        arrays[key] = np.require(array, requirements="C")
-        return {"$": key}
-
-    text = json.dumps(tree, default=set_aside)
-    try:
-        safetensors.numpy.save_file(arrays, path, metadata={"tree": text})
-    except safetensors.SafetensorError as error:
-        raise OSError(str(error)) from error
+    The library's own writer would need all arrays contiguous and on the host at once.
+    """
+    arrays: dict[str, Any] = {}
+    header: dict[str, Any] = {"__metadata__": {"tree": json.dumps(_set_aside(tree, (), arrays))}}
+    names, end = sorted(arrays, key=lambda name: -arrays[name].itemsize), 0  # keeps all aligned
+    for name in names:
+        array = arrays[name]
+        header[name] = {
+            "dtype": _CODES[str(array.dtype).removeprefix("torch.")],
+            "shape": array.shape,
+            "data_offsets": [end, end := end + array.nbytes],
+        }
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for name in names:
+            for _, piece in pieces(arrays[name]):
+                file.write(np.ascontiguousarray(move(piece, None)).data)
 
 
 def read(path: Path) -> Any:
+    """The tree in a file. Large arrays are read-only views of it: copy them with `pieces`."""
     try:
-        with safetensors.safe_open(path, framework="numpy") as file:
-            return json.loads(
-                file.metadata()["tree"],
-                object_hook=lambda node: file.get_tensor(node["$"]) if "$" in node else node,
-            )
+        with safetensors.safe_open(path, framework="numpy"), path.open("rb") as file:
+            start = 8 + int.from_bytes(file.read(8), "little")  # the library has checked it all
+            header = json.loads(file.read(start - 8))
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+            def array(node: dict[str, Any]) -> Any:
+                if "$" not in node:
+                    return node
+                entry = header[node["$"]]
+                shape, dtype = entry["shape"], _DTYPES[entry["dtype"]]
+                first, end = entry["data_offsets"]
+                if end - first > PIECE:
+                    return np.ndarray(shape, dtype, mapped, start + first)
+                file.seek(start + first)
+                file.readinto(small := np.empty(shape, dtype))
+                return small
+
+            return json.loads(header["__metadata__"]["tree"], object_hook=array)
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is missing or damaged ({error}).") from None
+
+
+def pieces(array: Any) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Pairs `(index, array[index])` that cover an array in order, each of about `PIECE` bytes.
+
+    If the array is a view of a file, each piece's memory is given back before the next is read.
+    """
+    if array.nbytes <= PIECE:
+        yield (...,), array
+        return
+    sizes = [array.itemsize * math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim)]
+    axis = next(axis for axis, size in enumerate(sizes) if size <= PIECE)
+    step, length = PIECE // sizes[axis], array.shape[axis]
+    for *outer, first in itertools.product(*map(range, array.shape[:axis]), range(0, length, step)):
+        index = (*outer, slice(first, min(first + step, length)))
+        yield index, array[index]
+        if isinstance(mapped := getattr(array, "base", None), mmap.mmap):
+            mapped.madvise(mmap.MADV_DONTNEED)
+
+
+def _set_aside(node: Any, path: tuple[Any, ...], arrays: dict[str, Any]) -> Any:
+    """`node` with its arrays moved into `arrays`, under the names of their paths."""
+    if isinstance(node, np.ndarray | np.generic | Tensor):
+        name = "/".join(str(key) for key in path if key not in _WRAPPERS)
+        name = name.encode(errors="replace").decode()
+        while name in arrays or name == "__metadata__":
+            name += f"#{len(arrays)}"
+        arrays[name] = node
+        return {"$": name}
+    if isinstance(node, list | tuple):
+        return [_set_aside(item, (*path, i), arrays) for i, item in enumerate(node)]
+    if not isinstance(node, dict):
+        return node
+    if node.keys() == {"dict"}:  # saved as pairs, since its keys need not be text
+        return {
+            "dict": [
+                [_set_aside(x, (*path, pair[0]), arrays) for x in pair] for pair in node["dict"]
+            ]
+        }
+    return {key: _set_aside(item, (*path, key), arrays) for key, item in node.items()}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from torch import Tensor
 
 from hrl.core.batch import Batch, Rows
+from hrl.core.errors import InputError
 from hrl.core.spaces import Array
 
 
@@ -14,8 +15,9 @@ class BurnIn:
     """The steps before some windows, which serve only to warm up a memory."""
 
     inputs: Tensor
-    """Of all these steps, window after window."""
+    """The inputs of all these steps, window after window, (steps, size)."""
     lengths: Array
+    """How many steps each window has before it, (windows,)."""
     memory: Tensor | None
     """The state that was stored at the start of each, unless goals have changed since."""
 
@@ -26,28 +28,38 @@ class GoalSet(Rows):
 
     inputs: Tensor
     next_inputs: Tensor
-    """After the steps that the request asked for, or at the goal if that came sooner."""
+    """The inputs as many steps later as the request asked for, or at the goal if that is sooner."""
     waypoint_inputs: Tensor | None = None
-    """Under a link, if more than one step was asked for: with that point as the goal."""
+    """Under a link, if more than one step was asked for: `inputs` with that point as goal."""
     waypoint: Tensor | None = None
-    """And the action that would have the link ask for that point."""
+    """The action of the level above that would make that point the subgoal."""
 
 
 @dataclass
 class TrainBatch(Rows):
-    """A sample as a learner gets it: normalised tensors on its device."""
+    """A sample as a learner gets it: normalised tensors on its device.
+
+    The TD target of a row is `reward + discount * value(next_inputs)`.
+    """
 
     inputs: Tensor
+    """The observation and the goal as networks take them, (rows, size)."""
     action: Tensor
+    """(rows, actions) in [-1, 1], or (rows,) of indices."""
     reward: Tensor
+    """The discounted sum of the rewards of up to n steps, (rows,)."""
     discount: Tensor
+    """Gamma to the number of those steps, or 0 after a termination, (rows,)."""
     next_inputs: Tensor
+    """The inputs after those steps, (rows, size)."""
     extras: dict[str, Tensor] = field(default_factory=dict)
+    """What the policy stored with its action, such as a log-probability."""
     bounds: tuple[float, float] | None = None
+    """The least and the greatest possible value, if a stage knows them."""
     continues: Array | None = None
     """In sequences: whether the next row goes on from this one, in its episode and command."""
     lead_in: "BurnIn | None" = None
-    """In sampled windows: what came before each."""
+    """In sampled windows: the burn-in steps before each."""
     mask: Tensor | None = None
     """Where actions are masked: those that were allowed."""
     next_mask: Tensor | None = None
@@ -68,6 +80,11 @@ class TrainBatch(Rows):
     """For loss terms, where a critic knows it: the value of `action` less that of the actor's."""
     outputs: dict[str, Tensor] = field(default_factory=dict)
     """Values that a loss leaves for the terms that are added to it, by name."""
+    chunk: Tensor | None = None
+    """In chunked windows: the actions from this row on, (rows, length, ...)."""
+    chunk_mask: Tensor | None = None
+    """Which of those were taken before the transition ended, (rows, length). The others repeat the
+    last that was."""
 
     def critic_loss(self, losses: Tensor, errors: Tensor) -> Tensor:
         """The weighted mean of `losses`. It reports `errors` to replay. Both are (..., rows)."""
@@ -84,7 +101,14 @@ class Windows:
     length: int | None = None
     """The most rows in one, or None for whole episodes."""
     burn_in: int = 0
-    """The most steps in its lead-in."""
+    """The most steps before a window that warm up a memory, with no loss on them."""
+    chunked: bool = False
+    """For action chunks: each window is one row of the batch, an n-step transition over `length`
+    steps, whose actions are in `TrainBatch.chunk`."""
+
+    def __post_init__(self) -> None:
+        if self.chunked and (not self.length or self.burn_in):
+            raise InputError("chunked windows need a `length` of at least 1, and no `burn_in`.")
 
 
 @dataclass(frozen=True)
@@ -93,9 +117,12 @@ class Request:
 
     batch_size: int = 256
     updates_per_step: float = 1.0
+    """Updates for each transition that the level stores."""
     start: int = 1000
+    """How many transitions are stored before the first update."""
     gamma: float = 0.99
     n_step: int = 1
+    """The most steps whose rewards are summed into one transition."""
     rollout: int = 0
     """Instead of samples: all new rows in their order, once there are this many."""
     raw: bool = False
@@ -103,7 +130,7 @@ class Request:
     replacement: bool = True
     """Whether a batch may hold a row twice."""
     windows: Windows | None = None
-    """Sample `batch_size` of these, with one-step returns."""
+    """Sample `batch_size` of these windows in place of rows. `n_step` then does not apply."""
     whole_episodes: bool = False
     """Keep the rows of a rollout back until their episode is over."""
     replays: int = 0

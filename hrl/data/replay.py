@@ -1,4 +1,4 @@
-"""A preallocated ring of raw experience."""
+"""The replay buffer: a preallocated ring of raw experience, on the host or on a device."""
 
 import math
 from collections.abc import Collection
@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from hrl.core.arrays import like, move, namespace
 from hrl.core.batch import Batch, Observation
 from hrl.core.spaces import Array, Spec
-from hrl.core.state import Service, Stateful
+from hrl.core.state import Service, State, Stateful
+from hrl.core.state_file import pieces
 
 _FACTS = ("action", "reward", "goal_free_reward", "failed", "terminated", "cut")
 _FIXED_BYTES = 2 * 4 + 4 + 3 * 8
@@ -17,17 +19,21 @@ _FIXED_BYTES = 2 * 4 + 4 + 3 * 8
 
 
 class Replay(Stateful, Service):
-    """Transitions in lanes: each lane is one actor's stream, with a write head of its own.
+    """Stores transitions in lanes. A lane is a ring that holds the stream of one env or agent.
 
-    A row holds an observation and what was done there. Its next observation is in the lane's next
-    slot, so each is stored once, and an episode's last observation has a slot that is no row.
-    Rows are named by their index into the columns. A slot's position counts the slots that its
-    lane has ever written, and so never wraps. Of a stack of `frames` only the newest is stored.
+    A *slot* is an index into the columns. A *row* is a slot that holds a transition: an observation
+    and what was done there. The next observation is in the lane's next slot, so each is stored
+    once, and an episode's last observation has a slot that is no row. A slot's *position* counts
+    the slots that its lane has ever written, and so never wraps. Of a stack of `frames`, only the
+    newest is stored.
 
     A dataset has one more lane, the last, which is as long as it needs. Checkpoints leave it out.
+
+    Methods answer NumPy rows with NumPy arrays. If it has a `device`, they answer tensors in kind.
     """
 
-    unsaved = ("dataset_slots", "mirror")
+    state_version = 2
+    unsaved = ("dataset_slots", "device")
 
     def __init__(
         self,
@@ -38,16 +44,19 @@ class Replay(Stateful, Service):
         dataset_slots: int = 0,
     ) -> None:
         self.length = max(capacity // lanes, 2) + frames
+        """The number of slots in a lane."""
         self.frames, self.full_stacks = frames, full_stacks
         self.dataset_slots, lanes = dataset_slots, lanes + bool(dataset_slots)
         self.head = np.zeros(lanes, np.int64)
         """The position of each lane's next row."""
         self.written = np.zeros(lanes, np.int64)
+        """How many slots each lane has ever written."""
         self.episode_start = np.zeros(lanes, np.int64)
+        """The position at which each lane's current episode began."""
         self.columns: dict[str, Array] = {}
-        self.mirror: dict[str, torch.Tensor] = {}
-        """Copies of the columns of states and images, on a device."""
-        self._device: torch.device | None = None
+        """By name, each (`size`, ...). A column has the dtype of the first values stored in it."""
+        self.device: torch.device | None = None
+        """Where the columns live as tensors, or None for NumPy. Set it before storing anything."""
 
     def __len__(self) -> int:
         """The number of slots in use."""
@@ -64,16 +73,12 @@ class Replay(Stateful, Service):
         return self.actors * self.length + self.dataset_slots
 
     def bytes_for(self, spec: Spec) -> int:
-        """Its size when full, but for what a policy or a reward function has stored as well."""
+        """Its size in bytes when full, not counting the `info` and `extras` of rows."""
         layouts = (spec.state, spec.pixels, spec.goal, spec.goal)
         seen = sum(layout.size * np.dtype(layout.dtype).itemsize for layout in layouts)
         seen += spec.mask_size - spec.pixels.size + spec.pixels.size // self.frames
         action = math.prod(spec.actions.shape) * (8 if spec.actions.discrete else 4)
         return self.size * (seen + action + _FIXED_BYTES)
-
-    def mirror_on(self, device: torch.device) -> None:
-        """Before anything is stored."""
-        self._device = device
 
     def add(self, batch: Batch, lanes: Array) -> Array:
         """Store one transition for each of `lanes`, and return their rows."""
@@ -86,7 +91,7 @@ class Replay(Stateful, Service):
         return rows
 
     def next_positions(self, cut: Array) -> Array:
-        """Those that `extend` would give to rows with these flags."""
+        """The positions that `extend` would give to rows with these `cut` flags."""
         return self.head[-1] + np.arange(len(cut)) + np.cumsum(cut) - cut
 
     def extend(self, batch: Batch) -> Array:
@@ -101,58 +106,75 @@ class Replay(Stateful, Service):
         return rows
 
     def in_dataset(self, rows: Array) -> Array:
+        """Whether each row came from the dataset."""
         return rows >= self.actors * self.length
 
     def end_episodes(self, lanes: Array) -> None:
-        """The next row of each of these lanes begins a new episode."""
-        for lane in lanes[self.written[lanes] > self.episode_start[lanes]]:
-            end = self.written[lane] - 1
-            positions = np.arange(np.maximum(self.episode_start[lane], self.oldest(lane)), end)
-            self.columns["end"][self.at(lane, positions)] = end
-            self.head[lane] = self.episode_start[lane] = end + 1
+        """End the current episode of each of these lanes. Its next row begins a new one."""
+        lanes = lanes[self.written[lanes] > self.episode_start[lanes]]
+        if len(lanes):
+            end = self.written[lanes] - 1
+            slots, counts = self._slots(lanes, self.episode_start[lanes], end)
+            self._write("end", slots, end.repeat(counts))
+            self.head[lanes] = self.episode_start[lanes] = end + 1
 
     def clear(self) -> None:
+        """Forget all that is stored."""
+        for used in self._used().values():
+            used[...] = 0  # so that checkpoints hold nothing of it
         for counter in (self.head, self.written, self.episode_start):
             counter[:] = 0
 
     def between(self, first: Array, end: Array) -> Array:
-        """Every row that is left between each lane's two positions, lane after lane, in order."""
-        first = np.maximum(first, self.oldest(np.arange(len(first))))
-        spans = enumerate(zip(first, end, strict=True))
-        slots = np.concatenate([self.at(np.array(lane), np.arange(a, b)) for lane, (a, b) in spans])
-        return slots[self.columns["is_row"][slots]]
+        """The stored rows from position `first` up to `end` of each lane, lane after lane."""
+        slots, _ = self._slots(np.arange(len(first)), first, end)
+        return slots[self.read("is_row", slots)]
 
-    def draw(self, count: int, rng: np.random.Generator, dataset: bool | None = None) -> Array:
-        """Rows drawn uniformly, with replacement: of all, or only of or not of the dataset."""
+    def draw(
+        self,
+        count: int,
+        rng: np.random.Generator,
+        dataset: bool | None = None,
+        device: torch.device | None = None,
+    ) -> Array:
+        """`count` rows, drawn uniformly with replacement: as NumPy, or as a tensor on `device`.
+
+        With `dataset` true they are all of the dataset, and with false none is.
+        """
         filled = self._filled()
         if dataset is not None:
             filled[slice(self.actors) if dataset else slice(self.actors, None)] = 0
-        ends = filled.cumsum()
-        rows = np.empty(0, np.int64)
+        ends, even = filled.cumsum(), filled.min() == filled.max()
+        offsets = move(np.arange(len(ends)) * self.length - ends + filled, device)
+        xp, rows = namespace(offsets), offsets[:0]
         while len(rows) < count:
-            picks = rng.integers(ends[-1], size=count - len(rows) + count // 16 + 1)
-            even = filled.min() == filled.max()
-            lanes = picks // filled[0] if even else ends.searchsorted(picks, side="right")
-            slots = picks + (np.arange(len(ends)) * self.length - ends + filled)[lanes]
-            rows = np.concatenate([rows, slots[self.columns["is_row"][slots]]])
+            picks = move(rng.integers(ends[-1], size=count - len(rows) + count // 16 + 1), device)
+            if even:
+                lanes = picks // int(filled[0])
+            else:
+                lanes = xp.searchsorted(move(ends, device), picks, side="right")
+            slots = picks + offsets[lanes]
+            rows = xp.concatenate([rows, slots[self.read("is_row", slots)]])
         return rows[:count]
 
     def stackable(self, rows: Array) -> Array:
-        """Which rows have all their frames: none overwritten and, if asked for, none padded."""
+        """Which rows have all their frames: none overwritten, nor under `full_stacks` padded."""
         wanted = self.read("position", rows) - self.read("start", rows)
         most = self.frames - 1
         return self.steps_before(rows) >= (most if self.full_stacks else wanted.clip(max=most))
 
     def at(self, lanes: Array, positions: Array) -> Array:
+        """The slots at these positions of these lanes."""
         return lanes * self.length + positions % self._lengths(lanes)
 
     def lane(self, rows: Array) -> Array:
+        """The lane of each row."""
         lanes = rows // self.length
-        return np.minimum(lanes, self.actors) if self.dataset_slots else lanes
+        return lanes.clip(max=self.actors) if self.dataset_slots else lanes
 
     def oldest(self, lanes: Array) -> Array:
         """The first position of each lane that has not been overwritten."""
-        return np.maximum(self.written[lanes] - self._lengths(lanes), 0)
+        return like(self.written - self._filled(), lanes)[lanes]
 
     def shift(self, rows: Array, steps: Array | int) -> Array:
         """The slots `steps` later, from `-steps_before(rows)` to `steps_left(rows)`."""
@@ -163,17 +185,19 @@ class Replay(Stateful, Service):
 
     def steps_left(self, rows: Array) -> Array:
         """How many later observations of each row's episode are stored: at least 1."""
-        end = self.read("end", rows)
-        return np.where(end > 0, end, self.head[self.lane(rows)]) - self.read("position", rows)
+        end, head = self.read("end", rows), like(self.head, rows)[self.lane(rows)]
+        return namespace(rows).where(end > 0, end, head) - self.read("position", rows)
 
     def steps_before(self, rows: Array) -> Array:
         """How many earlier observations of each row's episode are still stored."""
-        start = np.maximum(self.read("start", rows), self.oldest(self.lane(rows)))
+        start = namespace(rows).maximum(self.read("start", rows), self.oldest(self.lane(rows)))
         return self.read("position", rows) - start
 
     def read(self, column: str, rows: Array) -> Array:
         """A copy of one column, such as `achieved_goal`, `goal` or `action`, at these slots."""
         values = self.columns[column]
+        if self.device is not None:
+            return like(values[move(rows, self.device)], rows)
         if not values.size:  # taking nothing still costs a step for each row
             return np.empty((*np.shape(rows), *values.shape[1:]), values.dtype)
         return values.take(rows, axis=0)
@@ -183,27 +207,27 @@ class Replay(Stateful, Service):
         return self.read("achieved_goal", self.shift(rows, 1))
 
     def task_goals(self, rows: Array) -> Array:
-        """The goals that the level was set, which under a goal selector it may not have pursued."""
+        """The goals that the task set. Under a goal selector, the level may have pursued others."""
         return self.read("extras/task_goal" if "extras/task_goal" in self.columns else "goal", rows)
 
-    def observation(self, rows: Array, as_slots: bool = False) -> Observation:
-        """With `as_slots` it has no images, and its `state` holds the slot of each frame."""
-        goal, mask, slots = self.read("achieved_goal", rows), self.read("mask", rows), rows[:, None]
+    def observation(self, rows: Array) -> Observation:
+        """The observations at these slots, with their frames stacked, oldest first."""
+        slots = rows[:, None]
         if self.frames > 1:
-            back = np.minimum(np.arange(self.frames)[::-1], self.steps_before(rows)[:, None])
-            slots = self.shift(slots, -back)
-        if as_slots:
-            return Observation(slots.copy(), np.empty((len(rows), 0), np.uint8), goal, mask)
+            back = like(np.arange(self.frames - 1, -1, -1), rows)
+            slots = self.shift(slots, -namespace(rows).minimum(back, self.steps_before(slots)))
         stacks = self.read("pixels", slots)
         pixels = stacks.reshape(len(rows), math.prod(stacks.shape[1:]))
+        goal, mask = self.read("achieved_goal", rows), self.read("mask", rows)
         return Observation(self.read("state", rows), pixels, goal, mask)
 
-    def gather(self, rows: Array, as_slots: bool = False) -> Batch:
+    def gather(self, rows: Array) -> Batch:
+        """The transitions at these rows, as they were stored."""
         following = self.shift(rows, 1)
         return Batch(
-            observation=self.observation(rows, as_slots),
+            observation=self.observation(rows),
             goal=self.read("goal", rows),
-            next_observation=self.observation(following, as_slots),
+            next_observation=self.observation(following),
             next_goal=self.read("goal", following),
             info=self._group("info/", rows),
             extras=self._group("extras/", rows),
@@ -212,19 +236,24 @@ class Replay(Stateful, Service):
         )
 
     def state_dict(self, without: Collection[str] = ()) -> dict[str, Any]:
-        """Filled slots only, as views: one array for each column and lane."""
-        spans = self._spans()
-        columns = {name: [array[span] for span in spans] for name, array in self.columns.items()}
-        return {
-            "counters": super().state_dict(["columns", "_device", *without]),
-            "columns": columns,
-        }
+        """Each column as a view, (lanes, slots in use, ...)."""
+        return {"counters": super().state_dict(["columns", *without]), "columns": self._used()}
+
+    def migrate(self, state: State, version: int) -> State:
+        """Version 1 has a list of lanes for each column. It is loaded as it is, to save a copy."""
+        return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state["counters"])
-        for name, parts in state["columns"].items():
-            for span, part in zip(self._spans(), parts, strict=True):
-                self._write(name, span, part)
+        for name, saved in state["columns"].items():
+            lanes = self._by_lane(self._column(name, saved[0]))
+            if isinstance(saved, list):
+                pairs = [(lane[: len(part)], part) for lane, part in zip(lanes, saved, strict=True)]
+            else:
+                pairs = [(lanes[:, : saved.shape[1]], saved)]
+            for place, values in pairs:
+                for index, piece in pieces(values):
+                    place[index] = like(piece, place)
 
     def _filled(self) -> Array:
         filled = np.minimum(self.written, self.length)
@@ -235,45 +264,59 @@ class Replay(Stateful, Service):
     def _lengths(self, lanes: Array) -> Array | int:
         if not self.dataset_slots:
             return self.length
-        return np.where(lanes == self.actors, self.dataset_slots, self.length)
+        return namespace(lanes).where(lanes == self.actors, self.dataset_slots, self.length)
 
-    def _spans(self) -> list[slice]:
-        starts = range(0, self.actors * self.length, self.length)
-        return [slice(a, a + n) for a, n in zip(starts, self._filled().tolist(), strict=False)]
+    def _slots(self, lanes: Array, first: Array, end: Array) -> tuple[Array, Array]:
+        """The stored slots from position `first` up to `end` of each lane, and their counts."""
+        first = np.maximum(first, self.oldest(lanes))
+        counts = np.maximum(end - first, 0)
+        positions = np.arange(counts.sum()) + (first + counts - counts.cumsum()).repeat(counts)
+        return self.at(lanes.repeat(counts), positions), counts
+
+    def _by_lane(self, column: Array) -> Array:
+        """A view of a column as (lanes, `length`, ...), without the dataset."""
+        shape = (self.actors, self.length, *column.shape[1:])
+        return column[: self.actors * self.length].reshape(shape)
+
+    def _used(self) -> dict[str, Array]:
+        most = int(self._filled()[: self.actors].max())
+        return {name: self._by_lane(column)[:, :most] for name, column in self.columns.items()}
 
     def _group(self, prefix: str, rows: Array) -> dict[str, Array]:
         names = [name for name in self.columns if "/" in name and name.startswith(prefix)]
         return {name.removeprefix(prefix): self.read(name, rows) for name in names}
 
     def _put(self, batch: Batch, lanes: Array, position: Array, start: Array, end: Array) -> Array:
-        rows, following = self.at(lanes, position), self.at(lanes, position + 1)
-        for slots, seen in ((following, batch.next_observation), (rows, batch.observation)):
-            newest = seen.pixels[:, seen.pixels.shape[1] // self.frames * (self.frames - 1) :]
-            for name, values in {**vars(seen), "pixels": newest}.items():
-                self._write(name, slots, values)
-        self._write("goal", following, batch.next_goal)
-        self._write("goal", rows, batch.goal)
-        for name in _FACTS:
-            self._write(name, rows, getattr(batch, name))
-        for group, entries in (("info/", batch.info), ("extras/", batch.extras)):
-            for name, value in entries.items():
-                self._write(group + name, rows, value)
-        self._write("is_row", following, np.zeros(len(rows), bool))
-        self.columns["is_row"][rows] = True
+        def seen(observation: Observation, goal: Array, is_row: bool) -> dict[str, Array]:
+            pixels = observation.pixels
+            newest = pixels[:, pixels.shape[1] // self.frames * (self.frames - 1) :]
+            flags = np.full(len(lanes), is_row)
+            return vars(observation) | {"pixels": newest, "goal": goal, "is_row": flags}
+
+        after = seen(batch.next_observation, batch.next_goal, False)
         if self.frames > 1:  # an episode's last observation is stacked too
-            self._write("position", following, position + 1)
-            self._write("start", following, start)
-        for name, values in (("position", position), ("start", start), ("end", end)):
-            self._write(name, rows, values)
+            after |= {"position": position + 1, "start": start}
+        own = seen(batch.observation, batch.goal, True)
+        own |= {name: getattr(batch, name) for name in _FACTS}
+        own |= {f"info/{name}": value for name, value in batch.info.items()}
+        own |= {f"extras/{name}": value for name, value in batch.extras.items()}
+        own |= {"position": position, "start": start, "end": end}
+        rows = self.at(lanes, position)
+        for slots, columns in ((self.at(lanes, position + 1), after), (rows, own)):
+            slots = move(slots, self.device)
+            for name, values in columns.items():
+                self._write(name, slots, values)
         return rows
 
-    def _write(self, name: str, rows: Array | slice, values: Array) -> None:
+    def _column(self, name: str, values: Array) -> Array:
+        """The column with this name. If there is none yet, it is made to hold such `values`."""
         if name not in self.columns:
-            self.columns[name] = np.zeros((self.size, *values.shape[1:]), values.dtype)
+            kind = move(values[:0], self.device)
+            zeros, shape = namespace(kind).zeros, (self.size, *kind.shape[1:])
+            self.columns[name] = zeros(shape, dtype=kind.dtype, device=kind.device)
+        return self.columns[name]
+
+    def _write(self, name: str, slots: Array, values: Array) -> None:
+        column = self._column(name, values)
         if values.size:
-            self.columns[name][rows] = values
-        if self._device is not None and name in ("state", "pixels"):
-            new = torch.tensor(values, device=self._device)
-            if name not in self.mirror:
-                self.mirror[name] = new.new_zeros(self.columns[name].shape)
-            self.mirror[name][rows] = new
+            column[slots] = values if self.device is None else like(values, column).to(column)

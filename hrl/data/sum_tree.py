@@ -3,21 +3,27 @@
 import numpy as np
 
 from hrl.core.spaces import Array
-from hrl.core.state import Stateful
 
 FAN = 16
 """A wide tree has few levels, and each level costs a call into NumPy."""
 
 
-class SumTree(Stateful):
+class SumTree:
+    """Holds a weight for each of `size` indices, at first 0."""
+
     def __init__(self, size: int) -> None:
         self.levels = [np.zeros((-(-size // FAN), FAN))]
         """From the leaves up. Each entry is the sum of one row of the level under it."""
         while len(self.levels[-1]) > 1:
             self.levels.append(np.zeros((-(-len(self.levels[-1]) // FAN), FAN)))
 
+    @property
+    def weights(self) -> Array:
+        """The weight of each index, as a view that is padded with zeros."""
+        return self.levels[0].reshape(-1)
+
     def set(self, indices: Array, weights: Array | float) -> None:
-        """Sums are taken anew, so that rounding errors never add up."""
+        """Change some weights. Sums are taken anew, so that rounding errors never add up."""
         for level in self.levels:
             level.reshape(-1)[indices] = weights
             indices = indices // FAN

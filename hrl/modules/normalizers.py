@@ -1,27 +1,38 @@
 """Rescaling observations, goals and rewards."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import pydantic
 
-from hrl.core.batch import Batch
+from hrl.core.arrays import like, move, namespace, takes_tensors
+from hrl.core.batch import Batch, Observation
 from hrl.core.config import ModuleConfig
 from hrl.core.inputs import Features
 from hrl.core.registry import register
 from hrl.core.roles import Learner, Normalizer, Observer, Stage
 from hrl.core.spaces import Array
+from hrl.core.state import State
 from hrl.ops.moments import Moments
 from hrl.ops.returns import value_bounds
+
+SAMPLES_APART, ROWS_MEASURED = 16, 512
+"""Past the first few, one sample in so many is measured, and at most so many of its rows."""
 
 
 @register("running")
 class RunningNormalizer(Normalizer, Observer):
     """Standardises observations and goals by their running mean and deviation, and clips them.
 
-    Goal statistics cover achieved goals as well as pursued ones, since hindsight trains on both.
-    Images pass it by.
+    Each entry x becomes clip((x - mean) / std). Observations are measured as they are stored.
+    Goal inputs are measured twice: as they are stored, which is what acting sees, and in samples,
+    after relabelling and with every set of goals. They are centred on the samples' mean and scaled
+    by the wider of the two spreads, so that neither is lost to the clip. Images are not changed.
     """
+
+    state_version = 2
+    unsaved = ("_rounding",)
 
     class Config(ModuleConfig):
         clip: pydantic.PositiveFloat = 5.0
@@ -33,28 +44,58 @@ class RunningNormalizer(Normalizer, Observer):
 
     def setup(self) -> None:
         self.features: Features = self.need(Features)
-        self.moments = Moments(self.features.numbers)
-        self.mean = np.zeros(self.features.numbers, np.float32)
-        self.scale = np.ones(self.features.numbers, np.float32)
+        size: int = self.features.numbers
+        self.moments, self.sampled = Moments(size), Moments(size)
+        self.samples, self.follows_samples = 0, True
+        self.mean = np.zeros(size, self.features.dtype)
+        self.scale = np.ones(size, np.float32)
+        leaves = self.spec.state.without_images.leaves
+        precise = np.full(size, self.spec.goal.dtype == np.float64)
+        of_state = np.repeat([x.precise for x in leaves], [x.encoded_size for x in leaves] or 0)
+        precise[: len(of_state)] = of_state
+        self._rounding = np.where(precise, 1e-13, 1e-6)
+
+    def migrate(self, state: State, version: int) -> State:
+        """Networks that were trained on the statistics of stored goals alone keep those."""
+        return state | self.initial("sampled", "samples") | {"follows_samples": False}
 
     def observe(self, batch: Batch) -> None:
         pursued = self.features(batch.observation, batch.goal)
         achieved = self.features(batch.next_observation, batch.observation.achieved_goal)
         self.moments.add(np.concatenate([pursued, achieved]))
-        std = self.moments.std
-        for block in self.features.goal_blocks:
-            std[block] = np.maximum(std[block], self.config.goal_floor * std[block].max())
-        self.mean = self.moments.mean.astype(np.float32)
-        self.scale = (1 / self.moments.safe(std)).astype(np.float32)
+        self._rescale()
 
+    def observe_sample(self, observation: Observation, goals: Sequence[Array]) -> None:
+        if not (self.follows_samples and self.features.goal_blocks):
+            return
+        self.samples += 1
+        if self.samples < SAMPLES_APART or self.samples % SAMPLES_APART == 0:
+            some = slice(None, None, math.ceil(len(observation) / ROWS_MEASURED))
+            for goal in goals:
+                self.sampled.add(move(self.features(observation[some], goal[some]), None))
+            self._rescale()
+
+    @takes_tensors
     def normalize(self, features: Array) -> Array:
-        scaled = features - self.mean
-        scaled *= self.scale
-        return scaled.clip(-self.config.clip, self.config.clip, out=scaled)
+        scaled = features - like(self.mean, features)
+        scaled *= like(self.scale, features)
+        return namespace(scaled).clip(scaled, -self.config.clip, self.config.clip, out=scaled)
 
     def as_affine(self) -> tuple[Array, Array, float] | None:
         changed = type(self).normalize is not RunningNormalizer.normalize
         return None if changed else (self.mean, self.scale, self.config.clip)
+
+    def _rescale(self) -> None:
+        stored, sampled = self.moments, self.sampled
+        mean, std = stored.mean.copy(), stored.std
+        if sampled.count:
+            wider = np.maximum(sampled.std, np.hypot(std, mean - sampled.mean))
+        for block in self.features.goal_blocks:
+            if sampled.count:
+                mean[block], std[block] = sampled.mean[block], wider[block]
+            std[block] = np.maximum(std[block], self.config.goal_floor * std[block].max())
+        self.mean = mean.astype(self.features.dtype)
+        self.scale = (1 / stored.safe(std, self._rounding)).astype(np.float32)
 
 
 @register("reward-scale")
@@ -74,12 +115,13 @@ class RewardScale(Stage):
     def setup(self) -> None:
         self.moments = Moments(1)
 
+    @takes_tensors
     def process(self, batch: Batch) -> Batch:
         factor = self.config.scale
         if self.config.running:
-            self.moments.add(batch.reward[:, None])
+            self.moments.add(move(batch.reward[:, None], None))
             factor /= math.hypot(self.moments.mean[0], self.moments.std[0]) or 1.0
-        batch.reward = batch.reward * np.float32(factor)
+        batch.reward = batch.reward * factor
         if batch.bounds is not None:
             batch.bounds = (batch.bounds[0] * factor, batch.bounds[1] * factor)
         return batch
@@ -110,8 +152,9 @@ class ValueRange(Stage):
         self.horizon = 1 / (1 - learner.request.gamma)
         self.low, self.high = math.inf, -math.inf
 
+    @takes_tensors
     def process(self, batch: Batch) -> Batch:
-        low, high = value_bounds(batch.reward, batch.discount)
+        low, high = value_bounds(move(batch.reward, None), move(batch.discount, None))
         self.low, self.high = min(self.low, low), max(self.high, high)
         if not self.config.rescale:
             batch.bounds = (self.low, self.high)
@@ -119,8 +162,8 @@ class ValueRange(Stage):
         span = self.high - self.low
         if span > 1e-4 * abs(self.high):
             shifted = batch.reward - self.high * (1 - batch.discount)
-            batch.reward = shifted * np.float32(self.horizon / span)
+            batch.reward = shifted * (self.horizon / span)
         else:  # one outcome so far: take it for the worst, as a sparse task's miss is
-            batch.reward = np.float32(self.horizon) * (batch.discount - 1)
+            batch.reward = self.horizon * (batch.discount - 1)
         batch.bounds = (-self.horizon, 0.0)
         return batch

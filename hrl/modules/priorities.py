@@ -1,5 +1,8 @@
 """Prioritized replay."""
 
+from collections.abc import Collection
+from typing import Any
+
 import numpy as np
 import pydantic
 
@@ -9,6 +12,8 @@ from hrl.core.registry import register
 from hrl.core.roles import Density, Observer, Prioritizer
 from hrl.core.schedule import Probability, ScheduledProbability, value_at
 from hrl.core.spaces import Array
+from hrl.core.state import State, capture
+from hrl.core.state_file import pieces
 from hrl.data.replay import Replay
 from hrl.data.sum_tree import SumTree
 
@@ -24,6 +29,9 @@ class Prioritized(Prioritizer, Observer):
     in the paper, weights are scaled by the largest in their sample, and the updates that are due
     together share one draw. Under hindsight a row's error is that of the goal which it last had.
     """
+
+    state_version = 2
+    unsaved = ("tree", "by_error")
 
     class Config(ModuleConfig):
         alpha: Probability = 0.6
@@ -66,6 +74,23 @@ class Prioritized(Prioritizer, Observer):
         self.highest = max(self.highest, float(self.by_error[rows].max()))
         self.tree.set(rows, priority)
 
+    def state_dict(self, without: Collection[str] = ()) -> dict[str, Any]:
+        """The priorities of the rows that are stored, and of no empty slots."""
+        return super().state_dict(without) | _of_rows(self.tree.weights, self.by_error)
+
+    def migrate(self, state: State, version: int) -> State:
+        weights = state.pop("tree")["object"]["levels"][0]["array"].reshape(-1)
+        return state | _of_rows(weights, state["by_error"]["array"])
+
+    def load_state_dict(self, state: State) -> None:
+        state = dict(state)
+        rows, weights, by_error = (state.pop(x)["array"] for x in ("rows", "weights", "by_error"))
+        super().load_state_dict(state)
+        self.tree = SumTree(self.replay.size)
+        for index, some in pieces(rows):
+            self.by_error[some] = by_error[index]
+            self.tree.set(some, weights[index])
+
     def _favour(self, rows: Array) -> Array | float:
         """Beside the typical row, and at most tenfold either way."""
         if self.density is None:
@@ -74,3 +99,9 @@ class Prioritized(Prioritizer, Observer):
         logs = self.density.log_density(self.replay.achieved_by(both))
         rarer = self.config.rarity * (np.median(logs[len(rows) :]) - logs[: len(rows)])
         return np.exp(rarer.clip(-np.log(MOST_FAVOUR), np.log(MOST_FAVOUR)))
+
+
+def _of_rows(weights: Array, by_error: Array) -> State:
+    rows = np.flatnonzero(weights)
+    saved = {"rows": rows, "weights": weights[rows], "by_error": by_error[rows]}
+    return {name: capture(values) for name, values in saved.items()}

@@ -7,11 +7,12 @@ from typing import Self
 import numpy as np
 import pydantic
 
+from hrl.core.arrays import call, device_of, like, move, namespace, takes_tensors
 from hrl.core.config import Config as BaseConfig
 from hrl.core.config import ModuleConfig
 from hrl.core.errors import unknown
 from hrl.core.registry import register
-from hrl.core.roles import Learner, Relabeler, Task
+from hrl.core.roles import GoalSpace, Learner, Relabeler, Task
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
 from hrl.data.replay import Replay
@@ -76,7 +77,7 @@ class Hindsight(Relabeler):
 
     class Config(GoalMix, ModuleConfig):
         still_share: float = pydantic.Field(1.0, gt=0, le=1)
-        """Thin out rows whose achieved goal then stayed still, to this share of a sample."""
+        """Draw rows whose achieved goal does not move less often, down to this share."""
         still_within: pydantic.PositiveFloat = 0.4
         """Still means within this share of the task's radius."""
         sets: dict[str, GoalMix] = {}  # noqa: RUF012
@@ -87,6 +88,7 @@ class Hindsight(Relabeler):
     def setup(self) -> None:
         self.replay: Replay = self.need(Replay)
         self.task: Task = self.need(Task)
+        self.space: GoalSpace = self.need(GoalSpace)
         if isinstance(self.task, BehaviourLink):
             raise self.refuse(
                 "cannot work under an option or a skill, where the goal is that command and not a "
@@ -98,43 +100,54 @@ class Hindsight(Relabeler):
             fix = unknown("set", name, asked) if asked else "Remove `sets`."
             raise self.refuse(f"has the set {name!r}, which no learner asks for. {fix}")
 
+    @takes_tensors
     def goals(self, rows: Array) -> Array:
         return self._mix(self.config, rows, self._ahead(self.config, rows))[0]
 
+    @takes_tensors
     def goal_set(self, name: str, rows: Array) -> tuple[Array, Array]:
         mix = self.config.sets.get(name, self.config)
         return self._mix(mix, rows, self._ahead(mix, rows))
 
+    @takes_tensors
     def pairs(self, draw: Callable[[int], Array], count: int) -> tuple[Array, Array]:
         if (share := self.config.still_share) == 1:
             return super().pairs(draw, count)
         rows = draw(CANDIDATES * count)
         ahead = self._ahead(self.config, rows)
-        change = self._achieved(rows, ahead).astype(np.float32)
-        change -= self.replay.read("achieved_goal", rows)
-        limit = self.config.still_within * (self.task.radius or 0.0)
-        still = np.einsum("ij,ij->i", change, change) <= limit**2
+        now, later = self.replay.read("achieved_goal", rows), self._achieved(rows, ahead)
+        still = move(self.space.near(now, later, self.task, self.config.still_within), None)
         weight = share / (1 - share) * (~still).sum() / max(still.sum(), 1)
         total = np.cumsum(np.where(still, np.clip(weight, LEAST_WEIGHT, 1), 1.0))
         marks = (np.arange(count) + self.rng.random()) * (total[-1] / count)
-        kept = self.rng.permutation(np.searchsorted(total, marks).clip(max=len(rows) - 1))
+        kept = like(
+            self.rng.permutation(np.searchsorted(total, marks).clip(max=len(rows) - 1)), rows
+        )
         return rows[kept], self._mix(self.config, rows[kept], ahead[kept])[0]
 
     def _ahead(self, mix: GoalMix, rows: Array) -> Array:
-        """How far ahead each row's future goal is."""
-        most = np.minimum(self.replay.steps_left(rows), mix.horizon or self.replay.size)
+        """How many steps ahead each row's future goal is: from 1 to the end of its episode."""
+        most = self.replay.steps_left(rows)
+        most = most.clip(max=mix.horizon) if mix.horizon else most
         if mix.geometric is not None:
-            return (self.rng.geometric(1 - mix.geometric, len(rows)) - 1) % most + 1
-        return most.clip(max=mix.offset) if mix.offset else self.rng.integers(1, most + 1)
+            return like(self.rng.geometric(1 - mix.geometric, len(rows)) - 1, rows) % most + 1
+        return most.clip(max=mix.offset) if mix.offset else self._below(most) + 1
+
+    def _below(self, limits: Array) -> Array:
+        """A uniform whole number from 0 up to each limit. The limits need not be on the host."""
+        return like(self.rng.integers(2**62, size=len(limits)), limits) % limits
 
     def _achieved(self, rows: Array, steps: Array | int) -> Array:
         return self.replay.read("achieved_goal", self.replay.shift(rows, steps))
 
     def _mix(self, mix: GoalMix, rows: Array, ahead: Array) -> tuple[Array, Array]:
-        goals, steps = self.replay.read("goal", rows), np.zeros(len(rows), np.int64)
+        """A goal for each row, and after how many steps it was achieved, if that is known, or 0."""
+        goals, steps = self.replay.read("goal", rows), namespace(rows).zeros_like(ahead)
         kinds = np.array(mix.limits).searchsorted(self.rng.random(len(rows)), side="right")
         for kind, name in enumerate(SOURCES):
-            if not getattr(mix, name) or not len(chosen := np.flatnonzero(kinds == kind)):
+            if not getattr(mix, name) or not len(
+                chosen := like(np.flatnonzero(kinds == kind), rows)
+            ):
                 continue
             if name in ("future", "current"):
                 steps[chosen] = ahead[chosen] if name == "future" else 1
@@ -148,9 +161,9 @@ class Hindsight(Relabeler):
         if source == "final":
             return self._achieved(rows, replay.steps_left(rows))
         if source == "episode":
-            first, last = -replay.steps_before(rows), replay.steps_left(rows)
-            return self._achieved(rows, self.rng.integers(first + 1, last + 1))
-        others = replay.draw(len(rows), self.rng)
+            left = replay.steps_left(rows)
+            return self._achieved(rows, left - self._below(replay.steps_before(rows) + left))
+        others = replay.draw(len(rows), self.rng, device=device_of(rows))
         if source == "random_achieved":
             return replay.achieved_by(others)
         return replay.task_goals(others) if source == "random_task" else replay.read("goal", others)
@@ -160,7 +173,8 @@ class Hindsight(Relabeler):
 class NearbyGoals(Relabeler):
     """Gives each row a random subgoal within reach, so that every step teaches every direction.
 
-    It is for the level under a subgoal link that pays by distance or progress.
+    It is for the level under a subgoal link that pays by distance or progress. Where the goal space
+    has an embedding, the subgoal is the stored goal that is nearest to the random point.
     """
 
     def setup(self) -> None:
@@ -170,11 +184,12 @@ class NearbyGoals(Relabeler):
             raise self.refuse("works only at a level under `link: subgoal`. Use `her` here.")
         self.link = link
 
+    @takes_tensors
     def goals(self, rows: Array) -> Array:
-        achieved = self.replay.read("achieved_goal", rows)
-        return achieved + self.link.reach * self.rng.uniform(-1, 1, achieved.shape).astype(
-            "float32"
-        )
+        space, reach = self.link.goal_space, self.link.reach
+        offsets = reach * self.rng.uniform(-1, 1, (len(rows), len(reach))).astype(np.float32)
+        points = space.points(self.replay.read("achieved_goal", rows)) + like(offsets, rows)
+        return call(self.link.goal_at, device_of(rows), points) if space.embeds else points
 
 
 @register("any-skill")
@@ -194,8 +209,9 @@ class AnySkill(Relabeler):
             raise self.refuse("works only at a level under `link: latent` or `link: option`.")
         self.link = link
 
+    @takes_tensors
     def goals(self, rows: Array) -> Array:
-        drawn = self.link.actions.random(len(rows), self.rng)
-        other = self.link.command(self.replay.observation(rows), drawn)
-        changed = self.rng.random((len(rows), 1)) < self.config.share
-        return np.where(changed, other, self.replay.read("goal", rows))
+        drawn = like(self.link.actions.random(len(rows), self.rng), rows)
+        other = call(self.link.command, device_of(rows), self.replay.observation(rows), drawn)
+        changed = like(self.rng.random((len(rows), 1)) < self.config.share, rows)
+        return namespace(rows).where(changed, other, self.replay.read("goal", rows))

@@ -15,12 +15,14 @@ class Moments(Stateful):
         self.variance = np.zeros(size)
 
     def add(self, rows: Array) -> None:
+        """Merge in `rows`, (count, size), by the update of Chan et al. (1979)."""
         self.count += len(rows)
-        share = len(rows) / self.count
         offsets = rows - self.mean
-        shift = offsets.sum(0) / self.count
-        self.mean = self.mean + shift
-        self.variance = (1 - share) * self.variance + (offsets**2).sum(0) / self.count - shift**2
+        self.mean = self.mean + offsets.sum(0) / self.count
+        if self.count == len(rows):  # offsets from 0 would lose the spread of large values
+            offsets = rows - self.mean
+        spread = (offsets * (rows - self.mean)).sum(0) / self.count
+        self.variance = (1 - len(rows) / self.count) * self.variance + spread
 
     @property
     def std(self) -> Array:
@@ -30,9 +32,9 @@ class Moments(Stateful):
     def scale(self) -> Array:
         return self.safe(self.std)
 
-    def safe(self, std: Array) -> Array:
-        """Deviations to divide by: 1 where there is nothing but rounding error."""
-        return np.where(std <= 1e-6 * np.abs(self.mean) + 1e-8, 1, std)
+    def safe(self, std: Array, rounding: Array | float = 1e-6) -> Array:
+        """`std` to divide by, or 1 where it is within the mean's relative `rounding` error."""
+        return np.where(std <= rounding * np.abs(self.mean) + 1e-8, 1, std)
 
     def standardize(self, rows: Array) -> Array:
         return ((rows - self.mean) / self.scale).astype(np.float32)

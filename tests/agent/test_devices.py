@@ -74,11 +74,6 @@ def test_replay_on_the_device_learns_the_same_and_resumes(preset, env, more):
     assert same(saved_state("host")["modules"], saved_state("device")["modules"])
 
 
-def test_a_module_that_needs_the_host_is_named():
-    with pytest.raises(hrl.InputError, match=r"stages.0 \(rnd\) reads observations"):
-        train(agent__device_replay=True, agent__stages="rnd")
-
-
 @needs_cuda
 @pytest.mark.parametrize("preset", ["her", "sac-her"])
 def test_graphs_and_device_replay_on_cuda_learn_as_plain_updates_do(preset):

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hrl
+from hrl.core import state, state_file
 from hrl.data.sum_tree import SumTree
 from tests.support.tools import BITS, COUNTING, IDLE, POINT, collect, resumes_exactly, train
 
@@ -98,3 +99,9 @@ def test_prioritized_runs_resume_exactly(preset, env):
 def test_a_learner_that_reports_no_errors_is_told_so():
     with pytest.raises(hrl.InputError, match="critic_loss"):
         train(agent__priorities="prioritized", agent__learner__type="test-silent")
+
+
+def test_only_the_priorities_of_stored_rows_are_saved(tmp_path):
+    level = collect({"learner": DQN, "priorities": "prioritized"}, COUNTING, 40).agent.level
+    state_file.write(state.save(level.get("priorities")), tmp_path / "file")
+    assert (tmp_path / "file").stat().st_size < 5_000

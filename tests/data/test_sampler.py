@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from hrl import Replay
-from hrl.data.sampler import Sampler
+from hrl.data.transitions import Transitions
 from hrl.ops.returns import td_target
 from tests.support.rings import Match, episode, row
 from tests.support.tools import IDLE, POINT, collect, sample, stored_rows
@@ -11,8 +11,12 @@ from tests.support.tools import IDLE, POINT, collect, sample, stored_rows
 
 def first_row(replay, task, goal, n_step=1):
     goals = None if goal is None else np.array([[goal]], np.float32)
-    sampler = Sampler(replay, task, None, hold_goal=goal is not None)
-    return sampler.returns(np.array([0]), goals, 0.9, n_step)
+    reader, rows = Transitions(replay, task, hold_goal=goal is not None), np.array([0])
+    return (
+        reader.n_step(rows, goals, 0.9, n_step)[0]
+        if n_step > 1
+        else reader.single(rows, goals, 0.9)
+    )
 
 
 def target(batch, next_value):
@@ -34,10 +38,10 @@ def test_a_real_success_bootstraps_under_a_goal_that_it_missed():
     )  # fmt: skip
     rows = stored_rows(training.agent.level)
     assert (rows.terminated[0], rows.failed[0]) == (True, False)
-    sampler = Sampler(training.agent.level.replay, training.task, None)
-    far = sampler.returns(rows.rows, np.array([[1, 1]], np.float32), 0.9, 1)
+    reader = Transitions(training.agent.level.replay, training.task)
+    far = reader.single(rows.rows, np.array([[1, 1]], np.float32), 0.9)
     assert target(far, 5.0) == pytest.approx(4.5)
-    assert target(sampler.returns(rows.rows, rows.goal, 0.9, 1), 5.0) == pytest.approx(1)
+    assert target(reader.single(rows.rows, rows.goal, 0.9), 5.0) == pytest.approx(1)
 
 
 def test_a_crash_is_terminal_under_every_goal():
@@ -65,8 +69,8 @@ def test_a_held_goal_stops_a_return_where_the_goal_changed():
     replay = Replay(10, 1)
     for t, goal in enumerate([7, 7, 8]):
         replay.add(row(t, t + 1, goal, reward=1), np.array([0]))
-    held = Sampler(replay, Match(-1, 0, False), None, hold_goal=True)
-    batch = held.returns(np.array([0]), None, 0.9, 3)
+    held = Transitions(replay, Match(-1, 0, False), hold_goal=True)
+    batch, _ = held.n_step(np.array([0]), None, 0.9, 3)
     assert (batch.reward[0], batch.next_goal[0, 0]) == pytest.approx((1.9, 7))
     batch = first_row(replay, Match(-1, 0, False), None, n_step=3)
     assert (batch.reward[0], batch.next_goal[0, 0]) == pytest.approx((2.71, 8))

@@ -3,6 +3,8 @@
 import numpy as np
 
 import hrl
+from hrl.core.module import Context
+from hrl.core.roles import GoalSpace
 
 
 def seen_at(points):
@@ -35,6 +37,13 @@ def row(now, after, goal=0.0, reward=0.0, cut=False, failed=False):
     )
 
 
+def rows_at(points, cut):
+    """One transition from each of these points, to twice that point."""
+    zeros, no = np.zeros(len(points), np.float32), np.zeros(len(points), bool)
+    before, after = seen_at(points), seen_at(2 * points)
+    return hrl.Batch(before, points, points, zeros, after, points, zeros, no, no, cut)
+
+
 def episode(replay, states, goal=99.0, rewards=None, failed=False, lane=0):
     for t in range(len(states) - 1):
         last = t == len(states) - 2
@@ -65,9 +74,12 @@ class Match(hrl.Task):
 
 def hindsight(replay, **settings):
     """The relabelling module on a ring of the test's own."""
-    from hrl.core.module import Context
 
     def find(role, **_):
+        if role is GoalSpace:
+            return [
+                GoalSpace(GoalSpace.Config(), Context("agent.goal_space", None, 0, "cpu", find))
+            ]
         return [replay if role is hrl.Replay else Match(-1, 0, False)]
 
     cls = hrl.modules.Hindsight

@@ -1,11 +1,16 @@
-"""The roles on the way of the data, from a new transition to a learner's batch."""
+"""The roles on the way of the data, from a new transition to a learner's batch.
+
+Their methods get NumPy arrays. Where replay lives on a device, those of a relabeler, a stage or a
+normalizer that are marked with `takes_tensors` get tensors there instead.
+"""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from hrl.core.batch import Batch
+from hrl.core.arrays import call, device_of, namespace, takes_tensors
+from hrl.core.batch import Batch, Observation
 from hrl.core.module import Module
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request
@@ -16,7 +21,7 @@ class Transform(Module):
 
     @abc.abstractmethod
     def transform(self, batch: Batch) -> Batch:
-        """The same rows, changed. What it adds to a reward survives relabelling."""
+        """Return the same rows, changed. What it adds to a reward is kept under relabelling."""
 
 
 class Observer(Module):
@@ -32,15 +37,15 @@ class Prioritizer(Module):
 
     @abc.abstractmethod
     def draw(self, count: int) -> Array:
-        """Rows of replay."""
+        """Draw `count` rows of replay, (count,)."""
 
     @abc.abstractmethod
     def weights(self, rows: Array) -> Array:
-        """The weight of each in the critic's loss."""
+        """The importance weight of each drawn row in the critic's loss, (rows,)."""
 
     @abc.abstractmethod
     def reprioritize(self, rows: Array, errors: Array) -> None:
-        """Hear the absolute TD errors of rows that were drawn."""
+        """Take note of the absolute TD errors, (rows,), of rows that were drawn."""
 
 
 class Relabeler(Module):
@@ -48,16 +53,18 @@ class Relabeler(Module):
 
     @abc.abstractmethod
     def goals(self, rows: Array) -> Array:
-        """A goal for each of these rows of replay."""
+        """A goal for each of these rows of replay, (rows, goal size)."""
 
+    @takes_tensors
     def pairs(self, draw: Callable[[int], Array], count: int) -> tuple[Array, Array]:
-        """`count` rows and their goals. Override this to favour some pairs over others."""
+        """`count` rows from `draw(n)`, and their goals. Override it to favour some pairs."""
         rows = draw(count)
-        return rows, self.goals(rows)
+        return rows, call(self.goals, device_of(rows), rows)
 
+    @takes_tensors
     def goal_set(self, name: str, rows: Array) -> tuple[Array, Array]:
         """The goals of a named set, and after how many steps each was achieved, or else 0."""
-        return self.goals(rows), np.zeros(len(rows), np.int64)
+        return call(self.goals, device_of(rows), rows), namespace(rows).zeros_like(rows)
 
 
 class Source(Module):
@@ -66,11 +73,11 @@ class Source(Module):
     @property
     @abc.abstractmethod
     def share(self) -> float:
-        """From 0 to 1. It is 0 while there is nothing to supply."""
+        """Its share of a sample, from 0 to 1. It must be 0 while there is nothing to supply."""
 
     @abc.abstractmethod
     def sample(self, count: int, request: Request) -> Batch:
-        """Transitions with their discounts, as the stages get them."""
+        """`count` transitions with their `discount` set. They go through the stages next."""
 
 
 class Stage(Module):
@@ -95,6 +102,12 @@ class Normalizer(Module):
     def normalize(self, features: Array) -> Array:
         """Rescaled features, (rows, `Features.numbers`). It must not change any state."""
 
+    def observe_sample(self, observation: Observation, goals: Sequence[Array]) -> None:
+        """See a sample's observations and each set of its goals, as they are after relabelling.
+
+        It is called before the sample is normalised, with tensors if replay lives on a device.
+        """
+
     def as_affine(self) -> tuple[Array, Array, float] | None:
-        """For `device_replay`: the mean, factor and clip that `normalize` comes to, if any do."""
+        """`(mean, factor, clip)` if `normalize` is `((x - mean) * factor).clip(-clip, clip)`."""
         return None

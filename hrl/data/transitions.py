@@ -1,0 +1,119 @@
+"""From rows of replay to transitions: rewards and terminations for any goal, and n-step returns."""
+
+import numpy as np
+
+from hrl.core.arrays import cast, copy, device_of, is_marked, like, move_all, namespace
+from hrl.core.batch import Batch, Observation, concatenate
+from hrl.core.roles import Link, Task
+from hrl.core.spaces import Array
+from hrl.data.replay import Replay
+
+MAX_STEPS = 2**22
+"""The most steps of n-step returns, times the width of an observation, that are read at once."""
+
+
+class Transitions:
+    """Reads transitions from replay, scored for the goals that they will be learned for.
+
+    With `hold_goal`, a transition is about one goal from its first observation to its last.
+    Otherwise the goal is one more thing that the env may change. Under a link, a failure
+    also pays its `failure_value`, and a task that `drifts` scores stored goals anew. With `raw`,
+    neither happens.
+    """
+
+    def __init__(
+        self, replay: Replay, task: Task, hold_goal: bool = False, raw: bool = False
+    ) -> None:
+        self.replay, self._task, self._hold_goal = replay, task, hold_goal
+        self._drifts, self._values_failures = (
+            task.drifts and not raw,
+            isinstance(task, Link) and not raw,
+        )
+
+    def single(self, rows: Array, goals: Array | None, gamma: float) -> Batch:
+        """The one-step transitions at `rows`: for new `goals`, or for None their own."""
+        batch = self.replay.gather(rows)
+        if goals is not None or self._drifts:
+            batch.goal = batch.goal if goals is None else goals
+            reward, ends = self._score(batch)
+            batch.reward = cast(reward + batch.goal_free_reward, "float32")
+            batch.terminated = batch.failed | ends
+        if self._values_failures and batch.failed.any():
+            value = self._task.failure_value(float(batch.reward.min()), gamma)
+            batch.reward += cast(batch.failed, "float32") * float(gamma * value)
+        if self._hold_goal:
+            batch.next_goal = copy(batch.goal)
+        batch.discount = cast(~batch.terminated, "float32") * gamma
+        return batch
+
+    def n_step(self, rows: Array, goals: Array | None, gamma: float, n: int) -> tuple[Batch, Array]:
+        """Up to `n` steps from each row as one transition, and the number m of steps in each.
+
+        reward = r[0] + gamma r[1] + ... + gamma^(m-1) r[m-1], and discount = gamma^m, or 0 if the
+        last step terminated. The sum stops at a termination, at the end of what is stored of the
+        episode, and with `hold_goal` where another goal was pursued.
+        """
+        replay, xp = self.replay, namespace(rows)
+        width = sum(replay.columns[name].shape[1] for name in ("state", "pixels", "goal"))
+        if len(rows) > (most := max(MAX_STEPS // (n * replay.frames * max(width, 1)), 1)):
+            spans = [slice(first, first + most) for first in range(0, len(rows), most)]
+            parts = [
+                self.n_step(rows[x], goals if goals is None else goals[x], gamma, n) for x in spans
+            ]
+            return concatenate([x for x, _ in parts]), concatenate([x for _, x in parts])
+
+        # These are (n, rows). Steps past an episode's end repeat its last, and do not count.
+        ahead, left = like(np.arange(n)[:, None], rows), replay.steps_left(rows)
+        slots, counts = replay.shift(rows, xp.minimum(ahead, left - 1)), ahead < left
+        if self._hold_goal:  # what was done for the next goal says nothing about this one
+            counts &= self._same_pursuit(rows, slots)
+        if goals is None and not (self._drifts or self._values_failures):
+            rewards, ended = replay.read("reward", slots), replay.read("terminated", slots)
+        else:
+            repeated = None if goals is None else xp.tile(goals, (n, 1))
+            steps = self.single(slots.reshape(-1), repeated, gamma)
+            rewards, ended = steps.reward.reshape(n, -1), steps.terminated.reshape(n, -1)
+        for k in range(1, n):
+            counts[k] &= counts[k - 1] & ~ended[k - 1]
+            rewards[0] += xp.where(counts[k], rewards[k] * gamma**k, 0)
+
+        lengths = counts.sum(0)
+        last = replay.shift(rows, lengths - 1)
+        following, batch = replay.shift(last, 1), replay.gather(rows)
+        batch.goal = batch.goal if goals is None else goals
+        batch.next_goal = copy(batch.goal) if self._hold_goal else replay.read("goal", following)
+        batch.next_observation, batch.reward = replay.observation(following), rewards[0]
+        batch.failed, batch.cut = replay.read("failed", last), replay.read("cut", last)
+        batch.terminated = (ended & counts).any(0)
+        powers = like((gamma ** np.arange(n + 1)).astype(np.float32), rows)
+        batch.discount = powers[lengths] * ~batch.terminated
+        return batch, lengths
+
+    def continues(self, rows: Array) -> Array:
+        """Whether the next of `rows` goes on from each, in its episode and with its held goal."""
+        following = namespace(rows).roll(rows, -1)
+        continues = self.replay.shift(rows, 1) == following
+        continues[-1:] = False
+        return continues & self._same_pursuit(rows, following) if self._hold_goal else continues
+
+    def _same_pursuit(self, rows: Array, later: Array) -> Array:
+        """A dataset's goals may have been filled in, so a change of them means nothing."""
+        replay = self.replay
+        same = (replay.read("goal", rows) == replay.read("goal", later)).all(-1)
+        return same | replay.in_dataset(rows)
+
+    def _score(self, batch: Batch) -> tuple[Array, Array]:
+        """Rewards and terminations. If the task needs NumPy, the batch crosses to it once."""
+        task, device = self._task, device_of(batch.goal)
+        if device is None or (is_marked(task.reward) and is_marked(task.ends)):
+            return task.reward(batch), task.ends(batch)
+        # A subclass may read more than its parent did, so an inherited promise does not count.
+        if not (vars(type(task)) | vars(task)).get("reads_observations", True):
+            before, after = _goal_only(batch.observation), _goal_only(batch.next_observation)
+            batch = batch.replace(observation=before, next_observation=after)
+        batch = move_all(batch, None)
+        return move_all((task.reward(batch), task.ends(batch)), device)
+
+
+def _goal_only(seen: Observation) -> Observation:
+    return seen.replace(state=seen.state[:, :0], pixels=seen.pixels[:, :0])
