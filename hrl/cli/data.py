@@ -14,6 +14,16 @@ _format = click.option(
 )
 
 
+def _count(text: str) -> int:
+    """A number of steps, such as 200000 or 2e5."""
+    from hrl.core.config import two_readings
+    from hrl.core.yaml_io import GROUPED
+
+    if GROUPED.fullmatch(text):
+        raise click.BadParameter(two_readings(float(text)))
+    return int(click.FloatRange(1, 1e12)(text))
+
+
 @click.group()
 def data() -> None:
     """Record, describe and convert datasets."""
@@ -24,13 +34,13 @@ def data() -> None:
 @options.env
 @click.option("--out", required=True, metavar="PATH", help="A new .h5 or .npz file, or folder.")
 @click.option("--episodes", type=click.IntRange(min=1), help="How many.  [default: 100]")
-@click.option("--steps", type=click.FloatRange(1, 1e12), metavar="N", help="The most in all.")
+@click.option("--steps", type=_count, metavar="N", help="The most in all.")
 @click.option("--noise", type=float, default=0.0, help="Gaussian, on actions in [-1, 1].")
 @click.option("--epsilon", type=float, default=0.0, help="The chance of a random action.")
 @click.option("--seed", type=int, default=0, help="Chooses the episodes and the noise.")
 @_format
 @options.overrides
-def collect(policy: str, steps: float | None, **settings: Any) -> None:
+def collect(policy: str, **settings: Any) -> None:
     """Record a policy.
 
     POLICY is a run folder, random, file.py:function, or a script: shortest-path and navigate for
@@ -39,7 +49,7 @@ def collect(policy: str, steps: float | None, **settings: Any) -> None:
     from hrl.run.data.collect import collect
 
     with options.nothing_on_stdout():
-        path = collect(policy, steps=None if steps is None else int(steps), **settings)
+        path = collect(policy, **settings)
     click.echo(path)
 
 
@@ -52,9 +62,12 @@ def info(dataset: str, env: str | None, as_json: bool, overrides: tuple[str, ...
     """Check and describe a dataset, or a run's replay. With --env, check that it fits."""
     from hrl.cli import text
     from hrl.run.data.files import summary
+    from hrl.run.resolve import read_overrides
 
     with options.nothing_on_stdout():
-        found = summary(dataset, _factory(env, overrides))
+        changes = dict(read_overrides(overrides))
+        transform = changes.pop("data.transform", None)
+        found = summary(dataset, _factory(env, changes), transform and str(transform))
     click.echo(json.dumps(found) if as_json else text.dataset(found))
 
 
@@ -69,14 +82,13 @@ def convert(paths: tuple[str, ...], format: str | None, env: str | None) -> None
     if len(paths) < 2:
         raise click.UsageError("name a dataset, and then the path to write.")
     with options.nothing_on_stdout():
-        path = convert(paths[:-1], paths[-1], format, _factory(env, ()))
+        path = convert(paths[:-1], paths[-1], format, _factory(env, {}))
     click.echo(path)
 
 
-def _factory(env: str | None, overrides: tuple[str, ...]) -> Any:
+def _factory(env: str | None, changes: dict[str, Any]) -> Any:
     from hrl.run.data.collect import settings_of
     from hrl.run.env_factory import EnvFactory
-    from hrl.run.resolve import read_overrides
 
-    changes = dict(read_overrides(overrides)) | ({} if env is None else {"env": env})
+    changes = changes | ({} if env is None else {"env": env})
     return EnvFactory.for_training(settings_of(changes)) if changes else None

@@ -21,26 +21,36 @@ Columns = dict[str, Any]
 
 @dataclass
 class Dataset:
-    """Episodes, one after another. One of T steps has T actions and T + 1 observations."""
+    """Recorded episodes, laid end to end, in the env's own units.
+
+    An episode of T steps has T actions and T + 1 observations. Below, N counts all steps and E the
+    episodes.
+    """
 
     observations: Any
-    """An array, or nested dicts of arrays."""
+    """[N + E, ...]: an array, or nested dicts of arrays."""
     actions: Array
+    """[N, ...]"""
     lengths: Array
-    """The steps of each episode."""
+    """[E]: the number of steps in each episode."""
     terminated: Array
-    """For each episode: whether it ended by itself, and was not cut."""
+    """[E]: true if the episode ended by itself, and false if it was cut, as by a time limit."""
     rewards: Array | None = None
+    """[N]"""
     infos: dict[str, Any] = field(default_factory=dict)
-    """Nested arrays, with a row for each observation."""
+    """Nested dicts of arrays, each [N + E, ...], with a row for each observation."""
     priorities: Array | None = None
-    """For each step, as prioritized replay had them."""
+    """[N]: the priority that each step had in prioritized replay."""
+    masks: Array | None = None
+    """[N]: 0 where a step solves the task, so that values do not bootstrap, though the episode may
+    go on. OGBench's single-task data and D4RL's ant mazes have such steps."""
 
     def __len__(self) -> int:
         """The number of steps."""
         return len(self.actions)
 
     def episode(self, index: int) -> "Dataset":
+        """One episode, as a dataset. A negative `index` counts from the end."""
         index = range(len(self.lengths))[index]
         return between(columns_of(self), self.lengths, index, index + 1)
 
@@ -56,6 +66,8 @@ class Stream:
     pieces: Callable[[], Iterator[Dataset]]
     notices: list[str] = field(default_factory=list)
     """What reading it had to assume."""
+    correction: str = ""
+    """How the first release misread it, if it did. Runs that were begun then cannot resume."""
 
     def __post_init__(self) -> None:
         if not self.steps:
@@ -69,7 +81,8 @@ class Stream:
                 first, steps = first + len(piece.lengths), steps + len(piece)
                 if first > self.episodes or steps > self.steps:
                     break
-                _check(columns := columns_of(piece), place)
+                piece = dataset_of(columns := without_text(columns_of(piece)))
+                _check(columns, place)
                 place.require_like(shapes := shapes or shapes_of(columns), columns)
                 yield piece, place
         if (steps, first) != (self.steps, self.episodes):
@@ -148,6 +161,15 @@ def columns_of(dataset: Dataset) -> Columns:
 
 def dataset_of(columns: Columns) -> Dataset:
     return Dataset(**nest(columns))
+
+
+def is_text(values: Any) -> bool:
+    return values.dtype.kind in "OSUT"
+
+
+def without_text(columns: Columns) -> Columns:
+    """Leave out the keys of a nested observation that hold text, such as a mission."""
+    return {k: x for k, x in columns.items() if not (k.startswith("observations/") and is_text(x))}
 
 
 def shapes_of(columns: Columns) -> dict[str, tuple[int, ...]]:
@@ -238,10 +260,12 @@ def _check(columns: Columns, place: Place) -> None:
     for key, values in columns.items():
         if values.dtype.kind not in "biuf":
             raise place.fault(key, f"holds {values.dtype}, not numbers. Convert or remove it.")
-        if key in ("rewards", "priorities") and values.ndim != 1:
+        if key in ("rewards", "priorities", "masks") and values.ndim != 1:
             raise place.fault(key, "must have one number for each step.")
         if values.dtype.kind == "f" and not key.startswith("infos/"):
             place.refuse_any(key, ~np.isfinite(values), NOT_FINITE)
+    if "masks" in columns:
+        place.refuse_any("masks", ~np.isin(columns["masks"], (0, 1)), "must be 0 or 1.")
     if "priorities" in columns:
         place.refuse_any("priorities", columns["priorities"] <= 0, "must be above 0.")
 

@@ -22,6 +22,10 @@ from hrl.envs.make import make_env
 from tests.support.tools import POINT, names_in, recorded, train
 
 
+def need_ogbench():
+    return pytest.importorskip("ogbench", reason="the ogbench extra needs Python 3.12 or earlier")
+
+
 def made(lengths, nested=False, seed=0):
     rng, steps = np.random.default_rng(seed), sum(lengths)
     seen = rng.normal(size=(steps + len(lengths), 3)).astype(np.float32)
@@ -29,7 +33,7 @@ def made(lengths, nested=False, seed=0):
         {"a": seen, "b": {"c": rng.integers(5, size=len(seen))}} if nested else seen,
         rng.uniform(-1, 1, (steps, 2)), np.array(lengths), rng.random(len(lengths)) < 0.5,
         rng.normal(size=steps), {"cost": rng.random(len(seen)), "qpos": 2 * seen},
-        rng.uniform(1, 2, steps),
+        rng.uniform(1, 2, steps), np.arange(steps) > 0 if lengths[0] > 1 else None,
     )  # fmt: skip
 
 
@@ -112,8 +116,7 @@ def test_an_archive_may_be_stored_by_column_and_a_cut_be_unflagged(caplog):
 
 
 def test_ogbench_reads_our_files_and_we_read_its_own_as_it_does():
-    import ogbench
-
+    ogbench = need_ogbench()
     data = made([4, 1, 3])
     theirs = ogbench.load_dataset(hrl.save_dataset(data, "ours.npz"), add_info=True)
     assert np.array_equal(theirs["observations"], data.observations[[0, 1, 2, 3, 5, 7, 8, 9]])
@@ -209,7 +212,9 @@ NAN = np.array([[0.0], [1], [2], [10], [np.nan]])
         ({"terminals": np.zeros(5), "timeouts": None, "next_observations": None}, "marks its end"),
         ({"actions": None}, "has no array `actions`"),
         ({"next_observations": np.zeros((5, 2))}, "`next_observations` differ in shape"),
-        ({"dones": np.zeros(5)}, "has `terminals` twice"),
+        ({"terminal": np.zeros(5)}, "has `terminals` twice"),
+        ({"dones": np.zeros(5)}, "episode 0, step 2: `dones` is not set on a terminal step"),
+        ({"valids": np.array([1, 0, 1, 1, 1])}, "step 1: `valids` is 0 inside an episode"),
     ],
 )
 def test_faults_in_a_table_are_named(changes, message):
@@ -241,9 +246,10 @@ def test_broken_foreign_and_newer_files_are_named_and_nothing_is_left_or_lost(hr
 
 def test_datasets_join_if_they_agree():
     plain = made([2])
-    plain.infos, plain.priorities = {}, None
+    plain.infos, plain.priorities, plain.masks = {}, None, None
     both = hrl.load_dataset(hrl.save_dataset([made([3]), plain], "both.h5"))
     assert both.lengths.tolist() == [3, 2] and not both.infos
+    assert both.masks.tolist() == [0, 1, 1, 1, 1]
     with pytest.raises(hrl.InputError, match="episode 1: `observations` is missing"):
         hrl.save_dataset([plain, made([1], nested=True)], "unlike.h5")
     assert names_in() == ["both.h5"]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import hrl
 from hrl.core.batch import concatenate
 from hrl.envs.make import make_env
-from tests.data.test_formats import assert_equal
+from tests.data.test_formats import assert_equal, need_ogbench
 from tests.support import rings
 from tests.support.tools import (
     COUNTING,
@@ -53,6 +53,8 @@ def walk(points, **changes):
     ],
 )
 def test_a_replay_that_is_saved_and_loaded_has_the_rows_that_it_had(env, settings):
+    if env == MAZE:
+        need_ogbench()
     discrete = not make_env(env).action_space.shape
     agent = {"learner": IDLE | {"type": "dqn" if discrete else "ddpg"}, "explore": "warmup"}
     config = {"agent": agent, "num_envs": 2, **settings}
@@ -251,12 +253,15 @@ def test_noise_is_relative_to_the_bounds():
     ],
 )
 def test_scripts_reach_their_goals(hrl_main, script, env):
+    if env == MAZE:
+        need_ogbench()
     hrl.collect(script, env, out="a.h5", episodes=3, noise=0.1)
     assert json.loads(hrl_main("data", "info", "a.h5", "--json")[1])["success"] == 1
     assert "this script" in hrl_main("data", "collect", script, "--env", LINE, "--out", "b.h5")[2]
 
 
 def test_ogbench_repeats_from_its_seed_alone_and_scores_as_the_env_does():
+    need_ogbench()
     one, other = make_env(MAZE), make_env(f"ogbench:{MAZE}")
     np.random.seed(0)
     (seen, info), (again, _) = one.reset(seed=3), other.reset(seed=3)
@@ -267,6 +272,7 @@ def test_ogbench_repeats_from_its_seed_alone_and_scores_as_the_env_does():
 
 
 def test_the_planner_crosses_a_maze_from_data_with_no_goals_or_rewards():
+    need_ogbench()
     data = hrl.load_dataset(hrl.collect("navigate", MAZE, out="a.h5", episodes=15, noise=0.5))
     data.rewards, data.infos = None, {}
     settings = {"dataset": hrl.save_dataset(data, "bare.npz"), "video.every": 0, "eval.episodes": 5}

@@ -24,6 +24,8 @@ def read(file: h5py.File, name: str) -> Stream:
     check_version(file.attrs.get(VERSION_KEY, VERSION), name)
     if VERSION_KEY in file.attrs and "lengths" in columns:
         return stream_of(columns, name, "hrl")
+    if VERSION_KEY in file.attrs and "terminals" in columns:
+        columns["terminated"] = columns.pop("terminals")  # written here, so true ends
     return tables.read(columns, name, "d4rl")
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -22,13 +23,15 @@ from hrl.data.dataset import (
     piece_rows,
     rows_for,
     shapes_of,
+    without_text,
 )
 from hrl.data.formats.version import VERSION, VERSION_KEY, check_version
 
-PRIORITIES = "hrl_priorities"
-"""Minari has no place for these but `infos`."""
+IN_INFOS = {"priorities": "hrl_priorities", "masks": "hrl_masks"}
+"""Fields for which Minari has no place but `infos`."""
 AT_ONCE = 100
-_TRUSTED = ("gymnasium.", "gymnasium_robotics.")
+_TRUSTED = re.compile(r"gymnasium(_robotics)?\.(envs\.(?!registration)|wrappers)[\w.]*:[A-Z]\w*")
+"""The classes of Gymnasium's own envs and wrappers."""
 
 
 def home() -> Path:
@@ -42,14 +45,20 @@ def folder_of(path: Path) -> Path | None:
     return next((x for x in (path / "data", inner) if (x / "metadata.json").is_file()), None)
 
 
+def env_specs(folder: Path) -> list[dict[str, Any] | None]:
+    """The dataset's `env_spec` and `eval_env_spec`, as plain data."""
+    about = _metadata(folder)
+    return [json.loads(about.get(key) or "null") for key in ("env_spec", "eval_env_spec")]
+
+
 def read(folder: Path) -> Stream:
     minari, name = library(), str(folder.parent)
-    about = json.loads((folder / "metadata.json").read_text(encoding="utf-8-sig"))
+    about = _metadata(folder)
     check_version(about.get(VERSION_KEY, VERSION), name)
     if not {"observation_space", "action_space"} <= about.keys():
         spec = json.loads(about["env_spec"])
         makers = [x["entry_point"] for x in (spec, *spec.get("additional_wrappers", ()))]
-        if not all(str(maker).startswith(_TRUSTED) for maker in makers):
+        if not all(_TRUSTED.fullmatch(str(maker)) for maker in makers):
             raise InputError(
                 f"{name} does not store its spaces, so Minari would run the code that it names, "
                 f"{makers[0]}. If you trust that, save it again with a current Minari."
@@ -79,6 +88,8 @@ def write(stream: Stream, path: Path, final: Path, env: gymnasium.Env[Any, Any] 
     """`final` is where the folder `path` will be. With no `env`, spaces come from the data."""
     minari, dataset = library(), stream.whole()
     seen = env.observation_space if env else _space(dataset.observations, bounded=False)
+    if isinstance(seen, spaces.Dict):  # text was left out
+        seen = spaces.Dict({k: x for k, x in seen.spaces.items() if k in dataset.observations})
     acts = env.action_space if env else _space(dataset.actions, bounded=True)
     known = env is not None and env.spec is not None and isinstance(env.spec.entry_point, str)
     (path := path.absolute()).mkdir()  # Minari fails on a relative one
@@ -95,7 +106,8 @@ def write(stream: Stream, path: Path, final: Path, env: gymnasium.Env[Any, Any] 
         for number in range(len(dataset.lengths)):
             one = dataset.episode(number)
             last = np.arange(len(one)) == len(one) - 1
-            more = {} if one.priorities is None else {PRIORITIES: np.append(one.priorities, 0)}
+            own = {key: getattr(one, field) for field, key in IN_INFOS.items()}
+            more = {key: np.append(x, x[-1]) for key, x in own.items() if x is not None}
             yield minari.data_collector.EpisodeBuffer(
                 id=number,
                 observations=_in_space(one.observations, seen),
@@ -113,6 +125,10 @@ def library() -> Any:
     return machine.extra("minari", "minari", "a Minari dataset")
 
 
+def _metadata(folder: Path) -> dict[str, Any]:
+    return dict(json.loads((folder / "metadata.json").read_text(encoding="utf-8-sig")))
+
+
 def _episodes(dataset: Any) -> Iterator[Any]:
     """A few at a time, since HDF5 keeps what it knows of each until the file is closed."""
     numbers = range(dataset.total_episodes)
@@ -123,10 +139,8 @@ def _episodes(dataset: Any) -> Iterator[Any]:
 def _columns(episode: Any, place: Place) -> Columns:
     parts = ("observations", "actions", "rewards", "terminations", "truncations")
     given = flatten({part: getattr(episode, part) for part in parts}, "")
-    columns, steps = (
-        {key: np.asarray(values) for key, values in given.items()},
-        len(episode.rewards),
-    )
+    columns = without_text({key: np.asarray(values) for key, values in given.items()})
+    steps, fields = len(episode.rewards), {f"infos/{key}": x for x, key in IN_INFOS.items()}
     if "actions" not in columns:
         raise place.fault("actions", "is nested, and must be one array. Flatten it.")
     for key, values in columns.items():
@@ -139,8 +153,8 @@ def _columns(episode: Any, place: Place) -> Columns:
         raise place.fault("truncations", "does not mark its end, nor does `terminations`. Flag it.")
     for key, values in flatten(episode.infos, "infos").items():
         values = np.asarray(values)
-        if key == f"infos/{PRIORITIES}":
-            columns["priorities"] = values[:-1]
+        if key in fields:
+            columns[fields[key]] = values[:-1]
         elif values.dtype.kind in "biuf" and values.shape[:1] in ((steps,), (steps + 1,)):
             columns[key] = np.concatenate([values[: steps + 1 - len(values)], values])
     return columns | {"lengths": place.lengths, "terminated": ended[-1:]}

@@ -12,7 +12,6 @@ from hrl.data.dataset import Columns, Dataset, Stream, columns_of, follows_obser
 from hrl.data.formats import tables
 from hrl.data.formats.version import VERSION, VERSION_KEY, check_version
 
-OGBENCH_INFOS = ("qpos", "qvel", "button_states")
 ENDED = "hrl_terminated"
 """OGBench's `terminals` are cuts. This array, which its reader passes over, has the true ends."""
 
@@ -46,13 +45,12 @@ def read(archive: zipfile.ZipFile, name: str) -> Stream:
     columns: Columns = {member.removesuffix(".npy"): _Member(archive, member) for member in members}
     if VERSION_KEY in columns:
         check_version(columns.pop(VERSION_KEY)[:][0], name)
-    usual = {"observations", "actions", "terminals"}
-    if ENDED not in columns and not usual <= columns.keys() <= {*usual, *OGBENCH_INFOS}:
+        if "timeouts" in columns and "terminals" in columns:
+            columns["terminated"] = columns.pop("terminals")  # written here, so true ends
+    if ENDED not in columns:
         return tables.read(columns, name, "arrays")
-    columns |= {f"infos/{key}": columns.pop(key) for key in OGBENCH_INFOS if key in columns}
-    if ENDED in columns:
-        columns["timeouts"], columns["terminals"] = columns["terminals"], columns.pop(ENDED)
-    return tables.read(columns, name, "ogbench", ends_are_cuts="timeouts" not in columns)
+    columns["is_last"], columns["terminated"] = columns.pop("terminals"), columns.pop(ENDED)
+    return tables.read(columns, name, "ogbench")
 
 
 def write(stream: Stream, path: Path, format: str) -> None:
@@ -72,7 +70,9 @@ def _as_ogbench(dataset: Dataset) -> Columns:
     table = {"terminals": np.isin(slots, last), ENDED: np.isin(slots, ended)}
     for key, values in columns_of(dataset).items():
         if follows_observations(key):
-            table[short if (short := key.removeprefix("infos/")) in OGBENCH_INFOS else key] = values
+            table[
+                short if (short := key.removeprefix("infos/")) in tables.OGBENCH_INFOS else key
+            ] = values
         elif key not in ("lengths", "terminated"):
             table[key] = np.insert(values, ends, 0, axis=0)
     return table

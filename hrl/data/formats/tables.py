@@ -15,61 +15,68 @@ from hrl.data.dataset import (
     columns_of,
     dataset_of,
     follows_observations,
+    is_text,
     piece_bounds,
     piece_rows,
 )
+from hrl.data.formats import flags
 
 NAMES = {
     "observations": "observation obs",
     "next_observations": "next_observation next_obs",
     "actions": "action",
     "rewards": "reward",
-    "terminals": "terminal terminations terminated dones done",
-    "timeouts": "timeout truncations truncated",
-    "discounts": "discount masks",
     "infos": "info",
     "next_infos": "next_info",
     "priorities": "priority",
+    **flags.NAMES,
 }
 """Each column, and what else people call it."""
 _MEANING = {other: name for name, others in NAMES.items() for other in (name, *others.split())}
-_FLAGS = ("terminals", "timeouts", "discounts")
+OGBENCH_INFOS = ("qpos", "qvel", "button_states", "oracle_reps")
+_OGBENCH = {"observations", "actions", "terminals"}
 
 
-def read(given: Columns, name: str, format: str, ends_are_cuts: bool = False) -> Stream:
+def read(given: Columns, name: str, format: str) -> Stream:
+    """The episodes in a table of arrays by name, each [rows, ...]."""
+    is_ogbench = format == "ogbench" or (format == "arrays" and _is_ogbench(given))
+    if is_ogbench:
+        format, given = "ogbench", _from_ogbench(given)
     columns, notices = _known(given, name), list[str]()
     has_next = any(key.startswith("next_observations") for key in columns)
-    terminal, cut = _flags(columns, name)
-    ends = terminal | cut
-    if has_next:
-        ends |= _jumps(columns, ends, name, notices)
-    if not ends.any() and ("timeouts" in columns or not has_next):
-        raise InputError(
-            f"{name}, episode 0: no row of `terminals` or `timeouts` marks its end. Flag the last "
-            "row of every episode."
-        )
-    if not ends[-1]:
-        unended = f"{name}, episode {ends.sum()}: `terminals` does not mark its end"
-        if format == "ogbench":
-            raise InputError(f"{unended}, as OGBench's files do. Copy the file again, or flag it.")
-        notices += [f"{unended}, so it counts as cut there."] * ("timeouts" in columns)
-        ends[-1] = True
-    last = np.flatnonzero(ends)
-    rows, terminated = np.diff(last, prepend=-1), terminal[last] & (not ends_are_cuts)
+    found, count = flags.read(columns, name), columns["actions"].shape[0]
+    table = {key: values for key, values in columns.items() if key not in found}
+    flagged = flags.interpret(found, count, has_next, lambda _: False)
+    jumps = _jumps(table, flags.place_of(name, flagged.last)) if has_next else None
+    ends = flags.interpret(
+        found, count, has_next, lambda rows: _goes_on(table, rows, flagged, jumps)
+    )
+    if is_ogbench and has_next and "masks" not in found:
+        ends.terminal = np.zeros(count, bool)
+        if len(set(np.diff(np.flatnonzero(ends.last), prepend=-1))) > 1:
+            ends.notices.append(
+                "its arrays are OGBench's, so `terminals` count as cuts. If they are true ends, "
+                "name that array `terminated`."
+            )
+    notices += [f"{name}: {notice}" for notice in ends.notices]
+    if ends.solved is not None:
+        table["masks"] = ~ends.solved
+
+    last = np.flatnonzero(_last_rows(ends, jumps, "timeouts" in found, name, notices))
+    rows, terminated = np.diff(last, prepend=-1), ends.terminal[last]
     # With no next observation, an episode's last row is that and no step, unless nothing follows.
-    whole = np.full(len(last), has_next) | (terminated & (format != "ogbench"))
+    whole = (has_next | terminated) & ~ends.closing[last]
     lengths = rows - ~whole
 
     def pieces() -> Iterator[Dataset]:
         for first, end in piece_bounds(rows, piece_rows(columns)):
             span, these = slice(last[first] + 1 - rows[first], last[end - 1] + 1), slice(first, end)
             if lengths[these].any():
-                table = {
-                    key: np.asarray(x[span]) for key, x in columns.items() if key not in _FLAGS
-                }
-                yield _episodes(table, rows[these], whole[these], terminated[these])
+                part = {key: np.asarray(values[span]) for key, values in table.items()}
+                yield _episodes(part, rows[these], whole[these], terminated[these])
 
-    return Stream(name, format, int(lengths.sum()), int((lengths > 0).sum()), pieces, notices)
+    steps, episodes = int(lengths.sum()), int((lengths > 0).sum())
+    return Stream(name, format, steps, episodes, pieces, notices, flags.correction(found, ends))
 
 
 def transitions(dataset: Dataset) -> Columns:
@@ -86,12 +93,35 @@ def transitions(dataset: Dataset) -> Columns:
     return table
 
 
+def _is_ogbench(given: Columns) -> bool:
+    """Whether these are the arrays of one of its files, or of its `load_dataset`."""
+    further = given.keys() - {*_OGBENCH, *OGBENCH_INFOS, "next_observations", "valids"}
+    return given.keys() >= _OGBENCH and further in (set(), {"rewards", "masks"})
+
+
+def _from_ogbench(given: Columns) -> Columns:
+    columns = {f"infos/{key}" if key in OGBENCH_INFOS else key: x for key, x in given.items()}
+    if not columns.keys() & {"next_observations", "valids", "masks", "is_last"}:
+        columns["is_last"] = columns.pop("terminals")
+    return columns
+
+
 def _known(given: Columns, name: str) -> Columns:
+    """The arrays that mean something here, by their usual names."""
     columns: Columns = {}
     for key, values in given.items():
         first, slash, rest = key.partition("/")
         meaning = _MEANING.get(first.lower())
-        if meaning is None or (meaning.endswith("infos") and values.dtype.kind not in "biuf"):
+        if meaning == "infos" and rest == "TimeLimit.truncated":  # where Gym kept time-outs
+            meaning, slash, rest = "timeouts", "", ""
+            if any(_MEANING.get(other.lower()) == meaning for other in given):
+                continue
+        is_left_out = rest and "observations" in (meaning or "") and is_text(values)
+        if (
+            meaning is None
+            or is_left_out
+            or ("infos" in meaning and values.dtype.kind not in "biuf")
+        ):
             continue
         if (known := meaning + slash + rest) in columns:
             raise InputError(f"{name} has `{known}` twice, once as `{key}`. Remove one.")
@@ -122,54 +152,72 @@ def _known(given: Columns, name: str) -> Columns:
     return columns
 
 
-def _flags(columns: Columns, name: str) -> tuple[Array, Array]:
-    """The rows at which an episode terminates, and those at which it is cut."""
-    count = columns["actions"].shape[0]
-    flags = {key: np.asarray(columns[key][:]).ravel() for key in _FLAGS if key in columns}
-    for key, values in flags.items():
-        if len(values) != count:
-            raise InputError(f"{name}: `{key}` must have one number for each step.")
-    nothing = np.zeros(count, bool)
-    terminal = (flags.get("terminals", nothing) == 1) | (flags.get("discounts", ~nothing) == 0)
-    cut = flags.get("timeouts", nothing) == 1
-    for key, values in flags.items():
-        if key == "discounts":
-            wrong, problem = ~((values >= 0) & (values <= 1)), "must be from 0 to 1."
-        else:
-            wrong, problem = (values != 0) & (values != 1), "must be 0 or 1."
-        _place(name, terminal | cut).refuse_any(key, wrong, problem)
-    return terminal, cut
-
-
-def _jumps(columns: Columns, ends: Array, name: str, notices: list[str]) -> Array:
-    """The unflagged rows whose next observation is not the observation of the next row."""
-    jumps, size, place = np.zeros(len(ends), bool), piece_rows(columns), _place(name, ends)
-    for key in (key for key in columns if key.startswith("observations")):
-        for start in range(0, len(ends), size):
-            now = np.asarray(columns[key][start + 1 : start + 1 + size])
-            then = np.asarray(columns[f"next_{key}"][start : start + size])
+def _jumps(table: Columns, place: Place) -> Array:
+    """The rows whose next observation is not the observation of the next row, [rows]."""
+    jumps, size = np.zeros(table["actions"].shape[0], bool), piece_rows(table)
+    for key in (key for key in table if key.startswith("observations")):
+        for start in range(0, len(jumps), size):
+            now = np.asarray(table[key][start + 1 : start + 1 + size])
+            then = np.asarray(table[f"next_{key}"][start : start + size])
             if (broken := ~np.isfinite(then).reshape(len(then), -1).all(1)).any():
                 raise place.fault(f"next_{key}", NOT_FINITE, start + int(broken.argmax()))
             if len(now) and (now != (then := then[: len(now)])).any():
-                apart = ~np.isclose(now, then, rtol=1e-5, atol=1e-6) & np.isfinite(now)
+                # Rounding is no jump. In float64, a move counts however far from 0 it is.
+                is_precise = now.dtype == then.dtype == np.float64
+                slack = np.minimum(1e-5 * np.abs(then, dtype=float), 1e-3 if is_precise else np.inf)
+                apart = (np.abs(np.subtract(now, then, dtype=float)) > slack + 1e-6) & np.isfinite(
+                    now
+                )
                 jumps[start : start + len(now)] |= apart.reshape(len(now), -1).any(1)
-    jumps &= ~ends
-    if "timeouts" in columns:
-        place.refuse_any(
-            "next_observations", jumps,
-            "is not the next row's observation, but neither `terminals` nor `timeouts` marks an "
-            "episode's end there. Flag it.",
-        )  # fmt: skip
-    elif jumps.any():
-        notices.append(
-            f"{name}: {jumps.sum():,} episode(s) count as cut where the next row does not go on "
-            "from them. Add `timeouts` to have that checked."
-        )
     return jumps
 
 
-def _place(name: str, ends: Array) -> Place:
-    return Place(name, 0, np.diff(np.append(np.flatnonzero(ends[:-1]), len(ends) - 1), prepend=-1))
+def _goes_on(table: Columns, rows: Array, ends: flags.Ends, jumps: Array | None) -> bool:
+    """Whether the observations carry on, with no reset, after most of the marked `rows`.
+
+    Without next observations, a reset shows as a move far longer than nearly all ordinary steps.
+    """
+    if not rows[:-1].any() or ends.last[:-1].all():
+        return False
+    if jumps is not None:
+        return bool(jumps[rows].mean() < 0.5)
+    squares, size = np.zeros(len(rows) - 1), piece_rows(table)
+    for key in (key for key in table if key.startswith("observations")):
+        for start in range(0, len(squares), size):
+            moves = np.diff(np.asarray(table[key][start : start + size + 1], float), axis=0)
+            squares[start : start + size] += np.square(moves).reshape(len(moves), -1).sum(1)
+    moves = np.sqrt(squares)
+    return bool(np.median(moves[rows[:-1]]) <= 2 * np.quantile(moves[~ends.last[:-1]], 0.95))
+
+
+def _last_rows(
+    ends: flags.Ends, jumps: Array | None, has_timeouts: bool, name: str, notices: list[str]
+) -> Array:
+    """The flagged ends, the unflagged jumps and the table's last row, [rows]."""
+    last = ends.last
+    if jumps is not None and (unflagged := jumps & ~last).any():
+        if has_timeouts:
+            flags.place_of(name, last).refuse_any(
+                "next_observations", unflagged,
+                "is not the next row's observation, but neither `terminals` nor `timeouts` marks "
+                "an episode's end there. Flag it.",
+            )  # fmt: skip
+        notices.append(
+            f"{name}: {unflagged.sum():,} episode(s) count as cut where the next row does not go "
+            "on from them. Add `timeouts` to have that checked."
+        )
+        last = last | unflagged
+    if not last.any() and (has_timeouts or jumps is None):
+        raise InputError(
+            f"{name}, episode 0: no row of `terminals` or `timeouts` marks its end. Flag the last "
+            "row of every episode."
+        )
+    if not last[-1]:
+        unended = f"{name}, episode {last.sum()}: `terminals` does not mark its end"
+        if ends.closing.any():
+            raise InputError(f"{unended}, as OGBench's files do. Copy the file again, or flag it.")
+        notices += [f"{unended}, so it counts as cut there."] * has_timeouts
+    return np.append(last[:-1], True)
 
 
 def _episodes(table: Columns, rows: Array, whole: Array, terminated: Array) -> Dataset:

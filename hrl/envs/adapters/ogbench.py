@@ -41,7 +41,7 @@ class OGBench(gymnasium.Wrapper[Any, Any, Any, Any]):
         inner: Any = env.unwrapped
         self.is_maze = hasattr(inner, "maze_map") and not hasattr(inner, "get_agent_ball_xy")
         self.shows_position = self.is_maze and len(env.observation_space.shape or ()) == 1
-        self._stream = np.random.MT19937()
+        self._stream, self._actions = np.random.MT19937(), inner.action_space
         self.metadata = dict(env.metadata)
         ends = getattr(inner, "_terminate_at_goal", True)
         brief = getattr(inner, "_use_oracle_rep", False)
@@ -59,8 +59,8 @@ class OGBench(gymnasium.Wrapper[Any, Any, Any, Any]):
         inner: Any = self.unwrapped
         if seed is not None:
             self._stream = np.random.MT19937(seed)
-            inner.action_space.seed(seed)
-        with self._own_stream():
+            self._actions.seed(seed)
+        with self._own_stream(), self._one_action_space():
             observation, info = self.env.reset(seed=seed, options=options)
         if hasattr(inner, "maze_map"):
             info |= {"qpos": inner.data.qpos.copy(), "qvel": inner.data.qvel.copy()}
@@ -88,3 +88,14 @@ class OGBench(gymnasium.Wrapper[Any, Any, Any, Any]):
             yield
         finally:
             shared.set_bit_generator(others)
+
+    @contextlib.contextmanager
+    def _one_action_space(self) -> Iterator[None]:
+        """A reset takes random actions, and the arm's envs make an unseeded space at each use."""
+        inner, usual = self.unwrapped, type(self.unwrapped)
+        own = {"action_space": self._actions, "__module__": usual.__module__}
+        inner.__class__ = type(usual.__name__, (usual,), own)
+        try:
+            yield
+        finally:
+            inner.__class__ = usual

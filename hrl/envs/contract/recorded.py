@@ -1,6 +1,7 @@
 """A dataset's episodes as the transitions of an env's task, with every mismatch named."""
 
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,17 @@ from hrl.envs.contract.scorer import Step
 from hrl.envs.contract.task import ACTION, EnvTask
 from hrl.envs.contract.translation import WHOLE, Source
 
-_FIX = "Name the env that recorded it, with the same env_kwargs and wrappers."
+_FIX = (
+    "Name the env that recorded it, with the same env_kwargs and wrappers, or make the data fit "
+    "with data.transform."
+)
 
 
 def transitions(stream: Stream, task: EnvTask) -> Iterator[Batch]:
     """Whole episodes, in order. What had to be assumed joins the stream's notices."""
     differing = 0
     for piece, place in stream:
-        batch = _Piece(piece, place, task).batch()
+        batch = _Piece(piece, place, task, stream.notices).batch()
         differing += int((np.abs(batch.goal_free_reward) > 1e-3).sum())
         yield batch
     if differing > stream.steps / 100:
@@ -32,9 +36,33 @@ def transitions(stream: Stream, task: EnvTask) -> Iterator[Batch]:
         )
 
 
+def absorb(stream: Stream, task: EnvTask, store: Callable[[Batch], None]) -> int:
+    """Pass all transitions to `store`. Returns a checksum, since checkpoints leave them out."""
+    checksum = zlib.crc32(stream.correction.encode())
+    for steps in transitions(stream, task):
+        seen = steps.next_observation
+        for values in (*vars(seen).values(), steps.action, steps.cut, steps.reward.round(3)):
+            checksum = zlib.crc32(np.ascontiguousarray(values).tobytes(), checksum)
+        store(steps)
+    return checksum
+
+
+def why_changed(stream: Stream) -> str:
+    """The message for a run whose stored checksum is not that of `stream`."""
+    if not stream.correction:
+        return (
+            f"{stream.name} has changed since this run began. Put the old one back, or choose "
+            "another --out."
+        )
+    return (
+        f"{stream.name} has changed since this run began, or an earlier hrl began the run and read "
+        f"it wrongly: {stream.correction}. Its policy still loads. To train, choose another --out."
+    )
+
+
 class _Piece:
-    def __init__(self, data: Dataset, place: Place, task: EnvTask) -> None:
-        self.data, self.place, self.task = data, place, task
+    def __init__(self, data: Dataset, place: Place, task: EnvTask, notices: list[str]) -> None:
+        self.data, self.place, self.task, self.notices = data, place, task, notices
         self.columns: Columns = columns_of(data)
         self.slots = len(data) + len(data.lengths)
         self.episode = np.repeat(np.arange(len(data.lengths)), data.lengths)
@@ -79,6 +107,12 @@ class _Piece:
         else:
             problem = "or goals are missing, and the env cannot compute rewards. Set task.reward."
             raise self.place.fault("rewards", problem)
+        if self.data.masks is not None:
+            solved = self.data.masks == 0
+            if not task.contract.spec.goal.size:
+                batch.failed = batch.terminated = batch.terminated | solved
+            elif has_goals and task.uses_env_reward:  # else they belong to another goal or reward
+                batch.terminated = batch.terminated | solved
         if task.contract.spec.goal.size:
             at_goal = task.reached(batch)
             if has_goals:
@@ -130,7 +164,7 @@ class _Piece:
                 raise self.place.fault(
                     key, f"has shape {shape}, and the env's {leaf.shape}. {_FIX}"
                 )
-            if leaf.is_image and values.dtype != np.uint8:
+            if leaf.is_image and values.dtype != np.uint8 and not _are_bytes(values):
                 raise self.place.fault(key, f"is {values.dtype}, and the env's is uint8. {_FIX}")
             if leaf.classes:
                 known = np.isin(values, np.arange(leaf.classes) + leaf.start)
@@ -168,9 +202,17 @@ class _Piece:
             return np.empty((self.slots, 0), layout.dtype)
         if (found := self.data.infos.get(name)) is None or _is_direct(source):
             found = self._read(source)
+        is_optional = name == "desired_goal" and _key(source).startswith("infos/")
+        if is_optional and isinstance(found, np.ndarray) and found[0].size != layout.size:
+            notice = (
+                f"{self.place.name}: `{_key(source)}` has {found[0].size} entries and the env's "
+                f"goal {layout.size}, so the data's goals and rewards are not used."
+            )
+            self.notices += [notice] * (notice not in self.notices)
+            return None
         if found is not None:
             return self._packed(layout, found, _key(source))
-        if required and not (name == "desired_goal" and _key(source).startswith("infos/")):
+        if required and not is_optional:
             raise self.place.fault(_key(source), f"is missing, and is the {name}. {_FIX}")
         return None
 
@@ -186,6 +228,11 @@ class _Piece:
             function, seen = code.resolve(source), self.data.observations
             return np.array([function(take(seen, slot)) for slot in range(self.slots)])
         return _find(vars(self.data), tuple(_key(source).split("/")))
+
+
+def _are_bytes(values: Array) -> bool:
+    """Whether these are uint8 values in another type, as OGBench's loader gives by default."""
+    return bool(values.max() > 1 and (np.clip(values, 0, 255).round() == values).all())
 
 
 def _is_direct(source: Source) -> bool:
@@ -217,7 +264,7 @@ def goal_columns(source: Source | None, name: str, layout: Layout, rows: Array) 
 
 def leaf_columns(root: str, layout: Layout, rows: Array) -> Columns:
     def of(leaf: Leaf, span: slice) -> Array:
-        kind = np.float32 if np.dtype(leaf.dtype).kind == "f" else leaf.dtype
+        kind = rows.dtype if np.dtype(leaf.dtype).kind == "f" else leaf.dtype
         return rows[:, span].reshape(len(rows), *leaf.shape).astype(kind)
 
     return {"/".join([root, *leaf.path]): of(leaf, span) for leaf, span in layout.spans}

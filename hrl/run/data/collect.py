@@ -68,7 +68,7 @@ def collect(
     changes = dict(read_overrides(overrides)) | ({} if env is None else {"env": env})
     with contextlib.ExitStack() as stack:
         if policy not in ("random", *SCRIPTS) and Path(str(policy)).expanduser().is_dir():
-            own = {} if env is None else {"eval.env": None}
+            own: dict[str, Any] = {} if env is None else {"eval.env": None, "eval.env_kwargs": {}}
             run = stack.enter_context(open_run(str(policy), own | changes))
             config, factory, contract = run.config, run.factory, run.task.contract
             maker: Maker = functools.partial(_Trained, TrainedPolicy(run.agent, contract))

@@ -15,6 +15,7 @@ from hrl.data.formats import hdf5, minari, npz, tables
 from hrl.envs.contract import recorded
 from hrl.envs.contract.task import SUCCESS_KEYS
 from hrl.run.data.replays import replay_of
+from hrl.run.data.source import transformed
 from hrl.run.env_factory import EnvFactory
 from hrl.run.storage import files
 
@@ -23,11 +24,12 @@ log = logging.getLogger("hrl")
 
 
 def load_dataset(source: DataSource) -> Dataset:
-    """A whole dataset in memory, checked.
+    """Read a whole dataset into memory, and check it.
 
     Args:
         source: A file, a Minari folder or id, a run folder (for its replay), or arrays by name:
-            `observations`, `actions`, `rewards`, `next_observations`, and `dones` or `discounts`.
+            `observations`, `actions`, `rewards`, `next_observations`, and flags such as
+            `terminated` and `truncated`. What D4RL's and OGBench's loaders return works as it is.
     """
     with opened(source) as stream:
         return stream.whole()
@@ -36,10 +38,10 @@ def load_dataset(source: DataSource) -> Dataset:
 def save_dataset(
     source: DataSource | Sequence[DataSource], out: str | Path, format: str | None = None
 ) -> Path:
-    """Write what `load_dataset` takes, or a list of such one after another, to a new path.
+    """Write a dataset to a new file or folder, and return its path.
 
     Args:
-        source: One dataset, or a list.
+        source: Anything that `load_dataset` takes, or a list of those, which are joined.
         out: It must not exist yet.
         format: `hrl`, `d4rl`, `ogbench`, `arrays` or `minari`. By default `hrl` for .h5 and .hdf5,
             `ogbench` for .npz (`arrays` if observations are nested), and `minari` for a folder.
@@ -83,8 +85,12 @@ def check_target(out: str | Path, format: str | None) -> Path:
     return path
 
 
-def summary(source: DataSource, factory: EnvFactory | None) -> dict[str, Any]:
+def summary(
+    source: DataSource, factory: EnvFactory | None, transform: str | None = None
+) -> dict[str, Any]:
+    """What `hrl data info` shows. With a `factory`, the data is checked against its env."""
     with opened(source) as stream:
+        stream = transformed(stream, transform)
         lengths, ended, returns, successes = [], [], [], []
         for piece, _ in stream:
             lengths.append(piece.lengths)
@@ -141,11 +147,14 @@ def _chained(streams: list[Stream]) -> Stream:
     if len(streams) == 1:
         return streams[0]
     samples = [columns_of(next(iter(stream))[0]) for stream in streams]
+    has_masks = any("masks" in sample for sample in samples)
     shared = set.intersection(*map(set, samples))
     kinds = {key: np.result_type(*(sample[key] for sample in samples)) for key in shared}
 
     def pieces() -> Iterator[Dataset]:
         for piece, _ in (pair for stream in streams for pair in stream):
+            if piece.masks is None and has_masks:
+                piece.masks = np.ones(len(piece), bool)
             yield dataset_of({
                 key: values.astype(kinds.get(key, values.dtype), copy=False)
                 for key, values in columns_of(piece).items()

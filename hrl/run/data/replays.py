@@ -10,7 +10,6 @@ from hrl.core.errors import InputError
 from hrl.data.dataset import Stream, stream_of
 from hrl.data.replay import Replay
 from hrl.envs.contract.recorded import goal_columns, leaf_columns
-from hrl.envs.contract.task import ACTION
 from hrl.envs.contract.translation import Contract
 from hrl.run.storage import checkpoints, files, policy
 from hrl.run.storage.folder import RunFolder
@@ -61,9 +60,10 @@ def replay_of(run: Path) -> Stream:
         key = f"infos/{mask[5:]}" if mask.startswith("info.") else f"observations/{mask}"
         columns.setdefault(key, replay.read("mask", slots))
     for name in replay.columns:
-        if name.startswith("info/") and name != f"info/{ACTION}":  # a reset's is not stored
+        if name.startswith("info/") and not name.startswith("info/<"):  # a reset's is not stored
             starts = ends - columns["lengths"]
             columns[f"infos/{name[5:]}"] = np.insert(replay.read(name, rows), starts, 0, axis=0)
     if "by_error" in (ranked := saved["training"]["modules"].get(f"{path}.priorities", {})):
-        columns["priorities"] = ranked["by_error"]["array"][rows]
+        places = np.searchsorted(ranked["rows"]["array"], rows) if "rows" in ranked else rows
+        columns["priorities"] = ranked["by_error"]["array"][places]
     return stream_of(columns, str(run), "run")
