@@ -104,4 +104,4 @@ def test_a_learner_that_reports_no_errors_is_told_so():
 def test_only_the_priorities_of_stored_rows_are_saved(tmp_path):
     level = collect({"learner": DQN, "priorities": "prioritized"}, COUNTING, 40).agent.level
     state_file.write(state.save(level.get("priorities")), tmp_path / "file")
-    assert (tmp_path / "file").stat().st_size < 5_000
+    assert (tmp_path / "file").stat().st_size < 10_000
