@@ -141,6 +141,11 @@ class Request:
     """Whether a run without one is refused."""
 
     @property
+    def single_rows(self) -> bool:
+        """Whether a sample's rows stand alone, so that it has a fixed shape and can be split."""
+        return self.windows is None or self.windows.chunked
+
+    @property
     def on_policy(self) -> bool:
         """Whether only the latest rows are ever read."""
         return self.rollout > 0 and not self.replays
