@@ -1,11 +1,11 @@
 """The clips in `videos/`, each from seed 1 of an experiment, which is trained first if need be."""
 
-import importlib
 from pathlib import Path
 
 from PIL import Image
 
 import hrl
+from experiments import catalogue
 from experiments.harness import Runs, parser_for
 
 VIDEOS = Path(__file__).parents[1] / "videos"
@@ -33,7 +33,7 @@ CLIPS = {
 
 def make(name: str, runs: Path, out: Path, quick: bool) -> None:
     script, variant, settings = CLIPS[name]
-    experiment, found = importlib.import_module(f"experiments.{script}").EXPERIMENT, Runs()
+    experiment, found = catalogue()[script][1], Runs()
     (chosen,) = (each for each in experiment.variants if each.name == variant)
     experiment.train(chosen, 1, runs / f"{'quick-' * quick}{script}", quick, found)
     run = found[variant, 1].path
@@ -45,7 +45,7 @@ def make(name: str, runs: Path, out: Path, quick: bool) -> None:
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = parser_for(__doc__)
+    parser = parser_for("clips", __doc__)
     parser.add_argument("--only", choices=CLIPS, help="make one clip")
     args = parser.parse_args(argv)
     out = args.runs / "quick-clips" if args.quick else VIDEOS

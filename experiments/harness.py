@@ -16,18 +16,21 @@ from typing import Any
 import hrl
 from hrl.run.storage.folder import git_commit, versions
 
-RESULTS = Path(__file__).parent / "results"
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SEEDS = (1, 2, 3)
 """For published figures. Settings are tuned on seeds from 100 up."""
 WINDOW = 3
 QUICK = {"steps": 20, "eval.every": 20, "eval.episodes": 1, "eval.max_steps": 5, "num_envs": 2}
+RETURN, SUCCESS = {"eval/return": "return"}, {"eval/success": "success"}
+LAST_STEP, ANY_STEP = {"eval/success": "success on the last step"}, {"eval/success_any": "success"}
 Row = dict[str, Any]
 Runs = dict[tuple[str, int], hrl.Result]
 
 
 @dataclass(frozen=True)
 class Variant:
+    """One agent on one env. `source`, `env`, `steps` and `overrides` go to `hrl.train`."""
+
     name: str
     source: Any
     env: str
@@ -38,6 +41,11 @@ class Variant:
     below: "Variant | None" = None
     """A run to train first, whose lowest level this one loads. Its steps are counted too."""
     dataset: "Recording | None" = None
+
+
+def presets(names: str, env: str, steps: int, **settings: Any) -> list[Variant]:
+    """A variant for each preset, named after it. `names` are separated by spaces."""
+    return [Variant(name, name, env, steps, **settings) for name in names.split()]
 
 
 @dataclass(frozen=True)
@@ -63,7 +71,10 @@ class Recording:
 
 @dataclass(frozen=True)
 class Experiment:
-    """A target is reached where three evaluations in a row average it, in every metric."""
+    """Variants that are trained and compared.
+
+    A run reaches the target where three evaluations in a row average it, in every metric.
+    """
 
     name: str
     title: str
@@ -71,7 +82,12 @@ class Experiment:
     """Each key in `metrics.jsonl`, and its label."""
     target: float
     variants: Sequence[Variant]
-    overrides: Mapping[str, Any]
+    every: int
+    """Steps between evaluations."""
+    episodes: int = 50
+    """In each evaluation."""
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    """For every variant, whose own overrides win."""
     also: Mapping[str, str] = field(default_factory=dict)
     """Metrics that are recorded and drawn, but have no target."""
     seeded: str | None = None
@@ -87,8 +103,8 @@ class Experiment:
                 return rows[end - 1]["step"]
         return math.inf
 
-    def main(self, argv: Sequence[str] | None = None) -> None:
-        parser = parser_for(self.title)
+    def main(self, argv: Sequence[str], results: Path) -> None:
+        parser = parser_for(self.name, self.title)
         parser.add_argument(
             "--only", nargs=2, metavar=("VARIANT", "SEED"), help="train one run, and record nothing"
         )
@@ -104,7 +120,7 @@ class Experiment:
         for variant in self.variants:
             for seed in variant.seeds[: 1 if args.quick else None]:
                 self.train(variant, seed, folder, args.quick, runs)
-        out = folder if args.quick else RESULTS
+        out = folder if args.quick else results
         curves, summary = list(self._curves(runs)), list(self._summary(runs))
         write_table(out / f"{self.name}.csv", curves, _versions(runs))
         write_table(out / f"{self.name}_summary.csv", summary)
@@ -120,7 +136,8 @@ class Experiment:
 
     def train(self, variant: Variant, seed: int, folder: Path, quick: bool, runs: Runs) -> None:
         """Adds the run to `runs`, after the one that it builds on."""
-        overrides = {"video.every": 0, **self.overrides, **variant.overrides}
+        scoring = {"eval.every": self.every, "eval.episodes": self.episodes, "video.every": 0}
+        overrides = {**scoring, **self.overrides, **variant.overrides}
         if self.seeded is not None:
             overrides[self.seeded] = seed
         if variant.dataset is not None:
@@ -169,22 +186,29 @@ class Experiment:
             yield found | (self.details(name, run) if self.details else {})
 
 
-def measurement(
-    name: str, about: str, measure: Callable[[Path, bool], Iterator[Row]], argv: list[str] | None
-) -> None:
-    """The command line of a script whose result is a table. `measure` gets a folder of its own."""
-    args = parser_for(about).parse_args(argv)
-    folder, made_by = args.runs / f"{'quick-' * args.quick}{name}", f"{git_commit()} {versions()}"
-    rows = []
-    for row in measure(folder, args.quick):
-        print(row, file=sys.stderr, flush=True)
-        rows.append(row)
-    write_table(table := (folder if args.quick else RESULTS) / f"{name}.csv", rows, [made_by])
-    print(table.read_text(), end="")
+@dataclass(frozen=True)
+class Measurement:
+    """An experiment whose result is one table."""
+
+    name: str
+    about: str
+    measure: Callable[[Path, bool], Iterator[Row]]
+    """Gives the rows, from a folder of its own and whether this is only a quick check."""
+
+    def main(self, argv: Sequence[str], results: Path) -> None:
+        args = parser_for(self.name, self.about).parse_args(argv)
+        folder = args.runs / f"{'quick-' * args.quick}{self.name}"
+        made_by, rows = f"{git_commit()} {versions()}", []
+        for row in self.measure(folder, args.quick):
+            print(row, file=sys.stderr, flush=True)
+            rows.append(row)
+        table = (folder if args.quick else results) / f"{self.name}.csv"
+        write_table(table, rows, [made_by])
+        print(table.read_text(), end="")
 
 
-def parser_for(about: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=about)
+def parser_for(name: str, about: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(f"python -m experiments.{name}", description=about)
     parser.add_argument("--quick", action="store_true", help="a few steps, as a check")
     parser.add_argument("--runs", type=Path, default=Path("runs"), help="where runs are kept")
     return parser

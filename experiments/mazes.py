@@ -1,21 +1,44 @@
 """What the maze experiments share: every maze is scored on random pairs and on a far pair."""
 
+import dataclasses
+import re
 from typing import Any
 
+from experiments.harness import Experiment, Variant
+
 FAR_GOALS = {"Open": (3, 5), "UMaze": (3, 1), "Medium": (6, 6), "Large": (7, 10)}
+ANT_MAZES = ("AntMaze_UMaze-v5", "AntMaze_Medium-v5")
+OGBENCH_TASKS = {f"task{n}": {"task_id": n} for n in range(1, 6)}
 METRICS = {"eval/success_any": "success, random pairs", "eval/far/success_any": "success, far pair"}
 
 
-def scoring(maze: str, every: int) -> dict[str, Any]:
-    far = {"reset_cell": (1, 1), "goal_cell": FAR_GOALS[maze]}
+def far_pair(env: str) -> dict[str, Any]:
+    """The reset options for an env such as `PointMaze_UMazeDense-v3`."""
+    (maze,) = re.findall("|".join(FAR_GOALS), env)
+    return {"reset_cell": (1, 1), "goal_cell": FAR_GOALS[maze]}
+
+
+def scoring(env: str) -> dict[str, Any]:
     return {
-        "eval.every": every,
-        "eval.episodes": 50,
         "eval.num_envs": 25,
-        "eval.scenarios.far": far,
+        "eval.scenarios.far": far_pair(env),
         # Success counts on any step, so an episode may end at the goal. Training keeps the default.
         "eval.env_kwargs.continuing_task": False,
     }
+
+
+def experiment(
+    name: str, target: float, every: int, variants: list[Variant], title: str | None = None
+) -> Experiment:
+    """Each variant is scored on its own maze. The title is by default the first one's env."""
+
+    def scored(variant: Variant) -> Variant:
+        overrides = scoring(variant.env) | dict(variant.overrides)
+        below = variant.below and scored(variant.below)
+        return dataclasses.replace(variant, overrides=overrides, below=below)
+
+    title = title or variants[0].env
+    return Experiment(name, title, METRICS, target, [scored(x) for x in variants], every)
 
 
 FLAT = {

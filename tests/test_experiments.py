@@ -1,42 +1,141 @@
 """Every experiment runs in its quick mode, so that none can rot."""
 
 import csv
-import importlib
+import importlib.util
 import math
 import re
+import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from experiments.harness import RESULTS, Experiment
-from tests.support.tools import ROOT
+from experiments import RESULTS, catalogue, clips
+from experiments.__main__ import main
+from experiments.benchmark import __main__ as benchmark
+from experiments.benchmark import presets, race, tables
+from experiments.benchmark.cases import CASES
+from experiments.benchmark.libraries import products
+from experiments.harness import Experiment
+from tests.support import tools
+from tests.support.tools import ROOT, names_in
 
 PUBLISHED = (ROOT / "docs/results.md").read_text()
-SCRIPTS = sorted(x.stem for x in ROOT.glob("experiments/*.py") if '"__main__"' in x.read_text())
+SECTIONS = {name: section for name, (section, _) in catalogue().items()}
 
 
-@pytest.mark.parametrize("name", SCRIPTS)
+def files_in(folder):
+    return {path.name for path in Path(folder).iterdir() if path.is_file()}
+
+
+def recorded(name, suffix=""):
+    lines = (RESULTS / SECTIONS[name] / f"{name}{suffix}.csv").read_text().splitlines()
+    return list(csv.DictReader(line for line in lines if not line.startswith("#")))
+
+
+@pytest.mark.parametrize("name", SECTIONS)
 def test_an_experiment_runs_and_has_the_results_that_the_docs_give(name):
-    script = importlib.import_module(f"experiments.{name}")
-    getattr(script, "EXPERIMENT", script).main(["--quick", "--runs", "runs"])
-    made = {path.name for path in Path("runs", f"quick-{name}").iterdir() if path.is_file()}
-    assert made
-    kept = {path.name for path in (*RESULTS.iterdir(), *(ROOT / "videos").iterdir())}
-    assert made <= kept
+    if name in ("floors", "offline_mazes"):
+        pytest.importorskip("ogbench", reason="the extra needs Python 3.12 or earlier")
+    main([name, "--quick"])
+    made = files_in(f"runs/quick-{name}")
+    assert made and made <= files_in(RESULTS / SECTIONS[name])
     assert f"`{name}`" in PUBLISHED
+
+
+def test_clips_are_made_from_experiments():
+    clips.main(["--quick"])
+    assert set() < files_in("runs/quick-clips") <= files_in(ROOT / "videos")
+    for name, variant, _ in clips.CLIPS.values():
+        assert variant in [x.name for x in catalogue()[name][1].variants]
+
+
+def test_an_experiment_also_runs_by_its_dotted_name(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["", "--quick", "--only", "ppo", "1"])
+    runpy.run_module("experiments.ppo_cart_pole", run_name="__main__")
+    assert names_in("runs/quick-ppo_cart_pole") == ["ppo-s1"]
+    assert importlib.util.find_spec("experiments.no_such_name") is None
+
+
+def test_the_published_floors_are_the_recorded_ones():
+    for env, episodes, *scores in (row.values() for row in recorded("floors")):
+        cells = " | ".join(score and f"{float(score):.2f}" for score in scores)
+        if "WallMaze" in env:
+            assert cells == "0.00 | 0.00"
+        else:
+            assert f"| {env} | {episodes} | {cells} |" in PUBLISHED
 
 
 def test_the_published_steps_are_the_recorded_ones():
     rows = re.findall(r"^\| \[`(\w+)`\] \| (\S+) \|.* \d+k \| (.*) \|$", PUBLISHED, re.M)
     assert rows
     for name, variant, published in rows:
-        summary = csv.DictReader((RESULTS / f"{name}_summary.csv").read_text().splitlines())
+        summary = recorded(name, "_summary")
         steps = [float(row["steps to target"]) for row in summary if row["variant"] == variant]
         assert published == ", ".join("never" if x == math.inf else f"{x / 1000:g}k" for x in steps)
 
 
 def test_a_target_is_reached_by_three_evaluations_in_a_row_in_every_metric():
-    experiment = Experiment("", "", {"a": "", "b": ""}, 0.9, [], {})
+    experiment = Experiment("", "", {"a": "", "b": ""}, 0.9, [], every=10)
     scores = [(1, 0), (1, 1), (0.7, 1), (1, 1), (1, 1)]
     rows = [{"step": 10 * i, "a": a, "b": b} for i, (a, b) in enumerate(scores, 1)]
     assert (experiment.reached_at(rows), experiment.reached_at(rows[:3])) == (40, math.inf)
+
+
+def run_benchmark(line):
+    benchmark.main(["--quick", *line.split()])
+    return {row["what"] for row in tables.read(Path("runs/quick-benchmark/cpu.csv"))}
+
+
+def test_the_benchmark_races_peers_and_another_commit(capsys):
+    peers = "stable_baselines3 tianshou commit"
+    figures = run_benchmark(f"--rows dqn sampling --peers {peers} --commit HEAD")
+    for other in ("stable_baselines3", "tianshou", "commit HEAD"):
+        assert f"dqn: steps a second, hrl over {other}" in figures
+    assert "sampling: our ms for one batch" in figures
+    assert "| `dqn` | " in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_every_row_of_the_benchmark_runs():
+    figures = run_benchmark(f"--rows {' '.join(benchmark.ROWS)}")
+    assert {what.partition(":")[0] for what in figures} == set(benchmark.ROWS)
+
+
+def test_the_check_for_a_gpu_runs_on_a_cpu_and_notices_an_inexact_resume(monkeypatch):
+    assert run_benchmark("--rows presets") == {
+        "presets: planner resumes exactly; launches of CUDA graphs"
+    }
+    monkeypatch.setattr(tools, "resumes_exactly", lambda *_, **__: False)
+    with pytest.raises(SystemExit, match="differs"):
+        presets.check("her", "cpu")
+
+
+def test_rows_that_fail_or_run_out_of_time_are_named_and_the_rest_is_kept(monkeypatch):
+    def broken(name, settings):
+        raise subprocess.CalledProcessError(1, name)
+
+    monkeypatch.setitem(benchmark.ROWS, "her", broken)
+    monkeypatch.setitem(benchmark.ROWS, "ppo", lambda *_: [{"what": "ppo: x", "median": 1}])
+    with pytest.raises(SystemExit, match=r"^failed: her, dqn, presets$"):
+        run_benchmark("--rows her dqn presets ppo --peers --minutes 0.0001")
+    assert [row["what"] for row in tables.read(Path("runs/quick-benchmark/cpu.csv"))] == ["ppo: x"]
+
+
+def test_a_ratio_is_the_median_of_those_within_turns():
+    turns = [{"hrl": {"peak MB": a}, "old": {"peak MB": b}} for a, b in ((2, 1), (3, 6), (9, 3))]
+    *_, ratio = race.rows("her", turns)
+    assert list(ratio.values()) == ["her: peak MB, hrl over old", 2, 0.5, 3]
+
+
+def test_a_new_figure_replaces_only_its_like_on_the_same_hardware():
+    for what, hardware, median in ("ax1", "bx2", "ay3", "ax4"):
+        tables.record(Path("t.csv"), {"what": what, "hardware": hardware, "median": median})
+    assert ["".join(row.values()) for row in tables.read(Path("t.csv"))] == ["ax4", "bx2", "ay3"]
+
+
+def test_the_floor_of_a_sac_update_has_sixteen_passes_through_each_wide_layer():
+    """Targets take 3, training two critics and the actor 9, and the actor's gradient 4."""
+    shapes = products.shapes(CASES["sac-her"])
+    assert shapes.count((256, 256, 256)) == 2 * 16

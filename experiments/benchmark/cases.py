@@ -1,0 +1,67 @@
+"""The work that is timed. Peers import this file, so it imports nothing from hrl."""
+
+import importlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium
+
+ENVS, CAPACITY, START = 8, 1_000_000, 400
+"""Learning starts after `START` steps, when every Fetch env has finished an episode."""
+ROLLOUT, EPOCHS = 1024, 10
+PUSH, LANES = "FetchPush-v4", 4096
+STEPS, UPDATES, MEMORY = "steps a second", "bare updates a second", "peak MB"
+"""The figures of a turn. Bare updates leave out sampling, acting and envs."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """Work that every library can do, on `ENVS` envs in its own process."""
+
+    method: str
+    env: str
+    hidden: tuple[int, ...]
+    batch_size: int
+    updates_per_step: float
+    steps: int
+    """In one timed turn."""
+    warm_up: int
+    """Steps before the first turn: about 1,000 gradient steps, by when all compiling is over."""
+
+    def make_env(self) -> gymnasium.Env:
+        if self.env == PUSH:
+            importlib.import_module("gymnasium_robotics")
+        return gymnasium.make(self.env, disable_env_checker=True)
+
+
+@dataclass(frozen=True)
+class PresetCase:
+    """Work for hrl alone. Offline, a step is an update."""
+
+    preset: str
+    env: str
+    steps: int
+    warm_up: int
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    offline: bool = False
+
+
+def hiql(width: int, batch_size: int) -> PresetCase:
+    sizes = {"hidden": [width] * 3, "batch_size": batch_size}
+    overrides = {f"agent.below.learner.{key}": value for key, value in sizes.items()}
+    return PresetCase("hiql", "PointMaze_Medium-v3", 100, 1000, overrides, offline=True)
+
+
+NO_UPDATES = {"num_envs": LANES, "collect.backend": "vector", "agent.learner.start": 10**12}
+CASES: dict[str, Case | PresetCase] = {
+    "ddpg-her": Case("ddpg", PUSH, (64, 64), 256, 1, 400, START + 1000),
+    "sac-her": Case("sac", PUSH, (256, 256, 256), 256, 1, 96, START + 1000),
+    "ppo": Case("ppo", "CartPole-v1", (64, 64), 256, 0, 6 * ROLLOUT, 25 * ROLLOUT),
+    "dqn": Case("dqn", "CartPole-v1", (64, 64), 128, 0.25, 2400, START + 4000),
+    "her": PresetCase("her", PUSH, 500, 2000),
+    "hiql": hiql(256, 256),
+    "hiql-large": hiql(512, 1024),
+    "lanes": PresetCase("her", "hrl/WallMaze-v0", 50 * LANES, 50 * LANES, NO_UPDATES),
+}
+"""A turn of `lanes` is one whole episode, so that it includes a reset."""

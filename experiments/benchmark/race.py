@@ -1,0 +1,87 @@
+"""Contestants take turns at one case, so that a machine's drift touches all alike."""
+
+import contextlib
+import importlib.metadata
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from experiments.benchmark.cases import CASES, ENVS, MEMORY, PUSH, START, STEPS, UPDATES, Case
+from experiments.benchmark.contestant import ROOT, Contestant
+from experiments.benchmark.settings import Settings
+from experiments.clock import spread
+from experiments.harness import Row
+
+PEERS = {"sbx": "sbx-rl", "stable_baselines3": "stable-baselines3", "tianshou": "tianshou"}
+"""Each one's module, and its package."""
+Turn = dict[str, dict[str, float]]
+"""The figures of each contestant."""
+
+
+def checkout(commit: str, folder: Path) -> Path:
+    """A folder that holds the package `hrl` of that commit."""
+    if not (path := folder / "checkout").exists():
+        archive = subprocess.check_output(["git", "archive", commit, "hrl"], cwd=ROOT)
+        path.mkdir()
+        subprocess.run(["tar", "-x", "-C", path], input=archive, check=True)
+    return path
+
+
+def entrants(name: str, settings: Settings) -> dict[str, tuple[str, Path]]:
+    """The library and the checkout of each contestant, by its name in the table."""
+    found, shared = {"hrl": ("hrl", ROOT)}, isinstance(CASES[name], Case)
+    if shared:
+        found |= {peer: (peer, ROOT) for peer in settings.peers if peer in PEERS}
+    if not shared or "commit" in settings.peers:
+        found[f"commit {settings.commit}"] = "hrl", checkout(settings.commit, settings.folder)
+    if name == "sac-her" and settings.device == "cpu":
+        found["products"] = "products", ROOT
+    return found
+
+
+def race(name: str, settings: Settings) -> Iterator[Row]:
+    """In new processes, so that memory is this work's alone. They warm up side by side."""
+    case, turns = CASES[name], []
+    steps, full = (2 * ENVS, START + 2 * ENVS) if settings.quick else (case.steps, case.warm_up)
+    if settings.quick and not isinstance(case, Case):
+        steps, full = case.steps // 50, 8 if case.offline else 1100
+    with contextlib.ExitStack() as stack:
+        contestants = {}
+        for number, (who, (library, path)) in enumerate(entrants(name, settings).items()):
+            contestants[who] = one = Contestant(library, name, settings.device, path)
+            stack.callback(one.close)
+            # Where updates are slow, those that compile nothing need not make so many.
+            brief = case.env == PUSH and library not in ("hrl", "sbx")
+            one.begin(START + 2 * ENVS if brief else full, settings.cores(number))
+        for who, one in list(contestants.items()):
+            try:
+                one.figures(settings.seconds_left())
+            except subprocess.CalledProcessError as error:
+                if who == "hrl":
+                    raise
+                del contestants[who]  # the others can still be timed
+                yield {"what": f"{name}: {who}", "failed": error}
+        for _ in range(settings.turns):
+            turns.append(turn := {})
+            for who, one in contestants.items():
+                one.begin(steps, settings.cores())
+                turn[who] = one.figures(settings.seconds_left())
+    yield from rows(name, turns)
+
+
+def rows(name: str, turns: list[Turn]) -> Iterator[Row]:
+    """Each contestant's figures, and hrl's over them. A ratio is taken within each turn."""
+
+    def ratios(above: str, below: str, figure: str) -> list[float]:
+        return [turn[above][figure] / turn[below][figure] for turn in turns]
+
+    for who, figures in turns[0].items():
+        if who == "products":
+            what = f"{name}: time of an update over that of its matrix products"
+            yield spread(what, ratios(who, "hrl", UPDATES))
+            continue
+        version = {"version": importlib.metadata.version(PEERS[who])} if who in PEERS else {}
+        for figure in figures:
+            yield spread(f"{name}: {figure}, {who}", [x[who][figure] for x in turns]) | version
+            if who != "hrl" and figure in (STEPS, UPDATES, MEMORY):
+                yield spread(f"{name}: {figure}, hrl over {who}", ratios("hrl", who, figure))

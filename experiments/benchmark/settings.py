@@ -1,0 +1,27 @@
+"""What every row of the benchmark is given."""
+
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: str
+    peers: list[str]
+    commit: str
+    turns: int
+    quick: bool
+    folder: Path
+    """An empty one, for runs and checkouts."""
+    deadline: float
+    """By `time.monotonic`."""
+
+    def seconds_left(self) -> float:
+        return max(self.deadline - time.monotonic(), 0)
+
+    def cores(self, number: int = 0) -> list[int]:
+        """One core, a different one for each `number` while they last. Beside a GPU, all."""
+        allowed = sorted(os.sched_getaffinity(0))
+        return allowed if self.device == "cuda" else [allowed[-1 - number % len(allowed)]]

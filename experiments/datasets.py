@@ -1,0 +1,111 @@
+"""Learning from data that is recorded here: navigation, mixed quality, and demonstrations."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import hrl
+from experiments.harness import (
+    EXAMPLES,
+    LAST_STEP,
+    RETURN,
+    SEEDS,
+    Experiment,
+    Recording,
+    Row,
+    Variant,
+    presets,
+)
+from experiments.mazes import OGBENCH_TASKS
+
+PICK = "FetchPickAndPlace-v4"
+DEMOS = Recording("demos.h5", PICK, [{"policy": "pick-and-place", "episodes": 100, "noise": 0.1}])
+Policy = Callable[[Any, Any], Any]
+
+
+def navigation(maze: str, names: list[str], seeds: Sequence[int] = SEEDS) -> list[Variant]:
+    env = f"pointmaze-{maze}-v0"
+    data = Recording(f"{maze}.npz", env, [{"policy": "navigate", "episodes": 300, "noise": 0.5}])
+    budgets = {preset: 3_000 if preset == "planner" else 15_000 for preset in names}
+    return [
+        Variant(f"{x}-{maze}", x, env, n, {"eval.every": n // 3}, seeds, False, dataset=data)
+        for x, n in budgets.items()
+    ]
+
+
+def mixed_quality(
+    name: str, env: str, preset: str, target: float, policies: list[Policy], **noise: float
+) -> Experiment:
+    """A preset beside cloning. The data has as many steps of each policy as of random actions."""
+    parts = [{"policy": policy, "steps": 10_000, **noise} for policy in (*policies, "random")]
+    data = Recording("mixed.h5", env, parts)
+
+    def of_the_data(variant: str, run: hrl.Result) -> Row:
+        dataset = hrl.load_dataset(run.path.parent / "data" / data.name)
+        return {"return of the data": float(np.sum(dataset.rewards)) / len(dataset.lengths)}
+
+    return Experiment(
+        name,
+        f"{env}, offline: a step is an update",
+        RETURN,
+        target,
+        presets(f"{preset} bc", env, 6_000, stop_at_target=False, dataset=data),
+        every=1_500,
+        episodes=20,
+        overrides={"eval.num_envs": 20},
+        details=of_the_data,
+    )
+
+
+def balance(observation, info):
+    """It never swings up."""
+    cos, sin, speed = observation
+    return np.clip([-10 * np.arctan2(sin, cos) - 2 * speed], -2, 2)
+
+
+def swing_up(observation, info):
+    cos, _, speed = observation
+    lacking = 15 * (1 - cos) - speed**2 / 2
+    return balance(observation, info) if cos > 0.85 else np.clip([lacking * np.sign(speed)], -2, 2)
+
+
+def steady(observation, info):
+    return int(observation @ [0.05, 0.2, 3, 1] > 0)
+
+
+def by_angle(observation, info):
+    """It ignores how fast the pole falls."""
+    return int(observation[2] > 0)
+
+
+EXPERIMENTS = [
+    Experiment(
+        "offline_mazes",
+        "OGBench's point mazes, offline: a step is an update",
+        {"eval/tasks": "success over the five tasks"},
+        target=0.9,
+        every=5_000,
+        episodes=10,
+        variants=[
+            *navigation("medium", ["gcbc", "hiql", "planner"]),
+            *navigation("medium", ["gciql", "crl"], seeds=[1]),
+            *navigation("large", ["planner"]),
+            *navigation("large", ["hiql"], seeds=[1]),
+        ],
+        overrides={"eval.scenarios": OGBENCH_TASKS},
+        means={"eval/tasks": [f"eval/{task}/success_any" for task in OGBENCH_TASKS]},
+    ),
+    mixed_quality("offline_pendulum", "Pendulum-v1", "bcq", -300, [swing_up, balance], noise=0.3),
+    mixed_quality(
+        "offline_cart_pole", "CartPole-v1", "discrete-bcq", 400, [steady, by_angle], epsilon=0.5
+    ),
+    Experiment(
+        "demonstrations",
+        f"{PICK}, with 100 demonstrations",
+        LAST_STEP,
+        target=0.9,
+        every=5_000,
+        variants=[Variant("her", EXAMPLES / "demonstrations.yaml", PICK, 100_000, dataset=DEMOS)],
+    ),
+]

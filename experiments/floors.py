@@ -1,0 +1,72 @@
+"""What the mazes give away: the success of random actions, and of steering straight at the goal.
+
+Episodes are those on which the runs of seed 1 are evaluated, and success counts on any step.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from experiments import mazes
+from experiments.harness import SEEDS, Measurement, Row
+from hrl.core.seeds import spawn
+from hrl.envs.make import make_env
+
+EPISODES = 50
+Controller = Callable[[np.ndarray, Any], np.ndarray]
+"""Gives an action from the offset to the goal, shape [2], and the env's action space."""
+
+
+def random(offset: np.ndarray, space: Any) -> np.ndarray:
+    return space.sample()
+
+
+def straight(offset: np.ndarray, space: Any) -> np.ndarray:
+    """A unit push towards the goal, whatever is in the way, which eases off in the last unit."""
+    return offset / max(float(np.linalg.norm(offset)), 1.0)
+
+
+def succeeds(env: Any, controller: Controller, seed: int, options: Row | None) -> bool:
+    seen, info = env.reset(seed=seed, options=options)
+    env.action_space.seed(seed)
+    goal, over = info.get("goal"), False
+    while not over:
+        offset = seen["desired_goal"] - seen["achieved_goal"] if goal is None else goal - seen
+        seen, _, terminated, truncated, info = env.step(controller(offset, env.action_space))
+        if info["success"]:
+            return True
+        over = terminated or truncated
+    return False
+
+
+def tasks() -> Iterator[tuple[str, Row, str, list[Row | None]]]:
+    """Each env with its arguments, and a name and the reset options of a set of episodes."""
+    for name in (*(f"PointMaze_{x}-v3" for x in mazes.FAR_GOALS), *mazes.ANT_MAZES):
+        yield name, {}, "random pairs", [None]
+        yield name, {}, "far pair", [mazes.far_pair(name)]
+    for size in ("medium", "large"):
+        yield f"pointmaze-{size}-v0", {}, "five tasks", list(mazes.OGBENCH_TASKS.values())
+    for size, distance in ((10, 22), (20, 80)):
+        for seed in SEEDS:
+            settings = {"size": size, "distance": distance, "maze_seed": seed}
+            yield "hrl/WallMaze-v0", settings, f"{size}x{size}, seed {seed}", [None]
+
+
+def measure(folder: Path, quick: bool) -> Iterator[Row]:
+    for name, settings, episodes, scenarios in tasks():
+        if quick:
+            settings, scenarios = settings | {"max_episode_steps": 5}, scenarios[:1]
+        count = 1 if quick else EPISODES // len(scenarios)
+        seeds = [spawn(SEEDS[0], "eval", number) % 2**31 for number in range(count)]
+        row: Row = {"env": name, "episodes": episodes}
+        with contextlib.closing(make_env(name, settings)) as env:
+            for controller in [random] if name in mazes.ANT_MAZES else [random, straight]:
+                outcomes = [succeeds(env, controller, x, y) for y in scenarios for x in seeds]
+                row[controller.__name__] = float(np.mean(outcomes))
+        yield row
+
+
+EXPERIMENTS = [Measurement("floors", __doc__, measure)]
