@@ -5,13 +5,13 @@ import torch
 
 from hrl.agent.level import Level
 from hrl.agent.placement import reads_raw, replay_device
-from hrl.core.arrays import call, cast, is_marked, move, move_all, namespace
+from hrl.core.arrays import at_most, call, cast, is_marked, move, move_all, namespace
 from hrl.core.batch import Batch, Observation, as_tensor
 from hrl.core.errors import RunError
 from hrl.core.roles import Learner, Link, Normalizer, Prioritizer, Stage
 from hrl.core.spaces import Array
 from hrl.core.state import Service
-from hrl.core.train_batch import BurnIn, GoalSet, TrainBatch
+from hrl.core.train_batch import BurnIn, GoalSet, Request, TrainBatch
 from hrl.data.mixer import Mixer
 from hrl.data.replay import Replay
 from hrl.data.sampler import RolloutSampler, RowSampler, WindowSampler
@@ -57,28 +57,28 @@ class Loader(Service):
         """`count` transitions, in random order. Under chunked windows, each spans a chunk."""
         request, rng = self._learner.request, self._learner.rng
         if request.windows is not None and request.windows.chunked:
-            batch = self._chunks(*self._windows.chunks(count, request, rng))
+            batch = self._chunks(request, *self._windows.chunks(count, request, rng))
         else:
-            batch = self._prepared(self._rows.sample(count, request, rng))
+            batch = self._prepared(self._rows.sample(count, request, rng), request)
         return self._weighted(batch, np.asarray(batch.rows))
 
     def windows(self) -> tuple[TrainBatch, Array]:
         """One batch of windows, and the window that each of its rows is in, (rows,)."""
         request, memory = self._learner.request, None
-        if request.windows is not None and request.windows.chunked:
+        if request.single_rows:
             return self.rows(request.batch_size), np.arange(request.batch_size)
         found = self._windows.sample(request.batch_size, request, self._learner.rng)
         if found.origins is not None and "memory" in found.batch.extras:
             memory = self._tensor(self._replay.read("extras/memory", found.origins))
-        batch, owner = self._prepared(found.batch), move(found.owner, None)
+        batch, owner = self._prepared(found.batch, request), move(found.owner, None)
         batch.continues, lengths = move(found.continues, None), move(found.lead_lengths, None)
         batch.lead_in = BurnIn(self._level.inputs(*found.lead_in), lengths, memory)
         return self._weighted(batch, move(found.drawn, None)[owner]), owner
 
     def rollout(self, rows: Array) -> TrainBatch:
         """The transitions at these rows of replay, in their order."""
-        batch, continues = self._rollouts.sample(rows, self._learner.request)
-        return self._prepared(batch).replace(continues=move(continues, None))
+        batch, continues = self._rollouts.sample(rows, request := self._learner.request)
+        return self._prepared(batch, request).replace(continues=move(continues, None))
 
     def report(self, batch: TrainBatch, owner: Array | None = None) -> None:
         """Tell the prioritizer of the errors in a batch that has been learned from."""
@@ -114,8 +114,8 @@ class Loader(Service):
             require_finite(stage, "rewards", batch.reward)
         return batch
 
-    def _prepared(self, batch: Batch) -> TrainBatch:
-        level, replay, request = self._level, self._replay, self._learner.request
+    def _prepared(self, batch: Batch, request: Request) -> TrainBatch:
+        level, replay = self._level, self._replay
         batch = raw = self._staged(batch)
         if replay.device is not None:
             raw = move_all(batch, None) if self._keeps_raw else raw
@@ -140,8 +140,8 @@ class Loader(Service):
             from_dataset=self._tensor(replay.in_dataset(rows)) if level.prior.slots else None,
         )
 
-    def _chunks(self, sample: Batch, slots: Array, counted: Array) -> TrainBatch:
-        batch, replay, steps = self._prepared(sample), self._replay, slots.reshape(-1)
+    def _chunks(self, request: Request, sample: Batch, slots: Array, counted: Array) -> TrainBatch:
+        batch, replay, steps = self._prepared(sample, request), self._replay, slots.reshape(-1)
         actions = replay.read("action", steps)
         if self._level.link is not None:
             actions = self._action(replay.observation(steps), actions)
@@ -163,7 +163,7 @@ class Loader(Service):
     def _goal_set(self, batch: Batch, goals: Array, steps: Array, ahead: int) -> GoalSet:
         replay, inputs, seen = self._replay, self._level.inputs, batch.observation
         steps = namespace(steps).where(steps > 0, steps, replay.steps_left(batch.rows))
-        later = replay.observation(replay.shift(batch.rows, steps.clip(max=ahead)))
+        later = replay.observation(replay.shift(batch.rows, at_most(steps, ahead)))
         found = GoalSet(inputs(seen, goals), inputs(later, goals))
         if ahead > 1 and isinstance(link := self._level.task, Link):
             found.waypoint_inputs = inputs(seen, later.achieved_goal)

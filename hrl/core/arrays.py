@@ -1,7 +1,8 @@
 """Code that is written once, for NumPy arrays on the host and for tensors on a device.
 
 Results live where the arguments live. `namespace(x)` gives the functions for `x`, which NumPy and
-PyTorch mostly spell alike, and `like` brings constants and random numbers to it.
+PyTorch mostly spell alike, and `like` brings constants and random numbers to it. Each
+function tests for NumPy first, since `isinstance(x, Tensor)` is slow and a sample makes many calls.
 """
 
 from collections.abc import Callable
@@ -24,7 +25,7 @@ def namespace(array: Any) -> Any:
 
 def device_of(array: Any) -> torch.device | None:
     """The device of a tensor, and None for a NumPy array."""
-    return array.device if isinstance(array, Tensor) else None
+    return None if type(array) is np.ndarray or not isinstance(array, Tensor) else array.device
 
 
 def move(array: Any, device: torch.device | None) -> Any:
@@ -50,9 +51,14 @@ def like(array: Any, other: Any) -> Any:
 
 def cast(array: Any, dtype: str) -> Any:
     """`array` with a dtype such as `"float32"`. It is not copied if it has that already."""
-    if isinstance(array, Tensor):
-        return array.to(getattr(torch, dtype))
-    return np.asarray(array, dtype)
+    if type(array) is np.ndarray or not isinstance(array, Tensor):
+        return np.asarray(array, dtype)
+    return array.to(getattr(torch, dtype))
+
+
+def at_most(array: Any, limit: int) -> Any:
+    """`array.clip(max=limit)`, which in NumPy is slow on small arrays of integers."""
+    return np.minimum(array, limit) if isinstance(array, np.ndarray) else array.clamp(max=limit)
 
 
 def copy(array: Any) -> Any:

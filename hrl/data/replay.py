@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from hrl.core.arrays import like, move, namespace
+from hrl.core.arrays import at_most, like, move, namespace
 from hrl.core.batch import Batch, Observation
 from hrl.core.spaces import Array, Spec
 from hrl.core.state import Service, State, Stateful
@@ -154,14 +154,15 @@ class Replay(Stateful, Service):
             else:
                 lanes = xp.searchsorted(move(ends, device), picks, side="right")
             slots = picks + offsets[lanes]
-            rows = xp.concatenate([rows, slots[self.read("is_row", slots)]])
+            found = slots[self.read("is_row", slots)]
+            rows = xp.concatenate([rows, found]) if len(rows) else found
         return rows[:count]
 
     def stackable(self, rows: Array) -> Array:
         """Which rows have all their frames: none overwritten, nor under `full_stacks` padded."""
         wanted = self.read("position", rows) - self.read("start", rows)
         most = self.frames - 1
-        return self.steps_before(rows) >= (most if self.full_stacks else wanted.clip(max=most))
+        return self.steps_before(rows) >= (most if self.full_stacks else at_most(wanted, most))
 
     def at(self, lanes: Array, positions: Array) -> Array:
         """The slots at these positions of these lanes."""
@@ -170,7 +171,7 @@ class Replay(Stateful, Service):
     def lane(self, rows: Array) -> Array:
         """The lane of each row."""
         lanes = rows // self.length
-        return lanes.clip(max=self.actors) if self.dataset_slots else lanes
+        return at_most(lanes, self.actors) if self.dataset_slots else lanes
 
     def oldest(self, lanes: Array) -> Array:
         """The first position of each lane that has not been overwritten."""
@@ -287,16 +288,15 @@ class Replay(Stateful, Service):
         return {name.removeprefix(prefix): self.read(name, rows) for name in names}
 
     def _put(self, batch: Batch, lanes: Array, position: Array, start: Array, end: Array) -> Array:
-        def seen(observation: Observation, goal: Array, is_row: bool) -> dict[str, Array]:
+        def seen(observation: Observation, goal: Array, is_row: Array) -> dict[str, Array]:
             pixels = observation.pixels
             newest = pixels[:, pixels.shape[1] // self.frames * (self.frames - 1) :]
-            flags = np.full(len(lanes), is_row)
-            return vars(observation) | {"pixels": newest, "goal": goal, "is_row": flags}
+            return vars(observation) | {"pixels": newest, "goal": goal, "is_row": is_row}
 
-        after = seen(batch.next_observation, batch.next_goal, False)
+        after = seen(batch.next_observation, batch.next_goal, no := np.zeros(len(lanes), bool))
         if self.frames > 1:  # an episode's last observation is stacked too
             after |= {"position": position + 1, "start": start}
-        own = seen(batch.observation, batch.goal, True)
+        own = seen(batch.observation, batch.goal, ~no)
         own |= {name: getattr(batch, name) for name in _FACTS}
         own |= {f"info/{name}": value for name, value in batch.info.items()}
         own |= {f"extras/{name}": value for name, value in batch.extras.items()}

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hrl.core.arrays import call, device_of, is_marked, like, move, namespace
+from hrl.core.arrays import at_most, call, device_of, is_marked, like, move, namespace
 from hrl.core.batch import Batch, Observation
 from hrl.core.errors import RunError
 from hrl.core.roles import Prioritizer, Relabeler, Stage, Task
@@ -94,7 +94,8 @@ class RowSampler:
                 rows = move(self._priorities.draw(size), device)
             else:
                 rows = replay.draw(size, rng, dataset, device)
-            rows = rows[self._opens(rows) if starts else self.usable(rows)]
+            if starts or self._filters or replay.frames > 1:
+                rows = rows[self._opens(rows) if starts else self.usable(rows)]
             if (size >= MAX_DRAW or exhaustive) and not len(rows):
                 raise RunError(
                     "next to no row of replay can be used. With `full_stacks`, raise the learner's "
@@ -103,7 +104,7 @@ class RowSampler:
             if exhaustive:  # rows come twice only if there are too few
                 return rows[like(np.arange(count) % len(rows), rows)]
             kept, size = (
-                namespace(rows).concatenate([kept, rows]),
+                namespace(rows).concatenate([kept, rows]) if len(kept) else rows,
                 min(2 * size, max(MAX_DRAW, count)),
             )
             if not replacement:
@@ -165,10 +166,11 @@ class WindowSampler:
         rows = replay.shift(drawn[owner], first[owner] + nth)
         kept = self._rows.usable(rows)
         rows, owner = rows[kept], owner[kept]
-        continues = self._transitions.continues(rows) & (owner == xp.roll(owner, -1))
+        continues = self._transitions.continues(rows)
+        continues[:-1] &= owner[:-1] == owner[1:]
 
-        (starts,) = xp.where(~xp.roll(continues, 1))
-        lengths = replay.steps_before(rows[starts]).clip(max=shape.burn_in)
+        (starts,) = xp.where(~xp.concatenate([continues[-1:], continues[:-1]]))
+        lengths = at_most(replay.steps_before(rows[starts]), shape.burn_in)
         led, nth = _ragged(lengths)
         earlier = replay.shift(rows[starts][led], nth - lengths[led])
         lead_goals = replay.read("goal", earlier) if goals is None else goals[owner[starts][led]]

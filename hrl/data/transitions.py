@@ -91,7 +91,7 @@ class Transitions:
 
     def continues(self, rows: Array) -> Array:
         """Whether the next of `rows` goes on from each, in its episode and with its held goal."""
-        following = namespace(rows).roll(rows, -1)
+        following = namespace(rows).concatenate([rows[1:], rows[:1]])
         continues = self.replay.shift(rows, 1) == following
         continues[-1:] = False
         return continues & self._same_pursuit(rows, following) if self._hold_goal else continues

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pydantic
 
-from hrl.core.arrays import like, move, namespace, takes_tensors
+from hrl.core.arrays import like, move, takes_tensors
 from hrl.core.batch import Batch, Observation
 from hrl.core.config import ModuleConfig
 from hrl.core.inputs import Features
@@ -79,7 +79,7 @@ class RunningNormalizer(Normalizer, Observer):
     def normalize(self, features: Array) -> Array:
         scaled = features - like(self.mean, features)
         scaled *= like(self.scale, features)
-        return namespace(scaled).clip(scaled, -self.config.clip, self.config.clip, out=scaled)
+        return scaled.clip(-self.config.clip, self.config.clip)
 
     def as_affine(self) -> tuple[Array, Array, float] | None:
         changed = type(self).normalize is not RunningNormalizer.normalize

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pydantic
 
-from hrl.core.arrays import call, device_of, like, move, namespace, takes_tensors
+from hrl.core.arrays import at_most, call, device_of, like, move, namespace, takes_tensors
 from hrl.core.config import Config as BaseConfig
 from hrl.core.config import ModuleConfig
 from hrl.core.errors import unknown
@@ -128,14 +128,14 @@ class Hindsight(Relabeler):
     def _ahead(self, mix: GoalMix, rows: Array) -> Array:
         """How many steps ahead each row's future goal is: from 1 to the end of its episode."""
         most = self.replay.steps_left(rows)
-        most = most.clip(max=mix.horizon) if mix.horizon else most
+        most = at_most(most, mix.horizon) if mix.horizon else most
         if mix.geometric is not None:
             return like(self.rng.geometric(1 - mix.geometric, len(rows)) - 1, rows) % most + 1
-        return most.clip(max=mix.offset) if mix.offset else self._below(most) + 1
+        return at_most(most, mix.offset) if mix.offset else self._below(most) + 1
 
     def _below(self, limits: Array) -> Array:
         """A uniform whole number from 0 up to each limit. The limits need not be on the host."""
-        return like(self.rng.integers(2**62, size=len(limits)), limits) % limits
+        return like(self.rng.integers(2**31, size=len(limits)), limits) * limits >> 31
 
     def _achieved(self, rows: Array, steps: Array | int) -> Array:
         return self.replay.read("achieved_goal", self.replay.shift(rows, steps))

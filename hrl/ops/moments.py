@@ -15,14 +15,14 @@ class Moments(Stateful):
         self.variance = np.zeros(size)
 
     def add(self, rows: Array) -> None:
-        """Merge in `rows`, (count, size), by the update of Chan et al. (1979)."""
+        """Merge in `rows`, (count, size)."""
+        origin = self.mean if self.count else rows[0].astype(float)  # near the rows, for precision
         self.count += len(rows)
-        offsets = rows - self.mean
-        self.mean = self.mean + offsets.sum(0) / self.count
-        if self.count == len(rows):  # offsets from 0 would lose the spread of large values
-            offsets = rows - self.mean
-        spread = (offsets * (rows - self.mean)).sum(0) / self.count
-        self.variance = (1 - len(rows) / self.count) * self.variance + spread
+        share = len(rows) / self.count
+        offsets = rows - origin
+        shift = offsets.sum(0) / self.count
+        self.mean = origin + shift
+        self.variance = (1 - share) * self.variance + (offsets**2).sum(0) / self.count - shift**2
 
     @property
     def std(self) -> Array:

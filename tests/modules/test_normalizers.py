@@ -2,7 +2,13 @@ import numpy as np
 import pytest
 import torch
 
+import hrl
+from hrl.agent.level import Level
+from hrl.agent.loader import Loader
+from hrl.core.spaces import Actions, Layout, Leaf, Spec
 from hrl.ops.moments import Moments
+from hrl.run.resolve import resolve
+from tests.support.rings import Match, rows_at, seen_at
 from tests.support.tools import IDLE, LINE, POINT, collect, sample, stored_rows
 
 HINDSIGHT = {"learner": {**IDLE, "gamma": 0.98}, "relabel": "her", "explore": ["warmup"]}
@@ -82,3 +88,65 @@ def test_reward_scaling():
     assert torch.allclose(rewards([{"type": "reward-scale", "scale": 0.1}]), 0.1 * raw)
     running = rewards([{"type": "reward-scale", "running": True}])
     assert torch.allclose(running, raw / raw.square().mean().sqrt())
+
+
+def test_moments_keep_a_small_spread_around_a_large_mean():
+    rows, moments = np.random.default_rng(0).normal(5.4e6, 0.01, (100, 2)), Moments(2)
+    moments.add(rows)
+    assert moments.std == pytest.approx(rows.std(0))
+
+
+def scattered(goal_layout, offset=0.0, **agent):
+    """A level and its loader, with 40 episodes that each creep along, far from the others."""
+    spec = Spec(state=goal_layout, goal=goal_layout, actions=Actions(size=2))
+    agent = {"learner": IDLE, "normalizer": "running", "capacity": 999, **agent}
+    config = resolve({"agent": agent | {"goal_inputs": ["goal", "difference"]}}, env=POINT).agent
+    level = Level(config, spec, Match(-1, 0, False), 40, 0, torch.device("cpu"))
+    loader = Loader(level, level.replay, level.policy)
+    places = (offset + np.random.default_rng(0).normal(size=(40, 2))).astype(goal_layout.dtype)
+    for _ in range(10):
+        steps = rows_at(places, np.zeros(40, bool))
+        places = places + 0.001
+        steps = steps.replace(next_observation=seen_at(places), goal=places, next_goal=places)
+        level.replay.add(steps, np.arange(40))
+        level.get("normalizer").observe(steps)
+    return level, loader
+
+
+def test_random_goals_are_standardised_though_every_pursued_goal_was_near():
+    relabel = {"type": "her", "future": 0.5, "random_achieved": 0.5}
+    _, loader = scattered(Layout(leaves=(Leaf(shape=(2,)),)), relabel=relabel)
+    differences = loader.rows(512).inputs[:, -2:]
+    assert differences.abs().max() < 5
+    assert differences.std(0).tolist() == pytest.approx([1, 1], abs=0.05)
+
+
+def test_sets_of_goals_are_measured_too(monkeypatch):
+    request = hrl.Request(goals={"far": 1})
+    monkeypatch.setattr(hrl.modules.DDPG, "request", request)
+    relabel = {"type": "her", "sets": {"far": {"future": 0, "random_achieved": 1}}}
+    _, loader = scattered(Layout(leaves=(Leaf(shape=(2,)),)), relabel=relabel)
+    assert (loader.rows(512).sets["far"].inputs.abs() == 5).any(1).float().mean() < 0.01
+
+
+def test_pursued_goals_stay_unclipped_where_relabelled_goals_are_all_near():
+    near = {"type": "her", "future": 0, "current": 1}
+    agent = {**HINDSIGHT, "relabel": near, "normalizer": "running", "goal_inputs": ["difference"]}
+    training = collect(agent, steps=200)
+    sample(training)
+    level = training.agent.level
+    rows = stored_rows(level)
+    assert level.inputs(rows.observation, rows.goal).abs().max() < 5
+
+
+@pytest.mark.parametrize("there", [False, True])
+def test_map_coordinates_give_the_inputs_that_small_ones_do(there):
+    layout = Layout(leaves=(Leaf(shape=(2,), dtype="float64", precise=True),))
+    relabel = {"type": "her", "still_share": 0.5}
+    near, far = (
+        scattered(layout, offset, relabel=relabel, device_replay=there)[1].rows(200)
+        for offset in (0, 5.4e6)
+    )
+    assert far.inputs.dtype == torch.float32 and torch.equal(near.reward, far.reward)
+    assert torch.allclose(near.inputs, far.inputs, atol=1e-4)
+    assert torch.allclose(near.next_inputs, far.next_inputs, atol=1e-4)
