@@ -127,6 +127,8 @@ class Planner(Policy, Observer):
     def observe(self, batch: Batch) -> None:
         radius = self.space.radius or (None if self.space.embeds else self.task.radius)
         spacing = self.config.spacing or min(radius or math.inf, self.link.stride / 3)
+        if self.link.drifts and 2 * len(self.landmarks) < self.landmarks.limit:
+            self.landmarks.spacing = min(self.landmarks.spacing, spacing)  # the space may shrink
         self.landmarks.walk(batch.observation, batch.next_observation, spacing)
         if "stuck" not in batch.extras:  # a dataset's moves
             self.replan()
@@ -143,6 +145,9 @@ class Planner(Policy, Observer):
             edges = self._steps_by_critic(gaps)
         else:
             edges = np.where(marks.travelled | marks.travelled.T, gaps**self.config.edge_power, 0)
+        if self.link.drifts and self.link.anchors:
+            # Longer than any move can explain: joined while the space still confused two places.
+            edges[gaps > 3 * marks.spacing + self.link.anchors.pace * self.link.period] = 0
         if self.config.clearance:
             around = (edges > 0).astype(np.float32)
             around = ((around @ around + around > 0) & (gaps <= ROOM * marks.spacing)).sum(1)
