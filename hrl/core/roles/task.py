@@ -3,7 +3,7 @@
 import abc
 from typing import TYPE_CHECKING
 
-from hrl.core.arrays import call, cast, device_of, namespace, takes_tensors
+from hrl.core.arrays import call, cast, device_of, is_marked, namespace, takes_tensors
 from hrl.core.batch import Batch
 from hrl.core.spaces import Array
 from hrl.core.state import Service
@@ -42,6 +42,11 @@ class Task(Service, abc.ABC):
     def drifts(self) -> bool:
         """Whether rewards change as a goal space learns, so that every sample is scored anew."""
         return False
+
+    @property
+    def scores_tensors(self) -> bool:
+        """Whether `reward` and `ends` take tensors. If not, samples cross to the host for them."""
+        return is_marked(self.reward) and is_marked(self.ends)
 
     @abc.abstractmethod
     def reward(self, batch: Batch) -> Array:
