@@ -5,6 +5,7 @@ marks them as `Bare` or `Grouped`. The writer quotes such text, so what it wrote
 """
 
 import codecs
+import functools
 import io
 import logging
 import re
@@ -113,6 +114,12 @@ def decode(raw: bytes) -> str:
     return text.replace("\N{NO-BREAK SPACE}", " ")  # comes with text pasted from a web page
 
 
+@functools.cache
+def _warn_once(message: str) -> None:
+    """A file is read several times in a launch, and once for each variant of a sweep."""
+    log.warning("%s", message)
+
+
 def _is_ambiguous(text: str) -> bool:
     return text in WORDS or bool(NUMBER_LIKE.fullmatch(text))
 
@@ -152,12 +159,11 @@ class _Constructor(SafeConstructor):
                 self.variants = value
             if value.tag != _NULL or value.value or node is self.variants:
                 kept.append((key, value))
-            elif self.text[key.end_mark.index :].lstrip().startswith(":"):
-                log.warning(
-                    "%s, line %d: `%s:` has no value, so it changes nothing. To turn it off, or to "
-                    "pass None, write `%s: null`.",
-                    self.origin, key.start_mark.line + 1, key.value, key.value,
-                )  # fmt: skip
+            elif re.compile(r"\s*:").match(self.text, key.end_mark.index):
+                _warn_once(
+                    f"{self.origin}, line {key.start_mark.line + 1}: `{key.value}:` has no value, "
+                    f"so it changes nothing. To turn it off, write `{key.value}: null`."
+                )
             else:
                 problem = (
                     f"found {key.value!r:.40} where `key: value` should be; put a space after "
@@ -193,10 +199,10 @@ def _copy_within_limits(data: Any, origin: str, bare_is_text: bool) -> Any:
             return [copy(item, depth + 1) for item in value]
         if isinstance(value, Bare) and bare_is_text:
             if value in WORDS and value is not data["wandb"].get("mode"):
-                log.warning(
-                    "%s was stored by an earlier hrl, so `%s` in it stays text. For a truth value, "
-                    "write true or false.", origin, value,
-                )  # fmt: skip
+                _warn_once(
+                    f"{Path(origin).resolve()} was stored by an earlier hrl, so `{value}` in it "
+                    "stays text. For a truth value, write true or false."
+                )
             return str(value)
         return value if isinstance(value, str | int | float | None) else str(value)
 

@@ -68,6 +68,8 @@ class Stream:
     """What reading it had to assume."""
     correction: str = ""
     """How the first release misread it, if it did. Runs that were begun then cannot resume."""
+    shows_cuts: bool = True
+    """False for a table with neither time-outs nor next observations, where cuts leave no trace."""
 
     def __post_init__(self) -> None:
         if not self.steps:

@@ -76,7 +76,11 @@ def read(given: Columns, name: str, format: str) -> Stream:
                 yield _episodes(part, rows[these], whole[these], terminated[these])
 
     steps, episodes = int(lengths.sum()), int((lengths > 0).sum())
-    return Stream(name, format, steps, episodes, pieces, notices, flags.correction(found, ends))
+    shows_cuts = (
+        has_next or "timeouts" in found or bool((ends.cut & ~ends.terminal).any() or is_ogbench)
+    )
+    correction = flags.correction(found, ends)
+    return Stream(name, format, steps, episodes, pieces, notices, correction, shows_cuts)
 
 
 def transitions(dataset: Dataset) -> Columns:

@@ -23,11 +23,18 @@ _FIX = (
 
 def transitions(stream: Stream, task: EnvTask) -> Iterator[Batch]:
     """Whole episodes, in order. What had to be assumed joins the stream's notices."""
-    differing = 0
+    differing = longest = 0
     for piece, place in stream:
         batch = _Piece(piece, place, task, stream.notices).batch()
         differing += int((np.abs(batch.goal_free_reward) > 1e-3).sum())
+        longest = max(longest, int(piece.lengths.max()))
         yield batch
+    if not stream.shows_cuts and task.time_limit and longest >= task.time_limit:
+        stream.notices.append(
+            f"{stream.name} has no `timeouts`, and its episodes reach the env's time limit of "
+            f"{task.time_limit} steps. Time-outs in it count as terminations, or join two "
+            "episodes. Add `timeouts`."
+        )
     if differing > stream.steps / 100:
         stream.notices.append(
             f"{differing / stream.steps:.0%} of the rewards in {stream.name} are not those of the "
