@@ -65,7 +65,7 @@ class Stream:
     episodes: int
     pieces: Callable[[], Iterator[Dataset]]
     notices: list[str] = field(default_factory=list)
-    """What reading it had to assume."""
+    """Assumptions that reading it needed, for the user to see."""
     correction: str = ""
     """How the first release misread it, if it did. Runs that were begun then cannot resume."""
     shows_cuts: bool = True
@@ -139,7 +139,7 @@ class Place:
 
 
 def flatten(tree: Any, path: str) -> Columns:
-    """A tuple's items are named by their position."""
+    """The arrays in nested dicts and tuples, by their path under `path`."""
     if not isinstance(tree, Mapping | tuple):
         return {} if tree is None else {path: tree}
     items = tree.items() if isinstance(tree, Mapping) else enumerate(tree)
@@ -189,7 +189,7 @@ def rows_for(key: str, steps: int, episodes: int) -> int:
 
 
 def between(columns: Columns, lengths: Array, first: int, end: int) -> Dataset:
-    """Some episodes of a dataset's columns."""
+    """The episodes from `first` up to, and not including, `end`."""
     before, upto = (int(lengths[:n].sum()) for n in (first, end))
     return dataset_of({
         key: np.asarray(values[rows_for(key, before, first) : rows_for(key, upto, end)])
@@ -203,13 +203,13 @@ def piece_rows(columns: Columns) -> int:
 
 
 def piece_bounds(lengths: Array, most: int) -> list[tuple[int, int]]:
-    """The first episode of each piece, and of the next."""
+    """Split episodes into pieces of about `most` rows. Returns (first, end) for each piece."""
     firsts = np.unique((np.cumsum(lengths) - lengths) // most, return_index=True)[1].tolist()
     return list(zip(firsts, [*firsts[1:], len(lengths)], strict=True))
 
 
 def stream_of(columns: Columns, name: str, format: str) -> Stream:
-    """That of columns which are laid out as a `Dataset`'s."""
+    """A stream over columns that are laid out like the fields of a `Dataset`."""
     for key in ("observations", "actions", "lengths", "terminated"):
         if key not in nest(columns):
             raise InputError(f"{name} has no `{key}`. Record or copy it again.")
@@ -238,7 +238,7 @@ def joined(episodes: list[Columns]) -> Dataset:
 
 @contextlib.contextmanager
 def reading(name: str) -> Iterator[None]:
-    """What libraries raise about a broken file becomes one message."""
+    """Turn the errors that libraries raise for a broken file into an `InputError`."""
     try:
         yield
     except InputError:

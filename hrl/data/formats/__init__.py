@@ -23,7 +23,7 @@ def locate(name: str, folder: Path) -> str:
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[Stream]:
-    """The format is told from the content, whatever the name."""
+    """Open a dataset of any format. The format is told from the content, not from the name."""
     with contextlib.ExitStack() as stack:
         with reading(str(path)):
             if not path.exists():

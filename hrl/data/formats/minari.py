@@ -40,7 +40,7 @@ def home() -> Path:
 
 
 def folder_of(path: Path) -> Path | None:
-    """The folder with a dataset's files, given it, the one above it, or a file in it."""
+    """A Minari dataset's `data` folder, from that folder, its parent or a file in it; or None."""
     inner = path.parent if path.name in ("main_data.hdf5", "metadata.json") else path
     return next((x for x in (path / "data", inner) if (x / "metadata.json").is_file()), None)
 

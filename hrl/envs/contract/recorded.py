@@ -1,4 +1,4 @@
-"""A dataset's episodes as the transitions of an env's task, with every mismatch named."""
+"""Turning a dataset's episodes into replay rows for an env, and checking that they fit it."""
 
 import zlib
 from collections.abc import Callable, Iterator
@@ -22,7 +22,7 @@ _FIX = (
 
 
 def transitions(stream: Stream, task: EnvTask) -> Iterator[Batch]:
-    """Whole episodes, in order. What had to be assumed joins the stream's notices."""
+    """Batches of whole episodes, in order. Any assumption is added to `stream.notices`."""
     differing = longest = 0
     for piece, place in stream:
         batch = _Piece(piece, place, task, stream.notices).batch()
@@ -68,6 +68,8 @@ def why_changed(stream: Stream) -> str:
 
 
 class _Piece:
+    """Some whole episodes. A slot is a row of their observations: T + 1 for T steps."""
+
     def __init__(self, data: Dataset, place: Place, task: EnvTask, notices: list[str]) -> None:
         self.data, self.place, self.task, self.notices = data, place, task, notices
         self.columns: Columns = columns_of(data)
@@ -203,7 +205,7 @@ class _Piece:
         return self.columns[name]
 
     def _goal(self, source: Source | None, name: str, required: bool) -> Array | None:
-        """What cannot be read from its source may be in `infos`, by its usual name."""
+        """Goals, [slots, goal], from `source` or else from `infos[name]`. None if not recorded."""
         layout = self.task.contract.spec.goal
         if source is None:
             return np.empty((self.slots, 0), layout.dtype)
@@ -263,7 +265,7 @@ def _find(tree: Any, path: tuple[str, ...]) -> Any:
 
 
 def goal_columns(source: Source | None, name: str, layout: Layout, rows: Array) -> Columns:
-    """The other way: goals as the columns from which they would be read."""
+    """For export: replay's goals, [slots, goal], as the columns that `source` reads."""
     if source is None:
         return {}
     return leaf_columns(_key(source) if _is_direct(source) else f"infos/{name}", layout, rows)

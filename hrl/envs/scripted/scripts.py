@@ -13,13 +13,15 @@ from hrl.envs.make import Env
 
 
 class Script:
+    """A controller for one episode. Call it with (observation, info) for an action."""
+
     goes_on = False
     """Whether its episodes last until the time limit, even past the env's goal."""
 
     def __init__(self, env: Env, rng: np.random.Generator) -> None:
         self.env, self.rng = env, rng
         self.options: dict[str, Any] = {}
-        """For the env's reset."""
+        """Options to pass to the env's reset."""
 
     def __call__(self, observation: Any, info: Any) -> Any:
         raise NotImplementedError

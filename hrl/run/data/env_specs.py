@@ -64,6 +64,9 @@ def _fill_in_evaluation(config: Data, spec: Data, eval_spec: Data | None, own: D
     if env == spec["id"]:
         env, recorded = config["env"], _arguments(spec, config["dataset"])
         arguments |= {k: x for k, x in own.items() if arguments.get(k) == recorded.get(k)}
+        training = (config.get("env_kwargs") or {}).items()
+        if all(key in arguments for key, _ in training):  # then changes to the training env will do
+            env, arguments = None, {k: x for k, x in arguments.items() if (k, x) not in training}
     arguments |= evaluation.get("env_kwargs") or {}
     config["eval"] = evaluation | {"env": env, "env_kwargs": arguments}
 

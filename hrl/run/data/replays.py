@@ -16,7 +16,7 @@ from hrl.run.storage.folder import RunFolder
 
 
 def replay_of(run: Path) -> Stream:
-    """Its env steps. Those of a hierarchy have no goals or rewards, since it stored subgoals."""
+    """The env steps that a run stored. A hierarchy stores subgoals, so no goals or rewards."""
     folder = RunFolder.existing(run)
     if (saved := checkpoints.load(folder.checkpoints)) is None:
         raise InputError(f"{run} has no checkpoint, and so no replay.")
