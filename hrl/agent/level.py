@@ -1,5 +1,6 @@
 """The modules of one level, each built when it is first needed."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -144,6 +145,13 @@ class Level(Service):
             )
         if self.features.embedding is space:  # so that it is exported with the policy
             self.needs.setdefault(self.policy, []).append(space)
+        below = self.below
+        if below and below.config.frozen and below.task.drifts and not self.config.frozen:
+            logging.getLogger("hrl").warning(
+                "%s goes on learning, so the frozen level below will see its goals change. Let "
+                "that level learn too, or keep the space still with a very late `start`.",
+                space,
+            )
         space.connect()
 
     def _make_room_for_rollouts(self) -> None:

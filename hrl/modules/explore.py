@@ -93,8 +93,9 @@ class EpsilonRandom(Explorer):
             left *= self.spec.actions.allows(held, moment.mask)
         held[start] = _random(self, moment, start)
         left[start] = self.config.hold
-        action[left > 0] = held[left > 0]
-        left[left > 0] -= 1
+        holding = np.flatnonzero(left)
+        action[holding] = held[holding]
+        left[holding] -= 1
         return action
 
 

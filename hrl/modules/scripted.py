@@ -36,10 +36,10 @@ class RandomPolicy(Policy):
             draws = [actions.random(1, rng, take(mask, [i])) for i, rng in enumerate(streams)]
             return Decision(np.concatenate(draws))
         weights = hash_rows(np.arange(seen.shape[1])[:, None]) | np.uint64(1)
-        pairs = np.broadcast_arrays(
-            (seen.view(np.uint32) @ weights)[:, None], np.arange(actions.size, dtype=np.uint64)
-        )
-        uniform = hash_rows(np.stack(pairs, -1).reshape(-1, 2)).reshape(len(seen), -1) / 2.0**64
+        salts = hash_rows(np.arange(actions.size)[:, None])
+        keys = (seen.view(np.uint32) @ weights)[:, None] + salts
+        twice = np.stack([keys.ravel()] * 2, 1)  # one round would leave the entries correlated
+        uniform = hash_rows(twice).reshape(keys.shape) / 2.0**64
         if not actions.discrete:
             return Decision(2 * uniform - 1)
         return Decision(actions.best(uniform if mask is None else np.where(mask, uniform, -1)))

@@ -262,9 +262,9 @@ class Subgoal(Link, Observer):
         return {"reach_rate": reach_rate, "length": length} if self.recent.count else {}
 
     def _origin(self, observation: Observation) -> Array:
-        """The point that the action 0 asks for."""
+        """The point that the action 0 asks for. With no bounds yet, it is where the agent is."""
         centre = like(self.centre, observation.state)
-        if not self.config.relative:
+        if not self.config.relative and (self.config.bounds or self.recent.count):
             return centre
         here = call(self.position, device_of(observation.state), observation)
         return self.goal_space.points(here) + centre

@@ -167,6 +167,48 @@ def test_a_subgoal_test_turns_exploration_off_at_every_level_below():
     stayed = (middle.action == middle.observation.achieved_goal).all(1)
     assert (stayed == tested.repeat(2)).all()
     assert ((lowest.action == 0).all(1) == tested.repeat(4)).all()
+    assert (middle.extras["tested"] == tested.repeat(2)).all()
+
+
+@hrl.register("test-leash")
+class Leash(hrl.modules.Subgoal):
+    """Ends a command once the agent has gone 0.3 along its path, and stores how far it went."""
+
+    def on_open(self, commands, explore, rng):
+        commands.notes["path"] = np.zeros(len(explore))
+
+    def on_step(self, commands, observation, goal):
+        commands.notes["path"] += 0.2
+        return commands.notes["path"] > 0.3
+
+    def extras(self, commands):
+        return {"path": commands.notes["path"]}
+
+
+def test_a_links_hooks_keep_notes_end_commands_and_store_extras():
+    upper, _ = rows_by_level(collect(two_levels(type="test-leash"), steps=12, num_envs=2))
+    assert upper.extras["duration"].tolist() == [2] * 6
+    assert upper.extras["path"] == pytest.approx(0.4)
+
+
+def test_a_link_of_ones_own_is_tested_at_the_rate_that_it_names():
+    @hrl.register("test-exam")
+    class Exam(hrl.modules.Subgoal):
+        test_rate = 1.0
+
+    upper, _ = rows_by_level(collect(two_levels(type="test-exam"), steps=9))
+    assert upper.extras["tested"].all()
+
+
+def test_a_command_that_a_policy_names_is_passed_down_unless_an_explorer_changes_it():
+    @hrl.register("test-name")
+    class Name(hrl.Policy):
+        def act(self, moment, carry):
+            return hrl.Decision(0 * moment.goal, command=np.full_like(moment.goal, 7))
+
+    upper = {"policy": "test-name", "explore": [{"type": "warmup", "steps": 2}]}
+    rows, _ = rows_by_level(collect(two_levels(upper), steps=12))
+    assert (rows.action == 7).all(1).tolist() == [False, False, True, True]
 
 
 def test_hindsight_actions_and_penalty_rows():
@@ -243,6 +285,25 @@ def test_a_hierarchy_in_yaml_alone_resumes_exactly_in_the_middle_of_a_command(ex
     assert {"train/below/critic_loss", "train/subgoal/reach_rate"} <= set(result.metrics[0])
 
 
+def test_two_levels_cross_a_maze_that_one_level_does_not_on_the_same_budget():
+    """Both practise rare goals, and make 750 updates of networks of the same size."""
+
+    def success(source, out, changes):
+        changes |= {"env_kwargs": {"size": 6, "distance": 14}, "eval.every": 8000, "video.every": 0}
+        result = hrl.train(
+            source, "hrl/WallMaze-v0", steps=8000, out=out, wandb="off",
+            overrides=changes, quiet=True,
+        )  # fmt: skip
+        return result.evaluations[-1]["eval/success_any"]
+
+    learner = {"updates_per_step": 0.1, "hidden": [64, 64], "batch_size": 256, "start": 500}
+    flat = {f"agent.learner.{key}": value for key, value in learner.items()}
+    assert success("mega", "flat", flat | {"agent.explore.3.steps": 500}) <= 0.2
+    two = {"agent.below.learner.start": 500, "agent.below.explore.2.steps": 500}
+    two["agent.policy.refresh"] = 500
+    assert success(ROOT / "examples/wall_planner.yaml", "two", two) >= 0.8
+
+
 @pytest.mark.parametrize(("env", "period"), [("FetchReach-v4", 10), ("PointMaze_UMaze-v3", 25)])
 def test_the_period_shrinks_to_fit_a_short_episode_also_in_the_loaded_policy(env, period):
     result = train("hac", env, 30, agent__link__period=25, eval__every=0)
@@ -273,6 +334,7 @@ def test_a_loaded_policy_holds_its_subgoal_until_it_is_reset():
         ("hiro", "FrozenLake-v1", [], "Discrete values"),
         ("hiro", BITS, ["agent.below={learner: dqn}"], "compares continuous actions"),
         ("hiro", POINT, ["agent.below.capacity=20"], "Raise its `capacity`"),
+        ("hiro", POINT, ["agent.below.frozen=true"], "frozen.*set agent.stages=value-range"),
         ("planner", LINE, [], "needs an env with goals"),
         ("planner", POINT, ["agent.policy.edges=critic"], "reward=sparse"),
         ("her", POINT, ["agent.stages=[hindsight-actions]"], "link: subgoal"),

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 from hrl import InputError, Schedule
 from hrl.core.schedule import value_at
@@ -56,3 +57,14 @@ def test_warmup_counts_decisions_not_vector_steps():
 def test_noise_is_refused_for_discrete_actions():
     with pytest.raises(InputError, match=r"agent.explore.0 \(gaussian\).*epsilon"):
         collect({"learner": "dqn", "explore": ["gaussian"]}, BITS)
+
+
+@pytest.mark.parametrize("env", [LINE, "CartPole-v1"])
+def test_the_random_policys_best_action_is_even_and_depends_only_on_its_own_row(env):
+    policy = collect({"policy": "random"}, env).agent.level.policy
+    inputs = torch.arange(8000.0).reshape(4000, 2)
+    action = policy.act(moment(inputs=inputs), {}).action
+    assert (policy.act(moment(inputs=inputs[5:9]), {}).action == action[5:9]).all()
+    assert np.abs((action > 0).mean(0) - 0.5).max() < 0.03
+    if action.ndim == 2:
+        assert abs(np.corrcoef(action.T)[0, 1]) < 0.05

@@ -43,6 +43,11 @@ def load_levels(agent: Agent) -> None:
         if saved is None:
             raise InputError(f"{level.path}.load: {run} has no checkpoint to load from.")
         states = saved["training"]["modules"]
+        upper, link = path.removesuffix(".below"), level.task
+        if isinstance(link, Link) and path != "agent":
+            _check_link(link, _stored_level(run, len(list(each.levels())))[1]["link"], run)
+            _load_space(link, upper, states, run)
+            _load(link, states[f"{upper}.link"], run)
         for slot in LOADED_SLOTS:
             if (module := level.get(slot)) is not None and not isinstance(module, Coordinates):
                 _load(module, states[f"{path}.{slot}"], run)
@@ -52,11 +57,6 @@ def load_levels(agent: Agent) -> None:
             same = isinstance(stage, Learner) and stage.config.type_name == then["type"]
             if same and (saved_stage := states.get(f"{path}.stages.{index}")):
                 _load(stage, saved_stage, run)  # it gives skills their meaning
-        upper, link = path.removesuffix(".below"), level.task
-        if isinstance(link, Link) and path != "agent":
-            _check_link(link, _stored_level(run, len(list(each.levels())))[1]["link"], run)
-            _load_space(link, upper, states, run)
-            _load(link, states[f"{upper}.link"], run)
 
 
 def _load_space(link: Link, path: str, states: Data, run: str) -> None:
