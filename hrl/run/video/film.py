@@ -6,7 +6,7 @@ import itertools
 import logging
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -64,22 +64,25 @@ class _Film:
         self.pool = LocalPool(lambda: run.factory.make(render=True), 1, run.task.contract, options)
         self._has_goals = run.task.contract.spec.goal.size > 0
         self._links = [a.level.link for a in run.agent.levels() if a.level.link is not None]
-        self._places = list(itertools.takewhile(lambda x: not x.names_behaviour, self._links))
+        self._places = list(itertools.takewhile(lambda x: x.sets_places, self._links))
         """The links from the top whose commands are places."""
         self._in_goal_space = self._has_goals and all(x.in_goal_space for x in self._places[:1])
+        self._space = run.agent.level.drawn_space
+        self._as_in_env = self._in_goal_space and self._space.draws_raw
+        """Whether points are in the coordinates of the env's scene and walls."""
         self._skills = repertoire(run.agent)
         # A first pass with no pictures finds how far and how long the episodes go.
         points, self._lengths = [], {}
         for tour in (False, True):
             for played in self._play(tour):
                 points += self._ends(played)
-                points += [played.outcome.goal[0]] if self._in_goal_space else []
-                points += [mark.points[0] for mark in self._subgoals(played)]
+                points += [self._space.drawn(played.outcome.goal)[0]] if self._in_goal_space else []
+                points += [self._space.drawn(x.points)[0] for x in self._subgoals(played)]
                 self._lengths[tour, int(played.episodes[0])] = int(played.steps[0])
         self._points = np.array(points)
 
     def rendered(self) -> Iterator[Array]:
-        own_goals = self._in_goal_space and self._run.config.task.achieved_goal is None
+        own_goals = self._as_in_env and self._run.config.task.achieved_goal is None
         view = functools.cache(self._view)
         with contextlib.closing(Scene(self.pool.envs[0])) as scene:
 
@@ -139,7 +142,8 @@ class _Film:
 
     def _behaviour(self, played: Played) -> tuple[Link, Array] | None:
         """The highest link that picks options or skills, and its command."""
-        if (depth := len(self._places)) == len(self._links):
+        depth = len(self._places)
+        if depth == len(self._links) or not self._links[depth].names_behaviour:
             return None
         return self._links[depth], self._run.agent.commands(played.carry, played.lanes)[depth][0]
 
@@ -166,14 +170,15 @@ class _Film:
                 marks.insert(0, Mark(route, drawing.ROUTE, 0.45))
             if agent.level.link is not None:
                 observation = agent.level.link.view(observation, goal)
-        return marks
+        return [replace(mark, points=self._space.drawn(mark.points)) for mark in marks]
 
     def _view(self, size: int) -> drawing.GoalSpace:
-        walls = walls_of(self.pool.envs[0])[: None if self._in_goal_space else 0]
-        return drawing.GoalSpace(self._points, walls, self._run.task.radius, size)
+        walls = walls_of(self.pool.envs[0])[: None if self._as_in_env else 0]
+        radius = self._run.task.radius if self._space.draws_raw else self._space.radius
+        return drawing.GoalSpace(self._points, walls, radius, size)
 
     def _draw(self, view: drawing.GoalSpace, played: Played, trail: Array) -> Array:
-        goal = played.outcome.goal[0] if self._in_goal_space else None
+        goal = self._space.drawn(played.outcome.goal)[0] if self._in_goal_space else None
         return view.draw(trail, goal, self._marks(played))
 
     def _captioned(self, frame: Array, played: Played) -> Array:
