@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from hrl.core.acting import Decision as Decision
     from hrl.core.acting import PhaseSettings as PhaseSettings
     from hrl.core.acting import PolicyInput as PolicyInput
+    from hrl.core.arrays import takes_tensors as takes_tensors
     from hrl.core.batch import Batch as Batch
     from hrl.core.batch import Observation as Observation
     from hrl.core.config import ModuleConfig as ModuleConfig
@@ -21,12 +22,16 @@ if TYPE_CHECKING:
     from hrl.core.errors import Stopped as Stopped
     from hrl.core.inputs import Features as Features
     from hrl.core.inputs import Inputs as Inputs
+    from hrl.core.loss import loss as loss
     from hrl.core.module import Module as Module
+    from hrl.core.network import Network as Network
+    from hrl.core.network import Sizes as Sizes
     from hrl.core.registry import register as register
     from hrl.core.roles import Density as Density
     from hrl.core.roles import Evaluator as Evaluator
     from hrl.core.roles import Explorer as Explorer
     from hrl.core.roles import GoalSelector as GoalSelector
+    from hrl.core.roles import GoalSpace as GoalSpace
     from hrl.core.roles import Learner as Learner
     from hrl.core.roles import Link as Link
     from hrl.core.roles import LossTerm as LossTerm
@@ -42,7 +47,11 @@ if TYPE_CHECKING:
     from hrl.core.roles import Terminator as Terminator
     from hrl.core.roles import Transform as Transform
     from hrl.core.roles import Valuer as Valuer
+    from hrl.core.roles.link import Commands as Commands
     from hrl.core.schedule import Schedule as Schedule
+    from hrl.core.spaces import Actions as Actions
+    from hrl.core.spaces import Layout as Layout
+    from hrl.core.spaces import Leaf as Leaf
     from hrl.core.train_batch import GoalSet as GoalSet
     from hrl.core.train_batch import Request as Request
     from hrl.core.train_batch import TrainBatch as TrainBatch
@@ -50,6 +59,9 @@ if TYPE_CHECKING:
     from hrl.data.dataset import Dataset as Dataset
     from hrl.data.replay import Replay as Replay
     from hrl.envs.contract.scorer import Step as Step
+    from hrl.nets.build import NetworkSlot as NetworkSlot
+    from hrl.nets.build import build_network as build_network
+    from hrl.nets.mlp import MLP as MLP
     from hrl.run.api import evaluate as evaluate
     from hrl.run.api import record as record
     from hrl.run.api import rollout as rollout
@@ -68,17 +80,25 @@ if TYPE_CHECKING:
 _HOMES = {
     "agent.config": "AgentConfig",
     "core.acting": "Decision PhaseSettings PolicyInput",
+    "core.arrays": "takes_tensors",
     "core.batch": "Batch Observation",
     "core.config": "ModuleConfig",
     "core.errors": "InputError RunError Stopped",
     "core.inputs": "Features Inputs",
+    "core.loss": "loss",
+    "core.network": "Network Sizes",
+    "nets.build": "NetworkSlot build_network",
+    "nets.mlp": "MLP",
     "core.module": "Module",
     "core.registry": "register",
     "core.roles": (
+        "GoalSpace "
         "Density Evaluator Explorer GoalSelector Learner Link LossTerm Normalizer Observer Phase "
         "Policy Prioritizer Relabeler Source Stage Task Terminator Transform Valuer"
     ),
+    "core.roles.link": "Commands",
     "core.schedule": "Schedule",
+    "core.spaces": "Actions Layout Leaf",
     "core.train_batch": "GoalSet Request TrainBatch Windows",
     "data.dataset": "Dataset",
     "data.replay": "Replay",

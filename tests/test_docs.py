@@ -1,5 +1,6 @@
 """Every example in the docs runs, on a budget of a few steps."""
 
+import importlib.util
 import re
 import shlex
 import subprocess
@@ -55,7 +56,7 @@ def run_line(line, hrl_main):
                 if planned.startswith(".venv/bin/hrl"):
                     run_line(planned, hrl_main)
         case ["python", "-m", module, *_]:
-            assert (ROOT / f"{module.replace('.', '/')}.py").is_file()
+            assert importlib.util.find_spec(module)
         case ["pip", "install", "." | ".[ray]" | ".[slurm]"] | ["source", ".venv/bin/activate"]:
             pass
         case _:
@@ -64,6 +65,8 @@ def run_line(line, hrl_main):
 
 @pytest.mark.parametrize("page", [x for x in PAGES if blocks(x)], ids=lambda page: page.name)
 def test_the_examples_of_a_page_run(page, hrl_main, monkeypatch):
+    if any(re.search(r"(maze|cube)-[a-z-]+-v0", text) for _, text in blocks(page)):
+        pytest.importorskip("ogbench", reason="the ogbench extra needs Python 3.12 or earlier")
     monkeypatch.setattr(api, "resolve", on_a_small_budget)
     monkeypatch.setattr(plan, "resolve", on_a_small_budget)
     monkeypatch.setattr(plan, "read_seeds", lambda seeds: [0])

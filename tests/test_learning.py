@@ -1,11 +1,11 @@
 """Agents learn tasks that need them. Most take a minute or more: run them with `make slow`."""
 
-import importlib
 from pathlib import Path
 
 import pytest
 
 import hrl
+from experiments import catalogue
 from tests.support.tools import BITS, POINT, ROOT, recorded
 
 
@@ -146,7 +146,7 @@ def test_random_walks_teach_the_way_to_any_goal(preset, more):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["offline_pendulum", "offline_cart_pole"])
 def test_batch_constrained_learners_beat_mixed_data(name):
-    experiment = importlib.import_module(f"experiments.{name}").EXPERIMENT
+    experiment = catalogue()[name][1]
     variant = experiment.variants[0]
     data = variant.dataset.path(Path(), quick=False)
     assert learns(variant.source, variant.env, 8000, "eval/return", experiment.target, dataset=data)

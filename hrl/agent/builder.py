@@ -7,6 +7,7 @@ import torch
 from hrl.agent.agent import Agent
 from hrl.agent.config import AgentConfig
 from hrl.agent.level import NO_PRIOR, Level, Prior
+from hrl.agent.updates import learner_of
 from hrl.core import machine
 from hrl.core.blueprint import NetworkConfig
 from hrl.core.errors import InputError
@@ -63,7 +64,8 @@ def acting_part(level: Level) -> tuple[AgentConfig, list[Module]]:
     slots |= {"goal_inputs": level.config.goal_inputs, "network": level.config.network}
     for slot, module in modules.items():
         name, _, index = slot.partition(".")
-        slots[name] = [*slots.get(name, []), module.config] if index else module.config
+        acting = module.acting_config
+        slots[name] = [*slots.get(name, []), acting] if index else acting
     return AgentConfig(**slots), [*modules.values(), *lower]
 
 
@@ -154,6 +156,8 @@ def _check_network(level: Level) -> None:
 
 
 def _check(level: Level) -> None:
+    for term in level.listed("losses"):
+        learner_of(term, level)
     _check_network(level)
     _check_sampling(level)
     if not isinstance(level.policy, Policy):
@@ -169,10 +173,3 @@ def _check(level: Level) -> None:
             )
     if (selector := level.get("goals")) is not None and level.task.cannot_relabel:
         raise InputError(f"{selector} cannot work: {level.task.cannot_relabel}")
-    wanted = [module for found in level.needs.values() for module in found]
-    for term in level.listed("losses"):
-        if term not in wanted:
-            raise InputError(
-                f"{term} adds to an actor's loss, but {level.policy} has no actor. "
-                f"Set {level.path}.losses=null."
-            )

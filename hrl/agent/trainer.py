@@ -8,9 +8,10 @@ import torch
 
 from hrl.agent.level import Level
 from hrl.agent.loader import Loader
-from hrl.capture.graphs import Graphs
+from hrl.agent.prefetch import Prefetch
+from hrl.agent.updates import updater
 from hrl.core.errors import RunError
-from hrl.core.roles import Learner, Update
+from hrl.core.roles import Learner
 from hrl.core.spaces import Array
 from hrl.core.state import State, Stateful
 from hrl.core.stopwatch import Stopwatch
@@ -22,26 +23,10 @@ MAX_ROWS, MAX_ENTRIES = 2**14, 2**24
 LONGEST_EPISODE = 20_000
 
 
-def updater(level: Level, learner: Learner) -> Update:
-    """Unless asked for, nothing is captured that runs a user's code, whose Python may branch."""
-    wanted, network = level.config.graphs, level.config.network
-    if wanted is None:
-        modules = [learner, *level.listed("losses")]
-        built_in = all(type(module).__module__.startswith("hrl.") for module in modules)
-        wanted = level.device.type == "cpu" and built_in
-        wanted &= not (network.torso or level.features.has_images)
-    if not wanted or network.memory:  # the shapes of sequences vary
-        return learner.update
-    learner.capture_steps(lambda step: Graphs(step, learner.generator).update)
-    if learner.request.windows is not None:
-        return learner.update
-    return Graphs(learner.update, learner.generator, learner.next_update, learner.replayed).update
-
-
 class Trainer(Stateful):
     """Gives each learner of a level its updates, by the count of that level's transitions."""
 
-    state_version = 2
+    state_version = 3
     unsaved = ("loaders", "_update")
 
     def __init__(self, level: Level) -> None:
@@ -53,17 +38,26 @@ class Trainer(Stateful):
         self.logged = Means()
 
     def migrate(self, state: State, version: int) -> State:
-        return self.initial("offline") | state
+        return self.initial("offline", "prefetched") | state
 
     def restart(self) -> None:
         self.updates = {learner.path: 0 for learner in self.loaders}
         self._update = {x: updater(self._level, x) for x in self.loaders}
+        self.prefetched = {
+            x.path: Prefetch(
+                loader, x.request.batch_size, self._level.inputs.size, self._level.device
+            )
+            for x, loader in self.loaders.items()
+            if x.request.replacement and x.request.single_rows
+        }
         self.offline = 0
         """How many of each learner's updates were made on the dataset alone."""
         self.read: dict[str, tuple[int, Array]] = {}
         """Where each learner's last rollout ended: the level's steps, and the write heads."""
 
     def catch_up(self, steps: int, only_on_policy: bool) -> None:
+        for prefetch in self.prefetched.values():  # the offline steps are over
+            prefetch.waiting.clear()
         for learner in self.loaders:
             if (request := learner.request).rollout:
                 self._update_on_rollout(learner, steps)
@@ -74,14 +68,18 @@ class Trainer(Stateful):
 
     def update_once(self) -> None:
         self.offline += 1
-        for learner in self.loaders:
-            self._update_on_samples(learner, 1)
+        for learner, loader in self.loaders.items():
+            if learner.path in self.prefetched:
+                self._learn(learner, [batch := self.prefetched[learner.path].next()])
+                loader.report(batch)
+            else:
+                self._update_on_samples(learner, 1)
 
     def _update_on_samples(self, learner: Learner, due: int) -> None:
         if due <= 0:
             return
         request, loader = learner.request, self.loaders[learner]
-        if request.windows is not None:
+        if not request.single_rows:
             for _ in range(due):
                 batch, owner = loader.windows()
                 self._learn(learner, [batch])
@@ -94,8 +92,7 @@ class Trainer(Stateful):
         at_once = max(most // size, 1) if request.replacement else 1
         for done in range(0, due, at_once):
             batch = loader.rows(rows := min(at_once, due - done) * size)
-            parts = [batch] if rows == size else [batch[i : i + size] for i in range(0, rows, size)]
-            self._learn(learner, parts)
+            self._learn(learner, [batch] if rows == size else batch.split(size))
             loader.report(batch)
 
     def _update_on_rollout(self, learner: Learner, steps: int) -> None:

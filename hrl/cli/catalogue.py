@@ -52,9 +52,10 @@ KINDS = {"presets": list_presets, "modules": list_modules, "envs": list_envs}
 
 
 def roles_of(cls: type) -> list[str]:
+    from hrl.core.network import Network
     from hrl.core.roles import ROLES
 
-    return [role.__name__ for role in ROLES if issubclass(cls, role)]
+    return [role.__name__ for role in (*ROLES, Network) if issubclass(cls, role)]
 
 
 def settings_of(config: Any) -> list[Entry]:

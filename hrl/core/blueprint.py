@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import pydantic
-from pydantic import PositiveInt
 
 from hrl.core.config import Code, Config, Keys
+from hrl.core.limits import Count
 from hrl.core.state import Service
 
 ImageShape = tuple[int, ...]
@@ -18,7 +18,7 @@ class NetworkConfig(Config):
 
     critic_only: Keys = ()
     """Keys of the observation that the critic sees and the actor does not."""
-    conv: tuple[tuple[PositiveInt, PositiveInt, PositiveInt], ...] | None = None
+    conv: tuple[tuple[Count, Count, Count], ...] | None = None
     """The channels, kernel and stride of each layer on images. By default, as suits their size."""
     image_encoder: Code | None = None
     """In place of those: a `torch.nn.Module` class, given an image's (channels, height, width)."""
@@ -26,7 +26,7 @@ class NetworkConfig(Config):
     """A `torch.nn.Module` class, given the number of inputs, from one vector to another."""
     memory: Literal["gru", "lstm"] | None = None
     """A recurrent layer, whose state lasts for an episode."""
-    memory_size: int = pydantic.Field(default=64, gt=0)
+    memory_size: int = pydantic.Field(default=64, gt=0, le=4096)
     """Its width."""
 
 
@@ -44,3 +44,5 @@ class Blueprint(Service):
     path: str = "agent"
     goal_views: Mapping[str, slice] = field(default_factory=dict)
     """Where each of the level's `goal_inputs` lies. They are the last entries."""
+    mixes_goals: bool = False
+    """Whether goals reach the network's own layers only mixed with the state, as images do."""

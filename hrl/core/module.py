@@ -67,6 +67,11 @@ class Module(Stateful, Service, abc.ABC):
         """Attributes that acting does not need, and that the exported policy leaves out."""
         return ()
 
+    @property
+    def acting_config(self) -> ModuleConfig:
+        """Its config in the exported policy, which need not name what only training uses."""
+        return self.config
+
     def metrics(self) -> dict[str, float]:
         """Numbers to log, asked for at every logging step. It must not change any state."""
         return {}

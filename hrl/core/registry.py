@@ -12,21 +12,22 @@ import pydantic
 from hrl.core.config import ModuleConfig
 from hrl.core.errors import InputError, describe, unknown
 from hrl.core.module import Module
+from hrl.core.network import Network
 
 ENTRY_POINT_GROUP = "hrl.modules"
 
-M = TypeVar("M", bound=type[Module])
-_modules: dict[str, type[Module]] = {}
+M = TypeVar("M", bound=type[Module] | type[Network])
+_modules: dict[str, Any] = {}
 
 
 def register(name: str) -> Callable[[M], M]:
-    """A class decorator that makes a module available as `type: name`."""
+    """A class decorator that makes a module or a network available as `type: name`."""
     if not isinstance(name, str):
         raise InputError("register needs the module's name: @hrl.register('my-idea').")
 
     def add(cls: M) -> M:
-        if not (isinstance(cls, type) and issubclass(cls, Module)):
-            raise InputError(f"{name!r} must subclass hrl.Module or a role, such as hrl.Explorer.")
+        if not (isinstance(cls, type) and issubclass(cls, Module | Network)):
+            raise InputError(f"{name!r} must subclass hrl.Network, or hrl.Module or a role.")
         if not issubclass(cls.Config, ModuleConfig):
             raise InputError(f"{cls.__name__}.Config must subclass hrl.ModuleConfig.")
         if inspect.isabstract(cls):
@@ -45,12 +46,12 @@ def register(name: str) -> Callable[[M], M]:
     return add
 
 
-def modules() -> dict[str, type[Module]]:
+def modules() -> dict[str, Any]:
     _load_entry_points()
     return dict(sorted(_modules.items()))
 
 
-def lookup(name: str) -> type[Module]:
+def lookup(name: str) -> Any:
     if name not in _modules and name not in modules():
         hint = "A module of your own needs its file under `imports`."
         raise InputError(f"{unknown('module type', name, _modules)} {hint}")

@@ -32,6 +32,8 @@ class Stateful:
     """Attributes that are not saved. Each class lists its own."""
     state_version: ClassVar[int] = 1
     """The version of the attributes that this class adds. Each class counts its own."""
+    optional_state: ClassVar[tuple[str, ...]] = ()
+    """Attributes that only some configs have, and that `load_state_dict` sees to itself."""
     _declared: tuple[str, ...] | None = None
     """Its saved attributes when it was set up, if more may appear later."""
 
@@ -111,8 +113,13 @@ def load(owner: Stateful, saved: State, without: Collection[str] = ()) -> None:
         )
     state = {name: value for name, value in state.items() if name not in without}
     declared = set(owner.state_dict() if owner._declared is None else owner._declared)
-    missing = declared - {*state, *without, *header.get("gone", ())}
-    unknown = state.keys() - {*declared, *vars(owner), *header.get("late", ())}
+    missing = declared - {*state, *without, *owner.optional_state, *header.get("gone", ())}
+    unknown = state.keys() - {
+        *declared,
+        *vars(owner),
+        *owner.optional_state,
+        *header.get("late", ()),
+    }
     if _HEADER not in saved:  # format 1 marked neither lists of services nor late attributes
         missing = {x for x in missing if not isinstance(y := getattr(owner, x, None), list) or y}
         unknown = unknown if missing or owner._declared is None else set()

@@ -11,6 +11,7 @@ from hrl.modules.explore import (
     OrnsteinUhlenbeckNoise,
     Warmup,
 )
+from hrl.modules.goals.coordinates import Coordinates
 from hrl.modules.goals.densities import FlowDensity, Histogram, KernelDensity
 from hrl.modules.goals.scores import (
     Intermediate,
@@ -37,6 +38,7 @@ from hrl.modules.learners.ppo import PPO
 from hrl.modules.learners.reinforce import Reinforce
 from hrl.modules.learners.sac import SAC
 from hrl.modules.losses import ActionPenalty, Cloning
+from hrl.modules.networks import MLPNetwork
 from hrl.modules.normalizers import RewardScale, RunningNormalizer, ValueRange
 from hrl.modules.phases import TaskFamily
 from hrl.modules.planning.planner import Planner
@@ -70,6 +72,7 @@ __all__ = [
     "AnySkill",
     "BestOption",
     "Cloning",
+    "Coordinates",
     "DiscreteBCQ",
     "Dyna",
     "EpsilonRandom",
@@ -84,6 +87,7 @@ __all__ = [
     "Intermediate",
     "KernelDensity",
     "Latent",
+    "MLPNetwork",
     "MinDensity",
     "MinValue",
     "NearbyGoals",

@@ -8,9 +8,11 @@ import abc
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from hrl.core.batch import Batch, Observation
+from hrl.core.blueprint import Blueprint
+from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
 from hrl.core.roles import Link, Source
 from hrl.core.schedule import Probability, Scheduled, value_at
@@ -18,9 +20,9 @@ from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
 from hrl.data.replay import Replay
 from hrl.modules.side_learners import LearnedReward
+from hrl.nets.build import NetworkSlot, Plan
 from hrl.nets.mlp import MLP
 from hrl.nets.novelty import EMBEDDING, Distillation
-from hrl.nets.optim import Adam
 from hrl.ops.distributions import categorical
 from hrl.ops.moments import Recent
 
@@ -70,15 +72,15 @@ class RND(_Bonus):
     def setup(self) -> None:
         super().setup()
         self.network = Distillation(self.measure(), self.config.hidden).to(self.device)
-        self.optimizer = Adam(self.network.predictor.parameters(), self.config.lr)
 
     def error(self, steps: Batch) -> Tensor:
         return self.network(self.seen_in(steps.next_observation))
 
-    def update(self, batch: TrainBatch) -> dict[str, Tensor]:
+    @loss(trains="network")
+    def loss(self, batch: TrainBatch) -> LossValue:
+        """The predictor's squared error."""
         assert batch.raw is not None
-        self.optimizer.minimize(loss := self.error(batch.raw).mean())
-        return {"loss": loss.detach()}
+        return self.error(batch.raw).mean()
 
 
 @register("icm")
@@ -92,6 +94,8 @@ class ICM(_Bonus):
     class Config(_Bonus.Config):
         forward_share: Probability = 0.2
         """The forward model's share of the loss."""
+        encoder: NetworkSlot = None
+        """A network in place of the MLP that makes the features."""
 
     config: Config
 
@@ -99,20 +103,20 @@ class ICM(_Bonus):
         super().setup()
         hidden, actions = self.config.hidden, self.spec.actions.size
         self.links: list[Link] = self.find(Link)
-        self.encoder = MLP(self.measure(), hidden, EMBEDDING, False)
+        self.encoder = Plan.of(self, "encoder").build(Blueprint(self.measure()), EMBEDDING)
         self.inverse = MLP(2 * EMBEDDING, hidden, actions, False)
         self.model = MLP(EMBEDDING + actions, hidden, EMBEDDING, False)
-        networks = nn.ModuleList([self.encoder, self.inverse, self.model]).to(self.device)
-        self.optimizer = Adam(networks.parameters(), self.config.lr)
 
     def error(self, steps: Batch) -> Tensor:
         return self._losses(steps)[0]
 
-    def update(self, batch: TrainBatch) -> dict[str, Tensor]:
+    @loss(trains=("encoder", "inverse", "model"))
+    def loss(self, batch: TrainBatch) -> LossValue:
+        """A mix of the forward model's and the inverse model's."""
         assert batch.raw is not None
-        forward, inverse = (loss.mean() for loss in self._losses(batch.raw))
-        self.optimizer.minimize(inverse.lerp(forward, self.config.forward_share))
-        return {"forward_loss": forward.detach(), "inverse_loss": inverse.detach()}
+        forward, inverse = (part.mean() for part in self._losses(batch.raw))
+        logged = {"forward_loss": forward, "inverse_loss": inverse}
+        return inverse.lerp(forward, self.config.forward_share), logged
 
     def _losses(self, steps: Batch) -> tuple[Tensor, Tensor]:
         taken = (

@@ -1,6 +1,6 @@
 """Learning from a model's rollouts."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,21 +13,24 @@ from hrl.core.acting import PolicyInput
 from hrl.core.batch import Batch, Observation
 from hrl.core.config import ModuleConfig
 from hrl.core.inputs import Inputs
+from hrl.core.limits import Count, Rate, Rows, Widths
+from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
-from hrl.core.roles import Explorer, Learner, Link, Observer, Policy, Relabeler, Source, Task
+from hrl.core.roles import Explorer, Link, Observer, Policy, Relabeler, Source, Task
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
 from hrl.core.state import capture
 from hrl.core.train_batch import Request, TrainBatch
 from hrl.data.replay import Replay
-from hrl.data.sampler import Sampler
+from hrl.data.sampler import RowSampler
+from hrl.data.transitions import Transitions
+from hrl.modules.learners.released import Released
 from hrl.nets.ensemble import Ensemble
-from hrl.nets.optim import Adam
 from hrl.ops.moments import Moments
 
 
 @register("dyna")
-class Dyna(Source, Learner, Observer):
+class Dyna(Source, Released, Observer):
     """Short rollouts of a learned ensemble, begun in real states, as in MBPO (arXiv 1906.08253).
 
     Each member predicts a Gaussian over the change of state and the reward, and the chance that the
@@ -40,28 +43,29 @@ class Dyna(Source, Learner, Observer):
     class Config(ModuleConfig):
         share: Probability = 0.8
         """The share of the learner's rows that are imagined."""
-        horizon: pydantic.PositiveInt = 3
+        horizon: Count = 3
         """The most steps in a rollout."""
-        rollouts: pydantic.PositiveInt = 200
+        rollouts: Rows = 200
         """How many begin at once."""
         every: pydantic.PositiveInt = 10
         """Transitions of this level between such rounds."""
-        capacity: pydantic.PositiveInt = 20_000
+        capacity: int = pydantic.Field(20_000, gt=0, le=10**8)
         """Imagined rows that are kept."""
-        members: pydantic.PositiveInt = 4
+        members: Count = 4
         """Networks in the ensemble."""
-        hidden: tuple[pydantic.PositiveInt, ...] = (64, 64)
+        hidden: Widths = (64, 64)
         """The widths of their hidden layers."""
         lr: pydantic.PositiveFloat = 3e-3
         """Adam's learning rate."""
-        batch_size: pydantic.PositiveInt = 64
+        batch_size: Rows = 64
         """Rows for each member in an update."""
-        updates_per_step: pydantic.PositiveFloat = 2.0
+        updates_per_step: Rate = 2.0
         """Updates of the model for each transition of this level."""
         start: pydantic.NonNegativeInt = 100
         """Transitions of this level before the first of them."""
 
     config: Config
+    pure = False  # its loss standardises raw rows on the host
 
     def setup(self) -> None:
         c, spec = self.config, self.spec
@@ -82,7 +86,6 @@ class Dyna(Source, Learner, Observer):
         given = spec.state.size + 2 * spec.goal.size + spec.actions.size
         predicted = spec.state.size + spec.goal.size + 1
         self.model = Ensemble(c.members, given, c.hidden, predicted).to(self.device)
-        self.optimizer = Adam(self.model.parameters(), c.lr)
         self.causes, self.effects = Moments(given), Moments(predicted)
         self.imagined = Replay(max(c.capacity, c.rollouts * (c.horizon + 1)), c.rollouts)
         self.last_round = 0
@@ -97,13 +100,22 @@ class Dyna(Source, Learner, Observer):
         return self.config.share if len(self.imagined) else 0.0
 
     def sample(self, count: int, request: Request) -> Batch:
-        return Sampler(self.imagined, self.task, None).sample(count, request, self.rng)
+        return RowSampler(Transitions(self.imagined, self.task)).sample(count, request, self.rng)
 
     def observe(self, batch: Batch) -> None:
         self.causes.add(self._cause(batch.observation, batch.goal, batch.action))
         self.effects.add(_effect(batch))
 
-    def update(self, batch: TrainBatch) -> dict[str, Tensor]:
+    def update(self, batch: TrainBatch) -> Mapping[str, Tensor]:
+        logged = self.descend(batch)
+        if self.causes.count >= max(self.last_round, self.config.start) + self.config.every:
+            self.last_round = self.causes.count
+            self.imagine()
+        return logged
+
+    @loss(trains="model")
+    def loss(self, batch: TrainBatch) -> LossValue:
+        """Each member's negative log-likelihood of the change, the reward and the ending."""
         raw = batch.raw
         assert raw is not None
         by_member = (self.config.members, self.config.batch_size, -1)
@@ -113,12 +125,8 @@ class Dyna(Source, Learner, Observer):
         mean, log_std, logit = self.model(cause)
         ending = F.binary_cross_entropy_with_logits(logit, ended.squeeze(-1))
         surprise = 0.5 * ((effect - mean) * (-log_std).exp()).square() + log_std
-        loss = ending + (surprise * log_std.detach().exp()).sum(-1).mean()
-        self.optimizer.minimize(loss)
-        if self.causes.count >= max(self.last_round, self.config.start) + self.config.every:
-            self.last_round = self.causes.count
-            self.imagine()
-        return {"loss": loss.detach(), "error": (mean.detach() - effect).square().mean()}
+        total = ending + (surprise * log_std.detach().exp()).sum(-1).mean()
+        return total, {"error": (mean.detach() - effect).square().mean()}
 
     @torch.no_grad()
     def imagine(self) -> None:

@@ -11,6 +11,11 @@ from hrl.core.roles import LossTerm
 from hrl.core.train_batch import TrainBatch
 
 
+def _require_continuous(term: LossTerm) -> None:
+    if term.spec.actions.discrete:
+        raise term.refuse("works on continuous actions, and these are discrete. Remove it.")
+
+
 @register("action-penalty")
 class ActionPenalty(LossTerm):
     """The mean squared action, which keeps a tanh actor from saturating."""
@@ -21,6 +26,9 @@ class ActionPenalty(LossTerm):
 
     config: Config
 
+    def setup(self) -> None:
+        _require_continuous(self)
+
     def loss(self, action: Tensor, batch: TrainBatch) -> Tensor:
         return self.config.weight * action.square().mean()
 
@@ -29,7 +37,8 @@ class ActionPenalty(LossTerm):
 class Cloning(LossTerm):
     """The mean squared distance from the stored actions, as in Nair et al. 2018 (arXiv 1709.10089).
 
-    Unlike in the paper, it is a mean over the whole batch, in which other rows count as 0.
+    Unlike in the paper, where it is a sum over demonstrations (in some papers, half of one), it is
+    a mean over action entries and over the whole batch, in which other rows count as 0.
     """
 
     class Config(ModuleConfig):
@@ -41,6 +50,11 @@ class Cloning(LossTerm):
         """Clone an action only where the critic values it above the actor's."""
 
     config: Config
+    unsaved = ("needs_dataset",)
+
+    def setup(self) -> None:
+        _require_continuous(self)
+        self.needs_dataset = self.config.rows == "dataset"
 
     def loss(self, action: Tensor, batch: TrainBatch) -> Tensor:
         gaps = (action - batch.action).square().mean(-1)

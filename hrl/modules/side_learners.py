@@ -8,30 +8,33 @@ from torch import Tensor
 
 from hrl.core.batch import Batch, Observation
 from hrl.core.config import ModuleConfig
-from hrl.core.roles import Learner, Observer, Stage
+from hrl.core.limits import Rate, Rows, Widths
+from hrl.core.roles import Observer, Stage
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request
+from hrl.modules.learners.released import Released
 from hrl.ops.moments import Moments
 
 CLIP = 10.0
 
 
-class SideLearner(Learner, Observer):
+class SideLearner(Released, Observer):
     """Has networks of its own, which see a standardised part of the observation."""
 
     class Config(ModuleConfig):
-        hidden: tuple[pydantic.PositiveInt, ...] = (64, 64)
+        hidden: Widths = (64, 64)
         """The widths of its networks' hidden layers."""
         lr: pydantic.PositiveFloat = 1e-3
         """Adam's learning rate."""
-        batch_size: pydantic.PositiveInt = 256
+        batch_size: Rows = 256
         """Rows in an update."""
-        updates_per_step: pydantic.PositiveFloat = 0.1
+        updates_per_step: Rate = 0.1
         """Updates for each transition of this level, over all envs."""
         start: pydantic.NonNegativeInt = 1000
         """Transitions of this level before the first update."""
 
     config: Config
+    pure = False  # its losses standardise raw rows on the host
 
     @abc.abstractmethod
     def part(self, observation: Observation) -> Array:

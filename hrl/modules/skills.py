@@ -10,26 +10,31 @@ import torch
 from torch import Tensor
 
 from hrl.core.batch import Batch, Observation
+from hrl.core.blueprint import Blueprint
+from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
 from hrl.core.roles import Evaluator, Task
 from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
 from hrl.modules.behaviours import BehaviourLink
 from hrl.modules.side_learners import LearnedReward
-from hrl.nets.mlp import MLP
-from hrl.nets.optim import Adam
+from hrl.nets.build import NetworkSlot, Plan
 from hrl.ops.distributions import categorical
 
 
 class _SkillReward(LearnedReward):
+    class Config(LearnedReward.Config):
+        encoder: NetworkSlot = None
+        """A network in place of the MLP, which has an output for each skill or entry of one."""
+
+    config: Config
+
     def setup(self) -> None:
         link: Task = self.need(Task)
         if not isinstance(link, BehaviourLink):
             raise self.refuse("works only at a level under `link: latent` or `link: option`.")
         self.link = link
-        self.network = MLP(self.measure(), self.config.hidden, link.actions.size, False)
-        self.network.to(self.device)
-        self.optimizer = Adam(self.network.parameters(), self.config.lr)
+        self.network = Plan.of(self, "encoder").build(Blueprint(self.measure()), link.actions.size)
 
     def seen_by_default(self, observation: Observation) -> Array:
         return self.link.position(observation)
@@ -39,7 +44,10 @@ class _SkillReward(LearnedReward):
 class DIAYN(_SkillReward, Evaluator):
     """Pays for states that give the skill away: log q(z | s') - log p(z) (arXiv 1802.06070).
 
-    Unlike in the paper, the discriminator learns from replay and not from the latest step alone.
+    Unlike in the paper, the discriminator learns from replay and not from the latest step alone,
+    and in an env with goals it sees only the achieved goal (x and y in a maze), not the whole
+    state. The preset's SAC has a fixed temperature, as there; a learned one aims at an entropy of
+    -d, for d action dimensions.
     """
 
     def setup(self) -> None:
@@ -58,11 +66,12 @@ class DIAYN(_SkillReward, Evaluator):
             reward = self.guess(batch)[0] + math.log(self.link.actions.size)
         return batch.replace(reward=reward.cpu().numpy(), bounds=None)
 
-    def update(self, batch: TrainBatch) -> dict[str, Tensor]:
+    @loss(trains="network")
+    def loss(self, batch: TrainBatch) -> LossValue:
+        """-log q(z | s')"""
         assert batch.raw is not None
         log_prob, accuracy = self.guess(batch.raw)
-        self.optimizer.minimize(loss := -log_prob.mean())
-        return {"loss": loss.detach(), "accuracy": accuracy}
+        return -log_prob.mean(), {"accuracy": accuracy}
 
     def evaluate(self, steps: Batch) -> dict[str, float]:
         return {"accuracy": self.guess(steps)[1].item()}
@@ -74,7 +83,9 @@ class METRA(_SkillReward):
 
     The reward is (phi(s') - phi(s)) . z, and a Lagrange multiplier keeps the steps short. An index
     counts as a one-hot vector with mean 0 and length 1. Unlike in the paper, a random vector is
-    drawn from a cube before it is scaled to length 1.
+    drawn from a cube before it is scaled to length 1. In an env with goals phi sees only the
+    achieved goal (x and y in a maze), not the whole state, and the preset's SAC aims at an entropy
+    of -d, for d action dimensions, where the paper's aims at -d / 2.
     """
 
     class Config(_SkillReward.Config):
@@ -89,7 +100,6 @@ class METRA(_SkillReward):
         super().setup()
         start = math.log(self.config.multiplier)
         self.log_multiplier = torch.tensor(start, device=self.device, requires_grad=True)
-        self.multiplier_optimizer = Adam([self.log_multiplier], self.config.lr)
 
     def moves(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Each row's move along its skill, and the squared length of the whole move."""
@@ -105,11 +115,17 @@ class METRA(_SkillReward):
         with torch.no_grad():
             return batch.replace(reward=self.moves(batch)[0].cpu().numpy(), bounds=None)
 
-    def update(self, batch: TrainBatch) -> dict[str, Tensor]:
+    @loss(trains="network", optimizer="optimizer")
+    def encoder_loss(self, batch: TrainBatch) -> LossValue:
+        """-(phi(s') - phi(s)) . z - lambda * min(slack, 1 - |phi(s') - phi(s)|^2)"""
         assert batch.raw is not None
         along, squared = self.moves(batch.raw)
-        room = (1 - squared).clamp(max=self.config.slack).mean()
+        room = batch.outputs["room"] = (1 - squared).clamp(max=self.config.slack).mean()
         multiplier = self.log_multiplier.detach().exp()
-        self.optimizer.minimize(loss := -(along.mean() + multiplier * room))
-        self.multiplier_optimizer.minimize(self.log_multiplier * room.detach())
-        return {"loss": loss.detach(), "reward": along.detach().mean(), "multiplier": multiplier}
+        total = -(along.mean() + multiplier * room)
+        return total, {"loss": total, "reward": along.mean(), "multiplier": multiplier}
+
+    @loss(trains="log_multiplier")
+    def multiplier_loss(self, batch: TrainBatch) -> LossValue:
+        """log(lambda) * the room that the constraint leaves."""
+        return self.log_multiplier * batch.outputs["room"].detach()

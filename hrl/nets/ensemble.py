@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from hrl.nets.mlp import require_room
+
 LOG_STD_RANGE = (-6.0, 0.5)
 
 
@@ -14,6 +16,7 @@ class Ensemble(nn.Module):
     def __init__(self, members: int, inputs: int, hidden: Sequence[int], outputs: int) -> None:
         super().__init__()
         pairs = list(itertools.pairwise([inputs, *hidden, 2 * outputs + 1]))
+        require_room(members * sum(a * b for a, b in pairs), f"an ensemble of {members}")
         self.weights = nn.ParameterList(torch.randn(members, a, b) / a**0.5 for a, b in pairs)
         self.biases = nn.ParameterList(torch.zeros(members, 1, b) for _, b in pairs)
 

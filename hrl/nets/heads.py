@@ -3,35 +3,30 @@
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from hrl.core.blueprint import Blueprint
-from hrl.nets.mlp import MLP
-from hrl.nets.torso import assemble, network
+from hrl.nets.build import Plan, beside
+from hrl.nets.mlp import MLP, require_room
+from hrl.nets.torso import assemble
 
 COSINES = 64
 
 
-def beside(inputs: Tensor, more: Tensor) -> Tensor:
-    """Inputs, (rows, size), in front of each of (..., rows, more)."""
-    return torch.cat([inputs.expand(*more.shape[:-1], -1), more], dim=-1)
-
-
 class Critics(nn.Module):
-    """Independent networks that each value an action."""
+    """An ensemble of independent networks that each value an action."""
 
-    def __init__(
-        self, count: int, inputs: Blueprint, actions: int, hidden: Sequence[int], layer_norm: bool
-    ) -> None:
+    def __init__(self, count: int, inputs: Blueprint, plan: Plan) -> None:
         super().__init__()
-        self.members = nn.ModuleList(
-            network(inputs, hidden, 1, layer_norm, actions) for _ in range(count)
-        )
+        self.members = nn.ModuleList([plan.build(inputs, 1)])
+        require_room(count * sum(x.numel() for x in self.parameters()), f"{count} of {plan.key}")
+        self.members.extend(plan.build(inputs, 1) for _ in range(count - 1))
 
     def forward(self, inputs: Tensor, action: Tensor, first_only: bool = False) -> Tensor:
-        """Values, (critics, ..., rows), for inputs (rows, size) and actions (..., rows, size)."""
+        """Values, [critics, ..., B], for inputs [B, size] and actions [..., B, size]."""
         x = beside(inputs, action)
         members = itertools.islice(self.members, 1 if first_only else None)
         return torch.stack([member(x) for member in members]).squeeze(-1)
@@ -45,8 +40,10 @@ class ActionVAE(nn.Module):
     ) -> None:
         super().__init__()
         self.size = size
-        self.encoder = network(inputs, hidden, 2 * size, layer_norm, actions, for_actor=True)
-        self.decoder = network(inputs, hidden, actions, layer_norm, size, for_actor=True)
+        self.encoder = Plan(hidden, layer_norm, extra={"action": actions}).build(
+            inputs, 2 * size, True
+        )
+        self.decoder = Plan(hidden, layer_norm, extra={"latent": size}).build(inputs, actions, True)
 
     def encode(self, inputs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The latent's mean and log-deviation."""
@@ -61,17 +58,19 @@ class QNetwork(nn.Module):
     """One value for each discrete action. Dueling heads: Wang et al. 2016, arXiv 1511.06581."""
 
     def __init__(
-        self,
-        inputs: Blueprint,
-        actions: int,
-        hidden: Sequence[int],
-        layer_norm: bool,
-        dueling: bool,
-        quantiles: bool = False,
+        self, inputs: Blueprint, actions: int, plan: Plan, dueling: bool, quantiles: bool = False
     ) -> None:
         super().__init__()
-        self.dueling, head = dueling, _Quantiles if quantiles else MLP
-        self.mlp = assemble(inputs, lambda n: head(n, hidden, actions + dueling, layer_norm), False)
+        self.dueling, outputs = dueling, actions + dueling
+
+        def head(size: int) -> nn.Module:
+            if not quantiles:
+                return plan.head(inputs, size, outputs)
+            if plan.network is None:
+                return _Quantiles(size, plan.hidden, outputs, plan.layer_norm)
+            return _EachLevel(replace(plan, extra={"level": 1}).head(inputs, size, outputs), size)
+
+        self.mlp = assemble(inputs, head, for_actor=False)
 
     def forward(self, inputs: Tensor, levels: Tensor | None = None) -> Tensor:
         """(rows, actions) or, for the quantiles at `levels`, (rows, levels, actions)."""
@@ -99,34 +98,37 @@ class _Quantiles(nn.Module):
         return self.rest(self.state(inputs).relu()[:, None] * self.level(waves).relu()).flatten(1)
 
 
-def actor(
-    inputs: Blueprint, outputs: int, hidden: Sequence[int], layer_norm: bool, more: int = 0
-) -> nn.Module:
-    """The parameters of a distribution that is at first about the same in every state."""
+class _EachLevel(nn.Module):
+    """Calls a network once for each quantile level that follows its `size` inputs."""
 
-    def head(size: int) -> MLP:
-        mlp = MLP(size, hidden, outputs + more, layer_norm)
-        for parameter in mlp.layers[-1].parameters():
+    def __init__(self, network: nn.Module, size: int) -> None:
+        super().__init__()
+        self.network, self._size = network, size
+
+    def forward(self, x: Tensor) -> Tensor:
+        levels = x[:, self._size :].T[..., None]
+        return self.network(beside(x[:, : self._size], levels)).transpose(0, 1).flatten(1)
+
+
+def actor(inputs: Blueprint, outputs: int, plan: Plan, more: int = 0) -> nn.Module:
+    """The parameters of a distribution. An MLP's is at first about the same in every state."""
+
+    def head(size: int) -> nn.Module:
+        made = plan.head(inputs, size, outputs + more)
+        for parameter in made.layers[-1].parameters() if isinstance(made, MLP) else ():
             parameter.data[:outputs] *= 0.01
-        return mlp
+        return made
 
     return assemble(inputs, head, for_actor=True)
 
 
 class PolicyAndValue(nn.Module):
-    """The parameters of an action distribution and a state's value, on one torso or two."""
+    """The parameters of an action distribution and a state's value. With no `critic`, one net."""
 
-    def __init__(
-        self,
-        inputs: Blueprint,
-        outputs: int,
-        hidden: Sequence[int],
-        layer_norm: bool,
-        shared: bool,
-    ) -> None:
+    def __init__(self, inputs: Blueprint, outputs: int, policy: Plan, critic: Plan | None) -> None:
         super().__init__()
-        self.actor = actor(inputs, outputs, hidden, layer_norm, more=shared)
-        self.critic = None if shared else network(inputs, hidden, 1, layer_norm)
+        self.actor = actor(inputs, outputs, policy, more=critic is None)
+        self.critic = None if critic is None else critic.build(inputs, 1)
 
     def policy(self, inputs: Tensor) -> Tensor:
         return self.actor(inputs)[..., :-1] if self.critic is None else self.actor(inputs)

@@ -47,7 +47,11 @@ class Recurrent(Memory):
         self.cell = (nn.LSTM if self._is_lstm else nn.GRU)(self.torso.size, c.memory_size)
         self.state_size, size = c.memory_size * (1 + self._is_lstm), c.memory_size + self.torso.size
         options = inputs.switch and slice(size - inputs.switch.stop + inputs.switch.start, size)
-        self.outputs = Blueprint(size, options, path=inputs.path)
+        shift, mixed = size - inputs.size, inputs.mixes_goals or bool(c.torso)
+        views = {k: slice(x.start + shift, x.stop + shift) for k, x in inputs.goal_views.items()}
+        self.outputs = Blueprint(
+            size, options, path=inputs.path, goal_views={} if mixed else views, mixes_goals=mixed
+        )
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self._seen(self.torso(inputs)[None], self._fresh(len(inputs)))[0][0]

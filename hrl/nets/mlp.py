@@ -2,27 +2,45 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from hrl.core.errors import InputError
+from hrl.core.limits import MAX_WEIGHTS
+
+
+def require_room(weights: int, what: str) -> None:
+    if weights > MAX_WEIGHTS:
+        raise InputError(
+            f"{what} would have {weights:,} weights, and the limit is {MAX_WEIGHTS:,}. Lower "
+            "`hidden`, or the number of networks."
+        )
+
 
 class MLP(nn.Module):
-    """Linear layers with ReLU between them, and optionally LayerNorm before each ReLU."""
+    """Linear layers with ReLU between them, and optionally LayerNorm before each ReLU.
 
-    def __init__(self, inputs: int, hidden: Sequence[int], outputs: int, layer_norm: bool) -> None:
+    It maps [..., inputs] to [..., outputs].
+    """
+
+    def __init__(
+        self, inputs: int, hidden: Sequence[int], outputs: int, layer_norm: bool = False
+    ) -> None:
         super().__init__()
-        sizes = [inputs, *hidden, outputs]
-        self.layers = nn.ModuleList(nn.Linear(a, b) for a, b in itertools.pairwise(sizes))
+        pairs = list(itertools.pairwise([inputs, *hidden, outputs]))
+        require_room(sum(a * b for a, b in pairs), f"a network with hidden={list(hidden)}")
+        self.layers = nn.ModuleList(nn.Linear(a, b) for a, b in pairs)
         self.norms = nn.ModuleList(nn.LayerNorm(size) for size in hidden if layer_norm)
-        # For networks this small, calling a Module per layer costs as much as the arithmetic.
-        self._linears = [(layer.weight, layer.bias) for layer in self.layers]
-        self._gains = [(norm.weight, norm.bias) for norm in self.norms]
 
     def forward(self, x: Tensor) -> Tensor:
-        for i, linear in enumerate(self._linears[:-1]):
-            x = F.linear(x, *linear)  # type: ignore[arg-type]
-            if self._gains:
-                x = F.layer_norm(x, x.shape[-1:], *self._gains[i])  # type: ignore[arg-type]
+        # For networks this small, calling a Module per layer costs as much as the arithmetic.
+        parts: Any = self._modules
+        (*hidden, last), norms = parts["layers"], iter(parts["norms"])
+        for layer in hidden:
+            x = F.linear(x, layer.weight, layer.bias)
+            if (norm := next(norms, None)) is not None:
+                x = F.layer_norm(x, x.shape[-1:], norm.weight, norm.bias)
             x = x.relu_()
-        return F.linear(x, *self._linears[-1])  # type: ignore[arg-type]
+        return F.linear(x, last.weight, last.bias)

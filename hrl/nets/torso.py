@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from hrl.core import code
 from hrl.core.blueprint import Blueprint, ImageShape
 from hrl.core.errors import InputError, describe
-from hrl.nets.mlp import MLP
 
 LARGE_CONV = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 """From 48 pixels up: the layers of Mnih et al. 2015, here with padding."""
@@ -96,16 +95,9 @@ def assemble(inputs: Blueprint, head: Callable[[int], nn.Module], for_actor: boo
     return top if torso is None else nn.Sequential(torso, top)
 
 
-def network(
-    inputs: Blueprint,
-    hidden: Sequence[int],
-    outputs: int,
-    layer_norm: bool = False,
-    more_inputs: int = 0,
-    for_actor: bool = False,
-) -> nn.Module:
-    """An MLP on a level's inputs, and on `more_inputs` after them."""
-    return assemble(inputs, lambda n: MLP(n + more_inputs, hidden, outputs, layer_norm), for_actor)
+def refuse_batch_norm(network: nn.Module, key: str) -> None:
+    if any(isinstance(x, nn.modules.batchnorm._BatchNorm) for x in network.modules()):
+        raise InputError(f"{key}: BatchNorm would mix the lanes of a batch. Use LayerNorm.")
 
 
 def _users(key: str, name: str, argument: Any, shape: tuple[int, ...]) -> nn.Module:
@@ -121,6 +113,5 @@ def _users(key: str, name: str, argument: Any, shape: tuple[int, ...]) -> nn.Mod
         ) from error
     if not fits:
         raise InputError(f"{key}: {name} must be a torch.nn.Module that gives (rows, features).")
-    if any(isinstance(x, nn.modules.batchnorm._BatchNorm) for x in made.modules()):
-        raise InputError(f"{key}: BatchNorm would mix the lanes of a batch. Use LayerNorm.")
+    refuse_batch_norm(made, key)
     return made

@@ -79,7 +79,7 @@ def test_the_order_of_slots_never_matters():
         (
             {"learner": "dqn", "losses": ["action-penalty"]},
             BITS,
-            r"action-penalty.*\(dqn\) has no actor",
+            r"action-penalty.*these are discrete",
         ),
         ({"normalizer": "running"}, POINT, "needs a `learner` or a `policy`"),
     ],

@@ -42,10 +42,10 @@ def values(critics, inputs, action):
     return np.array([forward(arrays(member), inputs, action)[:, 0] for member in critics.members])
 
 
-def peek_noise(learner, shape):
+def peek_noise(learner, *shapes):
     generator = torch.Generator()
     generator.set_state(learner.generator.get_state())
-    return torch.randn(shape, generator=generator).numpy()
+    return [torch.randn(shape, generator=generator).numpy() for shape in shapes]
 
 
 @pytest.mark.parametrize("bounds", [None, (-0.5, 0.5)])
@@ -75,7 +75,7 @@ def test_ddpg(bounds):
 
 def test_td3():
     learner, b = learner_for("td3", target_noise=0.6)
-    noise = (0.6 * peek_noise(learner, (ROWS, 2))).clip(-0.5, 0.5)
+    noise = (0.6 * peek_noise(learner, (ROWS, 2))[0]).clip(-0.5, 0.5)
     action = (np.tanh(forward(arrays(learner.target_actor), b.next_inputs)) + noise).clip(-1, 1)
     least = values(learner.target_critics, b.next_inputs, action).min(0)
     errors = (
@@ -97,7 +97,7 @@ def test_td3():
 def test_sac():
     learner, b = learner_for("sac", temperature=0.3)
     b.bounds = (0.0, 0.0)  # entropy voids them
-    noise, actor = peek_noise(learner, (2, ROWS, 2)), arrays(learner.actor)
+    noise, actor = peek_noise(learner, (ROWS, 2), (ROWS, 2)), arrays(learner.actor)
 
     def draw(weights, inputs, noise):
         mean, log_std = np.split(forward(weights, inputs), 2, axis=1)

@@ -47,7 +47,7 @@ def test_cloning_of_continuous_and_of_discrete_actions(tmp_path):
 
 def test_bcq():
     learner, b = offline("bcq", LINE, proposals=3, perturbation=0.3)
-    old, noise = copy.deepcopy(learner.vae), peek_noise(learner, (5, ROWS, 4))
+    old, noise = copy.deepcopy(learner.vae), peek_noise(learner, (ROWS, 4), (3, ROWS, 4), (ROWS, 4))
     actor, critics = arrays(learner.actor), copy.deepcopy(learner.critics)
     target_actor, target_critics = (
         arrays(learner.target_actor),
@@ -65,12 +65,12 @@ def test_bcq():
         return (plain + 0.3 * np.tanh(forward(weights, inputs, plain))).clip(-1, 1)
 
     def actor_loss(weights):
-        return -values(learner.critics, b.inputs, candidate(weights, b.inputs, noise[1]))[0].mean()
+        return -values(learner.critics, b.inputs, candidate(weights, b.inputs, noise[2]))[0].mean()
 
     logged = learner.update(b)
     each = [
         values(target_critics, b.next_inputs, candidate(target_actor, b.next_inputs, z))
-        for z in noise[2:]
+        for z in noise[1]
     ]
     best = np.max([0.75 * q.min(0) + 0.25 * q.max(0) for q in each], 0)
     errors = values(critics, b.inputs, b.action) - (b.reward.numpy() + b.discount.numpy() * best)

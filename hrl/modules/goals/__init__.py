@@ -1,3 +1,1 @@
-"""Agents that choose their own goals."""
-
-from hrl.modules.goals.coordinates import Coordinates as Coordinates
+"""Goal spaces, and agents that choose their own goals."""

@@ -3,10 +3,12 @@
 import numpy as np
 import pydantic
 import torch.nn.functional as F
-from torch import Tensor
 
 from hrl.core.batch import Batch, Observation
 from hrl.core.inputs import Inputs
+from hrl.core.limits import Rate, Widths
+from hrl.core.loss import LossValue, loss
+from hrl.core.optim import Adam
 from hrl.core.registry import register
 from hrl.core.roles import Density
 from hrl.core.schedule import Probability
@@ -17,7 +19,6 @@ from hrl.modules.goals.selection import GoalScore
 from hrl.modules.side_learners import SideLearner
 from hrl.nets.mlp import MLP
 from hrl.nets.novelty import Distillation
-from hrl.nets.optim import Adam
 
 
 @register("uniform")
@@ -38,7 +39,7 @@ class MinDensity(GoalScore):
 
     def setup(self) -> None:
         super().setup()
-        self.densities: list[Density] = self.find(Density)
+        self.densities: list[Density] = self.find(Density)[:1]
 
     def score(self, start: Observation, goals: Array) -> Array:
         if self.densities:
@@ -87,7 +88,7 @@ class Intermediate(GoalScore):
         """The chance of success to aim for."""
         episodes: pydantic.PositiveInt = 200
         """How many of the latest episodes the predictor learns from, once after each."""
-        hidden: tuple[pydantic.PositiveInt, ...] = (64, 64)
+        hidden: Widths = (64, 64)
         """The widths of its hidden layers."""
         lr: pydantic.PositiveFloat = 1e-3
         """Adam's learning rate."""
@@ -124,7 +125,7 @@ class PredictionError(GoalScore, SideLearner):
     """Pursues the achieved goal that random network distillation knows least (arXiv 1810.12894)."""
 
     class Config(GoalScore.Config, SideLearner.Config):
-        updates_per_step: pydantic.PositiveFloat = 0.02
+        updates_per_step: Rate = 0.02
         """Updates for each transition of this level, over all envs."""
 
     config: Config
@@ -132,20 +133,19 @@ class PredictionError(GoalScore, SideLearner):
     def setup(self) -> None:
         super().setup()
         self.network = Distillation(self.measure(), self.config.hidden).to(self.device)
-        self.optimizer = Adam(self.network.predictor.parameters(), self.config.lr)
 
     def part(self, observation: Observation) -> Array:
-        return self.spec.goal.encode(observation.achieved_goal)
+        return self.space.encode(observation.achieved_goal)
 
     def score(self, start: Observation, goals: Array) -> Array:
-        return self.network(self.seen(self.spec.goal.encode(goals))).cpu().numpy()
+        return self.network(self.seen(self.space.encode(goals))).cpu().numpy()
 
     def observe(self, batch: Batch) -> None:
         GoalScore.observe(self, batch)
         SideLearner.observe(self, batch)
 
-    def update(self, batch: TrainBatch) -> dict[str, Tensor]:
+    @loss(trains="network")
+    def loss(self, batch: TrainBatch) -> LossValue:
+        """The predictor's squared error."""
         assert batch.raw is not None
-        loss = self.network(self.seen_in(batch.raw.next_observation)).mean()
-        self.optimizer.minimize(loss)
-        return {"loss": loss.detach()}
+        return self.network(self.seen_in(batch.raw.next_observation)).mean()

@@ -1,1 +1,1 @@
-"""Learners. Each file has the same order: config, setup, act, update."""
+"""Learners. Each file has the same order: config, networks, acting, losses."""

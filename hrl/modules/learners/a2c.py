@@ -1,6 +1,6 @@
 """Actor-critics that learn from their latest rollout."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 
 import numpy as np
 import pydantic
@@ -8,13 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from hrl.core.blueprint import Blueprint
+from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
-from hrl.core.roles import Update, Valuer
+from hrl.core.roles import Valuer
 from hrl.core.schedule import Probability, value_at
 from hrl.core.train_batch import TrainBatch
 from hrl.modules.learners.base import blueprint
 from hrl.modules.learners.stochastic import Stochastic, standardized
 from hrl.nets import policies
+from hrl.nets.build import NetworkSlot, Plan
 from hrl.nets.heads import PolicyAndValue
 from hrl.ops.distributions import allowed
 from hrl.ops.moments import Moments
@@ -30,6 +32,8 @@ class A2C(Stochastic, Valuer):
     """
 
     class Config(Stochastic.Config):
+        critic: NetworkSlot = None
+        """A network in place of the critic's MLP."""
         gae_lambda: Probability = 1.0
         """How far advantages trust rewards over values."""
         value_weight: pydantic.NonNegativeFloat = 0.5
@@ -45,11 +49,13 @@ class A2C(Stochastic, Valuer):
     def build(self, inputs: Blueprint) -> list[nn.Module]:
         c, width = self.config, policies.width(self.spec.actions)
         blueprint(self, "it has a `shared_torso`" if c.shared_torso else None)
-        self.network = PolicyAndValue(inputs, width, c.hidden, c.layer_norm, c.shared_torso)
+        if c.shared_torso and c.critic is not None:
+            raise self.refuse("has one network with `shared_torso`. Name it as `actor` alone.")
+        critic = None if c.shared_torso else Plan.of(self, "critic")
+        self.network = PolicyAndValue(inputs, width, Plan.of(self, "actor"), critic)
         self.returns = Moments(1)
         self.bonus = torch.zeros((), device=self.device)
         """The entropy's weight, in a tensor so that a captured step sees it change."""
-        self.step: Update = self.descend
         return [self.network]
 
     def outputs(self, seen: Tensor) -> Tensor:
@@ -65,6 +71,7 @@ class A2C(Stochastic, Valuer):
         return self.value_of(arrival)
 
     def update(self, batch: TrainBatch) -> dict[str, Tensor]:
+        """Work out the rollout's advantages (GAE) and returns, and `learn` from them."""
         c = self.config
         with torch.no_grad():
             seen, arrival = self.memory.unroll(batch)
@@ -81,20 +88,21 @@ class A2C(Stochastic, Valuer):
             "return": self.returns.standardize(returns)[:, 0],
         }
         extras = batch.extras | {name: value.new_tensor(x) for name, x in targets.items()}
-        self.optimizer.lr = value_at(c.lr, self.steps)
         self.bonus.fill_(value_at(c.entropy, self.steps))
         logged = self.learn(batch.replace(extras=extras))
-        self.steps += len(value)
-        return logged | {"value": value.mean(), "lr": torch.tensor(self.optimizer.lr)}
+        lr, self.steps = torch.tensor(self.learning_rate()), self.steps + len(value)
+        return logged | {"value": value.mean(), "lr": lr}
 
     def learn(self, rollout: TrainBatch) -> dict[str, Tensor]:
-        return dict(self.step(rollout))
+        return dict(self.descend(rollout))
 
-    def capture_steps(self, captured: Callable[[Update], Update]) -> None:
-        self.step = captured(self.descend)
+    def step(self, batch: TrainBatch) -> Mapping[str, Tensor]:
+        """Another name for `descend`."""
+        return self.descend(batch)
 
-    def descend(self, batch: TrainBatch) -> dict[str, Tensor]:
-        """One gradient step."""
+    @loss(trains="trained", parts=("actor", "critic"))
+    def loss(self, batch: TrainBatch) -> LossValue:
+        """actor_loss + value_weight * (V(s) - return)^2 - bonus * entropy"""
         c = self.config
         outputs, value = self.network(self.memory.unroll(batch)[0])
         log_prob, entropy = self.judge(allowed(outputs, batch.mask), batch.extras["sample"])
@@ -102,11 +110,12 @@ class A2C(Stochastic, Valuer):
         logged["critic_loss"] = (value - batch.extras["return"]).square().mean()
         logged["entropy"] = entropy.mean()
         bonus = self.bonus * logged["entropy"]
-        loss = logged["actor_loss"] + c.value_weight * logged["critic_loss"] - bonus
-        return self.step_down(loss, outputs, batch, logged)
+        batch.outputs |= {"value": value, "target": batch.extras["return"]}
+        total = logged["actor_loss"] + c.value_weight * logged["critic_loss"] - bonus
+        return self.for_policy(total, outputs, batch, logged)
 
     def actor_loss(self, log_prob: Tensor, batch: TrainBatch) -> dict[str, Tensor]:
-        """It, and anything else to log."""
+        """-log pi(a | s) * advantage, as `actor_loss`, and anything else to log."""
         return {"actor_loss": -(log_prob * batch.extras["advantage"]).mean()}
 
 

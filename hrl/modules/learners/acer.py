@@ -6,15 +6,18 @@ import torch
 from torch import Tensor, nn
 
 from hrl.core.blueprint import Blueprint
+from hrl.core.limits import Count
+from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
+from hrl.core.roles.learning import Followers
 from hrl.core.schedule import value_at
 from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
 from hrl.modules.learners.base import require_actions
 from hrl.modules.learners.stochastic import Replaying
 from hrl.nets import heads, policies
-from hrl.nets.optim import Polyak, frozen_copy
-from hrl.nets.torso import network
+from hrl.nets.build import Plan
+from hrl.nets.memory import Memory
 from hrl.ops.distributions import allowed
 from hrl.ops.objectives import within_trust
 from hrl.ops.returns import retrace, td_target
@@ -40,28 +43,25 @@ class ACER(Replaying):
         """How fast a row's gradient may lead away from the average policy. With null, freely."""
         tau: float = pydantic.Field(0.01, gt=0, le=1)
         """How far the average policy moves towards the policy in an update."""
-        samples: pydantic.PositiveInt = 5
+        samples: Count = 5
         """For continuous actions: the draws that centre the critic's advantage."""
 
     config: Config
+    average: nn.Module
+    average_memory: Memory
 
     def build(self, inputs: Blueprint) -> list[nn.Module]:
         require_actions(self, "discrete", "continuous")
-        c, actions = self.config, self.spec.actions
-        self.actor = heads.actor(inputs, policies.width(actions), c.hidden, c.layer_norm)
-        self.critic = network(
-            inputs, c.hidden, actions.size if actions.discrete else 1, c.layer_norm
-        )
+        actions = self.spec.actions
+        self.actor = heads.actor(inputs, policies.width(actions), Plan.of(self, "actor"))
+        self.critic = Plan.of(self, "critic").build(inputs, actions.size if actions.discrete else 1)
         if actions.discrete:
             return [self.actor, self.critic]
-        self.advantage = heads.Critics(1, inputs, actions.size, c.hidden, c.layer_norm)
+        self.advantage = heads.Critics(1, inputs, Plan.of(self, "advantage", action=actions.size))
         return [self.actor, self.critic, self.advantage]
 
-    def setup(self) -> None:
-        super().setup()
-        self.average, self.average_memory = frozen_copy(self.actor), frozen_copy(self.memory)
-        pairs = (self.average, self.actor), (self.average_memory, self.memory)
-        self.averaging = Polyak(self.config.tau, *pairs)
+    def followers(self) -> Followers:
+        return {"averaging": (self.config.tau, {"average": "actor", "average_memory": "memory"})}
 
     @property
     def training_only(self) -> tuple[str, ...]:
@@ -73,7 +73,9 @@ class ACER(Replaying):
     def behaviour(self, outputs: Tensor, sample: Array) -> dict[str, Array]:
         return {"behaviour": outputs.cpu().numpy()}
 
-    def update(self, batch: TrainBatch) -> dict[str, Tensor]:
+    @loss(trains="trained", parts=("actor", "critic"))
+    def loss(self, batch: TrainBatch) -> LossValue:
+        """(Q - its Retrace target)^2, and the policy gradient, projected into the trust region."""
         c, actions, sample = self.config, self.spec.actions, batch.extras["sample"]
         seen, arrival = self.memory.unroll(batch)
         outputs = allowed(self.actor(seen), batch.mask)
@@ -96,12 +98,10 @@ class ACER(Replaying):
             drift = policies.divergence(actions, average, policy)
             gradient = within_trust(gradient, torch.autograd.grad(drift.sum(), policy)[0], c.trust)
         critic_loss = batch.critic_loss((q - target).square(), q - target)
-        loss = c.value_weight * critic_loss - (outputs * gradient).sum(1).mean()
+        total = c.value_weight * critic_loss - (outputs * gradient).sum(1).mean()
         logged = {"actor_loss": -gain.mean(), "critic_loss": critic_loss, "value": value.mean()}
-        logged = self.minimize(loss, outputs, batch, logged | {"entropy": entropy.mean()})
-        self.averaging.step()
-        self.count(batch)
-        return logged
+        batch.outputs |= {"value": q, "target": target}
+        return self.for_policy(total, outputs, batch, logged | {"entropy": entropy.mean()})
 
     def critique_discrete(
         self, batch: TrainBatch, seen: Tensor, arrival: Tensor, policy: Tensor

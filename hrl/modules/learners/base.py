@@ -1,8 +1,7 @@
-"""What learners share: all of them, and the off-policy ones."""
+"""What the learners from replay share."""
 
 import math
-from collections.abc import Hashable, Sequence
-from typing import Literal
+from typing import Literal, Self
 
 import pydantic
 import torch
@@ -12,13 +11,15 @@ from hrl.core.acting import Decision, PolicyInput
 from hrl.core.blueprint import Blueprint
 from hrl.core.config import ModuleConfig
 from hrl.core.inputs import Features, GoalInput
-from hrl.core.roles import Learner, LossTerm, Policy, Task, Valuer
+from hrl.core.limits import MAX_ACTIVATIONS, Count, Rate, Rows, Widths
+from hrl.core.loss import LossValue
+from hrl.core.roles import Learner, Policy, Task, Valuer
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request, TrainBatch
+from hrl.modules.learners.released import Released, ReleasedActorAndCritics
+from hrl.nets.build import NetworkSlot, Plan, blueprint_of
 from hrl.nets.heads import Critics
-from hrl.nets.optim import Adam, Polyak, frozen_copy
-from hrl.nets.torso import network
 
 SERVED_BY = {"continuous": "sac or ppo", "discrete": "dqn or ppo", "multi-discrete": "ppo"}
 
@@ -33,30 +34,41 @@ def require_actions(learner: Learner, *kinds: str) -> None:
 
 def blueprint(learner: Learner, critic_acts: str | None = None) -> Blueprint:
     """That of its level's inputs. `critic_acts` says why its critic bears on acting, if it does."""
-    features: Features = learner.need(Features)
-    if critic_acts and features.blueprint.private:
+    inputs = blueprint_of(learner)
+    if critic_acts and inputs.private:
         raise learner.refuse(f"cannot keep `network.critic_only` from acting: {critic_acts}.")
-    return features.blueprint
+    return inputs
 
 
-class Sampling(Learner, Policy):
+class Sampling(Released, Policy):
     """A policy that learns from samples of replay."""
 
     class Config(ModuleConfig):
-        batch_size: pydantic.PositiveInt = 256
+        batch_size: Rows = 256
         """Rows in an update."""
-        updates_per_step: pydantic.PositiveFloat = 1.0
+        updates_per_step: Rate = 1.0
         """Updates for each transition of this level, over all envs."""
         start: pydantic.NonNegativeInt = 1000
         """Transitions of this level before the first update."""
         lr: pydantic.PositiveFloat = 1e-3
         """Adam's learning rate."""
-        hidden: tuple[pydantic.PositiveInt, ...] = (256, 256)
+        hidden: Widths = (256, 256)
         """The widths of the hidden layers."""
         layer_norm: bool = False
         """Use LayerNorm in the hidden layers."""
         replacement: bool = True
         """Whether a batch may hold a row twice."""
+
+        @pydantic.model_validator(mode="after")
+        def _check_size(self) -> Self:
+            factors = ("batch_size", "critics", "proposals", "values", "acting_samples")
+            given = {name: getattr(self, name) for name in factors if hasattr(self, name)}
+            if (units := sum(self.hidden) * math.prod(given.values())) > MAX_ACTIVATIONS:
+                raise ValueError(
+                    f"an update would hold {units:,} hidden values, and the limit is "
+                    f"{MAX_ACTIVATIONS:,}. Lower one of hidden, {', '.join(given)}."
+                )
+            return self
 
     config: Config
 
@@ -65,12 +77,9 @@ class Sampling(Learner, Policy):
         c = self.config
         return Request(c.batch_size, c.updates_per_step, c.start, replacement=c.replacement)
 
-    def next_update(self) -> Hashable | None:
-        return 0
-
 
 class OffPolicy(Sampling, Valuer):
-    """One that bootstraps, with target networks."""
+    """A learner from replay that bootstraps from target networks."""
 
     class Config(Sampling.Config):
         gamma: Probability | Literal["auto"] = 0.99
@@ -95,36 +104,43 @@ class OffPolicy(Sampling, Valuer):
         )
 
 
-class ActorAndCritics(OffPolicy):
-    """An actor for continuous actions, and the critics that judge it."""
+class ActorAndCritics(OffPolicy, ReleasedActorAndCritics):
+    """An actor for continuous actions, and an ensemble of critics Q(s, g, a)."""
 
     class Config(OffPolicy.Config):
-        critics: pydantic.PositiveInt = 1
+        actor: NetworkSlot = None
+        """A network in place of the actor's MLP."""
+        critic: NetworkSlot = None
+        """A network in place of each critic's MLP."""
+        critics: Count = 1
         """How many critics there are. Targets use the least of their values."""
-        proposals: pydantic.PositiveInt = 1
+        proposals: Count = 1
         """How many actions the actor proposes, for the critic to choose from."""
 
     config: Config
+    with_targets = ("actor", "critics")
+    target_actor: nn.Module
+    target_critics: Critics
 
     def build(self, actor_outputs: int, actor_sees: int = 0) -> None:
-        """`actor_sees` counts what the actor gets beside the level's inputs."""
+        """Make both. `actor_sees` is the width of an action that the actor gets as an input."""
         require_actions(self, "continuous")
         c, actions = self.config, self.spec.actions.size
         inputs = blueprint(self, "its critic picks a proposal" if c.proposals > 1 else None)
-        self.terms: list[LossTerm] = self.find(LossTerm)
-        self.actor = network(inputs, c.hidden, actor_outputs, c.layer_norm, actor_sees, True)
-        self.actor.to(self.device)
-        self.critics = Critics(c.critics, inputs, actions, c.hidden, c.layer_norm)
-        self.critics.to(self.device)
-        self.target_actor, self.target_critics = frozen_copy(self.actor), frozen_copy(self.critics)
-        self.actor_optimizer = Adam(self.actor.parameters(), c.lr)
-        self.critic_optimizer = Adam(self.critics.parameters(), c.lr)
+        self.actor = Plan.of(self, "actor", action=actor_sees).build(inputs, actor_outputs, True)
+        self.critics = Critics(c.critics, inputs, Plan.of(self, "critic", action=actions))
+        self.pure = self.pure and not self._overrides("update_critics", "update_actor")
 
     @property
     def training_only(self) -> tuple[str, ...]:
         idle = "" if self.config.act_with_target else "target_"
         unused = ("critics", "target_critics") if self.config.proposals == 1 else ()
-        return ("actor_optimizer", "critic_optimizer", f"{idle}actor", f"{idle}critics", *unused)
+        return (*super().training_only, f"{idle}actor", f"{idle}critics", *unused)
+
+    @property
+    def acting_config(self) -> ModuleConfig:
+        unused = {"critic": None} if self.config.proposals == 1 else {}
+        return self.config.model_copy(update=unused)
 
     def acting_networks(self) -> tuple[nn.Module, Critics]:
         if self.config.act_with_target:
@@ -132,34 +148,38 @@ class ActorAndCritics(OffPolicy):
         return self.actor, self.critics
 
     def choose(self, critics: Critics, inputs: Tensor, proposals: Tensor) -> Tensor:
-        """Of (proposals, rows, size), the one in each row that the critics value most."""
+        """Of `proposals`, [proposals, B, action], the one in each row of highest value."""
         if len(proposals) == 1:
             return proposals[0]
         best = critics(inputs, proposals).amin(0).argmax(0)
         return proposals[best, torch.arange(len(best), device=best.device)]
 
-    def update_critics(self, batch: TrainBatch, target: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        """Also returns their values of the stored actions, (critics, rows)."""
+    def regression(self, batch: TrainBatch, target: Tensor) -> LossValue:
+        """A critic loss: the mean of (Q(s, a) - target)^2 over critics and rows."""
+        if self._overrides("update_critics"):
+            batch.outputs["value"], logged = self.update_critics(batch, target)
+            return None, logged
         values = self.critics(batch.inputs, batch.action)
+        batch.outputs |= {"value": values, "target": target}
         errors = values - target
-        loss = batch.critic_loss(errors.square(), errors)
-        self.critic_optimizer.minimize(loss)
-        return values.detach(), {"critic_loss": loss.detach(), "value": values.detach().mean()}
+        return batch.critic_loss(errors.square(), errors), {"value": values.mean()}
 
-    def update_actor(self, loss: Tensor, action: Tensor, batch: TrainBatch) -> dict[str, Tensor]:
-        return descend(self.actor_optimizer, loss, self.terms, action, batch)
+    def for_action(self, loss: Tensor, action: Tensor, batch: TrainBatch) -> LossValue:
+        """An actor loss, whose terms get the actor's `action`, [proposals, B, action]."""
+        if self._overrides("update_actor"):
+            return None, self.update_actor(loss, action, batch)
+        batch.outputs["action"] = action
+        return loss
 
 
 class DeterministicActor(ActorAndCritics):
-    """One whose actor has a head for each proposal."""
+    """An actor with a tanh head for each proposal."""
 
     def setup(self) -> None:
         self.build(actor_outputs=self.config.proposals * self.spec.actions.size)
-        pairs = (self.target_actor, self.actor), (self.target_critics, self.critics)
-        self.targets = Polyak(self.config.tau, *pairs)
 
     def propose(self, actor: nn.Module, inputs: Tensor) -> Tensor:
-        """(proposals, rows, size)"""
+        """Actions, [proposals, B, action]."""
         return actor(inputs).tanh().view(len(inputs), self.config.proposals, -1).transpose(0, 1)
 
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
@@ -171,17 +191,8 @@ class DeterministicActor(ActorAndCritics):
         return self.critics(inputs, self.propose(self.actor, inputs)).amin(0).amax(0)
 
 
-def descend(
-    optimizer: Adam, loss: Tensor, terms: Sequence[LossTerm], action: Tensor, batch: TrainBatch
-) -> dict[str, Tensor]:
-    """One step down an actor's loss and its terms."""
-    added = {term.config.type_name: term.loss(action, batch) for term in terms}
-    optimizer.minimize(sum(added.values(), loss))
-    return {name: value.detach() for name, value in {"actor_loss": loss, **added}.items()}
-
-
 def unit_gain(values: Tensor) -> Tensor:
-    """Their mean over their mean size, so that a loss term's weight suits any scale of value."""
+    """mean(values) / mean(|values|), so that a loss term's weight suits any scale of value."""
     return values.mean() / (values.detach().abs().mean() + 1e-6)
 
 

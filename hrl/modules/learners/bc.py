@@ -3,17 +3,15 @@
 import dataclasses
 
 import torch.nn.functional as F
-from torch import Tensor
 
 from hrl.core.acting import Decision, PolicyInput
+from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
-from hrl.core.roles import LossTerm
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request, TrainBatch
-from hrl.modules.learners.base import Sampling, blueprint, descend
+from hrl.modules.learners.base import Sampling, blueprint
 from hrl.nets import policies
-from hrl.nets.optim import Adam
-from hrl.nets.torso import network
+from hrl.nets.build import NetworkSlot, Plan
 from hrl.ops.distributions import allowed, categorical
 
 
@@ -24,29 +22,32 @@ class BC(Sampling):
     Continuous actions are fitted by their squared error, and discrete ones by their likelihood.
     """
 
+    class Config(Sampling.Config):
+        actor: NetworkSlot = None
+        """A network in place of the actor's MLP."""
+
+    config: Config
+    reads_rewards = False
+
     def setup(self) -> None:
-        c, actions = self.config, self.spec.actions
-        self.terms: list[LossTerm] = [] if actions.discrete else self.find(LossTerm)
-        self.actor = network(blueprint(self), c.hidden, actions.size, c.layer_norm, for_actor=True)
-        self.optimizer = Adam(self.actor.to(self.device).parameters(), c.lr)
+        self.actor = Plan.of(self, "actor").build(blueprint(self), self.spec.actions.size, True)
 
     @property
     def request(self) -> Request:
         return dataclasses.replace(super().request, needs_dataset=True)
 
-    @property
-    def training_only(self) -> tuple[str, ...]:
-        return ("optimizer",)
-
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         outputs, actions = allowed(self.actor(moment.inputs), moment.mask), self.spec.actions
         return Decision(policies.draw(actions, outputs, moment.rng if actions.discrete else None))
 
-    def update(self, batch: TrainBatch) -> dict[str, Tensor]:
+    @loss(trains="actor", optimizer="optimizer")
+    def actor_loss(self, batch: TrainBatch) -> LossValue:
+        """-log pi(a | s), or for continuous actions the mean of (actor(s) - a)^2."""
         outputs, actions = allowed(self.actor(batch.inputs), batch.mask), self.spec.actions
         if actions.discrete:
+            batch.outputs["logits"] = outputs
             losses = -categorical(outputs, batch.action, actions.parts)[0]
         else:
+            batch.outputs["action"] = outputs[None]
             losses = F.mse_loss(outputs, batch.action, reduction="none").mean(-1)
-        loss = batch.critic_loss(losses, losses)
-        return descend(self.optimizer, loss, self.terms, outputs[None], batch)
+        return batch.critic_loss(losses, losses)

@@ -10,22 +10,21 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hrl.core.acting import Decision, PolicyInput
+from hrl.core.blueprint import Blueprint
+from hrl.core.config import ModuleConfig
+from hrl.core.limits import Width
+from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
-from hrl.core.roles import LossTerm
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request, TrainBatch
 from hrl.modules.learners.base import (
     Sampling,
     blueprint,
-    descend,
     goal_entries,
     require_actions,
     unit_gain,
 )
-from hrl.nets.heads import beside
-from hrl.nets.mlp import MLP
-from hrl.nets.optim import Adam
-from hrl.nets.torso import network
+from hrl.nets.build import NetworkSlot, Plan, beside
 
 
 @register("crl")
@@ -39,7 +38,13 @@ class CRL(Sampling):
     """
 
     class Config(Sampling.Config):
-        size: pydantic.PositiveInt = 64
+        actor: NetworkSlot = None
+        """A network in place of the actor's MLP."""
+        critic: NetworkSlot = None
+        """A network in place of the MLP that gives a state and an action their vector."""
+        encoder: NetworkSlot = None
+        """The same for a goal, which it gets as its `state`."""
+        size: Width = 64
         """Of the vectors whose product is the critic's score."""
         objective: Literal["auto", "binary", "infonce"] = "auto"
         """Judge each pair alone, or rank a row's. `auto` is `binary` where there is a dataset."""
@@ -47,20 +52,18 @@ class CRL(Sampling):
         """Under `infonce`, the weight that keeps each row's total score near 1."""
 
     config: Config
+    reads_rewards = False
 
     def setup(self) -> None:
         require_actions(self, "continuous")
         c, inputs, actions = self.config, blueprint(self), self.spec.actions.size
-        self.terms: list[LossTerm] = self.find(LossTerm)
         self.goal_columns = goal_entries(self, "goal").nonzero()[:, 0]
         self.goal_free = 1 - goal_entries(self, "goal", "difference")
-        self.actor = network(inputs, c.hidden, actions, c.layer_norm, for_actor=True)
+        self.actor = Plan.of(self, "actor").build(inputs, actions, for_actor=True)
         self.encoders = nn.ModuleList([
-            network(inputs, c.hidden, c.size, c.layer_norm, actions),
-            MLP(len(self.goal_columns), c.hidden, c.size, c.layer_norm),
+            Plan.of(self, "critic", action=actions).build(inputs, c.size),
+            Plan.of(self, "encoder").build(Blueprint(len(self.goal_columns)), c.size),
         ])  # fmt: skip
-        self.actor_optimizer = Adam(self.actor.to(self.device).parameters(), c.lr)
-        self.critic_optimizer = Adam(self.encoders.to(self.device).parameters(), c.lr)
 
     @property
     def request(self) -> Request:
@@ -68,17 +71,23 @@ class CRL(Sampling):
 
     @property
     def training_only(self) -> tuple[str, ...]:
-        return ("encoders", "actor_optimizer", "critic_optimizer")
+        return (*super().training_only, "encoders")
+
+    @property
+    def acting_config(self) -> ModuleConfig:
+        return self.config.model_copy(update={"critic": None, "encoder": None})
 
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         return Decision(self.actor(moment.inputs).tanh().cpu().numpy())
 
     def encode(self, inputs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        """The vectors of states with their actions, and of goals."""
+        """The vectors phi(s, a) and psi(g), each [B, size]."""
         doing = self.encoders[0](beside(inputs * self.goal_free, action))
         return doing / math.sqrt(self.config.size), self.encoders[1](inputs[:, self.goal_columns])
 
-    def update(self, batch: TrainBatch) -> dict[str, Tensor]:
+    @loss(trains="encoders")
+    def critic_loss(self, batch: TrainBatch) -> LossValue:
+        """Classify the scores phi(s_i, a_i) . psi(g_j), [B, B]: only i = j is a true future."""
         c, (doing, goals) = self.config, self.encode(batch.inputs, batch.action)
         scores = doing @ goals.T
         if c.objective == "binary" or (c.objective == "auto" and batch.from_dataset is not None):
@@ -86,11 +95,13 @@ class CRL(Sampling):
         else:
             total = scores.logsumexp(1)
             losses = total - scores.diagonal() + c.logsumexp_penalty * total.square()
-        loss = batch.critic_loss(losses, losses)
-        self.critic_optimizer.minimize(loss)
+        batch.outputs["value"] = scores.diagonal()
+        return batch.critic_loss(losses, losses), {"value": scores.diagonal().mean()}
 
+    @loss(trains="actor")
+    def actor_loss(self, batch: TrainBatch) -> LossValue:
+        """-phi(s, actor(s, g)) . psi(g), over its mean size, for the goals of the set `actor`."""
         inputs = batch.sets["actor"].inputs
         action = self.actor(inputs).tanh()
-        gain = unit_gain(torch.mul(*self.encode(inputs, action)).sum(1))
-        metrics = descend(self.actor_optimizer, -gain, self.terms, action[None], batch)
-        return metrics | {"critic_loss": loss.detach(), "value": scores.detach().diagonal().mean()}
+        batch.outputs["action"] = action[None]
+        return -unit_gain(torch.mul(*self.encode(inputs, action)).sum(1))

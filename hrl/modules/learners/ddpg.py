@@ -1,18 +1,18 @@
 """Deterministic policy gradients."""
 
-from collections.abc import Hashable
-from typing import Any
-
 import pydantic
 import torch
-from torch import Tensor
+from torch import nn
 
 from hrl.core.acting import Decision, PolicyInput
+from hrl.core.limits import Count
+from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
+from hrl.core.roles.learning import Followers
 from hrl.core.spaces import Array
+from hrl.core.state import State
 from hrl.core.train_batch import TrainBatch
 from hrl.modules.learners.base import DeterministicActor
-from hrl.nets.optim import Polyak, frozen_copy
 from hrl.ops.returns import td_target
 
 
@@ -36,15 +36,30 @@ class DDPG(DeterministicActor):
         """Outside training, act with the actor's mean weights over about this many updates."""
 
     config: Config
+    state_version = 2
+    optional_state = ("mean_actor",)
+    target_every = "actor_every"
+    mean_actor: nn.Module
 
-    def setup(self) -> None:
-        super().setup()
-        self.updates = 0
-        if self.config.averaged_over:
-            self.mean_actor = frozen_copy(self.actor)
-            self.averaging = Polyak(1 / self.config.averaged_over, (self.mean_actor, self.actor))
+    def followers(self) -> Followers:
+        span = self.config.averaged_over
+        mean: Followers = {"averaging": (1 / span, {"mean_actor": "actor"})} if span else {}
+        return super().followers() | mean
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    @property
+    def updates(self) -> int:
+        """Another name for `gradient_steps`."""
+        return self.gradient_steps
+
+    @updates.setter
+    def updates(self, count: int) -> None:
+        self.gradient_steps = count
+
+    def migrate(self, state: State, version: int) -> State:
+        state["gradient_steps"] = state.pop("updates")
+        return state
+
+    def load_state_dict(self, state: State) -> None:
         """The run that a level is loaded from may not have averaged, or this one may not."""
         state = dict(state)
         mean = state.pop("mean_actor", state.get("actor"))
@@ -57,13 +72,9 @@ class DDPG(DeterministicActor):
         action = self.choose(self.acting_networks()[1], moment.inputs, proposals)
         return Decision(action.cpu().numpy())
 
-    def next_update(self) -> Hashable | None:
-        return (self.updates + 1) % self.config.actor_every == 0
-
-    def replayed(self) -> None:
-        self.updates += 1
-
-    def update(self, batch: TrainBatch) -> dict[str, Tensor]:
+    @loss(trains="critics")
+    def critic_loss(self, batch: TrainBatch) -> LossValue:
+        """(Q(s, a) - r - discount * min Q'(s', actor'(s') + noise))^2, where ' marks a target."""
         c = self.config
         with torch.no_grad():
             proposals = self.propose(self.target_actor, batch.next_inputs)
@@ -74,18 +85,15 @@ class DDPG(DeterministicActor):
                 next_action = (next_action + noise).clamp(-1, 1)
             next_value = self.target_critics(batch.next_inputs, next_action).amin(0)
             target = td_target(batch.reward, batch.discount, next_value, batch.bounds)
-        taken, metrics = self.update_critics(batch, target)
+        return self.regression(batch, target)
 
-        self.updates += 1
-        if self.updates % c.actor_every == 0:
-            action = self.propose(self.actor, batch.inputs)
-            value = self.critics(batch.inputs, action, first_only=True)
-            batch.advantage = taken[0] - value.detach()[0]
-            metrics |= self.update_actor(-value.mean(), action, batch)
-            self.targets.step()
-            if c.averaged_over:
-                self.averaging.step()
-        return metrics
+    @loss(trains="actor", every="actor_every")
+    def actor_loss(self, batch: TrainBatch) -> LossValue:
+        """-Q(s, actor(s)), by the first critic."""
+        action = self.propose(self.actor, batch.inputs)
+        value = self.critics(batch.inputs, action, first_only=True)
+        batch.advantage = (batch.outputs["value"][0] - value[0]).detach()
+        return self.for_action(-value.mean(), action, batch)
 
 
 @register("td3")
@@ -93,7 +101,7 @@ class TD3(DDPG):
     """Twin delayed DDPG (arXiv 1802.09477): two critics, noisy targets and a slower actor."""
 
     class Config(DDPG.Config):
-        critics: pydantic.PositiveInt = 2
+        critics: Count = 2
         """How many critics there are. Targets use the least of their values."""
         target_noise: pydantic.NonNegativeFloat = 0.2
         """The deviation of the noise on the next action in targets."""

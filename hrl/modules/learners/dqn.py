@@ -5,17 +5,18 @@ import dataclasses
 import pydantic
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from hrl.core.acting import Decision, PolicyInput
 from hrl.core.blueprint import Blueprint
+from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request, TrainBatch, Windows
 from hrl.modules.learners.base import OffPolicy, blueprint, require_actions
+from hrl.nets.build import NetworkSlot, Plan
 from hrl.nets.heads import QNetwork
-from hrl.nets.memory import Recurrent, memory_for
-from hrl.nets.optim import Adam, Polyak, frozen_copy
+from hrl.nets.memory import Memory, Recurrent, memory_for
 from hrl.ops.distributions import allowed
 from hrl.ops.returns import n_step_sums, td_target
 
@@ -30,29 +31,31 @@ class DQN(OffPolicy):
     """
 
     class Config(OffPolicy.Config):
+        critic: NetworkSlot = None
+        """A network in place of the MLP. It gives a value for each action, after V if `dueling`."""
         double: bool = True
         """Choose the next action with the online network, and value it with the target."""
         dueling: bool = True
         """Learn a state's value and each action's advantage apart."""
         window: pydantic.PositiveInt | None = 16
         """With a memory, a batch has `batch_size` windows of so many rows. With null, episodes."""
-        burn_in: pydantic.NonNegativeInt = 8
+        burn_in: int = pydantic.Field(8, ge=0, le=10_000)
         """How many steps before a window warm the memory up."""
 
     config: Config
+    with_targets = ("q", "memory")
+    target_q: QNetwork
+    target_memory: Memory
 
     def setup(self) -> None:
         require_actions(self, "discrete")
-        c = self.config
-        self.memory = memory_for(blueprint(self, "it acts on its values")).to(self.device)
-        self.q = self.make_network(self.memory.outputs).to(self.device)
-        self.target_memory, self.target_q = frozen_copy(self.memory), frozen_copy(self.q)
-        self.optimizer = Adam(nn.ModuleList([self.q, self.memory]).parameters(), c.lr)
-        self.targets = Polyak(c.tau, (self.target_q, self.q), (self.target_memory, self.memory))
+        self.memory = memory_for(blueprint(self, "it acts on its values"))
+        self.q = self.make_network(self.memory.outputs)
 
     def make_network(self, inputs: Blueprint) -> QNetwork:
-        c = self.config
-        return QNetwork(inputs, self.spec.actions.size, c.hidden, c.layer_norm, c.dueling)
+        return QNetwork(
+            inputs, self.spec.actions.size, Plan.of(self, "critic"), self.config.dueling
+        )
 
     @property
     def request(self) -> Request:
@@ -64,9 +67,10 @@ class DQN(OffPolicy):
     @property
     def training_only(self) -> tuple[str, ...]:
         idle = "" if self.config.act_with_target else "target_"
-        return ("optimizer", f"{idle}q", f"{idle}memory")
+        return (*super().training_only, f"{idle}q", f"{idle}memory")
 
     def action_values(self, q: QNetwork, seen: Tensor) -> Tensor:
+        """Q of every action, [B, actions]."""
         return q(seen)
 
     def options(self, seen: Tensor, mask: Tensor | Array | None) -> Tensor | Array | None:
@@ -84,7 +88,9 @@ class DQN(OffPolicy):
         seen = self.memory(inputs)
         return allowed(self.action_values(self.q, seen), self.options(seen, None)).amax(-1)
 
-    def update(self, batch: TrainBatch) -> dict[str, Tensor]:
+    @loss(trains=("q", "memory"), optimizer="optimizer")
+    def critic_loss(self, batch: TrainBatch) -> LossValue:
+        """Huber(Q(s, a) - r - discount * Q'(s', argmax Q(s', .))), where Q' is the target."""
         seen, next_seen = self.memory.unroll(batch)
         with torch.no_grad():
             target_seen = self.target_memory.unroll(batch)[1]
@@ -92,15 +98,13 @@ class DQN(OffPolicy):
             options = self.options(next_seen, batch.next_mask)
             best = allowed(self.action_values(*judge), options).argmax(1)
         value, losses, errors = self.losses(batch, seen, target_seen, best)
-        loss = batch.critic_loss(losses, errors)
-        self.optimizer.minimize(loss)
-        self.targets.step()
-        return {"critic_loss": loss.detach(), "value": value.detach().mean()}
+        batch.outputs |= {"value": value, "target": (value - errors).detach()}
+        return batch.critic_loss(losses, errors), {"value": value.mean()}
 
     def losses(
         self, batch: TrainBatch, seen: Tensor, target_seen: Tensor, best: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Each row's value, loss and error, given the `best` next action."""
+        """Each row's value, loss and TD error, all [B], given the `best` next action."""
         target = self.target(batch, self.target_q(target_seen).gather(1, best[:, None]).squeeze(1))
         value = self.q(seen).gather(1, batch.action[:, None]).squeeze(1)
         return value, F.huber_loss(value, target, reduction="none"), value - target

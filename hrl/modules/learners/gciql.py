@@ -4,13 +4,14 @@ import dataclasses
 
 import pydantic
 import torch
-from torch import Tensor
 
+from hrl.core.config import ModuleConfig
+from hrl.core.limits import Count
+from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
 from hrl.core.train_batch import Request, TrainBatch
 from hrl.modules.learners.base import DeterministicActor, blueprint, unit_gain
-from hrl.nets.optim import Adam
-from hrl.nets.torso import network
+from hrl.nets.build import NetworkSlot, Plan
 from hrl.ops.objectives import expectile_loss
 from hrl.ops.returns import td_target
 
@@ -26,18 +27,18 @@ class GCIQL(DeterministicActor):
     """
 
     class Config(DeterministicActor.Config):
-        critics: pydantic.PositiveInt = 2
+        critics: Count = 2
         """How many critics there are. The least of their values counts."""
         expectile: float = pydantic.Field(0.9, gt=0, lt=1)
         """0.5 values the data's own behaviour, and more a better one."""
+        value: NetworkSlot = None
+        """A network in place of the state value's MLP."""
 
     config: Config
 
     def setup(self) -> None:
         super().setup()
-        c = self.config
-        self.state_value = network(blueprint(self), c.hidden, 1, c.layer_norm).to(self.device)
-        self.value_optimizer = Adam(self.state_value.parameters(), c.lr)
+        self.state_value = Plan.of(self, "value").build(blueprint(self), 1)
 
     @property
     def request(self) -> Request:
@@ -45,22 +46,30 @@ class GCIQL(DeterministicActor):
 
     @property
     def training_only(self) -> tuple[str, ...]:
-        return (*super().training_only, "state_value", "value_optimizer")
+        return (*super().training_only, "state_value")
 
-    def update(self, batch: TrainBatch) -> dict[str, Tensor]:
+    @property
+    def acting_config(self) -> ModuleConfig:
+        return super().acting_config.model_copy(update={"value": None})
+
+    @loss(trains="critics")
+    def critic_loss(self, batch: TrainBatch) -> LossValue:
+        """(Q(s, a) - r - discount * V(s'))^2"""
         with torch.no_grad():
-            taken = self.target_critics(batch.inputs, batch.action).amin(0)
             next_value = self.state_value(batch.next_inputs)[:, 0]
-            target = td_target(batch.reward, batch.discount, next_value, batch.bounds)
-        errors = taken - self.state_value(batch.inputs)[:, 0]
-        value_loss = expectile_loss(errors, self.config.expectile).mean()
-        self.value_optimizer.minimize(value_loss)
-        _, metrics = self.update_critics(batch, target)
+        target = td_target(batch.reward, batch.discount, next_value, batch.bounds)
+        return self.regression(batch, target)
 
+    @loss(trains="state_value")
+    def value_loss(self, batch: TrainBatch) -> LossValue:
+        """The expectile loss of min Q'(s, a) - V(s), by the target critics."""
+        taken = self.target_critics(batch.inputs, batch.action).amin(0)
+        errors = taken - self.state_value(batch.inputs)[:, 0]
+        return expectile_loss(errors, self.config.expectile).mean()
+
+    @loss(trains="actor")
+    def actor_loss(self, batch: TrainBatch) -> LossValue:
+        """-min Q(s, actor(s)) / mean |Q|, for the goals of the set `actor`."""
         inputs = batch.sets["actor"].inputs
         action = self.propose(self.actor, inputs)
-        metrics |= self.update_actor(
-            -unit_gain(self.critics(inputs, action).amin(0)), action, batch
-        )
-        self.targets.step()
-        return metrics | {"value_loss": value_loss.detach()}
+        return self.for_action(-unit_gain(self.critics(inputs, action).amin(0)), action, batch)

@@ -10,15 +10,16 @@ from torch import Tensor, nn
 
 from hrl.core.acting import Decision, PolicyInput
 from hrl.core.inputs import Inputs
+from hrl.core.limits import Count, Width
+from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
-from hrl.core.roles import LossTerm, Policy, Task
+from hrl.core.roles import Policy, Task
 from hrl.core.spaces import Array
 from hrl.core.train_batch import GoalSet, Request, TrainBatch
-from hrl.modules.learners.base import OffPolicy, blueprint, descend, goal_entries, require_actions
+from hrl.modules.learners.base import OffPolicy, blueprint, goal_entries, require_actions
 from hrl.modules.subgoal import Subgoal, subgoal_link
-from hrl.nets.heads import Critics, beside
-from hrl.nets.optim import Adam, Polyak, frozen_copy
-from hrl.nets.torso import network
+from hrl.nets.build import NetworkSlot, Plan, beside
+from hrl.nets.heads import Critics
 from hrl.ops.objectives import expectile_loss
 from hrl.ops.returns import td_target
 
@@ -30,12 +31,21 @@ class HIQL(OffPolicy):
     It learns a value of states and goals, and from it two actors by advantage-weighted regression:
     its own for the goals of the set `actor`, and the upper one for those of `subgoal`, towards
     where the data was a `travel` of the link later. Unlike in the paper, subgoals are offsets,
-    layers use ReLU, and a step is paid for the state that it arrives in. With a learned space, the
-    upper actor also predicts the point itself, which only videos and the link use.
+    layers use ReLU, and a step is paid for the state that it arrives in. The preset also has one
+    value network where the paper has two (`values`), and no goal code (`subgoal_space`). With a
+    code, the upper actor also predicts the point itself, which only videos and the link use.
     """
 
     class Config(OffPolicy.Config):
-        values: pydantic.PositiveInt = 2
+        actor: NetworkSlot = None
+        """A network in place of this level's actor's MLP. With a code, that is its `goal`."""
+        upper_actor: NetworkSlot = None
+        """The same for the upper actor."""
+        value: NetworkSlot = None
+        """The same for each value network."""
+        encoder: NetworkSlot = None
+        """The same for the network that makes the code."""
+        values: Count = 2
         """How many networks learn the value."""
         expectile: float = pydantic.Field(0.7, gt=0, lt=1)
         """0.5 values the data's own behaviour, and more a better one."""
@@ -45,10 +55,14 @@ class HIQL(OffPolicy):
         """The same for the upper actor."""
         max_weight: pydantic.PositiveFloat = 100.0
         """The limit of those weights."""
-        subgoal_space: pydantic.PositiveInt | None = None
+        subgoal_space: Width | None = None
         """The size of a learned code for subgoals. By default they are points in goal space."""
 
     config: Config
+    with_targets = ("judges", "actor", "upper")
+    target_judges: nn.ModuleDict
+    target_actor: nn.Module
+    target_upper: nn.Module
 
     def setup(self) -> None:
         require_actions(self, "continuous")
@@ -62,22 +76,16 @@ class HIQL(OffPolicy):
         if self.ahead == 1:
             raise self.refuse(f"needs subgoals further off than a step. Raise {link.path}.travel.")
         c, inputs = self.config, blueprint(self, "both actors see what the value sees")
-        self.terms: list[LossTerm] = self.find(LossTerm)
+        if c.encoder is not None and c.subgoal_space is None:
+            raise self.refuse(f"has an encoder but no code. Set {self.path}.subgoal_space.")
         size = c.subgoal_space or 0
         self.goal_free = 1 - goal_entries(self, "goal", "difference")
-        self.judges = nn.ModuleDict(
-            {"value": Critics(c.values, inputs, size, c.hidden, c.layer_norm)}
-        )
+        value = Critics(c.values, inputs, Plan.of(self, "value", goal=size))
+        self.judges = nn.ModuleDict({"value": value})
         if size:
-            self.judges["encoder"] = network(inputs, c.hidden, size, c.layer_norm)
-        self.actor = network(inputs, c.hidden, self.spec.actions.size, c.layer_norm, size)
-        self.upper = network(inputs, c.hidden, link.actions.size + size, c.layer_norm)
-        online = [x.to(self.device) for x in (self.judges, self.actor, self.upper)]
-        self.target_judges = frozen_copy(self.judges)
-        self.target_actor, self.target_upper = frozen_copy(self.actor), frozen_copy(self.upper)
-        copies = self.target_judges, self.target_actor, self.target_upper
-        self.targets = Polyak(c.tau, *zip(copies, online, strict=True))
-        self.optimizer = Adam(nn.ModuleList(online).parameters(), c.lr)
+            self.judges["encoder"] = Plan.of(self, "encoder").build(inputs, size)
+        self.actor = Plan.of(self, "actor", goal=size).build(inputs, self.spec.actions.size)
+        self.upper = Plan.of(self, "upper_actor").build(inputs, link.actions.size + size)
 
     @property
     def request(self) -> Request:
@@ -118,7 +126,9 @@ class HIQL(OffPolicy):
         actor = self.target_actor if self.config.act_with_target else self.actor
         return Decision(actor(beside(self.shown(inputs), code)).cpu().numpy())
 
-    def update(self, batch: TrainBatch) -> dict[str, Tensor]:
+    @loss(trains=("judges", "actor", "upper"), parts=("critic", "value", "actor", "upper"))
+    def loss(self, batch: TrainBatch) -> LossValue:
+        """The expectile loss of V's TD error, and each actor's error weighted by exp(advantage)."""
         c, low, high = self.config, batch.sets["actor"], batch.sets["subgoal"]
         assert high.waypoint is not None and high.waypoint_inputs is not None
         with torch.no_grad():
@@ -138,13 +148,11 @@ class HIQL(OffPolicy):
             "upper_loss": _regression(self.upper(high.inputs), subgoal, high_weights),
             "lower_loss": _regression(action, batch.action, low_weights),
         }
-        total = torch.stack(list(losses.values())).sum()
-        metrics = descend(self.optimizer, total, self.terms, action[None], batch)
-        self.targets.step()
-        del metrics["actor_loss"]
-        return metrics | {k: x.detach() for k, x in (losses | {"value": values.mean()}).items()}
+        batch.outputs |= {"action": action[None], "value": values, "target": targets}
+        return torch.stack(list(losses.values())).sum(), losses | {"value": values.mean()}
 
     def weights(self, goals: GoalSet, sharpness: float) -> Tensor:
+        """exp(sharpness * (V(s', g) - V(s, g))), [B], up to `max_weight`."""
         advantage = self.value(goals.next_inputs) - self.value(goals.inputs)
         return (sharpness * advantage).exp().clamp(max=self.config.max_weight)
 

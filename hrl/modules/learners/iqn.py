@@ -5,9 +5,11 @@ import torch
 from torch import Tensor
 
 from hrl.core.blueprint import Blueprint
+from hrl.core.limits import Count, Widths
 from hrl.core.registry import register
 from hrl.core.train_batch import TrainBatch
 from hrl.modules.learners.dqn import DQN
+from hrl.nets.build import Plan
 from hrl.nets.heads import QNetwork
 from hrl.ops.objectives import quantile_huber
 
@@ -21,13 +23,13 @@ class IQN(DQN):
     """
 
     class Config(DQN.Config):
-        hidden: tuple[pydantic.PositiveInt, ...] = pydantic.Field((256, 256), min_length=1)
+        hidden: Widths = pydantic.Field((256, 256), min_length=1)
         """The widths of the hidden layers. Quantile levels enter after the first."""
-        acting_samples: pydantic.PositiveInt = 16
+        acting_samples: Count = 16
         """Quantiles that an action is chosen by."""
-        online_samples: pydantic.PositiveInt = 8
+        online_samples: Count = 8
         """Quantiles that learn in each row."""
-        target_samples: pydantic.PositiveInt = 8
+        target_samples: Count = 8
         """Quantiles that they learn from."""
         kappa: pydantic.PositiveFloat = 1.0
         """The error at which the loss turns from square to linear."""
@@ -35,8 +37,8 @@ class IQN(DQN):
     config: Config
 
     def make_network(self, inputs: Blueprint) -> QNetwork:
-        c, actions = self.config, self.spec.actions.size
-        return QNetwork(inputs, actions, c.hidden, c.layer_norm, c.dueling, quantiles=True)
+        plan, actions = Plan.of(self, "critic"), self.spec.actions.size
+        return QNetwork(inputs, actions, plan, self.config.dueling, quantiles=True)
 
     def action_values(self, q: QNetwork, seen: Tensor) -> Tensor:
         count = self.config.acting_samples

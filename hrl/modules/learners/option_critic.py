@@ -6,14 +6,14 @@ from torch import Tensor
 
 from hrl.core.acting import Decision, PolicyInput
 from hrl.core.inputs import Inputs
+from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
 from hrl.core.roles import Link, Policy, Task, Terminator
 from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
 from hrl.modules.learners.base import blueprint
 from hrl.modules.learners.ppo import PPO
-from hrl.nets.optim import Adam
-from hrl.nets.torso import network
+from hrl.nets.build import Plan
 
 
 @register("option-critic")
@@ -39,12 +39,7 @@ class OptionCritic(PPO, Terminator):
             raise self.refuse(
                 "works only under `link: {type: option, learned_end: true}`. Use `ppo` here."
             )
-        self.ending = network(inputs, self.config.hidden, 1).to(self.device)
-        self.ending_optimizer = Adam(self.ending.parameters(), self.optimizer.lr)
-
-    @property
-    def training_only(self) -> tuple[str, ...]:
-        return ("optimizer", "ending_optimizer")
+        self.ending = Plan(self.config.hidden).build(inputs, 1)
 
     def termination(self, inputs: Tensor) -> Tensor:
         return self.ending(inputs).squeeze(-1).sigmoid()
@@ -72,14 +67,16 @@ class OptionCritic(PPO, Terminator):
             gain = self.gain_of_ending(batch.next_inputs)
         return super().update(batch.replace(extras=batch.extras | {"gain": gain}))
 
-    def descend(self, batch: TrainBatch) -> dict[str, Tensor]:
+    def learn(self, rollout: TrainBatch) -> dict[str, Tensor]:
+        extras = rollout.extras | {"gain": rollout.extras["gain"] / self.returns.scale.item()}
+        return super().learn(rollout.replace(extras=extras))
+
+    @loss(trains="ending", optimizer="ending_optimizer")
+    def termination_loss(self, batch: TrainBatch) -> LossValue:
+        """-beta(s') * the gain of ending there, in deviations of the return."""
         chance = self.termination(batch.next_inputs)
-        gain = batch.extras["gain"] * (batch.discount > 0) / self.returns.scale.item()
-        loss = -(chance * gain).mean()
-        self.ending_optimizer.lr = self.optimizer.lr
-        self.ending_optimizer.minimize(loss)
-        logged = {"termination_loss": loss.detach(), "termination": chance.detach().mean()}
-        return super().descend(batch) | logged
+        gain = batch.extras["gain"] * (batch.discount > 0)
+        return -(chance * gain).mean(), {"termination": chance.mean()}
 
 
 @register("best-option")

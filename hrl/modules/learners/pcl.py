@@ -6,12 +6,14 @@ import torch
 from torch import Tensor, nn
 
 from hrl.core.blueprint import Blueprint
+from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
 from hrl.core.roles import Valuer
 from hrl.core.schedule import Scheduled, value_at
 from hrl.core.train_batch import TrainBatch
 from hrl.modules.learners.stochastic import Replaying
 from hrl.nets import policies
+from hrl.nets.build import Plan
 from hrl.nets.heads import PolicyAndValue
 from hrl.ops.distributions import allowed
 from hrl.ops.returns import n_step_sums
@@ -37,8 +39,8 @@ class PCL(Replaying, Valuer):
     config: Config
 
     def build(self, inputs: Blueprint) -> list[nn.Module]:
-        c, width = self.config, policies.width(self.spec.actions)
-        self.network = PolicyAndValue(inputs, width, c.hidden, c.layer_norm, shared=False)
+        plans = Plan.of(self, "actor"), Plan.of(self, "critic")
+        self.network = PolicyAndValue(inputs, policies.width(self.spec.actions), *plans)
         return [self.network]
 
     def outputs(self, seen: Tensor) -> Tensor:
@@ -47,7 +49,9 @@ class PCL(Replaying, Valuer):
     def value(self, inputs: Tensor) -> Tensor:
         return self.network.value(self.memory(inputs))
 
-    def update(self, batch: TrainBatch) -> dict[str, Tensor]:
+    @loss(trains="trained", parts=("actor", "critic"))
+    def loss(self, batch: TrainBatch) -> LossValue:
+        """C^2 / 2 for the value, and -C * the sum of log pi along the path for the actor."""
         c, (seen, arrival) = self.config, self.memory.unroll(batch)
         outputs, value = self.network(seen)
         log_prob, entropy = self.judge(allowed(outputs, batch.mask), batch.extras["sample"])
@@ -60,7 +64,6 @@ class PCL(Replaying, Valuer):
         weights = consistency.detach() * (1 if batch.weights is None else batch.weights)
         actor_loss = -(weights * log_probs).mean()
         logged = {"actor_loss": actor_loss, "critic_loss": critic_loss, "value": value.mean()}
-        loss = actor_loss + c.value_weight * critic_loss
-        logged = self.minimize(loss, outputs, batch, logged | {"entropy": entropy.mean()})
-        self.count(batch)
-        return logged
+        batch.outputs |= {"value": value, "target": (value + consistency).detach()}
+        total = actor_loss + c.value_weight * critic_loss
+        return self.for_policy(total, outputs, batch, logged | {"entropy": entropy.mean()})

@@ -5,6 +5,7 @@ import pydantic
 import torch
 from torch import Tensor
 
+from hrl.core.limits import Count
 from hrl.core.registry import register
 from hrl.core.schedule import Probability, Scheduled
 from hrl.core.spaces import Array
@@ -30,7 +31,7 @@ class PPO(A2C):
         """Transitions of this level between updates, over all envs."""
         lr: Scheduled = 3e-4
         """Adam's learning rate."""
-        epochs: pydantic.PositiveInt = 10
+        epochs: Count = 10
         """Passes over each rollout."""
         batch_size: pydantic.PositiveInt = 256
         """About how many rows are in a gradient step."""
@@ -48,6 +49,7 @@ class PPO(A2C):
         return {"log_prob": log_prob.cpu().numpy()}
 
     def learn(self, rollout: TrainBatch) -> dict[str, Tensor]:
+        """`epochs` passes over shuffled minibatches, in which sequences stay whole."""
         c, count, results = self.config, len(rollout.reward), []
         window = c.window if isinstance(self.memory, Recurrent) else 1
         rollout = rollout.replace(continues=_cut(np.asarray(rollout.continues), window))
@@ -57,10 +59,11 @@ class PPO(A2C):
             parts = np.array_split(
                 rank[run].argsort(kind="stable"), max(round(count / c.batch_size), 1)
             )
-            results += [self.step(rollout[part]) for part in parts]
+            results += [self.descend(rollout[part]) for part in parts]
         return {name: torch.stack([r[name] for r in results]).mean() for name in results[0]}
 
     def actor_loss(self, log_prob: Tensor, batch: TrainBatch) -> dict[str, Tensor]:
+        """-min(ratio * A, clip(ratio) * A), where ratio = pi(a | s) / old pi(a | s)."""
         clip, ratio = self.config.clip, (log_prob - batch.extras["log_prob"]).clamp(max=20).exp()
         return {
             "actor_loss": -clipped_surrogate(ratio, batch.extras["advantage"], clip).mean(),

@@ -1,15 +1,19 @@
 """The plain policy gradient."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from torch import Tensor, nn
 
 from hrl.core.blueprint import Blueprint
+from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
 from hrl.core.schedule import value_at
 from hrl.core.train_batch import Request, TrainBatch
 from hrl.modules.learners.base import blueprint
 from hrl.modules.learners.stochastic import Stochastic, standardized
 from hrl.nets import heads, policies
+from hrl.nets.build import Plan
 from hrl.ops.distributions import allowed
 from hrl.ops.returns import advantages
 
@@ -28,11 +32,11 @@ class Reinforce(Stochastic):
         """Give each rollout's returns mean 0 and deviation 1, which serves as a baseline."""
 
     config: Config
+    pure = False  # no two rollouts are of one length
 
     def build(self, inputs: Blueprint) -> list[nn.Module]:
         blueprint(self, "it has no critic")
-        c, width = self.config, policies.width(self.spec.actions)
-        self.actor = heads.actor(inputs, width, c.hidden, c.layer_norm)
+        self.actor = heads.actor(inputs, policies.width(self.spec.actions), Plan.of(self, "actor"))
         return [self.actor]
 
     @property
@@ -42,7 +46,14 @@ class Reinforce(Stochastic):
     def outputs(self, seen: Tensor) -> Tensor:
         return self.actor(seen)
 
-    def update(self, batch: TrainBatch) -> dict[str, Tensor]:
+    def update(self, batch: TrainBatch) -> Mapping[str, Tensor]:
+        logged = self.descend(batch)
+        self.steps += len(batch.reward)
+        return logged
+
+    @loss(trains="trained", parts=("actor",))
+    def loss(self, batch: TrainBatch) -> LossValue:
+        """-log pi(a | s) * return - the entropy bonus"""
         c, carried = self.config, batch.discount.cpu().numpy() * np.asarray(batch.continues)
         returns = advantages(batch.reward.cpu().numpy(), carried)
         weight = batch.reward.new_tensor(
@@ -51,7 +62,5 @@ class Reinforce(Stochastic):
         outputs = allowed(self.actor(self.memory.unroll(batch)[0]), batch.mask)
         log_prob, entropy = self.judge(outputs, batch.extras["sample"])
         logged = {"actor_loss": -(log_prob * weight).mean(), "entropy": entropy.mean()}
-        loss = logged["actor_loss"] - value_at(c.entropy, self.steps) * logged["entropy"]
-        logged = self.minimize(loss, outputs, batch, logged)
-        self.steps += len(returns)
-        return logged
+        total = logged["actor_loss"] - value_at(c.entropy, self.steps) * logged["entropy"]
+        return self.for_policy(total, outputs, batch, logged)

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from hrl.core.acting import Decision, PolicyInput
+from hrl.core.limits import Count
+from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
 from hrl.modules.learners.base import ActorAndCritics
-from hrl.nets.optim import Adam, Polyak
 from hrl.ops.distributions import tanh_gaussian
 from hrl.ops.returns import td_target
 
@@ -28,7 +29,7 @@ class SAC(ActorAndCritics):
     """
 
     class Config(ActorAndCritics.Config):
-        critics: pydantic.PositiveInt = 2
+        critics: Count = 2
         """How many critics there are. Targets use the least of their values."""
         temperature: pydantic.PositiveFloat = 1.0
         """The weight of entropy at the start."""
@@ -41,17 +42,15 @@ class SAC(ActorAndCritics):
 
     def setup(self) -> None:
         self.build(actor_outputs=2 * self.spec.actions.size)
-        pairs = (self.target_actor, self.actor), (self.target_critics, self.critics)
-        self.targets = Polyak(self.config.tau, *pairs)
         start = math.log(self.config.temperature)
         self.log_temperature = torch.tensor(start, device=self.device, requires_grad=True)
-        self.temperature_optimizer = Adam([self.log_temperature], self.config.lr)
 
     @property
     def training_only(self) -> tuple[str, ...]:
-        return (*super().training_only, "log_temperature", "temperature_optimizer")
+        return (*super().training_only, "log_temperature")
 
     def sample(self, actor: nn.Module, inputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Actions, [..., B, action], for standard `noise` of that shape, and their log pi."""
         mean, log_std = actor(inputs).chunk(2, dim=-1)
         return tanh_gaussian(mean, log_std.clamp(*LOG_STD_RANGE), noise)
 
@@ -68,24 +67,31 @@ class SAC(ActorAndCritics):
     def value(self, inputs: Tensor) -> Tensor:
         return self.critics(inputs, self.actor(inputs)[:, : self.spec.actions.size].tanh()).amin(0)
 
-    def update(self, batch: TrainBatch) -> dict[str, Tensor]:
-        noise = torch.randn((2, *batch.action.shape), generator=self.generator, device=self.device)
-        temperature = self.log_temperature.detach().exp()
+    @loss(trains="critics")
+    def critic_loss(self, batch: TrainBatch) -> LossValue:
+        """(Q(s, a) - r - discount * (min Q'(s', a') - alpha log pi(a' | s')))^2, with a' ~ pi."""
         with torch.no_grad():
-            next_action, next_log_prob = self.sample(self.actor, batch.next_inputs, noise[0])
-            next_value = self.target_critics(batch.next_inputs, next_action).amin(0)
-            soft_value = next_value - temperature * next_log_prob
-            target = td_target(batch.reward, batch.discount, soft_value)
-        taken, metrics = self.update_critics(batch, target)
+            action, log_prob = self.sample(self.actor, batch.next_inputs, self._noise(batch))
+            next_value = self.target_critics(batch.next_inputs, action).amin(0)
+            soft_value = next_value - self.log_temperature.exp() * log_prob
+        return self.regression(batch, td_target(batch.reward, batch.discount, soft_value))
 
-        action, log_prob = self.sample(self.actor, batch.inputs, noise[1])
+    @loss(trains="actor")
+    def actor_loss(self, batch: TrainBatch) -> LossValue:
+        """alpha log pi(a | s) - min Q(s, a), with a ~ pi."""
+        action, log_prob = self.sample(self.actor, batch.inputs, self._noise(batch))
         value = self.critics(batch.inputs, action).amin(0)
-        batch.advantage = taken.amin(0) - value.detach()
-        metrics |= self.update_actor((temperature * log_prob - value).mean(), action[None], batch)
+        batch.advantage = (batch.outputs["value"].amin(0) - value).detach()
+        batch.outputs["log_prob"], temperature = log_prob, self.log_temperature.detach().exp()
+        return self.for_action((temperature * log_prob - value).mean(), action[None], batch)
 
-        entropy = -log_prob.detach().mean()
-        if self.config.learn_temperature:
-            excess = entropy - self.config.target_entropy * self.spec.actions.size
-            self.temperature_optimizer.minimize(self.log_temperature * excess)
-        self.targets.step()
-        return metrics | {"entropy": entropy, "temperature": temperature}
+    @loss(trains="log_temperature")
+    def temperature_loss(self, batch: TrainBatch) -> LossValue:
+        """log(alpha) * (entropy - target entropy)"""
+        c, entropy = self.config, -batch.outputs["log_prob"].detach().mean()
+        excess = entropy - c.target_entropy * self.spec.actions.size
+        logged = {"entropy": entropy, "temperature": self.log_temperature.detach().exp()}
+        return self.log_temperature * excess if c.learn_temperature else None, logged
+
+    def _noise(self, batch: TrainBatch) -> Tensor:
+        return torch.randn(batch.action.shape, generator=self.generator, device=self.device)

@@ -9,24 +9,32 @@ from torch import Tensor, nn
 from hrl.core.acting import Decision, PolicyInput
 from hrl.core.blueprint import Blueprint
 from hrl.core.config import ModuleConfig
-from hrl.core.roles import Learner, LossTerm, Policy
+from hrl.core.limits import Rows, Widths
+from hrl.core.loss import LossValue
+from hrl.core.roles import Policy
 from hrl.core.schedule import Probability, Scheduled, value_at
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request, TrainBatch, Windows
 from hrl.modules.learners.base import blueprint
+from hrl.modules.learners.released import ReleasedStochastic
 from hrl.nets import policies
+from hrl.nets.build import NetworkSlot
 from hrl.nets.memory import memory_for
-from hrl.nets.optim import Adam
 from hrl.ops.distributions import allowed
 
 
-class Stochastic(Learner, Policy):
-    """A continuous sample is clipped for the env, and learned from as it was drawn."""
+class Stochastic(ReleasedStochastic, Policy):
+    """A policy that samples its actions, and learns from its latest rollout.
+
+    A continuous sample is clipped for the env, and learned from as it was drawn.
+    """
 
     class Config(ModuleConfig):
+        actor: NetworkSlot = None
+        """A network in place of the actor's MLP. It gives logits, or means and log-deviations."""
         gamma: Probability = 0.99
         """The discount for each decision."""
-        rollout: pydantic.PositiveInt = 128
+        rollout: int = pydantic.Field(128, gt=0, le=10**8)
         """Transitions of this level between updates, over all envs."""
         lr: Scheduled = 1e-3
         """Adam's learning rate."""
@@ -34,20 +42,30 @@ class Stochastic(Learner, Policy):
         """The weight of the entropy bonus."""
         max_grad_norm: pydantic.PositiveFloat | None = 0.5
         """Longer gradients are shortened to this."""
-        hidden: tuple[pydantic.PositiveInt, ...] = (64, 64)
+        hidden: Widths = (64, 64)
         """The widths of the hidden layers."""
         layer_norm: bool = False
         """Use LayerNorm in the hidden layers."""
 
     config: Config
+    unsaved = ("_built",)
 
     def setup(self) -> None:
-        self.terms: list[LossTerm] = [] if self.spec.actions.discrete else self.find(LossTerm)
-        self.memory = memory_for(blueprint(self)).to(self.device)
-        networks = nn.ModuleList([*self.build(self.memory.outputs), self.memory]).to(self.device)
-        self.optimizer = Adam(networks.parameters(), value_at(self.config.lr, 0))
+        self.memory = memory_for(blueprint(self))
+        built = self.build(self.memory.outputs)
+        names = {id(value): name for name, value in vars(self).items()}
+        self._built = [names.get(id(network), network) for network in built]
+        self.pure = self.pure and not self._overrides("minimize", "step_down")
         self.steps = 0
         """The transitions that it has learned from, for its schedules."""
+
+    @property
+    def trained(self) -> list[nn.Module]:
+        """The networks that `build` listed, or whatever has since taken their place."""
+        return [*(getattr(self, x) if isinstance(x, str) else x for x in self._built), self.memory]
+
+    def learning_rate(self) -> float:
+        return value_at(self.config.lr, self.steps)
 
     @abc.abstractmethod
     def build(self, inputs: Blueprint) -> list[nn.Module]:
@@ -60,10 +78,6 @@ class Stochastic(Learner, Policy):
     @property
     def request(self) -> Request:
         return Request(gamma=self.config.gamma, rollout=self.config.rollout)
-
-    @property
-    def training_only(self) -> tuple[str, ...]:
-        return ("optimizer",)
 
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         seen, stored = self.memory.step(moment.inputs, carry)
@@ -80,42 +94,42 @@ class Stochastic(Learner, Policy):
         return {}
 
     def judge(self, outputs: Tensor, sample: Tensor) -> tuple[Tensor, Tensor]:
+        """log pi(sample) and the entropy, each [B]."""
         return policies.judge(self.spec.actions, outputs, sample)
 
-    def minimize(
+    def for_policy(
         self, loss: Tensor, outputs: Tensor, batch: TrainBatch, logged: Mapping[str, Tensor]
-    ) -> dict[str, Tensor]:
-        """One step down `loss` and the level's loss terms, at the scheduled rate."""
-        self.optimizer.lr = value_at(self.config.lr, self.steps)
-        return self.step_down(loss, outputs, batch, logged)
-
-    def step_down(
-        self, loss: Tensor, outputs: Tensor, batch: TrainBatch, logged: Mapping[str, Tensor]
-    ) -> dict[str, Tensor]:
-        mean = outputs[None, :, : self.spec.actions.size]
-        terms = {term.config.type_name: term.loss(mean, batch) for term in self.terms}
-        self.optimizer.minimize(sum(terms.values(), loss), self.config.max_grad_norm)
-        return {name: scalar.detach() for name, scalar in {**logged, **terms}.items()}
+    ) -> LossValue:
+        """A loss, whose terms get the distribution's logits, or its mean as the actor's action."""
+        if self._overrides("minimize", "step_down"):
+            return None, self.minimize(loss, outputs, batch, logged)
+        actions = self.spec.actions
+        mean = outputs[None, :, : actions.size]
+        batch.outputs |= {"logits": outputs} if actions.discrete else {"action": mean}
+        return loss, logged
 
 
 class Replaying(Stochastic):
     """Learns from each new rollout, and then from sequences in replay."""
 
     class Config(Stochastic.Config):
-        replays: pydantic.NonNegativeInt = 4
+        critic: NetworkSlot = None
+        """A network in place of the critic's MLP."""
+        replays: int = pydantic.Field(4, ge=0, le=10_000)
         """Updates from replay after each rollout."""
         start: pydantic.NonNegativeInt = 1000
         """Transitions of this level before the first of them."""
-        batch_size: pydantic.PositiveInt = 16
+        batch_size: Rows = 16
         """Windows in such an update."""
         window: pydantic.PositiveInt | None = 20
         """The most rows in a window. With null, whole episodes."""
-        burn_in: pydantic.NonNegativeInt = 0
+        burn_in: int = pydantic.Field(0, ge=0, le=10_000)
         """How many steps before a window warm a memory up."""
         value_weight: pydantic.NonNegativeFloat = 0.5
         """The weight of the critic's loss."""
 
     config: Config
+    pure = False  # sequences are cut up on the host
 
     @property
     def request(self) -> Request:
@@ -124,6 +138,11 @@ class Replaying(Stochastic):
             c.batch_size, start=c.start, gamma=c.gamma, rollout=c.rollout, windows=windows,
             replays=c.replays,
         )  # fmt: skip
+
+    def update(self, batch: TrainBatch) -> Mapping[str, Tensor]:
+        logged = self.descend(batch)
+        self.count(batch)
+        return logged
 
     def count(self, batch: TrainBatch) -> None:
         self.steps += len(batch.reward) * (batch.lead_in is None)

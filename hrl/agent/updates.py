@@ -1,0 +1,55 @@
+"""Joining loss terms to their learners, and choosing which updates are captured."""
+
+from hrl.agent.level import Level
+from hrl.capture.graphs import Graphs
+from hrl.core.driver import Update
+from hrl.core.errors import InputError, unknown
+from hrl.core.loss import losses_of
+from hrl.core.roles import Learner, LossTerm
+
+
+def loss_names(learner: Learner) -> set[str]:
+    return {name for loss in losses_of(type(learner)) for name in loss.names}
+
+
+def learner_of(term: LossTerm, level: Level) -> Learner | None:
+    """The first at its level with the loss that it joins, or None if a module applies it itself."""
+    learners = sorted(level.filling(Learner), key=lambda x: x is not level.get("learner"))
+    for learner in learners:
+        if term.joins in loss_names(learner):
+            return learner
+    if any(term in found for found in level.needs.values()):
+        return None
+    names = {name for learner in learners for name in loss_names(learner)}
+    other = f" Its `joins` is an {unknown('loss', term.joins, names)}" if names else ""
+    raise InputError(
+        f"{term} adds to the {term.joins}'s loss, but {level.policy} has no {term.joins}.{other} "
+        f"Or set {level.path}.losses=null."
+    )
+
+
+def updater(level: Level, learner: Learner) -> Update:
+    """The function that makes one of a learner's updates."""
+    wanted = level.config.graphs
+    if level.config.network.memory:  # the shapes of sequences vary
+        wanted = False
+    if not losses_of(type(learner)):
+        return _hand_written(learner) if wanted else learner.update
+    if wanted is None:  # on a CPU, convolutions gain nothing
+        wanted = level.device.type != "cpu" or not level.features.has_images
+    driver = learner._driver
+
+    def capture(work: Update) -> Update:
+        return Graphs(work, learner.generator, lambda: driver.due).update
+
+    terms = [term for term in level.filling(LossTerm) if learner_of(term, level) is learner]
+    driver.attach(terms, capture if wanted and learner.pure else None)
+    return learner.update
+
+
+def _hand_written(learner: Learner) -> Update:
+    """Such an update may do anything, so it is captured only if `graphs` is set."""
+    learner.capture_steps(lambda step: Graphs(step, learner.generator).update)
+    if not learner.request.single_rows:
+        return learner.update
+    return Graphs(learner.update, learner.generator, learner.next_update, learner.replayed).update

@@ -1,0 +1,53 @@
+"""The base class of a network that can take the place of a learner's own."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from torch import nn
+
+from hrl.core.config import ModuleConfig
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """The widths of a network's arguments and result. A part that is absent has width 0."""
+
+    outputs: int
+    """Of the result: 1 for a value, the action's size for a deterministic actor, and so on."""
+    inputs: int = 0
+    """`state` and all that depends on the goal, side by side, as an MLP gets them."""
+    state: int = 0
+    """All that does not depend on the goal: the observation, and the achieved goal."""
+    goal: int = 0
+    """The goal or, at a level that sees only that, its difference from the achieved goal."""
+    achieved: int = 0
+    """The achieved goal alone."""
+    difference: int = 0
+    """The goal minus the achieved goal."""
+    action: int = 0
+    """The action that a critic values."""
+    level: int = 0
+    """Under `iqn`, the quantile's level, from 0 to 1."""
+    time: int = 0
+    """For a flow or a diffusion."""
+
+
+class Network(nn.Module):
+    """An actor, critic, value or encoder that a learner's config can name, once it is registered.
+
+    Create layers in `setup`, from `self.config` and `self.sizes`. The parameters of `forward` are
+    filled by name, from those of `Sizes`: `forward(self, state, goal, action)`, for example. Each
+    is normalised and [B, size], and the result is [B, sizes.outputs]. The learner applies any tanh.
+
+    It stays in `eval` mode, so dropout is off, and BatchNorm is refused.
+    """
+
+    Config: ClassVar[type[ModuleConfig]] = ModuleConfig
+
+    def __init__(self, config: ModuleConfig, sizes: Sizes) -> None:
+        super().__init__()
+        self.config, self.sizes = config, sizes
+        self.setup()
+
+    def setup(self) -> None:
+        """Create the layers. Their weights are seeded."""
