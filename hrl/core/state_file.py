@@ -8,7 +8,6 @@ import itertools
 import json
 import math
 import mmap
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ import numpy as np
 import safetensors
 from torch import Tensor
 
-from hrl.core.arrays import move
+from hrl.core.arrays import like, move
 from hrl.core.errors import InputError
 
 PIECE = 2**20
@@ -51,12 +50,12 @@ def write(tree: Any, path: Path) -> None:
     with path.open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
         for name in names:
-            for _, piece in pieces(arrays[name]):
-                file.write(np.ascontiguousarray(move(piece, None)).data)
+            for index in _pieces(arrays[name]):
+                file.write(np.ascontiguousarray(move(arrays[name][index], None)).data)
 
 
 def read(path: Path) -> Any:
-    """The tree in a file. Large arrays are read-only views of it: copy them with `pieces`."""
+    """The tree in a file. Large arrays are read-only views of it: load them with `copy_into`."""
     try:
         with safetensors.safe_open(path, framework="numpy"), path.open("rb") as file:
             start = 8 + int.from_bytes(file.read(8), "little")  # the library has checked it all
@@ -80,22 +79,29 @@ def read(path: Path) -> Any:
         raise InputError(f"{path} is missing or damaged ({error}).") from None
 
 
-def pieces(array: Any) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    """Pairs `(index, array[index])` that cover an array in order, each of about `PIECE` bytes.
+def copy_into(place: Any, saved: Any) -> None:
+    """Copy `saved` into the first entries, along each axis, of an array or tensor.
 
-    If the array is a view of a file, each piece's memory is given back before the next is read.
+    If `saved` is a view of a file, each piece's memory is given back before the next is read.
     """
+    place, mapped = place[tuple(map(slice, saved.shape))], saved
+    while isinstance(mapped, np.ndarray):
+        mapped = mapped.base
+    for index in _pieces(saved):
+        place[index] = like(saved[index], place)
+        if isinstance(mapped, mmap.mmap):
+            mapped.madvise(mmap.MADV_DONTNEED)
+
+
+def _pieces(array: Any) -> list[tuple[Any, ...]]:
+    """Indices that cover an array in order, each of at most `PIECE` bytes."""
     if array.nbytes <= PIECE:
-        yield (...,), array
-        return
+        return [(...,)]
     sizes = [array.itemsize * math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim)]
     axis = next(axis for axis, size in enumerate(sizes) if size <= PIECE)
-    step, length = PIECE // sizes[axis], array.shape[axis]
-    for *outer, first in itertools.product(*map(range, array.shape[:axis]), range(0, length, step)):
-        index = (*outer, slice(first, min(first + step, length)))
-        yield index, array[index]
-        if isinstance(mapped := getattr(array, "base", None), mmap.mmap):
-            mapped.madvise(mmap.MADV_DONTNEED)
+    step = PIECE // sizes[axis]
+    spans = [slice(first, first + step) for first in range(0, array.shape[axis], step)]
+    return list(itertools.product(*map(range, array.shape[:axis]), spans))
 
 
 def _set_aside(node: Any, path: tuple[Any, ...], arrays: dict[str, Any]) -> Any:

@@ -11,7 +11,7 @@ from hrl.core.arrays import at_most, like, move, namespace
 from hrl.core.batch import Batch, Observation
 from hrl.core.spaces import Array, Spec
 from hrl.core.state import Service, State, Stateful
-from hrl.core.state_file import pieces
+from hrl.core.state_file import copy_into
 
 _FACTS = ("action", "reward", "goal_free_reward", "failed", "terminated", "cut")
 _FIXED_BYTES = 2 * 4 + 4 + 3 * 8
@@ -71,6 +71,11 @@ class Replay(Stateful, Service):
     def size(self) -> int:
         """The number of slots."""
         return self.actors * self.length + self.dataset_slots
+
+    @property
+    def most_filled(self) -> int:
+        """The number of slots in use in the fullest lane, a dataset's aside."""
+        return int(self._filled()[: self.actors].max())
 
     def bytes_for(self, spec: Spec) -> int:
         """Its size in bytes when full, not counting the `info` and `extras` of rows."""
@@ -236,6 +241,11 @@ class Replay(Stateful, Service):
             **{name: self.read(name, rows) for name in _FACTS},  # type: ignore[arg-type]
         )
 
+    def by_lane(self, column: Array) -> Array:
+        """A view of an array with an entry for each slot, as (lanes, `length`, ...)."""
+        shape = (self.actors, self.length, *column.shape[1:])
+        return column[: self.actors * self.length].reshape(shape)
+
     def state_dict(self, without: Collection[str] = ()) -> dict[str, Any]:
         """Each column as a view, (lanes, slots in use, ...)."""
         return {"counters": super().state_dict(["columns", *without]), "columns": self._used()}
@@ -247,14 +257,10 @@ class Replay(Stateful, Service):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state["counters"])
         for name, saved in state["columns"].items():
-            lanes = self._by_lane(self._column(name, saved[0]))
-            if isinstance(saved, list):
-                pairs = [(lane[: len(part)], part) for lane, part in zip(lanes, saved, strict=True)]
-            else:
-                pairs = [(lanes[:, : saved.shape[1]], saved)]
+            lanes = self.by_lane(self._column(name, saved[0]))
+            pairs = zip(lanes, saved, strict=True) if isinstance(saved, list) else [(lanes, saved)]
             for place, values in pairs:
-                for index, piece in pieces(values):
-                    place[index] = like(piece, place)
+                copy_into(place, values)
 
     def _filled(self) -> Array:
         filled = np.minimum(self.written, self.length)
@@ -274,14 +280,9 @@ class Replay(Stateful, Service):
         positions = np.arange(counts.sum()) + (first + counts - counts.cumsum()).repeat(counts)
         return self.at(lanes.repeat(counts), positions), counts
 
-    def _by_lane(self, column: Array) -> Array:
-        """A view of a column as (lanes, `length`, ...), without the dataset."""
-        shape = (self.actors, self.length, *column.shape[1:])
-        return column[: self.actors * self.length].reshape(shape)
-
     def _used(self) -> dict[str, Array]:
-        most = int(self._filled()[: self.actors].max())
-        return {name: self._by_lane(column)[:, :most] for name, column in self.columns.items()}
+        most = self.most_filled
+        return {name: self.by_lane(column)[:, :most] for name, column in self.columns.items()}
 
     def _group(self, prefix: str, rows: Array) -> dict[str, Array]:
         names = [name for name in self.columns if "/" in name and name.startswith(prefix)]

@@ -12,11 +12,10 @@ import numpy as np
 from hrl.core.arrays import at_most, call, device_of, is_marked, like, move, namespace
 from hrl.core.batch import Batch, Observation
 from hrl.core.errors import RunError
-from hrl.core.roles import Prioritizer, Relabeler, Stage, Task
+from hrl.core.roles import Prioritizer, Relabeler, Stage
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request
 from hrl.data.mixer import Mixer, Pairs
-from hrl.data.replay import Replay
 from hrl.data.transitions import Transitions
 
 MAX_DRAW = 2**20
@@ -213,7 +212,3 @@ class RolloutSampler:
 def _ragged(lengths: Array) -> tuple[Array, Array]:
     """For sequences of these lengths, laid end to end: each item's sequence and place in it."""
     return namespace(lengths).where(like(np.arange(int(lengths.max())), lengths) < lengths[:, None])
-
-
-def Sampler(replay: Replay, task: Task, relabeler: None) -> RowSampler:
-    return RowSampler(Transitions(replay, task))

@@ -1,5 +1,7 @@
 """Drawing indices in proportion to their weights, in logarithmic time."""
 
+import itertools
+
 import numpy as np
 
 from hrl.core.spaces import Array
@@ -28,6 +30,11 @@ class SumTree:
             level.reshape(-1)[indices] = weights
             indices = indices // FAN
             weights = level[indices].sum(1)
+
+    def add_up(self) -> None:
+        """Take all sums anew, after `weights` was written to."""
+        for lower, upper in itertools.pairwise(self.levels):
+            lower.sum(1, out=upper.reshape(-1)[: len(lower)])
 
     def find(self, shares: Array) -> Array:
         """The index at each share, in [0, 1), of the total. Never one of weight 0."""

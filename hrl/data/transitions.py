@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hrl.core.arrays import cast, copy, device_of, is_marked, like, move_all, namespace
+from hrl.core.arrays import cast, copy, device_of, like, move_all, namespace
 from hrl.core.batch import Batch, Observation, concatenate
 from hrl.core.roles import Link, Task
 from hrl.core.spaces import Array
@@ -105,7 +105,7 @@ class Transitions:
     def _score(self, batch: Batch) -> tuple[Array, Array]:
         """Rewards and terminations. If the task needs NumPy, the batch crosses to it once."""
         task, device = self._task, device_of(batch.goal)
-        if device is None or (is_marked(task.reward) and is_marked(task.ends)):
+        if device is None or task.scores_tensors:
             return task.reward(batch), task.ends(batch)
         # A subclass may read more than its parent did, so an inherited promise does not count.
         if not (vars(type(task)) | vars(task)).get("reads_observations", True):

@@ -13,7 +13,7 @@ from hrl.core.roles import Density, Observer, Prioritizer
 from hrl.core.schedule import Probability, ScheduledProbability, value_at
 from hrl.core.spaces import Array
 from hrl.core.state import State, capture
-from hrl.core.state_file import pieces
+from hrl.core.state_file import copy_into
 from hrl.data.replay import Replay
 from hrl.data.sum_tree import SumTree
 
@@ -75,21 +75,29 @@ class Prioritized(Prioritizer, Observer):
         self.tree.set(rows, priority)
 
     def state_dict(self, without: Collection[str] = ()) -> dict[str, Any]:
-        """The priorities of the rows that are stored, and of no empty slots."""
-        return super().state_dict(without) | _of_rows(self.tree.weights, self.by_error)
+        """Views of the priorities of the slots in use."""
+        parts = self._parts(self.tree.weights, self.by_error, self.replay.most_filled)
+        return super().state_dict(without) | {name: capture(x) for name, x in parts.items()}
 
     def migrate(self, state: State, version: int) -> State:
         weights = state.pop("tree")["object"]["levels"][0]["array"].reshape(-1)
-        return state | _of_rows(weights, state["by_error"]["array"])
+        parts = self._parts(weights, state["by_error"]["array"], self.replay.length)
+        return state | {name: capture(x) for name, x in parts.items()}
 
     def load_state_dict(self, state: State) -> None:
-        state = dict(state)
-        rows, weights, by_error = (state.pop(x)["array"] for x in ("rows", "weights", "by_error"))
-        super().load_state_dict(state)
-        self.tree = SumTree(self.replay.size)
-        for index, some in pieces(rows):
-            self.by_error[some] = by_error[index]
-            self.tree.set(some, weights[index])
+        places = self._parts(self.tree.weights, self.by_error, self.replay.length)
+        super().load_state_dict({name: x for name, x in state.items() if name not in places})
+        for name, place in places.items():
+            copy_into(place, state[name]["array"])
+        self.tree.add_up()
+
+    def _parts(self, weights: Array, by_error: Array, slots: int) -> dict[str, Array]:
+        """The first `slots` of each lane, (lanes, slots), and all of a dataset."""
+        replay = self.replay
+        dataset = slice(replay.size - replay.dataset_slots, replay.size)
+        parts = {"dataset_weights": weights[dataset], "dataset_by_error": by_error[dataset]}
+        whole = {"weights": weights, "by_error": by_error}
+        return parts | {name: replay.by_lane(x)[:, :slots] for name, x in whole.items()}
 
     def _favour(self, rows: Array) -> Array | float:
         """Beside the typical row, and at most tenfold either way."""
@@ -99,9 +107,3 @@ class Prioritized(Prioritizer, Observer):
         logs = self.density.log_density(self.replay.achieved_by(both))
         rarer = self.config.rarity * (np.median(logs[len(rows) :]) - logs[: len(rows)])
         return np.exp(rarer.clip(-np.log(MOST_FAVOUR), np.log(MOST_FAVOUR)))
-
-
-def _of_rows(weights: Array, by_error: Array) -> State:
-    rows = np.flatnonzero(weights)
-    saved = {"rows": rows, "weights": weights[rows], "by_error": by_error[rows]}
-    return {name: capture(values) for name, values in saved.items()}
