@@ -29,18 +29,12 @@ class Config(pydantic.BaseModel):
     @pydantic.model_validator(mode="before")
     @classmethod
     def _check_keys(cls, data: Any) -> Any:
-        if not isinstance(data, Mapping):
-            return data
-        checked = {}
-        for key, value in data.items():
-            if (field := cls.model_fields.get(key)) is None:
-                raise ValueError(unknown("key", key, cls.model_fields))
-            _check_number(key, value, field.annotation)
-            is_partial = isinstance(value, Mapping) and "type" not in value
-            if is_partial and isinstance(field.default, ModuleConfig):
-                value = {**field.default.model_dump(), **value}  # settings of the default module
-            checked[key] = value
-        return checked
+        if isinstance(data, Mapping):
+            for key, value in data.items():
+                if key not in cls.model_fields:
+                    raise ValueError(unknown("key", key, cls.model_fields))
+                _check_number(key, value, cls.model_fields[key].annotation)
+        return data
 
 
 class ModuleConfig(Config):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import hrl
 from hrl.core import registry, yaml_io
 from hrl.modules import TD3, GaussianNoise, Hindsight
-from hrl.run.resolve import load_source, override, plain_overrides, resolve
+from hrl.run.resolve import plain_overrides, resolve
 from tests.support.tools import POINT
 
 CLEAN = "# café\nsteps: 100000\nwandb: {mode: 'off'}\nagent:\n  learner: {type: td3, lr: 0.0003}\n"
@@ -241,42 +241,32 @@ def test_depth_has_a_stated_limit():
         resolve("sac", {"env_kwargs": loop})
 
 
-NESTED = """
-from typing import Annotated
-import pydantic
+CRITIC = """
 import hrl
-from hrl.core.registry import slot
-from hrl.modules import GaussianNoise
+from hrl.core import registry
 
-@hrl.register("test-inner")
-class Inner(hrl.Module):
+@hrl.register("my-critic")
+class MyCritic(registry.lookup("mlp")):
     class Config(hrl.ModuleConfig):
         width: int = 8
-        depth: int = 1
-
-@hrl.register("test-outer")
-class Outer(hrl.Module):
-    class Config(hrl.ModuleConfig):
-        part: Annotated[pydantic.SerializeAsAny[hrl.ModuleConfig], slot(hrl.Module)] = (
-            GaussianNoise.Config(std=0.7)
-        )
 """
 
 
-def test_a_module_inside_a_module_is_swapped_and_set_like_any_other(monkeypatch):
+def test_a_network_inside_a_learner_is_swapped_and_set_like_any_module(monkeypatch):
     monkeypatch.setattr(registry, "_modules", registry.modules())
-    Path("nested.py").write_text(NESTED)
-    Path("base.yaml").write_text("extends: sac\nimports: nested.py\nagent: {modules: [test-outer]}")
-    part = "agent.modules.0.part"
-    inner = resolve("base.yaml", [f"{part}=test-inner", f"{part}.width=64"]).agent.modules[0].part
-    assert (inner.type_name, inner.width) == ("test-inner", 64)
-    default = resolve("base.yaml", {part: {}}).agent.modules[0].part
-    assert (default.type_name, default.std) == ("gaussian", 0.7)
-    named = {"agent": {"learner": {"critic": "test-inner"}}}
-    merged = load_source({"extends": named, "agent": {"learner": {"critic": {"width": 3}}}}, Path())
-    override(named, "agent.learner.critic.width", 3)
-    assert merged["agent"] == named["agent"]
-    assert named["agent"]["learner"]["critic"] == {"type": "test-inner", "width": 3}
+    Path("critic.py").write_text(CRITIC)
+    Path("base.yaml").write_text(
+        "extends: sac\nimports: critic.py\nagent: {learner: {critic: my-critic}}"
+    )
+    wider = "agent.learner.critic.width=64"
+    for config in (
+        resolve("sac", ["imports=critic.py", "agent.learner.critic=my-critic", wider]),
+        resolve("base.yaml", [wider, "agent.learner.type=td3"]),
+        from_bytes(b"extends: base.yaml\nagent: {learner: {critic: {width: 64}}}"),
+    ):
+        critic = config.agent.learner.critic
+        assert (critic.type_name, critic.width) == ("my-critic", 64)
+        assert resolve(config.to_data()) == config
 
 
 WORDS = [
