@@ -7,10 +7,13 @@ import pytest
 import torch
 
 from hrl.cli import main
+from tests.support.wandb_server import QUIET
 
+for name in [name for name in os.environ if name.startswith("WANDB_")]:
+    del os.environ[name]  # no test may use the account of whoever runs it
 os.environ.update(
     WANDB_MODE="offline",
-    WANDB_ERROR_REPORTING="false",
+    **QUIET,
     RAY_USAGE_STATS_ENABLED="0",
     SDL_VIDEODRIVER="dummy",
     SDL_AUDIODRIVER="dummy",
@@ -28,6 +31,7 @@ hypothesis.settings.load_profile("seeded")
 def _in_empty_folder(tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath))
+    monkeypatch.setenv("NETRC", str(tmp_path / ".netrc"))
     for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
         monkeypatch.setenv(name, str(tmp_path / ".wandb-home"))
 

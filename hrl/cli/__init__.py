@@ -10,6 +10,7 @@ import click
 
 from hrl.cli import data, options, study
 from hrl.core.errors import InputError, RunError, Stopped
+from hrl.run.loop.signals import Aborted
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -132,7 +133,10 @@ def main() -> None:
         log.error("error: %s", error)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except Stopped as stop:
-        log.info("%s, after a checkpoint. The same command resumes.", stop)
+        how = (
+            "at once, with no new checkpoint" if isinstance(stop, Aborted) else "after a checkpoint"
+        )
+        log.info("%s, %s. The same command resumes.", stop, how)
         sys.exit(128 + stop.signal)
     except (click.Abort, KeyboardInterrupt):
         sys.exit(128 + signal.SIGINT)

@@ -1,6 +1,8 @@
 """The arguments and options that several commands share."""
 
+import ast
 import contextlib
+import json
 import os
 import sys
 from collections.abc import Iterator
@@ -30,11 +32,25 @@ class TakesSweptKeys(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         own = {name for parameter in self.params for name in parameter.opts}
-        for index, text in enumerate(args):
-            key, equals, value = text.partition("=")
-            if equals and key.startswith("--") and key not in own:
-                args[index] = f"{key[2:]}={'null' if value == 'None' else value}"
-        return super().parse_args(ctx, args)
+        read = [x for text in args for x in _as_overrides(text, own)]
+        return super().parse_args(ctx, read)
+
+
+def _as_overrides(text: str, own: set[str]) -> list[str]:
+    key, equals, value = text.partition("=")
+    if not equals or not key.startswith("--"):
+        return [text]
+    with contextlib.suppress(ValueError, SyntaxError, TypeError):
+        if value.startswith(
+            "{" if key in own else ("{", "[")
+        ):  # as Python prints them, with None and True
+            from hrl.run.trackers.wandb_client import dotted
+
+            return [
+                f"{k}={json.dumps(x, ensure_ascii=False)}"
+                for k, x in dotted(key[2:], ast.literal_eval(value))
+            ]
+    return [text if key in own else f"{key[2:]}={'null' if value == 'None' else value}"]
 
 
 @contextlib.contextmanager

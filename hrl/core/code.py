@@ -9,14 +9,19 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from hrl.core.errors import InputError, describe, unknown
 
+T = TypeVar("T")
 _in_memory: dict[str, Any] = {}
 _forbidden: list[Path] = []
 _MOVED = {"hrl.envs.ogbench": "hrl.envs.adapters.ogbench"}
 """Our own modules that stored policies name by an earlier path."""
+
+
+class Missing(InputError):
+    """A file or a module that a config names cannot be found."""
 
 
 def reference(function: Callable[..., Any]) -> str:
@@ -96,7 +101,28 @@ def load(source: str) -> ModuleType:
     except Exception as error:
         missing = isinstance(error, ModuleNotFoundError)
         fix = " Install it, or put it on PYTHONPATH or in the working directory." if missing else ""
-        raise InputError(f"cannot import {source}: {describe(error)}.{fix}") from error
+        kind = Missing if missing else InputError
+        raise kind(f"cannot import {source}: {describe(error)}.{fix}") from error
+
+
+def importing_if_needed(sources: Sequence[str], attempt: Callable[[], T]) -> T:
+    """Call `attempt`. While it fails with an `InputError`, import one more source and try again.
+
+    A source that is missing is passed over, and is blamed only if the others do not help.
+    """
+    waiting, missing = list(sources), list[Missing]()
+    while True:
+        try:
+            return attempt()
+        except InputError as error:
+            if not waiting:
+                if missing and not isinstance(error, Missing):
+                    raise Missing(f"{' '.join(map(str, missing))} Without it: {error}") from None
+                raise
+        try:
+            load(waiting.pop(0))
+        except Missing as error:
+            missing.append(error)
 
 
 def anchor(text: str, folder: Path) -> str:
@@ -147,14 +173,14 @@ def _load_file(path: Path) -> ModuleType:
     if not path.is_file() and Path(path.name).is_file():
         path = Path(path.name)  # the run was trained on another machine
     if not path.is_file():
-        raise InputError(f"there is no file {path}. Put it there, or in the working directory.")
+        raise Missing(f"there is no file {path}. Put it there, or in the working directory.")
     path = path.resolve()
-    _check_allowed(path)
     name = path.stem
     if name in sys.modules and getattr(sys.modules[name], "__file__", None) == str(path):
         return sys.modules[name]
     name += "_" + hashlib.sha256(bytes(path)).hexdigest()[:8]  # never shadow a real module
     if name not in sys.modules:
+        _check_allowed(path)
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None and spec.loader is not None
         if str(path.parent) not in sys.path:

@@ -3,23 +3,24 @@
 import contextlib
 import re
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hrl import presets
+from hrl.core import yaml_io
 from hrl.core.errors import InputError
 from hrl.core.spaces import Array
 from hrl.run.config import RunConfig
 from hrl.run.evaluation.scoring import Evaluation
 from hrl.run.loop import runner
 from hrl.run.loop.runner import Result, Until
-from hrl.run.resolve import Overrides, Source, as_data, read_overrides, resolve
+from hrl.run.resolve import Overrides, Source, plain_overrides, read_overrides, resolve
 from hrl.run.storage.folder import RunFolder
 from hrl.run.storage.stored import open_run
-from hrl.run.trackers.wandb import sweep_trial
+from hrl.run.trackers.wandb_client import spread_swept, sweep_trial
 from hrl.run.video import encoder, recording
 
 
@@ -54,7 +55,11 @@ def train(
         Stopped: A signal stopped the run, after a checkpoint.
     """
     settings = {"env": env, "steps": steps, "seed": seed, "wandb.mode": wandb}
-    changes = overrides if isinstance(overrides, Mapping | str) else list(overrides)
+    changes: Overrides
+    if hasattr(overrides, "keys"):  # a mapping, or `wandb.config`
+        changes = dict(spread_swept(dict(overrides)))
+    else:
+        changes = overrides if isinstance(overrides, str) else list(overrides)
 
     def fitting() -> tuple[RunConfig, Path]:
         config = resolve(source, changes, None, **settings)
@@ -76,13 +81,25 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score a run's policy, by default on the run's own evaluation episodes.
 
-    The result has `episodes`, `return`, `length`, `success` and `success_any` (None where the env
-    reports no success), and the same under `NAME/` for each of the run's scenarios.
+    Args:
+        run: A run folder, or `RUN/best` for its best policy.
+        episodes: How many episodes to play.
+        seed: Chooses the episodes. By default the run's seed.
+        env: Another env to play in: a Gymnasium id, or a function that makes one.
+        stochastic: Sample actions, in place of taking the best.
+        overrides: Changes to the run's config, outside `agent`.
+
+    Returns:
+        `episodes`, `return`, `length`, `success` and `success_any` (None where the env reports no
+        success), and the same under `NAME/` for each of the run's scenarios.
     """
     given = {"eval.episodes": episodes, "seed": seed, "eval.stochastic": stochastic or None}
     changes: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
     if env is not None:  # scenarios belong to the env that they were written for
         changes |= {"env": env, "eval.env": None, "eval.scenarios": {}, "video.scenario": None}
+        stored_eval = yaml_io.read_file(RunFolder.with_policy(run)[0].config_file).get("eval")
+        if stored_eval and stored_eval.get("env"):  # and so do the evaluation env's arguments
+            changes["eval.env_kwargs"] = {}
     with (
         open_run(run, changes | dict(read_overrides(overrides))) as stored,
         contextlib.closing(Evaluation(stored.config, stored.task)) as evaluation,
@@ -100,7 +117,10 @@ def record(
     episodes: int | None = None,
     overrides: Overrides = (),
 ) -> Path:
-    """Write a video of a run's policy: an mp4 or a GIF, by default `videos/policy.mp4` there."""
+    """Record a run's policy to `out`, an mp4 or a GIF, and return that path.
+
+    By default it is `videos/policy.mp4` in the run folder. The rest is as for `evaluate`.
+    """
     folder, policy = RunFolder.with_policy(run)
     path = folder.videos / f"{policy.name}.mp4" if out is None else Path(out).expanduser()
     if path.suffix.lower() not in encoder.FORMATS or path.is_dir():
@@ -110,7 +130,7 @@ def record(
 
 
 def rollout(run: str | Path, *, episodes: int | None = None, overrides: Overrides = ()) -> Array:
-    """The frames of such a video, as uint8 (time, channel, height, width)."""
+    """Play a run's policy, and return its video as uint8 [time, channel, height, width]."""
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch) / "frames.npy"
         recording.record(RunFolder.with_policy(run)[1], path, _video_changes(episodes, overrides))
@@ -120,7 +140,7 @@ def rollout(run: str | Path, *, episodes: int | None = None, overrides: Override
 def _video_changes(episodes: int | None, overrides: Overrides) -> dict[str, Any]:
     """As plain data, which a child process can be given."""
     given = {} if episodes is None else {"video.episodes": episodes}
-    return as_data(given | dict(read_overrides(overrides)))
+    return given | plain_overrides(overrides)
 
 
 def _default_folder(source: Source, config: RunConfig) -> Path:

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import hrl
-from hrl.core import state
+from hrl.core import state_file
 from hrl.run.env_factory import choose_device
 from hrl.run.resolve import resolve
 from hrl.run.storage import files
@@ -159,7 +159,7 @@ def test_a_diverging_learner_is_named():
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole_and_no_row_twice(monkeypatch):
-    write = state.write
+    write = state_file.write
 
     def fail_half_way(tree, path):
         write(tree, path)
@@ -168,7 +168,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole_and_no_row_twice(monkeypat
             raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(hrl.RunError, match=r"No space.*step 60"):
-        patch.setattr(state, "write", fail_half_way)
+        patch.setattr(state_file, "write", fail_half_way)
         sabotaged(monkeypatch, lambda _: None)
     resumed, whole = (sabotaged(monkeypatch, lambda _: None, out=out) for out in ("run", "whole"))
     assert timeless(resumed.metrics) == timeless(whole.metrics)

@@ -9,7 +9,6 @@ from wandb.proto.wandb_internal_pb2 import Record
 
 import hrl
 from hrl.run.resolve import resolve
-from hrl.run.trackers.wandb import choose_mode
 from tests.support.tools import POINT, train
 
 BLOCK = 32_768
@@ -72,18 +71,6 @@ def test_no_failure_of_wandb_stops_training(broken, monkeypatch, caplog):
     monkeypatch.setattr(*broken, fail)
     assert train(steps=30, wandb="offline", log__every=10).step == 30
     assert caplog.text.count("gone") == 1
-
-
-def test_auto_is_decided_from_local_settings(monkeypatch, tmp_path):
-    for name in ("WANDB_MODE", "WANDB_API_KEY", "WANDB_BASE_URL", "NETRC"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("HOME", str(tmp_path))
-    assert choose_mode("auto") == "offline"
-    (tmp_path / ".netrc").write_text("machine api.wandb.ai\n login user\n password none\n")
-    (tmp_path / ".netrc").chmod(0o600)
-    assert choose_mode("auto") == "online"
-    monkeypatch.setenv("WANDB_MODE", "disabled")
-    assert (choose_mode("auto"), choose_mode("offline")) == ("off", "offline")
 
 
 def test_pictures_and_the_final_policy_go_to_wandb():

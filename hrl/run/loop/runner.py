@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,17 +11,19 @@ from typing import Any
 
 import torch
 
+from hrl.agent import audit
 from hrl.core.errors import InputError, RunError, Stopped, describe, unknown
 from hrl.core.seeds import spawn
 from hrl.envs.contract import recorded
 from hrl.run.config import RunConfig
+from hrl.run.data.source import open_dataset
 from hrl.run.env_factory import EnvFactory
 from hrl.run.evaluation.scoring import Evaluation, fitting_task
 from hrl.run.loop import reuse
 from hrl.run.loop.progress import Progress
-from hrl.run.loop.signals import StopSignals
-from hrl.run.loop.training import Training, build_agent, dataset_of
-from hrl.run.storage import checkpoints, files, policy, user_code
+from hrl.run.loop.signals import Aborted, StopSignals
+from hrl.run.loop.training import Training, build_agent
+from hrl.run.storage import checkpoints, files, policy, record, user_code
 from hrl.run.storage.folder import Row, RunFolder
 from hrl.run.trackers import tensorboard, wandb
 from hrl.run.trackers.base import Trackers
@@ -54,14 +57,15 @@ def run(config: RunConfig, path: Path, until: Until | None = None, quiet: bool =
     """Start the run in `path`, resume it, or find it finished."""
     folder = RunFolder(path)
     folder.check(config)
-    if _is_finished(folder, config, until):
-        if edits := user_code.edits_since(folder.record, config):
-            log.warning(
-                "your code has changed since this run was trained: %s. Its results are those of "
-                "the old code, which is in %s. To train the new code, choose another --out.",
-                edits, path / "code",
-            )  # fmt: skip
-    else:
+    is_finished = _is_finished(folder, config, until)
+    if is_finished and (edits := user_code.edits_since(folder.record, config)):
+        log.warning(
+            "your code has changed since this run was trained: %s. Its results are those of the "
+            "old code, which is in %s. To train the new code, choose another --out.",
+            edits, path / "code",
+        )  # fmt: skip
+    lacks_policy = checkpoints.exist(folder.checkpoints) and not policy.is_whole(folder.policy)
+    if not is_finished or lacks_policy:
         threads = torch.get_num_threads()
         with contextlib.ExitStack() as stack:
             stack.callback(torch.set_num_threads, threads)
@@ -71,11 +75,19 @@ def run(config: RunConfig, path: Path, until: Until | None = None, quiet: bool =
             runner = Runner(config, folder, stack)  # bad input fails here, before any file is made
             stack.enter_context(files.only_writer(path, "training"))
             folder.check(config)
-            runner.run(until, quiet)
-    record = folder.record
+            runner.resume()
+            if lacks_policy:
+                log.warning("%s is missing or damaged, and is made again.", folder.policy)
+                runner.export()
+            if not is_finished or runner.training.step < folder.record["step"]:
+                runner.run(until, quiet)
+    elif folder.record.get("wandb_behind"):
+        with files.only_writer(path, "training"):
+            wandb.send_the_rest(config, folder)
+    noted = folder.record
     return Result(
-        path, record["step"], folder.rows(), folder.last_video(), record.get("wandb"),
-        record.get("seconds", {}),
+        path, noted["step"], folder.rows(), folder.last_video(), noted.get("wandb"),
+        noted.get("seconds", {}),
     )  # fmt: skip
 
 
@@ -85,7 +97,7 @@ def rehearse(config: RunConfig, here: bool) -> None:
     findings = factory.probe()
     with contextlib.closing(findings.env), torch.random.fork_rng(devices=[]):
         anywhere = config if here else config.model_copy(update={"device": "cpu"})
-        with dataset_of(config) as dataset:
+        with open_dataset(config) as dataset:
             reuse.load_levels(build_agent(anywhere, findings, dataset, here))
             for _ in recorded.transitions(dataset, findings.task) if dataset else ():
                 pass
@@ -125,28 +137,32 @@ class Runner:
         """The step at which each chore was last done."""
 
     def run(self, until: Until | None, quiet: bool) -> None:
-        self._resume()
+        """Train to the end, and leave the outcome in `run.json` and with the trackers."""
+        step = self.training.step
         try:
-            self.folder.begin(self.config)
-            user_code.keep(self.folder, self._code, self.training.step)
+            self.folder.begin(self.config, step)
+            user_code.keep(self.folder, self._code, step)
         except OSError as error:
             raise RunError(f"{describe(error)}. {self._what_is_kept()}") from error
-        mirror, board = wandb.start(self.config, self.folder), None
-        if self.config.log.tensorboard:
-            board = tensorboard.start(self.folder.path / "tensorboard", self.training.step)
-        self.tracker = Trackers([mirror, board])
-        self.progress = Progress(self.training.step, self.config.steps, quiet)
-        status, cause = "failed", None
+        self.tracker, self.progress = Trackers(), Progress(step, self.config.steps, quiet)
+        status, cause, is_preempted = "failed", None, False
         try:
-            self.folder.note(wandb=mirror and mirror.location)
             try:
+                with self.signals.at_once():  # W&B may be waiting for its server
+                    self.tracker.add(wandb.start(self.config, self.folder))
+                if self.config.log.tensorboard:
+                    self.tracker.add(tensorboard.start(self.folder.path / "tensorboard", step))
                 self._loop(until)
                 status = "done"
+            except Aborted:
+                raise  # in mid-step there is no whole state to save
             except Stopped:
                 self.training.settle()
                 self._save()
-                status = "stopped"
                 raise
+        except Stopped as stop:
+            status, is_preempted = "stopped", stop.signal == signal.SIGTERM
+            raise
         except Exception as error:
             cause = str(error) if isinstance(error, RunError | InputError) else describe(error)
             if isinstance(error, RunError | OSError):
@@ -157,7 +173,7 @@ class Runner:
             with contextlib.suppress(OSError):  # a full disk must not hide the first error
                 kept = self.done_at["checkpoint"]
                 self.folder.note(status=status, error=cause, step=kept, seconds=self._seconds())
-            self.tracker.close(status)
+            self.tracker.close("preempted" if is_preempted else status)
 
     def _loop(self, until: Until | None) -> None:
         training, asked_at = self.training, 0
@@ -172,6 +188,8 @@ class Runner:
             training.advance()
             self.progress.advance(training.step)
         self._do_chores(final=True)
+        for notice in audit.never_updated(training.agent):
+            log.warning("%s", notice)
 
     def _do_chores(self, final: bool) -> None:
         if final or self._is_due("checkpoint"):
@@ -188,7 +206,8 @@ class Runner:
         step, every, last = self.training.step, getattr(self.config, name).every, self.done_at[name]
         return every > 0 and (step > last if final else step // every > last // every)
 
-    def _resume(self) -> None:
+    def resume(self) -> None:
+        """Go back to the newest whole checkpoint, if there is one, and keep no hold on it."""
         saved = checkpoints.load(self.folder.checkpoints)
         if saved is not None:
             self.training.restore(saved["training"])
@@ -231,7 +250,7 @@ class Runner:
             named = unknown("score", self.config.eval.best_by, scores)
             log.warning("no best policy is kept, since eval.best_by names an %s", named)
         elif merit >= self._best:
-            self._export(self.folder.best)
+            self.export(self.folder.best)
             self._best = merit
 
     def _merit(self, row: Row) -> tuple[float, ...]:
@@ -240,7 +259,7 @@ class Runner:
         return tuple(x for key in keys if (x := row.get(f"eval/{key}")) is not None)
 
     def _record(self) -> None:
-        self._export()
+        self.export()
         path = self.folder.videos / f"step-{self.training.step:09d}.mp4"
         try:
             with torch.random.fork_rng(devices=[]):
@@ -250,12 +269,12 @@ class Runner:
         else:
             self.tracker.file("video", self.training.step, path)
 
-    def _export(self, to: Path | None = None) -> None:
+    def export(self, to: Path | None = None) -> None:
         self.training.require_finite_weights()
         policy.export(self.training, to or self.folder.policy)
 
     def _save(self) -> None:
-        self._export()
+        self.export()
         done_at = {**self.done_at, "checkpoint": self.training.step}
         tree = {
             "training": self.training.snapshot(),
@@ -264,7 +283,8 @@ class Runner:
             "metrics_size": self.folder.metrics_size(),
             "time": time.monotonic() - self._began,
         }
-        checkpoints.save(self.folder.checkpoints, self.training.step, tree)
+        lasting = {k: x for k, x in self.folder.record.items() if k in record.LASTING}
+        checkpoints.save(self.folder.checkpoints, self.training.step, tree, lasting)
         self.done_at = done_at
 
     def _what_is_kept(self) -> str:

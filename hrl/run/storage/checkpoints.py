@@ -1,5 +1,6 @@
 """Numbered checkpoint folders, each renamed into place when it is whole."""
 
+import contextlib
 import logging
 import shutil
 from pathlib import Path
@@ -14,7 +15,8 @@ KEPT = 2
 log = logging.getLogger("hrl")
 
 
-def save(folder: Path, step: int, tree: dict[str, Any]) -> None:
+def save(folder: Path, step: int, tree: dict[str, Any], run: dict[str, Any] | None = None) -> None:
+    """Add a checkpoint, and drop the oldest. `run` goes into its label, `checkpoint.json`."""
     partial = folder / ".partial"
     shutil.rmtree(partial, ignore_errors=True)
     # The serial number comes first, since a run can be saved twice at one step.
@@ -23,7 +25,9 @@ def save(folder: Path, step: int, tree: dict[str, Any]) -> None:
         partial.mkdir(parents=True)
         state_file.write(tree, partial / "state.safetensors")
         files.sync(partial / "state.safetensors")
-        files.write_json(partial / "checkpoint.json", {"format": FORMAT, "step": step})
+        files.write_json(
+            partial / "checkpoint.json", {"format": FORMAT, "step": step, "run": run or {}}
+        )
         partial.rename(folder / f"{serial:06d}-step-{step}")
         for old in _newest_first(folder)[KEPT:]:
             shutil.rmtree(old.rename(partial))
@@ -33,6 +37,15 @@ def save(folder: Path, step: int, tree: dict[str, Any]) -> None:
 
 def exist(folder: Path) -> bool:
     return bool(_newest_first(folder))
+
+
+def newest_label(folder: Path) -> tuple[int, dict[str, Any]]:
+    """The `step` and the `run` that the newest checkpoint was saved with, or 0 and nothing."""
+    for path in _newest_first(folder):
+        with contextlib.suppress(InputError, KeyError):
+            label = files.read_versioned(path / "checkpoint.json", FORMAT)
+            return label["step"], label.get("run", {})
+    return 0, {}
 
 
 def load(folder: Path) -> dict[str, Any] | None:

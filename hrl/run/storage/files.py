@@ -1,6 +1,7 @@
 """Writing files so that a kill or a full disk leaves the old version whole."""
 
 import contextlib
+import errno
 import json
 import os
 import shutil
@@ -9,8 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import pydantic
 
 from hrl.core.errors import InputError
+
+LEASE = 60.0
+"""Without `flock`, the seconds after which a dead process on another host loses a lock."""
+_NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL)
+
+
+class Damaged(InputError):
+    """A file that hrl wrote is missing, or cannot be read."""
 
 
 @contextlib.contextmanager
@@ -41,13 +51,19 @@ def write_json(path: Path, data: Any) -> None:
     write_text(path, json.dumps(data, indent=2) + "\n")
 
 
-def read_versioned(path: Path, newest: int) -> dict[str, Any]:
-    """A JSON file that carries a `format` version."""
+def read_versioned(
+    path: Path, newest: int, shape: type[pydantic.BaseModel] | None = None
+) -> dict[str, Any]:
+    """A JSON file that carries a `format` version, and has the entries that `shape` asks for."""
     try:
         data = json.loads(path.read_text(encoding="utf-8-sig"))
         version = int(data["format"])
+        if shape is not None and version <= newest:
+            shape.model_validate(data)
+    except pydantic.ValidationError as error:
+        raise Damaged(f"{path} is damaged, in its entry {error.errors()[0]['loc'][0]!r}.") from None
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is missing or damaged ({error}).") from None
+        raise Damaged(f"{path} is missing or damaged ({error}).") from None
     if version > newest:
         raise InputError(
             f"{path} has format {version}, and this hrl reads up to {newest}. Upgrade hrl."
@@ -57,14 +73,14 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def only_writer(folder: Path, doing: str) -> Iterator[None]:
-    """The system frees the lock when a process dies."""
-    lock = filelock.FileLock(folder / ".lock", timeout=1)  # a reader may be looking
+    """Hold the folder's lock. A process that dies loses it."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout:
+        lock = _acquire(folder, timeout=1)  # a reader may be looking
+    except filelock.Timeout as error:
+        hint = f" If it was killed, wait {LEASE:.0f} s." * error.lock_file.endswith(".lease")
         raise InputError(
-            f"another process is {doing} in {folder}. Stop it, or choose another --out."
+            f"another process is {doing} in {folder}. Stop it, or choose another --out.{hint}"
         ) from None
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}.") from None
@@ -78,7 +94,20 @@ def has_writer(folder: Path) -> bool:
     if not (folder / ".lock").exists():
         return False
     try:
-        with filelock.FileLock(folder / ".lock", timeout=0):
-            return False
+        _acquire(folder, timeout=0).release()
     except OSError as error:  # which a time-out is too
         return isinstance(error, filelock.Timeout)
+    return False
+
+
+def _acquire(folder: Path, timeout: float) -> filelock.BaseFileLock:
+    """Lustre and some NFS mounts have no `flock`. There the lock is a file that is kept fresh."""
+    lock: filelock.BaseFileLock = filelock.FileLock(folder / ".lock", fallback_to_soft=False)
+    try:
+        lock.acquire(timeout)
+    except OSError as error:
+        if error.errno not in _NO_FLOCK:
+            raise
+        lock = filelock.SoftFileLease(folder / ".lease", lease_duration=LEASE)
+        lock.acquire(timeout)
+    return lock

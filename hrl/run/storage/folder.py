@@ -1,12 +1,11 @@
 """The run folder: its lock, its record of the run, and its metrics."""
 
 import contextlib
-import importlib.metadata
 import json
+import logging
 import math
 import platform
 import secrets
-import subprocess
 import sys
 import urllib.parse
 from collections.abc import Iterator
@@ -19,19 +18,23 @@ from hrl.core import code, yaml_io
 from hrl.core.config import parse
 from hrl.core.errors import InputError, OtherConfig
 from hrl.run.config import RunConfig
-from hrl.run.storage import checkpoints, files
+from hrl.run.storage import checkpoints, files, record
+from hrl.run.storage.record import versions as versions
 
-FORMAT = 2
-PACKAGES = ("hrl", "torch", "numpy", "gymnasium", "gymnasium-robotics", "mujoco", "wandb")
 FREE_KEYS = (
     "steps", "threads", "device", "imports", "eval", "video", "checkpoint", "log", "wandb",
     "collect.workers", "collect.hang_after", "collect.restarts", "collect.address",
 )  # fmt: skip
 """What may differ when a run is resumed."""
+FREE_LEVEL_KEYS = ("device_replay", "graphs", "compile")
+"""The same in any level of the agent. Like `device`, they say how to compute, and not what."""
 Row = dict[str, Any]
+log = logging.getLogger("hrl")
 
 
 class RunFolder:
+    """The paths in a run folder. `record` is its `run.json`, after `existing` or `check`."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.config_file = path / "config.yaml"
@@ -42,23 +45,26 @@ class RunFolder:
         self.checkpoints = path / "checkpoints"
         self.videos = path / "videos"
         self.pictures = path / "pictures"
+        self.wandb_sent = path / "wandb" / "hrl-sent.txt"
         self.record: dict[str, Any] = {}
+        self.damage: str | None = None
+        """What is wrong with `run.json`, if `record` had to be pieced together without it."""
 
     @classmethod
     def existing(cls, path: str | Path) -> "RunFolder":
         folder = cls(Path(path).expanduser())
-        if not folder.record_file.is_file():
+        if not folder._holds_run():
             raise InputError(f"{path} is not a run folder: it has no run.json.")
-        folder.record = files.read_versioned(folder.record_file, FORMAT)
+        folder._read_record()
         return folder
 
     @classmethod
     def with_policy(cls, path: str | Path) -> tuple["RunFolder", Path]:
         """A run and its latest policy, or for `RUN/best` its best."""
         path = Path(path).expanduser()
-        if path.name in ("best", "policy") and (path / "policy.json").is_file():
-            return cls.existing(path.parent), path
-        return cls.existing(path), path / "policy"
+        is_inside = path.name in ("best", "policy") and (path / "policy.json").is_file()
+        folder = cls.existing(path.parent if is_inside else path)
+        return folder, path if is_inside else folder.policy
 
     def last_video(self) -> Path | None:
         return max(self.videos.glob("step-*.mp4"), default=None)
@@ -67,7 +73,7 @@ class RunFolder:
         """Refuse a folder that holds a different run, or files that a run would overwrite."""
         if (self.path / "sweep.json").exists():
             raise InputError(f"{self.path} holds a sweep, not one run. Choose another --out.")
-        if not self.record_file.exists():
+        if not self._holds_run():
             ours = (
                 self.config_file,
                 self.metrics_file,
@@ -82,7 +88,7 @@ class RunFolder:
                     f"{', '.join(taken)}. Choose another --out."
                 )
             return
-        self.record = files.read_versioned(self.record_file, FORMAT)
+        self._read_record()
         was_saved = self.record.get("status") != "running" and self.record.get("step", 0) > 0
         goes_on = self.record.get("status") != "done" or config.steps > self.record["step"]
         if was_saved and goes_on and not checkpoints.exist(self.checkpoints):
@@ -111,18 +117,21 @@ class RunFolder:
                 "Undo the change to resume it, or choose another --out."
             )
 
-    def begin(self, config: RunConfig) -> None:
-        self.record = {
-            "id": secrets.token_hex(8),
-            "step": 0,
-            **self.record,
-            "format": FORMAT,
-            "versions": versions(),
-            "git_commit": git_commit(),
-            "host": platform.node(),
-            "command": sys.argv,
-        }
-        self.note(status="running", error=None)
+    def begin(self, config: RunConfig, step: int) -> None:
+        """Record a launch that trains from `step` on."""
+        if self.damage:
+            log.warning("%s It is made again from the last checkpoint.", self.damage)
+        if original := self._copied_from():
+            log.info("%s is a copy of %s, and goes on as a run of its own.", self.path, original)
+            self.wandb_sent.unlink(missing_ok=True)
+            for key in ("id", "wandb", "wandb_run", "wandb_behind"):
+                self.record.pop(key, None)
+        self.record.setdefault("id", secrets.token_hex(8))
+        self.note(
+            format=record.FORMAT, status="running", step=step, error=None, versions=versions(),
+            git_commit=record.git_commit(), host=platform.node(), path=str(self.path.resolve()),
+            command=sys.argv,
+        )  # fmt: skip
         files.write_text(self.config_file, yaml_io.to_text(config.to_data()))
 
     def note(self, **changes: Any) -> None:
@@ -146,7 +155,10 @@ class RunFolder:
             return []
         try:
             lines = self.metrics_file.read_text(encoding="utf-8-sig").split("\n")
-            return [json.loads(x) for x in lines[:-1] if x.strip()]  # the last may be cut short
+            rows = [json.loads(x) for x in lines[:-1] if x.strip()]  # the last may be cut short
+            if odd := [row for row in rows if not isinstance(row, dict) or "step" not in row]:
+                raise ValueError(f"{odd[0]!r:.60} has no step")
+            return rows
         except ValueError as error:
             raise InputError(f"{self.metrics_file} is damaged ({error}). Mend that line.") from None
 
@@ -157,29 +169,37 @@ class RunFolder:
     def rewind_metrics(self, size: int) -> None:
         """Drop the rows after a checkpoint, which the run is about to log again."""
         with self.metrics_file.open("ab") as file:
-            file.truncate(min(size, file.tell()))
+            file.truncate(self.metrics_file.read_bytes().rfind(b"\n", 0, size) + 1)
 
+    def _holds_run(self) -> bool:
+        is_saved = checkpoints.exist(self.checkpoints) or (self.policy / "policy.json").is_file()
+        return self.record_file.is_file() or (is_saved and self.config_file.is_file())
 
-def versions() -> dict[str, str]:
-    found = {"python": platform.python_version()}
-    for name in PACKAGES:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            found[name] = importlib.metadata.version(name)
-    return found
+    def _read_record(self) -> None:
+        try:
+            self.record, self.damage = record.read(self.record_file), None
+        except files.Damaged as error:
+            self.damage = str(error)
+            step, lasting = checkpoints.newest_label(self.checkpoints)
+            step = step or max((row["step"] for row in self.rows()), default=0)
+            self.record = {**lasting, "status": "failed", "step": step, "error": self.damage}
+            for launch in self.path.glob("wandb/*run-*/run-*.wandb"):  # older checkpoints lack it
+                self.record.setdefault("id", launch.stem.removeprefix("run-"))
 
-
-def git_commit() -> str | None:
-    """The commit of the working directory's repository, if there is one."""
-    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-    try:
-        result = subprocess.run(command, capture_output=True, text=True, timeout=10)
-    except (OSError, subprocess.TimeoutExpired):
+    def _copied_from(self) -> Path | None:
+        """The folder where this run was last trained, if that is another and still holds it."""
+        offline = (self.record.get("wandb") or "").rpartition("/wandb/offline-run-")[0]
+        if place := self.record.get("path") or offline:  # format 1 has no `path`
+            with contextlib.suppress(InputError, OSError):
+                is_there = RunFolder.existing(place).record.get("id") == self.record.get("id")
+                if is_there and not self.path.samefile(place):
+                    return Path(place)
         return None
-    return result.stdout.strip() or None
 
 
 def _differences(old: Any, new: Any, path: str = "") -> Iterator[str]:
-    if path[:-1] in FREE_KEYS:
+    level, _, last = path[:-1].replace(".below", "").rpartition(".")
+    if path[:-1] in FREE_KEYS or (level == "agent" and last in FREE_LEVEL_KEYS):
         return
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         old, new = dict(enumerate(old)), dict(enumerate(new))

@@ -1,11 +1,13 @@
 """The exported policy: what acting needs, and nothing else."""
 
+import contextlib
 import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pydantic
 import torch
 
 import hrl.modules  # noqa: F401  (registers the built-in modules)
@@ -22,14 +24,17 @@ from hrl.core.roles import Task
 from hrl.core.spaces import Array
 from hrl.envs.contract.translation import Contract
 from hrl.run.loop.training import Training
-from hrl.run.storage import files
+from hrl.run.storage import checkpoints, files
 
 FORMAT = 2
 log = logging.getLogger("hrl")
 
 
 class TrainedPolicy:
-    """Acts on an env's own observations, one at a time or in a batch."""
+    """A trained policy. Call it with an observation as the env gave it, or a batch of them.
+
+    It returns the best action, in the env's own units. Call `reset` before each episode.
+    """
 
     def __init__(self, agent: Agent, contract: Contract) -> None:
         self._agent, self._contract = agent, contract
@@ -106,7 +111,14 @@ class TrainedPolicy:
 
 
 def load_policy(run: str | Path) -> TrainedPolicy:
-    """The policy of a run folder, or of its `policy` folder alone. It builds no env."""
+    """Load the policy of a run folder, of `RUN/best`, or of a `policy` folder alone.
+
+    It builds no env. A file of your own is imported only if the policy acts with it: a network
+    class, a module such as a normalizer, or a function that reads the goal.
+
+    Raises:
+        InputError: There is no whole policy there, or such a file is missing.
+    """
     return TrainedPolicy(*load_agent(Path(run).expanduser()))
 
 
@@ -129,26 +141,75 @@ def export(training: Training, folder: Path) -> None:
 
 def task_options(folder: Path) -> dict[str, Any]:
     """In a family of tasks, the reset options of the one that the exported policy was on."""
-    return files.read_versioned(folder / "policy.json", FORMAT)["task_options"]
+    return _describe(folder)["task_options"]
+
+
+def stored_contract(folder: Path) -> Contract | None:
+    """How the exported policy reads its env, or None if that cannot be told."""
+    with contextlib.suppress(InputError):
+        return parse(Contract, _describe(folder)["contract"])
+    return None
+
+
+def is_whole(folder: Path) -> bool:
+    try:
+        _read(folder)
+    except files.Damaged:
+        return False
+    return True
+
+
+class _Description(pydantic.BaseModel):
+    imports: list[str]
+    agent: dict[str, Any]
+    contract: dict[str, Any]
+
+
+def _describe(folder: Path) -> dict[str, Any]:
+    return files.read_versioned(folder / "policy.json", FORMAT, _Description)
+
+
+def _read(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    description = _describe(folder)
+    try:
+        return description, state_file.read(folder / "weights.safetensors")
+    except InputError as error:
+        raise files.Damaged(str(error)) from None
 
 
 def load_agent(run: Path) -> tuple[Agent, Contract]:
-    folder = run if (run / "policy.json").is_file() else run / "policy"
-    if not (folder / "policy.json").is_file():
-        raise InputError(f"{run} holds no policy. Name a run folder that has been checkpointed.")
-    description = files.read_versioned(folder / "policy.json", FORMAT)
-    weights = state_file.read(folder / "weights.safetensors")
-    with code.none_from(folder.parent if (folder.parent / "run.json").exists() else folder):
-        contract = parse(Contract, description["contract"])
-        _ = contract.goal_readers  # may import the user's functions
+    """The acting part of an agent, from a run folder or a policy folder."""
+    is_policy = (run / "policy.json").is_file() or (run.name == "policy" and not run.exists())
+    folder = run if is_policy or (run / "weights.safetensors").is_file() else run / "policy"
+    try:
+        description, weights = _read(folder)
+    except files.Damaged as error:
+        if folder.name == "policy" and checkpoints.exist(folder.parent / "checkpoints"):
+            raise InputError(
+                f"{error} Repeat the run's train command, which makes it again from a checkpoint."
+            ) from None
+        if folder.exists():
+            raise
+        raise InputError(
+            f"{run} holds no policy. Name a run folder that has been checkpointed."
+        ) from None
+    is_in_run = any((folder.parent / name).exists() for name in ("run.json", "checkpoints"))
+    with code.none_from(folder.parent if is_in_run else folder):
+        contract, task = parse(Contract, description["contract"]), _NoEnv(**weights["task"])
+
+        def build() -> Agent:
+            _ = contract.goal_readers  # may import the user's functions
+            config = parse(AgentConfig, description["agent"])
+            return Agent(Level(config, contract.spec, task, 1, 0, torch.device("cpu")))
+
         try:
-            config = parse(AgentConfig, description["agent"])
-        except InputError:  # the user's files are needed only if one of their modules acts
-            for source in description["imports"]:
-                code.load(source)
-            config = parse(AgentConfig, description["agent"])
-    task = _NoEnv(**weights["task"])
-    agent = Agent(Level(config, contract.spec, task, 1, 0, torch.device("cpu")))
+            agent = code.importing_if_needed(description["imports"], build)
+        except code.Missing as error:
+            copies = f" The run keeps a copy under {folder.parent / 'code'}."
+            raise InputError(
+                "this policy acts with a network, a module or a goal function of your own, and "
+                f"needs its file: {error}{copies * (folder.parent / 'code').is_dir()}"
+            ) from None
     for module, saved in zip(agent.modules(), weights["modules"], strict=True):
         state.load(module, saved, module.training_only)
     return agent, contract

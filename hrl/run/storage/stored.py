@@ -1,4 +1,4 @@
-"""Opening a run to play its policy. No code that is stored in its folder is ever executed."""
+"""Opening a run to play its policy. Code in its folder runs only if an override names it."""
 
 import contextlib
 from collections.abc import Iterator
@@ -64,6 +64,12 @@ def open_run(
     for key, value in read_overrides(overrides):
         if key.partition(".")[0] == "agent":
             raise InputError(f"{key}: a trained agent cannot be changed. Override its env instead.")
+        if key == "imports":
+            value = value if isinstance(value, list | tuple) else [value] * (value is not None)
+            value = [*(data.get("imports") or ()), *map(_import_now, map(str, value))]
+        elif isinstance(value, str) and ".py:" in value:
+            value = code.anchor(value, Path.cwd())
+            _import_now(value.rpartition(":")[0])
         override(data, key, value)
     config = parse(Settings, data)
     with code.none_from(folder.path):
@@ -71,10 +77,11 @@ def open_run(
         factory = EnvFactory.for_evaluation(config)
         if filming and ogbench.is_id(factory.name):  # its renderer's back end is fixed on import
             gl.choose_backend()
-        try:
-            task = fitting_task(factory, contract)
-        except InputError:  # the user's files are needed only if one of them registers the env
-            for source in config.imports:
-                code.load(source)
-            task = fitting_task(factory, contract)
+        task = code.importing_if_needed(config.imports, lambda: fitting_task(factory, contract))
         yield StoredRun(config, agent, factory, task, task_options(policy), folder)
+
+
+def _import_now(source: str) -> str:
+    """The user has pointed to it, so it may lie anywhere, even among the run's own copies."""
+    code.load(source := code.anchor(source, Path.cwd()))
+    return source

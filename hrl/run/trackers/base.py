@@ -3,7 +3,7 @@
 import abc
 import contextlib
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 from hrl.core.errors import describe
@@ -24,14 +24,17 @@ class Tracker(abc.ABC):
 
     @abc.abstractmethod
     def close(self, status: str) -> None:
-        """The run is `done`, `stopped` or `failed`."""
+        """The run is `done`, `failed`, `preempted` by SIGTERM, or `stopped` by Ctrl-C."""
 
 
 class Trackers(Tracker):
     """Passes everything on to several, and drops any that fails."""
 
-    def __init__(self, trackers: Iterable[Tracker | None]) -> None:
-        self._trackers = [tracker for tracker in trackers if tracker is not None]
+    def __init__(self) -> None:
+        self._trackers: list[Tracker] = []
+
+    def add(self, tracker: Tracker | None) -> None:
+        self._trackers += filter(None, [tracker])
 
     def numbers(self, kind: str, step: int, values: dict[str, float]) -> None:
         self._tell(lambda tracker: tracker.numbers(kind, step, values))
