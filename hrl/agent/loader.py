@@ -1,5 +1,7 @@
 """From replay to a learner: sampling, stages and normalising, and TD errors back to priorities."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -123,7 +125,8 @@ class Loader(Service):
         seen, rows = batch.observation, batch.rows
         sets = {name: self._goals(name, rows) for name in request.goals}
         if self._normalizer is not None:
-            self._normalizer.observe_sample(seen, [batch.goal, *(x for x, _ in sets.values())])
+            goals = [batch.goal, *(x for x, _ in sets.values())]
+            call(self._normalizer.observe_sample, replay.device, seen, goals)
         return TrainBatch(
             inputs=level.inputs(seen, batch.goal),
             action=self._action(seen, batch.action),
@@ -142,7 +145,7 @@ class Loader(Service):
 
     def _chunks(self, request: Request, sample: Batch, slots: Array, counted: Array) -> TrainBatch:
         batch, replay, steps = self._prepared(sample, request), self._replay, slots.reshape(-1)
-        actions = replay.read("action", steps)
+        actions: Array | torch.Tensor = replay.read("action", steps)
         if self._level.link is not None:
             actions = self._action(replay.observation(steps), actions)
         batch.chunk = self._tensor(actions).unflatten(0, slots.shape)
@@ -172,7 +175,7 @@ class Loader(Service):
             )
         return found
 
-    def _action(self, seen: Observation, stored: Array) -> torch.Tensor:
+    def _action(self, seen: Observation, stored: Any) -> torch.Tensor:
         """Above a link, replay holds commands. This is the action that would ask for each now."""
         if (link := self._level.link) is not None:
             stored = call(link.action, self._replay.device, seen, stored)
@@ -181,5 +184,5 @@ class Loader(Service):
     def _mask(self, seen: Observation) -> torch.Tensor | None:
         return self._tensor(seen.mask) if self._level.spec.actions.masked else None
 
-    def _tensor(self, array: Array) -> torch.Tensor:
+    def _tensor(self, array: Any) -> torch.Tensor:
         return as_tensor(array, self._level.device)

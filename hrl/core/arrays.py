@@ -32,7 +32,9 @@ def move(array: Any, device: torch.device | None) -> Any:
     """An array as a tensor on `device`, or for None as NumPy. Other values are left alone."""
     if isinstance(array, np.ndarray):
         return (
-            array if device is None else torch.from_numpy(np.require(array, None, "CW")).to(device)
+            array
+            if device is None
+            else torch.from_numpy(np.require(array, None, ["C", "W"])).to(device)
         )
     if isinstance(array, Tensor):
         return array.cpu().numpy() if device is None else array.to(device)

@@ -15,7 +15,7 @@ from hrl.core.spaces import Array, Spec
 def take(value: Any, index: Any) -> Any:
     """The same rows of every array in a nested value.
 
-    It runs on every env step, where `optree` takes several times as long.
+    It runs many times in each env step on small dicts, where `optree` takes twice as long.
     """
     if isinstance(value, dict):
         return {key: None if item is None else take(item, index) for key, item in value.items()}
@@ -47,10 +47,13 @@ class Rows:
     """A dataclass whose arrays all have one row for each sample. Indexing it indexes them all."""
 
     def __init_subclass__(cls) -> None:
+        def build(names: Any, values: Any) -> Any:
+            return cls(**dict(zip(names, values, strict=True)))
+
         optree.register_pytree_node(
             cls,  # type: ignore[arg-type]
             lambda rows: (vars(rows).values(), tuple(vars(rows))),
-            lambda names, values: cls(**dict(zip(names, values, strict=True))),
+            build,
             namespace=TREES,
         )
 
@@ -60,7 +63,7 @@ class Rows:
     def split(self, size: int) -> list[Self]:
         """Consecutive parts of `size` rows each, as views."""
         leaves, structure = optree.tree_flatten(self, namespace=TREES)  # type: ignore[arg-type, var-annotated]
-        starts = range(0, max(len(x) for x in leaves if isinstance(x, _HAS_ROWS)), size)
+        starts = range(0, max(len(x) for x in leaves if isinstance(x, np.ndarray | Tensor)), size)
         columns = [
             x.split(size)
             if isinstance(x, Tensor)

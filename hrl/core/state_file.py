@@ -71,8 +71,7 @@ def read(path: Path) -> Any:
                 if end - first > PIECE:
                     return np.ndarray(shape, dtype, mapped, start + first)
                 file.seek(start + first)
-                file.readinto(small := np.empty(shape, dtype))
-                return small
+                return np.frombuffer(file.read(end - first), dtype).reshape(shape).copy()
 
             return json.loads(header["__metadata__"]["tree"], object_hook=array)
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:

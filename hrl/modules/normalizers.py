@@ -65,6 +65,7 @@ class RunningNormalizer(Normalizer, Observer):
         self.moments.add(np.concatenate([pursued, achieved]))
         self._rescale()
 
+    @takes_tensors
     def observe_sample(self, observation: Observation, goals: Sequence[Array]) -> None:
         if not (self.follows_samples and self.features.goal_blocks):
             return

@@ -72,13 +72,15 @@ def lowest(training):
         ("her", POINT, {f"agent.{slot}": value for slot, value in NUMPY.items()}),
         ("dqn-her", BITS, {"agent.priorities": "prioritized", "agent.learner.n_step": 3}),
         ("hiql", POINT, {}),
+        ("hac", POINT, {"agent.below.learner.n_step": 2}),
         ("gciql", POINT, {"data.share": 0.5, "data.offline_steps": 2}),
         ("hiro", POINT, {"agent.below.relabel": "nearby"}),
         ("diayn", POINT, {"agent.below.relabel": "any-skill"}),
         ("dyna-sac", POINT, {"agent.sources.0.every": 1}),
     ],
 )
-def test_learners_get_the_same_batches_from_tensors_as_from_numpy(preset, env, more):
+def test_learners_get_the_same_batches_from_tensors_as_from_numpy(preset, env, more, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "__array__", None)  # NumPy cannot read a GPU's tensors
     batches, levels = [], ["agent", "agent.below"][: 1 + bool(resolve(preset).agent.below)]
     dataset = recorded() if preset in ("hiql", "gciql") else None
     for there in (False, True):

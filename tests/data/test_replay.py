@@ -1,4 +1,5 @@
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import optree
@@ -101,11 +102,13 @@ def test_every_sampler_gives_the_same_bits_in_tensors(capacity, history, n, rela
         reader = Transitions(replay, Match(-1, 0, ends=True), hold_goal=relabel)
         rows = RowSampler(reader, goals)
         windows, every = WindowSampler(rows), replay.between(0 * replay.head, replay.head)
-        samples.append([
-            rows.sample(30, request, rng), windows.chunks(9, request, rng),
-            vars(windows.sample(9, request, rng)), RolloutSampler(reader).sample(every, request),
-            vars(windows.sample(4, hrl.Request(windows=hrl.Windows()), rng)),
-        ])  # fmt: skip
+        with mock.patch.object(torch.Tensor, "__array__", None):  # as on a GPU
+            samples.append([
+                rows.sample(30, request, rng), windows.chunks(9, request, rng),
+                vars(windows.sample(9, request, rng)),
+                vars(windows.sample(4, hrl.Request(windows=hrl.Windows()), rng)),
+                RolloutSampler(reader).sample(every, request),
+            ])  # fmt: skip
     assert isinstance(samples[1][0].goal, torch.Tensor) and equal(*samples)
 
 

@@ -102,10 +102,11 @@ class Normalizer(Module):
     def normalize(self, features: Array) -> Array:
         """Rescaled features, (rows, `Features.numbers`). It must not change any state."""
 
+    @takes_tensors
     def observe_sample(self, observation: Observation, goals: Sequence[Array]) -> None:
         """See a sample's observations and each set of its goals, as they are after relabelling.
 
-        It is called before the sample is normalised, with tensors if replay lives on a device.
+        It is called before the sample is normalised.
         """
 
     def as_affine(self) -> tuple[Array, Array, float] | None:
