@@ -11,13 +11,14 @@ from hrl.core.state import Service
 
 
 class GoalState(Service):
-    """Asks the selector once an episode, and scores every step for the goal that it chose."""
+    """Asks the goal selector once in each episode, and scores every step for the chosen goal."""
 
     def __init__(self, selector: GoalSelector, task: Task) -> None:
         self._selector, self._task = selector, task
         self._held, self._start = selector.path, f"{selector.path}/start"
 
     def goal(self, observation: Observation, task_goal: Array, carry: Carry, lanes: Array) -> Array:
+        """The goal that each lane pursues, [N, goal]. Lanes in a new episode get a new one."""
         due = ~carry.get(self._held, lanes).get("asked", np.zeros(len(lanes), bool))
         if due.any():
             goal = np.asarray(self._selector.choose(observation[due], task_goal[due]))
@@ -36,7 +37,10 @@ class GoalState(Service):
         return np.where(held["own"][:, None], held["goal"], task_goal)
 
     def rescored(self, step: Batch, carry: Carry, lanes: Array) -> Batch:
-        """Where the env ends the episode at its own goal, the row is cut but not terminated."""
+        """`step`, with the rewards and terminations of the chosen goals.
+
+        Where the env ends the episode at its own goal, the row is cut but not terminated.
+        """
         held = carry.get(self._held, lanes)
         if not (own := held["own"]).any():
             return step

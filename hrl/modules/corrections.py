@@ -35,7 +35,8 @@ class HindsightActions(Stage):
     is given during a test further up counts as a test.
 
     The `hac` preset departs from the paper further: its subgoals are relative and hold a position
-    only, with no velocity, and its top level does not terminate when the task's goal is reached.
+    only, with no velocity, and its top level does not terminate at the task's goal unless the env
+    does.
     """
 
     class Config(ModuleConfig):

@@ -14,10 +14,14 @@ class Policy(Module):
 
     @abc.abstractmethod
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
-        """Arrays put in `carry` come back at the next decision, and are zero in a new episode."""
+        """Choose an action for each of N lanes.
+
+        `carry` holds the policy's state for these lanes. Arrays with N rows that are put in it come
+        back at the next decision, and are zeros in a new episode.
+        """
 
     def route(self, observation: Observation, goal: Array) -> Array | None:
-        """For videos: the points in goal space that one lane means to pass, if it plans any."""
+        """For videos: the goals [steps, goal] that one lane plans to pass, or None."""
         return None
 
 
@@ -26,7 +30,7 @@ class Explorer(Module):
 
     @abc.abstractmethod
     def explore(self, action: Array, moment: PolicyInput, carry: dict[str, Array]) -> Array:
-        """The actions to take instead. `carry` is as for a policy."""
+        """The actions to take, in the shape of `action`. `carry` is as in `Policy.act`."""
 
 
 class GoalSelector(Module):
@@ -34,29 +38,32 @@ class GoalSelector(Module):
 
     @abc.abstractmethod
     def choose(self, observation: Observation, task_goal: Array) -> Array:
-        """A goal for each of these first observations. The task's own may be among them."""
+        """A goal [N, goal] for each episode's first observation. It may be `task_goal`."""
 
     def finished(self, start: Observation, goal: Array, reached: Array) -> None:
-        """Hear how episodes went whose goal was not the task's."""
+        """Called when episodes with a chosen goal end. `reached` [N] says if it was ever met."""
 
 
 class Density(Module):
-    """Knows how common achieved goals are."""
+    """Estimates how common achieved goals are, for other modules to ask."""
 
     @abc.abstractmethod
     def log_density(self, goals: Array) -> Array:
-        """Finite numbers, (rows,)."""
+        """The log-density of goals [N, goal], as finite numbers [N]."""
 
 
 class Phase(Module):
-    """Divides training into stints. It sits at the top level."""
+    """Divides training into phases, each with its task and its learning levels.
+
+    It sits at the top level.
+    """
 
     @abc.abstractmethod
     def at(self, step: int) -> PhaseSettings:
         """The phase after so many env steps. It must depend on nothing else."""
 
     def trials(self) -> list[tuple[PhaseSettings, int]]:
-        """If any, evaluation scores a copy of the agent after each: a phase, and its episodes."""
+        """Pairs of a phase and a count of episodes. Evaluation adapts a copy in each first."""
         return []
 
 
@@ -65,8 +72,8 @@ class Evaluator(Module):
 
     @abc.abstractmethod
     def evaluate(self, steps: Batch) -> Mapping[str, float]:
-        """Scores of all its env steps, as this level sees them. It must not change any state.
+        """Scores from all env steps of an evaluation, as this level sees them.
 
-        `extras["episode"]` numbers the episodes. Above a link, `action` is the command in force
-        and `extras["age"]` its age, from 1.
+        It must not change any state. `extras["episode"]` numbers the episodes. Above a link,
+        `action` is the command in force and `extras["age"]` its age, from 1.
         """
