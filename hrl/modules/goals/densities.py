@@ -10,6 +10,7 @@ from torch import Tensor
 from hrl.core.batch import Batch, Observation
 from hrl.core.config import ModuleConfig
 from hrl.core.limits import Count, Rows
+from hrl.core.loss import loss
 from hrl.core.module import Module
 from hrl.core.registry import register
 from hrl.core.roles import Density, GoalSpace, Learner, Observer, Task
@@ -18,7 +19,6 @@ from hrl.core.train_batch import TrainBatch
 from hrl.data.replay import Replay
 from hrl.modules.side_learners import SideLearner
 from hrl.nets.novelty import Flow
-from hrl.nets.optim import Adam
 from hrl.ops.densities import CELLS, cell_of, kernel_log_density, kernel_widths
 
 BANDWIDTH, SAMPLES = 0.1, 2000
@@ -112,7 +112,6 @@ class FlowDensity(SideLearner, Density):
         require_goals(self)
         self.space: GoalSpace = self.need(GoalSpace)
         self.flow = Flow(self.measure(), self.config.hidden, self.config.layers).to(self.device)
-        self.optimizer = Adam(self.flow.parameters(), self.config.lr)
 
     def part(self, observation: Observation) -> Array:
         return self.space.encode(observation.achieved_goal)
@@ -122,9 +121,10 @@ class FlowDensity(SideLearner, Density):
             logs = self.flow(self.seen(self.space.encode(goals))).cpu().numpy()
         return logs - np.log(self.moments.scale).sum()
 
-    def update(self, batch: TrainBatch) -> dict[str, Tensor]:
+    @loss(trains="flow")
+    def loss(self, batch: TrainBatch) -> Tensor:
+        """The negative log-likelihood of achieved goals."""
         assert batch.raw is not None
         goals = self.seen_in(batch.raw.next_observation)
         noise = torch.randn(goals.shape, generator=self.generator, device=self.device)
-        self.optimizer.minimize(loss := -self.flow(goals + self.config.noise * noise).mean())
-        return {"loss": loss.detach()}
+        return -self.flow(goals + self.config.noise * noise).mean()
