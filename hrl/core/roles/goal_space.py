@@ -68,7 +68,8 @@ class GoalSpace(Module):
         """The field of `Observation` that holds this space's goals."""
         if self.source is not None:
             return self.source
-        spec, task = self.spec, self.need(Task)
+        spec = self.spec
+        task: Task = self.need(Task)
         if spec.goal.size and not getattr(task, "names_behaviour", False):
             return "achieved_goal"
         return "state" if spec.state.size else "pixels"

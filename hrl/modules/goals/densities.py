@@ -35,7 +35,8 @@ def kernel_estimate(
     """The log-density of `goals` among fresh samples of what was achieved."""
     if not len(replay):
         return np.zeros(len(goals))
-    encode = module.need(GoalSpace).encode
+    space: GoalSpace = module.need(GoalSpace)
+    encode = space.encode
     samples = encode(replay.achieved_by(replay.draw(count, module.rng)))
     return kernel_log_density(encode(goals), samples, kernel_widths(samples, bandwidth))
 
@@ -78,11 +79,12 @@ class Histogram(Density, Observer):
     def setup(self) -> None:
         require_goals(self)
         self.space: GoalSpace = self.need(GoalSpace)
-        if isinstance(self.space, Learner) and self.space.embeds:
+        if self.space.embeds and issubclass(type(self.space), Learner):
             raise self.refuse(f"keeps counts of points, which {self.space} moves. Use `kde`.")
         usual = 1.0 if self.space.embeds else default_cell(self.need(Task))
-        self.cell = self.config.cell or 2 * (self.space.radius or usual / 2)
-        self.counts, self.total = np.zeros(CELLS, np.int32), 0
+        self.cell: float = self.config.cell or 2 * (self.space.radius or usual / 2)
+        self.counts: Array = np.zeros(CELLS, np.int32)
+        self.total: int = 0
 
     def observe(self, batch: Batch) -> None:
         points = self.space.points(batch.next_observation.achieved_goal)

@@ -23,10 +23,10 @@ class Landmarks(Stateful):
         self.limit, self.space = limit, space
         self.spacing = 0.0
         self.seen: dict[str, Array] = {}
-        self.visits = np.zeros(0, np.int64)
+        self.visits: Array = np.zeros(0, np.int64)
         self.travelled = np.zeros((0, 0), bool)
         """Whether the agent has gone straight from landmark i to landmark j."""
-        self.failures = np.zeros((0, 0), np.int32)
+        self.failures: Array = np.zeros((0, 0), np.int32)
         """How often in a row each move was tried in vain."""
 
     def __len__(self) -> int:

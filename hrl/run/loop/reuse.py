@@ -68,7 +68,8 @@ def _load_space(link: Link, path: str, states: Data, run: str) -> None:
     kind, saved = "coordinates", None
     for depth in range(path.count(".") + 1):  # the nearest level that names one
         if stored.get("goal_space"):
-            kind, saved = _type(stored, "goal_space"), states[f"agent{'.below' * depth}.goal_space"]
+            kind = stored["goal_space"]["type"]
+            saved = states[f"agent{'.below' * depth}.goal_space"]
         stored = stored["below"]
     if space.config.type_name != kind:
         raise space.refuse(
