@@ -1,5 +1,7 @@
 """Joining loss terms to their learners, and choosing which updates are captured."""
 
+import functools
+
 from hrl.agent.level import Level
 from hrl.capture.graphs import Graphs
 from hrl.core.driver import Update
@@ -38,18 +40,29 @@ def updater(level: Level, learner: Learner) -> Update:
     if wanted is None:  # on a CPU, convolutions gain nothing
         wanted = level.device.type != "cpu" or not level.features.has_images
     driver = learner._driver
+    terms = [term for term in level.filling(LossTerm) if learner_of(term, level) is learner]
 
     def capture(work: Update) -> Update:
-        return Graphs(work, learner.generator, lambda: driver.due).update
+        return Graphs(
+            work,
+            learner.generator,
+            lambda: driver.due,
+            name=str(learner),
+            count=(lambda: learner.gradient_steps) if level.config.compile else None,
+            compiled=lambda: vars(learner).setdefault("_compiled", []),
+            audited=bool(driver._watch._objects),  # whether any of its code is a user's
+            on_fallback=driver.give_up_capture,
+            generators=[term.generator for term in terms],
+        ).update
 
-    terms = [term for term in level.filling(LossTerm) if learner_of(term, level) is learner]
     driver.attach(terms, capture if wanted and learner.pure else None)
     return learner.update
 
 
 def _hand_written(learner: Learner) -> Update:
     """Such an update may do anything, so it is captured only if `graphs` is set."""
-    learner.capture_steps(lambda step: Graphs(step, learner.generator).update)
+    graphs = functools.partial(Graphs, generator=learner.generator, name=str(learner))
+    learner.capture_steps(lambda step: graphs(step).update)
     if not learner.request.single_rows:
         return learner.update
-    return Graphs(learner.update, learner.generator, learner.next_update, learner.replayed).update
+    return graphs(learner.update, next_kind=learner.next_update, replayed=learner.replayed).update

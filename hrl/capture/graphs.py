@@ -1,28 +1,47 @@
-"""A learner's updates, captured once and played again: CUDA graphs, or tapes on a CPU."""
+"""Which of a learner's updates run from a recording, and in what form.
 
-import dataclasses
-import functools
-from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+On CUDA a recording becomes a CUDA graph. On a CPU it is played back through PyTorch at first, and
+compiled once the learner has made `COMPILE_FROM` gradient steps.
+"""
+
+import logging
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from hrl.capture.tape import Tape
+from hrl.capture.graph import Graph, Scalars, flatten
 from hrl.core.roles import Update
 from hrl.core.state import Service
 from hrl.core.train_batch import TrainBatch
 
-WARM_UP = 3
-"""Ordinary updates of each kind before its capture, in which libraries make their handles."""
+log = logging.getLogger("hrl")
+COMPILE_FROM = 300
+"""The count of gradient steps at which compiling begins, so that short runs never wait for it."""
 MOST = 8
-Scalars = Mapping[str, Tensor]
-Play = Callable[[], None]
+"""The most kinds of update that one learner has captured. Any others run plainly."""
+AUDIT_EVERY = 1000
+"""Gradient steps between audits. Before the first, there is one whenever the count has doubled."""
 
 
 class Graphs(Service):
-    """One for each kind of update, and each shape of batch."""
+    """Makes one update for each call of `update`, from a recording of `work` wherever it can.
+
+    There is a `Graph` for each kind of update and each shape of batch.
+
+    Args:
+        work: One update. It returns scalars to log.
+        generator: The random generator that it draws from.
+        next_kind: Equal for updates that run the same operations. None is never recorded.
+        replayed: Called when a recording runs in place of `work`.
+        name: Whose updates these are, for messages.
+        count: The saved count of gradient steps. Without it, nothing is compiled.
+        compiled: A saved list, in which to note the kinds of update that are compiled. Compiled
+            updates round differently, so a resumed run must make the same choices.
+        audited: Record `work` again from time to time, to see that it still does the same.
+        on_fallback: Told why a kind of update cannot be replayed. By default that is logged.
+        generators: Any other generators that `work` draws from.
+    """
 
     def __init__(
         self,
@@ -30,74 +49,60 @@ class Graphs(Service):
         generator: torch.Generator,
         next_kind: Callable[[], Hashable | None] = lambda: 0,
         replayed: Callable[[], None] = lambda: None,
+        *,
+        name: str = "a learner",
+        count: Callable[[], int] | None = None,
+        compiled: Callable[[], list[str]] = list,
+        audited: bool = True,
+        on_fallback: Callable[[str], None] | None = None,
+        generators: Iterable[torch.Generator] = (),
     ) -> None:
-        self._work, self._generator = work, generator
-        self._next_kind, self._replayed = next_kind, replayed
-        self._seen: Counter[Hashable] = Counter()
-        self.graphs: dict[Hashable, tuple[Play, list[Tensor], Scalars] | None] = {}
+        self._work, self._next_kind, self._replayed = work, next_kind, replayed
+        self._generators, self._name, self._count = [generator, *generators], name, count
+        self._compiled = compiled
+        self._audited, self._on_fallback = audited, on_fallback or self._say_fallback
+        self._calls, self._compiling, self._said = 0, False, set[str]()
+        self.graphs: dict[Hashable, Graph | None] = {}
+        """None for a kind of update that runs plainly."""
 
     def update(self, batch: TrainBatch) -> Scalars:
         if (kind := self._next_kind()) is None:
             return self._work(batch)
-        given, on_cuda = _tensors(batch), batch.reward.is_cuda
-        key = kind, batch.bounds, *(x.shape for x in given)
-        if (graph := self.graphs.get(key)) is not None:
-            play, fixed, scalars = graph
-            torch._foreach_copy_(fixed, given)
-            play()
-            self._replayed()
-        elif key in self.graphs or len(self._seen) > MOST:
+        self._calls += 1
+        count = self._count() if self._count else self._calls
+        compiling = self._count is not None and count >= COMPILE_FROM and batch.reward.is_cpu
+        if compiling != self._compiling:
+            self._compiling, self.graphs = compiling, {}
+        given: list[Any] = []
+        key = kind, *flatten(batch, given)
+        if (graph := self.graphs[key] if key in self.graphs else self._admit(key)) is None:
             return self._work(batch)
-        elif self._seen[key] < WARM_UP:
-            self._seen[key] += 1
-            return _aside(self._work, batch) if on_cuda else self._work(batch)
+        period = min(count, AUDIT_EVERY).bit_length() + count // AUDIT_EVERY
+        scalars = graph.run(batch, given, period if self._audited else None)
+        if graph.obstacle is not None:
+            self.graphs[key] = None
+            self._on_fallback(graph.obstacle)
+        elif graph.failure is not None:
+            self._say(f"updates are slower, since they cannot be compiled here: {graph.failure}")
+        return scalars
+
+    def _admit(self, key: Hashable) -> Graph | None:
+        if self._compiling:
+            if repr(key) not in (kinds := self._compiled()) and len(kinds) < MOST:
+                kinds.append(repr(key))
+            admitted = repr(key) in kinds
         else:
-            fixed = _tensors(own := _cloned(batch))
-            work = functools.partial(self._work, own)
-            made, scalars = _on_cuda(work, self._generator) if on_cuda else _on_cpu(work)
-            self.graphs[key] = made and (made, fixed, scalars)
-        for old, new in zip(given, fixed, strict=True) if batch.errors is not None else ():
-            if old is batch.errors:
-                old.copy_(new)
-        return {name: value.clone() for name, value in scalars.items()}
+            admitted = len(self.graphs) < MOST
+        if not admitted:
+            self._say("batches vary in shape, so some updates are not captured.", logging.INFO)
+            return None
+        self.graphs[key] = Graph(self._work, self._replayed, self._generators, self._compiling)
+        return self.graphs[key]
 
+    def _say_fallback(self, reason: str) -> None:
+        self._say(f"updates are slower, since they cannot be captured: {reason}.")
 
-def _on_cpu(work: Callable[[], Scalars]) -> tuple[Play | None, Scalars]:
-    with Tape() as tape:
-        scalars = work()
-    return tape.player([*scalars.values()]) if tape.repeatable else None, scalars
-
-
-def _on_cuda(
-    work: Callable[[], Scalars], generator: torch.Generator
-) -> tuple[Play | None, Scalars]:
-    graph = torch.cuda.CUDAGraph()
-    graph.register_generator_state(generator)
-    with torch.cuda.graph(graph):
-        scalars = work()
-    graph.replay()  # capturing ran only the Python
-    return graph.replay, scalars
-
-
-def _aside(work: Update, batch: TrainBatch) -> Scalars:
-    """On a stream of its own, as the updates before a capture must be."""
-    stream = torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        scalars = work(batch)
-    torch.cuda.synchronize()
-    return scalars
-
-
-def _tensors(batch: TrainBatch) -> list[Tensor]:
-    values = [*vars(batch).values(), *batch.extras.values()]
-    values += [x for goals in batch.sets.values() for x in vars(goals).values()]
-    return [x for x in values if x is not None and isinstance(x, Tensor)]
-
-
-def _cloned(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _cloned(item) for key, item in value.items()}
-    if dataclasses.is_dataclass(value):
-        return type(value)(**_cloned(vars(value)))  # type: ignore[misc]
-    return value.clone() if isinstance(value, Tensor) else value
+    def _say(self, message: str, level: int = logging.WARNING) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            log.log(level, "%s: %s", self._name, message)

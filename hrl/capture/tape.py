@@ -1,148 +1,198 @@
-"""What a CUDA graph is on a GPU, for a CPU: tensor operations that are noted once and run again.
-
-With small networks, autograd and Python cost as much as the arithmetic. A tape runs the same
-kernels on the same layouts without either, so its results are equal bit for bit.
-"""
+"""Recording the tensor operations of an update, from under autograd."""
 
 import functools
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 _DEPENDS_ON_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
-_CONSTANTS = {"scalar_tensor", "zeros", "zeros_like", "new_zeros", "ones_like"}
-_COPY = torch.ops.aten._to_copy.default
+_HANDS_OVER_VALUES = {"numpy", "tolist", "data_ptr", "__array__", "__dlpack__", "__repr__"}
 
 
 @dataclass
-class _Step:
+class Step:
+    """One PyTorch operation, with the tensors that it was given and those that it made."""
+
     operation: Any
     arguments: list[Any]
     keywords: dict[str, Any]
     results: list[Tensor | None]
-    """Empty where it works in place."""
+    """The new tensors. An operation that works in place has none."""
 
-    def tensors(self) -> Iterator[Tensor]:
-        return _leaves([self.arguments, [*self.keywords.values()], self.results])
+    def named(self) -> dict[str, Any]:
+        """Every argument by its name, defaults included."""
+        defaults = _defaults(self.operation)
+        return defaults | dict(zip(defaults, self.arguments, strict=False)) | self.keywords
+
+    def tensors(self) -> list[Tensor]:
+        """All that it reads or writes."""
+        return [*leaves([self.arguments, [*self.keywords.values()], self.results])]
+
+    def written(self) -> list[Tensor]:
+        """Its results, and the arguments that it changes."""
+        return [*leaves([[self.named()[x] for x in _changed_by(self.operation)], self.results])]
+
+    @property
+    def is_random(self) -> bool:
+        return torch.Tag.nondeterministic_seeded in self.operation.tags
+
+
+@functools.cache
+def _defaults(operation: Any) -> dict[str, Any]:
+    return {x.name: x.default_value for x in operation._schema.arguments}
+
+
+@functools.cache
+def _changed_by(operation: Any) -> list[str]:
+    """The names of the arguments whose values it changes. BatchNorm does not declare its own."""
+    return [
+        x.name
+        for x in operation._schema.arguments
+        if (x.alias_info and x.alias_info.is_write) or x.name.startswith("running_")
+        if torch.Tag.inplace_view not in operation.tags
+    ]
 
 
 class Tape(TorchDispatchMode):
-    """Notes what runs within it. Tensors from outside are read and written where they lie."""
+    """Records the operations that run within `with Tape() as tape:`.
 
-    def __init__(self) -> None:
+    A tensor is known by the address of its memory, so a view needs no step of its own. Tensors from
+    outside, such as weights, are later read and written where they lie.
+    """
+
+    def __init__(self, undoable: bool = False) -> None:
         super().__init__()
-        self._steps: list[_Step] = []
-        self.repeatable = True
-        """False once Python has read a tensor, or made one from its own values."""
+        self.steps: list[Step] = []
+        self.made: set[int] = set()
+        """The addresses of the tensors that were made while recording."""
+        self.changed: set[int] = set()
+        """The addresses of the tensors that were changed in place."""
+        self.obstacle: str | None = None
+        """Why running the steps again would not do what the Python did."""
+        self._undoable, self._reads = undoable, _Reads(self)
+        self._memory: dict[int, tuple[torch.UntypedStorage, torch.UntypedStorage]] = {}
+        self._generators: list[tuple[torch.Generator, Tensor]] = []
+
+    @property
+    def repeatable(self) -> bool:
+        return self.obstacle is None
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # or PyTorch would import its compiler, which takes seconds
 
+    def __enter__(self) -> Self:
+        self._reads.__enter__()
+        return super().__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        super().__exit__(*error)
+        self._reads.__exit__(*error)
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.ops.aten.index.Tensor:
-            self.repeatable &= all(x.dtype != torch.bool for x in _leaves(args[1]))
-        elif _DEPENDS_ON_VALUES & {*func.tags} or func is torch.ops.aten.lift_fresh.default:
-            self.repeatable = False
-        result = func(*args, **kwargs or {})
+        step = Step(func, list(args), kwargs or {}, [])
+        self.obstacle = self.obstacle or _obstacle(step)
+        changed = step.written()
+        if self._undoable:
+            self._back_up(step, changed)
+        self.changed |= addresses(changed) - {0}
+        result = func(*args, **step.keywords)
         results = [*result] if isinstance(result, tuple | list) else [result]
-        if func._schema.is_mutable:
-            results, moves_data = [], torch.Tag.inplace_view not in func.tags
-        else:  # a view needs no step, since the memory under it stays where it is
-            moves_data = not {*map(_address, _leaves(results))} <= {
-                0,
-                *map(_address, _leaves(args)),
-            }
-        if func.overloadpacket.__name__ in _CONSTANTS and results:
-            func, args, kwargs = _COPY, [result.clone()], None  # quicker than making it anew
-        if moves_data:
-            self._steps.append(_Step(func, *_aliases([args, kwargs or {}, results])))
+        if new := addresses(leaves(results)) - {0, *addresses(step.tensors())}:
+            step.results = results
+            self.made |= new
+        if (new or changed) and self.repeatable:
+            self.steps.append(Step(func, *_aliases([args, step.keywords, step.results])))
         return result
 
-    def player(self, kept: list[Tensor]) -> Callable[[], None]:
-        """A function that does it all again, and leaves its results in `kept`."""
-        self._share_memory({_address(tensor) for tensor in kept})
-        calls = [_bound(step) for step in self._steps]
+    def _back_up(self, step: Step, changed: list[Tensor]) -> None:
+        for tensor in changed:
+            if address(tensor) not in self.made and address(tensor) not in self._memory:
+                storage = tensor.untyped_storage()
+                self._memory[address(tensor)] = storage, storage.clone()
+        if step.is_random:
+            generator = step.named().get("generator") or torch.default_generator
+            self._generators.append((generator, generator.get_state()))
 
-        @torch.inference_mode()
-        def play() -> None:
-            for call in calls:
-                call()
+    def undo(self) -> None:
+        """Restore the outside tensors and the random generators that an `undoable` tape changed."""
+        while self._memory:
+            storage, before = self._memory.popitem()[1]
+            storage.copy_(before)
+        while self._generators:
+            generator, state = self._generators.pop()
+            generator.set_state(state)
 
-        return play
+    def outline(self, results: Iterable[Tensor]) -> list[tuple[str, str]]:
+        """The name and arguments of each step. Tapes with equal outlines do the same."""
+        numbers: dict[int, int] = {}
 
-    def _share_memory(self, kept: set[int]) -> None:
-        """A result takes the place of one that is no longer read, which the cache still holds."""
-        last = {_address(x): i for i, step in enumerate(self._steps) for x in step.tensors()}
-        homes: dict[int, torch.UntypedStorage] = {}
-        free: defaultdict[int, list[torch.UntypedStorage]] = defaultdict(list)
-        moves = []
-        for i, step in enumerate(self._steps):
-            for result in _leaves(step.results):
-                if _address(result) not in {0, *kept}:
-                    own = result.untyped_storage()
-                    homes[_address(result)] = (free[own.nbytes()] or [own]).pop()
-            moves += [(x, homes[_address(x)]) for x in step.tensors() if _address(x) in homes]
-            for address in dict.fromkeys(map(_address, step.tensors())):
-                if address in homes and last[address] == i:
-                    free[homes[address].nbytes()].append(homes[address])
-        for tensor, home in moves:
-            tensor.set_(home, tensor.storage_offset(), tensor.shape, tensor.stride())
+        def plain(x: Any) -> Any:
+            if isinstance(x, list):
+                return [plain(item) for item in x]
+            if not isinstance(x, Tensor):
+                return x._cdata if isinstance(x, torch.Generator) else x
+            place = address(x)
+            place = -numbers.setdefault(place, len(numbers)) if place in self.made else place
+            return place, x.storage_offset(), x.shape, x.stride(), x.dtype
 
-
-def _bound(step: _Step) -> Callable[[], Any]:
-    call = functools.partial(step.operation._op, *step.arguments, **step.keywords)
-    if not step.results:
-        return call
-    if step.operation is _COPY:
-        return functools.partial(next(_leaves(step.results)).copy_, step.arguments[0])
-    if all(x is not None for x in step.results) and (found := _writing_into(step.operation)):
-        operation, names = found
-        outputs = dict(zip(names, step.results, strict=True))
-        return functools.partial(operation._op, *step.arguments, **step.keywords, **outputs)
-
-    def call_and_copy() -> None:
-        made = call()
-        for old, new in zip(
-            step.results, made if isinstance(made, tuple | list) else [made], strict=True
-        ):
-            if old is not None:
-                old.copy_(new)
-
-    return call_and_copy
+        lines = [
+            (x.operation.__name__, [x.arguments, [*x.keywords], [*x.keywords.values()], x.results])
+            for x in self.steps
+        ]
+        return [(name, repr(plain(x))) for name, x in [*lines, ("the results", [*results])]]
 
 
-@functools.cache
-def _writing_into(operation: Any) -> tuple[Any, list[str]] | None:
-    """The form of an operation that is given its results' tensors, and their names."""
+class _Reads(TorchFunctionMode):
+    """Notices the ways to read a tensor that are no operation, such as `.numpy()`."""
 
-    def inputs(form: Any) -> list[tuple[str, str]]:
-        return [(x.name, str(x.type)) for x in form._schema.arguments if not x.is_out]
+    def __init__(self, tape: Tape) -> None:
+        super().__init__()
+        self._tape = tape
 
-    for name in operation.overloadpacket.overloads():
-        form = getattr(operation.overloadpacket, name)
-        outputs = [x for x in form._schema.arguments if x.is_out]
-        single = outputs and all(str(x.type) == "Tensor" for x in outputs)
-        if single and inputs(form) == inputs(operation):
-            return form, [x.name for x in outputs]
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if (name := getattr(func, "__name__", "")) in _HANDS_OVER_VALUES:
+            self._tape.obstacle = self._tape.obstacle or f"it reads a tensor with `{name}`"
+        return func(*args, **kwargs or {})
+
+
+def _obstacle(step: Step) -> str | None:
+    operation, name = step.operation, step.operation.overloadpacket.__name__
+    if operation is torch.ops.aten.index.Tensor:
+        masked = any(x.dtype in (torch.bool, torch.uint8) for x in leaves(step.arguments[1]))
+        return "it selects entries by a mask, so shapes vary" if masked else None
+    if "sparse" in name or name in ("set_", "resize_"):
+        return f"it calls `{name}`, which moves a tensor's memory"
+    if name == "lift_fresh":
+        return "it makes a tensor from Python or NumPy values"
+    if name == "_local_scalar_dense":
+        return "it reads a tensor's value in Python, as `.item()` and `if tensor:` do"
+    if _DEPENDS_ON_VALUES & {*operation.tags}:
+        return f"it calls `{name}`, whose shape or result Python can read"
     return None
 
 
-def _address(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
+def address(tensor: Tensor) -> int:
+    """Where the memory under a tensor begins. All its views have the same."""
+    return tensor.untyped_storage().data_ptr() if tensor.layout is torch.strided else 0
 
 
-def _leaves(value: Any) -> Iterator[Tensor]:
+def addresses(tensors: Iterable[Tensor]) -> set[int]:
+    return {address(x) for x in tensors}
+
+
+def leaves(value: Any) -> Iterator[Tensor]:
+    """The tensors in nested lists."""
     if isinstance(value, Tensor):
         yield value
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from _leaves(item)
+            yield from leaves(item)
 
 
 def _aliases(value: Any) -> Any:
@@ -154,4 +204,4 @@ def _aliases(value: Any) -> Any:
     if not isinstance(value, Tensor):
         return value
     layout = value.storage_offset(), value.shape, value.stride()
-    return torch.empty(0, dtype=value.dtype).set_(value.untyped_storage(), *layout)
+    return value.new_empty(0).set_(value.untyped_storage(), *layout)

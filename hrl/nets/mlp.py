@@ -42,5 +42,5 @@ class MLP(nn.Module):
             x = F.linear(x, layer.weight, layer.bias)
             if (norm := next(norms, None)) is not None:
                 x = F.layer_norm(x, x.shape[-1:], norm.weight, norm.bias)
-            x = x.relu_()
+            x = x.relu()  # in place, autograd would copy inputs that have more than two axes
         return F.linear(x, last.weight, last.bias)

@@ -1,0 +1,255 @@
+// The kernels that a compiled update is made of. Every size and stride is a template argument, so
+// the compiler unrolls and vectorises each for its own case. No header is needed.
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("clang loop unroll(full)")
+#define KERNEL static __attribute__((noinline)) void
+#define ANY_ORDER _Pragma("clang fp reassociate(on)")
+#define REPEAT(i, n) for (Index i = 0; i < (n); i++)
+
+typedef long long Index;
+
+// A tile of a matrix product is ROWS by COLUMNS vectors of LANES floats, and fills the registers.
+#if defined(__AVX512F__)
+constexpr Index LANES = 16, ROWS = 6, COLUMNS = 4;
+#elif defined(__AVX2__)
+constexpr Index LANES = 8, ROWS = 6, COLUMNS = 2;
+#elif defined(__aarch64__)
+constexpr Index LANES = 4, ROWS = 6, COLUMNS = 4;
+#else
+constexpr Index LANES = 4, ROWS = 6, COLUMNS = 2;
+#endif
+constexpr Index WIDTH = LANES * COLUMNS, DEPTH = 256;
+typedef float Vector __attribute__((ext_vector_type(LANES), aligned(4)));
+
+// As in PyTorch, these pass a NaN on.
+template <class T> INLINE T least(T a, T b) { return a < b || a != a ? a : b; }
+template <class T> INLINE T most(T a, T b) { return a > b || a != a ? a : b; }
+
+// Series in doubles, so that a result is right to a float's last bit or so, and loops vectorise.
+constexpr double LN2 = 0.6931471805599453, INFINITE = __builtin_inf();
+
+// e^x = 2^n * e^r, with n whole and |r| <= LN2 / 2.
+INLINE double exponential(double x) {
+    x = least(most(x, -700.), 700.);
+    double n = x * (1 / LN2) + 0x1.8p52;  // which rounds, and leaves n in the lowest bits
+    double r = x - (n - 0x1.8p52) * LN2, sum = 1;
+    UNROLL for (int k = 10; k > 0; k--) sum = 1 + sum * (r * (1. / k));
+    return sum * __builtin_bit_cast(double, (__builtin_bit_cast(Index, n) + 1023) << 52);
+}
+
+// log(2^n * m) = n * LN2 + 2 * atanh((m - 1) / (m + 1)), with m between sqrt(1/2) and sqrt(2).
+INLINE double logarithm(double x) {
+    Index bits = __builtin_bit_cast(Index, x), n = (bits - 0x3fe6a09e667f3bcd) >> 52;
+    double m = __builtin_bit_cast(double, bits - (n << 52)), s = (m - 1) / (m + 1), sum = 0;
+    UNROLL for (int k = 13; k > 0; k -= 2) sum = 1. / k + sum * (s * s);
+    double special = x == 0 ? -INFINITE : x < 0 ? __builtin_nan("") : x;
+    return x > 0 && x < INFINITE ? int(n) * LN2 + 2 * s * sum : special;
+}
+
+INLINE double log_1_plus(double x) { return x * x < 1e-16 ? x : logarithm(1 + x); }
+INLINE double logistic(double x) { return 1 / (1 + exponential(-x)); }
+INLINE double tanh_of(double x) { return x * x < 1e-8 ? x : 2 * logistic(2 * x) - 1; }
+
+// Within its scope, floats under 1e-38 count as 0. Adam's moments decay to them, and they are slow.
+struct FlushDenormals {
+#if defined(__x86_64__)
+    unsigned before = __builtin_ia32_stmxcsr();
+    FlushDenormals() { __builtin_ia32_ldmxcsr(before | 0x8040); }
+    ~FlushDenormals() { __builtin_ia32_ldmxcsr(before); }
+#endif
+};
+
+// GOMP_parallel and omp_get_max_threads of PyTorch's OpenMP, so that its threads are ours too.
+extern "C" {
+void (*parallel)(void (*)(void *), void *, unsigned, unsigned);
+int (*threads)();
+}
+
+// Calls job(0), ..., job(count - 1). Each is done whole by one thread, so the number of threads
+// changes no result.
+template <class Job> INLINE void share(bool worthwhile, Index count, Job job) {
+    Index next = 0;
+    auto work = [&] {
+        FlushDenormals flush;
+        for (Index i; (i = __atomic_fetch_add(&next, 1, __ATOMIC_RELAXED)) < count;) job(i);
+    };
+    void (*call)(void *) = [](void *f) { (*(decltype(work) *)f)(); };
+    Index size = worthwhile && parallel ? threads() : 1;
+    size > 1 ? parallel(call, &work, size, 0) : call(&work);
+}
+
+// The first `count` floats at `p`, and then zeros.
+template <Index count> INLINE Vector load(const float *p) {
+    if (count >= LANES) return *(const Vector *)p;
+    Vector v = 0;
+    UNROLL REPEAT(i, count) v[i] = p[i];
+    return v;
+}
+
+template <Index count> INLINE void store(float *p, Vector v) {
+    if (count >= LANES) *(Vector *)p = v;
+    else UNROLL REPEAT(i, count) p[i] = v[i];
+}
+
+// a0 b0 a1 b1 ..., from the halves of `a` and `b` that begin at `first`.
+template <int first, int... i> INLINE Vector interleave(Vector a, Vector b) {
+    constexpr int n = sizeof...(i);
+    if constexpr (n == LANES) return __builtin_shufflevector(a, b, i...);
+    else return interleave<first, i..., first + n / 2 + n % 2 * LANES>(a, b);
+}
+
+// Transposes a square of LANES rows in registers.
+INLINE void transpose(const float *from, Index from_row, float *to, Index to_row) {
+    Vector v[LANES], w[LANES];
+    UNROLL REPEAT(i, LANES) v[i] = load<LANES>(from + i * from_row);
+    UNROLL for (Index round = 1; round < LANES; round *= 2) {
+        UNROLL REPEAT(i, LANES / 2) {
+            w[2 * i] = interleave<0>(v[i], v[i + LANES / 2]);
+            w[2 * i + 1] = interleave<LANES / 2>(v[i], v[i + LANES / 2]);
+        }
+        UNROLL REPEAT(i, LANES) v[i] = w[i];
+    }
+    UNROLL REPEAT(i, LANES) store<LANES>(to + i * to_row, v[i]);
+}
+
+constexpr Index padded(Index n) { return (n + LANES - 1) / LANES * LANES; }
+
+// Copies (depth, n) entries of `b` to dense rows of whole vectors.
+template <Index n, Index row, Index column> KERNEL pack(const float *b, Index depth, float *to) {
+    constexpr Index squares = row == 1 && column != 1 ? n / LANES : 0, width = padded(n);
+    Index k = 0;
+    if (squares && n == width && depth >= LANES)
+        for (; k < depth; k += LANES) {
+            Index at = least(k, depth - LANES);  // the last square overlaps the one before
+            REPEAT(j, squares)
+                transpose(b + at + j * LANES * column, column, to + at * width + j * LANES, width);
+        }
+    for (; k < depth; k++) {
+        if (n < width) store<LANES>(to + (k + 1) * width - LANES, 0);
+        REPEAT(j, n) to[k * width + j] = b[k * row + j * column];
+    }
+}
+
+// What becomes of a product as it is stored: add a bias, apply ReLU, zero it where gate <= 0.
+struct Finish {
+    const float *bias, *gate;
+    bool relu;
+};
+
+// (m, n) entries of a product, summed in registers. `more` adds them to what `c` holds.
+template <Index m, Index n, Index a_row, Index a_column, Index c_row>
+INLINE void tile(const float *a, const float *b, float *c, Index depth, bool more, Finish finish) {
+    constexpr Index vectors = padded(n) / LANES, last = n - (vectors - 1) * LANES;
+    auto get = [&](const float *p, Index j) {
+        return j + 1 < vectors ? load<LANES>(p + j * LANES) : load<last>(p + j * LANES);
+    };
+#define EACH UNROLL REPEAT(i, m) UNROLL REPEAT(j, vectors)
+    Vector sum[m][vectors];
+    EACH sum[i][j] = 0;
+    _Pragma("clang loop unroll(disable)") REPEAT(k, depth)
+        EACH sum[i][j] += a[i * a_row + k * a_column] * load<LANES>(b + (k * vectors + j) * LANES);
+    if (more) EACH sum[i][j] += get(c + i * c_row, j);
+    if (finish.bias) EACH sum[i][j] += get(finish.bias, j);
+    if (finish.relu) EACH sum[i][j] = sum[i][j] < 0 ? 0 : sum[i][j];
+    if (finish.gate) EACH sum[i][j] = get(finish.gate + i * c_row, j) <= 0 ? 0 : sum[i][j];
+    EACH {
+        float *to = c + i * c_row + j * LANES;
+        j + 1 < vectors ? store<LANES>(to, sum[i][j]) : store<last>(to, sum[i][j]);
+    }
+}
+
+// All rows of n columns of a product, from packed rows of `b`.
+template <Index M, Index n, Index a_row, Index a_column, Index c_row>
+KERNEL strip(const float *a, const float *b, float *c, Index depth, bool more, Finish finish) {
+    constexpr Index m = padded(n) * 2 <= WIDTH ? 8 : ROWS;
+    auto from = [&](Index i) {
+        return Finish{finish.bias, finish.gate ? finish.gate + i * c_row : nullptr, finish.relu};
+    };
+    Index i = 0;
+    _Pragma("clang loop unroll(disable)") for (; i + m <= M; i += m)
+        tile<m, n, a_row, a_column, c_row>(a + i * a_row, b, c + i * c_row, depth, more, from(i));
+    if constexpr (M % m)
+        tile<M % m, n, a_row, a_column, c_row>(a + i * a_row, b, c + i * c_row, depth, more, from(i));
+}
+
+// out (M, N) = a (M, K) @ b (K, N), and then `Finish`. `out` and `gate` are dense.
+template <Index M, Index N, Index K, Index a_row, Index a_column, Index b_row, Index b_column>
+KERNEL product(float *a, float *b, float *out, float *bias, float *gate, bool relu) {
+    auto columns = [=]<Index n>(Index j) {
+        alignas(64) float packed[(K < DEPTH ? K : DEPTH) * padded(n)];
+        for (Index k = 0; k < K; k += DEPTH) {
+            Index depth = least(DEPTH, K - k);
+            Finish finish = {bias ? bias + j : nullptr, gate ? gate + j : nullptr, relu};
+            pack<n, b_row, b_column>(b + k * b_row + j * b_column, depth, packed);
+            strip<M, n, a_row, a_column, N>(
+                a + k * a_column, packed, out + j, depth, k > 0, k + depth == K ? finish : Finish{});
+        }
+    };
+    share(N > WIDTH && M * N * K >= 1 << 21, (N + WIDTH - 1) / WIDTH, [=](Index job) {
+        if constexpr (N >= WIDTH)
+            if (job < N / WIDTH) return columns.template operator()<WIDTH>(job * WIDTH);
+        if constexpr (N % WIDTH) columns.template operator()<N % WIDTH>(job * WIDTH);
+    });
+}
+
+// out = (x - mean) * scale * weight + bias on each of M rows, with scale = 1 / sqrt(variance + eps).
+template <Index M, Index N>
+KERNEL layer_norm(float *__restrict x, float *__restrict weight, float *__restrict bias,
+                  float *__restrict out, float *__restrict mean, float *__restrict scale,
+                  float eps, bool relu) {
+    REPEAT(i, M) {
+        ANY_ORDER float sum = 0;
+        REPEAT(j, N) sum += x[i * N + j];
+        mean[i] = sum / N;
+    }
+    REPEAT(i, M) {
+        ANY_ORDER float sum = 0;
+        REPEAT(j, N) sum += (x[i * N + j] - mean[i]) * (x[i * N + j] - mean[i]);
+        scale[i] = sum / N;
+    }
+    REPEAT(i, M) scale[i] = 1 / __builtin_sqrtf(scale[i] + eps);
+    float floor = relu ? 0 : -__builtin_inff();
+    REPEAT(i, M) REPEAT(j, N) {
+        float y = (x[i * N + j] - mean[i]) * scale[i] * weight[j] + bias[j];
+        out[i * N + j] = y < floor ? floor : y;
+    }
+}
+
+// The gradients of `layer_norm`, given `grad`, that of its output. Those of weights may be null.
+template <Index M, Index N>
+KERNEL layer_norm_backward(float *__restrict grad, float *__restrict x, float *__restrict mean,
+                           float *__restrict scale, float *__restrict weight, float *__restrict out,
+                           float *__restrict d_weight, float *__restrict d_bias) {
+    if (d_weight) REPEAT(j, N) d_weight[j] = d_bias[j] = 0;
+    REPEAT(i, M) {
+        auto normal = [&](Index j) { return (x[i * N + j] - mean[i]) * scale[i]; };
+        float *g = grad + i * N, sum = 0, along = 0;
+        REPEAT(j, N) {
+            ANY_ORDER sum += g[j] * weight[j];
+            along += g[j] * weight[j] * normal(j);
+        }
+        sum *= 1.f / N, along *= 1.f / N;
+        REPEAT(j, N) out[i * N + j] = scale[i] * (g[j] * weight[j] - sum - normal(j) * along);
+        if (d_weight) REPEAT(j, N) d_weight[j] += g[j] * normal(j), d_bias[j] += g[j];
+    }
+}
+
+INLINE double power(double base, Index n) {
+    double result = 1;
+    for (; n > 0 && base > 1e-30; n /= 2, base *= base) result *= n % 2 ? base : 1;
+    return n > 0 ? 0 : result;
+}
+
+// One step of Adam (arXiv 1412.6980, algorithm 1) on n weights. `step` is already counted.
+KERNEL adam(Index n, float *__restrict weight, float *__restrict grad, float *__restrict mean,
+            float *__restrict square, float *step, double *lr, double beta1, double beta2, float eps) {
+    float rate = *lr / (1 - power(beta1, *step));
+    float unbias = 1 / __builtin_sqrt(1 - power(beta2, *step));
+    float new1 = 1 - beta1, new2 = 1 - beta2, old2 = beta2;
+    REPEAT(i, n) {
+        mean[i] += new1 * (grad[i] - mean[i]);
+        square[i] = old2 * square[i] + new2 * grad[i] * grad[i];
+        weight[i] -= rate * mean[i] / (__builtin_sqrtf(square[i]) * unbias + eps);
+    }
+}

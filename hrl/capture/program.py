@@ -1,0 +1,118 @@
+"""A tape as a compiled program: stretches of C++, and PyTorch for the operations between them."""
+
+import ctypes
+import functools
+import itertools
+from typing import Any
+
+from torch import Tensor
+
+from hrl.capture import compiler
+from hrl.capture.loops import TYPES, Call, literal
+from hrl.capture.lowering import lower, name_of
+from hrl.capture.playback import Play, bound, in_turn, share_memory
+from hrl.capture.tape import Step, Tape, address, addresses
+
+
+def compiled(tape: Tape, kept: list[Tensor]) -> Play:
+    """A function that does what the tape did, within rounding, and leaves its results in `kept`.
+
+    Raises `compiler.Unavailable` if this machine cannot compile it.
+    """
+    temporary = tape.made - addresses(kept)
+    program = _lowered(_needed(tape.steps, temporary), temporary)
+    groups = [[*group] for _, group in itertools.groupby(program, type)]
+    library = compiler.load(_source(groups))
+    share_memory(program, temporary)
+    calls: list[Play] = []
+    for number, group in enumerate(groups):
+        if isinstance(group[0], Step):
+            calls += map(bound, group)  # type: ignore[arg-type]
+            continue
+        tensors = [x for call in group for x in call.tensors()]
+        pointers: Any = (ctypes.c_void_p * len(tensors))(*(x.data_ptr() for x in tensors))
+        pointers.tensors = tensors  # keeps their memory alive
+        calls.append(functools.partial(library[f"stretch{number}"], pointers))
+    return in_turn(calls)
+
+
+def _needed(steps: list[Step], temporary: set[int]) -> list[Step]:
+    """The steps that have an effect: on a tensor that lasts, or on a random generator."""
+    unread, needed = set(temporary), []
+    for step in reversed(steps):
+        if step.is_random or not addresses(step.written()) <= unread:
+            unread -= addresses(step.tensors())
+            needed.append(step)
+    return needed[::-1]
+
+
+def _lowered(steps: list[Step], temporary: set[int]) -> list[Call | Step]:
+    """Each step as C++ calls where it has them, with ReLU done by the call that makes its input."""
+    last_use = {address(x): step for step in steps for x in step.tensors()}
+    program: list[Call | Step] = []
+    for step in steps:
+        if not _absorbed(program, step, temporary, last_use):
+            program += lower(step)
+    return program
+
+
+def _absorbed(
+    program: list[Call | Step], step: Step, temporary: set[int], last_use: dict[int, Step]
+) -> bool:
+    """If `step` is a ReLU or its gradient, have the call that makes its input do that as well."""
+    name, a = name_of(step), step.named()
+    if name == "relu":
+        x, option, value = a["self"], "relu", True
+    elif name == "threshold_backward" and a["threshold"] == 0 and step.results:
+        x, option, value = a["grad_output"], "gate", a["self"]
+    else:
+        return False
+    if any(
+        not y.is_contiguous() or (y.shape, y.dtype) != (x.shape, x.dtype) for y in step.tensors()
+    ):
+        return False
+    if step.results and (address(x) not in temporary or last_use[address(x)] is not step):
+        return False  # `x` would no longer be written, and something else reads it
+    for call in reversed(program):
+        if address(x) in addresses(call.tensors()):
+            break
+        if address(a["self"]) in addresses(call.written()):
+            return False
+    else:
+        return False
+    if not isinstance(call, Call) or option not in call.arguments:
+        return False
+    out = call.arguments["out"]
+    whole = (
+        x.data_ptr() == out.data_ptr() and x.nbytes == out.nbytes == x.untyped_storage().nbytes()
+    )
+    if not whole or call.arguments.get("gate") is not None:
+        return False
+    if option == "gate" and address(value) == address(x):
+        return False
+    call.arguments |= {option: value, "out": step.written()[0].view(out.shape)}
+    return True
+
+
+def _source(groups: list[list[Any]]) -> str:
+    """C++ with a function for each group of calls, which takes pointers to the calls' tensors."""
+    loops: dict[str, str] = {}
+    lines = []
+    for number, group in enumerate(groups):
+        if isinstance(group[0], Step):
+            continue
+        lines += [f'extern "C" void stretch{number}(void **p) {{', "    FlushDenormals flush;"]
+        index = itertools.count()
+        for call in group:
+            name = call.function
+            if name.startswith("("):
+                name = loops.setdefault(name, f"loop{len(loops)}")
+            values = [
+                f"({TYPES[x.dtype]} *)p[{next(index)}]"
+                if isinstance(x, Tensor)
+                else literal(x or 0)
+                for x in call.arguments.values()
+            ]
+            lines.append(f"    {name}({', '.join(values)});")
+        lines.append("}")
+    return "\n".join([*(f"KERNEL {name}{text}" for text, name in loops.items()), *lines, ""])

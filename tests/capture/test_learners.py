@@ -1,0 +1,97 @@
+"""Captured and compiled updates of the built-in learners, against plain ones."""
+
+import numpy as np
+import pytest
+import torch
+
+import hrl
+from hrl.capture import compiler, graphs
+from hrl.core.optim import Adam
+from hrl.run.loop.training import Training
+from hrl.run.resolve import resolve
+from tests.support.tools import BITS, OFFLINE, POINT, recorded, same, saved_state, small, train
+
+DISCRETE = ("dqn-her", "iqn", "discrete-bcq", "ppo")
+LEARNERS = ["ddpg-her", "td3-her", "sac-her", "dqn-her", "iqn", "a2c", "ppo", "option-critic"]
+LEARNERS += [x for x in OFFLINE if x != "gcbc"]
+
+
+def after_updates(preset, count, **settings):
+    """A tiny training's learner, once it has made `count` gradient steps, and what it logged."""
+    env = BITS if preset in DISCRETE else POINT
+    level = "agent.below" if preset in ("hiql", "option-critic") else "agent"
+    changes = small(preset) | {f"{level}.{key}": x for key, x in settings.items()}
+    data = {"dataset": recorded(env)} if preset in OFFLINE else {}
+    training = Training(resolve(preset, changes | {"num_envs": 2}, env=env, **data))
+    learner = next(x for x in training.agent.modules() if x.path == f"{level}.learner")
+    while learner.gradient_steps < count:
+        training.advance()
+    return learner, [training.snapshot()["modules"], training.drain_metrics()]
+
+
+def graphs_of(learner):
+    return [*learner._driver.captured.__self__.graphs.values()]
+
+
+@pytest.mark.parametrize("preset", ["her", *LEARNERS])
+def test_a_tape_gives_the_same_bits_as_plain_updates(preset):
+    (_, plain), (learner, taped) = (after_updates(preset, 12, graphs=x) for x in (False, None))
+    assert graphs_of(learner) and all(graphs_of(learner))
+    assert same(plain, taped)
+
+
+@pytest.mark.parametrize("preset", ["her", *LEARNERS[1:]])
+def test_compiled_gradients_match_those_of_autograd(preset, monkeypatch):
+    monkeypatch.setattr(graphs, "COMPILE_FROM", 0)
+    (plain, [_, logged]), (fast, [_, also]) = (
+        after_updates(preset, 6, graphs=x) for x in (False, None)
+    )
+    assert fast._compiled and all(x and x.failure is None for x in graphs_of(fast))
+    assert also == pytest.approx(logged, rel=1e-3, abs=1e-5)
+    optimizers = [name for name, x in vars(plain).items() if isinstance(x, Adam)]
+    assert optimizers
+    for name in optimizers:
+        ours, theirs = getattr(fast, name), getattr(plain, name)
+        for part in ("means", "squares", "parameters"):
+            found, wanted = (
+                torch.cat([x.detach().flatten() for x in getattr(each, part)])
+                for each in (ours, theirs)
+            )
+            assert (found - wanted).norm() < 1e-4 * wanted.norm(), (name, part)
+
+
+def test_a_run_resumes_exactly_across_the_start_of_compiling_with_any_cache(monkeypatch, tmp_path):
+    monkeypatch.setattr(graphs, "COMPILE_FROM", 8)
+    train("sac-her", steps=160, out="whole")
+    for steps, damaged in ((70, False), (110, True), (130, False), (160, False)):
+        compiler.load.cache_clear()
+        for path in (tmp_path / "cache").rglob("*.so") if damaged else ():
+            content = path.read_bytes()
+            path.unlink()  # this process has it loaded
+            path.write_bytes(content[: len(content) // 2])
+        train("sac-her", steps=steps, out="parts")
+    train("sac-her", steps=160, out="taped", agent__compile=False)
+    whole, parts, taped = (saved_state(x)["modules"] for x in ("whole", "parts", "taped"))
+    assert same(whole, parts)
+    assert not same(whole["agent.learner"]["actor"], taped["agent.learner"]["actor"])
+
+
+def test_nan_in_a_compiled_update_is_an_error(monkeypatch):
+    monkeypatch.setattr(graphs, "COMPILE_FROM", 0)
+    training = Training(resolve("her", small("her") | {"num_envs": 2}, env=POINT))
+    learner = training.agent.level.get("learner")
+    while learner.gradient_steps < 6:
+        training.advance()
+    next(learner.target_critics.parameters()).data[0, 0] = np.nan
+    with pytest.raises(hrl.RunError, match="NaN or infinity"):
+        for _ in range(4):
+            training.advance()
+
+
+@pytest.mark.parametrize("preset", ["ppo", "a2c"])
+def test_a_captured_step_follows_schedules(preset):
+    falling = {"start": 0.01, "end": 0.001, "steps": 90}
+    for captured in (False, True):
+        settings = {"agent__learner__lr": falling, "agent__learner__entropy": falling}
+        train(preset, out=str(captured), agent__graphs=captured, **settings)
+    assert same(saved_state("True")["modules"], saved_state("False")["modules"])

@@ -1,0 +1,122 @@
+"""Compiled operations against PyTorch's, on awkward shapes, strides and values."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from hrl.capture import compiler, lowering
+from hrl.capture.program import compiled
+from hrl.capture.tape import Tape
+
+EDGES = [0.0, -0.0, 1e-30, 1e-9, -1e-5, 3e-4, 0.5, -1, 1, 15, 30, 88, -80, 100, -200, 3e38]
+EDGES += [math.inf, -math.inf, math.nan]
+
+
+def check(function, *inputs, threads=1, **tolerance):
+    """Record on zeros, and then compare on `inputs`. Returns the compiled results."""
+    fixed = [torch.zeros_like(x).requires_grad_(x.requires_grad) for x in inputs]
+    with Tape() as tape:
+        results = [x.detach() for x in function(*fixed)]
+    assert tape.repeatable, tape.obstacle
+    play = compiled(tape, results)
+    for own, given in zip(fixed, inputs, strict=True):
+        own.data.copy_(given)
+    torch.set_num_threads(threads)
+    try:
+        play()
+    finally:
+        torch.set_num_threads(1)
+    wanted = [x.detach() for x in function(*inputs)]
+    torch.testing.assert_close(results, wanted, equal_nan=True, **tolerance)
+    return results
+
+
+def randn(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
+
+
+def test_formulas_match_at_extreme_values_and_pass_nan_on():
+    unary = [torch.exp, torch.log, torch.log1p, torch.tanh, torch.sigmoid, torch.relu, torch.abs]
+    unary += [torch.sqrt, torch.neg, torch.sgn, torch.square, torch.logical_not, F.softplus]
+    unary += [lambda x: x.clamp(-1, 2), lambda x: x.clamp(max=math.inf), lambda x: 1 - x]
+    binary = [torch.minimum, torch.maximum, torch.mul, torch.lt, torch.ge, torch.eq, torch.ne]
+    binary += [torch.logical_and, torch.logical_or, torch.clamp_min, torch.clamp_max]
+    binary += [lambda x, y: x.where(x > y, y), lambda x, y: x.masked_fill(y <= 0, -math.inf)]
+
+    def work(x):
+        pairs = x[:, None] + torch.zeros_like(x)
+        folds = [x[:k].amin() for k in (9, 19)] + [pairs.T.amax(1), pairs.T[:, 2:9].amax(1)]
+        return [f(x) for f in unary] + [f(x[:, None], x) for f in binary] + folds
+
+    check(work, torch.tensor(EDGES), rtol=2e-6, atol=1e-37)
+
+
+def test_loops_follow_strides_broadcasting_and_dtypes():
+    def work(x, y, whole):
+        z = x.clone()
+        z[:, 1:3] *= y[0, :2]
+        z[0] += z[1]
+        return [
+            z, x.permute(2, 0, 1).sum((0, 2)), x.mean(1, keepdim=True), x[..., ::2].sum(-1),
+            x.sub(y[0, 0], alpha=3), x.addcmul(x, x, value=2), x.lerp(x**3, 0.7), x.norm(dim=1),
+            torch.cat([x, x[:, :0], x.flip(0)], 1), torch.stack([y, y.double().exp()], -1),
+            whole / 2, whole * 2 + 1, (whole > 1.5).sum(), whole.div(2, rounding_mode="floor"),
+            (x > 0).float().mean(), (y * 3).long(), x.sum().sum(0), 2**y, y.amin(0).reciprocal(),
+        ]  # fmt: skip
+
+    check(work, randn(3, 5, 2), randn(4, 7), torch.arange(-2, 5))
+
+
+def gradients(x, w1, w2, gain, bias):
+    hidden = F.linear(x, w1, bias).relu()
+    before = F.layer_norm(hidden @ w2, bias.shape, gain, bias)
+    logits = (before.relu() + before)[:, 1:].log_softmax(-1)
+    loss = logits[:, 0].tanh().sum() + F.softplus(hidden @ w2[:, :3]).sigmoid().sum()
+    return [loss, *torch.autograd.grad(loss, [x, w1, w2, gain, bias])]
+
+
+@pytest.mark.parametrize("cpu", ["this", "AVX2", "DEFAULT"])
+def test_products_and_their_gradients_match_for_each_class_of_cpu(cpu, monkeypatch):
+    if cpu == "AVX2" and not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        pytest.skip("needs AVX2")
+    if cpu != "this":
+        monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: cpu)
+        compiler.load.cache_clear()
+    shapes = [(301, 19), (85, 19), (85, 85), (85,), (85,)]
+    inputs = [(randn(*shape) / 4).requires_grad_() for shape in shapes]
+    one, two = (check(gradients, *inputs, threads=n, rtol=1e-4, atol=2e-4) for n in (1, 2))
+    assert all(map(torch.equal, one, two))
+    compiler.load.cache_clear()
+
+
+def test_batched_and_scaled_products_match():
+    def work(a, b, c):
+        return [c.baddbmm(a, b), c[0].addmm(a[0], b[0]).relu(), c[0].addmm(a[1], b[1], beta=2)]
+
+    check(work, randn(2, 7, 3), randn(2, 3, 9), randn(2, 1, 9))
+
+
+def test_a_relu_network_needs_no_pytorch_and_unread_results_are_dropped(monkeypatch):
+    lowered, lower = [], lowering.lower
+    monkeypatch.setattr("hrl.capture.program.lower", lambda x: lowered.append(x) or lower(x))
+    monkeypatch.setattr("hrl.capture.program.bound", None)
+
+    def work(x, w):
+        x.cos()
+        return torch.autograd.grad(((x @ w).relu() @ w).square().mean(), [w])
+
+    check(work, randn(6, 8), randn(8, 8).requires_grad_())
+    assert not {"cos", "relu", "threshold_backward"} & {*map(lowering.name_of, lowered)}
+
+
+def test_undoing_a_tape_restores_tensors_and_generators():
+    x, generator = torch.zeros(3), torch.Generator()
+    before = generator.get_state(), torch.get_rng_state()
+    with Tape(undoable=True) as tape:
+        x[1:] += torch.rand(2, generator=generator)
+        x += torch.rand(3)
+    tape.undo()
+    assert not x.any()
+    assert all(map(torch.equal, before, (generator.get_state(), torch.get_rng_state())))
