@@ -16,6 +16,8 @@ from typing import Any
 
 from hrl.core.errors import InputError
 
+_SYSTEM = os.name
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _SET_PARENT_DEATH_SIGNAL = 1
 _KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
 _CHILD = (
@@ -25,25 +27,33 @@ _CHILD = (
 
 
 def cores() -> int:
-    """Those that this process may run on, within its container's quota."""
+    """How many cores this process may use, within the quota of its container or cluster job."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    for text in _limits("cpu.max"):
-        with contextlib.suppress(ValueError):
-            quota, period = map(int, text.split())
-            count = min(count or 1, quota // period)
-    return max(count or 1, 1)
+    quotas = _limits("", "cpu.max") + _limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    return max(min([count or 1, *(quota // period for quota, period in quotas)]), 1)
 
 
 def memory() -> float:
-    """In bytes, within the limit of its container or cluster job."""
-    limits = [math.inf, *(int(text) for text in _limits("memory.max") if text.isdecimal())]
+    """How many bytes this process may use, within the limit of its container or cluster job."""
+    found = _limits("", "memory.max") + _limits("memory", "memory.limit_in_bytes")
+    limits = [math.inf, *(limit for (limit,) in found)]
     with contextlib.suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
     return min(limits)
 
 
+def has_child_processes() -> bool:
+    """Whether hrl can start and stop its child processes here. They need POSIX signals."""
+    return _SYSTEM != "nt"
+
+
+def require_child_processes(use: str) -> None:
+    if not has_child_processes():
+        raise InputError(f"{use} needs Linux or macOS. On Windows, run hrl under WSL.")
+
+
 def extra(name: str, module: str, use: str) -> ModuleType:
-    """Import what an optional feature needs."""
+    """Import `module` for the feature `use`, or tell the user to install the extra `name`."""
     try:
         return importlib.import_module(module)
     except ImportError:
@@ -57,19 +67,19 @@ def import_path() -> tuple[str, ...]:
 
 
 def child_command(module: str, **job: Any) -> list[str]:
-    """Starts a Python that imports as this one does, and calls the module's `serve(job)`."""
+    """A command that starts Python with this one's import path, and calls `module.serve(job)`."""
     job = {"path": import_path(), "parent": os.getpid(), **job}
     return [sys.executable, "-P", "-c", _CHILD, module, json.dumps(job)]
 
 
 def one_thread_each(threads: int = 1) -> dict[str, str]:
-    """An environment in which numerical libraries do not each take every core."""
+    """Environment variables for a child whose numerical libraries may use `threads` threads."""
     names = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
     return {**os.environ, **dict.fromkeys(names, str(threads))}
 
 
 def follow_parent(parent: int, last_signal: int = _KILL) -> None:
-    """Have this process get a signal when its parent is gone, however that went."""
+    """Send `last_signal` to this process when the process `parent` ends, even by a kill."""
     by_kernel = sys.platform == "linux"  # which works even if an env hangs and holds the GIL
     if by_kernel:
         ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(last_signal))
@@ -83,12 +93,19 @@ def follow_parent(parent: int, last_signal: int = _KILL) -> None:
         threading.Thread(target=watch, daemon=True).start()
 
 
-def _limits(name: str) -> list[str]:
-    """One limit of this process's control group, and of each group above it."""
+def _limits(controller: str, *names: str) -> list[list[int]]:
+    """The numbers in the files `names` of this process's control group and of each one above it.
+
+    `controller` is empty for cgroup v2, and `cpu` or `memory` for v1. A group that sets no limit
+    (`max` or `-1`) is left out.
+    """
     found = []
-    with contextlib.suppress(OSError):
-        own = Path(Path("/proc/self/cgroup").read_text().rpartition("::")[2].strip().lstrip("/"))
-        for group in (own, *own.parents):
+    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.is_file() else ():
+        _, controllers, path = line.split(":", 2)
+        own = Path(path.lstrip("/"))
+        for group in (own, *own.parents) if controller in controllers.split(",") else ():
             with contextlib.suppress(OSError):
-                found.append(Path("/sys/fs/cgroup", group, name).read_text().strip())
+                texts = [(_GROUPS / controller / group / name).read_text() for name in names]
+                if all(word.isdecimal() for word in " ".join(texts).split()) and all(texts):
+                    found.append([int(word) for word in " ".join(texts).split()])
     return found

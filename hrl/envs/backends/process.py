@@ -28,6 +28,7 @@ IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None
 
 class ProcessWorker(Worker):
     def __init__(self, recipe: Mapping[str, Any], space: gymnasium.Space[Any], count: int) -> None:
+        machine.require_child_processes("collect.backend=process")
         ours, theirs = socket.socketpair()
         # A file with no name is freed by the system, however its processes end.
         with theirs, tempfile.TemporaryFile(dir=IN_MEMORY) as shared:

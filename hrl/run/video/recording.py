@@ -24,10 +24,17 @@ log = logging.getLogger("hrl")
 def record(
     policy: Path, out: Path, changes: dict[str, Any], check: Callable[[], None] = lambda: None
 ) -> None:
-    """`policy` is a folder in a run. `check` is called while waiting, and may raise."""
+    """Write a video of a stored policy to `out`.
+
+    Args:
+        policy: A policy's folder in a run.
+        out: An `.mp4`, `.gif` or `.npy` file.
+        changes: Overrides of the run's config, by dotted key.
+        check: Called while waiting. It may raise to stop the recording.
+    """
     out.parent.mkdir(parents=True, exist_ok=True)
     order = Order(str(policy.resolve()), str(out.resolve()), changes)
-    status, messages = _in_child(order, check)
+    status, messages = _in_child(order, check) if machine.has_child_processes() else (NOT_READY, [])
     if status == NOT_READY:  # perhaps the env or a module exists only in this process
         return shoot(order, check)
     if status != 0:
