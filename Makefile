@@ -22,6 +22,7 @@ lint: install
 
 reference: install
 	$(BIN)/python docs/make_reference.py > docs/reference.md
+	$(BIN)/python docs/make_api.py > docs/api.md
 
 install: .venv/installed
 
