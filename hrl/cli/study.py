@@ -9,6 +9,12 @@ import click
 from hrl.cli import options
 from hrl.core.errors import RunError
 
+pool_code = click.option(
+    "--pool-code",
+    is_flag=True,
+    help="Count a variant's runs as one, even if your files were edited between them.",
+)
+
 
 @click.command()
 @options.source
@@ -21,7 +27,7 @@ from hrl.core.errors import RunError
     "options",
     multiple=True,
     metavar="KEY=VALUE",
-    help="For the executor: cores; address, gpus; partition, time, mem, ... Repeatable.",
+    help="For the executor: runs_per_gpu; cores; address; partition, time, mem, ... Repeatable.",
 )
 @options.env
 @options.steps
@@ -44,12 +50,13 @@ def sweep(source: str, steps: str | None, overrides: tuple[str, ...], **settings
 @click.command()
 @click.argument("folder", metavar="DIR")
 @options.as_json
-def status(folder: str, as_json: bool) -> None:
+@pool_code
+def status(folder: str, as_json: bool, pool_code: bool) -> None:
     """Show each run's state, step, latest score and time left."""
     from hrl.cli import text
     from hrl.study.status import status
 
-    runs = status(folder)
+    runs = status(folder, pool_code=pool_code)
     click.echo(
         json.dumps([dataclasses.asdict(x) for x in runs], default=str)
         if as_json
@@ -63,7 +70,8 @@ def status(folder: str, as_json: bool) -> None:
 @click.option("--metric", "metrics", multiple=True, help="Repeatable.  [default: success, return]")
 @click.option("--threshold", type=float, help="For the first metric.  [default: 0.9 for success]")
 @click.option("--window", type=click.IntRange(min=1), default=3, help="Values in a seed's score.")
-@click.option("--title", help="Of the figures and the page.")
+@click.option("--title", help="Of the figures and the page; '' for none.  [default: the DIRs]")
+@pool_code
 def report(sources: tuple[str, ...], out: str, **settings: Any) -> None:
     """Draw learning curves, and tabulate scores with their intervals."""
     from hrl.study.report.write import report

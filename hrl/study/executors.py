@@ -1,56 +1,77 @@
-"""Where a sweep's jobs run. Each executor yields a job when it has ended, for whatever reason."""
+"""Running a sweep's jobs on this machine or on a Ray cluster."""
 
 import abc
+import dataclasses
+import logging
+import math
 import subprocess
 import time
-from collections.abc import Callable, Generator, Mapping
+from collections import Counter
+from collections.abc import Callable, Generator
 from pathlib import Path
-from typing import Any
+
+import torch
 
 from hrl.core import machine
 from hrl.core.errors import InputError, describe, unknown
 from hrl.envs.backends import actors
+from hrl.run.resolve import Overrides, read_overrides
 from hrl.study.job import Job
 
 Check = Callable[[], None]
 """Called while waiting. It raises to stop the sweep."""
+log = logging.getLogger("hrl")
 
 
 class Executor(abc.ABC):
-    """Checks its options when it is made, which is before any run starts."""
+    """Runs jobs somewhere. It checks its options when it is made, before any run starts."""
 
     known: tuple[str, ...] = ()
+    """The names of its options, besides `runs_per_gpu`, which every executor takes."""
 
-    def __init__(self, options: Mapping[str, Any]) -> None:
-        self.options = dict(options)
-        for key in options:
-            if key not in self.known:
-                raise InputError(unknown("executor option", key, self.known))
+    def __init__(self, options: Overrides) -> None:
+        self.options = dict(read_overrides(options))
+        for key in self.options:
+            if key not in (known := (*self.known, "runs_per_gpu")):
+                raise InputError(unknown("executor option", key, known))
+        self.runs_per_gpu = self.count("runs_per_gpu")
+
+    def count(self, key: str) -> int | None:
+        """The value of an option that must be a positive whole number, or None if not given."""
+        value = self.options.get(key)
+        if value is not None and (type(value) is not int or value < 1):
+            raise InputError(f"{key} must be a whole number from 1 up, not {value!r}.")
+        return value
+
+    def on_gpu(self, jobs: list[Job]) -> set[Job]:
+        """The jobs that get a GPU: those on `cuda`, and with `runs_per_gpu` those on `auto`."""
+        kinds = ("cuda", "auto") if self.runs_per_gpu else ("cuda",)
+        found = {job for job in jobs if job.device.startswith(kinds)}
+        if self.runs_per_gpu and not found:
+            log.warning("runs_per_gpu has no effect, as no run uses a GPU. Add device=cuda.")
+        return found
 
     @abc.abstractmethod
     def execute(self, jobs: list[Job], out: Path, check: Check) -> Generator[Job, None, None]:
-        """When it is left early, it stops the jobs that are under way."""
+        """Yield each job once it has ended, for any reason. Closing this stops the other jobs."""
 
 
 class Local(Executor):
-    """As many at once as there are cores for."""
+    """Runs as many jobs at once as there are cores for, and spreads them over the GPUs."""
 
     known = ("cores",)
 
-    def __init__(self, options: Mapping[str, Any]) -> None:
+    def __init__(self, options: Overrides) -> None:
         super().__init__(options)
-        self.cores = options.get("cores", machine.cores())
-        if type(self.cores) is not int or self.cores < 1:
-            raise InputError(f"cores must be a whole number from 1 up, not {self.cores!r}.")
+        self.cores = self.count("cores") or machine.cores()
 
     def execute(self, jobs: list[Job], out: Path, check: Check) -> Generator[Job, None, None]:
+        self.on_gpu(jobs)  # for its notice: here `auto` takes a GPU wherever there is one
         waiting, running = list(jobs), dict[Job, subprocess.Popen[bytes]]()
         try:
             while waiting or running:
                 check()
-                free = self.cores - sum(job.cores for job in running)
-                if waiting and (waiting[0].cores <= free or not running):
-                    job = waiting.pop(0)
+                if (job := self._next(waiting, list(running))) is not None:
                     running[job] = job.start()
                     continue
                 time.sleep(0.1)
@@ -63,27 +84,54 @@ class Local(Executor):
             for process in running.values():
                 process.wait()
 
+    def _next(self, waiting: list[Job], running: list[Job]) -> Job | None:
+        """Take from `waiting` the first job that can start now, with its GPU chosen."""
+        free, load = self.cores - sum(x.cores for x in running), Counter(x.gpu for x in running)
+        gpus = range(torch.cuda.device_count())
+        for position, job in enumerate(waiting):
+            gpu = None
+            if job.device != "cpu" and gpus:
+                named = job.device.partition(":")[2]
+                gpu = int(named) if named else min(gpus, key=load.__getitem__)
+                if load[gpu] >= (self.runs_per_gpu or math.inf):
+                    continue  # a later job may need another GPU, or none
+            if job.cores > free and running:
+                return None
+            return dataclasses.replace(waiting.pop(position), gpu=gpu)
+        return None
+
 
 class Ray(Executor):
-    """A task for each run. One whose node is lost is tried again, and resumes."""
+    """Runs each job as a Ray task. A task whose node is lost is tried again, and resumes."""
 
     known = ("address", "gpus")
 
-    def __init__(self, options: Mapping[str, Any]) -> None:
+    def __init__(self, options: Overrides) -> None:
         super().__init__(options)
-        self.gpus = options.get("gpus", 0)
-        if type(self.gpus) not in (int, float) or self.gpus < 0:
-            raise InputError(f"gpus must be a number from 0 up, not {self.gpus!r}.")
+        self.gpus = self.options.get("gpus")
+        if self.gpus is not None:
+            if type(self.gpus) not in (int, float) or not 0 <= self.gpus < math.inf:
+                raise InputError(f"gpus must be a number from 0 up, not {self.gpus!r}.")
+            if self.runs_per_gpu:
+                raise InputError("gpus and runs_per_gpu both set a run's share. Drop one of them.")
         actors.require()
 
     def execute(self, jobs: list[Job], out: Path, check: Check) -> Generator[Job, None, None]:
+        share = max(10_000 // (self.runs_per_gpu or 1), 1) / 10_000  # Ray counts in these steps
+        on_gpu = self.on_gpu(jobs)
+        gpus = {job: share * (job in on_gpu) if self.gpus is None else self.gpus for job in jobs}
         with actors.cluster(self.options.get("address")) as ray:
             nodes = [node["Resources"] for node in ray.nodes()]
-            most = max(node.get("CPU", 0) for node in nodes) or float("inf")
-            if self.gpus and not self.options.get("address") and not any("GPU" in x for x in nodes):
-                raise InputError("Ray finds no GPU here. Drop the option `gpus`.")
-            task = ray.remote(num_gpus=self.gpus)(_run)
-            owed = {task.options(num_cpus=min(job.cores, most)).remote(job): job for job in jobs}
+            most = max(node.get("CPU", 0) for node in nodes) or math.inf
+            if any(gpus.values()) and not any("GPU" in node for node in nodes):
+                if not self.options.get("address"):
+                    raise InputError("Ray finds no GPU here. Use device=cpu, without `gpus`.")
+                log.warning("the Ray cluster has no GPU now. Runs that need one will wait.")
+            task = ray.remote(_run)
+            owed = {
+                task.options(num_cpus=min(job.cores, most), num_gpus=gpus[job]).remote(job): job
+                for job in jobs
+            }
             try:
                 while owed:
                     check()

@@ -18,26 +18,40 @@ from hrl.study.folder import Member
 
 STOPPED = (128 + signal.SIGINT, 128 + signal.SIGTERM, -signal.SIGINT, -signal.SIGTERM)
 """The exit statuses of a run that was asked to stop."""
+ONE_WANDB_RUN = ("WANDB_RUN_ID", "WANDB_SWEEP_ID", "WANDB_SWEEP_PARAM_PATH")
+"""Variables that would make every job log to the same W&B run."""
 
 
 @dataclass(frozen=True)
 class Job:
-    """It names everything by absolute path, so it can run on any machine that shares them."""
+    """A run to be trained. Its paths are absolute, so any machine that shares them can run it."""
 
     member: Member
     threads: int
     cores: int
+    """Its threads and its env workers."""
     folder: str
+    """The working directory."""
     path: tuple[str, ...]
+    """Python's import path."""
+    device: str = "cpu"
+    gpu: int | None = None
+    """Which of this machine's GPUs it is to use. On a cluster, the scheduler chooses."""
 
     def start(self) -> subprocess.Popen[bytes]:
-        member = self.member
+        member, environment = self.member, machine.one_thread_each(self.threads)
+        for name in ONE_WANDB_RUN:
+            environment.pop(name, None)
+        if self.gpu is not None:
+            visible = environment.get("CUDA_VISIBLE_DEVICES")
+            own = visible.split(",")[self.gpu] if visible else str(self.gpu)
+            environment["CUDA_VISIBLE_DEVICES"] = own.strip()
         what = {"config": str(member.config_file), "out": str(member.path), "path": self.path}
         with member.log_file.open("ab") as log:
             return subprocess.Popen(
                 machine.child_command(__name__, **what, error=str(member.error_file)),
                 cwd=self.folder,
-                env=machine.one_thread_each(self.threads),
+                env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -45,6 +59,7 @@ class Job:
             )
 
     def ended(self, status: int) -> None:
+        """Record the cause of a failure, if the process died before it could."""
         if status != 0 and status not in STOPPED and not self.member.error_file.exists():
             how = f"signal {-status}" if status < 0 else f"exit status {status}"
             hint = " It may have run out of memory." * (status == -signal.SIGKILL)
@@ -55,7 +70,7 @@ class Job:
             self.member.error_file.write_text(cause, encoding="utf-8")
 
     def run(self) -> int:
-        """If it is interrupted, the run saves a checkpoint first."""
+        """Train, and return the exit status. If interrupted, the run saves a checkpoint first."""
         with self.start() as process:
             try:
                 while process.poll() is None:

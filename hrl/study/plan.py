@@ -1,24 +1,25 @@
-"""From a source, seeds, a grid and variants to the configs of a sweep."""
+"""Turning a source, a grid and named variants into the configs of a sweep."""
 
-import hashlib
+import functools
 import itertools
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from hrl import presets
 from hrl.core import yaml_io
 from hrl.core.errors import InputError
 from hrl.run.config import RunConfig
-from hrl.run.resolve import SWEEP_KEYS, Source, find_source, read_value, resolve
+from hrl.run.resolve import SWEEP_KEYS, Source, find_source, load_source, read_value, resolve
 
 MAX_VARIANTS, MAX_RUNS = 500, 10_000
 Seeds = str | int | Iterable[int]
 Grid = Mapping[str, Sequence[Any]] | Iterable[str]
 Changes = list[tuple[str, Any]]
+T = TypeVar("T")
 
 
 def plan(
@@ -28,7 +29,7 @@ def plan(
     variants: Mapping[str, Any] | None,
     changes: Changes,
 ) -> tuple[dict[str, RunConfig], list[int]]:
-    """Each variant's config, by name, and the seeds. Arguments take the place of a file's keys."""
+    """Return each variant's config by its name, and the seeds. Arguments override a file's keys."""
     base, folder, name, written = _read(source)
     axes = dict(sorted((_read_grid(written.get("grid") or {}) | _read_grid(grid)).items()))
     named = _read_variants(written.get("variants") if variants is None else variants)
@@ -54,26 +55,50 @@ def plan(
             f"this sweep has {count:,} variants of {len(numbers):,} seeds. The most is "
             f"{MAX_VARIANTS} variants and {MAX_RUNS:,} runs: narrow the grid, or split the sweep."
         )
-    configs: dict[str, RunConfig] = {}
+    attempts: dict[str, Callable[[], RunConfig]] = {}
+    under_grid = tuple(f"{key}." for key in axes)
     for (label, own), values in itertools.product(named.items(), itertools.product(*axes.values())):
         point = list(zip(axes, values, strict=True))
         title = " ".join(filter(None, [label, *(f"{k}={_shown(x)}" for k, x in point)])) or name
-        if title in configs:
+        if title in attempts:
             raise InputError(f"the variant {title!r} comes up twice. Drop the repeated value.")
         dotted = [(key, value) for key, value in own.items() if "." in key]
         nested = {key: value for key, value in own.items() if "." not in key}
         parent = {**base, "extends": nested.pop("extends")} if "extends" in nested else base
+        fixed = dotted + changes
+        # A module on the grid is set before its fixed settings, which it would otherwise erase.
+        before = [pair for pair in fixed if not pair[0].startswith(under_grid)]
+        overrides = dict(before + point + [x for x in fixed if x[0].startswith(under_grid)])
+        attempts[title] = functools.partial(
+            resolve, {**nested, "extends": parent}, overrides, folder
+        )
+    return for_each_variant(attempts), numbers
+
+
+def for_each_variant(attempts: Mapping[str, Callable[[], T]]) -> dict[str, T]:
+    """Call each variant's function. An error names its variant, unless all fail in the same way."""
+    results: dict[str, T] = {}
+    for name, attempt in attempts.items():
         try:
-            configs[title] = resolve(
-                {**nested, "extends": parent}, dict(dotted + changes + point), folder
-            )
+            results[name] = attempt()
         except InputError as error:
-            raise InputError(f"variant {title!r}: {error}") from None
-    return configs, numbers
+            others = (other for other in attempts.values() if other is not attempt)
+            if not results and all(_error_of(other) == str(error) for other in others):
+                raise
+            raise type(error)(f"variant {name!r}: {error}") from None
+    return results
+
+
+def _error_of(attempt: Callable[[], Any]) -> str | None:
+    try:
+        attempt()
+    except InputError as error:
+        return str(error)
+    return None
 
 
 def read_seeds(seeds: Seeds | None) -> list[int]:
-    """From `0-4`, `1,3,7-9`, a number or a list."""
+    """Read seeds given as `0-4`, `1,3,7-9`, a number or a list."""
     if seeds is None:
         raise InputError("a sweep needs seeds. Add --seeds, such as --seeds 0-4.")
     if isinstance(seeds, Iterable) and not isinstance(seeds, str):
@@ -92,14 +117,6 @@ def read_seeds(seeds: Seeds | None) -> list[int]:
     return list(dict.fromkeys(found))
 
 
-def folder_name(variant: str) -> str:
-    """Safe in any file system, and different for different names."""
-    if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,59}", variant):
-        return variant
-    readable = re.sub(r"[^A-Za-z0-9_.]+", "-", variant)[-60:].strip("-.")
-    return f"{readable or 'variant'}.{hashlib.sha256(variant.encode()).hexdigest()[:6]}"
-
-
 def _read(source: Source) -> tuple[dict[str, Any], Path, str, dict[str, Any]]:
     """The config that all variants share, its folder, its name, and its keys of a sweep."""
     folder, name = Path.cwd(), "agent"
@@ -111,6 +128,12 @@ def _read(source: Source) -> tuple[dict[str, Any], Path, str, dict[str, Any]]:
     else:
         data = dict(source) if isinstance(source, Mapping) else resolve(source).to_data()
     written = {key: data.pop(key) for key in SWEEP_KEYS if key in data}
+    try:
+        load_source(data, folder)
+    except InputError as error:  # it is in what all variants share
+        raise InputError(
+            f"{source}: {error}" if isinstance(source, str | Path) else error
+        ) from None
     return data, folder, name, written
 
 
@@ -168,7 +191,7 @@ def _read_grid(grid: Any) -> dict[str, list[Any]]:
 
 
 def _split(text: str) -> list[str]:
-    """At the commas outside brackets and quotes."""
+    """Split at the commas that are outside brackets and quotes."""
     parts, depth = [""], 0
     for token in re.findall(r"""\B"[^"]*"|\B'[^']*'|.""", text, re.S):
         depth += (token in ("[", "{")) - (token in ("]", "}"))

@@ -1,18 +1,18 @@
-"""What has become of runs, read from their folders."""
+"""Reading the state and progress of runs from their folders."""
 
 import contextlib
 import platform
 import re
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from hrl.core import yaml_io
 from hrl.core.errors import InputError
 from hrl.run.storage import files
 from hrl.run.storage.folder import Row, RunFolder
+from hrl.study import versions
 from hrl.study.folder import Member, SweepFolder
 
 SILENCE = 600.0
@@ -22,23 +22,38 @@ MAX_DEPTH, RECENT_ROWS = 4, 20
 
 @dataclass(frozen=True)
 class RunStatus:
+    """The state and progress of one run."""
+
     variant: str
     seed: int
     path: Path
+    """The run folder."""
     state: str
     """`waiting`, `running`, `stopped`, `failed` or `done`."""
     cause: str | None
+    """Why it failed or stopped."""
     step: int
     steps: int | None
-    """The budget."""
+    """The step that it is to reach."""
     scores: dict[str, float]
-    """Of the latest evaluation."""
+    """Its latest evaluation, such as `success` and `return`."""
     seconds_left: float | None
+    """An estimate from its recent speed, while it runs."""
+    code: str | None = None
+    """A short hash of the user's files that trained it, if it uses any."""
 
 
-def status(folder: str | Path) -> list[RunStatus]:
-    """Of one run, of a sweep's runs, or of all runs under a folder."""
-    return [status_of(member) for member in find_runs(folder)]
+def status(folder: str | Path, *, pool_code: bool = False) -> list[RunStatus]:
+    """Return the status of each run in a folder.
+
+    Args:
+        folder: A sweep folder, a run folder, or any folder with runs under it.
+        pool_code: Keep one name for a variant whose runs were trained with different versions of
+            your files. By default each version is named apart, as `NAME (code HASH)`.
+    """
+    runs = [status_of(member) for member in find_runs(folder)]
+    names = [run.variant for run in runs] if pool_code else versions.names(runs)
+    return [replace(run, variant=name) for run, name in zip(runs, names, strict=True)]
 
 
 def find_runs(folder: str | Path) -> list[Member]:
@@ -49,6 +64,11 @@ def find_runs(folder: str | Path) -> list[Member]:
 
 
 def status_of(member: Member) -> RunStatus:
+    return read_run(member)[0]
+
+
+def read_run(member: Member) -> tuple[RunStatus, list[Row]]:
+    """A run's status, and the rows of its `metrics.jsonl`."""
     folder, rows = RunFolder(member.path), list[Row]()
     try:
         if folder.record_file.exists():
@@ -64,9 +84,11 @@ def status_of(member: Member) -> RunStatus:
     latest = next((row for row in reversed(rows) if "eval/return" in row), {})
     scores = {key[5:]: value for key, value in latest.items() if key.startswith("eval/")}
     left = _seconds_left(rows, steps) if state == "running" else None
-    return RunStatus(
-        member.variant, member.seed, member.path, state, cause, step, steps, scores, left
+    code = versions.version_of(folder.record)
+    found = RunStatus(
+        member.variant, member.seed, member.path, state, cause, step, steps, scores, left, code
     )
+    return found, rows
 
 
 def _state(member: Member, folder: RunFolder) -> tuple[str, str | None]:
@@ -111,7 +133,9 @@ def _alone(path: Path) -> Member:
     return Member(name, seed, path, in_sweep=False)
 
 
-def _setting(config: Path, key: str) -> Any:
-    with contextlib.suppress(InputError):
-        return yaml_io.read_file(config).get(key)
+def _setting(config: Path, key: str) -> int | None:
+    """A whole number at the top of a config that hrl wrote. Parsing all its YAML is slow."""
+    with contextlib.suppress(OSError):
+        if found := re.search(rf"^{key}: *(\d[\d_]*)\s", yaml_io.decode(config.read_bytes()), re.M):
+            return int(found[1].replace("_", ""))
     return None

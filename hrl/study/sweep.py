@@ -1,9 +1,10 @@
 """Training seeds of several variants, and going on with whatever is unfinished."""
 
 import contextlib
+import functools
 import logging
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,13 @@ from hrl.run.loop.signals import StopSignals
 from hrl.run.resolve import Overrides, Source, read_overrides
 from hrl.run.storage import files
 from hrl.run.storage.folder import RunFolder
+from hrl.study import versions
 from hrl.study.executors import Executor, Local, Ray
 from hrl.study.folder import Member, SweepFolder
 from hrl.study.job import Job
-from hrl.study.plan import Grid, Seeds, plan
+from hrl.study.plan import Grid, Seeds, for_each_variant, plan
 from hrl.study.slurm import Slurm
-from hrl.study.status import RunStatus, status_of
+from hrl.study.status import RunStatus, status, status_of
 
 EXECUTORS: dict[str, type[Executor]] = {"local": Local, "ray": Ray, "slurm": Slurm}
 log = logging.getLogger("hrl")
@@ -41,9 +43,10 @@ def sweep(
     executor: str = "local",
     options: Overrides = (),
 ) -> list[RunStatus]:
-    """Train every variant at every point of the grid on every seed, or what is left of that.
+    """Train one run for each combination of variant, grid point and seed.
 
-    A run that fails stops no other, and raises nothing: look at the states that come back.
+    Called again, it resumes the runs that are not finished. A run that fails does not stop the
+    others and raises nothing, so check the states that are returned.
 
     Args:
         source: As for `train`. A file may also hold `variants`, `grid` and `seeds`.
@@ -56,15 +59,20 @@ def sweep(
         wandb: As for `train`.
         overrides: Changes to every variant.
         executor: `local`, `ray` or `slurm`.
-        options: The executor's.
+        options: Settings of the executor. All take `runs_per_gpu`. `local` also takes `cores`,
+            `ray` takes `address` and `gpus`, and `slurm` takes submitit's parameters.
+
+    Returns:
+        The status of each run.
 
     Raises:
         InputError: The input is wrong. No run has started.
         Stopped: A signal stopped the sweep, and its runs after a checkpoint.
     """
+    machine.require_child_processes("a sweep")
     if executor not in EXECUTORS:
         raise InputError(unknown("executor", executor, EXECUTORS))
-    chosen = EXECUTORS[executor](dict(read_overrides(options)))
+    chosen = EXECUTORS[executor](options)
     given = {"env": env, "steps": steps, "wandb.mode": wandb}
     changes = [(k, x) for k, x in given.items() if x is not None] + read_overrides(overrides)
     folder = SweepFolder(Path(out).expanduser().resolve())
@@ -72,31 +80,34 @@ def sweep(
         raise InputError(f"{out} holds one run, not a sweep. Choose another --out.")
     group = folder.record.setdefault("group", f"{folder.path.name}-{secrets.token_hex(3)}")
 
-    def planned() -> tuple[list[Member], dict[Member, RunConfig], list[Member]]:
+    def planned() -> tuple[dict[str, RunConfig], list[int], dict[Member, RunConfig]]:
         configs, numbers = plan(source, seeds, grid, variants, changes)
         runs = {
             (member := folder.member(name, seed)): _own_config(config, member, group)
             for seed in numbers  # so that a sweep cut short has some seeds of every variant
             for name, config in configs.items()
         }
-        members = [folder.member(name, seed) for name in configs for seed in numbers]
-        return members, runs, _check(runs, here=executor == "local")
+        return configs, numbers, _unfinished(runs, here=executor == "local")
 
-    members, runs, left = presets.now_or_earlier(planned)
+    configs, numbers, left = presets.now_or_earlier(planned)
+    members = [folder.member(name, seed) for name in configs for seed in numbers]
+    versions.warn_of_edits(_records(folder.members()), configs)
     with files.only_writer(folder.path, "sweeping"), StopSignals() as signals:
         folder.add(members)
-        log.info("%d of %d runs to train, in %s", len(left), len(runs), out)
-        jobs = [_prepare(member, runs[member]) for member in left]
+        log.info("%d of %d runs to train, in %s", len(left), len(members), out)
+        jobs = [_prepare(member, config) for member, config in left.items()]
         with contextlib.closing(chosen.execute(jobs, folder.path, signals.check)) as ended:
             for number, job in enumerate(ended if jobs else (), 1):
                 found = status_of(job.member)
                 cause = f": {found.cause}" if found.cause else ""
                 name = f"{found.variant}, seed {found.seed}"
                 log.info("[%d/%d] %s: %s%s", number, len(jobs), name, found.state, cause)
-    return [status_of(member) for member in folder.members() if member in runs]
+    paths = {member.path for member in members}
+    return [run for run in status(folder.path) if run.path in paths]
 
 
 def _own_config(config: RunConfig, member: Member, group: str) -> RunConfig:
+    """The config of one run: its variant's, with its seed and its name in W&B."""
     names = {"group": config.wandb.group or group, "name": f"{member.variant}, seed {member.seed}"}
     collect = config.collect
     if collect.has_workers and collect.workers is None and not collect.asynchronous:
@@ -105,27 +116,38 @@ def _own_config(config: RunConfig, member: Member, group: str) -> RunConfig:
     return config.model_copy(update={"seed": member.seed, "wandb": wandb, "collect": collect})
 
 
-def _check(runs: dict[Member, RunConfig], here: bool) -> list[Member]:
-    """The runs that are not finished, after building each variant of them once."""
-    left, built = [], set()
+def _unfinished(runs: dict[Member, RunConfig], here: bool) -> dict[Member, RunConfig]:
+    """The runs that have steps left to train. Each variant among them is built once, as a check."""
+    left, first = {}, dict[str, RunConfig]()
     for member, config in runs.items():
         try:
             (run := RunFolder(member.path)).check(config)
-            if run.record.get("status") == "done" and run.record["step"] >= config.steps:
-                continue
-            left.append(member)
-            if member.variant not in built:
-                built.add(member.variant)
-                code.require_importable(config.to_data(), "run of a sweep")
-                runner.rehearse(config, here)
         except InputError as error:
             raise type(error)(f"variant {member.variant!r}: {error}") from None
+        if run.record.get("status") != "done" or run.record["step"] < config.steps:
+            left[member] = config
+            first.setdefault(member.variant, config)
+    for_each_variant({name: functools.partial(_build, x, here) for name, x in first.items()})
     return left
+
+
+def _build(config: RunConfig, here: bool) -> None:
+    code.require_importable(config.to_data(), "run of a sweep")
+    runner.rehearse(config, here)
+
+
+def _records(members: list[Member]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The variant and the `run.json` of each run that has one."""
+    for member in members:
+        with contextlib.suppress(InputError):
+            yield member.variant, RunFolder.existing(member.path).record
 
 
 def _prepare(member: Member, config: RunConfig) -> Job:
     member.path.parent.mkdir(exist_ok=True)
     member.error_file.unlink(missing_ok=True)
-    files.write_text(member.config_file, yaml_io.to_text(config.to_data()))
+    # Every executor shows a run only the GPU that it is to use, which is then number 0.
+    data = config.to_data() | {"device": config.device.partition(":")[0]}
+    files.write_text(member.config_file, yaml_io.to_text(data))
     cores = config.threads + config.collect.worker_count(config.num_envs)
-    return Job(member, config.threads, cores, str(Path.cwd()), machine.import_path())
+    return Job(member, config.threads, cores, str(Path.cwd()), machine.import_path(), config.device)

@@ -1,15 +1,23 @@
 import csv
+import errno
 import os
 import shutil
+import tracemalloc
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pytest
+from matplotlib import font_manager
 from scipy import stats
 
 import hrl
-from hrl.ops.statistics import improvement, interquartile_mean, interval
+from hrl.ops import statistics
+from hrl.ops.statistics import improvement, interquartile_mean
 from hrl.study.folder import SweepFolder
+from hrl.study.report import figure, fonts
+from hrl.study.report.curves import Curve
+from hrl.study.report.tables import Study
 from tests.support.tools import names_in, train
 
 NAME = "<b>=1+1"
@@ -29,21 +37,81 @@ def test_the_statistics_agree_with_scipy(count):
 
 
 def test_the_intervals_agree_with_scipy():
-    ours, theirs = np.random.default_rng(0).normal([[0.5], [0]], size=(2, 20))
-    references = [
-        (interquartile_mean, [ours], lambda x, axis: stats.trim_mean(x, 0.25, axis)),
-        (
-            improvement,
-            [ours, theirs],
-            lambda x, y, axis: stats.mannwhitneyu(x, y, axis=axis).statistic / 400,
-        ),
-    ]
-    for statistic, samples, reference in references:
-        expected = stats.bootstrap(
-            samples, reference, method="percentile", rng=1
-        ).confidence_interval
-        assert interval(statistic, *samples) == pytest.approx(expected, abs=0.03)
-    assert np.isnan(interval(interquartile_mean, ours[:1])).all()
+    ours, theirs = np.random.default_rng(0).normal([[0.5], [0]], size=(2, 20)).round(1)
+
+    def expected(statistic, *samples):
+        ends = stats.bootstrap(samples, statistic, method="percentile", rng=1).confidence_interval
+        return pytest.approx(ends, abs=0.03)
+
+    middle = expected(lambda x, axis: stats.trim_mean(x, 0.25, axis), ours)
+    assert statistics.interquartile_interval(ours) == middle
+    assert statistics.interquartile_band(np.stack([theirs, ours]))[:, 1] == middle
+    wins = expected(
+        lambda x, y, axis: stats.mannwhitneyu(x, y, axis=axis).statistic / 300, ours, theirs[:15]
+    )
+    assert statistics.improvement_interval(ours, theirs[:15]) == wins
+    assert np.isnan(statistics.interquartile_interval(ours[:1])).all()
+
+
+def test_the_intervals_of_many_seeds_take_little_memory():
+    curves = np.random.default_rng(0).normal(size=(300, 100))
+    tracemalloc.start()
+    statistics.interquartile_band(curves)
+    statistics.improvement_interval(curves[0], curves[1])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 30e6  # all resamples of the curves would take 480 MB
+
+
+def one_curve(name="a"):
+    text = f"variant,seed,step,time,eval/success\n{name},0,1,1,0.5\n"
+    Path("curves.csv").write_text(text, encoding="utf-8")
+    return "curves.csv"
+
+
+def test_a_long_legend_does_not_stretch_the_panels():
+    def panel_height(count):
+        curves = {f"variant {i}": [Curve("", 0)] for i in range(count)}
+        drawn = figure.draw(Study(curves, {"eval/success": "success"}, {}, 3), "step", "")
+        drawn.draw_without_rendering()
+        assert drawn.legends[0].get_window_extent().y0 >= 0
+        return drawn.axes[0].get_window_extent().height
+
+    assert panel_height(60) == pytest.approx(panel_height(2), rel=0.4)
+
+
+def test_an_empty_title_is_no_title():
+    assert "<h1>" not in hrl.report(one_curve(), "report", title="").read_text()
+
+
+@pytest.mark.parametrize("installed", [True, False])
+def test_a_name_is_drawn_with_an_installed_font_or_there_is_one_notice(
+    installed, monkeypatch, caplog, recwarn
+):
+    with_kana = Path(matplotlib.get_data_path(), "fonts/ttf/STIXGeneral.ttf")
+    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [str(with_kana)] * installed)
+    with fonts.covering("a の"):
+        assert ("STIXGeneral" in matplotlib.rcParams["font.family"]) == installed
+    caplog.clear()
+    hrl.report(one_curve("の"), "report")
+    assert caplog.text.count("no installed font has the characters の") == (not installed)
+    assert [str(x.message) for x in recwarn if "Glyph" in str(x.message)] == []
+
+
+def test_a_full_disk_gives_a_message_and_leaves_the_earlier_report(monkeypatch, hrl_main):
+    hrl.report(one_curve(), "report")
+    before = {path: path.read_bytes() for path in Path("report").iterdir()}
+    write = Path.write_bytes
+
+    def until_full(path, content):
+        if path.name.endswith("report.md"):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return write(path, content)
+
+    monkeypatch.setattr(Path, "write_bytes", until_full)
+    status, _, errors = hrl_main("report", one_curve("b"), "--out", "report")
+    assert (status, "No space left on device. Free some space" in errors) == (1, True)
+    assert {path: path.read_bytes() for path in Path("report").iterdir()} == before
 
 
 def test_a_table_of_curves_gives_scores_worked_out_by_hand():

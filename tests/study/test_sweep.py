@@ -8,10 +8,12 @@ from pathlib import Path
 import pytest
 
 import hrl
+from hrl.core import machine
 from hrl.envs.backends import actors
 from hrl.study import executors
-from hrl.study.plan import folder_name, plan, read_seeds
-from tests.support.tools import POINT, as_arguments, command, names_in, small, wait_until
+from hrl.study.folder import SweepFolder
+from hrl.study.plan import plan, read_seeds
+from tests.support.tools import POINT, as_arguments, command, names_in, small, train, wait_until
 
 TINY = small("her") | {"num_envs": 1, "video.every": 0, "eval.episodes": 1, "eval.every": 100}
 GRID = {"agent.learner.gamma": [0.9, 0.95]}
@@ -162,9 +164,51 @@ def test_an_extension_that_fails_has_its_cause_and_a_sweep_is_no_run_folder():
 
 def test_seeds_and_folder_names():
     assert read_seeds(" 3-5, 1,4") == read_seeds([3, 4, 5, 1]) == [3, 4, 5, 1]
-    names = [folder_name(x) for x in ("her", "Her", "a/b", "a b", "..", "<b>=1+1", "é" * 300)]
+    folder = SweepFolder(Path("sweep"))
+    variants = ("HER", "her", "a/b", "a b", "..", "<b>=1+1", "é" * 300)
+    names = [folder.member(variant, 0).path.parent.name for variant in variants]
+    assert names[0] == "HER"
     assert len({name.lower() for name in names}) == 7
     assert all(name[0].isalnum() and "/" not in name and len(name) < 70 for name in names)
+
+
+@pytest.mark.parametrize("stored", [["HER.d3162c", "her"], ["HER", "her.354cbf"]])
+def test_a_variant_keeps_the_folder_that_it_has(stored):
+    for name in stored:
+        Path("sweep", name).mkdir(parents=True)
+    folder = SweepFolder(Path("sweep"))
+    assert [folder.member(x, 0).path.parent.name for x in ("her", "HER")] == stored[::-1]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("extends: hre\nvariants: {a: , b: {extends: sac}}", "^s.yaml: unknown preset 'hre'"),
+        ("extends: her\nstesp: 3\nvariants: {a: , b: }", "^(?!variant).*stesp"),
+        ("extends: her\nenv: Nope-v0\nvariants: {a: , b: }", "^unknown env"),
+        ("extends: her\nvariants: {a: {extends: sca}, b: }", "^variant 'a': unknown preset"),
+    ],
+)
+def test_a_variant_is_blamed_only_for_its_own_mistakes(text, message):
+    Path("s.yaml").write_text(text)
+    with pytest.raises(hrl.InputError, match=message):
+        hrl.sweep("s.yaml", out="sweep", seeds=0)
+
+
+def test_a_module_on_the_grid_keeps_the_settings_that_are_fixed_under_it():
+    configs, _ = plan("her", 0, ["agent.learner=td3,sac"], None, [("agent.learner.gamma", 0.5)])
+    found = [(x.agent.learner.type_name, x.agent.learner.gamma) for x in configs.values()]
+    assert found == [("td3", 0.5), ("sac", 0.5)]
+
+
+def test_on_windows_what_needs_signals_is_refused_and_videos_are_still_made(monkeypatch):
+    monkeypatch.setattr(machine, "_SYSTEM", "nt")
+    monkeypatch.setattr(machine, "child_command", None)
+    with pytest.raises(hrl.InputError, match=r"a sweep needs Linux or macOS.*WSL"):
+        sweep()
+    with pytest.raises(hrl.InputError, match="backend=process needs Linux"):
+        train(out="workers", collect__backend="process")
+    assert train(steps=10, video__every=1000).video.is_file()
 
 
 @pytest.mark.parametrize(
@@ -187,6 +231,9 @@ def test_seeds_and_folder_names():
             "names an agent",
         ),
         ({"executor": "slurm", "options": ["time=04:00:00"]}, "whole minutes"),
+        ({"options": ["runs_per_gpu=0.5"]}, "whole number"),
+        ({"executor": "ray", "options": ["gpus=1", "runs_per_gpu=2"]}, "Drop one"),
+        ({"executor": "slurm", "options": ["additional_parameters=x"]}, "maps sbatch's flags"),
         ({"options": ["core=2"]}, "Did you mean 'cores'"),
         ({"overrides": {"task.failure": lambda step: False}}, "Move it to a file"),
     ],
@@ -212,12 +259,12 @@ def test_a_slurm_task_that_runs_out_of_time_saves_its_run_and_asks_for_a_requeue
             executors.Local, "execute", lambda _, given, *__: (x for x in jobs.extend(given) or ())
         )
         sweep(steps=10**7)
-    task = slurm.Task(jobs[0])
-    task.process = task.job.start()
+    task = slurm.Task(jobs)
+    task.processes = [jobs[0].start()]
     try:
         wait_until(lambda: hrl.status("sweep")[0].step > 0)
     finally:
         again = task.checkpoint()
     (run,) = hrl.status("sweep")
-    assert (run.state, run.cause, again.function.job) == ("stopped", None, jobs[0])
+    assert (run.state, run.cause, again.function.jobs) == ("stopped", None, jobs)
     assert names_in(run.path / "checkpoints")[-1].endswith(f"step-{run.step}")

@@ -2,9 +2,10 @@
 
 import csv
 import io
+import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 Table = Sequence[dict[str, Any]]
@@ -40,10 +41,16 @@ def columns(table: Table) -> list[str]:
     return list({name: None for row in table for name in row})
 
 
-def as_csv(table: Table) -> str:
-    names, text = columns(table), io.StringIO()
-    rows: list[list[Any]] = [names, *([row.get(name) for name in names] for row in table)]
-    csv.writer(text, lineterminator="\n").writerows([map(guarded, row) for row in rows])
+def as_csv(rows: Iterable[dict[str, Any]]) -> str:
+    """Rows that come one by one, to save memory, must all have the keys of the first."""
+    if isinstance(rows, Sequence):
+        names = columns(rows)
+    else:
+        names = list(first := next(rows := iter(rows), {}))
+        rows = itertools.chain([first] if first else [], rows)
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerow(map(guarded, names))
+    writer.writerows([guarded(row.get(name)) for name in names] for row in rows)
     return text.getvalue()
 
 

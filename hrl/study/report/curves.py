@@ -1,9 +1,9 @@
-"""The rows that a report is made of: from run folders, or from a table of curves."""
+"""Loading the curves of a report, from run folders or from a CSV file."""
 
 import csv
 import io
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,53 +14,79 @@ from hrl.core import yaml_io
 from hrl.core.errors import InputError
 from hrl.core.spaces import Array
 from hrl.run.storage.folder import Row, RunFolder
+from hrl.study import versions
 from hrl.study.report.cells import unguarded
-from hrl.study.status import find_runs, status_of
+from hrl.study.status import find_runs, read_run
 
 NOT_METRICS = ("step", "time")
 
 
 @dataclass
 class Curve:
-    """One seed of one variant."""
+    """What one seed of one variant logged."""
 
     variant: str
     seed: int
     state: str = "done"
     cause: str | None = None
-    rows: list[Row] = field(default_factory=list)
+    code: str | None = None
+    """The version of the user's files, as in `RunStatus`."""
     video: Path | None = None
+    columns: dict[str, Array] = field(default_factory=dict)
+    """`step`, `time` and each metric, all (rows,), with NaN where a row has no value."""
+
+    def fill(self, rows: Sequence[Row]) -> None:
+        """Keep the numbers in `rows`."""
+        self.columns = {}
+        for index, row in enumerate(rows):
+            for key, value in row.items():
+                if key not in self.columns:
+                    self.columns[key] = np.full(len(rows), np.nan)
+                if isinstance(value, int | float):
+                    self.columns[key][index] = value
 
     def series(self, metric: str, axis: str = "step") -> tuple[Array, Array]:
-        pairs = [(row[axis], row[metric]) for row in self.rows if row.get(metric) is not None]
-        x, y = np.array(pairs, float).reshape(-1, 2).T
-        return x, y
+        """The `axis` and the value of each row that has `metric`, both (values,)."""
+        if metric not in self.columns:
+            return np.empty(0), np.empty(0)
+        logged = ~np.isnan(self.columns[metric])
+        return self.columns[axis][logged], self.columns[metric][logged]
 
     @property
     def last_step(self) -> int:
-        return int(max((row["step"] for row in self.rows), default=0))
+        return int(self.series("step")[1].max(initial=0))
 
 
-def load(sources: Sequence[str | Path]) -> dict[str, list[Curve]]:
-    """By variant. Where two sources hold the same seed of one name, each gets its path in front."""
+def load(sources: Sequence[str | Path], pool_code: bool) -> dict[str, list[Curve]]:
+    """The curves of each variant.
+
+    Where two sources hold the same seed of a variant, each gets its source in front of its name.
+    Runs of different code get different names, unless `pool_code` is set.
+    """
     paths = {Path(x).expanduser().resolve(): str(x) for x in sources}
-    found = {
-        given: _from_table(path) if path.is_file() else _from_folder(given)
+    found = [
+        (given, curve)
         for path, given in paths.items()
-    }
-    counts = Counter((x.variant, x.seed) for curves in found.values() for x in curves)
+        for curve in (_from_table(path) if path.is_file() else _from_folder(given))
+    ]
+    counts = Counter((curve.variant, curve.seed) for _, curve in found)
     clashing = {variant for (variant, _), count in counts.items() if count > 1}
+    seen = set()
+    for given, curve in found:
+        if curve.variant in clashing and len(paths) > 1:
+            curve.variant = f"{given}: {curve.variant}"
+        if (curve.variant, curve.seed) in seen:
+            raise InputError(
+                f"{given} holds seed {curve.seed} of {curve.variant!r} twice. Name the folders "
+                "under it one by one."
+            )
+        seen.add((curve.variant, curve.seed))
+    every = [curve for _, curve in found]
+    names = [curve.variant for curve in every] if pool_code else versions.names(every)
     variants: dict[str, list[Curve]] = {}
-    for given, curves in found.items():
-        for curve in curves:
-            if curve.variant in clashing and len(found) > 1:
-                curve.variant = f"{given}: {curve.variant}"
-            if any(curve.seed == other.seed for other in variants.get(curve.variant, ())):
-                raise InputError(
-                    f"{given} holds seed {curve.seed} of {curve.variant!r} twice. Name the folders "
-                    "under it one by one."
-                )
-            variants.setdefault(curve.variant, []).append(curve)
+    for curve, name in zip(every, names, strict=True):
+        curve.variant = name
+        variants.setdefault(name, []).append(curve)
     for curves in variants.values():
         longest = max(curve.last_step for curve in curves)
         for curve in curves:
@@ -72,24 +98,22 @@ def load(sources: Sequence[str | Path]) -> dict[str, list[Curve]]:
 def _from_folder(folder: str) -> list[Curve]:
     curves = []
     for member in find_runs(folder):
-        found, run = status_of(member), RunFolder(member.path)
-        state = "missing" if found.state == "waiting" and not found.step else found.state
-        curves.append(curve := Curve(found.variant, found.seed, state, found.cause))
-        curve.video = run.last_video()
-        try:
-            curve.rows = run.rows()
-        except InputError as error:
-            curve.state, curve.cause = "failed", str(error)
+        run, rows = read_run(member)
+        state = "missing" if run.state == "waiting" and not run.step else run.state
+        video = RunFolder(member.path).last_video()
+        curves.append(Curve(run.variant, run.seed, state, run.cause, run.code, video))
+        curves[-1].fill(rows)
     return curves
 
 
 def _from_table(path: Path) -> list[Curve]:
-    """Columns `variant`, `seed`, `step`, `time`, and metrics, whose names have a slash."""
+    """Read a CSV file of `variant`, `seed`, `step`, `time`, and metrics with a slash in them."""
     text = yaml_io.decode(path.read_bytes())
     while text.startswith("#"):
         text = text.partition("\n")[2]
     table = csv.DictReader(io.StringIO(text, newline=""))
     curves: dict[tuple[str, int], Curve] = {}
+    rows: dict[tuple[str, int], list[Row]] = defaultdict(list)
     try:
         if missing := {"variant", "seed", *NOT_METRICS} - set(table.fieldnames or ()):
             raise InputError(
@@ -98,16 +122,17 @@ def _from_table(path: Path) -> list[Curve]:
             )
         for line in table:
             key = unguarded(line["variant"]), int(line["seed"])
-            curve = curves.setdefault(key, Curve(*key, line.get("state") or "done"))
+            state, code = line.get("state") or "done", line.get("code") or None
+            curves.setdefault(key, Curve(*key, state, code=code))
             numbers = {k: float(x) for k, x in line.items() if x and ("/" in k or k in NOT_METRICS)}
             if "step" in numbers:
-                curve.rows.append(
+                rows[key].append(
                     {"time": 0.0} | {k: x for k, x in numbers.items() if math.isfinite(x)}
                 )
     except InputError:
         raise
     except (TypeError, ValueError, AttributeError, csv.Error) as error:
         raise InputError(f"{path}, line {table.line_num} of its table: {error}.") from None
-    for curve in curves.values():
-        curve.rows.sort(key=lambda row: row["step"])
+    for key, curve in curves.items():
+        curve.fill(sorted(rows[key], key=lambda row: row["step"]))
     return list(curves.values())

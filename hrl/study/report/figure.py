@@ -1,4 +1,4 @@
-"""Learning curves."""
+"""Drawing learning curves."""
 
 import textwrap
 from collections import Counter
@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
-from hrl.ops.statistics import interquartile_mean, interval
+from hrl.ops.statistics import interquartile_band, interquartile_mean
 from hrl.study.report.curves import Curve
 from hrl.study.report.tables import Study
 
@@ -28,10 +28,12 @@ def draw(study: Study, axis: str, title: str) -> Figure:
     legend["IQM, holding ended seeds"] = Line2D([], [], color="0.4", lw=2, ls="--")
     if study.thresholds:
         legend["threshold"] = Line2D([], [], color="0.3", ls=":", lw=1)
-    lines = sum(label.count("\n") + 1.5 for label in legend)
-    figure = Figure(
-        figsize=(3 + 4.2 * across, max(3.4 * down, 0.17 * lines + 0.5)), layout="constrained"
-    )
+    heights = [0.17 * (label.count("\n") + 1.25) for label in legend]  # inches
+    width, height, columns, place = 3 + 4.2 * across, 3.4 * down, 1, "outside right center"
+    if sum(heights) + 0.5 > height:  # a long legend goes below, so that the panels keep their size
+        columns, place = int(width // 3.3), "outside lower center"
+        height += max(map(sum, np.array_split(heights, columns)))
+    figure = Figure(figsize=(width, height), layout="constrained")
     for index, (metric, label) in enumerate(study.metrics.items()):
         panel = figure.add_subplot(down, across, index + 1)
         for number, curves in enumerate(study.variants.values()):
@@ -45,11 +47,12 @@ def draw(study: Study, axis: str, title: str) -> Figure:
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         panel.spines[["top", "right"]].set_visible(False)
     box = figure.legend(
-        legend.values(), legend, loc="outside right center", frameon=False, fontsize=9
+        legend.values(), legend, loc=place, ncols=columns, frameon=False, fontsize=9
     )
     for text in box.get_texts():
         text.set_parse_math(False)
-    figure.suptitle(title, parse_math=False)
+    if title:
+        figure.suptitle(title, parse_math=False)
     return figure
 
 
@@ -64,9 +67,7 @@ def _plot(panel: Any, series: list[Any], style: dict[str, Any]) -> None:
         grid = np.linspace(grid[0], grid[-1], MAX_POINTS)
     values = np.stack([np.interp(grid, x, y) for x, y in series], axis=-1)
     centre, first_end = interquartile_mean(values), min(x[-1] for x, _ in series)
-    panel.fill_between(
-        grid, *interval(interquartile_mean, values), color=style["color"], alpha=0.15, lw=0
-    )
+    panel.fill_between(grid, *interquartile_band(values), color=style["color"], alpha=0.15, lw=0)
     whole = int((grid <= first_end).sum())
     panel.plot(grid[:whole], centre[:whole], **style)
     panel.plot(grid[max(whole - 1, 0) :], centre[max(whole - 1, 0) :], **style, ls="--")

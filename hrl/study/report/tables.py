@@ -2,13 +2,19 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from hrl.core.spaces import Array
-from hrl.ops.statistics import improvement, interquartile_mean, interval
+from hrl.ops.statistics import (
+    improvement,
+    improvement_interval,
+    interquartile_interval,
+    interquartile_mean,
+)
 from hrl.run.storage.folder import Row
 from hrl.study.report.curves import Curve
 
@@ -18,9 +24,11 @@ MAX_COMPARED = 30
 
 @dataclass(frozen=True)
 class Study:
+    """The curves of a report, and the tables that are computed from them."""
+
     variants: Mapping[str, list[Curve]]
     metrics: Mapping[str, str]
-    """Each with its label."""
+    """The label of each metric, by its key."""
     thresholds: Mapping[str, float]
     window: int
     """A seed's score is the mean of this many values in a row."""
@@ -34,12 +42,13 @@ class Study:
         return scores[~np.isnan(scores)]
 
     def steps_to_threshold(self, curve: Curve, metric: str) -> float:
+        """The first step at which the mean over the window reaches the threshold, else inf."""
         steps, values = curve.series(metric)
         window = min(self.window, len(values)) if curve.state == "done" else self.window
-        for end in range(max(window, 1), len(values) + 1):
-            if values[end - window : end].mean() >= self.thresholds[metric] - 1e-9:
-                return float(steps[end - 1])
-        return math.inf
+        if not 0 < window <= len(values):
+            return math.inf
+        reached = sliding_window_view(values, window).mean(-1) >= self.thresholds[metric] - 1e-9
+        return float(steps[window - 1 + reached.argmax()]) if reached.any() else math.inf
 
     def summary(self) -> list[Row]:
         table = []
@@ -48,7 +57,7 @@ class Study:
             row: Row = {"metric": metric, "variant": variant, "seeds": len(curves)}
             row |= {"with data": len(scores), "complete": sum(x.state == "done" for x in curves)}
             if len(scores):
-                low, high = interval(interquartile_mean, scores).tolist()
+                low, high = interquartile_interval(scores).tolist()
                 row |= {"IQM": float(interquartile_mean(scores)), "low": low, "high": high}
             if metric in self.thresholds:
                 steps = np.array([self.steps_to_threshold(curve, metric) for curve in curves])
@@ -62,15 +71,16 @@ class Study:
 
     def improvements(self) -> list[Row]:
         table, names = [], list(self.variants)
-        pairs = list(itertools.combinations(names, 2))
-        pairs = pairs if len(names) <= MAX_COMPARED else pairs[: len(names) - 1]
-        for metric, (ours, theirs) in itertools.product(self.metrics, pairs):
-            row: Row = {"metric": metric, "variant": ours, "over": theirs}
-            samples = self.finals(ours, metric), self.finals(theirs, metric)
-            if all(map(len, samples)):
-                low, high = interval(improvement, *samples).tolist()
-                row |= {"probability": float(improvement(*samples)), "low": low, "high": high}
-            table.append(row)
+        most = None if len(names) <= MAX_COMPARED else len(names) - 1
+        pairs = list(itertools.islice(itertools.combinations(names, 2), most))
+        for metric in self.metrics:
+            finals = {name: self.finals(name, metric) for name in names}
+            for ours, theirs in pairs:
+                row: Row = {"metric": metric, "variant": ours, "over": theirs}
+                if all(map(len, samples := (finals[ours], finals[theirs]))):
+                    low, high = improvement_interval(*samples).tolist()
+                    row |= {"probability": improvement(*samples), "low": low, "high": high}
+                table.append(row)
         return table
 
     def seeds(self) -> list[Row]:
@@ -83,18 +93,24 @@ class Study:
                 for m in self.thresholds
             }
             | {"cause": curve.cause}
+            | ({"code": curve.code} if curve.code else {})
             for curves in self.variants.values()
             for curve in curves
         ]
 
-    def curves(self) -> list[Row]:
-        """A seed with no data still has a line."""
-        table = []
-        for curve in itertools.chain(*self.variants.values()):
-            rows = [row for row in curve.rows if row.keys() & self.metrics.keys()]
-            keys = ("step", "time", *self.metrics)
-            table += [_named(curve) | {key: row.get(key) for key in keys} for row in rows or [{}]]
-        return table
+    def curves(self) -> Iterator[Row]:
+        """Every logged value of the metrics. A seed with no data still has a row."""
+        every, keys = (
+            list(itertools.chain(*self.variants.values())),
+            ("step", "time", *self.metrics),
+        )
+        has_code = any(curve.code for curve in every)
+        for curve in every:
+            empty = np.full(len(curve.columns.get("step", ())), np.nan)
+            table = np.stack([curve.columns.get(key, empty) for key in keys], axis=-1)
+            rows = table[~np.isnan(table[:, 2:]).all(-1)].tolist() or [[None] * len(keys)]
+            code = {"code": curve.code} if has_code else {}
+            yield from (_named(curve) | dict(zip(keys, row, strict=True)) | code for row in rows)
 
 
 def _named(curve: Curve) -> Row:
