@@ -87,14 +87,11 @@ _HOMES = {
     "core.inputs": "Features Inputs",
     "core.loss": "loss",
     "core.network": "Network Sizes",
-    "nets.build": "NetworkSlot build_network",
-    "nets.mlp": "MLP",
     "core.module": "Module",
     "core.registry": "register",
     "core.roles": (
-        "GoalSpace "
-        "Density Evaluator Explorer GoalSelector Learner Link LossTerm Normalizer Observer Phase "
-        "Policy Prioritizer Relabeler Source Stage Task Terminator Transform Valuer"
+        "Density Evaluator Explorer GoalSelector GoalSpace Learner Link LossTerm Normalizer "
+        "Observer Phase Policy Prioritizer Relabeler Source Stage Task Terminator Transform Valuer"
     ),
     "core.roles.link": "Commands",
     "core.schedule": "Schedule",
@@ -103,6 +100,8 @@ _HOMES = {
     "data.dataset": "Dataset",
     "data.replay": "Replay",
     "envs.contract.scorer": "Step",
+    "nets.build": "NetworkSlot build_network",
+    "nets.mlp": "MLP",
     "run.api": "evaluate record rollout train",
     "run.data.collect": "collect",
     "run.data.files": "load_dataset save_dataset",

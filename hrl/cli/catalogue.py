@@ -59,7 +59,7 @@ def roles_of(cls: type) -> list[str]:
 
 
 def settings_of(config: Any) -> list[Entry]:
-    meanings = _docstrings(config)
+    meanings = field_docstrings(config)
     return [
         {
             "name": name,
@@ -71,10 +71,11 @@ def settings_of(config: Any) -> list[Entry]:
 
 
 @functools.cache
-def _docstrings(config: type) -> dict[str, str]:
+def field_docstrings(config: type, inherited: bool = True) -> dict[str, str]:
     """The string under each field. Pydantic can read them too, but at a cost to every import."""
-    found = {k: x for base in config.__bases__[::-1] for k, x in _docstrings(base).items()}
-    if not vars(config).get("__annotations__") or not hasattr(config, "model_fields"):
+    bases = config.__bases__[::-1] if inherited else ()
+    found = {k: x for base in bases for k, x in field_docstrings(base).items()}
+    if not vars(config).get("__annotations__") or config.__module__.startswith("pydantic"):
         return found
     try:
         (definition,) = ast.parse(textwrap.dedent(inspect.getsource(config))).body

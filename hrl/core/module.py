@@ -32,10 +32,11 @@ class Context:
 
 
 class Module(Stateful, Service, abc.ABC):
-    """One idea, with a config, saved state and random streams of its own.
+    """The base class of everything in an agent: one idea, with its config and saved state.
 
     Subclass one or more roles, declare the settings in a nested `Config`, and create state in
-    `setup`. Every attribute is saved in checkpoints.
+    `setup`. Every attribute is saved in checkpoints. A module has `config`, `spec` (its level's
+    spaces), `device`, and random streams of its own: `rng` for NumPy, `generator` for PyTorch.
     """
 
     Config: ClassVar[type[ModuleConfig]] = ModuleConfig
@@ -57,7 +58,7 @@ class Module(Stateful, Service, abc.ABC):
         """Create networks and other state, and ask for what this module needs."""
 
     def restart(self, seed: int) -> None:
-        """Begin anew, with the weights that `seed` gives."""
+        """Run `setup` again, with network weights seeded by `seed`."""
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             self.setup()

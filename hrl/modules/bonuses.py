@@ -80,7 +80,7 @@ class RND(_Bonus):
     def loss(self, batch: TrainBatch) -> LossValue:
         """The predictor's squared error."""
         assert batch.raw is not None
-        return self.error(batch.raw).mean()
+        return self.error(batch.raw).mean(), {}
 
 
 @register("icm")

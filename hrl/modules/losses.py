@@ -37,8 +37,8 @@ class ActionPenalty(LossTerm):
 class Cloning(LossTerm):
     """The mean squared distance from the stored actions, as in Nair et al. 2018 (arXiv 1709.10089).
 
-    Unlike in the paper, where it is a sum over demonstrations (in some papers, half of one), it is
-    a mean over action entries and over the whole batch, in which other rows count as 0.
+    Unlike in the paper, where it is half a sum over demonstrations, it is a mean over action
+    entries and over the whole batch, in which other rows count as 0.
     """
 
     class Config(ModuleConfig):

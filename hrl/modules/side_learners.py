@@ -19,7 +19,7 @@ CLIP = 10.0
 
 
 class SideLearner(Released, Observer):
-    """Has networks of its own, which see a standardised part of the observation."""
+    """A learner beside the level's own, whose networks see a standardised part of observations."""
 
     class Config(ModuleConfig):
         hidden: Widths = (64, 64)

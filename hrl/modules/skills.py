@@ -128,4 +128,4 @@ class METRA(_SkillReward):
     @loss(trains="log_multiplier")
     def multiplier_loss(self, batch: TrainBatch) -> LossValue:
         """log(lambda) * the room that the constraint leaves."""
-        return self.log_multiplier * batch.outputs["room"].detach()
+        return self.log_multiplier * batch.outputs["room"].detach(), {}

@@ -20,15 +20,15 @@ class Memory(nn.Module):
         self.outputs = inputs
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """What is seen at an episode's start."""
+        """The features, [B, size], of inputs at an episode's first step."""
         return inputs
 
     def step(self, inputs: Tensor, carry: dict[str, Array]) -> tuple[Tensor, dict[str, Array]]:
-        """What is seen in a decision, and what to store with it."""
+        """In acting: the features, [B, size], and the hidden state to store with the step."""
         return inputs, {}
 
     def unroll(self, batch: TrainBatch) -> tuple[Tensor, Tensor]:
-        """What is seen in each row, and after it."""
+        """In learning: the features of each row's observation and next observation, [B, size]."""
         return batch.inputs, batch.next_inputs
 
 

@@ -11,7 +11,7 @@ LOG_STD_START, LOG_STD_RANGE = -0.5, (-5.0, 1.0)
 
 
 def width(actions: Actions) -> int:
-    """Of the outputs: logits, or a mean and a log-deviation for each entry."""
+    """How many outputs an actor needs: logits, or a mean and a log-deviation for each entry."""
     return actions.size * (1 if actions.discrete else 2)
 
 

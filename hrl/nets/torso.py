@@ -29,7 +29,7 @@ def convolutions(shape: ImageShape, layers: Sequence[tuple[int, int, int]] | Non
 
 
 class Torso(nn.Module):
-    """From inputs to a vector of `size`. An option's switch, and all after it, is passed on."""
+    """Encodes inputs as [..., size]. An option's one-hot index, and any action, pass unchanged."""
 
     def __init__(self, inputs: Blueprint, for_actor: bool) -> None:
         super().__init__()
@@ -78,7 +78,7 @@ class Switched(nn.Module):
 
 
 def assemble(inputs: Blueprint, head: Callable[[int], nn.Module], for_actor: bool) -> nn.Module:
-    """A torso if there is need of one, and then a `head` for its width, or one for each option."""
+    """A torso, where one is needed, and then `head(width)`. Each option gets a head of its own."""
     if inputs.config.memory:
         raise InputError(
             f"{inputs.path}.network.memory: this learner cannot learn from sequences. Use dqn, "

@@ -1,4 +1,5 @@
 # DDPG with plain hindsight, close to the hindsight paper's settings.
+# The paper moves its targets by 0.05 once in 40 updates. Here they move in every update.
 steps: 500_000
 num_envs: 10
 agent:

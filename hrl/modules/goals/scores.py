@@ -148,4 +148,4 @@ class PredictionError(GoalScore, SideLearner):
     def loss(self, batch: TrainBatch) -> LossValue:
         """The predictor's squared error."""
         assert batch.raw is not None
-        return self.network(self.seen_in(batch.raw.next_observation)).mean()
+        return self.network(self.seen_in(batch.raw.next_observation)).mean(), {}

@@ -169,7 +169,7 @@ class ActorAndCritics(OffPolicy, ReleasedActorAndCritics):
         if self._overrides("update_actor"):
             return None, self.update_actor(loss, action, batch)
         batch.outputs["action"] = action
-        return loss
+        return loss, {}
 
 
 class DeterministicActor(ActorAndCritics):

@@ -50,4 +50,4 @@ class BC(Sampling):
         else:
             batch.outputs["action"] = outputs[None]
             losses = F.mse_loss(outputs, batch.action, reduction="none").mean(-1)
-        return batch.critic_loss(losses, losses)
+        return batch.critic_loss(losses, losses), {}

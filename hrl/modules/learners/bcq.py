@@ -91,7 +91,7 @@ class BCQ(ActorAndCritics):
         mean, log_std = self.vae.encode(batch.inputs, batch.action)
         rebuilt = self.vae.decode(batch.inputs, mean + log_std.exp() * self.noise(len(mean)))
         divergence = 0.5 * (mean.square() + (2 * log_std).exp() - 1) - log_std
-        return F.mse_loss(rebuilt, batch.action) + KL_WEIGHT * divergence.mean()
+        return F.mse_loss(rebuilt, batch.action) + KL_WEIGHT * divergence.mean(), {}
 
     @loss(trains="critics")
     def critic_loss(self, batch: TrainBatch) -> LossValue:

@@ -104,4 +104,4 @@ class CRL(Sampling):
         inputs = batch.sets["actor"].inputs
         action = self.actor(inputs).tanh()
         batch.outputs["action"] = action[None]
-        return -unit_gain(torch.mul(*self.encode(inputs, action)).sum(1))
+        return -unit_gain(torch.mul(*self.encode(inputs, action)).sum(1)), {}

@@ -22,7 +22,8 @@ class DDPG(DeterministicActor):
 
     Unlike in the paper, there is no batch normalisation or weight decay, actions enter the critic
     at its first layer, and both networks have one learning rate. With several proposals the actor
-    has that many heads, and each climbs the critic's value.
+    has that many heads, and each climbs the critic's value. The presets `ddpg-her`, `td3-her` and
+    `sac-her` move their targets about 40 times as fast as the hindsight paper does.
     """
 
     class Config(DeterministicActor.Config):
@@ -92,7 +93,8 @@ class DDPG(DeterministicActor):
         """-Q(s, actor(s)), by the first critic."""
         action = self.propose(self.actor, batch.inputs)
         value = self.critics(batch.inputs, action, first_only=True)
-        batch.advantage = (batch.outputs["value"][0] - value[0]).detach()
+        if (taken := batch.outputs.get("value")) is not None:
+            batch.advantage = (taken[0] - value[0]).detach()
         return self.for_action(-value.mean(), action, batch)
 
 

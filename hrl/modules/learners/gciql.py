@@ -65,7 +65,7 @@ class GCIQL(DeterministicActor):
         """The expectile loss of min Q'(s, a) - V(s), by the target critics."""
         taken = self.target_critics(batch.inputs, batch.action).amin(0)
         errors = taken - self.state_value(batch.inputs)[:, 0]
-        return expectile_loss(errors, self.config.expectile).mean()
+        return expectile_loss(errors, self.config.expectile).mean(), {}
 
     @loss(trains="actor")
     def actor_loss(self, batch: TrainBatch) -> LossValue:

@@ -81,14 +81,17 @@ class SAC(ActorAndCritics):
         """alpha log pi(a | s) - min Q(s, a), with a ~ pi."""
         action, log_prob = self.sample(self.actor, batch.inputs, self._noise(batch))
         value = self.critics(batch.inputs, action).amin(0)
-        batch.advantage = (batch.outputs["value"].amin(0) - value).detach()
+        if (taken := batch.outputs.get("value")) is not None:
+            batch.advantage = (taken.amin(0) - value).detach()
         batch.outputs["log_prob"], temperature = log_prob, self.log_temperature.detach().exp()
         return self.for_action((temperature * log_prob - value).mean(), action[None], batch)
 
     @loss(trains="log_temperature")
     def temperature_loss(self, batch: TrainBatch) -> LossValue:
         """log(alpha) * (entropy - target entropy)"""
-        c, entropy = self.config, -batch.outputs["log_prob"].detach().mean()
+        if (log_prob := batch.outputs.get("log_prob")) is None:  # a subclass's own actor loss
+            log_prob = self.sample(self.actor, batch.inputs, self._noise(batch))[1]
+        c, entropy = self.config, -log_prob.detach().mean()
         excess = entropy - c.target_entropy * self.spec.actions.size
         logged = {"entropy": entropy, "temperature": self.log_temperature.detach().exp()}
         return self.log_temperature * excess if c.learn_temperature else None, logged

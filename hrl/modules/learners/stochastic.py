@@ -90,7 +90,7 @@ class Stochastic(ReleasedStochastic, Policy):
         )
 
     def behaviour(self, outputs: Tensor, sample: Array) -> dict[str, Array]:
-        """What else to store with a sample."""
+        """What to store with a sampled action about the policy that drew it, such as log pi."""
         return {}
 
     def judge(self, outputs: Tensor, sample: Tensor) -> tuple[Tensor, Tensor]:

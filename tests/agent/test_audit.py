@@ -1,0 +1,73 @@
+"""No module does nothing in silence, and no size eats the machine."""
+
+import pytest
+import torch
+
+import hrl
+from hrl import presets
+from hrl.agent.audit import idle_modules
+from hrl.run.loop.training import Training
+from hrl.run.resolve import resolve
+from tests.support.tools import BITS, LINE, OFFLINE, POINT, recorded, train
+
+
+@hrl.register("test-untrained")
+class Untrained(hrl.LossTerm):
+    def setup(self):
+        self.head = torch.nn.Linear(2, 1)
+
+    def loss(self, action, batch):
+        return self.head(action.detach()).mean()
+
+
+@pytest.mark.parametrize(
+    ("preset", "overrides", "notice"),
+    [
+        ("ddpg", "agent.modules=her", "(her) is a Relabeler, which does nothing there. Move it to"),
+        ("ddpg", "agent.modules=rnd", "Move it to agent.stages"),
+        ("her", "agent.modules=rnd", "Move it to agent.stages"),
+        ("ddpg", "agent.modules=prioritized", "Move it to agent.priorities"),
+        ("ddpg", "agent.modules=min-density", "Move it to agent.goals"),
+        ("ddpg", "agent.modules=gaussian", "Move it to agent.explore"),
+        ("ddpg", "agent.modules=dyna", "Move it to agent.sources"),
+        ("ddpg", "agent.modules=kde", "(kde) does nothing"),
+        ("mega", "agent.modules=[kde,histogram]", "agent.modules.1 (histogram) does nothing"),
+        ("ddpg", "agent.losses=cloning", "(cloning) does nothing in a run with no dataset"),
+        ("crl", "agent.stages=rnd agent.losses=null", "(rnd) does nothing through rewards"),
+        ("planner", "agent.stages=reward-scale", "its level has no learner"),
+        ("ddpg", "agent.losses=test-untrained", "`head`, which no loss trains"),
+    ],
+)
+def test_a_module_that_would_do_nothing_is_named(preset, overrides, notice):
+    (said,) = Training(resolve(preset, [*overrides.split(), "num_envs=1"], env=POINT)).notices
+    assert notice in said
+
+
+def test_no_preset_has_an_idle_module():
+    for preset in presets.files():
+        env = BITS if preset in ("dqn", "dqn-her", "iqn", "drqn", "discrete-bcq") else POINT
+        env = LINE if preset == "dyna-sac" else env
+        data = recorded(env, f"{env[-3:]}.h5", 1) if preset in OFFLINE else None
+        config = resolve(preset, {"num_envs": 1, "dataset": data}, env=env)
+        assert not [*idle_modules(Training(config).agent)], preset
+
+
+def test_a_term_with_no_gradient_and_a_learner_that_never_updated_are_named(caplog):
+    more = {"agent__below__losses": "test-untrained", "agent__learner__start": 500}
+    train("hiro", steps=20, **more)
+    assert "(test-untrained) has no gradient from `loss` to actor" in caplog.text
+    assert "agent.learner (td3) made no update: its level stored 3 decisions" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        "learner.hidden=[30000,30000]", "learner.batch_size=1e9", "learner.critics=1e9",
+        "learner.proposals=1e9", "goals.candidates=1e9", "learner.updates_per_step=1e9",
+        "learner={type: td3, hidden: [4000, 4000], critics: 100, batch_size: 1}",
+        "learner={type: td3, hidden: [4000], batch_size: 1e6}",
+    ],
+)  # fmt: skip
+def test_a_size_past_its_limit_is_refused(override):
+    with pytest.raises(hrl.InputError, match=r"the limit is [\d,]+|less than or equal to \d+"):
+        Training(resolve("mega", [f"agent.{override}"], env=POINT))

@@ -1,0 +1,83 @@
+"""Running the code blocks of a page, on a budget of a few steps."""
+
+import importlib.util
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from hrl.run import api
+from hrl.run.data import collect
+from hrl.run.resolve import resolve
+from hrl.study import plan, sweep
+from tests.support.tools import ROOT
+
+RECORD = collect.collect
+FEW = {
+    "steps": 40, "num_envs": 2, "eval.episodes": 1, "eval.max_steps": 4, "video.every": 0,
+    "wandb.mode": "off",
+}  # fmt: skip
+
+
+def blocks(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```$", page.read_text(), re.M | re.S)
+
+
+def on_a_small_budget(*arguments, **settings):
+    config = resolve(*arguments, **settings)
+    adapting = {"agent.phases.trial_episodes": 1} if config.agent.phases else {}
+    return resolve(config, FEW | adapting)
+
+
+class InThisProcess:
+    def __init__(self, options):
+        pass
+
+    def execute(self, jobs, out, check):
+        for job in jobs:
+            api.train(job.member.config_file, out=job.member.path)
+            yield job
+
+
+def run_line(line, hrl_main):
+    """Installing is left to test_install, and the experiments to test_experiments."""
+    match shlex.split(line, comments=True):
+        case ["hrl", *arguments] | [".venv/bin/hrl", *arguments]:
+            status, _, errors = hrl_main(*arguments)
+            assert status == 0, f"{line}\n{errors}"
+        case ["make", target]:
+            plan = subprocess.run(["make", "-n", target], cwd=ROOT, capture_output=True, text=True)
+            assert plan.returncode == 0
+            for planned in plan.stdout.splitlines():
+                if planned.startswith(".venv/bin/hrl"):
+                    run_line(planned, hrl_main)
+        case ["python", "-m", module, *_]:
+            assert importlib.util.find_spec(module)
+        case ["pip", "install", "." | ".[ray]" | ".[slurm]"] | ["source", ".venv/bin/activate"]:
+            pass
+        case _:
+            pytest.fail(f"no test runs this line: {line}")
+
+
+def run_page(page, examples, hrl_main, monkeypatch):
+    if any(re.search(r"(maze|cube)-[a-z-]+-v0", text) for _, text in blocks(page)):
+        pytest.importorskip("ogbench", reason="the ogbench extra needs Python 3.12 or earlier")
+    monkeypatch.setattr(api, "resolve", on_a_small_budget)
+    monkeypatch.setattr(plan, "resolve", on_a_small_budget)
+    monkeypatch.setattr(plan, "read_seeds", lambda seeds: [0])
+    for name in sweep.EXECUTORS:  # each has its own tests
+        monkeypatch.setitem(sweep.EXECUTORS, name, InThisProcess)
+    monkeypatch.setattr(collect, "collect", lambda *x, **more: RECORD(*x, **more | {"steps": 30}))
+    Path("examples").symlink_to(examples)
+    for language, text in blocks(page):
+        if named := re.match(r"# (\w+\.(py|yaml))\n", text):
+            Path(named[1]).write_text(text)
+        elif language == "python":
+            exec(text, {"__name__": "__main__"})
+        elif language == "sh":
+            for line in text.splitlines():
+                run_line(line, hrl_main)
+        else:
+            assert language == "text"
