@@ -26,7 +26,7 @@ class Driver(Service):
     """
 
     def __init__(self, learner: Any) -> None:
-        self.learner, self.losses = learner, losses_of(type(learner))
+        self.learner, self.losses = learner, losses_of(learner.__class__)
         self.terms: Sequence[Any] = ()
         self.captured: Update | None = None
         self.due: tuple[bool, ...] = ()
@@ -127,7 +127,7 @@ class Driver(Service):
     def _work(self, batch: TrainBatch) -> Scalars:
         batch, logged = batch.replace(outputs={}), dict[str, Tensor]()
         for loss, due in zip(self.losses, self.due, strict=False):
-            result = getattr(self.learner, loss.method)(batch) if due else (None, {})
+            result: Any = getattr(self.learner, loss.method)(batch) if due else (None, {})
             value, more = result if isinstance(result, tuple) else (result, {})
             if value is not None or not isinstance(result, tuple):
                 logged |= {loss.method: value, **self._descend(loss, value, batch)}

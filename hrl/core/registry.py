@@ -31,7 +31,7 @@ def register(name: str) -> Callable[[M], M]:
         if not issubclass(cls.Config, ModuleConfig):
             raise InputError(f"{cls.__name__}.Config must subclass hrl.ModuleConfig.")
         if inspect.isabstract(cls):
-            missing = ", ".join(sorted(cls.__abstractmethods__))
+            missing = ", ".join(sorted(vars(cls)["__abstractmethods__"]))
             raise InputError(f"{cls.__name__} must define: {missing}.")
         old = _modules.get(name)
         # Running a file or a notebook cell again redefines the same class, which is no clash.

@@ -27,7 +27,8 @@ class Learner(Module):
     """
 
     state_version = 2
-    unsaved = ("_driver",)
+    unsaved: ClassVar[tuple[str, ...]] = ("_driver",)
+    _driver: Driver
 
     with_targets: ClassVar[tuple[str, ...]] = ()
     """Each of these networks gets a frozen copy, `target_NAME`, that follows at `config.tau`."""

@@ -4,7 +4,7 @@ It is kept so that those subclasses go on working. The built-in learners use non
 """
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from torch import Tensor
 
@@ -15,7 +15,7 @@ from hrl.core.train_batch import TrainBatch
 
 class Released(Learner):
     state_version = 2
-    unsaved = ("terms", "pure")
+    unsaved: ClassVar[tuple[str, ...]] = ("terms", "pure")
 
     def migrate(self, state: State, version: int) -> State:
         return {name: value for name, value in state.items() if name != "terms"}
