@@ -63,6 +63,14 @@ _SERIES = {
     " * ({beta} * {self} > {threshold} ? 1 : logistic({beta} * {self}))",
 }
 """More formulas, which are exact enough for float32 only."""
+_ERROR = "({self} - {target})"
+_CLIPPED = f"least(most({_ERROR}, -{{delta}}), {{delta}})"
+_LOSSES = {
+    "mse_loss": f"{_ERROR} * {_ERROR}",
+    "mse_loss_backward": f"2 * {_ERROR} * {{grad_output}} * {{share}}",
+    "huber_loss": f"{_CLIPPED} * ({_ERROR} - {_CLIPPED} / 2)",
+    "huber_loss_backward": f"{_CLIPPED} * {{grad_output}} * {{share}}",
+}
 _POWERS = {1: "{self}", 2: "{self} * {self}", 3: "{self} * {self} * {self}"}
 _REDUCTIONS = {
     "sum": (0, "{out} + %s"),
@@ -94,6 +102,8 @@ def lower(step: Step) -> list[Call] | list[Step]:
             raise NoKernel
         if name in _RULES:
             return _RULES[name](arguments, *step.results)
+        if name in _LOSSES:
+            return _loss(_LOSSES[name], arguments, step.written()[0])
         if name in _REDUCTIONS:
             return _fold(step.written()[0], name, arguments, arguments.get("dim"))
         if name.startswith("_foreach_") and not step.results:
@@ -152,6 +162,15 @@ def _fold(out: Tensor, name: str, a: Arguments, dim: Any, entry: str = "{self}")
     spread = out.view([1 if i in axes else n for i, n in enumerate(x.shape)])
     calls = [loop(out, "{start}", {"start": start}), loop(spread, formula % entry, a)]
     return [*calls, loop(out, "{out} / {n}", {"n": count})] if name == "mean" else calls
+
+
+def _loss(formula: str, a: Arguments, out: Tensor) -> list[Call]:
+    reduction = (None, "mean", "sum")[a["reduction"]]
+    if a["self"].shape != a["target"].shape:
+        raise NoKernel
+    if reduction and "grad_output" not in a:
+        return _fold(out, reduction, a, None, formula)
+    return [loop(out, formula, a | {"share": 1 / out.numel() if reduction == "mean" else 1})]
 
 
 @_rule("linalg_vector_norm", "_foreach_norm")

@@ -24,7 +24,7 @@ class HasTensors(Protocol):
 def player(tape: Tape, kept: list[Tensor]) -> Play:
     """A function that runs the tape's steps again, and leaves its results in `kept`."""
     share_memory(tape.steps, tape.made - addresses(kept))
-    return in_turn([bound(step) for step in tape.steps])
+    return in_turn([_bound_in_place(step) for step in tape.steps])
 
 
 def in_turn(calls: list[Play]) -> Play:
@@ -61,17 +61,8 @@ def share_memory(steps: Sequence[HasTensors], temporary: set[int]) -> None:
 
 
 def bound(step: Step) -> Play:
-    """A function that does the step again, into the tensors that it has."""
+    """A function that does the step again, and copies what it makes into the step's results."""
     call = functools.partial(step.operation._op, *step.arguments, **step.keywords)
-    if not step.results:
-        return call
-    name, first = step.operation.overloadpacket.__name__, next(leaves(step.results))
-    if name == "_to_copy" or name in _CONSTANTS:  # a copy is quicker than making it anew
-        return functools.partial(first.copy_, call() if name in _CONSTANTS else step.arguments[0])
-    if all(x is not None for x in step.results) and (found := _writing_into(step.operation)):
-        operation, names = found
-        outputs = dict(zip(names, step.results, strict=True))
-        return functools.partial(operation._op, *step.arguments, **step.keywords, **outputs)
 
     def call_and_copy() -> None:
         made = call()
@@ -81,7 +72,21 @@ def bound(step: Step) -> Play:
             if old is not None:
                 old.copy_(new)
 
-    return call_and_copy
+    return call_and_copy if step.results else call
+
+
+def _bound_in_place(step: Step) -> Play:
+    """The same without the copy, where PyTorch can. It may then move a result's memory."""
+    if not step.results or any(x is None for x in step.results) or "reduction" in step.named():
+        return bound(step)  # a loss would resize its result, and warn of that
+    call = functools.partial(step.operation._op, *step.arguments, **step.keywords)
+    name, first = step.operation.overloadpacket.__name__, next(leaves(step.results))
+    if name == "_to_copy" or name in _CONSTANTS:  # a copy is quicker than making it anew
+        return functools.partial(first.copy_, call() if name in _CONSTANTS else step.arguments[0])
+    if (found := _writing_into(step.operation)) is None:
+        return bound(step)
+    outputs = dict(zip(found[1], step.results, strict=True))
+    return functools.partial(found[0]._op, *step.arguments, **step.keywords, **outputs)
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """Compiled operations against PyTorch's, on awkward shapes, strides and values."""
 
+import functools
 import math
 
 import pytest
@@ -89,6 +90,16 @@ def test_products_and_their_gradients_match_for_each_class_of_cpu(cpu, monkeypat
     one, two = (check(gradients, *inputs, threads=n, rtol=1e-4, atol=2e-4) for n in (1, 2))
     assert all(map(torch.equal, one, two))
     compiler.load.cache_clear()
+
+
+def test_losses_and_their_gradients_match(capfd):
+    def work(x, y):
+        kinds = F.mse_loss, functools.partial(F.huber_loss, delta=0.7), F.smooth_l1_loss
+        losses = [f(x, y, reduction=how) for f in kinds for how in ("none", "mean", "sum")]
+        return losses + [torch.autograd.grad(3 * loss.sum(), x)[0] for loss in losses]
+
+    check(work, randn(5, 3).requires_grad_(), randn(3, 5).T * 2)
+    assert not capfd.readouterr().err
 
 
 def test_batched_and_scaled_products_match():
