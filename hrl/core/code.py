@@ -117,7 +117,8 @@ def importing_if_needed(sources: Sequence[str], attempt: Callable[[], T]) -> T:
         except InputError as error:
             if not waiting:
                 if missing and not isinstance(error, Missing):
-                    raise Missing(f"{' '.join(map(str, missing))} Without it: {error}") from None
+                    effect = str(error).partition(" Did you mean")[0]  # it is no typo
+                    raise Missing(f"{' '.join(map(str, missing))} Without it: {effect}") from None
                 raise
         try:
             load(waiting.pop(0))

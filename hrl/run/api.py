@@ -3,9 +3,9 @@
 import contextlib
 import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -57,7 +57,7 @@ def train(
     settings = {"env": env, "steps": steps, "seed": seed, "wandb.mode": wandb}
     changes: Overrides
     if hasattr(overrides, "keys"):  # a mapping, or `wandb.config`
-        changes = dict(spread_swept(dict(overrides)))
+        changes = dict(spread_swept(dict(cast(Mapping[str, Any], overrides))))
     else:
         changes = overrides if isinstance(overrides, str) else list(overrides)
 

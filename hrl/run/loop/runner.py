@@ -35,10 +35,12 @@ log = logging.getLogger("hrl")
 
 @dataclass(frozen=True)
 class Result:
-    """A finished run."""
+    """A finished run, as `hrl.train` returns it."""
 
     path: Path
+    """The run folder."""
     step: int
+    """The env steps that it trained for, or the gradient steps if it was offline."""
     metrics: list[Row]
     """The rows of `metrics.jsonl`."""
     video: Path | None
@@ -50,6 +52,7 @@ class Result:
 
     @property
     def evaluations(self) -> list[Row]:
+        """The rows of `metrics` that hold an evaluation, oldest first."""
         return _evaluations(self.metrics)
 
 
@@ -111,6 +114,8 @@ def rehearse(config: RunConfig, here: bool) -> None:
 
 
 class Runner:
+    """One launch of a run: `resume`, then `run`. `stack` closes what it opens."""
+
     def __init__(self, config: RunConfig, folder: RunFolder, stack: contextlib.ExitStack) -> None:
         self.config, self.folder = config, folder
         if config.log.tensorboard:
