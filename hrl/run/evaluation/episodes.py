@@ -75,10 +75,11 @@ def repertoire(agent: Agent) -> Array:
 
 def place(agent: Agent, observation: Observation, goal: Array) -> Array:
     """Where lanes are: in the space of the top level's subgoals, or of goals, or at all."""
-    if (link := agent.level.link) is not None and not link.names_behaviour:
+    if (link := agent.level.link) is not None and link.sets_places:
         observation = link.view(observation, goal)
-    parts = (observation.achieved_goal, observation.state, observation.pixels[:, :2])
-    return next(part for part in parts if part.shape[1])
+    if observation.achieved_goal.shape[1]:
+        return agent.level.drawn_space.drawn(observation.achieved_goal)
+    return observation.state if observation.state.shape[1] else observation.pixels[:, :2]
 
 
 class Scores(Stateful):
