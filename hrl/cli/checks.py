@@ -1,18 +1,23 @@
 """The checks of `hrl doctor`. Each line is `ok`, a `note`, or a `problem` with its fix."""
 
+import zlib
 from collections.abc import Iterator
 
 import imageio_ffmpeg
 import numpy as np
 import torch
+from gymnasium.spaces import Box
 
 from hrl.core.errors import InputError, RunError, describe
 from hrl.envs.adapters import gl
 from hrl.envs.adapters.team import team_size
+from hrl.envs.adapters.text import ARRAYS
+from hrl.envs.contract.audit import audit
 from hrl.envs.contract.probe import Findings
 from hrl.envs.make import MUJOCO_FIX, mujoco_is_too_new
 from hrl.envs.pool import LocalPool
-from hrl.run.env_factory import EnvFactory
+from hrl.envs.stacks import parts_of
+from hrl.run.env_factory import SHARED, EnvFactory
 from hrl.run.resolve import resolve
 from hrl.run.storage import folder
 from hrl.run.trackers import wandb
@@ -29,6 +34,8 @@ def run(env: str | None, overrides: tuple[str, ...]) -> Iterator[Line]:
         try:
             findings = factory.probe()
             yield from _contract(findings)
+            yield from _numbers(findings)
+            yield from _copies(factory, findings)
             yield from _episodes(factory, findings)
         except (InputError, RunError) as error:
             yield "problem", str(error)
@@ -56,6 +63,9 @@ def _installation() -> Iterator[Line]:
 
 def _contract(findings: Findings) -> Iterator[Line]:
     task, spec = findings.task, findings.task.contract.spec
+    mended, wrong = ([], []) if findings.statistics else audit(findings)
+    if task.functions.units is not None:
+        mended.append("a wrapper changes the units of the goals, which relabelling undoes")
     seen = [leaf for leaf in spec.state.leaves + spec.pixels.leaves if leaf.visible]
     inputs = ", ".join(
         f"{'.'.join(x.path) or 'observation'} {list(x.shape)}" for x in dict.fromkeys(seen)
@@ -73,32 +83,61 @@ def _contract(findings: Findings) -> Iterator[Line]:
         radius = f"reached within {task.radius:g}" if task.radius else "no radius found yet"
         ending = "ends" if task.ends_at_goal else "has not been seen to end"
         yield "ok", f"goals: {spec.goal.size} entries, {radius}; the task {ending} at the goal"
-    if keys := task.info_keys:
+        for text in mended:
+            yield "ok", text
+        for text in wrong:
+            yield "problem", text
+        if task.monitored and not wrong:
+            yield "ok", "training checks relabelled rewards against what step pays"
+    if keys := sorted(task.keys_read):
         yield "ok", f"replay keeps these entries of info for the reward: {', '.join(keys)}"
     if findings.reports_success:
         yield "ok", "the env reports success"
     else:
         yield "note", "no success was reported. To have it scored, set info['is_success']."
-    for notice in findings.notices:
+    for notice in findings.notices + findings.slow:
         yield "note", notice
 
 
+def _numbers(findings: Findings) -> Iterator[Line]:
+    contract, env = findings.task.contract, findings.env
+    spec, units = contract.spec, contract.units
+    named = {x: ".".join(x.path) or "observation" for x in spec.state.leaves + spec.pixels.leaves}
+    goals = {x: ".".join(("goal", *x.path)) for x in spec.goal.leaves}
+    for leaf, name in (*named.items(), *goals.items()):
+        if leaf.precise:
+            yield "ok", f"{name} is kept in float64, as float32 would lose its moves (task.precise)"
+        elif leaf.is_image and leaf.classes:
+            yield "ok", f"{name} is a grid of {leaf.classes} categories, not pixels (task.symbols)"
+        elif leaf.is_image and leaf.top < 255:
+            yield "note", f"{name} is divided by {leaf.top}, not 255. For ids, set task.symbols."
+    for path, space in parts_of(env.observation_space):
+        if not isinstance(space, ARRAYS):
+            yield "note", f"{'.'.join(path)} is no array, so the networks do not see it"
+    if isinstance(env.action_space, Box) and not env.action_space.is_bounded():
+        span = f"{min(units.low):g} to {max(units.high):g}"
+        yield "ok", f"the action space is unbounded, and the agent uses {span} (task.action_bounds)"
+
+
+def _copies(factory: EnvFactory, findings: Findings) -> Iterator[Line]:
+    if findings.task.shares_simulator:
+        yield "note", f"{SHARED.format(factory.name)} Training then uses a worker for each."
+    for kept in findings.statistics:
+        yield "problem" if kept.of == "observations" else "note", str(kept)
+
+
 def _episodes(factory: EnvFactory, findings: Findings) -> Iterator[Line]:
-    """Play one episode on two envs with the same seed and actions."""
-    pool = LocalPool(factory.make, 2, findings.task.contract, factory.options)
-    rng, same, ended = np.random.default_rng(0), True, False
-    pool.reset(np.arange(pool.count), [1] * pool.count)
-    for _ in range(LONGEST_TRIAL):
-        lanes, seed = np.flatnonzero(pool.idle), rng.integers(2**31)
-        each = [
-            pool.random_actions(x, np.random.default_rng(seed)) for x in np.array_split(lanes, 2)
-        ]
-        outcome = pool.step(lanes, np.concatenate(each))
-        seen = (*vars(outcome.next_observation).values(), outcome.next_goal)
-        same &= all(np.array_equal(x[: len(x) // 2], x[len(x) // 2 :]) for x in seen)
-        if ended := bool((outcome.terminated | outcome.truncated).any()):
-            break
-    pool.close()
+    """Play one episode on two envs, one after the other, with the same seed and actions."""
+    episodes = []
+    for _ in range(2):
+        pool = LocalPool(factory.make, 1, findings.task.contract, factory.options, factory.name)
+        checksum = 0
+        for step in pool.wander(1, np.random.default_rng(0), LONGEST_TRIAL):
+            for values in (*vars(step.next_observation).values(), step.next_goal):
+                checksum = zlib.crc32(values.tobytes(), checksum)
+        episodes.append(checksum)
+        pool.close()
+    same, ended = episodes[0] == episodes[1], not pool.idle.any()
     if same:
         yield "ok", "a seed repeats an episode, so resuming is exact"
     else:

@@ -13,6 +13,11 @@ from hrl.core.config import Config
 Array = npt.NDArray[Any]
 
 
+def _beside(values: Array, rows: Any) -> Any:
+    """`values` as a tensor if `rows` is one. Env workers import this module, and never PyTorch."""
+    return values if isinstance(rows, np.ndarray) else rows.new_tensor(values)
+
+
 class Leaf(Config):
     """One array in a nested observation."""
 
@@ -20,13 +25,17 @@ class Leaf(Config):
     shape: tuple[int, ...]
     dtype: str = "float32"
     classes: int = 0
-    """The number of values that each entry of a Discrete or MultiDiscrete leaf has, or 0."""
+    """The number of values that each entry has, if it is discrete or a grid of ids, else 0."""
     start: int = 0
     """The least of those values."""
     visible: bool = True
     """Whether the networks see it."""
     precise: bool = False
     """Whether float32 would lose its moves, as with map coordinates. It is then kept in float64."""
+    top: int = 255
+    """The value of an image that the networks see as 1."""
+    channels_last: bool = False
+    """Whether an image's last axis holds its channels even if it is longer than 4."""
 
     @property
     def size(self) -> int:
@@ -45,13 +54,23 @@ class Leaf(Config):
         return any(f"{'.'.join(self.path)}.".startswith(f"{key}.") for key in keys)
 
     def planes(self, rows: Array) -> Array:
-        """An image's rows as (rows, channels, height, width). A short last axis holds colours."""
+        """An image's flat rows as [N, channels, height, width], in units of 1 / 255.
+
+        A last axis of at most 4 holds colours. A grid of ids gets one channel for each id.
+        """
         images = rows.reshape(len(rows), *self.shape)
-        if len(self.shape) > 2 and self.shape[-1] <= 4:
+        if len(self.shape) > 2 and (self.shape[-1] <= 4 or self.channels_last):
             images = images.swapaxes(-1, -2).swapaxes(-2, -3)
-        return images.reshape(len(rows), math.prod(images.shape[1:-2]), *images.shape[-2:])
+        channels, size = math.prod(images.shape[1:-2]), images.shape[-2:]
+        if self.classes:
+            ids = _beside(np.arange(self.classes, dtype=np.uint8).reshape(-1, 1, 1), rows)
+            images = (images[..., None, :, :] == ids) * _beside(np.array([255], np.uint8), rows)
+        elif self.top != 255:
+            images = images * np.float32(255 / self.top)
+        return images.reshape(len(rows), channels * (self.classes or 1), *size)
 
     def pick(self, tree: Any) -> Any:
+        """Its part of a nested value."""
         for key in self.path:
             tree = tree[key] if isinstance(tree, Mapping) else tree[int(key)]
         return tree
@@ -121,7 +140,7 @@ class Layout(Config):
         return tree
 
     def encode(self, rows: Array) -> Array:
-        """The visible leaves as float32: Discrete ones one-hot, images in [0, 1]."""
+        """The visible leaves as floats, [N, encoded_size]: classes one-hot, images in [0, 1]."""
         if self.is_plain:
             return rows
         parts: list[Array] = [np.empty((len(rows), 0), np.float32)]
@@ -132,8 +151,10 @@ class Layout(Config):
             if leaf.classes:
                 hits = part[..., None] == np.arange(leaf.start, leaf.start + leaf.classes)
                 part = hits.reshape(len(rows), leaf.encoded_size)
-            parts.append(part / np.float32(255) if leaf.is_image else part)
-        return np.concatenate(parts, axis=1, dtype=np.float32)
+            elif leaf.is_image:
+                part = part / np.float32(leaf.top)
+            parts.append(part)
+        return np.concatenate(parts, axis=1, dtype=np.result_type(self.dtype, np.float32))
 
     def images(self, rows: Array) -> list[Array]:
         """The visible images, each (rows, channels, height, width), from 0 to 255."""

@@ -43,6 +43,12 @@ class TaskConfig(Config):
     """A key, or `info.KEY`, that says which actions are allowed. `auto` looks for `action_mask`."""
     action_scale: float = pydantic.Field(default=1.0, gt=0, le=1)
     """The share of each continuous action's range, about its middle, that the agent uses."""
+    action_bounds: tuple[float, float] | None = None
+    """The least and the greatest action, where the env's action space has no bounds."""
+    precise: bool | None = None
+    """Store float64 observations and goals as such. By default, where float32 would lose moves."""
+    symbols: int | None = pydantic.Field(default=None, ge=0, le=256)
+    """How many ids the uint8 grids hold, each a category. 0 means pixels. By default, found out."""
     frames: int = pydantic.Field(default=1, ge=1, le=64)
     """How many of the latest images the networks see. An episode's first pads its first stacks."""
 

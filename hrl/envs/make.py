@@ -19,7 +19,7 @@ from packaging.version import Version
 
 from hrl.core import code, machine
 from hrl.core.errors import InputError, describe, unknown
-from hrl.envs.adapters import gl, ogbench
+from hrl.envs.adapters import gl, kitchen, ogbench
 from hrl.envs.adapters.team import Team, as_team
 from hrl.envs.adapters.vector import FirstOf
 
@@ -42,7 +42,7 @@ def make_env(
     if os.environ.get("MUJOCO_GL") or "render_mode" in kwargs:
         gl.choose_backend()  # a back end that does not work would stop MuJoCo from importing
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    maker = _find_maker(name)
+    maker = find_maker(name)
     if _takes_count(maker):
         kwargs.setdefault("num_envs", 1)
     env = None
@@ -74,7 +74,7 @@ def make_vector(
     """That which a function makes, or that which Gymnasium has for an id."""
     if wrappers:
         raise InputError(_NO_WRAPPERS)
-    maker = _find_maker(name)
+    maker = find_maker(name)
     if getattr(maker, "func", None) is gymnasium.make:
         maker = functools.partial(gymnasium.make_vec, *maker.args)
     env = _call(maker, name, {**kwargs, **({"num_envs": count} if _takes_count(maker) else {})})
@@ -112,7 +112,7 @@ def import_robotics() -> None:
         import gymnasium_robotics  # noqa: F401
 
 
-def _find_maker(name: str) -> Any:
+def find_maker(name: str) -> Any:
     if code.is_in_memory(name):
         return code.resolve(name)
     source, _, env_id = name.rpartition(":")
@@ -124,6 +124,8 @@ def _find_maker(name: str) -> Any:
         module = code.load(source)
         if _is_unknown(env_id) and callable(getattr(module, env_id.split(".")[0], None)):
             return code.resolve(name)
+    if env_id.startswith(("MiniGrid-", "BabyAI-")) and _is_unknown(env_id):
+        machine.extra("minigrid", "minigrid", env_id)
     if _is_unknown(env_id):
         import_robotics()
     if _is_unknown(env_id):
@@ -162,6 +164,8 @@ def _call(maker: Any, name: str, kwargs: dict[str, Any]) -> Env:
     leftover = getattr(env.unwrapped, "tmp_xml_file_path", None)  # every maze leaves one behind
     if leftover and Path(leftover).parent == Path(tempfile.gettempdir()):
         Path(leftover).unlink(missing_ok=True)
+    if kitchen.is_kitchen(env):
+        return kitchen.Kitchen(env)
     return ogbench.OGBench(env) if ogbench.is_ogbench(env) else env
 
 

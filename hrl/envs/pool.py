@@ -1,23 +1,26 @@
-"""The envs of a back end, in the agent's flat values."""
+"""The envs of a back end, seen through the contract: flat arrays with a row for each lane."""
 
-from collections.abc import Callable, Mapping, Sequence
+import traceback
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hrl.core.batch import Observation
-from hrl.core.errors import RunError
+from hrl.core.errors import InputError, RunError, describe
 from hrl.core.spaces import Array
-from hrl.envs.backends.base import Backend, Options, Start, Stepped
+from hrl.envs.backends.base import Backend, Options, Starts, Steps
 from hrl.envs.backends.teams import in_process
-from hrl.envs.contract.translation import Contract
+from hrl.envs.contract.translation import Contract, Reading, successes
 from hrl.envs.make import Env
+from hrl.envs.stacks import Misfit, Stack
 
 
 @dataclass
 class Outcome:
-    """One step of some envs. Lists hold the env's own values, arrays the agent's."""
+    """One step in each of N lanes. Every array has N rows."""
 
     lanes: Array
     observation: Observation
@@ -27,68 +30,92 @@ class Outcome:
     reward: Array
     terminated: Array
     truncated: Array
-    raw_observations: list[Any]
+    success: Array
+    """1 or 0, or NaN where `info` does not say."""
+    exact_goal: Array
+    """`goal` before it was rounded to float32."""
+    exact_achieved: Array
+    """The same for `next_observation.achieved_goal`."""
     raw_actions: Array
-    raw_next_observations: list[Any]
-    infos: list[Mapping[str, Any]]
+    """These and the rest are as the env took or gave them."""
+    raw_observation: Callable[[int], Any]
+    raw_next_observations: Stack
+    infos: Stack
 
 
 class EnvPool:
-    """Every reset is seeded and every action kept, so that an episode can be played again."""
+    """Steps a back end's envs, and checks and flattens what they give.
 
-    def __init__(self, backend: Backend, contract: Contract, options: Options = None) -> None:
-        self.backend, self.contract, self.options = backend, contract, options
+    Every reset is seeded and every action kept, so that an episode can be played again. Whatever
+    goes wrong in an env becomes a `RunError` that begins with `name`. A pool with no name serves
+    the checks before training, so there a broken contract stays an `InputError`.
+    """
+
+    def __init__(
+        self, backend: Backend, contract: Contract, options: Options = None, name: str = ""
+    ) -> None:
+        self.backend, self.contract, self.options, self.name = backend, contract, options, name
         self.count = count = backend.count
         self.team = backend.team
         self.idle = np.zeros(count, bool)
         """The lanes that wait for an action."""
-        self.in_flight: dict[int, Array] = {}
-        """The env action of each lane whose step is under way."""
-        self._seeds = [0] * count
-        self._actions: list[list[Array]] = [[] for _ in range(count)]
-        self._raw: list[Any] = [None] * count
+        self._busy = np.zeros(count, bool)
+        self._sent = np.zeros((count, *contract.units.shape), contract.units.dtype)
+        self._seeds = [0] * count * backend.repeats
+        self._actions: list[list[Array]] = [[] for _ in self._seeds]
+        self._stack, self._row = np.empty(count, object), np.zeros(count, int)
+        """Where each lane's latest raw observation is."""
         self._observation = Observation.zeros(contract.spec, count)
         self._goal = np.zeros_like(self._observation.achieved_goal)
+        self._exact_goal = self._goal.astype(contract.exact_dtype)
+
+    @property
+    def in_flight(self) -> int:
+        """How many lanes have a step under way."""
+        return int(self._busy.sum())
 
     def current(self, lanes: Array) -> tuple[Observation, Array]:
+        """The observations and the goals that these lanes show now."""
         return self._observation[lanes], self._goal[lanes]
 
-    def reset(self, lanes: Array, seeds: Sequence[int]) -> None:
-        for lane, seed in zip(lanes.tolist(), seeds, strict=True):
-            self._seeds[lane], self._actions[lane] = seed % 2**31, []
+    def reset(self, lanes: Array, seeds: Iterable[int]) -> None:
+        """Begin new episodes. `seeds` is read only as far as the back end needs."""
+        seeds = (seed % 2**31 for seed in seeds)
+        if self.backend.repeats:
+            seeds = list(seeds)
+            for lane, seed in zip(lanes.tolist(), seeds, strict=True):
+                self._seeds[lane], self._actions[lane] = seed, []
         self.idle[lanes] = False
-        self._begin(self.backend.reset({x: self._seeds[x] for x in lanes.tolist()}, self.options))
+        try:
+            self._begin(self.backend.reset(lanes, seeds, self.options))
+        except (Exception, SystemExit) as error:
+            if isinstance(error, InputError) and not self._stack[lanes].any():
+                raise  # the first reset: its options are wrong
+            raise self._failure(error, "reset") from error
 
     def send(self, lanes: Array, actions: Array) -> None:
-        sent = {}
-        raw_actions = self.contract.units.convert(actions)
-        for lane, action, raw in zip(lanes.tolist(), actions, raw_actions, strict=True):
-            self._actions[lane].append(action)
-            self.in_flight[lane], sent[lane] = raw, raw.copy() if raw.ndim else raw.item()
-        self.idle[lanes] = False
-        self.backend.send(sent)
+        """Start a step with the agent's actions."""
+        if self.backend.repeats:
+            for lane, action in zip(lanes.tolist(), actions, strict=True):
+                self._actions[lane].append(action)
+        self._sent[lanes] = raw = self.contract.units.convert(actions)
+        self.idle[lanes], self._busy[lanes] = False, True
+        self.backend.send(lanes, raw)
 
     def receive(self, everything: bool) -> Outcome | None:
         """The steps that have arrived, if any have."""
-        arrived = sorted(self.backend.receive(everything).items())
-        self._begin({lane: x for lane, x in arrived if isinstance(x, Start)})
-        if not (steps := {lane: x for lane, x in arrived if isinstance(x, Stepped)}):
-            return None
-        lanes = np.array(list(steps))
-        (observation, goal), before = self.current(lanes), [self._raw[lane] for lane in steps]
-        after, rewards, ends, cuts, infos = zip(*steps.values(), strict=True)
-        if not np.isfinite(rewards).all():
-            raise RunError("the env gave NaN or infinity as a reward.")
-        raw_actions = np.array([self.in_flight.pop(lane) for lane in steps])
-        return Outcome(
-            lanes, observation, goal, *self._show(lanes, after, infos, (observation, goal)),
-            np.array(rewards, np.float64), np.array(ends), np.array(cuts),
-            before, raw_actions, list(after), list(infos),
-        )  # fmt: skip
+        try:
+            starts, steps = self.backend.receive(everything)
+            self._begin(starts)
+            return None if steps is None else self._outcome(steps)
+        except (Exception, SystemExit) as error:
+            raise self._failure(error, "step") from error
 
     def finish(self, lanes: Array) -> Array:
         """These lanes' episodes are over. Returns all lanes of the envs that have no agent left."""
         self.idle[lanes] = False
+        if self.team == 1:
+            return lanes
         envs = np.unique(lanes // self.team)
         return self.lanes_of(envs[~self.idle.reshape(-1, self.team)[envs].any(1)])
 
@@ -97,14 +124,24 @@ class EnvPool:
 
     def take_broken(self) -> Array:
         """The lanes whose worker was lost since the last call. They must be reset."""
-        broken = self.backend.take_broken()
-        for lane in broken:
-            self.in_flight.pop(lane, None)
-        return np.array(broken, int)
+        broken = np.array(self.backend.take_broken(), int)
+        self._busy[broken] = False
+        return broken
 
     def state_dict(self) -> dict[str, Any]:
         actions = [np.array(taken) for taken in self._actions]
         return {"seeds": self._seeds, "actions": actions, "seen": self._seen(), "idle": self.idle}
+
+    def check_fits(self, state: dict[str, Any]) -> None:
+        """Refuse a saved state whose observations had other sizes."""
+        names = ("observation", "images", "goal", "action mask", "goal")
+        for name, now, then in zip(names, self._seen(), state["seen"], strict=True):
+            if now.shape[1] != then.shape[1]:
+                raise InputError(
+                    f"{self.name} has changed since this run began: its {name} had "
+                    f"{then.shape[1]} entries, and now has {now.shape[1]}. Undo that change, or "
+                    "choose another --out."
+                )
 
     def replay_episodes(self, state: dict[str, Any]) -> Array:
         """Play every env back to where `state` was taken. Returns the lanes that differ there."""
@@ -135,38 +172,77 @@ class EnvPool:
     def _seen(self) -> list[Array]:
         return [*vars(self._observation).values(), self._goal]
 
-    def _begin(self, starts: Mapping[int, Start]) -> None:
-        if starts:
-            observations, infos = zip(*starts.values(), strict=True)
-            self._show(np.array(list(starts)), observations, infos, None)
+    def _begin(self, starts: Starts | None) -> None:
+        if starts is not None:
+            reading = self.contract.read_exactly(starts.observations, starts.infos)
+            self._show(starts.lanes, starts.observations, reading)
 
-    def _show(
-        self,
-        lanes: Array,
-        raw: Sequence[Any],
-        infos: Sequence[Any],
-        last: tuple[Observation, Array] | None,
-    ) -> tuple[Observation, Array]:
-        observation, goal = self.contract.read(list(raw), infos, last)
-        for kept, new in zip(self._seen(), [*vars(observation).values(), goal], strict=True):
-            if not new.size:
+    def _outcome(self, steps: Steps) -> Outcome:
+        lanes = steps.lanes
+        if steps.rewards.dtype.kind not in "biuf":
+            odd = next((x for x in steps.rewards.tolist() if not isinstance(x, int | float)), 0)
+            raise RunError(f"the env gave {odd!r:.40} as a reward. It must be a number.")
+        if not np.isfinite(steps.rewards).all():
+            raise RunError("the env gave NaN or infinity as a reward.")
+        (observation, goal), exact_goal = self.current(lanes), self._exact_goal[lanes]
+        stacks, rows = self._stack[lanes], self._row[lanes]
+        new = self.contract.read_exactly(steps.observations, steps.infos, (observation, exact_goal))
+        self._show(lanes, steps.observations, new)
+        self._busy[lanes] = False
+        return Outcome(
+            lanes, observation, goal, new.observation, new.goal,
+            steps.rewards.astype(np.float64), steps.terminated, steps.truncated,
+            successes(steps.infos), exact_goal, new.exact_achieved, self._sent[lanes],
+            lambda i: stacks[i][0][rows[i]], steps.observations, steps.infos,
+        )  # fmt: skip
+
+    def _show(self, lanes: Array, raw: Stack, reading: Reading) -> None:
+        spec, new = self.contract.spec, [*vars(reading.observation).values(), reading.goal]
+        layouts = spec.state, None, spec.goal, None, spec.goal
+        names = "", "", "achieved_goal", "", "desired_goal"
+        for kept, rows, layout, name in zip(self._seen(), new, layouts, names, strict=True):
+            if not rows.size:
                 continue
-            if new.dtype.kind == "f" and not np.isfinite(new).all():
-                raise RunError("the env gave NaN or infinity in an observation.")
-            kept[lanes] = new
-        for lane, value in zip(lanes.tolist(), raw, strict=True):
-            self._raw[lane] = value
+            if layout is not None and not np.isfinite(rows).all():
+                leaf = next(x for x, span in layout.spans if not np.isfinite(rows[:, span]).all())
+                key = ".".join(filter(None, (name, *leaf.path)))
+                where = f", under {key!r}" * bool(key)
+                raise RunError(f"the env gave NaN or infinity in an observation{where}.")
+            kept[lanes] = rows
+        self._exact_goal[lanes] = reading.exact_goal
+        holder = np.empty((), object)
+        holder[()] = (raw,)  # NumPy would unpack a bare stack, as it has a length
+        self._stack[lanes], self._row[lanes] = holder, np.arange(len(lanes))
         self.idle[lanes] = True
-        return observation, goal
+
+    def _failure(self, error: BaseException, during: str) -> Exception:
+        if isinstance(error, InputError) and not self.name:
+            return InputError(str(error))
+        if isinstance(error, InputError | RunError):
+            cause = str(error)
+        elif isinstance(error, Misfit):
+            cause = f"after a {during}, {error}. It must keep to the env's observation_space."
+        else:
+            last = traceback.extract_tb(error.__traceback__)[-1]
+            exited = isinstance(error, SystemExit)
+            did = f"called sys.exit({error})" if exited else f"raised {describe(error)}"
+            cause = f"the env's {during} {did} ({Path(last.filename).name}, line {last.lineno})."
+        return RunError(f"{self.name}: {cause}" if self.name else cause)
 
 
 class LocalPool(EnvPool):
     """Envs in this process, for all but training."""
 
     def __init__(
-        self, make: Callable[[], Env], count: int, contract: Contract, options: Options = None
+        self,
+        make: Callable[[], Env],
+        count: int,
+        contract: Contract,
+        options: Options = None,
+        name: str = "",
     ) -> None:
-        super().__init__(backend := in_process([make() for _ in range(count)]), contract, options)
+        backend = in_process([make() for _ in range(count)])
+        super().__init__(backend, contract, options, name)
         self.envs = backend.envs
 
     def step(self, lanes: Array, actions: Array) -> Outcome:
@@ -180,3 +256,12 @@ class LocalPool(EnvPool):
         return actions.random(
             len(lanes), rng, self._observation.mask[lanes] if actions.masked else None
         )
+
+    def wander(self, seed: int, rng: np.random.Generator, steps: int) -> Iterator[Outcome]:
+        """Reset, and take up to so many random steps of that one episode."""
+        self.reset(np.arange(self.count), [seed] * self.count)
+        for _ in range(steps):
+            if not len(lanes := np.flatnonzero(self.idle)):
+                return
+            yield (outcome := self.step(lanes, self.random_actions(lanes, rng)))
+            self.finish(lanes[outcome.terminated | outcome.truncated])

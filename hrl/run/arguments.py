@@ -20,7 +20,7 @@ from hrl.core import code
 from hrl.core.config import two_readings
 from hrl.core.errors import InputError
 from hrl.core.yaml_io import WORDS, Bare, Grouped
-from hrl.envs.make import _find_maker
+from hrl.envs.make import find_maker
 
 _ARGUMENT = re.compile(
     r"(env_kwargs|reset_options|eval\.env_kwargs|eval\.scenarios|agent\.phases\.(tasks|unseen))\..+"
@@ -89,7 +89,7 @@ def _expected_type(data: dict[str, Any], key: str) -> type | None:
 
 
 def _env_parameter(env: Any, name: str) -> type | None:
-    maker = _find_maker(env) if isinstance(env, str) else env
+    maker = find_maker(env) if isinstance(env, str) else env
     if isinstance(maker, functools.partial) and maker.func is gymnasium.make:
         if name == "max_episode_steps":
             return int

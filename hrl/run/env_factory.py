@@ -8,22 +8,30 @@ from typing import Any
 
 import torch
 
-from hrl.core.errors import InputError
+from hrl.core import code
+from hrl.core.errors import InputError, RunError
 from hrl.envs.adapters.team import Team
+from hrl.envs.adapters.text import arrays_only
 from hrl.envs.adapters.vector import FirstOf
 from hrl.envs.backends import actors, remote
 from hrl.envs.backends.base import Backend
 from hrl.envs.backends.process import ProcessWorker
 from hrl.envs.backends.teams import in_process
 from hrl.envs.backends.vector import Vectored
-from hrl.envs.config import TaskConfig
-from hrl.envs.contract.probe import Findings, probe
+from hrl.envs.config import CollectConfig, TaskConfig
+from hrl.envs.contract import copies
+from hrl.envs.contract.probe import STEPS, Findings, probe
+from hrl.envs.contract.translation import Contract
 from hrl.envs.make import Env, make_env, make_vector
 from hrl.run.config import Settings
+
+SHARED = "copies of {} in one process drive the same simulator, so each needs a process of its own."
 
 
 @dataclass(frozen=True)
 class EnvFactory:
+    """Makes the env of a config: alone, as a back end for training, or to probe it."""
+
     name: str
     kwargs: Mapping[str, Any]
     wrappers: tuple[Mapping[str, Any], ...]
@@ -49,6 +57,26 @@ class EnvFactory:
     def make(self, render: bool = False) -> Env:
         return make_env(self.name, self.kwargs, self.wrappers, render)
 
+    def collection(self, config: Settings, findings: Findings) -> CollectConfig:
+        """`config.collect`, but with a process for each env if they would share a simulator."""
+        own, count = config.collect, config.num_envs
+        alone = count == 1 and not (config.eval.every or config.video.every)
+        if not findings.task.shares_simulator or alone:
+            return own
+        if own.backend == "vector" or isinstance(findings.env, FirstOf):
+            raise InputError(
+                f"{SHARED.format(self.name)} Name a single env, with collect.backend=process."
+            )
+        try:
+            code.require_importable([self.name, self.wrappers], "env worker")
+        except InputError as error:
+            raise InputError(
+                f"{SHARED.format(self.name)} But {error} Or use one env alone, with num_envs=1 "
+                "eval.every=0 video.every=0."
+            ) from None
+        changes = {} if own.has_workers else {"backend": "process", "overlap": False}
+        return own.model_copy(update={**changes, "workers": count})
+
     def check_backend(self, config: Settings, probed: Env) -> None:
         if config.collect.has_workers and isinstance(probed, FirstOf):
             raise InputError(f"{self.name} is a VectorEnv already. Set collect.backend=vector.")
@@ -57,27 +85,39 @@ class EnvFactory:
         if config.collect.backend == "ray":
             actors.require()
 
-    def backend(self, config: Settings, probed: Env, stack: contextlib.ExitStack) -> Backend:
+    def backend(self, config: Settings, findings: Findings, stack: contextlib.ExitStack) -> Backend:
         """The envs to train in. `stack` closes them."""
-        own, count, made = config.collect, config.num_envs, (self.name, self.kwargs, self.wrappers)
+        own, count = self.collection(config, findings), config.num_envs
+        made, probed = (self.name, self.kwargs, self.wrappers), findings.env
+        settings = findings.task.follower.addresses if findings.task.follower else ()
         self.check_backend(config, probed)
         backend: Backend
         if own.has_workers:
-            recipe = remote.recipe(*made, config.imports)
-            start: Any = functools.partial(ProcessWorker, recipe, probed.observation_space)
+            recipe = remote.recipe(*made, config.imports) | {"settings": settings}
+            start: Any = functools.partial(
+                ProcessWorker, recipe, arrays_only(probed.observation_space)
+            )
             if own.backend == "ray":
                 stack.enter_context(actors.cluster(own.address))
                 start = functools.partial(actors.ActorWorker, recipe)
-            backend = remote.Remote(start, count, own)
+            backend = remote.Remote(start, count, own, probed.observation_space)
         elif own.backend == "vector" or isinstance(probed, FirstOf):
-            backend = Vectored(make_vector(*made, count))
+            backend = Vectored(make_vector(*made, count), settings)
         else:
-            backend = in_process([self.make() for _ in range(count)])
+            backend = in_process([self.make() for _ in range(count)], settings)
         stack.callback(backend.close)
         return backend
 
-    def probe(self) -> Findings:
-        return probe(self.make(), self.task, self.options)
+    def probe(self, like: Contract | None = None) -> Findings:
+        """Try a copy of the env. With `like`, observations are encoded as for that policy."""
+        env = self.make()
+        try:
+            findings = probe(env, self.task, self.options, like)
+        except RunError as error:
+            raise RunError(f"{self.name}, in its first {STEPS} steps: {error}") from error
+        findings.statistics = copies.find_statistics(env, self.make, self.options)
+        findings.task.shares_simulator = copies.shares_simulator(env, self.make, self.options)
+        return findings
 
 
 def choose_device(name: str) -> torch.device:

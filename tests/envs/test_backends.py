@@ -11,8 +11,8 @@ import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
 import hrl
-from hrl.envs.adapters.vector import info_of
 from hrl.envs.backends import actors
+from hrl.envs.stacks import info_of
 from tests.support.envs import Counting, Point
 from tests.support.tools import (
     COUNTING,
@@ -74,7 +74,7 @@ def test_updates_are_made_while_the_envs_step():
     with contextlib.closing(collect({"learner": learner}, COUNTING, collect=PROCESS)) as training:
         in_flight = []
         training.agent.level.policy.update = lambda _: (
-            in_flight.append(len(training.pool.in_flight)) or {}
+            in_flight.append(training.pool.in_flight) or {}
         )
         for _ in range(4):
             training.advance()

@@ -33,7 +33,7 @@ def test_a_mask_may_be_in_the_observation_and_survives_workers_and_resuming():
 
 
 def test_without_its_mask_taxi_takes_forbidden_actions():
-    with pytest.raises(AssertionError, match="forbidden"):
+    with pytest.raises(hrl.RunError, match="forbidden"):
         train("dqn", STRICT, task__action_mask=None)
 
 

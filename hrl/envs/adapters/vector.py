@@ -1,11 +1,13 @@
-"""Single envs' values out of a `VectorEnv`'s."""
+"""A `VectorEnv` seen as one env."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
+
+from hrl.envs.stacks import info_of
+from hrl.envs.stacks import lane_of as lane_of
 
 
 class FirstOf(gymnasium.Env[Any, Any]):
@@ -35,28 +37,3 @@ class FirstOf(gymnasium.Env[Any, Any]):
 
     def close(self) -> None:
         self.vector.close()
-
-
-def lane_of(observations: Any, lane: int) -> Any:
-    """A copy of one lane's part of nested arrays."""
-    if isinstance(observations, Mapping):
-        return {key: lane_of(item, lane) for key, item in observations.items()}
-    if isinstance(observations, tuple):
-        return tuple(lane_of(item, lane) for item in observations)
-    return np.array(observations[lane])[()]
-
-
-def info_of(infos: Mapping[str, Any], lane: int) -> dict[str, Any]:
-    """Beside each key, one with `_` in front says which lanes have it."""
-    return {
-        key: _entry(value, lane)
-        for key, value in infos.items()
-        if not key.startswith("_") and (f"_{key}" not in infos or infos[f"_{key}"][lane])
-    }
-
-
-def _entry(value: Any, lane: int) -> Any:
-    if isinstance(value, Mapping):
-        return info_of(value, lane)
-    is_array = isinstance(value, np.ndarray) and value.ndim > 0
-    return value[lane] if is_array or isinstance(value, list | tuple) else value

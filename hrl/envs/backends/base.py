@@ -1,23 +1,31 @@
-"""The interface of a back end, and the simplest one: envs in this process."""
+"""The interface of a back end, and the simplest one: single envs in this process."""
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hrl.core.errors import InputError
+from hrl.core.spaces import Array
+from hrl.envs.layers import SETTINGS, Address, read_settings
 from hrl.envs.make import Env
+from hrl.envs.stacks import Listed, Stack
+from hrl.envs.stacks import copied as copied
 
 Options = Mapping[str, Any] | None
 
 
 class Start(NamedTuple):
+    """What one env's `reset` gave."""
+
     observation: Any
     info: Mapping[str, Any]
 
 
 class Stepped(NamedTuple):
+    """What one env's `step` gave."""
+
     observation: Any
     reward: float
     terminated: bool
@@ -25,8 +33,30 @@ class Stepped(NamedTuple):
     info: Mapping[str, Any]
 
 
+class Starts(NamedTuple):
+    """The first observations of N episodes, by rising lane."""
+
+    lanes: Array
+    observations: Stack
+    infos: Stack
+
+
+class Steps(NamedTuple):
+    """One step in each of N lanes, by rising lane. Every array is [N]."""
+
+    lanes: Array
+    observations: Stack
+    rewards: Array
+    terminated: Array
+    truncated: Array
+    infos: Stack
+
+
 class Backend(abc.ABC):
-    """Envs by lane, in their own values. What it returns is never written to again."""
+    """Runs the envs. A lane is one env, or one agent in an env of several.
+
+    Values are in the env's own form, and observations are never written to again.
+    """
 
     count: int
     team = 1
@@ -35,16 +65,16 @@ class Backend(abc.ABC):
     """Whether one lane can be reset and stepped alone, so as to play its episode again."""
 
     @abc.abstractmethod
-    def reset(self, seeds: Mapping[int, int], options: Options) -> dict[int, Start]:
+    def reset(self, lanes: Array, seeds: Iterable[int], options: Options) -> Starts | None:
         """Begin episodes in these lanes. Any that is left out begins in a later `receive`."""
 
     @abc.abstractmethod
-    def send(self, actions: Mapping[int, Any]) -> None:
+    def send(self, lanes: Array, actions: Array) -> None:
         """Start a step in these lanes."""
 
     @abc.abstractmethod
-    def receive(self, everything: bool) -> Mapping[int, Stepped | Start]:
-        """What has come of those steps: of all, or of as many as this back end waits for."""
+    def receive(self, everything: bool) -> tuple[Starts | None, Steps | None]:
+        """The results of those steps: of all, or of as many as this back end waits for."""
 
     def take_broken(self) -> Sequence[int]:
         """The lanes whose episodes were lost since the last call. They must be reset."""
@@ -54,27 +84,67 @@ class Backend(abc.ABC):
     def close(self) -> None: ...
 
 
-class InProcess(Backend):
-    def __init__(self, envs: Sequence[Env]) -> None:
-        self.envs, self.count = envs, len(envs)
+class SingleEnvs(Backend):
+    """A back end whose envs are called one by one. This class stacks their results."""
+
+    @abc.abstractmethod
+    def reset_each(self, seeds: Mapping[int, int], options: Options) -> Mapping[int, Start]: ...
+
+    @abc.abstractmethod
+    def send_each(self, actions: Mapping[int, Any]) -> None: ...
+
+    @abc.abstractmethod
+    def receive_each(self, everything: bool) -> Mapping[int, Stepped | Start]: ...
+
+    def reset(self, lanes: Array, seeds: Iterable[int], options: Options) -> Starts | None:
+        return _starts(self.reset_each(dict(zip(lanes.tolist(), seeds, strict=True)), options))
+
+    def send(self, lanes: Array, actions: Array) -> None:
+        each = list(actions.copy()) if actions.ndim > 1 else actions.tolist()
+        self.send_each(dict(zip(lanes.tolist(), each, strict=True)))
+
+    def receive(self, everything: bool) -> tuple[Starts | None, Steps | None]:
+        arrived = self.receive_each(everything)
+        starts = _starts({lane: x for lane, x in arrived.items() if isinstance(x, Start)})
+        if not (lanes := sorted(lane for lane, x in arrived.items() if isinstance(x, Stepped))):
+            return starts, None
+        seen, rewards, ends, cuts, infos = zip(*[arrived[lane] for lane in lanes], strict=True)
+        flags = np.array(rewards), np.array(ends), np.array(cuts)
+        return starts, Steps(np.array(lanes), Listed(seen), *flags, Listed(infos))
+
+
+class InProcess(SingleEnvs):
+    """Envs in this process. Each step's info also gets the env's values of `settings`."""
+
+    def __init__(self, envs: Sequence[Env], settings: Sequence[Address] = ()) -> None:
+        self.envs, self.count, self._settings = envs, len(envs), settings
         self._sent: dict[int, Any] = {}
 
-    def reset(self, seeds: Mapping[int, int], options: Options) -> dict[int, Start]:
+    def reset_each(self, seeds: Mapping[int, int], options: Options) -> dict[int, Start]:
         return {lane: reset_env(self.envs[lane], seed, options) for lane, seed in seeds.items()}
 
-    def send(self, actions: Mapping[int, Any]) -> None:
+    def send_each(self, actions: Mapping[int, Any]) -> None:
         self._sent |= actions
 
-    def receive(self, everything: bool) -> dict[int, Stepped]:
+    def receive_each(self, everything: bool) -> dict[int, Stepped]:
         sent, self._sent = self._sent, {}
-        return {lane: stepped(*self.envs[lane].step(action)) for lane, action in sent.items()}
+        return {lane: self._step(self.envs[lane], action) for lane, action in sent.items()}
 
     def close(self) -> None:
         for env in self.envs:
             env.close()
 
+    def _step(self, env: Env, action: Any) -> Stepped:
+        *results, info = stepped(*env.step(action))
+        if self._settings:
+            info = {**info, SETTINGS: read_settings(env, self._settings)}
+        return Stepped(*results, info)  # type: ignore[arg-type, call-arg]
+
 
 def stepped(observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> Stepped:
+    """Check and copy what an env's `step` returned."""
+    if type(info) is not dict and not isinstance(info, Mapping):
+        raise InputError(f"the env's step gave {info!r:.40} as its info. Return a dict.")
     if "final_obs" in info:  # the env has reset itself within this step
         observation, info = info["final_obs"], info.get("final_info", info)
     if (paid := np.asarray(reward)).size != 1:
@@ -86,6 +156,7 @@ def stepped(observation: Any, reward: Any, terminated: Any, truncated: Any, info
 
 
 def reset_env(env: Env, seed: int, options: Options) -> Start:
+    """Reset one env, and check and copy what it returned."""
     try:
         result = env.reset(seed=seed, options=copied(options) if options else None)
     except Exception as error:
@@ -98,12 +169,8 @@ def reset_env(env: Env, seed: int, options: Options) -> Start:
     return Start(copied(result[0]), result[1])
 
 
-def copied(value: Any) -> Any:
-    """Some envs hand out the same arrays on every step."""
-    if isinstance(value, np.ndarray):
-        return value.copy()
-    if isinstance(value, Mapping):
-        return {key: copied(item) for key, item in value.items()}
-    if type(value) is tuple:
-        return tuple(copied(item) for item in value)
-    return value
+def _starts(each: Mapping[int, Start]) -> Starts | None:
+    if not (lanes := sorted(each)):
+        return None
+    observations, infos = zip(*[each[lane] for lane in lanes], strict=True)
+    return Starts(np.array(lanes), Listed(observations), Listed(infos))

@@ -2,6 +2,7 @@
 
 import abc
 import logging
+import math
 import os
 import sys
 import time
@@ -9,13 +10,16 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from hrl.core import code, machine
 from hrl.core.errors import RunError
-from hrl.envs.backends.base import Backend, InProcess, Options, Start, Stepped
+from hrl.envs.adapters.text import TextInInfo, arrays_only, rejoined
+from hrl.envs.backends.base import InProcess, Options, SingleEnvs, Start, Stepped
 from hrl.envs.config import CollectConfig
 from hrl.envs.make import make_env
+from hrl.envs.stacks import Listed, Misfit, parts_of, required
 
 LEAST_TO_START = 120.0
 """Seconds that a new worker always has for its imports and its first answer."""
@@ -35,15 +39,28 @@ class EnvGroup:
         sys.path[:] = recipe["path"]
         for source in recipe["imports"]:
             code.load(source)
-        self.backend = InProcess([make_env(*recipe["env"]) for _ in range(count)])
+        envs = [make_env(*recipe["env"]) for _ in range(count)]
+        if arrays_only(space := envs[0].observation_space) != space:
+            envs = [TextInInfo(env) for env in envs]
+        self.backend = InProcess(envs, recipe.get("settings", ()))
+        self._shapes = [(path, x.shape or ()) for path, x in parts_of(envs[0].observation_space)]
 
     def handle(self, request: Request) -> list[Start | Stepped]:
         slots = request["slots"]
         if "seeds" in request:
             seeds = dict(zip(slots, request["seeds"], strict=True))
-            return list(self.backend.reset(seeds, request["options"]).values())
-        self.backend.send(dict(zip(slots, request["actions"], strict=True)))
-        return list(self.backend.receive(everything=True).values())
+            return self._checked(self.backend.reset_each(seeds, request["options"]))
+        self.backend.send_each(dict(zip(slots, request["actions"], strict=True)))
+        return self._checked(self.backend.receive_each(everything=True))
+
+    def _checked(self, results: Mapping[int, Start | Stepped]) -> list[Start | Stepped]:
+        """So that an observation that would not fit into shared memory is named by its key."""
+        observations = Listed([result.observation for result in results.values()])
+        for path, shape in self._shapes:
+            for value in required(observations, path):
+                if np.size(value) != math.prod(shape):
+                    raise Misfit.of(path, shape, [value])
+        return list(results.values())
 
 
 class Worker(abc.ABC):
@@ -65,9 +82,17 @@ class Worker(abc.ABC):
     def stop(self, gently: bool) -> None: ...
 
 
-class Remote(Backend):
-    def __init__(self, start: Callable[[int], Worker], count: int, config: CollectConfig) -> None:
-        self.count, self._start, self._config = count, start, config
+class Remote(SingleEnvs):
+    """`count` envs with observations in `space`. `start(n)` gives a worker that holds n of them."""
+
+    def __init__(
+        self,
+        start: Callable[[int], Worker],
+        count: int,
+        config: CollectConfig,
+        space: gymnasium.Space[Any],
+    ) -> None:
+        self.count, self._start, self._config, self._space = count, start, config, space
         self._lanes = [x.tolist() for x in np.array_split(range(count), config.worker_count(count))]
         self._workers = [start(len(lanes)) for lanes in self._lanes]
         self._new = set(range(len(self._workers)))
@@ -76,7 +101,7 @@ class Remote(Backend):
         self._broken: set[int] = set()
         self._restarts = 0
 
-    def reset(self, seeds: Mapping[int, int], options: Options) -> dict[int, Start]:
+    def reset_each(self, seeds: Mapping[int, int], options: Options) -> dict[int, Start]:
         started: dict[int, Any] = {}
         while left := {lane: seed for lane, seed in seeds.items() if lane not in started}:
             asked = self._ask("seeds", left, options=options and dict(options))
@@ -85,10 +110,10 @@ class Remote(Backend):
         self._broken -= set(seeds)
         return started
 
-    def send(self, actions: Mapping[int, Any]) -> None:
+    def send_each(self, actions: Mapping[int, Any]) -> None:
         self._ask("actions", actions)
 
-    def receive(self, everything: bool) -> dict[int, Stepped | Start]:
+    def receive_each(self, everything: bool) -> dict[int, Stepped | Start]:
         config, arrived = self._config, dict[int, Stepped | Start]()
         enough = self.count if everything else config.wait_for or self.count
         until = time.monotonic() + (np.inf if everything else config.wait_seconds or np.inf)
@@ -124,7 +149,8 @@ class Remote(Backend):
         for index, worker in zip(owing, workers, strict=True):
             try:
                 if worker in ready:
-                    arrived |= zip(self._open.pop(index)[0], worker.answer(), strict=True)
+                    results = [rejoined(self._space, result) for result in worker.answer()]
+                    arrived |= zip(self._open.pop(index)[0], results, strict=True)
                     self._new.discard(index)
                 elif time.monotonic() >= self._open[index][1]:
                     raise Lost(

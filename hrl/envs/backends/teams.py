@@ -6,19 +6,20 @@ from typing import Any
 from hrl.core.errors import InputError
 from hrl.envs.adapters.team import Team
 from hrl.envs.backends.base import (
-    Backend,
     InProcess,
     Options,
+    SingleEnvs,
     Start,
     Stepped,
     copied,
     reset_env,
     stepped,
 )
+from hrl.envs.layers import Address
 from hrl.envs.make import Env
 
 
-class Teams(Backend):
+class Teams(SingleEnvs):
     """An env's lanes are reset together. An agent that joins later begins in a later `receive`."""
 
     def __init__(self, envs: Sequence[Team]) -> None:
@@ -26,7 +27,7 @@ class Teams(Backend):
         self.count = len(envs) * self.team
         self._sent: dict[int, Any] = {}
 
-    def reset(self, seeds: Mapping[int, int], options: Options) -> dict[int, Start]:
+    def reset_each(self, seeds: Mapping[int, int], options: Options) -> dict[int, Start]:
         starts: dict[int, Start] = {}
         for index, env in enumerate(self.envs):
             if (seed := seeds.get(index * self.team)) is not None:
@@ -34,10 +35,10 @@ class Teams(Backend):
                 starts |= self._starts(index, env.parallel.agents, *env.first_seen)
         return starts
 
-    def send(self, actions: Mapping[int, Any]) -> None:
+    def send_each(self, actions: Mapping[int, Any]) -> None:
         self._sent |= actions
 
-    def receive(self, everything: bool) -> dict[int, Stepped | Start]:
+    def receive_each(self, everything: bool) -> dict[int, Stepped | Start]:
         sent, self._sent = self._sent, {}
         arrived: dict[int, Stepped | Start] = {}
         for index, env in enumerate(self.envs):
@@ -70,6 +71,6 @@ class Teams(Backend):
         return {lanes[name]: Start(copied(seen[name]), infos.get(name, {})) for name in names}
 
 
-def in_process(envs: list[Env]) -> InProcess | Teams:
+def in_process(envs: list[Env], settings: Sequence[Address] = ()) -> InProcess | Teams:
     teams = [env for env in envs if isinstance(env, Team)]
-    return Teams(teams) if teams else InProcess(envs)
+    return Teams(teams) if teams else InProcess(envs, settings)

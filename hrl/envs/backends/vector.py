@@ -1,69 +1,93 @@
 """A Gymnasium `VectorEnv` as the back end, under any of the three autoreset modes."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from hrl.core.errors import InputError
-from hrl.envs.adapters.vector import info_of, lane_of
-from hrl.envs.backends.base import Backend, Options, Start, Stepped, copied, stepped
+from hrl.core.spaces import Array
+from hrl.envs.backends.base import Backend, Options, Starts, Steps
+from hrl.envs.layers import SETTINGS, Address, read_settings
+from hrl.envs.stacks import Batched, Mixed, Stack, copied
 
 
 class Vectored(Backend):
-    """One that resets single lanes gets a seed for each episode. Any other resets itself."""
+    """One that can reset single lanes gets a seed for each episode. Any other resets itself."""
 
     repeats = False
 
-    def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
-        self._env, self.count = env, env.num_envs
+    def __init__(self, env: VectorEnv[Any, Any, Any], settings: Sequence[Address] = ()) -> None:
+        self._env, self.count, self._settings = env, env.num_envs, settings
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-        self._plain = isinstance(env, SyncVectorEnv | AsyncVectorEnv)
+        plain = isinstance(env, SyncVectorEnv | AsyncVectorEnv)
+        self._takes_masks = plain or self._mode == AutoresetMode.DISABLED
         self._actions = np.array(env.action_space.sample())
-        self._over: dict[int, Start | None] = {}
-        """Lanes whose episode has ended, each with the next one's start if that is known."""
-        self._awaited: set[int] = set()
+        self._over = np.zeros(self.count, bool)
+        """The lanes whose episode the env has ended."""
+        self._awaited = np.zeros(self.count, bool)
+        """The lanes whose next step is their reset."""
+        self._latest: tuple[Any, Any] = None, {}
+        """The observations and infos of the last call."""
 
-    def reset(self, seeds: Mapping[int, int], options: Options) -> dict[int, Start]:
-        masked = self._plain or self._mode == AutoresetMode.DISABLED
-        if not masked and seeds.keys() <= self._over.keys():
-            known = {lane: self._over.pop(lane) for lane in seeds}
-            self._awaited |= {lane for lane, start in known.items() if start is None}
-            return {lane: start for lane, start in known.items() if start is not None}
-        given, first = copied(options or {}), next(iter(seeds.values()))
-        each: Any = [seeds.get(lane) for lane in range(self.count)]
-        if len(seeds) < self.count:
-            if not masked:
+    def reset(self, lanes: Array, seeds: Iterable[int], options: Options) -> Starts | None:
+        if not self._takes_masks and self._over[lanes].all():
+            self._over[lanes] = False
+            if self._mode == AutoresetMode.SAME_STEP:
+                return Starts(lanes, *self._stacks(lanes, *self._latest))
+            self._awaited[lanes] = True
+            return None
+        given, seed = copied(dict(options or {})), None
+        if len(lanes) < self.count:
+            if not self._takes_masks:
                 raise InputError(
                     "this VectorEnv cannot reset one env, so only it can end episodes. Give it "
                     "the DISABLED autoreset mode, or drop task.failure and task.ends_at_goal."
                 )
-            given["reset_mask"] = np.isin(range(self.count), list(seeds))
-        has_lanes = isinstance(self._env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
-        seed = each if has_lanes else first if len(seeds) == self.count else None
+            given["reset_mask"] = np.isin(np.arange(self.count), lanes)
+        if isinstance(self._env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
+            each = dict(zip(lanes.tolist(), seeds, strict=True))
+            seed: Any = [each.get(lane) for lane in range(self.count)]  # type: ignore[no-redef]
+        elif len(lanes) == self.count:
+            seed = next(iter(seeds))  # type: ignore[assignment]
         observations, infos = self._env.reset(seed=seed, options=given or None)
-        self._over, self._awaited = {}, set()
-        return {lane: Start(lane_of(observations, lane), info_of(infos, lane)) for lane in seeds}
+        self._over[:] = self._awaited[:] = False
+        return Starts(lanes, *self._stacks(lanes, copied(observations), infos))
 
-    def send(self, actions: Mapping[int, Any]) -> None:
-        for lane, action in actions.items():
-            self._actions[lane] = action
+    def send(self, lanes: Array, actions: Array) -> None:
+        self._actions[lanes] = actions
 
-    def receive(self, everything: bool) -> dict[int, Stepped | Start]:
-        observations, *flags, infos = self._env.step(self._actions.copy())
-        arrived: dict[int, Stepped | Start] = {}
-        for lane in range(self.count):
-            observation, info = lane_of(observations, lane), info_of(infos, lane)
-            if lane in self._awaited:  # this step was its reset, and is no transition
-                arrived[lane] = Start(observation, info)
-                continue
-            arrived[lane] = step = stepped(observation, *(x[lane] for x in flags), info)  # type: ignore[call-arg]
-            if step.terminated or step.truncated:
-                at_once = self._mode == AutoresetMode.SAME_STEP
-                self._over[lane] = Start(observation, info) if at_once else None
-        self._awaited = set()
-        return arrived
+    def receive(self, everything: bool) -> tuple[Starts | None, Steps | None]:
+        observations, *results, infos = self._env.step(self._actions.copy())
+        if self._settings:
+            with contextlib.suppress(AttributeError, LookupError):  # it may be built otherwise
+                row = read_settings(self._env, self._settings)
+                infos = {**infos, SETTINGS: np.broadcast_to(row, (self.count, len(row)))}
+        self._latest = copied(observations), infos
+        begun, lanes = np.flatnonzero(self._awaited), np.flatnonzero(~self._awaited)
+        self._awaited[:] = False
+        starts = Starts(begun, *self._stacks(begun, *self._latest)) if len(begun) else None
+        if not len(lanes):
+            return starts, None
+        if (size := np.size(results[0])) != self.count:
+            raise InputError(
+                f"the env's reward has {size} entries for {self.count} envs. Give one for each."
+            )
+        rewards, ends, cuts = (np.asarray(x).reshape(self.count)[lanes] for x in results)
+        ends, cuts = ends.astype(bool), cuts.astype(bool)
+        self._over[lanes] = ends | cuts
+        seen, said = self._stacks(lanes, *self._latest)
+        final = np.asarray(infos.get("_final_obs", self._over), bool)[lanes]
+        if "final_obs" in infos and final.any():  # these envs have reset themselves already
+            last = self._stacks(lanes[final], infos["final_obs"], infos.get("final_info", infos))
+            others = self._stacks(lanes[~final], *self._latest)
+            seen, said = (Mixed(final, *pair) for pair in zip(last, others, strict=True))
+        return starts, Steps(lanes, seen, rewards, ends, cuts, said)
 
     def close(self) -> None:
         self._env.close()
+
+    def _stacks(self, lanes: Array, observations: Any, infos: Any) -> tuple[Stack, Stack]:
+        return Batched(observations, lanes, self.count), Batched(infos, lanes, self.count, True)

@@ -1,64 +1,76 @@
 """The env's task: rewards and terminations for any goal, and env steps as transitions."""
 
-import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from hrl.core import code
-from hrl.core.batch import Batch
+from hrl.core.arrays import cast, namespace
+from hrl.core.batch import Batch, concatenate
 from hrl.core.errors import InputError, RunError
 from hrl.core.roles import Task
+from hrl.core.roles.task import euclidean
 from hrl.core.spaces import Array
-from hrl.core.state import Stateful
+from hrl.core.state import State, Stateful
 from hrl.envs.config import TaskConfig
-from hrl.envs.contract.scorer import Scorer, Step
+from hrl.envs.contract.goal_functions import GoalFunctions
+from hrl.envs.contract.monitor import Evidence, RewardMonitor, SettingsFollower
+from hrl.envs.contract.scorer import HAS, Scorer, Step
+from hrl.envs.contract.translation import SUCCESS_KEYS as SUCCESS_KEYS
 from hrl.envs.contract.translation import Contract
-from hrl.envs.make import Env
 from hrl.envs.pool import Outcome
 
-SUCCESS_KEYS = ("is_success", "success")
 ACTION = "<action>"
 """Where a row's info keeps the env's action, since above a link `Batch.action` is a command."""
+distance = euclidean
 
 
 class EnvTask(Task, Stateful):
     """Scores with an env of its own, which never collects: a reward function may change its env.
 
-    `hrl.envs.contract.probe` fills in what can be found out before training. Whether an env with no
+    The reward for a goal is `gain * f + bonus * reached`, where f is `task.reward`, the env's
+    `compute_reward`, or -1/0 by `task.radius`. Gain and bonus are 1 and 0 unless `step` was found
+    to add them. What `step` pays beyond that is stored as a row's `goal_free_reward`.
+
+    `probe` and `audit` fill in what can be found out before training. Whether an env with no
     `compute_terminated` ends at its goal, and the radius of a dense task, come from experience.
     """
 
+    state_version = 2
     unsaved = (
-        "rewarder",
-        "ender",
-        "failure",
-        "info_keys",
-        "known_radius",
-        "cannot_relabel",
-        "family",
-        "time_limit",
-        "reads_observations",
-    )
+        "functions", "rewarder", "ender", "failure", "follower", "info_keys", "known_radius",
+        "cannot_relabel", "family", "time_limit", "reads_observations", "gain", "bonus_radius",
+        "monitored", "shares_simulator", "_declared_ending",
+    )  # fmt: skip
 
-    def __init__(self, env: Env, contract: Contract, config: TaskConfig) -> None:
-        self.contract, self.config = contract, config
-        has_goals = contract.spec.goal.size > 0
-        self.rewarder = _user_scorer("task.reward", config.reward)
+    def __init__(self, functions: GoalFunctions, contract: Contract, config: TaskConfig) -> None:
+        self.contract, self.config, self.functions = contract, config, functions
+        env, has_goals = functions.env, contract.spec.goal.size > 0
+        self.keys_read: dict[str, Any] = {}
+        """The keys of `info` that scoring has asked for, with the shape of each that came late."""
+        self.info_keys: list[str] = []
+        """Those that every step had before training."""
+        self.rewarder = _user_scorer("task.reward", config.reward, self.keys_read)
         self.ender = None
         if has_goals and self.uses_env_reward:
-            self.rewarder = _env_scorer(env, "compute_reward", _reward_wrappers(env))
-            self.ender = _env_scorer(env, "compute_terminated")
-        self.failure = _user_scorer("task.failure", config.failure)
+            self.rewarder = self.functions.scorer("compute_reward", self.keys_read)
+            self.ender = self.functions.scorer("compute_terminated", self.keys_read)
+        self.failure = _user_scorer("task.failure", config.failure, {})
         self.reads_observations = config.reward is not None
         self.family = env.metadata.get("task_option")
+        self._declared_ending = env.metadata.get("ends_at_goal")
         self.time_limit = env.spec.max_episode_steps if env.spec else None
-        self.info_keys: list[str] = []
         self.known_radius = config.radius
         self.ended_at_goal = self.went_on_at_goal = 0
         self.farthest_success = 0.0
+        self.gain = 1.0
+        self.bonus_radius: float | None = None
+        """How near a goal the bonus is paid, if not just where the goal is reached."""
+        self.monitor, self.monitored = RewardMonitor(), False
+        self.follower: SettingsFollower | None = None
+        self.shares_simulator = False
+        """Whether all copies of the env in one process drive the same simulator."""
         if not has_goals:
             self.cannot_relabel = (
                 "the env has no achieved_goal and desired_goal. Name them under `task`."
@@ -66,82 +78,115 @@ class EnvTask(Task, Stateful):
         elif self.rewarder is None and config.radius is None:
             self.cannot_relabel = "the env has no compute_reward. Set task.radius or task.reward."
 
+    def migrate(self, state: State, version: int) -> State:
+        return state | self.initial("keys_read", "monitor")
+
     @property
     def radius(self) -> float | None:
         return self.known_radius or self.farthest_success or None
 
     @property
     def ends_at_goal(self) -> bool:
-        if self.config.ends_at_goal is not None:
-            return self.config.ends_at_goal
+        for said in (self.config.ends_at_goal, self._declared_ending):
+            if said is not None:
+                return said
         return self.ender is not None or self.ended_at_goal > self.went_on_at_goal
+
+    @property
+    def uses_env_reward(self) -> bool:
+        return self.config.reward is None and self.config.radius is None
+
+    @property
+    def scores_tensors(self) -> bool:
+        return self.rewarder is None and self.ender is None
 
     def reward(self, batch: Batch) -> Array:
         if self.rewarder is None:
-            return self.reached(batch) - 1.0
+            return cast(self.reached(batch), "float32") - 1
+        reward = self.gain * self.computed(batch)
+        return (
+            reward + self.monitor.bonus * self.earns_bonus(batch) if self.monitor.bonus else reward
+        )
+
+    def computed(self, batch: Batch) -> Array:
+        """What the reward function alone gives, [N]."""
+        assert self.rewarder is not None
         return self.rewarder.many(self.steps(batch), len(batch))
 
     def ends(self, batch: Batch) -> Array:
-        return self.reached(batch) if self.ends_at_goal else np.zeros(len(batch), bool)
+        if self.ends_at_goal:
+            return self.reached(batch)
+        return namespace(batch.cut).zeros_like(batch.cut)
 
     def reached(self, batch: Batch) -> Array:
-        """Whether each transition arrives at `batch.goal`."""
+        """Whether each transition arrives at `batch.goal`, [N]."""
         if self.ender is not None:
             return self.ender.many(self.steps(batch), len(batch)) != 0
-        near = distance(batch.next_observation.achieved_goal, batch.goal)
         if self.config.radius is not None:
-            return near <= self.config.radius
-        if self.rewarder is None:
-            return near <= self.farthest_success
-        return self.pays_in_full(batch) | (near <= self.farthest_success)
+            return _gap(batch) <= self.config.radius
+        near = _gap(batch) <= self.farthest_success
+        return near if self.rewarder is None else near | self.pays_in_full(batch)
+
+    def earns_bonus(self, batch: Batch) -> Array:
+        return (
+            self.reached(batch) if self.bonus_radius is None else _gap(batch) <= self.bonus_radius
+        )
 
     def pays_in_full(self, batch: Batch) -> Array:
         """Whether a transition pays as much as it would if it ended exactly on the goal."""
-        on_goal = batch.replace(goal=batch.next_observation.achieved_goal)
-        return self.reward(batch) >= self.reward(on_goal)
+        return self.computed(batch) >= self.computed(on_goal(batch))
 
     def successes(self, outcome: Outcome) -> Array:
         """1 or 0 for each env step, or NaN where the env does not say."""
-        flags = np.array([_success(info) for info in outcome.infos])
+        flags = outcome.success
         if self.config.radius is None:
             return flags
-        near = distance(outcome.next_observation.achieved_goal, outcome.goal) <= self.config.radius
+        near = euclidean(outcome.next_observation.achieved_goal, outcome.goal) <= self.config.radius
         return np.where(np.isnan(flags) | bool(self.config.achieved_goal), near, flags)
 
     def transition(self, outcome: Outcome) -> Batch:
         """Env steps as rows. The agent fills in the actions."""
-        batch = self.unscored(outcome)
-        if self.rewarder is not None and self.uses_env_reward:
-            # Where the goal changed, the env may have paid for one that it had not yet shown.
-            for i in np.flatnonzero((outcome.goal == outcome.next_goal).all(1)).tolist():
-                step = self.raw_step(outcome, i, {key: x[i] for key, x in batch.info.items()})
-                batch.goal_free_reward[i] = outcome.reward[i] - self.rewarder.one(step)
-        elif not self.uses_env_reward:
-            batch.reward = self.reward(batch).astype(np.float32)
+        if self.follower is not None and self.follower.follow(outcome):
+            self.farthest_success = 0.0
+            self.known_radius = find_radius(self.reached, self.follower.examples)
+        batch, reward = self._scored(outcome)
+        if not self.uses_env_reward:
+            batch.reward = reward.astype(np.float32)
             if not np.isfinite(batch.reward).all():
                 raise RunError("task.reward gave NaN or infinity.")
-
         if self.contract.spec.goal.size:
-            at_goal = self._learn_from(batch, outcome) & self.ends_at_goal
+            # Where the goal changed, the env may have paid for one that it had not yet shown.
+            steady = (outcome.goal == outcome.next_goal).all(1)
+            at_goal = self._learn_from(batch, outcome, steady) & self.ends_at_goal
             by_choice = at_goal if self.config.ends_at_goal else False
             batch.failed = outcome.terminated & ~at_goal
             batch.terminated = outcome.terminated | by_choice
+            if self.rewarder is not None and self.uses_env_reward:
+                rest = np.where(steady, outcome.reward - reward, 0)
+                if self.monitored and self.monitor.is_curious(rest):
+                    rest[steady] = self.check(exact(batch, outcome), outcome, rest, steady)
+                batch.goal_free_reward = rest.astype(np.float32)
         if self.failure is not None:
-            steps = [self.raw_step(outcome, i, info) for i, info in enumerate(outcome.infos)]
+            steps = (self.raw_step(outcome, i) for i in range(len(batch)))
             batch.failed = batch.failed | [self.failure.one(step) != 0 for step in steps]
             batch.terminated = batch.terminated | batch.failed
         batch.cut = batch.terminated | outcome.truncated
         return batch
 
+    def check(self, batch: Batch, outcome: Outcome, rest: Array, rows: Array) -> Array:
+        """Show the monitor what `step` paid beyond `reward`. Returns the part that is goal-free."""
+        before = euclidean(batch.observation.achieved_goal, batch.goal)
+        computed, full = self.computed(batch), self.computed(on_goal(batch))
+        seen = Evidence(
+            rest, outcome.reward, computed, full, self.earns_bonus(batch), outcome.success,
+            _gap(batch), before,
+        )  # fmt: skip
+        return self.monitor.observe(Evidence(*(x[rows] for x in seen)))
+
     def unscored(self, outcome: Outcome) -> Batch:
+        """Env steps as rows, with the env's reward and the entries of `info` that scoring reads."""
         count = len(outcome.reward)
-        try:
-            info = {k: np.array([i[k] for i in outcome.infos], np.float64) for k in self.info_keys}
-        except KeyError as error:
-            raise InputError(
-                f"the reward function reads info[{error}], which a step left out. "
-                "Have the env give it on every step."
-            ) from None
+        info = self._kept_info(outcome) if self.keys_read else {}
         if self.config.reward is not None:
             info[ACTION] = outcome.raw_actions
         return Batch(
@@ -158,6 +203,12 @@ class EnvTask(Task, Stateful):
             info=info,
         )
 
+    def examples(self, steps: list[Outcome]) -> Batch:
+        """The first lane's rows of some steps, with exact goals."""
+        for step in steps:  # so that all rows have the entries of info that only a later one shows
+            self.unscored(step)
+        return concatenate([exact(self.unscored(step), step)[:1] for step in steps])
+
     def steps(self, batch: Batch) -> Step:
         """Rows in the env's own form."""
         spec, info = self.contract.spec, dict(batch.info)
@@ -170,24 +221,53 @@ class EnvTask(Task, Stateful):
         action = info.pop(ACTION, None)
         return Step(seen[0], action, seen[1], achieved, spec.goal.unpack(batch.goal), info)
 
-    def raw_step(self, outcome: Outcome, i: int, info: Mapping[str, Any]) -> Step:
-        """One step in the env's own precision, with the goal that was shown before it."""
-        before, after = outcome.raw_observations[i], outcome.raw_next_observations[i]
+    def raw_step(self, outcome: Outcome, i: int) -> Step:
+        """One step as the env gave it, with the goal that was shown before it."""
+        before, after = outcome.raw_observation(i), outcome.raw_next_observations[i]
         read_achieved, read_desired = self.contract.goal_readers
-        goal = read_desired(before, {})
-        achieved = read_achieved(after, outcome.infos[i])
-        goal = outcome.goal[i] if goal is None else goal
-        return Step(before, outcome.raw_actions[i], after, achieved, goal, info)
-
-    @property
-    def uses_env_reward(self) -> bool:
-        return self.config.reward is None and self.config.radius is None
+        goal, info = read_desired(before, {}), outcome.infos[i]
+        goal = outcome.exact_goal[i] if goal is None else goal
+        return Step(before, outcome.raw_actions[i], after, read_achieved(after, info), goal, info)
 
     def count_endings(self, at_goal: Array, terminated: Array) -> None:
         self.ended_at_goal += int((at_goal & terminated).sum())
         self.went_on_at_goal += int((at_goal & ~terminated).sum())
 
-    def _learn_from(self, batch: Batch, outcome: Outcome) -> Array:
+    def _scored(self, outcome: Outcome) -> tuple[Batch, Array]:
+        """Unscored rows and their `reward`, made again if that asks for a new key of `info`."""
+        known, batch = len(self.keys_read), self.unscored(outcome)
+        reward = outcome.reward
+        try:
+            if not self.uses_env_reward:
+                reward = self.reward(batch)
+            elif self.rewarder is not None:
+                rows, follower = exact(batch, outcome), self.follower
+                reward = (
+                    self.reward(rows) if follower is None else follower.score(self.reward, rows)
+                )
+        except Exception:
+            if len(self.keys_read) == known:
+                raise
+        return (batch, reward) if len(self.keys_read) == known else self._scored(outcome)
+
+    def _kept_info(self, outcome: Outcome) -> dict[str, Array]:
+        kept, count = {}, len(outcome.reward)
+        for key, shape in self.keys_read.items():
+            has, given = outcome.infos.entry((key,))
+            if shape is None and not len(given):
+                continue
+            try:
+                values = np.array(given, np.float64)
+                shape = self.keys_read[key] = values.shape[1:] if shape is None else shape
+                kept[key] = np.full((count, *shape), np.nan if key in self.info_keys else 0.0)
+                kept[key][slice(None) if has is None else has] = values.reshape(len(values), *shape)
+            except (TypeError, ValueError):
+                raise InputError(unstorable(key)) from None
+            if key not in self.info_keys:
+                kept[HAS + key] = np.ones(count, bool) if has is None else has
+        return kept
+
+    def _learn_from(self, batch: Batch, outcome: Outcome, steady: Array) -> Array:
         """Note what these steps show about the task. Returns which of them are at the goal."""
         flags = self.successes(outcome)
         at_goal = flags == 1
@@ -195,49 +275,47 @@ class EnvTask(Task, Stateful):
             at_goal |= np.isnan(flags) & self.reached(batch)
         if at_goal.any():
             self.count_endings(at_goal, outcome.terminated)
-            sure = (flags == 1) & (outcome.goal == outcome.next_goal).all(1)
-            if self.known_radius is None and sure.any():
-                near = distance(batch.next_observation.achieved_goal, batch.goal)[sure]
-                self.farthest_success = max(self.farthest_success, float(near.max()))
+            if self.known_radius is None and (sure := (flags == 1) & steady).any():
+                self.farthest_success = max(self.farthest_success, float(_gap(batch)[sure].max()))
         return at_goal
 
 
-def distance(a: Array, b: Array) -> Array:
-    return np.linalg.norm(np.subtract(a, b, dtype=np.float32), axis=-1)
+def exact(batch: Batch, outcome: Outcome) -> Batch:
+    """The rows of `outcome`, with goals in the env's own precision."""
+    after = batch.next_observation.replace(achieved_goal=outcome.exact_achieved)
+    return batch.replace(goal=outcome.exact_goal, next_observation=after)
 
 
-def _success(info: Mapping[str, Any]) -> float:
-    for key in SUCCESS_KEYS:
-        if (flag := info.get(key)) is not None:
-            return float(bool(flag) if np.isscalar(flag) else np.all(flag))
-    return np.nan
+def on_goal(batch: Batch) -> Batch:
+    """The same rows, each with the goal that it achieved."""
+    return batch.replace(goal=batch.next_observation.achieved_goal)
 
 
-def _user_scorer(key: str, name: str | None) -> Scorer | None:
-    return None if name is None else Scorer(f"{key} ({name})", code.resolve(name))
+def find_radius(reached: Callable[[Batch], Array], real: Batch) -> float | None:
+    """Bisect between achieved goals and the task's for the distance at which they are reached."""
+    if not len(real := real[~reached(real)]):
+        return None
+    achieved = real.next_observation.achieved_goal
+    low, high = np.zeros(len(real)), np.ones(len(real))
+    for _ in range(16):
+        middle = (low + high) / 2
+        inside = reached(real.replace(goal=achieved + middle[:, None] * (real.goal - achieved)))
+        low, high = np.where(inside, middle, low), np.where(inside, high, middle)
+    if np.median(low) < 1e-3:  # a dense reward is at its best only on the goal itself
+        return None
+    return float(f"{np.median(low * _gap(real)):.3g}")
 
 
-def _env_scorer(
-    env: Env, method: str, afterwards: tuple[Callable[[Any], Any], ...] = ()
-) -> Scorer | None:
-    with contextlib.suppress(AttributeError):
-        function = env.get_wrapper_attr(method)
-
-        def score(step: Step) -> Any:
-            value = function(step.achieved_goal, step.goal, step.info)
-            for change in afterwards:
-                value = change(value)
-            return value
-
-        return Scorer(f"the env's {method}", score)
-    return None
+def unstorable(key: str) -> str:
+    return (
+        f"the reward function reads info[{key!r}], which replay cannot store. Make it a number, or "
+        "an array of numbers of one shape."
+    )
 
 
-def _reward_wrappers(env: Env) -> tuple[Callable[[Any], Any], ...]:
-    """What wrappers do to the reward after `compute_reward`, innermost first."""
-    changes = []
-    while isinstance(env, gymnasium.Wrapper) and not hasattr(type(env), "compute_reward"):
-        if isinstance(env, gymnasium.RewardWrapper):
-            changes.append(env.reward)
-        env = env.env
-    return tuple(reversed(changes))
+def _gap(batch: Batch) -> Array:
+    return euclidean(batch.next_observation.achieved_goal, batch.goal)
+
+
+def _user_scorer(key: str, name: str | None, read: dict[str, Any]) -> Scorer | None:
+    return None if name is None else Scorer(f"{key} ({name})", code.resolve(name), read)

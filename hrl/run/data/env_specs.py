@@ -14,7 +14,7 @@ import gymnasium
 from hrl.core.errors import InputError
 from hrl.data.dataset import reading
 from hrl.data.formats import minari
-from hrl.envs.make import _find_maker
+from hrl.envs.make import find_maker
 
 Data = dict[str, Any]
 log = logging.getLogger("hrl")
@@ -38,7 +38,7 @@ def fill_in(config: Data) -> None:
             config["wrappers"] = config.get("wrappers") or _wrappers(spec, dataset)
             _fill_in_evaluation(config, spec, eval_spec, own)
         elif str(config["env"]).rpartition(":")[2] == spec["id"]:
-            _find_maker(config["env"])  # the user has pointed to the module that registers it
+            find_maker(config["env"])  # the user has pointed to the module that registers it
             try:
                 if missing := sorted(_arguments(spec, dataset).keys() - own):
                     log.warning(
@@ -76,7 +76,7 @@ def _arguments(spec: Data, dataset: str, key: str = "--env") -> Data:
     name, entry = spec["id"], spec.get("entry_point")
     if ":" not in name:
         with contextlib.suppress(InputError):
-            _find_maker(name)  # registers the families of envs that hrl knows
+            find_maker(name)  # registers the families of envs that hrl knows
     known = gymnasium.registry.get(name)
     if known is None or (isinstance(known.entry_point, str) and known.entry_point != entry):
         raise InputError(

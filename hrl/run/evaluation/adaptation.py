@@ -20,7 +20,8 @@ def adapted_copies(
     for number, (phase, episodes) in enumerate([] if phases is None else phases.trials()):
         seed, lanes = spawn(config.seed, "trial", number), min(config.num_envs, episodes)
         changes = {"seed": seed, "num_envs": lanes, "collect": CollectConfig()}
-        with contextlib.closing(Training(config.model_copy(update=changes), phase)) as copy:
+        like = getattr(agent.level.task, "contract", None)
+        with contextlib.closing(Training(config.model_copy(update=changes), phase, like)) as copy:
             for ours, theirs in zip(copy.agent.modules(), agent.modules(), strict=True):
                 if not isinstance(ours, Prioritizer):  # the copy's replay is empty
                     ours.load_state_dict(theirs.state_dict(without=("rng", "generator")))

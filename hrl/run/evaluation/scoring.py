@@ -1,5 +1,6 @@
 """Scoring an agent on a fixed set of episodes."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -10,9 +11,10 @@ from hrl.agent.agent import Agent
 from hrl.core.batch import concatenate
 from hrl.core.errors import InputError
 from hrl.core.roles import Evaluator
-from hrl.core.spaces import Array
+from hrl.core.spaces import Array, Leaf
 from hrl.envs.adapters.scene import walls_of
 from hrl.envs.backends.base import reset_env
+from hrl.envs.contract.copies import freeze_reward_statistics
 from hrl.envs.contract.task import EnvTask
 from hrl.envs.contract.translation import Contract
 from hrl.envs.pool import LocalPool
@@ -20,6 +22,8 @@ from hrl.run.config import RunConfig, Settings
 from hrl.run.env_factory import EnvFactory
 from hrl.run.evaluation.adaptation import adapted_copies
 from hrl.run.evaluation.episodes import Played, Scores, place, play, repertoire, summarize
+
+log = logging.getLogger("hrl")
 
 
 class Evaluation:
@@ -32,8 +36,12 @@ class Evaluation:
         self._config, self._seed, self._check = config.eval, config.seed, check
         self._factory = EnvFactory.for_evaluation(config)
         self.task = task
-        count = min(config.eval.num_envs, config.eval.episodes)
-        self._pool = LocalPool(self._factory.make, count, task.contract)
+        # A simulator that copies share is left to one env here, as training then uses workers.
+        count = 1 if task.shares_simulator else min(config.eval.num_envs, config.eval.episodes)
+        self._pool = LocalPool(
+            lambda: freeze_reward_statistics(self._factory.make()), count, task.contract,
+            name=f"{self._factory.name}, in evaluation",
+        )  # fmt: skip
         self.walls = walls_of(self._pool.envs[0])
         for options in config.eval.scenarios.values():
             reset_env(self._pool.envs[0], 0, options)  # fail now, not at the first evaluation
@@ -95,7 +103,11 @@ class Evaluation:
 
 def fitting_task(factory: EnvFactory, trained_on: Contract) -> EnvTask:
     """The task of `factory`, if a policy for `trained_on` can act in it."""
-    task = factory.probe().task
+    findings = factory.probe(trained_on)
+    task = findings.task
+    for kept in findings.statistics:
+        if kept.of == "observations":
+            log.warning("these scores depend on eval.num_envs: %s", kept)
     ours, theirs = _shapes(trained_on), _shapes(task.contract)
     for name in ours:
         if ours[name] != theirs[name]:
@@ -106,12 +118,16 @@ def fitting_task(factory: EnvFactory, trained_on: Contract) -> EnvTask:
     return task
 
 
+def _form(leaf: Leaf) -> Any:
+    return leaf.shape if leaf.is_image else leaf.classes or leaf.shape
+
+
 def _shapes(contract: Contract) -> dict[str, Any]:
     spec = contract.spec
     observations = (*spec.state.leaves, *spec.pixels.leaves)
     return {
-        "observations": {".".join(x.path): x.classes or x.shape for x in observations},
-        "goals": {".".join(x.path): x.classes or x.shape for x in spec.goal.leaves},
+        "observations": {".".join(x.path): _form(x) for x in observations},
+        "goals": {".".join(x.path): _form(x) for x in spec.goal.leaves},
         "actions": f"{spec.actions}{', masked' * spec.actions.masked}",
         "frames": spec.frames,
     }

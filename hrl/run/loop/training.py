@@ -2,15 +2,13 @@
 
 import contextlib
 import logging
-import zlib
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from hrl.agent.agent import Agent
+from hrl.agent.audit import idle_modules
 from hrl.agent.builder import build, check_dataset, check_memory
 from hrl.agent.level import Prior
 from hrl.core import state
@@ -20,16 +18,20 @@ from hrl.core.errors import InputError, RunError
 from hrl.core.roles import Phase
 from hrl.core.seeds import spawn
 from hrl.core.stopwatch import Stopwatch
-from hrl.data import formats
 from hrl.data.dataset import Stream
 from hrl.envs.adapters.team import team_size
 from hrl.envs.adapters.vector import FirstOf
 from hrl.envs.contract import recorded
+from hrl.envs.contract.audit import vet
+from hrl.envs.contract.encoding import EncodingWatch
 from hrl.envs.contract.probe import Findings
+from hrl.envs.contract.translation import Contract
 from hrl.envs.pool import EnvPool
+from hrl.envs.stacks import Stack
 from hrl.ops.moments import Means
 from hrl.run.config import RunConfig
-from hrl.run.env_factory import EnvFactory, choose_device
+from hrl.run.data.source import open_dataset
+from hrl.run.env_factory import SHARED, EnvFactory, choose_device
 from hrl.run.evaluation.episodes import Scores, summarize
 
 log = logging.getLogger("hrl")
@@ -37,14 +39,20 @@ _NOT_REPEATABLE = "envs step asynchronously, so this run cannot be repeated or r
 _ONLY_PHASE = PhaseSettings()
 
 
-def dataset_of(config: RunConfig) -> contextlib.AbstractContextManager[Stream | None]:
-    return formats.opened(Path(config.dataset)) if config.dataset else contextlib.nullcontext()
+dataset_of = open_dataset
 
 
 def build_agent(
     config: RunConfig, findings: Findings, dataset: Stream | None, here: bool = True
 ) -> Agent:
+    """The agent for this env. It refuses an env that such an agent would learn wrongly from."""
     task, own = findings.task, config.collect
+    vet(findings, relabels=config.agent.relabel is not None or config.agent.goals is not None)
+    if (
+        task.shares_simulator
+        and EnvFactory.for_training(config).collection(config, findings) != own
+    ):
+        findings.notices.append(f"{SHARED.format(config.env)} Training uses a worker for each.")
     vectored = own.backend == "vector" or isinstance(findings.env, FirstOf)
     if config.agent.phases is not None and (own.asynchronous or vectored):
         raise InputError(
@@ -63,18 +71,38 @@ def build_agent(
 class Training(state.Stateful):
     """The agent, its envs, and their counters."""
 
-    unsaved = ("pool", "notices", "_lanes", "_options", "_trial", "_closing", "_fingerprint")
+    unsaved = (
+        "pool",
+        "notices",
+        "_lanes",
+        "_options",
+        "_trial",
+        "_closing",
+        "_fingerprint",
+        "_if_changed",
+        "_watch",
+    )
 
-    def __init__(self, config: RunConfig, trial: PhaseSettings | None = None) -> None:
-        """With `trial`, that is the only phase."""
+    def __init__(
+        self, config: RunConfig, trial: PhaseSettings | None = None, like: Contract | None = None
+    ) -> None:
+        """With `trial`, that is the only phase. A run that resumes is `like` its stored policy."""
         self.config, self.stopwatch = config, Stopwatch()
         factory = EnvFactory.for_training(config)
-        findings = factory.probe()
+        findings = factory.probe(like)
         self.task, lanes = findings.task, config.num_envs * team_size(findings.env)
-        self.notices = findings.notices + [_NOT_REPEATABLE] * config.collect.asynchronous
-        with dataset_of(config) as dataset:
+        self.notices = findings.notices
+        self._watch = EncodingWatch(self.task.contract, config.task)
+        with open_dataset(config) as dataset:
             self.agent = build_agent(config, findings, dataset)
-            self._fingerprint = None if dataset is None else self._absorb(dataset)
+            self._fingerprint, self._if_changed = None, "this run began with a dataset."
+            if dataset is not None:
+                self._fingerprint = recorded.absorb(dataset, self.task, self.agent.absorb)
+                self._if_changed = recorded.why_changed(dataset)
+                self.notices += dataset.notices
+        self.notices += [*idle_modules(self.agent)] + [
+            _NOT_REPEATABLE
+        ] * config.collect.asynchronous
         for agent in self.agent.levels():
             agent.trainer.stopwatch = self.stopwatch
         self.phases: Phase | None = self.agent.level.get("phases")
@@ -87,7 +115,8 @@ class Training(state.Stateful):
         self.infos = Means()
         self._lanes, self._options, self._trial = np.arange(lanes), factory.options, trial
         with contextlib.ExitStack() as stack:
-            self.pool = EnvPool(factory.backend(config, findings.env, stack), self.task.contract)
+            backend = factory.backend(config, findings, stack)
+            self.pool = EnvPool(backend, self.task.contract, name=factory.name)
             self._enter(self.phase)
             self._begin_episodes(self._lanes)
             self._closing = stack.pop_all()
@@ -168,11 +197,9 @@ class Training(state.Stateful):
         }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
+        self.pool.check_fits(snapshot["envs"])
         if snapshot.get("dataset") != self._fingerprint:
-            raise InputError(
-                f"{self.config.dataset} has changed since this run began. Put the old one back, or "
-                "choose another --out."
-            )
+            raise InputError(self._if_changed)
         state.load(self, snapshot["training"])
         state.load(self.task, snapshot["task"])
         for module in self.agent.modules():
@@ -189,30 +216,22 @@ class Training(state.Stateful):
             self._abandon(lost)
         torch.set_rng_state(torch.from_numpy(snapshot["torch"].copy()))
 
-    def _absorb(self, dataset: Stream) -> int:
-        """Fill every level's replay. Returns a checksum, since checkpoints leave those rows out."""
-        checksum = 0
-        for steps in recorded.transitions(dataset, self.task):
-            seen = steps.next_observation
-            for values in (*vars(seen).values(), steps.action, steps.cut, steps.reward.round(3)):
-                checksum = zlib.crc32(np.ascontiguousarray(values).tobytes(), checksum)
-            self.agent.absorb(steps)
-        self.notices += dataset.notices
-        return checksum
-
     def _take_in(self, everything: bool) -> None:
         outcome = self.pool.receive(everything)
         self.stopwatch.lap("envs")
         if outcome is not None:
             lanes = outcome.lanes
-            self.step += len(set((lanes // self.pool.team).tolist()))
+            self.step += len(lanes if self.pool.team == 1 else np.unique(lanes // self.pool.team))
             outcome.truncated |= self._phase_at(self.step).task != self.phase.task
-            rows = self.task.transition(outcome)
+            try:
+                rows = self.task.transition(outcome)
+            except InputError as error:
+                raise RunError(f"{self.pool.name}: {error}") from error
+            self._watch.look(outcome)
             self.agent.record(rows, self.carry, lanes)
             self.scores.add(lanes, outcome.reward, self.task.successes(outcome))
             for key in self.config.log.info:
-                for info in outcome.infos:
-                    self._note(key, info)
+                self._note(key, outcome.infos)
             self.stopwatch.lap("storing")
             if rows.cut.any():
                 self.finished.append(self.scores.pop(lanes[rows.cut]))
@@ -225,14 +244,17 @@ class Training(state.Stateful):
         while len(broken := self.pool.take_broken()):
             self._abandon(broken)
 
-    def _note(self, key: str, info: Any) -> None:
+    def _note(self, key: str, infos: Stack) -> None:
         """A dotted key reaches into a nested entry. Steps that lack it do not count."""
-        for part in [key] if key in info else key.split("."):
-            info = info.get(part) if isinstance(info, Mapping) else None
-        if info is not None:
-            if np.asarray(info).dtype.kind not in "biuf":
+        if not len(values := infos.entry((key,))[1]):
+            values = infos.entry(tuple(key.split(".")))[1]
+        if len(values):
+            parts = [values] if isinstance(values, np.ndarray) else list(map(np.asarray, values))
+            if any(part.dtype.kind not in "biuf" for part in parts):
                 raise InputError(f"log.info: {key!r} is not a number. Name an entry that is.")
-            self.infos.add(f"info/{key}", float(np.mean(info)))
+            total = self.infos.sums.setdefault(f"info/{key}", [0.0, 0])
+            total[0] += float(np.mean([part.mean() for part in parts])) * len(values)
+            total[1] += len(values)
 
     def _abandon(self, lanes: np.ndarray) -> None:
         """Their episodes end with the last row that was stored, and open commands are dropped."""
@@ -255,6 +277,6 @@ class Training(state.Stateful):
 
     def _begin_episodes(self, lanes: np.ndarray) -> None:
         self.episodes[lanes] += 1
-        seeds = [spawn(self.config.seed, "env", int(x), int(self.episodes[x])) for x in lanes]
+        seeds = (spawn(self.config.seed, "env", int(x), int(self.episodes[x])) for x in lanes)
         self.pool.reset(lanes, seeds)
         self.carry.reset(lanes)
