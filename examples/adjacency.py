@@ -56,7 +56,7 @@ class Hairpin(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.position, self.goal = self.np_random.uniform([0.2, -1], 1, (2, 2))
+        self.position, self.goal = self.np_random.uniform([0.2, -1], [1, 0], (2, 2))
         (self.position if self.np_random.random() < 0.5 else self.goal)[0] *= -1
         self.steps = 0
         return {"achieved_goal": self.position, "desired_goal": self.goal}, {}

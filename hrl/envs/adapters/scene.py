@@ -32,18 +32,20 @@ class Mark:
 
 
 class Scene:
-    """The frames of an env that has been reset and that nothing trains on or scores."""
+    """Renders an env. The env must have been reset, and must not be one that trains or scores."""
 
     def __init__(self, env: Env) -> None:
         self._env = env
         self._viewer: Any = None
         self._maze = maze_of(env)
         self._ogbench: Any = env.unwrapped if ogbench.is_ogbench(env) else None
-        renderers = [getattr(part, "mujoco_renderer", None) for part in parts(env)]
-        renderer = next(filter(None, renderers), None)
-        if env.render_mode != "rgb_array":
+        simulations = [*parts(env), getattr(env.unwrapped, "robot_env", None)]  # Kitchen's is there
+        renderer = next(filter(None, (getattr(x, "mujoco_renderer", 0) for x in simulations)), None)
+        # OGBench's envs ignore the render mode, and always give an array.
+        if env.render_mode != "rgb_array" and self._ogbench is None:
             raise CannotRender("the env has no `rgb_array` render mode.")
-        if renderer is not None and "mujoco" in sys.modules and gl.choose_backend() is None:
+        uses_gl = renderer is not None or hasattr(self._ogbench, "_renderer")
+        if uses_gl and "mujoco" in sys.modules and gl.choose_backend() is None:
             raise CannotRender(f"no OpenGL back end works. {gl.HOW_TO_GET_GL}")
         self.frame()  # the viewer exists only after a first frame
         self._viewer = getattr(renderer, "viewer", None)
@@ -61,7 +63,7 @@ class Scene:
         return self._viewer is not None and (is_fetch or self._maze is not None)
 
     def frame(self, marks: Sequence[Mark] = ()) -> Array:
-        """(height, width, 3), uint8."""
+        """The env's picture with `marks` in it, (height, width, 3), uint8."""
         if marks and self._ogbench is not None:
             return self._ogbench_frame(marks)
         for mark in marks:
@@ -82,15 +84,16 @@ class Scene:
 
     def close(self) -> None:
         """Free the GL objects now. Left to the garbage collector, they blank the next renderer."""
-        if (renderer := getattr(self._ogbench, "custom_renderer", None)) is not None:
-            renderer.close()
+        for name in ("custom_renderer", "_renderer"):  # of OGBench's mazes, and of its arm
+            if (renderer := getattr(self._ogbench, name, None)) is not None:
+                renderer.close()
         if self._viewer is not None:
             with contextlib.suppress(Exception):
                 self._viewer.make_context_current()
                 self._viewer.con.free()
 
     def _ogbench_frame(self, marks: Sequence[Mark]) -> Array:
-        """Its `render` builds the scene and draws it in one go, so this does both again."""
+        """OGBench's `render` leaves no place to add marks, so this builds and draws the scene."""
         env, mujoco = self._ogbench, sys.modules["mujoco"]
         env.custom_renderer.update_scene(env.data, camera=env.custom_camera)
         scene, ball = env.custom_renderer.scene, mujoco.mjtGeom.mjGEOM_SPHERE

@@ -1,0 +1,361 @@
+"""Other people's datasets are read as their makers read them."""
+
+import json
+import sys
+import warnings
+from pathlib import Path
+
+import gymnasium
+import h5py
+import minari
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import hrl
+from hrl.data.formats import flags, tables
+from hrl.envs.contract.translation import describe_env
+from hrl.envs.make import make_env
+from hrl.run.env_factory import EnvFactory
+from hrl.run.resolve import resolve
+from tests.data.test_formats import minari_home, need_ogbench  # noqa: F401
+from tests.support.envs import Point
+from tests.support.tools import IDLE, POINT, collect, stored_rows, train
+
+PENDULUM = "Pendulum-v1"
+
+
+def marked(count, *rows):
+    return np.isin(np.arange(count), rows)
+
+
+def ends_of(data):
+    return list(zip(data.lengths.tolist(), data.terminated.tolist(), strict=True))
+
+
+def counting(**given):
+    """Twenty steps, with each flag set on the given rows."""
+    seen = np.arange(21.0)[:, None] + np.zeros(3)
+    table = {"observations": seen[:-1], "next_observations": seen[1:], "rewards": np.zeros(20)}
+    return table | {"actions": np.zeros((20, 1))} | {k: marked(20, *x) for k, x in given.items()}
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"dones": [9, 19], "timeouts": [9]},
+        {"done": [9, 19], "terminated": [19], "truncated": [9]},
+        {"done": [9, 19], "terminations": [19]},
+        {"Terminateds": [19], "Truncateds": [9, 19]},
+        {"termination": [19], "truncation": [9]},
+        {"terminals": [19], "dones": [9, 19]},
+        {"terminals": [9, 19], "time_outs": [9]},
+        {"dones": [9, 19], "infos/TimeLimit.truncated": [9]},
+        {"dones_float": [9, 19], "masks": range(19)},
+        {"dones": [9, 19], "discounts": range(19)},
+        {"not_done": range(19), "timeout": [9]},
+        {"is_first": [0, 10], "is_last": [9, 19], "is_terminal": [19]},
+        {"episode_starts": [0, 10], "terminal": [19]},
+    ],
+    ids=" ".join,
+)
+def test_a_time_out_is_a_cut_in_every_spelling(given):
+    assert ends_of(hrl.load_dataset(counting(**given))) == [(10, False), (10, True)]
+
+
+def test_a_jump_between_map_coordinates_ends_an_episode():
+    table = counting()
+    for key in ("observations", "next_observations"):
+        table[key] = 5_400_000 + table[key] + 5 * (np.arange(20) >= 10)[:, None]
+    data = hrl.load_dataset(table)
+    assert data.lengths.tolist() == [10, 10] and data.observations[1, 0] == 5_400_001
+
+
+def d4rl(terminals, timeouts, resets, width=3, actions=1):
+    """A walk of 30 small steps, which starts anew after each row in `resets`."""
+    rng = np.random.default_rng(0)
+    moves = rng.normal(0, 0.1, (30, width)) + 5 * marked(30, *(x + 1 for x in resets))[:, None]
+    table = {
+        "observations": np.cumsum(moves, 0).astype(np.float32),
+        "actions": rng.uniform(-1, 1, (30, actions)).astype(np.float32),
+        "rewards": marked(30, *terminals).astype(np.float32),
+        "terminals": marked(30, *terminals),
+        "timeouts": marked(30, *timeouts),
+        "infos/goal": np.ones((30, 2)),
+    }
+    with h5py.File("d4rl.hdf5", "w") as file:
+        file.update(table)
+    return table
+
+
+def q_learning_rows(table):
+    """D4RL's `qlearning_dataset` pairs each row with the next, and drops those that time out."""
+    return np.flatnonzero(~table["timeouts"][:-1])
+
+
+def replay_of(path, env=PENDULUM, **settings):
+    training = collect({"learner": IDLE}, env, dataset=path, **settings)
+    return stored_rows(training.agent.level)
+
+
+ANT = {"terminals": [5, 6, 7, 8, 17, 18, 19], "timeouts": [9, 19, 29], "resets": [9, 19]}
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"terminals": [4, 19, 22], "timeouts": [14, 19, 29], "resets": [4, 14, 19, 22]},
+        {"terminals": [4, 5, 6, 20], "timeouts": [14, 29], "resets": [4, 5, 6, 14, 20]},
+        ANT,
+    ],
+    ids=["falls", "episodes of one step", "ant maze"],
+)
+def test_replay_holds_the_transitions_of_d4rls_q_learning_dataset(case):
+    table = d4rl(**case)
+    rows, ours = q_learning_rows(table), replay_of("d4rl.hdf5")
+    assert np.array_equal(ours.observation.state, table["observations"][rows])
+    assert np.array_equal(ours.reward, table["rewards"][rows])
+    assert np.array_equal(ours.terminated, table["terminals"][rows])
+    real = ~np.isin(rows, case["resets"])  # else D4RL shows the next episode's start
+    assert np.array_equal(ours.next_observation.state[real], table["observations"][rows + 1][real])
+
+
+def test_d4rls_episodes_are_those_of_its_sequence_dataset():
+    table = d4rl(terminals=[4, 22], timeouts=[14, 29], resets=[4, 14, 22])
+    data = hrl.load_dataset("d4rl.hdf5")
+    ends = np.flatnonzero(table["terminals"] | table["timeouts"]) + 1
+    for index, theirs in enumerate(np.split(table["observations"], ends[:-1])):
+        assert np.array_equal(data.episode(index).observations[: len(theirs)], theirs)
+    assert ends_of(data) == [(5, True), (9, False), (8, True), (6, False)]
+
+
+def test_an_ant_mazes_episodes_end_at_time_outs_unless_the_flag_is_gymnasiums(caplog):
+    table = d4rl(**ANT)
+    assert ends_of(hrl.load_dataset("d4rl.hdf5")) == [(9, False)] * 3
+    assert "count as steps at the goal" in caplog.text
+    rows = q_learning_rows(table)
+    paired = {key: table[key][rows] for key in ("observations", "actions", "rewards", "terminals")}
+    paired["next_observations"] = table["observations"][rows + 1]
+    assert ends_of(hrl.load_dataset(paired)) == [(9, False)] * 3
+    table["terminated"] = table.pop("terminals")
+    assert hrl.load_dataset(table).lengths.tolist() == [6, 1, 1, 1, 8, 1, 1, 9]
+
+
+def test_missing_time_outs_are_noticed():
+    table = d4rl(terminals=[4, 29], timeouts=[], resets=[4, 14])
+    np.savez("old.npz", **{key: x for key, x in table.items() if key != "timeouts"})
+    for limit, count in ((10, 1), (30, 0)):
+        settings = {"dataset": "old.npz", "env_kwargs": {"max_episode_steps": limit}}
+        notices = collect({"learner": IDLE}, PENDULUM, **settings).notices
+        assert sum("has no `timeouts`" in notice for notice in notices) == count
+
+
+def test_an_ant_maze_of_d4rl_fits_that_of_ogbench():
+    need_ogbench()
+    table = d4rl(**ANT, width=29, actions=8)
+    ours = replay_of("d4rl.hdf5", "antmaze-medium-v0")
+    assert np.array_equal(ours.goal[0], table["observations"][9])
+
+
+def as_point(data):
+    place = data.observations[:, :2]
+    goal = data.infos["goal"]
+    data.observations = {"observation": place, "achieved_goal": place, "desired_goal": goal}
+    return data
+
+
+def test_a_transform_maps_observations_onto_the_env(hrl_main):
+    table, name = d4rl(**ANT, actions=2), f"{__name__}:as_point"
+    with pytest.raises(hrl.InputError, match=r"make the data fit with data\.transform"):
+        replay_of("d4rl.hdf5", POINT)
+    ours = replay_of("d4rl.hdf5", POINT, data={"transform": name})
+    assert np.array_equal(ours.observation.achieved_goal[:9], table["observations"][:9, :2])
+    assert np.flatnonzero(ours.terminated).tolist() == [5, 6, 7, 8, 16, 17]
+    assert not ours.failed.any()
+    assert hrl_main("data", "info", "d4rl.hdf5", "--env", POINT, f"data.transform={name}")[0] == 0
+    for wrong, message in {
+        "builtins:len": "must return an hrl.Dataset",
+        "os:chdir": "failed",
+    }.items():
+        with pytest.raises(hrl.InputError, match=message):
+            replay_of("d4rl.hdf5", POINT, data={"transform": wrong})
+
+
+def test_a_run_resumes_unless_its_dataset_was_misread(monkeypatch):
+    np.savez("right.npz", **counting(terminals=[19], timeouts=[9]))
+    np.savez("misread.npz", **counting(dones=[9, 19], timeouts=[9]))
+    with monkeypatch.context() as earlier:
+        earlier.setattr(flags, "correction", lambda *_: "")
+        for name in ("right", "misread"):
+            train("bc", PENDULUM, 2, name, dataset=f"{name}.npz", eval__every=0)
+    assert train("bc", PENDULUM, 4, "right", dataset="right.npz", eval__every=0).step == 4
+    with pytest.raises(hrl.InputError, match="episodes that were cut counted as terminated"):
+        train("bc", PENDULUM, 4, "misread", dataset="misread.npz", eval__every=0)
+
+
+def ogbench_file(places):
+    """Three episodes of four steps."""
+    actions, terminals = np.linspace(-1, 1, 30).reshape(15, 2), marked(15, 4, 9, 14)
+    for name in ("maze.npz", "maze-val.npz"):
+        np.savez(name, observations=places, actions=actions, terminals=terminals, qpos=places)
+    return "maze.npz"
+
+
+@pytest.mark.parametrize("add_info", [False, True])
+@pytest.mark.parametrize("compact", [False, True])
+def test_what_ogbench_loads_has_the_transitions_of_its_file(compact, add_info, caplog):
+    ogbench, path = need_ogbench(), ogbench_file(np.arange(30.0).reshape(15, 2))
+    theirs = ogbench.load_dataset(path)
+    loaded = ogbench.load_dataset(path, compact_dataset=compact, add_info=add_info)
+    np.savez("again.npz", **loaded)
+    for source in (loaded, "again.npz", dict(np.load(path))):
+        assert ends_of(data := hrl.load_dataset(source)) == [(4, False)] * 3
+        for key in ("observations", "actions", "next_observations"):
+            assert tables.transitions(data)[key] == pytest.approx(theirs[key])
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("compact", [False, True])
+def test_single_task_data_keeps_its_rewards_and_masks(compact):
+    ogbench = need_ogbench()
+    env = ogbench.make_env_and_datasets("pointmaze-medium-navigate-singletask-v0", env_only=True)
+    env.reset()
+    path = ogbench_file(env.unwrapped.cur_goal_xy + 3.0 * ~marked(15, 2, 3, 4, 6)[:, None])
+    theirs, loaded = (
+        ogbench.make_env_and_datasets(
+            "pointmaze-medium-navigate-singletask-v0", dataset_path=path, dataset_only=True,
+            cur_env=env, compact_dataset=form,
+        )[0]
+        for form in (False, compact)
+    )  # fmt: skip
+    np.savez("task.npz", **loaded)
+    ours = replay_of("task.npz", "pointmaze-medium-singletask-v0")
+    assert np.array_equal(ours.reward, theirs["rewards"]) and ours.terminated.sum() == 3
+    assert np.array_equal(ours.terminated, theirs["masks"] == 0)
+    assert np.array_equal(ours.cut, theirs["terminals"])
+    assert np.array_equal(ours.next_observation.state, theirs["next_observations"])
+
+
+def test_a_cube_env_repeats_under_a_seed():
+    need_ogbench()
+    env = make_env("cube-single-v0")
+
+    def episode(seed):
+        first, info = env.reset(seed=seed)
+        return np.stack([first, info["goal"], env.step(np.full(5, 0.5))[0]])
+
+    first, other, again = map(episode, (0, 1, 0))
+    assert np.array_equal(first, again) and not np.array_equal(first, other)
+
+
+class OnAMap(Point):
+    def observe(self):
+        return {key: 5_400_000 + x for key, x in super().observe().items()}
+
+
+def test_map_coordinates_keep_their_precision_in_replay_and_out_of_it():
+    data = hrl.load_dataset(hrl.collect("random", OnAMap, out="map.h5", episodes=1))
+    ours = replay_of("map.h5", OnAMap)
+    assert np.array_equal(ours.observation.achieved_goal, data.observations["achieved_goal"][:-1])
+    places = hrl.load_dataset(train("her", OnAMap, 8).path).observations["achieved_goal"]
+    assert places.dtype == np.float64 and (places != places.astype(np.float32)).any()
+
+
+def test_powderworlds_channels_come_last():
+    need_ogbench()
+    settings = {"reset_options": {"task_id": 1}, "env_kwargs": {"max_episode_steps": 2}}
+    factory = EnvFactory.for_training(resolve("dqn", settings, env="powderworld-easy-v0"))
+    seen, info = (env := factory.make()).reset(seed=0, options=factory.options)
+    layout = describe_env(env, factory.task, seen, info).spec.goal
+    assert np.array_equal(layout.images(layout.pack([seen]))[0][0], seen.transpose(2, 0, 1))
+
+
+class Mission(gymnasium.Env):
+    observation_space = spaces.Dict(place=spaces.Box(-1, 1, (2,)), mission=spaces.Text(9))
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        return {"place": np.zeros(2, np.float32), "mission": "go"}, {}
+
+    def step(self, action):
+        return self.reset()[0], 0.0, False, True, {}
+
+
+def by_minari(env, eval_env=None, **spaces):
+    seen = [env.reset(seed=0)[0], env.step(action := env.action_space.sample())[0]]
+    if isinstance(seen[0], dict):
+        seen = {key: [x[key] for x in seen] for key in seen[0]}
+    episode = minari.data_collector.EpisodeBuffer(
+        observations=seen, actions=[action], rewards=[0], terminations=[False], truncations=[True]
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return minari.create_dataset_from_buffers(
+            "theirs-v0", [episode], env=env if env.spec else None, eval_env=eval_env, **spaces
+        )
+
+
+@pytest.mark.usefixtures("minari_home")
+def test_minaris_specs_are_the_default_envs(caplog):
+    def made(**kwargs):
+        return gymnasium.wrappers.TimeAwareObservation(gymnasium.make(PENDULUM, **kwargs))
+
+    theirs = by_minari(made(g=5.0, max_episode_steps=7), made(g=2.0, max_episode_steps=7))
+    result = train("bc", None, 2, dataset="theirs-v0")
+    config = resolve(result.path / "config.yaml")
+    for is_eval, factory in enumerate((EnvFactory.for_training, EnvFactory.for_evaluation)):
+        ours = factory(config).make()
+        recovered = theirs.recover_environment(eval_env=is_eval)
+        assert ours.unwrapped.g == recovered.unwrapped.g
+        assert ours.observation_space == recovered.observation_space
+    assert result.evaluations[-1]["eval/length"] == 7
+
+    own = resolve("bc", ["dataset=theirs-v0", "env_kwargs={g: 1, max_episode_steps: 9}"])
+    assert own.env_kwargs == {"g": 1, "max_episode_steps": 9}
+    assert EnvFactory.for_evaluation(own).kwargs == {"g": 2, "max_episode_steps": 9}
+    assert not resolve("bc", ["dataset=theirs-v0", "eval.env=null"]).eval.env_kwargs
+    assert not resolve("bc", ["dataset=theirs-v0"], env=POINT).eval.env_kwargs
+    assert resolve("bc", ["dataset=theirs-v0"], env=PENDULUM).env_kwargs == {}
+    assert "recorded with other values of g, max_episode_steps" in caplog.text
+
+
+@pytest.mark.usefixtures("minari_home")
+def test_an_evaluation_spec_does_not_inherit_the_training_envs_arguments():
+    by_minari(gymnasium.make(PENDULUM, g=5.0), gymnasium.make(PENDULUM))
+    assert EnvFactory.for_evaluation(resolve("bc", ["dataset=theirs-v0"])).make().unwrapped.g == 10
+
+
+WRAPPER = {"name": "Mine", "entry_point": "stranger:Mine", "kwargs": {}}
+
+
+@pytest.mark.parametrize("key", ["env_spec", "eval_env_spec"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"id": "Mine-v0", "entry_point": "stranger:Mine"},
+        {"id": "stranger:Mine-v0"},
+        {"entry_point": "stranger:Mine"},
+        {"additional_wrappers": [WRAPPER]},
+    ],
+)
+def test_code_that_a_spec_names_is_not_imported(minari_home, key, change):  # noqa: F811
+    by_minari(gymnasium.make(PENDULUM), gymnasium.make(PENDULUM))
+    Path("stranger.py").write_text("class Mine: ...")
+    about = json.loads((path := minari_home / "theirs-v0/data/metadata.json").read_text())
+    path.write_text(json.dumps(about | {key: json.dumps(json.loads(about[key]) | change)}))
+    with pytest.raises(hrl.InputError, match=r"code is never run|other wrappers"):
+        resolve("bc", ["dataset=theirs-v0"])
+    assert resolve("bc", ["dataset=theirs-v0"], env=PENDULUM).env == PENDULUM
+    assert "stranger" not in sys.modules
+
+
+@pytest.mark.usefixtures("minari_home")
+def test_a_text_key_is_left_out():
+    env = Mission()
+    by_minari(env, observation_space=env.observation_space, action_space=env.action_space)
+    assert list(hrl.load_dataset("theirs-v0").observations) == ["place"]
+    settings = {"dataset": "theirs-v0", "task.inputs": ["place"]}
+    assert train("bc", Mission, 2, **settings).step == 2
+    for out in ("own.h5", "own-v0"):
+        hrl.collect("random", Mission, out=out, episodes=1, overrides={"task.inputs": ["place"]})
+        assert list(hrl.load_dataset(out).observations) == ["place"]
