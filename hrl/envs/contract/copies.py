@@ -1,6 +1,7 @@
 """Finding out whether copies of an env are independent, and whether a new one is like an old."""
 
 import contextlib
+import copy
 import random
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -130,11 +131,11 @@ def _play(
     """The flat observations, [T + 1, size], and the rewards, [T], of a short random episode."""
     observation, info = reset_env(env, seed, options)
     seen, paid = [_flat(observation)], []
-    env.action_space.seed(seed)
+    (space := copy.deepcopy(env.action_space)).seed(seed)  # copies may share one space
     for turn in range(steps):
         between(turn)
         mask = None if isinstance(env, VectorEnv) else _mask(observation, info)
-        action = env.action_space.sample(*[] if mask is None else [mask])
+        action = space.sample(*[] if mask is None else [mask])
         observation, reward, terminated, truncated, info = env.step(action)
         seen.append(_flat(observation))
         paid.append(np.ravel(reward)[0])
