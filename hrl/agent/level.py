@@ -132,7 +132,7 @@ class Level(Service):
             return [given]
         own = self.task.goal_space
         if own is None or own.is_plain:
-            own = self._build("goal_space", registry.lookup("coordinates").Config())
+            own = self._build("goal_space", registry.built_in("coordinates").Config())
         return [own] if given is None else [own, given]
 
     def _connect_goal_space(self) -> None:

@@ -15,6 +15,9 @@ from hrl.core.module import Module
 from hrl.core.network import Network
 
 ENTRY_POINT_GROUP = "hrl.modules"
+NEWER = ("coordinates", "mlp")
+"""Built-in names that the first release left free, and that users' files may therefore have taken.
+Such a file keeps its name, and the built-in module becomes `hrl.NAME`."""
 
 M = TypeVar("M", bound=type[Module] | type[Network])
 _modules: dict[str, Any] = {}
@@ -34,8 +37,10 @@ def register(name: str) -> Callable[[M], M]:
             missing = ", ".join(sorted(vars(cls)["__abstractmethods__"]))
             raise InputError(f"{cls.__name__} must define: {missing}.")
         old = _modules.get(name)
+        if old and name in NEWER and old.__module__.startswith("hrl."):
+            register(f"hrl.{name}")(old)
         # Running a file or a notebook cell again redefines the same class, which is no clash.
-        if old and (old.__qualname__ != cls.__qualname__ or old.__module__.startswith("hrl.")):
+        elif old and (old.__qualname__ != cls.__qualname__ or old.__module__.startswith("hrl.")):
             raise InputError(f"{name!r} already names {old.__module__}.{old.__name__}. Rename it.")
         if "Config" not in vars(cls):
             cls.Config = pydantic.create_model("Config", __base__=cls.Config)
@@ -56,6 +61,11 @@ def lookup(name: str) -> Any:
         hint = "A module of your own needs its file under `imports`."
         raise InputError(f"{unknown('module type', name, _modules)} {hint}")
     return _modules[name]
+
+
+def built_in(name: str) -> Any:
+    """hrl's own module of that name, even where a user's has taken it."""
+    return _modules.get(f"hrl.{name}") or lookup(name)
 
 
 def slot(role: Any) -> pydantic.BeforeValidator:

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import hrl
+from hrl.core import registry
 from tests.support.pages import blocks, run_page
 from tests.support.tools import (
     BITS,
@@ -60,6 +61,17 @@ def test_a_released_example_trains(archive, name):
 
 def test_old_names_stay():
     assert hrl.Moment is hrl.PolicyInput and hrl.Stint is hrl.PhaseSettings
+
+
+def test_a_users_module_keeps_a_name_that_a_later_built_in_has_too(monkeypatch):
+    built_in = {k: x for k, x in registry.modules().items() if x.__module__.startswith("hrl.")}
+    assert len(built_in.keys() - {*registry.NEWER}) == 56, "add the new name to registry.NEWER"
+    monkeypatch.setattr(registry, "_modules", dict(built_in))
+    for name in registry.NEWER:
+        monkeypatch.setattr(built_in[name].Config, "type_name", name)
+        hrl.register(name)(type("Mine", (hrl.Stage,), {"process": lambda self, batch: batch}))
+        assert registry.lookup(f"hrl.{name}") is built_in[name]
+    assert resumes_exactly("her", POINT, 20, 9, agent__stages=list(registry.NEWER))
 
 
 @hrl.register("test-released-update")

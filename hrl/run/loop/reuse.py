@@ -65,7 +65,7 @@ def _load_space(link: Link, path: str, states: Data, run: str) -> None:
     if space is None:
         return
     stored = yaml_io.read_file(RunFolder.existing(run).config_file)["agent"]
-    kind, saved = "coordinates", None
+    kind, saved = Coordinates.Config.type_name, None
     for depth in range(path.count(".") + 1):  # the nearest level that names one
         if stored.get("goal_space"):
             kind = stored["goal_space"]["type"]

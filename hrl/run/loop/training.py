@@ -100,9 +100,9 @@ class Training(state.Stateful):
                 self._fingerprint = recorded.absorb(dataset, self.task, self.agent.absorb)
                 self._if_changed = recorded.why_changed(dataset)
                 self.notices += dataset.notices
-        self.notices += [*idle_modules(self.agent)] + [
-            _NOT_REPEATABLE
-        ] * config.collect.asynchronous
+        self.notices += idle_modules(self.agent)
+        if config.collect.asynchronous:
+            self.notices.append(_NOT_REPEATABLE)
         for agent in self.agent.levels():
             agent.trainer.stopwatch = self.stopwatch
         self.phases: Phase | None = self.agent.level.get("phases")
