@@ -150,12 +150,18 @@ class Agent(Stateful):
         self._keep(whole, None)
         self.below.absorb(_seen_from_below(link, lower, command), over)
 
-    def learn_offline(self) -> None:
-        """One update of every learner, at every level."""
-        for agent in self.levels():
-            agent.trainer.update_once()
-            agent._announce_space(before=-1)
-            agent.clock += 1
+    def learn_offline(self, steps: int = 1) -> None:
+        """So many times: one update of every learner, at every level."""
+        levels = [*self.levels()]
+        learners = [path for agent in levels for path in agent.trainer.updates]
+        in_turns = len(learners) != 1 or learners[0].endswith("goal_space")
+        for count in [1] * steps if in_turns else [steps]:
+            for agent in levels:
+                agent.trainer.update_offline(count)
+                agent._announce_space(before=-1)
+                agent.clock += count
+        for agent in levels:
+            agent.trainer.read_scalars()
 
     def learn(self, only_on_policy: bool = False) -> None:
         """Make the updates that are due, at every level."""

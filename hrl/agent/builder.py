@@ -12,6 +12,7 @@ from hrl.core import machine
 from hrl.core.blueprint import NetworkConfig
 from hrl.core.errors import InputError
 from hrl.core.module import Module
+from hrl.core.precision import Precision
 from hrl.core.roles import Learner, LossTerm, Policy, Task, Terminator
 from hrl.core.spaces import Spec
 
@@ -24,6 +25,7 @@ def build(
     seed: int,
     device: torch.device,
     prior: Prior = NO_PRIOR,
+    precision: Precision = "float32",
 ) -> Agent:
     lower, path = config.below, "agent.below"
     while lower is not None:
@@ -33,7 +35,7 @@ def build(
         lower, path = lower.below, f"{path}.below"
     try:
         config = _without_idle_slots(config)
-        agent = Agent(Level(config, spec, task, lanes, seed, device, prior=prior))
+        agent = Agent(Level(config, spec, task, lanes, seed, device, "agent", prior, precision))
     except MemoryError as error:
         raise InputError(
             f"the agent does not fit in memory ({error}). Lower its capacity."

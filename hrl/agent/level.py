@@ -12,6 +12,7 @@ from hrl.core.config import ModuleConfig
 from hrl.core.errors import InputError
 from hrl.core.inputs import Features, Inputs
 from hrl.core.module import Context, Module
+from hrl.core.precision import Precision
 from hrl.core.roles import GoalSpace, Learner, Link, Policy, Task
 from hrl.core.spaces import Spec
 from hrl.core.state import Service
@@ -44,9 +45,10 @@ class Level(Service):
         device: torch.device,
         path: str = "agent",
         prior: Prior = NO_PRIOR,
+        precision: Precision = "float32",
     ) -> None:
         self.config, self.task, self.path, self.device = config, task, path, device
-        self.spec, self.prior = spec, prior
+        self.spec, self.prior, self.precision = spec, prior, precision
         self.needs: dict[Module, list[Any]] = {}
         self._seed = seed
         self._configs = dict(config.slots())
@@ -71,7 +73,7 @@ class Level(Service):
         if self.link is not None and config.below is not None:
             self.spec = Spec(**{**dict(spec), "actions": self.link.actions})
             lower = config.below, self.link.lower_spec(), self.link
-            self.below = Level(*lower, lanes, seed, device, f"{path}.below", prior)
+            self.below = Level(*lower, lanes, seed, device, f"{path}.below", prior, precision)
         self._make_room_for_rollouts()  # before any module takes the ring's size
         self.modules = {name: self.get(name) for name in self._configs}
         self.policy: Policy = self.get("policy") or self.get("learner")
@@ -90,6 +92,10 @@ class Level(Service):
             self._built[slot] = self._build(slot, self._configs[slot])
             self._building.pop()
         return self._built.get(slot)
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.type == "cuda"
 
     @property
     def drawn_space(self) -> GoalSpace:

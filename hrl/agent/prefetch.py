@@ -26,10 +26,14 @@ class Prefetch(Stateful):
         self._shape = size, min(max(MAX_ENTRIES // (size * width or 1), 1), MAX_BATCHES)
         self.waiting: list[TrainBatch] = []
 
-    def next(self) -> TrainBatch:
+    def next(self, most: int = 1) -> TrainBatch:
+        """The next batch, or a whole new sample if it holds at `most` so many batches."""
         if not self.waiting:
             size, batches = self._shape
-            self.waiting = self._loader.rows(size * batches).split(size)
+            sample = self._loader.rows(size * batches)
+            if batches <= most and sample.errors is None:  # errors are reported batch by batch
+                return sample
+            self.waiting = sample.split(size)
         return self.waiting.pop(0)
 
     def state_dict(self, without: Collection[str] = ()) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """When the learners of a level are due their updates."""
 
+import contextlib
 import math
-from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -9,7 +9,9 @@ import torch
 from hrl.agent.level import Level
 from hrl.agent.loader import Loader
 from hrl.agent.prefetch import Prefetch
-from hrl.agent.updates import updater
+from hrl.agent.updates import launcher, updater
+from hrl.capture.launches import MOST_UPDATES
+from hrl.core import precision
 from hrl.core.errors import RunError
 from hrl.core.roles import Learner
 from hrl.core.spaces import Array
@@ -27,7 +29,7 @@ class Trainer(Stateful):
     """Gives each learner of a level its updates, by the count of that level's transitions."""
 
     state_version = 3
-    unsaved = ("loaders", "_update")
+    unsaved = ("loaders", "_update", "_launches", "_unread")
 
     def __init__(self, level: Level) -> None:
         self._level, self.stopwatch = level, Stopwatch()
@@ -43,6 +45,9 @@ class Trainer(Stateful):
     def restart(self) -> None:
         self.updates = {learner.path: 0 for learner in self.loaders}
         self._update = {x: updater(self._level, x) for x in self.loaders}
+        self._launches = {x: launcher(self._level, x) for x in self.loaders}
+        self._unread: list[tuple[Learner, str, torch.Tensor]] = []
+        """The scalars of the latest updates, which are still on the device."""
         self.prefetched = {
             x.path: Prefetch(
                 loader, x.request.batch_size, self._level.inputs.size, self._level.device
@@ -65,15 +70,38 @@ class Trainer(Stateful):
                 wanted = math.floor((steps - request.start) * request.updates_per_step + 1e-9)
                 made = self.updates[learner.path] - self.offline
                 self._update_on_samples(learner, wanted - made)
+        self.read_scalars()
 
-    def update_once(self) -> None:
-        self.offline += 1
+    def update_offline(self, count: int) -> None:
+        """`count` updates of each learner in turn. Call `read_scalars` afterwards."""
+        self.offline += count
         for learner, loader in self.loaders.items():
-            if learner.path in self.prefetched:
-                self._learn(learner, [batch := self.prefetched[learner.path].next()])
-                loader.report(batch)
-            else:
-                self._update_on_samples(learner, 1)
+            end = self.updates[learner.path] + count
+            while left := end - self.updates[learner.path]:
+                if learner.path in self.prefetched:
+                    batch = self.prefetched[learner.path].next(left)
+                    self._learn(learner, batch, learner.request.batch_size)
+                    loader.report(batch)
+                else:
+                    self._update_on_samples(learner, 1)
+
+    def read_scalars(self) -> None:
+        """Check and log those of all updates since the last call, in one copy from the device."""
+        named, self._unread = self._unread, []
+        if not named:
+            return
+        with torch.no_grad():
+            device = self._level.device
+            values = torch.stack([torch.as_tensor(v, device=device) for *_, v in named]).tolist()
+        main = self._level.get("learner")
+        for (learner, name, _), value in zip(named, values, strict=True):
+            if not math.isfinite(value):
+                terms = [t for t in self._level.listed("losses") if t.config.type_name == name]
+                raise RunError(f"{(terms or [learner])[0]} gave NaN or infinity as {name}.")
+            self.logged.add(
+                name if learner is main else f"{learner.config.type_name}/{name}", value
+            )
+        self.stopwatch.lap("updates")
 
     def _update_on_samples(self, learner: Learner, due: int) -> None:
         if due <= 0:
@@ -82,7 +110,7 @@ class Trainer(Stateful):
         if not request.single_rows:
             for _ in range(due):
                 batch, owner = loader.windows()
-                self._learn(learner, [batch])
+                self._learn(learner, batch)
                 loader.report(batch, owner)
             return
         size, most = (
@@ -91,8 +119,7 @@ class Trainer(Stateful):
         )
         at_once = max(most // size, 1) if request.replacement else 1
         for done in range(0, due, at_once):
-            batch = loader.rows(rows := min(at_once, due - done) * size)
-            self._learn(learner, [batch] if rows == size else batch.split(size))
+            self._learn(learner, batch := loader.rows(min(at_once, due - done) * size), size)
             loader.report(batch)
 
     def _update_on_rollout(self, learner: Learner, steps: int) -> None:
@@ -112,26 +139,25 @@ class Trainer(Stateful):
         if steps - last - waiting.sum() >= request.rollout:
             rollout = self.loaders[learner].rollout(replay.between(since, end))
             self.read[learner.path] = steps - int(waiting.sum()), end.copy()
-            self._learn(learner, [rollout])
+            self._learn(learner, rollout)
             self._update_on_samples(learner, request.replays * (steps >= request.start))
 
-    def _learn(self, learner: Learner, batches: list[TrainBatch]) -> None:
+    def _learn(self, learner: Learner, sample: TrainBatch, size: int | None = None) -> None:
+        """An update on each `size` rows of a sample, or one on all of it."""
         self.stopwatch.lap("sampling")
         update = vars(learner).get("update", self._update[learner])  # one set on it later wins
-        self._add_up(learner, [update(batch) for batch in batches])
+        launches = None if "update" in vars(learner) else self._launches[learner]
+        size = size or len(sample.reward)
+        with precision.tf32() if self._level.precision == "tf32" else contextlib.nullcontext():
+            for part in _parts(sample, MOST_UPDATES * size) if launches else [sample]:
+                together = launches and launches.update(part, size)
+                for scalars in together or map(update, _parts(part, size)):
+                    self.updates[learner.path] += 1
+                    self._unread += [(learner, name, value) for name, value in scalars.items()]
+        if not self._level.on_gpu or sample.errors is not None:  # no NaN may become a priority
+            self.read_scalars()
         self.stopwatch.lap("updates")
 
-    def _add_up(self, learner: Learner, results: list[Mapping[str, torch.Tensor]]) -> None:
-        self.updates[learner.path] += len(results)
-        named = [(name, value) for result in results for name, value in result.items()]
-        if not named:
-            return
-        with torch.no_grad():  # one transfer from the device for all these updates
-            device = self._level.device
-            values = torch.stack([torch.as_tensor(v, device=device) for _, v in named]).tolist()
-        prefix = "" if learner is self._level.get("learner") else f"{learner.config.type_name}/"
-        for (name, _), value in zip(named, values, strict=True):
-            if not math.isfinite(value):
-                terms = [t for t in self._level.listed("losses") if t.config.type_name == name]
-                raise RunError(f"{(terms or [learner])[0]} gave NaN or infinity as {name}.")
-            self.logged.add(prefix + name, value)
+
+def _parts(sample: TrainBatch, size: int) -> list[TrainBatch]:
+    return [sample] if len(sample.reward) <= size else sample.split(size)

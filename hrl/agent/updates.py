@@ -4,6 +4,8 @@ import functools
 
 from hrl.agent.level import Level
 from hrl.capture.graphs import Graphs
+from hrl.capture.launches import Launches
+from hrl.core import precision
 from hrl.core.driver import Update
 from hrl.core.errors import InputError, unknown
 from hrl.core.loss import losses_of
@@ -40,6 +42,8 @@ def updater(level: Level, learner: Learner) -> Update:
     if wanted is None:  # on a CPU, convolutions gain nothing
         wanted = level.device.type != "cpu" or not level.features.has_images
     driver = learner._driver
+    if level.precision == "bf16":
+        driver.forward = functools.partial(precision.bf16, level.device)
     terms = [term for term in level.filling(LossTerm) if learner_of(term, level) is learner]
 
     def capture(work: Update) -> Update:
@@ -50,13 +54,22 @@ def updater(level: Level, learner: Learner) -> Update:
             name=str(learner),
             count=(lambda: learner.gradient_steps) if level.config.compile else None,
             compiled=lambda: vars(learner).setdefault("_compiled", []),
-            audited=bool(driver._watch._objects),  # whether any of its code is a user's
+            audited=driver.has_users_code,
             on_fallback=driver.give_up_capture,
             generators=[term.generator for term in terms],
         ).update
 
     driver.attach(terms, capture if wanted and learner.pure else None)
     return learner.update
+
+
+def launcher(level: Level, learner: Learner) -> Launches | None:
+    """After `updater`: on a GPU, what makes several captured updates at once, if it can be done."""
+    if not level.on_gpu or type(learner).update is not Learner.update or learner.has_schedule:
+        return None
+    driver = learner._driver
+    generators = [x.generator for x in (learner, *driver.terms)]
+    return Launches(driver, generators) if driver.captured else None
 
 
 def _hand_written(learner: Learner) -> Update:

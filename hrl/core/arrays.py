@@ -31,11 +31,10 @@ def device_of(array: Any) -> torch.device | None:
 def move(array: Any, device: torch.device | None) -> Any:
     """An array as a tensor on `device`, or for None as NumPy. Other values are left alone."""
     if isinstance(array, np.ndarray):
-        return (
-            array
-            if device is None
-            else torch.from_numpy(np.require(array, None, ["C", "W"])).to(device)
-        )
+        if device is None:
+            return array
+        # CUDA has read ordinary host memory by the time that this returns, so it need not block.
+        return torch.from_numpy(np.require(array, None, ["C", "W"])).to(device, non_blocking=True)
     if isinstance(array, Tensor):
         return array.cpu().numpy() if device is None else array.to(device)
     return array

@@ -25,7 +25,7 @@ def take(value: Any, index: Any) -> Any:
 def as_tensor(array: Array, device: torch.device) -> Tensor:
     """As `torch.as_tensor`, whose checks a small batch feels."""
     tensor = torch.from_numpy(array) if isinstance(array, np.ndarray) else array
-    return tensor if device.type == "cpu" else tensor.to(device)
+    return tensor if device.type == "cpu" else tensor.to(device, non_blocking=True)
 
 
 def concatenate(values: list[Any]) -> Any:

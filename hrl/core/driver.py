@@ -1,5 +1,6 @@
 """The one place where losses become gradient steps: optimizers, targets, cadence and capture."""
 
+import contextlib
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -33,6 +34,8 @@ class Driver(Service):
         """For each loss, and then for the targets: whether this update steps it."""
         self.ready = False
         """Whether the learner's `setup` is over."""
+        self.forward: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
+        """The context in which losses are worked out. Gradients and steps are taken outside it."""
         self._capture: Callable[[Update], Update] | None = None
         self._made: dict[str, tuple[Any, list[Any]]] = {}
         """Each attribute that it has set, with what that was made from."""
@@ -67,7 +70,8 @@ class Driver(Service):
             k: x for k, x in vars(learner).items() if isinstance(x, nn.Module)
         }
         layers = [x for owner in (learner, *self.terms) for x in _layers(owner)]
-        self._watch = Watch(filter(is_users, dict.fromkeys([learner, *self.terms, *layers])))
+        users = [*filter(is_users, dict.fromkeys([learner, *self.terms, *layers]))]
+        self._watch, self.has_users_code = Watch(users), bool(users)
         self.captured = self._capture and self._capture(self._watched_work)
 
     def discard(self) -> None:
@@ -90,8 +94,8 @@ class Driver(Service):
             raise self.learner.refuse(f"trains `{names[0]}`, which has no weights that can learn.")
         return found
 
-    def step(self, batch: TrainBatch) -> Scalars:
-        """One update: a step down each loss that is due, and then the targets."""
+    def refresh(self) -> None:
+        """Follow any change to the learner's networks and to its learning rate."""
         learner, own = self.learner, vars(self.learner)
         if any(own.get(name) is not network for name, network in self._networks.items()):
             self.build()
@@ -99,15 +103,24 @@ class Driver(Service):
             for loss in self.losses if self._lr is not None or learner.has_schedule else ():
                 own[loss.optimizer].lr = lr
             self._lr = lr
-        periods = [*(loss.every for loss in self.losses), learner.target_every]
-        numbers = [getattr(learner.config, x) if isinstance(x, str) else x for x in periods]
-        self.due = tuple((learner.gradient_steps + 1) % period == 0 for period in numbers)
+
+    def due_at(self, gradient_steps: int) -> tuple[bool, ...]:
+        """`due` for the update that follows so many."""
+        periods = [*(loss.every for loss in self.losses), self.learner.target_every]
+        numbers = [getattr(self.learner.config, x) if isinstance(x, str) else x for x in periods]
+        return tuple((gradient_steps + 1) % period == 0 for period in numbers)
+
+    def step(self, batch: TrainBatch) -> Scalars:
+        """One update: a step down each loss that is due, and then the targets."""
+        learner, own = self.learner, vars(self.learner)
+        self.refresh()
+        self.due = self.due_at(learner.gradient_steps)
         if learner.pure and batch.raw is not None:
             batch = batch.replace(raw=move_all(batch.raw, learner.device))
         if self.captured and "_uncaptured" not in own and (name := self._watch.changed()):
             self.give_up_capture(f"its loss uses {name}, a Python value that changes")
         plain = self.captured is None or "_uncaptured" in own
-        scalars = self._work(batch) if plain else self.captured(batch)  # type: ignore[misc]
+        scalars = self.work(batch) if plain else self.captured(batch)  # type: ignore[misc]
         learner.gradient_steps += 1
         return scalars
 
@@ -122,12 +135,14 @@ class Driver(Service):
 
     def _watched_work(self, batch: TrainBatch) -> Scalars:
         with self._watch.recording():
-            return self._work(batch)
+            return self.work(batch)
 
-    def _work(self, batch: TrainBatch) -> Scalars:
+    def work(self, batch: TrainBatch) -> Scalars:
+        """The part of an update that is on tensors, and so can be captured."""
         batch, logged = batch.replace(outputs={}), dict[str, Tensor]()
         for loss, due in zip(self.losses, self.due, strict=False):
-            result: Any = getattr(self.learner, loss.method)(batch) if due else (None, {})
+            with self.forward():
+                result: Any = getattr(self.learner, loss.method)(batch) if due else (None, {})
             value, more = result if isinstance(result, tuple) else (result, {})
             if value is not None or not isinstance(result, tuple):
                 logged |= {loss.method: value, **self._descend(loss, value, batch)}
@@ -141,7 +156,8 @@ class Driver(Service):
         action = batch.outputs.get("action") if "actor" in loss.names else None
         if action is None and batch.action is not None:
             action = batch.action[None]
-        terms = {term: term.loss(action, batch) for term in self.terms if term.joins in loss.names}
+        with self.forward():
+            terms = {x: x.loss(action, batch) for x in self.terms if x.joins in loss.names}
         optimizers = [vars(self.learner)[loss.optimizer], *(x.optimizer for x in terms if x.trains)]
         if loss.method not in self._checked:
             self._check(loss, value, terms, [x for each in optimizers for x in each.parameters])

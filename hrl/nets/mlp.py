@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -43,4 +44,7 @@ class MLP(nn.Module):
             if (norm := next(norms, None)) is not None:
                 x = F.layer_norm(x, x.shape[-1:], norm.weight, norm.bias)
             x = x.relu()  # in place, autograd would copy inputs that have more than two axes
+        if torch.is_autocast_enabled(kind := x.device.type):
+            with torch.autocast(kind, enabled=False):  # in bf16, values near 100 are 0.5 apart
+                return F.linear(x.float(), last.weight, last.bias)
         return F.linear(x, last.weight, last.bias)

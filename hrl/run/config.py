@@ -9,12 +9,14 @@ import hrl.modules  # noqa: F401  (registers the built-in modules)
 from hrl.agent.config import AgentConfig
 from hrl.core.config import Code, Config, Keys
 from hrl.core.errors import unknown
+from hrl.core.precision import Precision
 from hrl.core.schedule import Probability
 from hrl.envs.config import CollectConfig, TaskConfig, Wrapper
 from hrl.run import arguments
 
 MAX_STEPS = 10**18
 MAX_ENVS = 4096
+DEVICES = r"^(auto|cpu|cuda(:\d+)?)$"
 
 
 def _plain(value: Any) -> Any:
@@ -133,8 +135,10 @@ class Settings(Config):
     """Envs that collect at once, at most 4,096."""
     threads: PositiveInt = Field(default=1, le=1024)
     """PyTorch's CPU threads, at most 1,024. Small networks gain little from more."""
-    device: Annotated[str, pydantic.Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "cpu"
+    device: Annotated[str, pydantic.Field(pattern=DEVICES)] = "cpu"
     """`cpu`, `cuda`, `cuda:N`, or `auto` for CUDA where there is one."""
+    precision: Precision = "float32"
+    """Of updates on a GPU. `tf32` and `bf16` multiply matrices with fewer digits, for speed."""
     collect: CollectConfig = CollectConfig()
     eval: EvalConfig = EvalConfig()
     video: VideoConfig = VideoConfig()
@@ -174,6 +178,15 @@ class Settings(Config):
 
 class RunConfig(Settings):
     agent: AgentConfig
+
+    @pydantic.model_validator(mode="after")
+    def _check_precision(self) -> Self:
+        if self.precision != "float32" and self.device == "cpu":
+            raise ValueError(
+                f"precision={self.precision} is for a GPU, and the device is the CPU. Set "
+                "device=cuda or device=auto, or precision=float32."
+            )
+        return self
 
     def to_data(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +24,7 @@ from hrl.envs.contract import copies
 from hrl.envs.contract.probe import STEPS, Findings, probe
 from hrl.envs.contract.translation import Contract
 from hrl.envs.make import Env, make_env, make_vector
-from hrl.run.config import Settings
+from hrl.run.config import DEVICES, Settings
 
 SHARED = "copies of {} in one process drive the same simulator, so each needs a process of its own."
 
@@ -123,9 +124,25 @@ class EnvFactory:
 def choose_device(name: str) -> torch.device:
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if not re.fullmatch(DEVICES, name):
+        raise InputError(f"device: must be cpu, cuda, cuda:N or auto, not {name!r}.")
     device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"device: PyTorch finds no {name}. Use device=cpu or device=auto.")
-    if device.type == "cuda" and device.index is not None:
-        torch.cuda.set_device(device)  # graphs are captured on the current one
     return device
+
+
+@contextlib.contextmanager
+def working_on(device: torch.device, seed: int | None = None) -> Iterator[None]:
+    """Make a GPU the current one, as capturing needs, and seed PyTorch's global generators.
+
+    Afterwards the current GPU and those generators are as they were.
+    """
+    with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
+        gpus = [torch.cuda.current_device()] if device.type == "cuda" else []
+        with torch.random.fork_rng(devices=gpus):
+            if seed is not None:
+                torch.default_generator.manual_seed(seed)
+                for gpu in gpus:
+                    torch.cuda.default_generators[gpu].manual_seed(seed)
+            yield

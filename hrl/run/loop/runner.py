@@ -17,7 +17,7 @@ from hrl.core.seeds import spawn
 from hrl.envs.contract import recorded
 from hrl.run.config import RunConfig
 from hrl.run.data.source import open_dataset
-from hrl.run.env_factory import EnvFactory
+from hrl.run.env_factory import EnvFactory, choose_device, working_on
 from hrl.run.evaluation.scoring import Evaluation, fitting_task
 from hrl.run.loop import reuse
 from hrl.run.loop.progress import Progress
@@ -72,9 +72,9 @@ def run(config: RunConfig, path: Path, until: Until | None = None, quiet: bool =
         threads = torch.get_num_threads()
         with contextlib.ExitStack() as stack:
             stack.callback(torch.set_num_threads, threads)
-            stack.enter_context(torch.random.fork_rng(devices=[]))
             torch.set_num_threads(config.threads)
-            torch.default_generator.manual_seed(spawn(config.seed, "torch"))
+            device = choose_device(config.device)
+            stack.enter_context(working_on(device, spawn(config.seed, "torch")))
             runner = Runner(config, folder, stack)  # bad input fails here, before any file is made
             stack.enter_context(files.only_writer(path, "training"))
             folder.check(config)
@@ -190,11 +190,16 @@ class Runner:
                 if until(_evaluations(self.folder.rows())):
                     break
             self.signals.check()
-            training.advance()
+            training.advance(self._next_stop())
             self.progress.advance(training.step)
         self._do_chores(final=True)
         for notice in audit.never_updated(training.agent):
             log.warning("%s", notice)
+
+    def _next_stop(self) -> int:
+        """The next step at which a chore is due, or the last."""
+        step, periods = self.training.step, (getattr(self.config, x).every for x in self.chores)
+        return min(self.config.steps, *(step + x - step % x for x in periods if x))
 
     def _do_chores(self, final: bool) -> None:
         if final or self._is_due("checkpoint"):
@@ -239,7 +244,7 @@ class Runner:
 
     def _evaluate(self) -> None:
         agent, options, step = self.training.agent, self.training.phase.options, self.training.step
-        with torch.random.fork_rng(devices=[]):
+        with working_on(agent.level.device):
             scores = self.evaluation.run_trials(self.config, agent)
             scores = scores or self.evaluation.run(agent, options)
             try:
@@ -267,7 +272,7 @@ class Runner:
         self.export()
         path = self.folder.videos / f"step-{self.training.step:09d}.mp4"
         try:
-            with torch.random.fork_rng(devices=[]):
+            with working_on(self.training.agent.level.device):
                 recording.record(self.folder.policy, path, {}, self.signals.check)
         except Exception as error:
             log.warning("no video at step %d: %s", self.training.step, error)

@@ -11,10 +11,11 @@ from hrl.agent.agent import Agent
 from hrl.agent.audit import idle_modules
 from hrl.agent.builder import build, check_dataset, check_memory
 from hrl.agent.level import Prior
-from hrl.core import state
+from hrl.core import precision, state
 from hrl.core.acting import PhaseSettings
 from hrl.core.carry import Carry
 from hrl.core.errors import InputError, RunError
+from hrl.core.loss import losses_of
 from hrl.core.roles import Phase
 from hrl.core.seeds import spawn
 from hrl.core.stopwatch import Stopwatch
@@ -37,6 +38,8 @@ from hrl.run.evaluation.episodes import Scores, summarize
 log = logging.getLogger("hrl")
 _NOT_REPEATABLE = "envs step asynchronously, so this run cannot be repeated or resumed exactly."
 _ONLY_PHASE = PhaseSettings()
+OFFLINE_SPAN = 64
+"""On a GPU, the most offline steps that the host queues before it looks at their results."""
 
 
 dataset_of = open_dataset
@@ -61,7 +64,19 @@ def build_agent(
         )
     lanes, device = config.num_envs * team_size(findings.env), choose_device(config.device)
     prior = Prior(dataset.steps + dataset.episodes if dataset else 0, config.data.share)
-    agent = build(config.agent, task.contract.spec, task, lanes, config.seed, device, prior)
+    digits = config.precision if precision.is_served(device) else "float32"
+    agent = build(config.agent, task.contract.spec, task, lanes, config.seed, device, prior, digits)
+    if digits != config.precision:
+        findings.notices.append(
+            f"precision={config.precision} needs an NVIDIA GPU from Ampere on, so on this "
+            f"{'GPU' if agent.level.on_gpu else 'CPU'} the run uses float32."
+        )
+    findings.notices += [
+        f"precision=bf16 has no effect on {learner}, which writes its own update. tf32 would."
+        for each in agent.levels()
+        for learner in each.trainer.loaders
+        if digits == "bf16" and not losses_of(type(learner))
+    ]
     check_dataset(agent)
     if here:
         check_memory(agent)
@@ -126,11 +141,16 @@ class Training(state.Stateful):
         """That of the latest step. The next begins only when a step is taken in it."""
         return self._phase_at(self.last_step)
 
-    def advance(self) -> None:
-        """One step of every env that is ready for one, and the updates that are due."""
-        if self.config.is_offline_at(self.step):
-            self.agent.learn_offline()
-            self.step += 1
+    def advance(self, until: int = 0) -> None:
+        """One step of every env that is ready for one, and the updates that are due.
+
+        Offline it is one update or, on a GPU, several that do not pass the step `until`.
+        """
+        if self.config.is_offline_at(step := self.step):
+            span = OFFLINE_SPAN - step % OFFLINE_SPAN if self.agent.level.on_gpu else 1
+            end = min(step + span, until, self.config.data.offline_steps or until)
+            self.agent.learn_offline(count := max(end - step, 1))
+            self.step += count
             return
         before, self.last_step = self.phase, self.step
         if (phase := self.phase) != before:
@@ -194,6 +214,7 @@ class Training(state.Stateful):
             "envs": self.pool.state_dict(),
             "dataset": self._fingerprint,
             "torch": torch.get_rng_state().numpy(),
+            "cuda": torch.cuda.get_rng_state().numpy() if self._on_cuda else None,
         }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
@@ -215,6 +236,18 @@ class Training(state.Stateful):
             )
             self._abandon(lost)
         torch.set_rng_state(torch.from_numpy(snapshot["torch"].copy()))
+        if "cuda" in snapshot and (snapshot["cuda"] is not None) != self._on_cuda:
+            log.warning(
+                "this run moves to the %s. It keeps all that it has learned and stored, but its "
+                "random numbers and rounding differ from here on.",
+                "GPU" if self._on_cuda else "CPU",
+            )
+        elif snapshot.get("cuda") is not None:
+            torch.cuda.set_rng_state(torch.from_numpy(snapshot["cuda"].copy()))
+
+    @property
+    def _on_cuda(self) -> bool:
+        return self.agent.level.device.type == "cuda"
 
     def _take_in(self, everything: bool) -> None:
         outcome = self.pool.receive(everything)

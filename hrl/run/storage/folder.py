@@ -22,8 +22,8 @@ from hrl.run.storage import checkpoints, files, record
 from hrl.run.storage.record import versions as versions
 
 FREE_KEYS = (
-    "steps", "threads", "device", "imports", "eval", "video", "checkpoint", "log", "wandb",
-    "collect.workers", "collect.hang_after", "collect.restarts", "collect.address",
+    "steps", "threads", "device", "precision", "imports", "eval", "video", "checkpoint", "log",
+    "wandb", "collect.workers", "collect.hang_after", "collect.restarts", "collect.address",
 )  # fmt: skip
 """What may differ when a run is resumed."""
 FREE_LEVEL_KEYS = ("device_replay", "graphs", "compile")

@@ -23,6 +23,7 @@ from hrl.core.errors import InputError, describe
 from hrl.core.roles import Task
 from hrl.core.spaces import Array
 from hrl.envs.contract.translation import Contract
+from hrl.run.env_factory import choose_device
 from hrl.run.loop.training import Training
 from hrl.run.storage import checkpoints, files
 
@@ -110,16 +111,17 @@ class TrainedPolicy:
         return shape[0] if len(shape) > len(leaf.shape) else None
 
 
-def load_policy(run: str | Path) -> TrainedPolicy:
+def load_policy(run: str | Path, device: str | torch.device = "cpu") -> TrainedPolicy:
     """Load the policy of a run folder, of `RUN/best`, or of a `policy` folder alone.
 
     It builds no env. A file of your own is imported only if the policy acts with it: a network
-    class, a module such as a normalizer, or a function that reads the goal.
+    class, a module such as a normalizer, or a function that reads the goal. Its networks run
+    on `device`, which may be `cuda` or `auto`, wherever they were trained.
 
     Raises:
         InputError: There is no whole policy there, or such a file is missing.
     """
-    return TrainedPolicy(*load_agent(Path(run).expanduser()))
+    return TrainedPolicy(*load_agent(Path(run).expanduser(), str(device)))
 
 
 def export(training: Training, folder: Path) -> None:
@@ -177,7 +179,7 @@ def _read(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
         raise files.Damaged(str(error)) from None
 
 
-def load_agent(run: Path) -> tuple[Agent, Contract]:
+def load_agent(run: Path, device: str = "cpu") -> tuple[Agent, Contract]:
     """The acting part of an agent, from a run folder or a policy folder."""
     is_policy = (run / "policy.json").is_file() or (run.name == "policy" and not run.exists())
     folder = run if is_policy or (run / "weights.safetensors").is_file() else run / "policy"
@@ -200,7 +202,7 @@ def load_agent(run: Path) -> tuple[Agent, Contract]:
         def build() -> Agent:
             _ = contract.goal_readers  # may import the user's functions
             config = parse(AgentConfig, description["agent"])
-            return Agent(Level(config, contract.spec, task, 1, 0, torch.device("cpu")))
+            return Agent(Level(config, contract.spec, task, 1, 0, choose_device(device)))
 
         try:
             agent = code.importing_if_needed(description["imports"], build)

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from hrl.agent.agent import Agent
 from hrl.agent.builder import acting_part, build
 from hrl.core import code, state, yaml_io
@@ -16,7 +14,7 @@ from hrl.core.errors import InputError
 from hrl.envs.adapters import gl, ogbench
 from hrl.envs.contract.task import EnvTask
 from hrl.run.config import RunConfig, Settings
-from hrl.run.env_factory import EnvFactory
+from hrl.run.env_factory import EnvFactory, choose_device, working_on
 from hrl.run.evaluation.scoring import fitting_task
 from hrl.run.resolve import Overrides, override, read_overrides
 from hrl.run.storage import checkpoints
@@ -45,7 +43,8 @@ class StoredRun:
         for source in self.config.imports:
             code.load(source)
         config = parse(RunConfig, {**self.config.model_dump(mode="json"), "agent": written})
-        agent = build(config.agent, self.task.contract.spec, self.task, 1, 0, torch.device("cpu"))
+        spec, device = self.task.contract.spec, self.agent.level.device
+        agent = build(config.agent, spec, self.task, 1, 0, device)
         state.load(agent, saved["training"]["training"]["agent"]["object"])
         for module in agent.modules():
             state.load(module, saved["training"]["modules"][module.path])
@@ -61,9 +60,12 @@ def open_run(
     folder, policy = RunFolder.with_policy(path)
     data = yaml_io.read_file(folder.config_file)
     data.pop("agent", None)
+    data |= {"device": "cpu", "precision": "float32"}  # those of training may not be to hand
     for key, value in read_overrides(overrides):
         if key.partition(".")[0] == "agent":
             raise InputError(f"{key}: a trained agent cannot be changed. Override its env instead.")
+        if key == "precision":
+            raise InputError("precision: it is that of updates, and none are made here. Remove it.")
         if key == "imports":
             value = value if isinstance(value, list | tuple) else [value] * (value is not None)
             value = [*(data.get("imports") or ()), *map(_import_now, map(str, value))]
@@ -72,8 +74,8 @@ def open_run(
             _import_now(value.rpartition(":")[0])
         override(data, key, value)
     config = parse(Settings, data)
-    with code.none_from(folder.path):
-        agent, contract = load_agent(policy)
+    with code.none_from(folder.path), working_on(choose_device(config.device)):
+        agent, contract = load_agent(policy, config.device)
         factory = EnvFactory.for_evaluation(config)
         if filming and ogbench.is_id(factory.name):  # its renderer's back end is fixed on import
             gl.choose_backend()
