@@ -19,7 +19,7 @@ from packaging.version import Version
 
 from hrl.core import code, machine
 from hrl.core.errors import InputError, describe, unknown
-from hrl.envs.adapters import gl, kitchen, ogbench
+from hrl.envs.adapters import gl, joints, kitchen, ogbench
 from hrl.envs.adapters.team import Team, as_team
 from hrl.envs.adapters.vector import FirstOf
 
@@ -164,6 +164,7 @@ def _call(maker: Any, name: str, kwargs: dict[str, Any]) -> Env:
     leftover = getattr(env.unwrapped, "tmp_xml_file_path", None)  # every maze leaves one behind
     if leftover and Path(leftover).parent == Path(tempfile.gettempdir()):
         Path(leftover).unlink(missing_ok=True)
+    joints.remember_joints(env)
     if kitchen.is_kitchen(env):
         return kitchen.Kitchen(env)
     return ogbench.OGBench(env) if ogbench.is_ogbench(env) else env

@@ -1,0 +1,35 @@
+"""Sparing Gymnasium-Robotics' arms and hands a search for each joint's name on every step."""
+
+import functools
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from hrl.core.spaces import Array
+
+
+def remember_joints(env: Any) -> None:
+    """If `env` is a Fetch or a Hand, have it find each joint once. Its results stay the same."""
+    helpers: Any = getattr(env.unwrapped, "_utils", None)
+    if getattr(helpers, "__name__", None) != "gymnasium_robotics.utils.mujoco_utils":
+        return
+
+    @functools.lru_cache(64)
+    def places(read: Any, model: Any, names: Any) -> Any:
+        """Where the entries lie that `read` gives, as found by having it read their indices."""
+        indices = SimpleNamespace(qpos=np.arange(model.nq), qvel=np.arange(model.nv))
+        return read(model, indices, names)
+
+    def robot_get_obs(model: Any, data: Any, joint_names: Any) -> tuple[Array, Array]:
+        positions, velocities = places(helpers.robot_get_obs, model, tuple(joint_names))
+        if not positions.size:
+            return helpers.robot_get_obs(model, data, joint_names)
+        return data.qpos[positions], data.qvel[velocities]
+
+    def set_joint_qpos(model: Any, data: Any, name: str, value: Any) -> None:
+        data.qpos[places(helpers.get_joint_qpos, model, name)] = value
+
+    quicker = {"robot_get_obs": robot_get_obs, "set_joint_qpos": set_joint_qpos}
+    env.unwrapped._utils = own = ModuleType(helpers.__name__)
+    vars(own).update(vars(helpers) | quicker)
