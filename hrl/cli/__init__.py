@@ -1,9 +1,12 @@
 """The `hrl` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
+import contextlib
+import gc
 import json
 import logging
 import signal
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -22,6 +25,20 @@ def cli() -> None:
     """
 
 
+@contextlib.contextmanager
+def _quick_imports() -> Iterator[None]:
+    """Spares the garbage collector the many objects that PyTorch's import makes, and keeps."""
+    if "torch" in sys.modules:
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @cli.command(cls=options.TakesSweptKeys)
 @options.source
 @options.env
@@ -32,8 +49,9 @@ def cli() -> None:
 @options.overrides
 def train(source: str, steps: str | None, overrides: tuple[str, ...], **settings: Any) -> None:
     """Start a run, resume it, or extend it with a larger --steps."""
-    from hrl.cli import text
-    from hrl.run import api
+    with _quick_imports():
+        from hrl.cli import text
+        from hrl.run import api
 
     click.echo(
         text.result(api.train(source, overrides=options.with_budget(steps, overrides), **settings))

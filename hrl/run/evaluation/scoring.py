@@ -1,5 +1,6 @@
 """Scoring an agent on a fixed set of episodes."""
 
+import functools
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -17,6 +18,7 @@ from hrl.envs.backends.base import reset_env
 from hrl.envs.contract.copies import freeze_reward_statistics
 from hrl.envs.contract.task import EnvTask
 from hrl.envs.contract.translation import Contract
+from hrl.envs.layers import is_well_known
 from hrl.envs.pool import LocalPool
 from hrl.run.config import RunConfig, Settings
 from hrl.run.env_factory import EnvFactory
@@ -37,14 +39,26 @@ class Evaluation:
         self._factory = EnvFactory.for_evaluation(config)
         self.task = task
         # A simulator that copies share is left to one env here, as training then uses workers.
-        count = 1 if task.shares_simulator else min(config.eval.num_envs, config.eval.episodes)
-        self._pool = LocalPool(
-            lambda: freeze_reward_statistics(self._factory.make()), count, task.contract,
-            name=f"{self._factory.name}, in evaluation",
-        )  # fmt: skip
-        self.walls = walls_of(self._pool.envs[0])
+        self._count = (
+            1 if task.shares_simulator else min(config.eval.num_envs, config.eval.episodes)
+        )
+        self._envs = [freeze_reward_statistics(self._factory.make())]
+        self.walls = walls_of(first := self._envs[0])
         for options in config.eval.scenarios.values():
-            reset_env(self._pool.envs[0], 0, options)  # fail now, not at the first evaluation
+            reset_env(first, 0, options)  # fail now, not at the first evaluation
+        if not is_well_known(first):
+            self._make_all()
+
+    def _make_all(self) -> None:
+        while len(self._envs) < self._count:
+            self._envs.append(freeze_reward_statistics(self._factory.make()))
+
+    @functools.cached_property
+    def _pool(self) -> LocalPool:
+        """Copies of a well-known env are made only now, so that training starts sooner."""
+        self._make_all()
+        name = f"{self._factory.name}, in evaluation"
+        return LocalPool(iter(self._envs).__next__, self._count, self.task.contract, name=name)
 
     def run(self, agent: Agent, task_options: Mapping[str, Any]) -> dict[str, float]:
         """Mean scores: `return`, ..., and `NAME/return`, ... for each scenario."""
@@ -74,7 +88,8 @@ class Evaluation:
         return [np.array(path) for path in paths]
 
     def close(self) -> None:
-        self._pool.close()
+        for env in self._envs:
+            env.close()
 
     def _score(self, agent: Agent) -> dict[str, float]:
         judges = [each.level.filling(Evaluator) for each in agent.levels()]
