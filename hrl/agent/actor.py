@@ -1,12 +1,15 @@
 """One decision of a level: its policy, and then its explorers."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 
 from hrl.agent.level import Level
 from hrl.agent.loader import require_finite
 from hrl.core.acting import Decision, PolicyInput
-from hrl.core.batch import Observation
+from hrl.core.arrays import cast, copy, like
+from hrl.core.batch import Observation, take
 from hrl.core.carry import Carry
 from hrl.core.module import Module
 from hrl.core.roles import Explorer, Link
@@ -68,6 +71,32 @@ class Actor(Service):
         elif self._named in carry.groups:
             carry.put(self._named, lanes, {"kept": np.zeros(len(lanes), bool)})
 
+    def decide_on_device(
+        self,
+        observation: Observation,
+        goal: Array,
+        carries: Mapping[str, dict[str, Array]],
+        clock: int,
+    ) -> Decision:
+        """A training decision for all lanes, in tensors. It reads none, so `adopt` checks it."""
+        level, policy, training = self._level, self._level.policy, not self._level.config.frozen
+        inputs, rng = level.inputs(observation, goal), policy.rng if training else None
+        moment = PolicyInput(observation, goal, inputs, clock, training, rng)
+        with torch.no_grad():
+            decision = policy.act(moment, carries[policy.path])
+            action = self._limited(self._shaped(policy, like(decision.action, goal), moment))
+            for explorer in self._explorers if training else ():
+                action = like(explorer.explore(action, moment, carries[explorer.path]), goal)
+                action = self._limited(self._shaped(explorer, action, moment))
+        return Decision(action, decision.extras)
+
+    def adopt(self, decision: Decision, carry: Carry, lanes: Array) -> Array:
+        """Take the rows `lanes` of such a decision, now on the host, as if it were made here."""
+        require_finite(self._level.policy, "actions", action := decision.action[lanes])
+        carry.put(self._decided, lanes, {"action": action})
+        carry.put(self._extras, lanes, take(decision.extras, lanes))
+        return action
+
     def commands(
         self, link: Link, observation: Observation, goal: Array, carry: Carry, lanes: Array
     ) -> Array:
@@ -89,15 +118,22 @@ class Actor(Service):
         require_finite(policy, "commands", command)
         return command.astype(link.goal_layout.dtype, copy=False)
 
+    def _shaped(self, module: Module, action: Array, moment: PolicyInput) -> Array:
+        shape = (len(moment.inputs), *self._level.spec.actions.shape)
+        if (given := tuple(action.shape)) != shape:
+            raise module.refuse(f"gave actions of shape {given}, but they must be {shape}.")
+        return action
+
+    def _limited(self, action: Array) -> Array:
+        """A copy, which explorers may change in place."""
+        if self._level.spec.actions.discrete:
+            return copy(cast(action, "int64"))
+        return cast(action.clip(-1, 1), "float32")
+
     def _checked(self, module: Module, action: Array, moment: PolicyInput) -> Array:
-        actions, action = self._level.spec.actions, np.asarray(action)
-        shape = (len(moment.inputs), *actions.shape)
-        if action.shape != shape:
-            raise module.refuse(f"gave actions of shape {action.shape}, but they must be {shape}.")
+        action = self._shaped(module, np.asarray(action), moment)
         require_finite(module, "actions", action)
-        if not actions.discrete:
-            return action.clip(-1, 1).astype(np.float32, copy=False)
-        action = action.astype(np.int64)
+        actions, action = self._level.spec.actions, self._limited(action)
         if moment.mask is not None and not actions.allows(action, moment.mask).all():
             raise module.refuse("chose a forbidden action. Have it heed `moment.mask`.")
         return action

@@ -46,7 +46,7 @@ class Agent(Stateful):
         self._decided, self._extras, self._began, self._pinned = (
             f"{level.path}/{group}" for group in ("decided", "extras", "began", "pinned")
         )
-        self._actor = Actor(level, self._decided, self._extras)
+        self.actor = Actor(level, self._decided, self._extras)
         if level.link is not None and level.below is not None:
             self._commands = CommandStore(level.link, self._decided)
             self._hooks = hooks_of(level.link, level.below)
@@ -86,13 +86,13 @@ class Agent(Stateful):
             goal = self._goal_state.goal(observation, goal, carry, lanes)
         link = self.level.link
         if link is None or self.below is None:
-            self._actor.decide(observation, goal, carry, lanes, explore, rng, self.clock, age)
+            self.actor.decide(observation, goal, carry, lanes, explore, rng, self.clock, age)
             return carry.get(self._decided, lanes)["action"]
 
         if (due := self._commands.due(carry, lanes)).any():
             some = slice(None) if due.all() else due
             asked = observation[some], goal[some], carry, lanes[some], explore[some], rng
-            self._actor.decide(*asked, self.clock, None if age is None else age[some])
+            self.actor.decide(*asked, self.clock, None if age is None else age[some])
             self._open(link, *asked)
         commands = self._commands.read(carry, lanes)
         for hook in self._hooks:
@@ -233,7 +233,7 @@ class Agent(Stateful):
         explore: Array,
         rng: np.random.Generator | None,
     ) -> None:
-        command, count = self._actor.commands(link, observation, goal, carry, lanes), len(lanes)
+        command, count = self.actor.commands(link, observation, goal, carry, lanes), len(lanes)
         if (pins := carry.get(self._pinned, lanes)) and (pinned := pins["pinned"]).any():
             command[pinned] = link.command(observation[pinned], pins["action"][pinned])
         age, reward = np.zeros(count, np.int64), np.zeros(count, np.float32)

@@ -80,7 +80,8 @@ class AgentConfig(Config):
     """Whether replay lives on the device. By default it does on a GPU, if it fits and the level's
     modules can work there."""
     graphs: bool | None = None
-    """Capture updates and play them again. By default, those of built-in modules on a CPU."""
+    """Capture updates and play them again. By default declared losses are, except those on images
+    on a CPU."""
     compile: bool = True
     """On a CPU, compile captured updates to machine code once a run is long. Results change only
     by rounding."""

@@ -72,6 +72,15 @@ class Trainer(Stateful):
                 self._update_on_samples(learner, wanted - made)
         self.read_scalars()
 
+    def until_rollout(self, steps: int) -> float:
+        """How many more transitions the level stores before a rollout can be due."""
+        ends = [
+            self.read.get(x.path, (0,))[0] + x.request.rollout
+            for x in self.loaders
+            if x.request.rollout
+        ]
+        return min(ends, default=math.inf) - steps
+
     def update_offline(self, count: int) -> None:
         """`count` updates of each learner in turn. Call `read_scalars` afterwards."""
         self.offline += count

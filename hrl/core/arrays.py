@@ -69,8 +69,9 @@ def copy(array: Any) -> Any:
 def takes_tensors(method: Function) -> Function:
     """Mark a method that works on tensors as well as on NumPy arrays, and answers in kind.
 
-    Where replay lives on a device, such a method gets its samples there. All other methods get
-    NumPy arrays, and so does one that overrides a marked method without being marked itself.
+    Where replay lives on a device, such a method gets its samples there, and in a `VectorEnv` of
+    tensors a marked `act` or `explore` gets tensors. All other methods get NumPy arrays, and so
+    does one that overrides a marked method without being marked itself.
     """
     method.takes_tensors = True  # type: ignore[attr-defined]
     return method

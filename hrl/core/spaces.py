@@ -1,6 +1,8 @@
 """What a level sees and does, described without Gymnasium so that it can be stored as JSON."""
 
+import itertools
 import math
+import sys
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
@@ -194,11 +196,13 @@ class Actions(Config):
         """The discrete actions whose options have the highest `scores`, (rows, size)."""
         if not self.parts:
             return scores.argmax(1)
-        return np.stack([part.argmax(1) for part in self.split(scores)], 1)
+        best = [part.argmax(1) for part in self.split(scores)]
+        return (np if isinstance(scores, np.ndarray) else sys.modules["torch"]).stack(best, 1)
 
     def split(self, options: Array) -> list[Array]:
         """The columns of (rows, size) that belong to each choice."""
-        return np.split(options, np.cumsum(self.parts, dtype=int)[:-1], axis=1)
+        ends = [0, *itertools.accumulate(self.parts or [self.size])]
+        return [options[:, start:end] for start, end in itertools.pairwise(ends)]
 
     def columns(self, action: Array) -> Array:
         """Where the options of discrete actions lie among all `size`, (rows, choices)."""

@@ -66,6 +66,8 @@ class CollectConfig(Config):
     """Go on once this many envs are ready. It gives up exact repeatability."""
     wait_seconds: pydantic.PositiveFloat | None = None
     """Go on after this long, with the envs that are ready. It gives up exact repeatability."""
+    steps_ahead: pydantic.PositiveInt | None = None
+    """In a `VectorEnv` of tensors: the most steps between copies to the host. By default 16."""
     hang_after: float = pydantic.Field(default=120.0, gt=0, le=1e6)
     """Seconds without an answer after which a worker is restarted."""
     restarts: pydantic.NonNegativeInt = 3

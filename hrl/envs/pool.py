@@ -1,5 +1,6 @@
 """The envs of a back end, seen through the contract: flat arrays with a row for each lane."""
 
+import contextlib
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -110,6 +111,14 @@ class EnvPool:
             return None if steps is None else self._outcome(steps)
         except (Exception, SystemExit) as error:
             raise self._failure(error, "step") from error
+
+    @contextlib.contextmanager
+    def blaming(self, during: str) -> Iterator[None]:
+        """For calls of the env that are made from outside, such as its `step`."""
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            raise self._failure(error, during) from error
 
     def finish(self, lanes: Array) -> Array:
         """These lanes' episodes are over. Returns all lanes of the envs that have no agent left."""

@@ -4,6 +4,7 @@ import numpy as np
 import pydantic
 
 from hrl.core.acting import PolicyInput
+from hrl.core.arrays import like, namespace, takes_tensors
 from hrl.core.config import ModuleConfig
 from hrl.core.registry import register
 from hrl.core.roles import Explorer, GoalSpace, Link, Task
@@ -11,10 +12,18 @@ from hrl.core.schedule import Probability, Scheduled, ScheduledProbability, valu
 from hrl.core.spaces import Array
 
 
-def _random(explorer: Explorer, moment: PolicyInput, chosen: Array) -> Array:
-    """Allowed actions for the lanes marked in `chosen`."""
+def _random_where(chosen: Array, action: Array, explorer: Explorer, moment: PolicyInput) -> Array:
+    """`action`, with random allowed actions in the lanes marked in `chosen`."""
+    if not isinstance(chosen, np.ndarray):  # counting those lanes would wait for the device
+        drawn = explorer.spec.actions.random(len(action), explorer.rng)
+        return _where(chosen, like(drawn, action), action)
     mask = None if moment.mask is None else moment.mask[chosen]
-    return explorer.spec.actions.random(int(chosen.sum()), explorer.rng, mask)
+    action[chosen] = explorer.spec.actions.random(int(chosen.sum()), explorer.rng, mask)
+    return action
+
+
+def _where(lanes: Array, these: Array, others: Array) -> Array:
+    return namespace(these).where(lanes[:, None] if these.ndim > 1 else lanes, these, others)
 
 
 @register("warmup")
@@ -27,9 +36,10 @@ class Warmup(Explorer):
 
     config: Config
 
+    @takes_tensors
     def explore(self, action: Array, moment: PolicyInput, carry: dict[str, Array]) -> Array:
         if (left := self.config.steps - moment.step) > 0:
-            action[:left] = _random(self, moment, np.arange(len(action)) < left)
+            return _random_where(like(np.arange(len(action)) < left, action), action, self, moment)
         return action
 
 
@@ -51,8 +61,10 @@ class GaussianNoise(_Noise):
 
     config: Config
 
+    @takes_tensors
     def explore(self, action: Array, moment: PolicyInput, carry: dict[str, Array]) -> Array:
-        return action + self.rng.normal(0, value_at(self.config.std, moment.step), action.shape)
+        noise = self.rng.normal(0, value_at(self.config.std, moment.step), action.shape)
+        return action + like(noise, action)
 
 
 @register("ou")
@@ -67,9 +79,10 @@ class OrnsteinUhlenbeckNoise(_Noise):
 
     config: Config
 
+    @takes_tensors
     def explore(self, action: Array, moment: PolicyInput, carry: dict[str, Array]) -> Array:
         fresh = self.rng.normal(0, value_at(self.config.std, moment.step), action.shape)
-        carry["noise"] = (1 - self.config.theta) * carry.get("noise", 0.0) + fresh
+        carry["noise"] = (1 - self.config.theta) * carry.get("noise", 0.0) + like(fresh, action)
         return action + carry["noise"]
 
 
@@ -85,18 +98,19 @@ class EpsilonRandom(Explorer):
 
     config: Config
 
+    @takes_tensors
     def explore(self, action: Array, moment: PolicyInput, carry: dict[str, Array]) -> Array:
-        left = carry.setdefault("left", np.zeros(len(action), np.int64))
-        held = carry.setdefault("held", np.zeros_like(action))
-        start = (left == 0) & (self.rng.random(len(action)) < value_at(self.config.p, moment.step))
+        if "left" not in carry:
+            carry["left"] = like(np.zeros(len(action), np.int64), action)
+            carry["held"] = namespace(action).zeros_like(action)
+        left, held, p = carry["left"], carry["held"], value_at(self.config.p, moment.step)
+        start = (left == 0) & like(self.rng.random(len(action)) < p, action)
         if moment.mask is not None:  # an action that is no longer allowed is let go
             left *= self.spec.actions.allows(held, moment.mask)
-        held[start] = _random(self, moment, start)
-        left[start] = self.config.hold
-        holding = np.flatnonzero(left)
-        action[holding] = held[holding]
-        left[holding] -= 1
-        return action
+        carry["held"] = _random_where(start, held, self, moment)
+        left += start * self.config.hold
+        carry["left"] = left - (holding := left > 0) * 1
+        return _where(holding, carry["held"], action)
 
 
 @register("go-explore")
@@ -120,5 +134,4 @@ class GoExplore(Explorer):
         there = self.task.near(*pair) if space.is_plain else space.near(*pair, self.task)
         carry["visits"] = carry.get("visits", 0) + there.astype(np.int64)
         random = self.rng.random(len(action)) < self.config.growth * carry["visits"]
-        action[random] = _random(self, moment, random)
-        return action
+        return _random_where(random, action, self, moment)

@@ -44,7 +44,7 @@ class MLP(nn.Module):
             if (norm := next(norms, None)) is not None:
                 x = F.layer_norm(x, x.shape[-1:], norm.weight, norm.bias)
             x = x.relu()  # in place, autograd would copy inputs that have more than two axes
-        if torch.is_autocast_enabled(kind := x.device.type):
+        if torch.is_autocast_enabled(kind := "cuda" if x.is_cuda else "cpu"):
             with torch.autocast(kind, enabled=False):  # in bf16, values near 100 are 0.5 apart
                 return F.linear(x.float(), last.weight, last.bias)
         return F.linear(x, last.weight, last.bias)

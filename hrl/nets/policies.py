@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hrl.core.arrays import like
 from hrl.core.spaces import Actions, Array
 from hrl.ops import distributions
 
@@ -21,15 +22,20 @@ def gaussian(outputs: Tensor) -> tuple[Tensor, Tensor]:
     return mean, (spread + LOG_STD_START).clamp(*LOG_STD_RANGE)
 
 
-def draw(actions: Actions, outputs: Tensor, rng: np.random.Generator | None) -> Array:
-    """A sample or, with no `rng`, the likeliest action. Continuous ones are not yet clipped."""
-    sample = outputs.cpu().numpy()[:, : actions.size]
+def draw(
+    actions: Actions, outputs: Tensor, rng: np.random.Generator | None, beside: Array | None = None
+) -> Array:
+    """A sample or, with no `rng`, the likeliest action. Continuous ones are not yet clipped.
+
+    It is a NumPy array, unless `beside` is a tensor.
+    """
+    sample = like(outputs, beside)[:, : actions.size]
     if rng is not None:
         noise = (rng.gumbel if actions.discrete else rng.normal)(size=sample.shape).astype(
             "float32"
         )
-        spread = 1 if actions.discrete else gaussian(outputs)[1].exp().cpu().numpy()
-        sample = sample + noise * spread
+        spread = 1 if actions.discrete else like(gaussian(outputs)[1].exp(), beside)
+        sample = sample + like(noise, beside) * spread
     return actions.best(sample) if actions.discrete else sample
 
 

@@ -9,6 +9,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from hrl.core.errors import InputError
 from hrl.core.spaces import Array
+from hrl.envs.adapters.tensors import Bridge
 from hrl.envs.backends.base import Backend, Options, Starts, Steps
 from hrl.envs.layers import SETTINGS, Address, read_settings
 from hrl.envs.stacks import Batched, Mixed, Stack, copied
@@ -21,9 +22,12 @@ class Vectored(Backend):
 
     def __init__(self, env: VectorEnv[Any, Any, Any], settings: Sequence[Address] = ()) -> None:
         self._env, self.count, self._settings = env, env.num_envs, settings
-        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self.mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         plain = isinstance(env, SyncVectorEnv | AsyncVectorEnv)
-        self._takes_masks = plain or self._mode == AutoresetMode.DISABLED
+        self.takes_masks = plain or self.mode == AutoresetMode.DISABLED
+        self.bridge = Bridge(env)
+        self.taken: Any = None
+        """The result of the next step, on the host, if that step has been taken already."""
         self._actions = np.array(env.action_space.sample())
         self._over = np.zeros(self.count, bool)
         """The lanes whose episode the env has ended."""
@@ -33,15 +37,15 @@ class Vectored(Backend):
         """The observations and infos of the last call."""
 
     def reset(self, lanes: Array, seeds: Iterable[int], options: Options) -> Starts | None:
-        if not self._takes_masks and self._over[lanes].all():
+        if not self.takes_masks and self._over[lanes].all():
             self._over[lanes] = False
-            if self._mode == AutoresetMode.SAME_STEP:
+            if self.mode == AutoresetMode.SAME_STEP:
                 return Starts(lanes, *self._stacks(lanes, *self._latest))
             self._awaited[lanes] = True
             return None
         given, seed = copied(dict(options or {})), None
         if len(lanes) < self.count:
-            if not self._takes_masks:
+            if not self.takes_masks:
                 raise InputError(
                     "this VectorEnv cannot reset one env, so only it can end episodes. Give it "
                     "the DISABLED autoreset mode, or drop task.failure and task.ends_at_goal."
@@ -52,19 +56,25 @@ class Vectored(Backend):
             seed: Any = [each.get(lane) for lane in range(self.count)]  # type: ignore[no-redef]
         elif len(lanes) == self.count:
             seed = next(iter(seeds))  # type: ignore[assignment]
-        observations, infos = self._env.reset(seed=seed, options=given or None)
+        observations, infos = self.bridge.reset(seed, given or None)
         self._over[:] = self._awaited[:] = False
         return Starts(lanes, *self._stacks(lanes, copied(observations), infos))
 
     def send(self, lanes: Array, actions: Array) -> None:
         self._actions[lanes] = actions
 
-    def receive(self, everything: bool) -> tuple[Starts | None, Steps | None]:
-        observations, *results, infos = self._env.step(self._actions.copy())
+    def step(self, actions: Any) -> tuple[Any, ...]:
+        """One step of the env, with its result where the env left it."""
+        *results, infos = self.bridge.step(actions)
         if self._settings:
             with contextlib.suppress(AttributeError, LookupError):  # it may be built otherwise
                 row = read_settings(self._env, self._settings)
                 infos = {**infos, SETTINGS: np.broadcast_to(row, (self.count, len(row)))}
+        return *results, infos
+
+    def receive(self, everything: bool) -> tuple[Starts | None, Steps | None]:
+        result = self.taken or self.bridge.on_host(self.step(self._actions.copy()))
+        (observations, *results, infos), self.taken = result, None
         self._latest = copied(observations), infos
         begun, lanes = np.flatnonzero(self._awaited), np.flatnonzero(~self._awaited)
         self._awaited[:] = False

@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from hrl.core.arrays import cast, like
 from hrl.core.config import Config
 from hrl.core.errors import InputError
 from hrl.core.spaces import Actions, Array, Leaf
@@ -33,14 +34,15 @@ class ActionUnits(Config):
         return np.array(self.low), np.array(self.high)
 
     def convert(self, action: Array) -> Array:
-        """From the agent's actions to the env's, with a batch axis in front."""
+        """From the agent's actions to the env's, with a batch axis in front. Tensors stay such."""
+        low = like(self._limits[0], action)
         if not self.high:
-            return (action + self._limits[0]).astype(self.dtype).reshape(len(action), *self.shape)
-        low, high = self._limits
+            return cast(action + low, self.dtype).reshape(len(action), *self.shape)
+        high = like(self._limits[1], action)
         scaled = ((high + low) / 2 + (high - low) / 2 * action).clip(low, high)
         if np.dtype(self.dtype).kind != "f":
             scaled = scaled.round()
-        return scaled.astype(self.dtype).reshape(len(action), *self.shape)
+        return cast(scaled, self.dtype).reshape(len(action), *self.shape)
 
     def revert(self, given: Array) -> tuple[Array, Array]:
         """From the env's actions, (rows, entries), to the agent's, and which entries are amiss."""

@@ -14,6 +14,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from hrl.core.spaces import Array, Layout
+from hrl.envs.adapters.tensors import on_host
 from hrl.envs.adapters.vector import FirstOf
 from hrl.envs.contract.scorer import Scorer, Step
 from hrl.envs.layers import layers
@@ -63,7 +64,7 @@ class GoalFunctions:
             def step(action: Any, own: Any = layer.step) -> Any:
                 result = own(action)
                 is_vector = isinstance(layer, VectorEnv)
-                seen.append(lane_of(result[0], 0) if is_vector else copied(result[0]))
+                seen.append(lane_of(on_host(result[0]), 0) if is_vector else copied(result[0]))
                 return result
 
             return step

@@ -79,7 +79,7 @@ class Contract(Config):
         return Reading(seen, desired.astype(spec.goal.dtype), achieved, desired)
 
     @functools.cached_property
-    def _goal_roots(self) -> list[Path | None]:
+    def goal_roots(self) -> list[Path | None]:
         """For each goal that is simply a part of the observation: the path to it."""
         return [
             () if x in (None, WHOLE) else tuple(str(x).split(".")) if keys_of(x) == [x] else None
@@ -88,7 +88,7 @@ class Contract(Config):
 
     def _goals(self, side: int, observations: Stack, infos: Stack, last: Array | None) -> Array:
         layout, count = self.spec.goal, len(observations)
-        if (root := self._goal_roots[side]) is not None:
+        if (root := self.goal_roots[side]) is not None:
             return _packed(layout, self.exact_dtype, observations, root)
         source = (self.achieved_goal, self.desired_goal)[side]
         if isinstance(source, tuple) and not isinstance(source[0], str):

@@ -5,6 +5,7 @@ import pydantic
 import torch
 from torch import Tensor, nn
 
+from hrl.core.arrays import like, takes_tensors
 from hrl.core.blueprint import Blueprint
 from hrl.core.limits import Count
 from hrl.core.loss import LossValue, loss
@@ -70,8 +71,9 @@ class ACER(Replaying):
     def outputs(self, seen: Tensor) -> Tensor:
         return self.actor(seen)
 
+    @takes_tensors
     def behaviour(self, outputs: Tensor, sample: Array) -> dict[str, Array]:
-        return {"behaviour": outputs.cpu().numpy()}
+        return {"behaviour": like(outputs, sample)}
 
     @loss(trains="trained", parts=("actor", "critic"))
     def loss(self, batch: TrainBatch) -> LossValue:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from hrl.core.acting import Decision, PolicyInput
+from hrl.core.arrays import like, takes_tensors
 from hrl.core.blueprint import Blueprint
 from hrl.core.config import ModuleConfig
 from hrl.core.inputs import Features, GoalInput
@@ -182,10 +183,11 @@ class DeterministicActor(ActorAndCritics):
         """Actions, [proposals, B, action]."""
         return actor(inputs).tanh().view(len(inputs), self.config.proposals, -1).transpose(0, 1)
 
+    @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         actor, critics = self.acting_networks()
         action = self.choose(critics, moment.inputs, self.propose(actor, moment.inputs))
-        return Decision(action.cpu().numpy())
+        return Decision(like(action, moment.goal))
 
     def value(self, inputs: Tensor) -> Tensor:
         return self.critics(inputs, self.propose(self.actor, inputs)).amin(0).amax(0)

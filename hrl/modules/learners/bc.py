@@ -5,6 +5,7 @@ import dataclasses
 import torch.nn.functional as F
 
 from hrl.core.acting import Decision, PolicyInput
+from hrl.core.arrays import takes_tensors
 from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
 from hrl.core.spaces import Array
@@ -36,9 +37,11 @@ class BC(Sampling):
     def request(self) -> Request:
         return dataclasses.replace(super().request, needs_dataset=True)
 
+    @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         outputs, actions = allowed(self.actor(moment.inputs), moment.mask), self.spec.actions
-        return Decision(policies.draw(actions, outputs, moment.rng if actions.discrete else None))
+        rng = moment.rng if actions.discrete else None
+        return Decision(policies.draw(actions, outputs, rng, moment.goal))
 
     @loss(trains="actor", optimizer="optimizer")
     def actor_loss(self, batch: TrainBatch) -> LossValue:

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hrl.core.acting import Decision, PolicyInput
+from hrl.core.arrays import like, takes_tensors
 from hrl.core.limits import Count, Width
 from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
@@ -69,6 +70,7 @@ class BCQ(ActorAndCritics):
             plain = self.vae.decode(inputs, latents)
         return (plain + self.config.perturbation * actor(beside(inputs, plain)).tanh()).clamp(-1, 1)
 
+    @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         (actor, critics), inputs, noise = self.acting_networks(), moment.inputs, self.fixed_latents
         if moment.rng is not None:
@@ -76,7 +78,7 @@ class BCQ(ActorAndCritics):
                 moment.rng.normal(size=(len(noise), len(inputs), self.vae.size))
             )
         action = self.choose(critics, inputs, self.propose(actor, inputs, noise))
-        return Decision(action.cpu().numpy())
+        return Decision(like(action, moment.goal))
 
     def value(self, inputs: Tensor) -> Tensor:
         return (

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hrl.core.acting import Decision, PolicyInput
+from hrl.core.arrays import like, takes_tensors
 from hrl.core.blueprint import Blueprint
 from hrl.core.config import ModuleConfig
 from hrl.core.limits import Width
@@ -77,8 +78,9 @@ class CRL(Sampling):
     def acting_config(self) -> ModuleConfig:
         return self.config.model_copy(update={"critic": None, "encoder": None})
 
+    @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
-        return Decision(self.actor(moment.inputs).tanh().cpu().numpy())
+        return Decision(like(self.actor(moment.inputs).tanh(), moment.goal))
 
     def encode(self, inputs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The vectors phi(s, a) and psi(g), each [B, size]."""

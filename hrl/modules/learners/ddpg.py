@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 from hrl.core.acting import Decision, PolicyInput
+from hrl.core.arrays import like, takes_tensors
 from hrl.core.limits import Count
 from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
@@ -66,12 +67,13 @@ class DDPG(DeterministicActor):
         mean = state.pop("mean_actor", state.get("actor"))
         super().load_state_dict(state | ({"mean_actor": mean} if self.config.averaged_over else {}))
 
+    @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         if moment.training or not self.config.averaged_over:
             return super().act(moment, carry)
         proposals = self.propose(self.mean_actor, moment.inputs)
         action = self.choose(self.acting_networks()[1], moment.inputs, proposals)
-        return Decision(action.cpu().numpy())
+        return Decision(like(action, moment.goal))
 
     @loss(trains="critics")
     def critic_loss(self, batch: TrainBatch) -> LossValue:

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hrl.core.acting import Decision, PolicyInput
+from hrl.core.arrays import like, takes_tensors
 from hrl.core.blueprint import Blueprint
 from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
@@ -77,12 +78,13 @@ class DQN(OffPolicy):
         """The actions to choose among, or None for all."""
         return mask
 
+    @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         smooth = self.config.act_with_target
         seen, stored = (self.target_memory if smooth else self.memory).step(moment.inputs, carry)
         values = self.action_values(self.target_q if smooth else self.q, seen)
         best = allowed(values, self.options(seen, moment.mask)).argmax(-1)
-        return Decision(best.cpu().numpy(), stored)
+        return Decision(like(best, moment.goal), stored)
 
     def value(self, inputs: Tensor) -> Tensor:
         seen = self.memory(inputs)

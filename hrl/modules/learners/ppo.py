@@ -5,6 +5,7 @@ import pydantic
 import torch
 from torch import Tensor
 
+from hrl.core.arrays import like, takes_tensors
 from hrl.core.limits import Count
 from hrl.core.registry import register
 from hrl.core.schedule import Probability, Scheduled
@@ -42,11 +43,13 @@ class PPO(A2C):
 
     config: Config
 
+    @takes_tensors
     def behaviour(self, outputs: Tensor, sample: Array) -> dict[str, Array]:
         if self.spec.actions.kind == "discrete":  # the same, in a third of the time
-            return {"log_prob": outputs.log_softmax(-1).cpu().numpy()[range(len(sample)), sample]}
+            rows = like(np.arange(len(sample)), sample)
+            return {"log_prob": like(outputs.log_softmax(-1), sample)[rows, sample]}
         log_prob, _ = self.judge(outputs, torch.as_tensor(sample, device=self.device))
-        return {"log_prob": log_prob.cpu().numpy()}
+        return {"log_prob": like(log_prob, sample)}
 
     def learn(self, rollout: TrainBatch) -> dict[str, Tensor]:
         """`epochs` passes over shuffled minibatches, in which sequences stay whole."""

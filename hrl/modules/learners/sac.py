@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from hrl.core.acting import Decision, PolicyInput
+from hrl.core.arrays import like, move, takes_tensors
 from hrl.core.limits import Count
 from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
@@ -54,15 +55,16 @@ class SAC(ActorAndCritics):
         mean, log_std = actor(inputs).chunk(2, dim=-1)
         return tanh_gaussian(mean, log_std.clamp(*LOG_STD_RANGE), noise)
 
+    @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         actor, critics = self.acting_networks()
         size = self.spec.actions.size
         if moment.rng is None:
-            return Decision(actor(moment.inputs)[:, :size].tanh().cpu().numpy())
+            return Decision(like(actor(moment.inputs)[:, :size].tanh(), moment.goal))
         shape = (self.config.proposals, len(moment.inputs), size)
-        noise = torch.as_tensor(moment.rng.standard_normal(shape, "float32"), device=self.device)
+        noise = move(moment.rng.standard_normal(shape, "float32"), self.device)
         proposals, _ = self.sample(actor, moment.inputs, noise)
-        return Decision(self.choose(critics, moment.inputs, proposals).cpu().numpy())
+        return Decision(like(self.choose(critics, moment.inputs, proposals), moment.goal))
 
     def value(self, inputs: Tensor) -> Tensor:
         return self.critics(inputs, self.actor(inputs)[:, : self.spec.actions.size].tanh()).amin(0)

@@ -7,6 +7,7 @@ import pydantic
 from torch import Tensor, nn
 
 from hrl.core.acting import Decision, PolicyInput
+from hrl.core.arrays import copy, is_marked, move, takes_tensors
 from hrl.core.blueprint import Blueprint
 from hrl.core.config import ModuleConfig
 from hrl.core.limits import Rows, Widths
@@ -79,16 +80,17 @@ class Stochastic(ReleasedStochastic, Policy):
     def request(self) -> Request:
         return Request(gamma=self.config.gamma, rollout=self.config.rollout)
 
+    @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         seen, stored = self.memory.step(moment.inputs, carry)
         outputs = allowed(self.outputs(seen), moment.mask)
-        sample = policies.draw(self.spec.actions, outputs, moment.rng)
+        sample = policies.draw(self.spec.actions, outputs, moment.rng, moment.goal)
         if not moment.training:
             return Decision(sample)
-        return Decision(
-            sample.copy(), {"sample": sample, **self.behaviour(outputs, sample), **stored}
-        )
+        noted = self.behaviour(outputs, sample if is_marked(self.behaviour) else move(sample, None))
+        return Decision(copy(sample), {"sample": sample, **noted, **stored})
 
+    @takes_tensors
     def behaviour(self, outputs: Tensor, sample: Array) -> dict[str, Array]:
         """What to store with a sampled action about the policy that drew it, such as log pi."""
         return {}

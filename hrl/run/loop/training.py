@@ -34,6 +34,7 @@ from hrl.run.config import RunConfig
 from hrl.run.data.source import open_dataset
 from hrl.run.env_factory import SHARED, EnvFactory, choose_device
 from hrl.run.evaluation.episodes import Scores, summarize
+from hrl.run.loop.ahead import ahead_for
 
 log = logging.getLogger("hrl")
 _NOT_REPEATABLE = "envs step asynchronously, so this run cannot be repeated or resumed exactly."
@@ -88,6 +89,7 @@ class Training(state.Stateful):
 
     unsaved = (
         "pool",
+        "_ahead",
         "notices",
         "_lanes",
         "_options",
@@ -134,6 +136,7 @@ class Training(state.Stateful):
             self.pool = EnvPool(backend, self.task.contract, name=factory.name)
             self._enter(self.phase)
             self._begin_episodes(self._lanes)
+            self._ahead = ahead_for(config, self.agent, self.pool, self.notices)
             self._closing = stack.pop_all()
 
     @property
@@ -159,7 +162,13 @@ class Training(state.Stateful):
                 self.restart_levels()
                 self._begin_episodes(self._lanes)
         self._mend()
-        if len(lanes := np.flatnonzero(self.pool.idle)):
+        lanes = np.flatnonzero(self.pool.idle)
+        if self._ahead is not None:
+            decision = self._ahead.next(self.config.steps - self.step)
+            if len(lanes):
+                self.pool.send(lanes, self.agent.actor.adopt(decision, self.carry, lanes))
+            self.stopwatch.lap("envs")
+        elif len(lanes):
             explore = np.ones(len(lanes), bool)
             self.pool.send(
                 lanes, self.agent.act(*self.pool.current(lanes), self.carry, lanes, explore)
@@ -168,7 +177,7 @@ class Training(state.Stateful):
         if overlap := self.config.collect.has_workers and self.config.collect.overlap:
             self.agent.learn()
         self._take_in(everything=False)
-        self.agent.learn(only_on_policy=overlap)
+        self.agent.learn(only_on_policy=overlap or bool(self._ahead and self._ahead.waiting))
 
     def settle(self) -> None:
         """Wait until no step is under way, as a checkpoint needs."""

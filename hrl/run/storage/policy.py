@@ -22,6 +22,7 @@ from hrl.core.config import parse
 from hrl.core.errors import InputError, describe
 from hrl.core.roles import Task
 from hrl.core.spaces import Array
+from hrl.envs.adapters.tensors import on_host
 from hrl.envs.contract.translation import Contract
 from hrl.run.env_factory import choose_device
 from hrl.run.loop.training import Training
@@ -54,6 +55,7 @@ class TrainedPolicy:
 
     def __call__(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
         """The best action, in the env's own units."""
+        observation, info = on_host((observation, info))
         try:
             count = self._batch_size(observation)
             rows, infos = [observation], [info or {}]
