@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import hrl
-from hrl.run.storage.folder import git_commit, versions
+from hrl.run.storage.record import git_commit, versions
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SEEDS = (1, 2, 3)

@@ -14,9 +14,10 @@ import pytest
 from experiments import RESULTS, catalogue, clips
 from experiments.__main__ import main
 from experiments.benchmark import __main__ as benchmark
-from experiments.benchmark import presets, race, tables
+from experiments.benchmark import ogbench, presets, race, tables
 from experiments.benchmark.cases import CASES
 from experiments.benchmark.libraries import products
+from experiments.benchmark.settings import Settings
 from experiments.harness import Experiment
 from tests.support import tools
 from tests.support.tools import ROOT, names_in
@@ -112,13 +113,51 @@ def test_the_check_for_a_gpu_runs_on_a_cpu_and_notices_an_inexact_resume(monkeyp
         presets.check("her", "cpu")
 
 
+def test_the_check_notices_updates_that_ran_without_a_graph(monkeypatch):
+    def brief(preset, env, *_, device, **more):
+        return tools.train(preset, env, 16, f"run-{device}", **more)
+
+    monkeypatch.setattr(tools, "resumes_exactly", brief)
+    with pytest.raises(SystemExit, match="no CUDA graph was launched"):
+        presets.check("ddpg", "cuda")
+    monkeypatch.setattr("hrl.capture.tape._obstacle", lambda step: "it reads a tensor")
+    with pytest.raises(SystemExit, match="no graph: it reads a tensor"):
+        presets.check("ddpg", "cpu")
+
+
+def test_on_a_gpu_all_presets_and_its_own_tests_are_run_and_a_skip_is_no_pass(monkeypatch):
+    def run(command, **_):
+        if "hiro" in command:
+            raise subprocess.TimeoutExpired(command, 1)
+        said = "..\n2 passed in 1s\n" if "pytest" in command else "5\n"
+        skips = "test_devices" in str(command)
+        return subprocess.CompletedProcess(command, 0, "ss\n2 skipped\n" if skips else said, "")
+
+    monkeypatch.setattr(subprocess, "run", run)
+    rows = [*presets.every_preset("presets", Settings("cuda", [], "", 1, False, Path(), 0))]
+    failed = [row["what"] for row in rows if "failed" in row]
+    assert failed == ["presets: agent/test_devices.py", "presets: hiro"]
+    assert [row["median"] for row in rows if "median" in row] == [2, 2] + [5] * 35
+
+
+def test_on_a_gpu_hiql_is_set_against_a_figure_that_says_where_it_is_from(monkeypatch):
+    settings = Settings("cuda", ["sbx"], "old", 1, False, Path(), 0)
+    assert [*race.entrants("sac-her", settings)] == ["hrl", "sbx", "hrl with TF32"]
+    rates = {"hrl": 480, "hrl with TF32": 720, "commit old": 60}
+    turns = [{who: {"steps a second": rate} for who, rate in rates.items()}]
+    monkeypatch.setattr(ogbench, "race", lambda name, _: race.rows(name, turns))
+    rows = [x for x in ogbench.beside_ogbench("hiql-large", settings) if "OGBench" in x["what"]]
+    assert [row["median"] for row in rows] == [2, 3]
+    assert "(an H100, not run here) | 2.00" in tables.markdown(rows)
+
+
 def test_rows_that_fail_or_run_out_of_time_are_named_and_the_rest_is_kept(monkeypatch):
     def broken(name, settings):
         raise subprocess.CalledProcessError(1, name)
 
     monkeypatch.setitem(benchmark.ROWS, "her", broken)
     monkeypatch.setitem(benchmark.ROWS, "ppo", lambda *_: [{"what": "ppo: x", "median": 1}])
-    with pytest.raises(SystemExit, match=r"^failed: her, dqn, presets$"):
+    with pytest.raises(SystemExit, match=r"^failed: her, dqn, presets: planner$"):
         run_benchmark("--rows her dqn presets ppo --peers --minutes 0.0001")
     assert [row["what"] for row in tables.read(Path("runs/quick-benchmark/cpu.csv"))] == ["ppo: x"]
 

@@ -1,6 +1,6 @@
 """Times hrl beside its peers, an earlier commit and some floors. It needs an idle Linux machine.
 
-On a CPU each contestant has one core. With `--device cuda` every preset is checked first. Figures
+On a CPU each contestant has one core. With `--device cuda` every preset is checked too. Figures
 are saved as they come, and all that are on record for this hardware are printed at the end.
 """
 
@@ -18,20 +18,22 @@ import torch
 from experiments import RESULTS
 from experiments.benchmark import tables
 from experiments.benchmark.cases import CASES
+from experiments.benchmark.ogbench import beside_ogbench
 from experiments.benchmark.presets import every_preset
 from experiments.benchmark.race import PEERS, race
 from experiments.benchmark.sampling import sampling
 from experiments.benchmark.settings import Settings
 from experiments.benchmark.startup import startup
 from experiments.harness import Row, parser_for
-from hrl.run.storage.folder import git_commit, versions
+from hrl.run.storage.record import git_commit, versions
 
 ROWS = dict.fromkeys(CASES, race) | {
     "startup": startup, "sampling": sampling, "presets": every_preset,
+    "hiql-large": beside_ogbench,
 }  # fmt: skip
 USUAL = {
     "cpu": ["ddpg-her", "sac-her", "ppo", "dqn", "her", "hiql", "lanes", "startup", "sampling"],
-    "cuda": ["presets", "hiql-large", "sac-her", "ddpg-her", "her", "ppo", "dqn"],
+    "cuda": ["hiql-large", "sac-her", "presets", "ddpg-her", "her", "ppo", "dqn"],
 }
 TURNS, MINUTES = {"cpu": 5, "cuda": 3}, {"cpu": 60, "cuda": 7.5}
 

@@ -53,6 +53,9 @@ def hiql(width: int, batch_size: int) -> PresetCase:
     return PresetCase("hiql", "PointMaze_Medium-v3", 100, 1000, overrides, offline=True)
 
 
+AS_OGBENCH = {"hidden": [512] * 3, "batch_size": 1024, "values": 2, "subgoal_space": 10}
+"""Its HIQL has two value networks and a learned code for subgoals, which the preset leaves out."""
+LARGE = {f"agent.below.learner.{key}": value for key, value in AS_OGBENCH.items()}
 NO_UPDATES = {"num_envs": LANES, "collect.backend": "vector", "agent.learner.start": 10**12}
 CASES: dict[str, Case | PresetCase] = {
     "ddpg-her": Case("ddpg", PUSH, (64, 64), 256, 1, 400, START + 1000),
@@ -61,7 +64,7 @@ CASES: dict[str, Case | PresetCase] = {
     "dqn": Case("dqn", "CartPole-v1", (64, 64), 128, 0.25, 2400, START + 4000),
     "her": PresetCase("her", PUSH, 500, 2000),
     "hiql": hiql(256, 256),
-    "hiql-large": hiql(512, 1024),
+    "hiql-large": PresetCase("hiql", "PointMaze_Medium-v3", 256, 256, LARGE, offline=True),
     "lanes": PresetCase("her", "hrl/WallMaze-v0", 50 * LANES, 50 * LANES, NO_UPDATES),
 }
 """A turn of `lanes` is one whole episode, so that it includes a reset."""

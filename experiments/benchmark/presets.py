@@ -1,9 +1,10 @@
 """Checks that every preset trains on the device, and resumes exactly, with captured updates.
 
 Each is made tiny as the tests make it, and has a process of its own, since an error in CUDA spoils
-the process that meets it.
+the process that meets it. On a GPU, the tests that need one run beside them.
 """
 
+import re
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -12,50 +13,67 @@ from unittest import mock
 
 import torch
 
-from experiments.benchmark.contestant import environment
+from experiments.benchmark.contestant import ROOT, environment
 from experiments.benchmark.settings import Settings
 from experiments.harness import Row
 from hrl import presets
 from hrl.core import machine
-from hrl.run.resolve import resolve
+from hrl.core.driver import Driver
 
 MOST_AT_ONCE = 12
+TESTS = ("capture/test_launches.py", "agent/test_devices.py", "envs/test_tensor_envs.py")
+"""Of several updates in a launch, of TF32 and bf16, and of envs whose arrays are tensors."""
 
 
 def check(preset: str, device: str) -> int:
-    """Returns how many times a CUDA graph was launched. Exits if the resumed run differs."""
+    """Returns how many times a CUDA graph was launched. Exits with the cause of any fault."""
     from tests.support import tools
     from tests.test_presets import ENVS
 
     env, offline = ENVS.get(preset, tools.POINT), preset in tools.OFFLINE
     more = {"device": device} | ({"dataset": tools.recorded(env)} if offline else {})
-    level, path = resolve(preset).agent, "agent"
-    while level is not None:
-        more |= {f"{path}.graphs": True} if level.learner is not None else {}
-        level, path = level.below, f"{path}.below"
-    graph = torch.cuda.CUDAGraph
-    with mock.patch.object(graph, "replay", autospec=True, side_effect=graph.replay) as launches:
+    graph, captured, step = torch.cuda.CUDAGraph, set[bool](), Driver.step
+
+    def noted(driver: Driver, batch: object) -> object:
+        captured.add(driver.captured is not None)
+        return step(driver, batch)
+
+    with (
+        mock.patch.object(graph, "replay", autospec=True, side_effect=graph.replay) as launches,
+        mock.patch.object(Driver, "step", noted),
+        mock.patch.object(Driver, "give_up_capture", lambda _, why: sys.exit(f"no graph: {why}")),
+    ):
         if not tools.resumes_exactly(preset, env, *((40, 17) if offline else (300, 157)), **more):
             sys.exit("the resumed run differs from the whole one")
+    if device != "cpu" and any(captured) and not launches.call_count:
+        sys.exit("no CUDA graph was launched")
     return launches.call_count
 
 
-def outcome(preset: str, settings: Settings) -> Row:
-    (folder := settings.folder / "presets" / preset).mkdir(parents=True)
-    done = subprocess.run(
-        [sys.executable, "-m", __name__, preset, settings.device],
-        capture_output=True, text=True, env=environment(), cwd=folder,
-        timeout=settings.seconds_left(),
-    )  # fmt: skip
-    if done.returncode:
-        (log := folder / "errors.txt").write_text(done.stderr)
-        return {"what": f"presets: {preset}", "failed": f"{done.stderr.strip()[-200:]} ({log})"}
-    what = f"presets: {preset} resumes exactly; launches of CUDA graphs"
-    return {"what": what, "median": int(done.stdout.split()[-1])}
+def outcome(name: str, settings: Settings) -> Row:
+    """Of a preset, or of those tests in one of `TESTS` that name the device."""
+    (folder := settings.folder / "presets" / name).mkdir(parents=True)
+    command, figure = [__name__, name, settings.device], "resumes exactly; launches of CUDA graphs"
+    if name in TESTS:
+        command = ["pytest", ROOT / "tests" / name, "-qk", settings.device, "--basetemp", "tmp"]
+        figure = "passes; tests"
+    try:
+        done = subprocess.run(
+            [sys.executable, "-m", *command], capture_output=True, text=True,
+            env=environment(), cwd=folder, timeout=settings.seconds_left(),
+        )  # fmt: skip
+    except subprocess.TimeoutExpired:
+        return {"what": f"presets: {name}", "failed": "out of time. Give it more --minutes."}
+    count = re.search(r"^(\d+)( passed|$)", done.stdout, re.M)
+    if done.returncode or count is None:
+        (log := folder / "errors.txt").write_text(said := done.stdout + done.stderr)
+        return {"what": f"presets: {name}", "failed": f"{said.strip()[-200:]} ({log})"}
+    return {"what": f"presets: {name} {figure}", "median": int(count[1])}
 
 
 def every_preset(name: str, settings: Settings) -> Iterator[Row]:
     names = ["planner"] if settings.quick else list(presets.files())
+    names = [*TESTS, *names] if settings.device == "cuda" else names  # the longest first
     with ThreadPoolExecutor(min(machine.cores(), MOST_AT_ONCE)) as pool:
         yield from pool.map(outcome, names, [settings] * len(names))
 

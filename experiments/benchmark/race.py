@@ -36,6 +36,8 @@ def entrants(name: str, settings: Settings) -> dict[str, tuple[str, Path]]:
         found[f"commit {settings.commit}"] = "hrl", checkout(settings.commit, settings.folder)
     if name == "sac-her" and settings.device == "cpu":
         found["products"] = "products", ROOT
+    if name in ("sac-her", "hiql-large") and settings.device == "cuda":
+        found["hrl with TF32"] = "hrl_tf32", ROOT
     return found
 
 

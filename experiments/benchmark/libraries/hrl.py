@@ -1,5 +1,6 @@
 """It reaches into the trainer, of this checkout or of an earlier commit's."""
 
+import inspect
 import tempfile
 import time
 from typing import Any
@@ -42,9 +43,12 @@ def agent_of(case: Case) -> dict[str, Any]:
 
 
 class Work:
+    overrides: tuple[tuple[str, Any], ...] = ()
+
     def __init__(self, case: Case | PresetCase, device: str) -> None:
         self.device, self.updates = device, 0.0
         settings = {"device": device, "collect.backend": "local", "steps": 10**9}
+        settings |= self.overrides
         with tempfile.TemporaryDirectory() as scratch:
             if isinstance(case, Case):
                 source, settings = {"agent": agent_of(case)}, settings | {"num_envs": ENVS}
@@ -60,8 +64,9 @@ class Work:
         clock.lap("waiting")
         clock.seconds.clear()
         began, end = time.perf_counter(), training.step + steps
+        until = [end] if "until" in inspect.signature(training.advance).parameters else []
         while training.step < end:
-            training.advance()
+            training.advance(*until)
         counts = [x for key, x in training.drain_metrics().items() if key.endswith("/updates")]
         if self.device == "cuda":
             torch.cuda.synchronize()

@@ -100,9 +100,12 @@ def _flatten(tree: Any) -> tuple[list[Any], optree.PyTreeSpec]:
     """Mappings that `optree` does not know, such as a TensorDict, become dicts."""
 
     def opened(leaf: Any) -> Any:
-        return optree.tree_map(opened, dict(leaf)) if isinstance(leaf, Mapping) else leaf
+        return opened_all(dict(leaf)) if isinstance(leaf, Mapping) else leaf
 
-    return optree.tree_flatten(optree.tree_map(opened, tree))
+    def opened_all(tree: Any) -> Any:
+        return optree.tree_map(opened, tree)
+
+    return optree.tree_flatten(opened_all(tree))
 
 
 def _placed(device: Any, value: Any) -> Any:

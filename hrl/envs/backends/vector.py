@@ -55,7 +55,7 @@ class Vectored(Backend):
             each = dict(zip(lanes.tolist(), seeds, strict=True))
             seed: Any = [each.get(lane) for lane in range(self.count)]  # type: ignore[no-redef]
         elif len(lanes) == self.count:
-            seed = next(iter(seeds))  # type: ignore[assignment]
+            seed = next(iter(seeds))
         observations, infos = self.bridge.reset(seed, given or None)
         self._over[:] = self._awaited[:] = False
         return Starts(lanes, *self._stacks(lanes, copied(observations), infos))

@@ -78,7 +78,7 @@ class Ahead(Service):
                 parts.append(cast(torch.as_tensor(values, device=device), kind).reshape(count, -1))
             return torch.cat(parts, 1).detach()
 
-        spec, mask = contract.spec, torch.ones(count, 0, dtype=torch.bool, device=device)
+        spec, mask = contract.spec, cast(packed(Layout()), "bool")
         achieved, goal = (packed(spec.goal, root) for root in contract.goal_roots)
         return Observation(packed(spec.state), packed(spec.pixels), achieved, mask), goal
 
