@@ -63,9 +63,8 @@ def _installation() -> Iterator[Line]:
 
 def _contract(findings: Findings) -> Iterator[Line]:
     task, spec = findings.task, findings.task.contract.spec
-    mended, wrong = ([], []) if findings.statistics else audit(findings)
-    if task.functions.units is not None:
-        mended.append("a wrapper changes the units of the goals, which relabelling undoes")
+    if not findings.statistics:
+        audit(findings)
     seen = [leaf for leaf in spec.state.leaves + spec.pixels.leaves if leaf.visible]
     inputs = ", ".join(
         f"{'.'.join(x.path) or 'observation'} {list(x.shape)}" for x in dict.fromkeys(seen)
@@ -83,11 +82,11 @@ def _contract(findings: Findings) -> Iterator[Line]:
         radius = f"reached within {task.radius:g}" if task.radius else "no radius found yet"
         ending = "ends" if task.ends_at_goal else "has not been seen to end"
         yield "ok", f"goals: {spec.goal.size} entries, {radius}; the task {ending} at the goal"
-        for text in mended:
+        for text in findings.mended:
             yield "ok", text
-        for text in wrong:
+        for text in findings.wrong:
             yield "problem", text
-        if task.monitored and not wrong:
+        if task.monitored and not findings.wrong:
             yield "ok", "training checks relabelled rewards against what step pays"
     if keys := sorted(task.keys_read):
         yield "ok", f"replay keeps these entries of info for the reward: {', '.join(keys)}"
@@ -95,7 +94,7 @@ def _contract(findings: Findings) -> Iterator[Line]:
         yield "ok", "the env reports success"
     else:
         yield "note", "no success was reported. To have it scored, set info['is_success']."
-    for notice in findings.notices + findings.slow:
+    for notice in findings.notices + findings.slow + findings.untested:
         yield "note", notice
 
 

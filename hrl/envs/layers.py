@@ -34,9 +34,14 @@ def package(layer: Any) -> str:
     return type(layer).__module__.partition(".")[0]
 
 
+def is_own(layer: Any) -> bool:
+    """Whether it runs the user's code: as its class, or as the function of a `Transform...`."""
+    return package(layer) not in _KNOWN or type(layer).__name__.startswith("Transform")
+
+
 def is_well_known(env: Any) -> bool:
     """Whether it runs none of the user's code, and so needs none of the slower checks."""
-    return all(package(x) in _KNOWN and "func" not in vars(x) for x in layers(env))
+    return not any(is_own(x) or "func" in vars(x) for x in layers(env))
 
 
 def attributes(env: Any) -> Iterator[tuple[Address, Any]]:

@@ -14,12 +14,13 @@ from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import find_highest_version, parse_env_id
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import SyncVectorEnv, VectorEnv
 from packaging.version import Version
 
 from hrl.core import code, machine
 from hrl.core.errors import InputError, describe, unknown
 from hrl.envs.adapters import gl, joints, kitchen, ogbench
+from hrl.envs.adapters.checked import add_checks
 from hrl.envs.adapters.team import Team, as_team
 from hrl.envs.adapters.vector import FirstOf
 
@@ -75,7 +76,7 @@ def make_vector(
     if wrappers:
         raise InputError(_NO_WRAPPERS)
     maker = find_maker(name)
-    if getattr(maker, "func", None) is gymnasium.make:
+    if is_registered(name):
         maker = functools.partial(gymnasium.make_vec, *maker.args)
     env = _call(maker, name, {**kwargs, **({"num_envs": count} if _takes_count(maker) else {})})
     if not isinstance(env, FirstOf):
@@ -85,7 +86,15 @@ def make_vector(
             f"{name} makes {made} envs, but num_envs is {count}. Set num_envs={made}, or give the "
             "function a parameter `num_envs`."
         )
+    if isinstance(inner := env.vector.unwrapped, SyncVectorEnv):
+        for each in inner.envs:
+            add_checks(each)
     return env.vector
+
+
+def is_registered(name: str) -> bool:
+    """Whether it is an id, and not a function of the user's."""
+    return getattr(find_maker(name), "func", None) is gymnasium.make
 
 
 def _takes_count(maker: Any) -> bool:

@@ -1,22 +1,20 @@
 """The envs of a back end, seen through the contract: flat arrays with a row for each lane."""
 
 import contextlib
-import traceback
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hrl.core.batch import Observation
-from hrl.core.errors import InputError, RunError, describe
+from hrl.core.errors import InputError, RunError
 from hrl.core.spaces import Array
-from hrl.envs.backends.base import Backend, Options, Starts, Steps
+from hrl.envs.backends.base import Backend, Options, Starts, Steps, cause_of
 from hrl.envs.backends.teams import in_process
 from hrl.envs.contract.translation import Contract, Reading, successes
 from hrl.envs.make import Env
-from hrl.envs.stacks import Misfit, Stack
+from hrl.envs.stacks import Stack
 
 
 @dataclass
@@ -227,15 +225,7 @@ class EnvPool:
     def _failure(self, error: BaseException, during: str) -> Exception:
         if isinstance(error, InputError) and not self.name:
             return InputError(str(error))
-        if isinstance(error, InputError | RunError):
-            cause = str(error)
-        elif isinstance(error, Misfit):
-            cause = f"after a {during}, {error}. It must keep to the env's observation_space."
-        else:
-            last = traceback.extract_tb(error.__traceback__)[-1]
-            exited = isinstance(error, SystemExit)
-            did = f"called sys.exit({error})" if exited else f"raised {describe(error)}"
-            cause = f"the env's {during} {did} ({Path(last.filename).name}, line {last.lineno})."
+        cause = cause_of(error, during)
         return RunError(f"{self.name}: {cause}" if self.name else cause)
 
 

@@ -91,7 +91,7 @@ class Batched(Stack):
             inner, values = Listed([node[lane] for lane in lanes]).entry(path)
             has[has] = True if inner is None else inner
         elif node.shape[:1] == (self._count,):
-            values = node[lanes]
+            values = node.take(lanes, 0)
         else:
             values = np.broadcast_to(node, (len(lanes), *node.shape))
         return None if has.all() else has, values

@@ -23,7 +23,8 @@ from hrl.envs.config import CollectConfig, TaskConfig
 from hrl.envs.contract import copies
 from hrl.envs.contract.probe import STEPS, Findings, probe
 from hrl.envs.contract.translation import Contract
-from hrl.envs.make import Env, make_env, make_vector
+from hrl.envs.layers import is_well_known
+from hrl.envs.make import Env, is_registered, make_env, make_vector
 from hrl.run.config import DEVICES, Settings
 
 SHARED = "copies of {} in one process drive the same simulator, so each needs a process of its own."
@@ -116,8 +117,9 @@ class EnvFactory:
             findings = probe(env, self.task, self.options, like)
         except RunError as error:
             raise RunError(f"{self.name}, in its first {STEPS} steps: {error}") from error
-        findings.statistics = copies.find_statistics(env, self.make, self.options)
-        findings.task.shares_simulator = copies.shares_simulator(env, self.make, self.options)
+        findings.statistics = copies.find_statistics(env, self.options)
+        if not (is_registered(self.name) and is_well_known(env)):
+            copies.check_sharing(findings, self.make)
         return findings
 
 

@@ -196,3 +196,24 @@ def test_a_ray_cluster_of_our_own_asks_no_metadata_server(monkeypatch):
 def test_an_entry_of_info_that_is_for_all_envs_reaches_each():
     infos = {"time": 0.1, "cost": np.array([1, 2]), "_cost": np.array([True, False])}
     assert [info_of(infos, lane) for lane in (0, 1)] == [{"time": 0.1, "cost": 1}, {"time": 0.1}]
+
+
+@pytest.mark.parametrize(
+    ("how", "cause", "backends"),
+    [
+        ("shape", "'observation' has shape (3,), not (2,)", ["local", "vector", "process"]),
+        ("key", "has no 'achieved_goal'", ["local", "vector"]),
+        ("reward", "None as a reward", ["local", "vector"]),
+        ("success", "NaN or no number in info['is_success']", ["local", "vector"]),
+        ("exit", "called sys.exit()", ["local", "vector", "process"]),
+    ],
+)
+def test_an_env_that_goes_wrong_in_mid_run_ends_it_with_the_cause(how, cause, backends, hrl_main):
+    for backend in backends:
+        env = f"tests.support.odd_envs:{'vector_that_breaks' if backend == 'vector' else 'Breaks'}"
+        status, _, said = hrl_main(
+            *f"train her --env {env} --steps 60 --out {backend} --wandb off num_envs=1".split(),
+            *f"env_kwargs.how={how} collect.backend={backend} eval.every=0 video.every=0".split(),
+        )
+        assert status == 1
+        assert env in said and cause in said and "at step 40" in said

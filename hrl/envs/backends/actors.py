@@ -12,7 +12,7 @@ from typing import Any
 from hrl.core import machine
 from hrl.core.errors import InputError, describe
 from hrl.envs.backends.base import Start, Stepped, copied
-from hrl.envs.backends.remote import EnvGroup, Lost, Request, Worker
+from hrl.envs.backends.remote import Broken, EnvGroup, Lost, Request, Worker
 
 BEYOND_LOOPBACK = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 """Despite its name, it holds on Linux too."""
@@ -87,6 +87,8 @@ class ActorWorker(Worker):
             results = require().get(self.pending)
         except require().exceptions.RayError as error:
             cause = getattr(error, "cause", None)
+            if isinstance(cause, Broken):
+                raise cause from None
             raise Lost("died" if cause is None else f"raised {describe(cause)}") from None
         return [result._replace(observation=copied(result.observation)) for result in results]
 

@@ -1,16 +1,18 @@
 """The interface of a back end, and the simplest one: single envs in this process."""
 
 import abc
+import traceback
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hrl.core.errors import InputError
+from hrl.core.errors import InputError, RunError, describe
 from hrl.core.spaces import Array
 from hrl.envs.layers import SETTINGS, Address, read_settings
 from hrl.envs.make import Env
-from hrl.envs.stacks import Listed, Stack
+from hrl.envs.stacks import Listed, Misfit, Stack
 from hrl.envs.stacks import copied as copied
 
 Options = Mapping[str, Any] | None
@@ -135,10 +137,15 @@ class InProcess(SingleEnvs):
             env.close()
 
     def _step(self, env: Env, action: Any) -> Stepped:
-        *results, info = stepped(*env.step(action))
+        if len(results := env.step(action)) != 5:
+            raise InputError(
+                f"the env's step gave {len(results)} values. As in Gymnasium, return "
+                "(observation, reward, terminated, truncated, info)."
+            )
+        step = stepped(*results)
         if self._settings:
-            info = {**info, SETTINGS: read_settings(env, self._settings)}
-        return Stepped(*results, info)  # type: ignore[arg-type, call-arg]
+            return step._replace(info={**step.info, SETTINGS: read_settings(env, self._settings)})
+        return step
 
 
 def stepped(observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> Stepped:
@@ -167,6 +174,18 @@ def reset_env(env: Env, seed: int, options: Options) -> Start:
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
         raise InputError("the env's reset must return (observation, info), as in Gymnasium.")
     return Start(copied(result[0]), result[1])
+
+
+def cause_of(error: BaseException, during: str) -> str:
+    """What went wrong in an env's `reset` or `step`, as a sentence."""
+    if isinstance(error, InputError | RunError):
+        return str(error)
+    if isinstance(error, Misfit):
+        return f"after a {during}, {error}. It must keep to the env's observation_space."
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    exited = isinstance(error, SystemExit)
+    did = f"called sys.exit({error})" if exited else f"raised {describe(error)}"
+    return f"the env's {during} {did} ({Path(last.filename).name}, line {last.lineno})."
 
 
 def _starts(each: Mapping[int, Start]) -> Starts | None:

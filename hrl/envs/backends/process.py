@@ -21,7 +21,7 @@ from hrl.core import machine
 from hrl.core.errors import describe
 from hrl.envs.adapters.vector import lane_of
 from hrl.envs.backends.base import Start, Stepped
-from hrl.envs.backends.remote import EnvGroup, Lost, Request, Worker
+from hrl.envs.backends.remote import Broken, EnvGroup, Lost, Request, Worker
 
 IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None
 
@@ -57,6 +57,8 @@ class ProcessWorker(Worker):
             raise Lost(f"died with exit status {self._process.returncode}") from None
         if isinstance(reply, str):
             raise Lost(f"raised {reply}")
+        if isinstance(reply, dict):
+            raise Broken(reply["broken"])
         kind = Start if "seeds" in self._request else Stepped
         pairs = zip(self._request["slots"], reply, strict=True)
         return [kind(lane_of(self._observations, slot), *rest) for slot, rest in pairs]
@@ -94,8 +96,9 @@ def serve(job: dict[str, Any]) -> None:
                 _put(observations, slot, result.observation)
             connection.send_bytes(_encode([result[1:] for result in results]))
     except Exception as error:
+        reply = {"broken": str(error)} if isinstance(error, Broken) else describe(error)
         with contextlib.suppress(OSError):
-            connection.send_bytes(_encode(describe(error)))
+            connection.send_bytes(_encode(reply))
 
 
 def _carve(space: gymnasium.Space[Any], count: int, memory: mmap.mmap | None) -> tuple[Any, int]:

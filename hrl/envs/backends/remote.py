@@ -2,7 +2,6 @@
 
 import abc
 import logging
-import math
 import os
 import sys
 import time
@@ -14,12 +13,13 @@ import gymnasium
 import numpy as np
 
 from hrl.core import code, machine
-from hrl.core.errors import RunError
+from hrl.core.errors import InputError, RunError
+from hrl.envs.adapters.checked import add_checks
 from hrl.envs.adapters.text import TextInInfo, arrays_only, rejoined
-from hrl.envs.backends.base import InProcess, Options, SingleEnvs, Start, Stepped
+from hrl.envs.backends.base import InProcess, Options, SingleEnvs, Start, Stepped, cause_of
 from hrl.envs.config import CollectConfig
 from hrl.envs.make import make_env
-from hrl.envs.stacks import Listed, Misfit, parts_of, required
+from hrl.envs.stacks import Misfit
 
 LEAST_TO_START = 120.0
 """Seconds that a new worker always has for its imports and its first answer."""
@@ -29,6 +29,10 @@ log = logging.getLogger("hrl")
 
 class Lost(Exception):
     """A worker gives no answer. The message says why."""
+
+
+class Broken(RunError):
+    """An env in a worker broke its contract, or called `sys.exit`."""
 
 
 class EnvGroup:
@@ -42,25 +46,21 @@ class EnvGroup:
         envs = [make_env(*recipe["env"]) for _ in range(count)]
         if arrays_only(space := envs[0].observation_space) != space:
             envs = [TextInInfo(env) for env in envs]
+        for env in envs:
+            add_checks(env)
         self.backend = InProcess(envs, recipe.get("settings", ()))
-        self._shapes = [(path, x.shape or ()) for path, x in parts_of(envs[0].observation_space)]
 
     def handle(self, request: Request) -> list[Start | Stepped]:
-        slots = request["slots"]
-        if "seeds" in request:
-            seeds = dict(zip(slots, request["seeds"], strict=True))
-            return self._checked(self.backend.reset_each(seeds, request["options"]))
-        self.backend.send_each(dict(zip(slots, request["actions"], strict=True)))
-        return self._checked(self.backend.receive_each(everything=True))
-
-    def _checked(self, results: Mapping[int, Start | Stepped]) -> list[Start | Stepped]:
-        """So that an observation that would not fit into shared memory is named by its key."""
-        observations = Listed([result.observation for result in results.values()])
-        for path, shape in self._shapes:
-            for value in required(observations, path):
-                if np.size(value) != math.prod(shape):
-                    raise Misfit.of(path, shape, [value])
-        return list(results.values())
+        """Raises `Broken` for what a new worker would do again."""
+        slots, backend = request["slots"], self.backend
+        try:
+            if "seeds" in request:
+                seeds = dict(zip(slots, request["seeds"], strict=True))
+                return list(backend.reset_each(seeds, request["options"]).values())
+            backend.send_each(dict(zip(slots, request["actions"], strict=True)))
+            return list(backend.receive_each(everything=True).values())
+        except (InputError, Misfit, SystemExit) as error:
+            raise Broken(cause_of(error, "reset" if "seeds" in request else "step")) from None
 
 
 class Worker(abc.ABC):
@@ -71,7 +71,7 @@ class Worker(abc.ABC):
 
     @abc.abstractmethod
     def answer(self) -> Sequence[Start | Stepped]:
-        """Once it is ready. Raises `Lost`."""
+        """Once it is ready. Raises `Lost` or `Broken`."""
 
     @staticmethod
     @abc.abstractmethod

@@ -1,33 +1,39 @@
 """Finding out, before an agent relabels, whether rewards depend on more than the two goals.
 
-The main test plays one step several times, with the env's goal moved to other places. Whatever
-then changes in the payment or in `info` depends on the goal, and a cost that ignores it does not.
+A step's *rest* is what the env's `step` pays beyond its `compute_reward`. A rest that ignores the
+goal stays with its step. A bonus at the goal, or a factor, is added to the task. Any other rest
+that depends on the goal makes relabelled rewards wrong.
 """
 
 import contextlib
+import itertools
+import time
 from collections.abc import Iterator
-from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from hrl.core.batch import Batch, concatenate
-from hrl.core.errors import InputError
-from hrl.core.roles.task import euclidean
+from hrl.core.errors import InputError, RunError
 from hrl.core.spaces import Array
 from hrl.envs import layers
+from hrl.envs.contract.bench import Bench, CannotMove, Trial
 from hrl.envs.contract.monitor import FIX, SettingsFollower
 from hrl.envs.contract.probe import Findings
-from hrl.envs.contract.task import SUCCESS_KEYS, EnvTask, exact
-from hrl.envs.pool import LocalPool
+from hrl.envs.contract.task import SUCCESS_KEYS, EnvTask
 
 LADDER = (0.0, 0.01, 0.05, 0.15, 0.4, 1.0)
 """Where the goal is put: 0 is where the step ends, and 1 where the env had it."""
+SEARCH_STEPS, SEARCH_SECONDS = 200, 0.5
+"""The longest search for steps with an unusual rest, such as a crash or an episode's last."""
 _USE_OURS = "Set task.radius, or task.reward to a function of the two goals."
+_DEPENDS = (
+    "what the env's step pays beyond its compute_reward depends on the goal{}, so relabelled "
+    f"rewards are wrong. {FIX}"
+)
 
 
-def vet(findings: Findings, relabels: bool) -> None:
+def vet(findings: Findings, relabels: bool, normalizes: bool) -> None:
     """Refuse, or add notices for, the traits of an env that concern this kind of agent."""
     for kept in findings.statistics:
         if kept.of == "observations" or (
@@ -35,139 +41,138 @@ def vet(findings: Findings, relabels: bool) -> None:
         ):
             raise InputError(str(kept))
         findings.notices.append(str(kept))
+    spec = findings.task.contract.spec
+    if not normalizes and any(
+        x.precise and x.visible for x in spec.state.leaves + spec.goal.leaves
+    ):
+        findings.notices.append(
+            "the observations need float64, and networks take float32, which may lose their moves. "
+            "Set agent.normalizer=running, which centres them first."
+        )
     if relabels:
-        findings.notices += findings.slow + audit(findings)[1]
+        audit(findings)
+        findings.notices += findings.slow + findings.wrong + findings.untested
 
 
-def audit(findings: Findings) -> tuple[list[str], list[str]]:
-    """Correct the task where that can be done, and start its monitor.
+def audit(findings: Findings) -> None:
+    """Correct the task where that can be done, note what cannot, and start the task's monitor.
 
-    Returns what was corrected, and what is wrong but cannot be corrected. Where relabelling
-    cannot work at all, it sets `task.cannot_relabel`.
+    Where relabelling cannot work at all, it sets `task.cannot_relabel`.
     """
-    task, mended, wrong = findings.task, list[str](), list[str]()
+    task = findings.task
     if task.cannot_relabel or task.rewarder is None:
-        return mended, wrong
+        return
     real = task.examples(findings.steps)
-    if (key := _success_flag_read(task, real)) is not None:
-        task.cannot_relabel = _reads_goal_from(task, key)
+    for key in real.info.keys() & SUCCESS_KEYS:
+        if _reads(task, real, key, 1.0 * (real.info[key] == 0)):
+            task.cannot_relabel = _reads_goal_from(task, key)
     if task.cannot_relabel or not task.uses_env_reward:
-        return mended, wrong
-    if not layers.is_well_known(findings.env):
-        with contextlib.suppress(Exception):  # the monitor then has to find out
-            _move_the_goal(findings, real, mended, wrong)
+        return
+    if wrapper := task.functions.repeater:
+        findings.wrong.append(
+            f"the wrapper {wrapper} pays for several steps of the env at once, and compute_reward "
+            f"for one, so relabelled rewards are wrong. {_USE_OURS}"
+        )
+    elif not layers.is_well_known(findings.env):
+        with contextlib.suppress(InputError, RunError):  # training will meet and report it
+            if not findings.is_closed:
+                _test_rests(findings, bench := Bench(findings), real)
+                next(bench.episode(0, 1))  # the same state at each launch, however long it searched
         if settings := _settings(findings, real):
             task.follower = SettingsFollower(findings.env, settings, real, task.monitor)
             names = ", ".join(f"`{address[-1]}`" for address in settings)
-            mended.append(f"compute_reward reads the env's {names}, which relabelling follows")
-    task.monitored, task.monitor.warned = True, bool(wrong)
-    if not wrong and not task.cannot_relabel:
-        for step in findings.steps:
-            rows = exact(task.unscored(step), step)
-            rest, steady = step.reward - task.reward(rows), (step.goal == step.next_goal).all(1)
-            task.check(rows, step, rest, steady & ~task.earns_bonus(rows))
-    return mended, wrong
+            findings.mended.append(f"compute_reward reads {names}, which relabelling follows")
+    task.monitored, task.monitor.warned = True, bool(findings.wrong)
 
 
-@dataclass
-class _Trial:
-    """One step, played for a goal of our choice."""
-
-    seed: int
-    rows: Batch
-    paid: float
-    computed: float
-    reached: bool
-
-    @property
-    def rest(self) -> float:
-        return self.paid - self.computed
-
-    @property
-    def distance(self) -> float:
-        return euclidean(self.rows.next_observation.achieved_goal, self.rows.goal).item()
-
-
-class _Bench:
-    """Plays the first step of an episode. It raises if the env's goal cannot be moved."""
-
-    def __init__(self, findings: Findings, seed: int) -> None:
-        self._env, self._task, self._seed = findings.env, findings.task, seed
-        self._pool = LocalPool(lambda: self._env, 1, self._task.contract, findings.options)
-        self._first: _Trial | None = None
-        self._first = self.play(1.0)
-
-    def play(self, share: float) -> _Trial:
-        """With the goal at this share of the way from where the step ends to the env's own."""
-        pool, task, lanes, first = self._pool, self._task, np.arange(1), self._first
-        pool.reset(lanes, [self._seed])
-        if first is not None:
-            achieved = first.rows.next_observation.achieved_goal
-            self._put(first.rows.goal, goal := achieved + share * (first.rows.goal - achieved))
-        try:
-            step = pool.step(lanes, pool.random_actions(lanes, np.random.default_rng(self._seed)))
-        finally:
-            for address, value in self._moved if first is not None else ():
-                layers.put(self._env, address, value)
-        rows = exact(task.unscored(step), step)
-        if first is not None:
-            if not np.allclose([step.next_goal, step.exact_achieved], [goal, achieved], 2e-7, 1e-9):
-                raise LookupError("the step does not repeat, or the goal has not moved")
-            rows = rows.replace(goal=goal)
-        paid, computed = step.reward.item(), task.computed(rows).item()
-        return _Trial(self._seed, rows, paid, computed, task.reached(rows).item())
-
-    def _put(self, old: Array, new: Array) -> None:
-        layout, inner = self._task.contract.spec.goal, self._task.functions.inner
-        old, new = (np.ravel(inner(layout.unpack(x))) for x in (old, new))
-        self._moved = [
-            (address, value)
-            for address, value in layers.attributes(self._env)
-            if isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
-            if value.size == old.size and np.allclose(value.ravel(), old, 1e-5, 1e-6)
-        ]
-        for address, value in self._moved:
-            layers.put(self._env, address, new.reshape(value.shape).astype(value.dtype))
-
-
-def _move_the_goal(findings: Findings, real: Batch, mended: list[str], wrong: list[str]) -> None:
-    task, bench = findings.task, _Bench(findings, 0)
-    ladder = LADDER if findings.has_real_goals else (0.0, 1.0)
-    trials = [bench.play(share) for share in ladder]
-    own, slack = trials[-1], 1e-4 * max(abs(x.paid) for x in trials)
-    if abs(bench.play(1.0).rest - own.rest) > slack:
-        return  # chance has a part in the reward
-    for key, value in own.rows.info.items():
-        for trial in trials:
-            stale = trial.rows.replace(info={**trial.rows.info, key: value})
-            if abs(task.computed(stale).item() - task.computed(trial.rows).item()) > slack:
+def _test_rests(findings: Findings, bench: Bench, real: Batch) -> None:
+    task, seen = findings.task, _search(bench)
+    slack = 1e-4 * max(abs(x.paid) for x in seen)
+    is_blind = not np.ptp(_by_goal(findings, real), axis=0).any()
+    blind = f"the env's compute_reward ignores the goals it is given. {_USE_OURS}"
+    try:
+        trials = _ladder(findings, bench, seen[0])
+        slack = max(slack, *(1e-4 * abs(x.paid) for x in trials))
+        if abs(trials[-1].rest - seen[0].rest) > slack:
+            raise CannotMove  # chance has a part in the reward
+        for trial, key in itertools.product(trials, list(task.keys_read)):
+            if _reads(task, trial.rows, key, trials[-1].rows.info.get(key)):
                 task.cannot_relabel = _reads_goal_from(task, key)
                 return
-    if (
-        np.ptp([x.paid for x in trials]) > slack
-        and not np.ptp(_by_goal(findings, real), axis=0).any()
-    ):
-        task.cannot_relabel = f"the env's compute_reward ignores the goals it is given. {_USE_OURS}"
-    elif np.ptp([x.rest for x in trials]) <= slack:
-        task.monitor.tested = True
-    else:
-        other = _Bench(findings, 1)
-        trials += [other.play(share) for share in ladder]
-        if _correct(task, trials, [x.reached for x in trials], slack) or (
-            findings.has_real_goals and _correct_by_radius(task, (bench, other), trials, slack)
-        ):
-            task.monitor.tested = task.gain == 1
-            changes = [f"multiplies compute_reward by {task.gain:.4g}"] * (task.gain != 1)
-            changes += [f"adds {task.monitor.bonus:.4g} at the goal"] * bool(task.monitor.bonus)
-            mended.append(f"step {' and '.join(changes)}, and so does relabelling")
+        if is_blind and np.ptp([x.paid for x in trials]) > slack:
+            task.cannot_relabel = blind
+        elif np.ptp([x.rest for x in trials]) > slack and not _fit(findings, bench, trials, slack):
+            findings.wrong.append(_DEPENDS.format(""))
+        elif (odd := _odd_step(task, bench, seen, slack)) is not None:
+            when = "an episode's last step" if odd.rows.cut.item() else "some steps"
+            findings.wrong.append(_DEPENDS.format(f" on {when}, where it pays {odd.paid:.3g}"))
         else:
-            wrong.append(
-                "what the env's step pays beyond its compute_reward depends on the goal, so "
-                f"relabelled rewards are wrong. {FIX}"
+            task.monitor.tested = task.gain == 1
+    except CannotMove:
+        if is_blind:
+            findings.wrong.append(blind)
+        elif np.ptp([x.rest for x in seen if not x.reached] or [0]) > slack:
+            findings.untested.append(
+                "the env's step pays more than its compute_reward, and that part is taken to "
+                "ignore the goal. It could not be tested, as the env does not repeat a step or "
+                f"keeps its goal in no attribute. If it depends on the goal: {FIX}"
             )
 
 
-def _correct(task: EnvTask, trials: list[_Trial], hits: list[bool], slack: float) -> bool:
+def _search(bench: Bench) -> list[Trial]:
+    episodes = (bench.episode(seed, SEARCH_STEPS) for seed in itertools.count())
+    seen, until = [], time.monotonic() + SEARCH_SECONDS
+    for trial in itertools.islice(itertools.chain.from_iterable(episodes), SEARCH_STEPS):
+        seen.append(trial)
+        if time.monotonic() > until:
+            break
+    return seen
+
+
+def _ladder(findings: Findings, bench: Bench, own: Trial) -> list[Trial]:
+    return [bench.again(own, share) for share in (LADDER if findings.has_real_goals else (0, 1))]
+
+
+def _odd_step(task: EnvTask, bench: Bench, seen: list[Trial], slack: float) -> Trial | None:
+    """The step with the least or the greatest rest, if the corrected task does not explain it."""
+
+    def unexplained(trial: Trial) -> float:
+        bonus = task.monitor.bonus and task.monitor.bonus * task.earns_bonus(trial.rows).item()
+        return trial.paid - task.gain * trial.computed - bonus
+
+    usual = unexplained(seen[0])
+    for own in (min(seen, key=unexplained), max(seen, key=unexplained)):
+        if abs(unexplained(own) - usual) > slack:
+            same, moved = (unexplained(bench.again(own, share)) for share in (1, 0))
+            if abs(same - unexplained(own)) <= slack < abs(moved - same):
+                return own
+    return None
+
+
+def _fit(findings: Findings, bench: Bench, trials: list[Trial], slack: float) -> bool:
+    """Explain the rests of two steps by a bonus at the goal and a factor, if that can be done."""
+    task, own = findings.task, trials[-1]
+    trials = trials + _ladder(findings, bench, other := next(bench.episode(1, 1)))
+    fits = _correct(task, trials, [x.reached for x in trials], slack)
+    if not fits and findings.has_real_goals:
+        # Beside a dense reward, the bonus has a radius that compute_reward does not show.
+        low, high = 0.0, 1.0
+        for _ in range(20):
+            rest = bench.again(own, middle := (low + high) / 2).rest
+            is_inside = abs(rest - trials[0].rest) < abs(rest - own.rest)
+            low, high = (middle, high) if is_inside else (low, middle)
+        radius = float(f"{high * own.distance:.4g}")
+        trials += [bench.again(other, x * radius / other.distance) for x in (0.98, 1.02)]
+        if fits := _correct(task, trials, [x.distance <= radius for x in trials], slack):
+            task.bonus_radius = radius
+    if fits:
+        changes = [f"multiplies compute_reward by {task.gain:.4g}"] * (task.gain != 1)
+        changes += [f"adds {task.monitor.bonus:.4g} at the goal"] * bool(task.monitor.bonus)
+        findings.mended.append(f"step {' and '.join(changes)}, and so does relabelling")
+    return fits
+
+
+def _correct(task: EnvTask, trials: list[Trial], hits: list[bool], slack: float) -> bool:
     """Fit rest = cost of that step + bonus * hit + (gain - 1) * computed, with the fewest terms."""
     rest = np.array([x.rest for x in trials])
     terms = np.array(
@@ -181,28 +186,11 @@ def _correct(task: EnvTask, trials: list[_Trial], hits: list[bool], slack: float
     return False
 
 
-def _correct_by_radius(
-    task: EnvTask, benches: tuple[_Bench, _Bench], trials: list[_Trial], slack: float
-) -> bool:
-    """For a bonus within a distance that `compute_reward` does not show, as beside a dense one."""
-    on, off, (low, high) = trials[0], trials[len(LADDER) - 1], (0.0, 1.0)
-    for _ in range(20):
-        rest = benches[0].play(middle := (low + high) / 2).rest
-        low, high = (middle, high) if abs(rest - on.rest) < abs(rest - off.rest) else (low, middle)
-    radius = float(f"{high * off.distance:.4g}")
-    rim = [benches[1].play(x * radius / trials[-1].distance) for x in (0.98, 1.02)]
-    if not _correct(task, trials + rim, [x.distance <= radius for x in trials + rim], slack):
-        return False
-    task.bonus_radius = radius
-    return True
-
-
-def _success_flag_read(task: EnvTask, real: Batch) -> str | None:
-    for key in real.info.keys() & SUCCESS_KEYS:
-        flipped = real.replace(info={**real.info, key: 1.0 * (real.info[key] == 0)})
-        if (task.computed(flipped) != task.computed(real)).any():
-            return key
-    return None
+def _reads(task: EnvTask, rows: Batch, key: str, other: Array | None) -> bool:
+    """Whether the reward of `rows` changes if `info[key]` is `other`, or for None is missing."""
+    info = {name: x for name, x in rows.info.items() if name != key}
+    changed = rows.replace(info=info if other is None else {**info, key: other})
+    return not np.allclose(task.computed(changed), task.computed(rows), 1e-4, 1e-9)
 
 
 def _reads_goal_from(task: EnvTask, key: str) -> str:
@@ -225,14 +213,12 @@ def _by_goal(findings: Findings, real: Batch) -> Array:
 
 
 def _settings(findings: Findings, real: Batch) -> list[layers.Address]:
-    """The env's numbers that change how the reward depends on the goal.
+    """The env's numbers and switches that change how the reward depends on the goal.
 
     One that moves the reward of all goals alike is a cost, and stays with its step.
     """
     env, usual, found = findings.env, _by_goal(findings, real), []
     for address, value in list(layers.attributes(env)):
-        if not isinstance(value, Real) or isinstance(value, bool) or not np.isfinite(float(value)):
-            continue
         for other in _others(value):
             with contextlib.suppress(Exception):
                 layers.put(env, address, other)
@@ -247,7 +233,9 @@ def _settings(findings: Findings, real: Batch) -> list[layers.Address]:
 
 
 def _others(value: Any) -> Iterator[Any]:
-    if isinstance(value, int | np.integer):
-        yield from (value + 1, value + 10**7, value // 4)
-    else:
+    if isinstance(value, bool):
+        yield not value
+    elif isinstance(value, int | np.integer):
+        yield from (int(value) + 1, int(value) + 10**7, value // 4)
+    elif isinstance(value, float | np.floating) and np.isfinite(value):
         yield from (4 * value + 1e-3, value / 4)

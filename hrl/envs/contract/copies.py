@@ -3,89 +3,87 @@
 import contextlib
 import copy
 import random
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
+import gymnasium
 import numpy as np
 import optree
 import torch
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AsyncVectorEnv, VectorEnv, VectorWrapper
 
 from hrl.core.spaces import Array
 from hrl.envs import layers
 from hrl.envs.adapters.team import Team
 from hrl.envs.backends.base import Options, reset_env
+from hrl.envs.contract.probe import Findings, Statistics
 from hrl.envs.make import Env
+from hrl.envs.stacks import copied
 
 STEPS = 6
+EPISODES, SLOW = 20, 0.1
+"""How many rescaled episodes a wrapper gets, unless it takes so many seconds for one."""
+KEPT = {"observations": "obs_rms", "rewards": "return_rms"}
+"""Where Gymnasium's normalizers keep their statistics."""
+_WRAPPERS = gymnasium.Wrapper | VectorWrapper
 
 
-class Statistics(NamedTuple):
-    """A wrapper whose output depends on what it saw in earlier episodes."""
+def check_sharing(findings: Findings, make: Callable[[], Env]) -> None:
+    """Set `task.shares_simulator` if a second copy cannot be made, or changes the first.
 
-    wrapper: str
-    of: str
-    """`observations` or `rewards`."""
-    scales: bool = False
-    """Whether it is known to rescale them. It might only add to them, as a novelty bonus does."""
-
-    def __str__(self) -> str:
-        keeps = f"the wrapper {self.wrapper} keeps statistics of {self.of}"
-        if self.of == "rewards":
-            return (
-                f"{keeps}, so the scale of rewards drifts, differs between envs, and starts again "
-                "on a resume. Remove it, or scale by a fixed number with TransformReward."
-            )
-        return (
-            f"{keeps}, which each copy of the env starts without, so the policy would see other "
-            "numbers in evaluation and once loaded. Remove it, and set agent.normalizer=running, "
-            "whose statistics are saved with the policy."
-        )
-
-
-def shares_simulator(env: Env, make: Callable[[], Env], options: Options) -> bool:
-    """Whether playing a second copy changes what happens in `env`."""
-    if isinstance(env, Team) or layers.is_well_known(env):
-        return False
+    An env that allows no second is closed, to make room for the next. It can still score.
+    """
+    env, options = findings.env, findings.options
+    if isinstance(env, Team):
+        return
+    try:
+        alone = [_play(env, options, 0)[0]]
+    except (Exception, SystemExit):  # training will report it
+        return
     try:
         other = make()
-    except Exception:  # the first was made in just this way
-        return True
+    except (Exception, SystemExit):  # the first was made in just this way
+        findings.task.shares_simulator = findings.is_closed = True
+        env.close()
+        return
 
     def disturb(turn: int) -> None:
-        with _global_streams_kept():
-            _play(other, options, 100 + turn, 2)
+        with _global_streams_kept(), contextlib.suppress(Exception, SystemExit):
+            _play(other, options, 100 + turn, 4)
 
-    with contextlib.suppress(Exception, SystemExit):  # training will report it
-        alone, again, disturbed = (
-            _play(env, options, 0)[0],
-            _play(env, options, 0)[0],
-            _play(env, options, 0, STEPS, disturb)[0],
-        )
-        if _same(alone, again):
-            shared = not _same(alone, disturbed)
-        else:  # a seed does not repeat it, so look for jumps
-            usual = np.concatenate([_moves(alone), _moves(again)])
-            shared = bool(len(usual) > 4 and np.median(_moves(disturbed)) > 2 * usual.max())
-        if shared:
-            return True  # closing the copy might close the simulator
-    with contextlib.suppress(Exception):
-        other.close()
-    return False
+    try:
+        disturbed = [_play(env, options, 0, between=disturb)[0]]
+        if not np.array_equal(alone[0], disturbed[0]):  # it may be chance
+            alone += [_play(env, options, 0)[0] for _ in range(2)]
+            disturbed += [_play(env, options, 0, between=disturb)[0]]
+        shared = other.unwrapped is env.unwrapped or _is_disturbed(alone, disturbed)
+    except (Exception, SystemExit):  # an env that fails by itself is for training to report
+        shared = _works(other, options) and not _works(env, options)
+    findings.task.shares_simulator = shared
+    if not shared:  # or closing the copy might close the simulator
+        with contextlib.suppress(Exception):
+            other.close()
 
 
-def find_statistics(env: Env, make: Callable[[], Env], options: Options) -> list[Statistics]:
+def find_statistics(env: Env, options: Options) -> list[Statistics]:
     """Gymnasium's normalizers are known by their attributes, and the user's own by a test."""
+    chain = layers.layers(env)
     found = [
         Statistics(type(layer).__name__, of, scales=True)
-        for layer in layers.layers(env)
-        for name, of in (("obs_rms", "observations"), ("return_rms", "rewards"))
+        for layer in chain
+        for of, name in KEPT.items()
         if name in vars(layer) and getattr(layer, "update_running_mean", True)
     ]
-    if found or isinstance(env, Team) or layers.is_well_known(env) or len(layers.layers(env)) == 1:
-        return found
-    with contextlib.suppress(Exception, SystemExit):  # training will report it
-        found += _remembering_wrappers(env, make, options)
+    if isinstance(far := chain[-1], AsyncVectorEnv):
+        for of, name in KEPT.items():
+            if far.call("has_wrapper_attr", name)[0] and far.get_attr("update_running_mean")[0]:
+                found.append(Statistics(f"Normalize{of.title()[:-1]}", of, scales=True))
+    for layer in chain:
+        if isinstance(layer, _WRAPPERS) and layers.is_own(layer):
+            with contextlib.suppress(Exception, SystemExit):  # not every wrapper can be copied
+                kinds = set(_remembered(layer, options)) - {x.of for x in found}
+                found += [Statistics(type(layer).__name__, of) for of in sorted(kinds)]
     return found
 
 
@@ -97,28 +95,80 @@ def freeze_reward_statistics(env: Env) -> Env:
     return env
 
 
-def _remembering_wrappers(
-    env: Env, make: Callable[[], Env], options: Options
-) -> Iterator[Statistics]:
-    def repeats(layer: Any) -> list[bool]:
-        return list(map(_same, _play(layer, options, 0), _play(layer, options, 0)))
+def _works(env: Env, options: Options) -> bool:
+    with contextlib.suppress(Exception, SystemExit):
+        _play(env, options, 0)
+        return True
+    return False
 
-    def after(earlier: int, depth: int) -> tuple[Array, Array]:
-        with contextlib.closing(make()) as new:
-            _play(layer := layers.layers(new)[depth], options, earlier)
-            return _play(layer, options, 0)
 
-    chain, outermost = layers.layers(env), repeats(env)
-    for part, of in enumerate(("observations", "rewards")):
-        if outermost[part]:
-            continue
-        depth = next(i for i in reversed(range(len(chain))) if not repeats(chain[i])[part])
-        if depth == len(chain) - 1:
-            continue  # the env itself does not repeat
-        # Noise and curricula do not repeat either, but they ignore what earlier episodes held.
-        first, again, other = (after(earlier, depth)[part] for earlier in (1, 1, 2))
-        if _same(first, again) and not _same(first, other):
-            yield Statistics(type(chain[depth]).__name__, of)
+def _is_disturbed(alone: list[Array], disturbed: list[Array]) -> bool:
+    """Each is the observations of one play from the same seed, [T + 1, size]."""
+    length = min(map(len, alone + disturbed))
+    a, b = (np.array([x[:length] for x in plays]) for plays in (alone, disturbed))
+    slack = 1e-3 * np.ptp(a[0], axis=0).max() + 1e-12
+    repeats = (np.ptp(a, axis=0) <= slack).all(0) & (np.ptp(b, axis=0) <= slack).all(0)
+    if (np.abs(a[0] - b[0]) > slack)[:, repeats].any():
+        return True
+    # Where a seed does not repeat an episode, another copy's moves show as jumps.
+    usual, moves = (np.linalg.norm(np.diff(x, axis=1), axis=-1) for x in (a, b))
+    return bool(usual.size > 6 and np.median(moves) > 2 * usual.max())
+
+
+def _remembered(wrapper: Any, options: Options) -> Iterator[str]:
+    """What a wrapper keeps statistics of.
+
+    Three copies of it each get one recorded episode again and again, but the last gets a rescaled
+    one in between. Noise and schedules part the first two as much as they part the last.
+    """
+    tape = _Tape(wrapper.env)
+    kept = {id(x): x for x in layers.layers(wrapper.env)} | {id(wrapper.env): tape}
+    recorder, *copies = (copy.deepcopy(wrapper, dict(kept)) for _ in range(4))
+    _play(recorder, options, 0)
+    tape.is_playing, began = True, time.monotonic()
+    _play(recorder, options, 0)
+    count, outputs = EPISODES if time.monotonic() - began < SLOW else 2, []
+    for each, factor in zip(copies, (1, 1, 3), strict=True):
+        for episode in range(2 * count):
+            tape.factor = factor if episode < count else 1
+            output = _play(each, options, 0, goals=False)
+        outputs.append(output)
+    for of, first, second, last in zip(KEPT, *outputs, strict=True):
+        chance = 3 * np.abs(second - first).max() + 1e-3 * np.abs(last).max()
+        if np.abs(last - second).max() > chance:
+            yield of
+
+
+class _Tape:
+    """Stands for an env. It records one episode, and then gives that whatever it is asked."""
+
+    def __init__(self, env: Any) -> None:
+        self.is_playing, self.factor = False, 1
+        self._env, self._results, self._next = env, list[Any](), 0
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._env, name)
+
+    def reset(self, **options: Any) -> Any:
+        self._next = 0
+        return self._result(lambda: self._env.reset(**options), 1)
+
+    def step(self, action: Any) -> Any:
+        self._next += 1
+        return self._result(lambda: self._env.step(action), 2)
+
+    def _result(self, call: Callable[[], Any], rescaled: int) -> Any:
+        """The first `rescaled` values are the observation, and after a step the reward."""
+        if not self.is_playing:
+            self._results.append(copied(call()))
+        result = copied(self._results[self._next])
+        if self.factor == 1:
+            return result
+        return *optree.tree_map(self._rescale, result[:rescaled]), *result[rescaled:]
+
+    def _rescale(self, value: Any) -> Any:
+        kind = np.asarray(value).dtype.kind
+        return value // 2 if kind == "u" else self.factor * (value + 1) if kind == "f" else value
 
 
 def _play(
@@ -127,17 +177,19 @@ def _play(
     seed: int,
     steps: int = STEPS,
     between: Callable[[int], None] = lambda turn: None,
+    goals: bool = True,
 ) -> tuple[Array, Array]:
     """The flat observations, [T + 1, size], and the rewards, [T], of a short random episode."""
     observation, info = reset_env(env, seed, options)
-    seen, paid = [_flat(observation)], []
-    (space := copy.deepcopy(env.action_space)).seed(seed)  # copies may share one space
+    seen, paid = [_flat(observation, goals)], []
+    actions = copy.deepcopy(env.action_space)  # a class may hold one for all its instances
+    actions.seed(seed)
     for turn in range(steps):
         between(turn)
         mask = None if isinstance(env, VectorEnv) else _mask(observation, info)
-        action = space.sample(*[] if mask is None else [mask])
+        action = actions.sample(*[] if mask is None else [mask])
         observation, reward, terminated, truncated, info = env.step(action)
-        seen.append(_flat(observation))
+        seen.append(_flat(observation, goals))
         paid.append(np.ravel(reward)[0])
         if np.any(terminated) or np.any(truncated):
             break
@@ -145,24 +197,15 @@ def _play(
 
 
 def _mask(*holders: Any) -> Array | None:
-    masks = [x["action_mask"] for x in holders if isinstance(x, dict) and "action_mask" in x]
+    masks = [x["action_mask"] for x in holders if isinstance(x, Mapping) and "action_mask" in x]
     return np.asarray(masks[0], np.int8) if masks else None
 
 
-def _flat(observation: Any) -> Array:
+def _flat(observation: Any, goals: bool) -> Array:
+    if not goals and isinstance(observation, Mapping):  # a curriculum may draw on earlier episodes
+        observation = {key: x for key, x in observation.items() if key != "desired_goal"}
     leaves = [np.ravel(leaf) for leaf in optree.tree_leaves(observation)]
     return np.concatenate([x for x in leaves if x.dtype.kind in "biuf"], dtype=float)
-
-
-def _same(a: Array, b: Array) -> bool:
-    """Equal, but for a thousandth of the most that anything changes within the episode."""
-    if a.shape != b.shape:
-        return False
-    return bool(np.abs(a - b).max() <= 1e-3 * np.ptp(a, axis=0).max() + 1e-12)
-
-
-def _moves(seen: Array) -> Array:
-    return np.linalg.norm(np.diff(seen, axis=0), axis=1)
 
 
 @contextlib.contextmanager

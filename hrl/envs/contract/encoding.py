@@ -6,7 +6,7 @@ grid may hold object ids, which dividing by 255 would make all but equal.
 
 import itertools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,10 @@ from hrl.envs.stacks import parts_of
 
 MOST_IDS = 32
 """A uint8 grid whose values stay under this is taken to hold ids."""
+BOARD, MOST_BOARD_IDS = 16, 128
+"""The same for a grid with sides of at most `BOARD`, which is seldom a picture."""
+LARGE = 1e5
+"""Numbers from this size up are always kept in float64."""
 MINIGRID_IDS = 11
 CHECK_EVERY, PATIENCE = 7, 8
 log = logging.getLogger("hrl")
@@ -46,11 +50,13 @@ def fitted(contract: Contract, env: Env, task: TaskConfig, steps: Sequence[Outco
             space: Any = declared.get(root * is_goal + leaf.path)
             most = 255 if space is None else int(space.high.max())
             return _grid(leaf, values, most, task.symbols, is_minigrid)
-        if leaf.classes or np.dtype(leaf.dtype).itemsize < 4 or leaf.dtype == "float32":
+        is_rounded = leaf.dtype == "float32" and (values == values.astype(np.float32)).all()
+        if leaf.classes or np.dtype(leaf.dtype).itemsize < 4 or is_rounded:
             return {}
-        if task.precise is not None:
-            return {"precise": task.precise}
-        return {"precise": _loses(values, moves if is_goal else after.astype(float) - before)}
+        precise = task.precise
+        if precise is None:
+            precise = _loses(values, moves if is_goal else after.astype(float) - before)
+        return _precise(leaf, precise)
 
     return _changed(contract, refit)
 
@@ -63,10 +69,28 @@ def encoded_like(contract: Contract, stored: Contract) -> Contract:
 
     def adopt(leaf: Leaf, is_goal: bool) -> dict[str, Any]:
         other = known.get((leaf.path, leaf.shape, is_goal), leaf)
-        names = ["precise", *["classes", "top", "channels_last"] * leaf.is_image]
-        return {name: getattr(other, name) for name in names}
+        if leaf.is_image:
+            return {name: getattr(other, name) for name in ("classes", "top", "channels_last")}
+        return _precise(leaf, other.precise)
 
     return _changed(contract, adopt)
+
+
+def limits(contract: Contract, env: Env, steps: Sequence[Outcome]) -> Iterator[str]:
+    """Notices of the digits that are lost even so."""
+    spec, seen = contract.spec, steps[0].raw_next_observations[0]
+    if not any(leaf.precise for leaf in (*spec.state.leaves, *spec.goal.leaves)):
+        return
+    for path, space in parts_of(env.observation_space):
+        name = ".".join(path) or "the observation"
+        values = np.asarray(Leaf(path=path, shape=()).pick(seen))
+        if values.dtype.kind in "iu" and np.abs(values).max(initial=0) > 2**53:
+            yield f"{name} is past 2**53, where float64 loses its last digits. Subtract an origin."
+        if space.dtype == np.float32 and values.dtype == float and np.abs(values).max() >= LARGE:
+            yield (
+                f"{name} is declared as float32, so workers and a VectorEnv round it, but it needs "
+                "float64. Give its Box dtype=np.float64."
+            )
 
 
 class EncodingWatch:
@@ -123,6 +147,12 @@ class EncodingWatch:
             )  # fmt: skip
 
 
+def _precise(leaf: Leaf, precise: bool) -> dict[str, Any]:
+    """An env may give float64 where it declares float32."""
+    widened = precise and leaf.dtype == "float32"
+    return {"precise": precise, "dtype": "float64" if widened else leaf.dtype}
+
+
 def _follows(first: Outcome, second: Outcome) -> bool:
     return np.array_equal(
         first.next_observation.achieved_goal[0], second.observation.achieved_goal[0]
@@ -137,13 +167,13 @@ def _rounding(size: Array) -> Array:
 def _loses(values: Array, moves: Array) -> bool:
     """Whether float32 is too coarse for these values, [N, size], or their moves, [M, size]."""
     size, spread = np.abs(values.astype(float)).max(0), np.ptp(values.astype(float), axis=0)
-    if not size.size or (values == values.astype(np.float32)).all():
-        return False
+    if size.max(initial=0) >= LARGE or (values == values.astype(np.float32)).all():
+        return bool(size.max(initial=0) >= LARGE)
     move = np.abs(moves).max(0, initial=0)
     scale = np.where(move > 1e-12 * size, move, np.where(spread > 1e-12 * size, spread, np.inf))
     by_entry = (size >= 16) & (_rounding(size) > 0.01 * scale)
     as_a_whole = _rounding(size.max()) > 1e-3 * spread.max() > 1e-12 * size.max()
-    return bool(size.max() >= 1e5 or by_entry.any() or as_a_whole)
+    return bool(by_entry.any() or as_a_whole)
 
 
 def _grid(
@@ -160,7 +190,10 @@ def _grid(
         return fields | {"classes": MINIGRID_IDS}
     if seen <= declared < MOST_IDS:
         return fields | {"classes": declared + 1}
-    if seen < MOST_IDS and np.ptp(frames, axis=1).any():
+    if (
+        seen < (MOST_BOARD_IDS if max(shape) <= BOARD else MOST_IDS)
+        and np.ptp(frames, axis=1).any()
+    ):
         return fields | {"top": seen}
     return fields | {"top": declared if seen <= declared else 255}
 
@@ -172,5 +205,6 @@ def _changed(contract: Contract, change: Callable[[Leaf, bool], dict[str, Any]])
         return Layout(leaves=tuple(new[leaf] for leaf in leaves))
 
     fields = {name: getattr(contract, name) for name in Contract.model_fields}
-    layouts = {name: layout(name) for name in ("state", "pixels", "goal")}
-    return Contract(**fields | {"spec": Spec(**dict(contract.spec) | layouts)})
+    layouts: dict[str, Any] = {name: layout(name) for name in ("state", "pixels", "goal")}
+    fields["spec"] = Spec(**dict(contract.spec) | layouts)
+    return Contract(**fields)

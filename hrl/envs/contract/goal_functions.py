@@ -8,6 +8,7 @@ import contextlib
 import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -22,6 +23,8 @@ from hrl.envs.make import Env
 from hrl.envs.stacks import copied, lane_of
 
 GOAL_KEYS = ("achieved_goal", "desired_goal")
+NOISE = 0.05
+"""The share of the goals' range by which a wrapper may blur them."""
 
 
 class GoalFunctions:
@@ -30,11 +33,17 @@ class GoalFunctions:
     def __init__(self, env: Env) -> None:
         self.env = env
         self.units: tuple[Array, Array] | None = None
+        self.repeater: str | None = None
+        """A wrapper that takes several steps for one, and may pay for more than the last."""
         chain = [layer for layer in layers(env) if not isinstance(layer, FirstOf)]
-        self.wrappers = list(itertools.takewhile(lambda x: not hasattr(x, "compute_reward"), chain))
-        """The layers around the one that has `compute_reward`, outermost first."""
+        owners = [layer for layer in chain if hasattr(layer, "compute_reward")]
+        while len(owners) > 1 and _only_passes_on(*owners[:2]):
+            del owners[0]
+        self.wrappers = list(itertools.takewhile(lambda x: x not in owners[:1], chain))
+        """The layers around the one that works out `compute_reward`, outermost first."""
         self._layers = chain[: len(self.wrappers) + 1]
         self._seen: list[list[Any]] = [[] for _ in self._layers]
+        """What each layer last observed, in each step of the outermost."""
 
     def scorer(self, method: str, read: dict[str, Any]) -> Scorer | None:
         try:
@@ -60,46 +69,77 @@ class GoalFunctions:
     def recording(self) -> Iterator[None]:
         """Note what each layer observes in the steps that are taken meanwhile."""
 
-        def spy(layer: Any, seen: list[Any]) -> Any:
+        results: list[list[Any]] = [[] for _ in self._layers]
+
+        def spy(depth: int, layer: Any) -> Any:
             def step(action: Any, own: Any = layer.step) -> Any:
                 result = own(action)
+                pair = result[:2]
                 is_vector = isinstance(layer, VectorEnv)
-                seen.append(lane_of(on_host(result[0]), 0) if is_vector else copied(result[0]))
+                results[depth].append(lane_of(on_host(pair), 0) if is_vector else copied(pair))
+                if depth == 0:
+                    self._note(results)
                 return result
 
             return step
 
-        spied = [x for x in zip(self._layers, self._seen, strict=True) if "step" not in vars(x[0])]
-        for layer, seen in spied:
-            layer.step = spy(layer, seen)
+        spied = [(i, x) for i, x in enumerate(self._layers) if "step" not in vars(x)]
+        for depth, layer in spied:
+            layer.step = spy(depth, layer)
         try:
             yield
         finally:
-            for layer, _ in spied:
+            for _, layer in spied:
                 del layer.step
 
     def fit_units(self, layout: Layout) -> str | None:
         """Find `units` from the recorded steps. Returns the wrapper to blame, if there are none."""
         seen = [[_goals(x) for x in each] for each in self._seen]
         outer, inner = seen[0], seen[-1]
-        # A wrapper that repeats actions shows only some of the steps under it.
         if len(outer) != len(inner) or not outer or any(x is None for x in (*outer, *inner)):
             return None
         if _alike(outer, inner):
             return None
-        ours, theirs = np.array(outer), np.array(inner)
+        ours, theirs = np.array(outer), np.array(inner)  # [steps, 2, size]
         if ours.shape == theirs.shape and len(layout.leaves) == 1:
-            if (
-                units := _linear_map(*(x.reshape(-1, layout.size) for x in (ours, theirs)))
-            ) is not None:
+            if units := _linear_map(*(x.reshape(-1, layout.size) for x in (ours, theirs))):
                 scale, shift = (x.reshape(layout.leaves[0].shape) for x in units)
                 self.units = scale, shift
                 return None
-            if np.allclose(np.diff(ours, axis=1), np.diff(theirs, axis=1), atol=1e-6):
-                return None  # both goals are moved alike, which keeps their distance
+            if _is_harmless(ours, theirs):
+                return None
         pairs = zip(self._layers, seen, seen[1:], strict=False)
         changed = (x for x, a, b in pairs if not isinstance(x, VectorEnv) and not _alike(a, b))
         return type(next(changed, self._layers[0])).__name__
+
+    def _note(self, results: list[list[Any]]) -> None:
+        """`results` has each layer's (observation, reward) pairs in one step of the outermost."""
+        for layer, own, under in zip(self._layers, results, results[1:], strict=False):
+            if len(under) > len(own) == 1 and not (own[0][1] == under[-1][1] != 0):
+                self.repeater = type(layer).__name__
+        for seen, own in zip(self._seen, results, strict=True):
+            seen += [observation for observation, _ in own[-1:]]
+            own.clear()
+
+
+def _only_passes_on(outer: Any, inner: Any) -> bool:
+    """Whether a wrapper's `compute_reward` is just that of a layer under it."""
+    if outer.compute_reward == inner.compute_reward:
+        return True
+    given = object(), object(), object()
+    with contextlib.suppress(Exception), mock.patch.object(inner, "compute_reward", lambda *x: x):
+        return bool(outer.compute_reward(*given) == given)
+    return False
+
+
+def _is_harmless(ours: Array, theirs: Array) -> bool:
+    """Slight noise, or an offset for each episode, leaves the distances between goals alone."""
+    offset = ours - theirs
+    if np.abs(offset).max() <= NOISE * np.ptp(theirs, axis=(0, 1)).max():
+        return True
+    goal_stays = (np.diff(theirs[:, 1], axis=0) == 0).all(1)
+    changes = np.diff(offset, axis=1), np.diff(offset, axis=0)[goal_stays]
+    return all(np.allclose(x, 0, atol=1e-6) for x in changes)
 
 
 def _goals(observation: Any) -> Array | None:

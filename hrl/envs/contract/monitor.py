@@ -16,7 +16,7 @@ FIX = "Move all that depends on the goal into compute_reward, or set task.reward
 LEAST_FAR = 10
 """Steps away from the goal that must be seen before any near it is judged."""
 MOST_ODD = 2.5
-LEAST_FOR_A_TREND = 1000
+LEAST_FOR_A_TREND = 500
 log = logging.getLogger("hrl")
 
 
@@ -35,6 +35,7 @@ class Evidence(NamedTuple):
     """1, 0 or NaN, as the env reports it."""
     distance: Array
     distance_before: Array
+    timed_out: Array
 
 
 class RewardMonitor(Stateful):
@@ -44,6 +45,7 @@ class RewardMonitor(Stateful):
     step at the goal is odd if its rest lies further outside that range than the range is wide. If
     the rest is constant elsewhere, the first odd success gives the `bonus`. After three more odd
     steps, or if the rest is all but a function of the distance to the goal, there is one warning.
+    The steps at a time limit have a range of their own, since an env may charge for running out.
     """
 
     unsaved = ("tested", "warned")
@@ -51,47 +53,51 @@ class RewardMonitor(Stateful):
     def __init__(self) -> None:
         self.bonus = 0.0
         self.tested = self.warned = False
-        """Whether the bonus was found by moving the env's goal, and whether the user was told."""
-        self.far, self.low, self.high = 0, 0.0, 0.0
-        """How many steps were away from the goal, and the range of their rests."""
+        """Whether rests were tested by moving the env's goal, and whether the user was told."""
+        self.far, self.low, self.high = np.zeros(2, int), np.zeros(2), np.zeros(2)
+        """Before and at a time limit: steps away from the goal, and the range of their rests."""
         self.odd, self.last_odd, self.scale = 0.0, 0.0, 0.0
         self.moments = np.zeros((6, 6))
-        """The sum of x x^T, with x = (1, d, d^2, d before, computed, rest)."""
+        """Over recent steps, the sum of x x^T, with x = (1, d, d^2, d before, computed, rest)."""
 
     def is_curious(self, rest: Array) -> bool:
         """False for the usual env, which pays exactly the task's reward."""
-        settled = self.far >= LEAST_FAR and self.low == self.high == 0
+        settled = self.far[0] >= LEAST_FAR and not (self.low.any() or self.high.any())
         return not self.warned and not (settled and np.abs(rest).max() <= 1e-4 * self.scale)
 
     def observe(self, seen: Evidence) -> Array:
         """Returns the rests, less any bonus that they reveal."""
         self.scale = max(self.scale, float(np.abs([seen.paid, seen.in_full]).max(initial=0)))
-        slack = 1e-4 * self.scale
+        slack, kind = 1e-4 * self.scale, seen.timed_out.astype(int)
         rest = np.where(np.abs(seen.rest) > slack, seen.rest, 0)
         as_if_there = (rest != 0) & (np.abs(seen.paid - seen.in_full) <= slack)
-        near = seen.reached | (seen.success == 1) | (as_if_there & (self.low <= 0 <= self.high))
-        if len(far := rest[~near]):
-            known = [self.low, self.high] if self.far else []
-            self.low, self.high = (float(f([far.min(), far.max(), *known])) for f in (min, max))
-            self.far += len(far)
-        if self.far < LEAST_FAR:
+        near = seen.reached | (seen.success == 1)
+        near |= as_if_there & (self.low[0] <= 0 <= self.high[0])
+        for k in (0, 1):
+            if len(far := rest[~near & (kind == k)]):
+                known = [self.low[k], self.high[k]] if self.far[k] else []
+                self.low[k], self.high[k] = min([far.min(), *known]), max([far.max(), *known])
+                self.far[k] += len(far)
+        if self.far[0] < LEAST_FAR:
             return seen.rest
-        odd, sure = near & self._is_odd(rest, slack), seen.reached & (seen.success != 0)
-        is_new = not (self.tested or self.bonus or self.odd) and self.high - self.low <= slack
-        if is_new and (odd & sure).any():
-            self.bonus = float(rest[odd & sure][0]) - self.low
+        odd, sure = near & self._is_odd(rest, kind, slack), seen.reached & (seen.success != 0)
+        is_new = not (self.tested or self.bonus or self.odd) and self.high[0] - self.low[0] <= slack
+        if is_new and (first := odd & sure & ~seen.timed_out).any():
+            self.bonus = float(rest[first][0] - self.low[0])
             return self.observe(seen._replace(rest=seen.rest - self.bonus * seen.reached))
         # The count fades, so that rounding at the rim of the goal never adds up to a warning.
-        self.odd *= 0.998 ** int(near.sum()) * bool(self._is_odd(np.array(self.last_odd), slack))
+        self.odd *= (
+            0.998 ** int(near.sum()) * self._is_odd(self.last_odd, np.arange(2), slack).any()
+        )
         if odd.any():
             self.odd += float(odd.sum() if odd.mean(where=near) > 0.002 else 0)
             self.last_odd = float(rest[odd][-1])
         if self.odd > MOST_ODD:
             self.warn(
                 f"near the goal, the env's step pays {self.last_odd:+.3g} beside what its "
-                "compute_reward gives here, as with a bonus or a tolerance that has changed"
+                "compute_reward gives here, unlike elsewhere, as with a bonus or a new tolerance"
             )
-        elif not self.tested and self._has_trend(seen, rest, slack):
+        elif self._has_trend(Evidence(*(x[~near] for x in seen._replace(rest=rest))), slack):
             self.warn(
                 "what the env's step pays beyond compute_reward follows the distance to the goal"
             )
@@ -102,20 +108,23 @@ class RewardMonitor(Stateful):
             log.warning("%s, so relabelled rewards are wrong. %s", cause, FIX)
         self.warned = True
 
-    def _is_odd(self, rest: Array, slack: float) -> Array:
-        margin = self.high - self.low + slack
-        return (rest < self.low - margin) | (rest > self.high + margin)
+    def _is_odd(self, rest: Any, kind: Array, slack: float) -> Array:
+        """A range that rests on too few steps judges nothing."""
+        margin = np.where(self.far < LEAST_FAR, np.inf, self.high - self.low + slack)
+        return (rest < (self.low - margin)[kind]) | (rest > (self.high + margin)[kind])
 
-    def _has_trend(self, seen: Evidence, rest: Array, slack: float) -> bool:
-        d, before = seen.distance.astype(float), self.moments[0, 0]
-        x = np.stack([np.ones_like(d), d, d * d, seen.distance_before, seen.computed, rest], 1)
+    def _has_trend(self, seen: Evidence, slack: float) -> bool:
+        d = seen.distance.astype(float)
+        x = np.stack([np.ones_like(d), d, d * d, seen.distance_before, seen.computed, seen.rest], 1)
         self.moments += x.T @ x
-        if (count := self.moments[0, 0]) // LEAST_FOR_A_TREND == before // LEAST_FOR_A_TREND:
+        if self.moments[0, 0] < LEAST_FOR_A_TREND:
             return False
-        mean = self.moments[0, 1:] / count
-        spread = self.moments[1:, 1:] / count - np.outer(mean, mean)
+        means, self.moments = self.moments / self.moments[0, 0], np.zeros((6, 6))
+        spread = means[1:, 1:] - np.outer(means[0, 1:], means[0, 1:])
         explained = spread[-1, :-1] @ np.linalg.lstsq(spread[:-1, :-1], spread[:-1, -1], 1e-9)[0]
-        return bool(spread[-1, -1] > slack**2 and explained > 0.95 * spread[-1, -1])
+        # A good policy's costs follow the distance too, though less closely.
+        share = 0.9999 if self.tested else 0.95
+        return bool(spread[-1, -1] > slack**2 and explained > share * spread[-1, -1])
 
 
 class SettingsFollower:
@@ -177,5 +186,6 @@ class SettingsFollower:
 
     def _apply(self, values: Array) -> None:
         for address, value in zip(self.addresses, values.tolist(), strict=True):
-            is_whole = isinstance(layers.get(self._env, address), int | np.integer)
-            layers.put(self._env, address, int(value) if is_whole and value.is_integer() else value)
+            old = layers.get(self._env, address)
+            is_whole = isinstance(old, int | np.integer) and value.is_integer()
+            layers.put(self._env, address, type(old)(value) if is_whole else value)

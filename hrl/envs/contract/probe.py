@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,10 +13,9 @@ from hrl.envs.adapters.vector import FirstOf
 from hrl.envs.backends.base import reset_env
 from hrl.envs.config import TaskConfig
 from hrl.envs.contract import encoding
-from hrl.envs.contract.copies import Statistics
 from hrl.envs.contract.description import describe_env
 from hrl.envs.contract.goal_functions import GOAL_KEYS, GoalFunctions
-from hrl.envs.contract.scorer import Scorer
+from hrl.envs.contract.scorer import Scorer, Step
 from hrl.envs.contract.task import EnvTask, find_radius, on_goal
 from hrl.envs.contract.translation import Contract
 from hrl.envs.make import Env
@@ -26,6 +25,29 @@ from hrl.envs.stacks import Listed, copied
 STEPS = 23
 EPISODE = 6
 """Steps between resets, so that several goals are seen."""
+
+
+class Statistics(NamedTuple):
+    """A wrapper whose output depends on what it saw in earlier episodes."""
+
+    wrapper: str
+    of: str
+    """`observations` or `rewards`."""
+    scales: bool = False
+    """Whether it is known to rescale them. It might only add to them, as a novelty bonus does."""
+
+    def __str__(self) -> str:
+        keeps = f"the wrapper {self.wrapper} keeps statistics of {self.of}"
+        if self.of == "rewards":
+            return (
+                f"{keeps}, so the scale of rewards drifts, differs between envs, and starts again "
+                "on a resume. Remove it, or scale by a fixed number with TransformReward."
+            )
+        return (
+            f"{keeps}, which each copy of the env starts without, so the policy would see other "
+            "numbers in evaluation and once loaded. Remove it, and set agent.normalizer=running, "
+            "whose statistics are saved with the policy."
+        )
 
 
 @dataclass
@@ -41,7 +63,15 @@ class Findings:
     """What works, but not as well as it could, and how to mend it."""
     slow: list[str] = field(default_factory=list)
     """The notices about slow scoring, which only concern an agent that relabels."""
+    mended: list[str] = field(default_factory=list)
+    """What relabelling does so that it pays as `step` does."""
+    wrong: list[str] = field(default_factory=list)
+    """Why relabelled rewards are wrong all the same."""
+    untested: list[str] = field(default_factory=list)
+    """Why they might be."""
     statistics: list[Statistics] = field(default_factory=list)
+    is_closed: bool = False
+    """Whether `env` can no longer be played."""
 
     @property
     def reports_success(self) -> bool:
@@ -87,7 +117,7 @@ def probe(
     else:
         contract = encoding.encoded_like(plain, like)
     task = EnvTask(functions, contract, config)
-    findings = Findings(task, env, options, steps)
+    findings = Findings(task, env, options, steps, [*encoding.limits(contract, env, steps)])
     if task.failure is not None:
         task.failure.one(task.raw_step(steps[0], 0))
     try:
@@ -113,13 +143,15 @@ def _random_steps(pool: LocalPool) -> list[Outcome]:
 def _study_scoring(findings: Findings) -> None:
     task, steps, contract = findings.task, findings.steps, findings.task.contract
     are_the_envs = (contract.achieved_goal, contract.desired_goal) == GOAL_KEYS
-    if task.rewarder is not None and task.uses_env_reward and are_the_envs:  # noqa: SIM102
+    if task.rewarder is not None and task.uses_env_reward and are_the_envs:
         if wrapper := task.functions.fit_units(contract.spec.goal):
             raise InputError(
                 f"the wrapper {wrapper} changes the goals in a way that cannot be undone, and "
                 "compute_reward expects the old ones. Give the wrapper a compute_reward of its "
                 "own, or set task.radius or task.reward."
             )
+        if task.functions.units is not None:
+            findings.mended.append("a wrapper changes the goals' units, which relabelling undoes")
     if task.ender is not None and not _answers(task.ender, task, steps[0]):
         task.ender = None
     scorers = [scorer for scorer in (task.rewarder, task.ender) if scorer is not None]
@@ -127,6 +159,12 @@ def _study_scoring(findings: Findings) -> None:
         for scorer in scorers:  # which notes the keys of info that it reads, on the goal and off
             scorer.one(step)
             scorer.one(replace(step, goal=step.achieved_goal))
+    first = task.raw_step(steps[0], 0)
+    if task.rewarder is not None and task.uses_env_reward and _remembers(task.rewarder, first):
+        raise InputError(
+            f"{task.rewarder.name} depends on its previous call. Make it a function of its "
+            "arguments alone, or set task.radius."
+        )
     task.info_keys = sorted(k for k in task.keys_read if all(k in x.infos[0] for x in steps))
 
     real = task.examples(steps)
@@ -153,6 +191,13 @@ def _answers(scorer: Scorer, task: EnvTask, outcome: Outcome) -> bool:
         return not np.isnan(scorer.one(task.raw_step(outcome, 0)))
     except InputError:
         return False
+
+
+def _remembers(scorer: Scorer, step: Step) -> bool:
+    """As one does that pays for progress since the distance that it last saw."""
+    there = replace(step, goal=step.achieved_goal)
+    _, first, second, _, last = map(scorer.one, (step, step, step, there, step))
+    return first == second != last
 
 
 def _simplify_ending(findings: Findings, real: Batch, trials: Batch) -> None:

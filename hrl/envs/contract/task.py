@@ -149,7 +149,7 @@ class EnvTask(Task, Stateful):
         if self.follower is not None and self.follower.follow(outcome):
             self.farthest_success = 0.0
             self.known_radius = find_radius(self.reached, self.follower.examples)
-        batch, reward = self._scored(outcome)
+        batch, reward = self.scored(outcome)
         if not self.uses_env_reward:
             batch.reward = reward.astype(np.float32)
             if not np.isfinite(batch.reward).all():
@@ -179,7 +179,7 @@ class EnvTask(Task, Stateful):
         computed, full = self.computed(batch), self.computed(on_goal(batch))
         seen = Evidence(
             rest, outcome.reward, computed, full, self.earns_bonus(batch), outcome.success,
-            _gap(batch), before,
+            _gap(batch), before, outcome.truncated,
         )  # fmt: skip
         return self.monitor.observe(Evidence(*(x[rows] for x in seen)))
 
@@ -233,7 +233,7 @@ class EnvTask(Task, Stateful):
         self.ended_at_goal += int((at_goal & terminated).sum())
         self.went_on_at_goal += int((at_goal & ~terminated).sum())
 
-    def _scored(self, outcome: Outcome) -> tuple[Batch, Array]:
+    def scored(self, outcome: Outcome) -> tuple[Batch, Array]:
         """Unscored rows and their `reward`, made again if that asks for a new key of `info`."""
         known, batch = len(self.keys_read), self.unscored(outcome)
         reward = outcome.reward
@@ -248,7 +248,7 @@ class EnvTask(Task, Stateful):
         except Exception:
             if len(self.keys_read) == known:
                 raise
-        return (batch, reward) if len(self.keys_read) == known else self._scored(outcome)
+        return (batch, reward) if len(self.keys_read) == known else self.scored(outcome)
 
     def _kept_info(self, outcome: Outcome) -> dict[str, Array]:
         kept, count = {}, len(outcome.reward)

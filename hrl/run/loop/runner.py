@@ -122,7 +122,7 @@ class Runner:
             tensorboard.require()
         self._code = user_code.read(config)
         self.signals = stack.enter_context(StopSignals())
-        self.training = Training(config)
+        self.training = Training(config, like=policy.stored_contract(folder.policy))
         stack.callback(self.training.close)
         for notice in self.training.notices:
             log.warning("%s", notice)

@@ -51,7 +51,8 @@ def build_agent(
 ) -> Agent:
     """The agent for this env. It refuses an env that such an agent would learn wrongly from."""
     task, own = findings.task, config.collect
-    vet(findings, relabels=config.agent.relabel is not None or config.agent.goals is not None)
+    relabels = config.agent.relabel is not None or config.agent.goals is not None
+    vet(findings, relabels, normalizes=config.agent.normalizer is not None)
     if (
         task.shares_simulator
         and EnvFactory.for_training(config).collection(config, findings) != own

@@ -1,0 +1,31 @@
+"""Checking an env whose results are copied into arrays before anything else can look at them."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from hrl.core.errors import InputError
+from hrl.envs.stacks import Listed, Misfit, parts_of, required
+
+
+def add_checks(env: Any) -> None:
+    """Make it name the key of an observation that does not fit its space.
+
+    It is for the envs of a worker or a `SyncVectorEnv`. A wrapper would hide their attributes.
+    """
+    shapes = [(path, x.shape) for path, x in parts_of(env.observation_space) if x.shape is not None]
+
+    def checked(method: Any) -> Any:
+        def call(*arguments: Any, **options: Any) -> Any:
+            result = method(*arguments, **options)
+            for path, shape in shapes:
+                if np.size(value := required(Listed(result[:1]), path)[0]) != math.prod(shape):
+                    raise Misfit.of(path, shape, [value])
+            if len(result) == 5 and result[1] is None:
+                raise InputError("the env gave None as a reward. It must be a number.")
+            return result
+
+        return call
+
+    env.reset, env.step = checked(env.reset), checked(env.step)

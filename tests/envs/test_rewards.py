@@ -1,0 +1,212 @@
+import gymnasium
+import numpy as np
+import pytest
+
+import hrl
+from hrl.data.transitions import Transitions
+from hrl.envs.make import make_env
+from tests.support.envs import Point
+from tests.support.odd_envs import Curriculum, Paid, ReadsSuccess, Rescaled
+from tests.support.tools import IDLE, collect, stored_rows
+
+HER = {"learner": IDLE, "relabel": "her", "explore": ["warmup"]}
+
+
+def relabelled(env, steps=80, offset=0.0, **settings):
+    """The training, its rows, and their rewards for a goal `offset` from where each ended."""
+    training = collect(HER, env, steps, **{"num_envs": 4} | settings)
+    level = training.agent.level
+    rows = stored_rows(level)
+    goals = rows.next_observation.achieved_goal + np.float32(offset)
+    return training, rows, Transitions(level.replay, level.task).single(rows.rows, goals, 1).reward
+
+
+def cost(action):
+    return 0.3 * np.square(action).sum(-1)
+
+
+def bonus_and_cost(env, reward, action, success):
+    return reward + 7 * success - cost(action)
+
+
+class GoalInTwoNumbers(Paid):
+    goal = property(
+        lambda self: np.array([self.x, self.y]),
+        lambda self, goal: vars(self).update(x=goal[0], y=goal[1]),
+    )
+
+
+class HiddenGoal(Paid):
+    goal = property(
+        lambda self: np.frombuffer(self.packed),
+        lambda self, goal: vars(self).update(packed=goal.tobytes()),
+    )
+
+
+@pytest.mark.parametrize(
+    ("env", "at_goal", "away"),
+    [
+        (lambda: Paid(lambda env, reward, action, _: reward - cost(action)), 0, -1),
+        (lambda: Paid(lambda env, reward, action, _: 4 * reward + 2 - cost(action)), 2, -2),
+        (lambda: Paid(bonus_and_cost), 7, -1),
+        (lambda: Paid(bonus_and_cost, dense=True), 7, -0.5),
+        (lambda: GoalInTwoNumbers(bonus_and_cost), 7, -1),
+    ],
+    ids=["cost", "factor", "bonus", "bonus beside a dense reward", "goal in two numbers"],
+)
+def test_a_cost_stays_with_its_step_and_a_bonus_follows_the_goal(env, at_goal, away, caplog):
+    for offset, paid in (([0, 0], at_goal), ([0.3, 0.4], away)):
+        training, rows, rewards = relabelled(env, offset=offset)
+        assert rewards == pytest.approx(paid - cost(rows.action), abs=1e-4)
+        assert not training.notices and not caplog.text
+
+
+def test_a_collision_penalty_stays_with_its_step(caplog):
+    training, rows, rewards = relabelled(
+        lambda: Paid(lambda env, reward, *_: reward - 5 * (env.position[0] > 0.5)), 400
+    )
+    assert (rewards == -5 * (rows.next_observation.state[:, 0] > 0.5)).all() and rewards.any()
+    assert not training.notices and not caplog.text
+
+
+def test_a_bonus_is_learned_from_successes_where_the_goal_cannot_be_moved():
+    _, rows, rewards = relabelled(lambda: HiddenGoal(lambda _, x, a, hit: x + 7 * hit), 400)
+    assert (rows.reward == 7).any()
+    assert (rewards == 7).all()
+
+
+@pytest.mark.parametrize(
+    ("env", "notice"),
+    [
+        (lambda: Paid(lambda env, x, *_: x - 0.1 * env.gap), "depends on the goal, so"),
+        (lambda: Paid(lambda env, x, _, hit: x - 9 * (env.t == 20 and not hit)), "last step"),
+        (lambda: Paid(lambda env, x, *_: -9.0 if env.t == 3 else x), "where it pays -9"),
+        (lambda: HiddenGoal(bonus_and_cost), "could not be tested"),
+        (lambda: Repeat(Point()), "the wrapper Repeat pays for several steps"),
+    ],
+)
+def test_a_reward_that_cannot_be_relabelled_is_named_before_training(env, notice, monkeypatch):
+    monkeypatch.setattr("hrl.envs.contract.audit.SEARCH_SECONDS", np.inf)
+    (said,) = collect(HER, env).notices
+    assert notice in said and "task.radius" in said
+
+
+class Repeat(gymnasium.Wrapper):
+    def step(self, action):
+        first, (seen, reward, *rest) = self.env.step(action), self.env.step(action)
+        return seen, first[1] + reward, *rest
+
+
+@pytest.mark.parametrize(
+    ("late", "warning"),
+    [(lambda env, hit: 7 * hit, "pays +7"), (lambda env, hit: -env.gap, "follows the distance")],
+)
+def test_a_reward_that_changes_in_training_gets_one_warning(late, warning, caplog):
+    begun = []
+    training = collect(
+        HER, lambda: Paid(lambda env, x, _, hit: x + len(begun) * late(env, hit)), 400, num_envs=20
+    )
+    assert not training.notices and not caplog.text
+    begun.append(True)
+    for _ in range(60):
+        training.advance()
+    assert caplog.text.count("relabelled rewards are wrong") == 1 and warning in caplog.text
+
+
+@pytest.mark.parametrize(("steps", "paid"), [(90, 0), (110, -1)])
+def test_relabelling_follows_the_tolerance_that_the_env_has_now(steps, paid, caplog):
+    _, _, rewards = relabelled(Curriculum, steps, offset=[0.3, 0.4], num_envs=1)
+    assert (rewards == paid).all()
+    assert not caplog.text
+
+
+class Crashes(Point):
+    crashes = False
+
+    def extra_info(self):
+        return {"crash": 9.0} if self.crashes and self.t == 3 else {}
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return super().compute_reward(achieved_goal, desired_goal, info) - info.get("crash", 0)
+
+
+def test_an_entry_of_info_is_kept_from_when_it_first_appears():
+    training = collect(HER, Crashes, 20)
+    training.pool.backend.envs[0].crashes = True
+    for _ in range(20):
+        training.advance()
+    rows = stored_rows(training.agent.level)
+    rewards = Transitions(training.agent.level.replay, training.task).single(
+        rows.rows, rows.goal + 5, 1
+    )
+    assert rewards.reward.tolist() == [-1] * 22 + [-10] + [-1] * 17
+
+
+class PassesOn(Rescaled):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return self.env.compute_reward(achieved_goal, desired_goal, info)
+
+
+@pytest.mark.parametrize("wrapper", [Rescaled, PassesOn])
+def test_the_units_of_a_wrapper_are_undone(wrapper):
+    for offset, paid in (([0, 0.9], 0), ([0.5, 0], -1)):
+        assert (relabelled(lambda: wrapper(Point()), offset=offset)[2] == paid).all()
+
+
+def test_slight_noise_on_the_goals_is_no_change_of_units():
+    rng = np.random.default_rng(0)
+    noisy = relabelled(lambda: Rescaled(Point(), lambda goal: goal + rng.normal(0, 0.002, 2)))
+    assert (noisy[2] == 0).all()
+
+
+class ReadsDistance(Point):
+    def extra_info(self):
+        return {"gap": np.linalg.norm(self.position - self.goal)}
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -info["gap"]
+
+
+class ReadsItsOwnGoal(Point):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return super().compute_reward(achieved_goal, self.goal, info)
+
+
+class PaysForProgress(Point):
+    last = 0.0
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        before, self.last = self.last, np.linalg.norm(achieved_goal - desired_goal, axis=-1)
+        return before - self.last
+
+
+@pytest.mark.parametrize(
+    ("env", "cause"),
+    [
+        (ReadsSuccess, r"reads info\['is_success'\]"),
+        (ReadsDistance, r"reads info\['gap'\]"),
+        (ReadsItsOwnGoal, "ignores the goals"),
+        (PaysForProgress, "its previous call"),
+        (lambda: Rescaled(Point(), np.cbrt), "the wrapper Rescaled"),
+    ],
+)
+def test_hindsight_is_refused_until_the_task_has_a_reward_of_its_own(env, cause):
+    with pytest.raises(hrl.InputError, match=f"{cause}.*task.radius"):
+        collect(HER, env)
+    assert not collect({"learner": IDLE}, env, 5).notices
+    assert (relabelled(env, task={"radius": 0.2})[2] == 0).all()
+
+
+def test_the_kitchen_pays_for_each_task_and_reports_success():
+    env = make_env("FrankaKitchen-v1", {"tasks_to_complete": ["microwave", "slide cabinet"]})
+    env.reset(seed=0)
+    data, goal, steps = env.unwrapped.data, env.unwrapped.goal, []
+    for joint, task in ((None, None), (22, "microwave"), (None, None), (19, "slide cabinet")):
+        if task:
+            data.qpos[joint] = goal[task][0]
+        seen, paid, _, _, info = env.step(np.zeros(9))
+        achieved = seen["achieved_goal"]
+        assert env.compute_reward(achieved, goal, info) == paid
+        steps.append((paid, info["is_success"]))
+        assert task or env.compute_reward(achieved, achieved, info) == 2
+    assert steps == [(0, False), (1, False), (0, False), (1, True)]
