@@ -23,19 +23,19 @@ from experiments.benchmark.presets import every_preset
 from experiments.benchmark.race import PEERS, race
 from experiments.benchmark.sampling import sampling
 from experiments.benchmark.settings import Settings
-from experiments.benchmark.startup import startup
+from experiments.benchmark.startup import short_runs, startup
 from experiments.harness import Row, parser_for
 from hrl.run.storage.record import git_commit, versions
 
 ROWS = dict.fromkeys(CASES, race) | {
-    "startup": startup, "sampling": sampling, "presets": every_preset,
+    "startup": startup, "short": short_runs, "sampling": sampling, "presets": every_preset,
     "hiql-large": beside_ogbench,
 }  # fmt: skip
 USUAL = {
-    "cpu": ["ddpg-her", "sac-her", "ppo", "dqn", "her", "hiql", "lanes", "startup", "sampling"],
+    "cpu": [row for row in ROWS if row not in ("hiql-large", "presets")],
     "cuda": ["hiql-large", "sac-her", "presets", "ddpg-her", "her", "ppo", "dqn"],
 }
-TURNS, MINUTES = {"cpu": 5, "cuda": 3}, {"cpu": 60, "cuda": 7.5}
+TURNS, MINUTES = {"cpu": 5, "cuda": 3}, {"cpu": 15, "cuda": 7.5}
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:

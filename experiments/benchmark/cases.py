@@ -27,7 +27,7 @@ class Case:
     steps: int
     """In one timed turn."""
     warm_up: int
-    """Steps before the first turn: about 1,000 gradient steps, by when all compiling is over."""
+    """Steps before the first turn: 400 gradient steps or more, by when all compiling is over."""
 
     def make_env(self) -> gymnasium.Env:
         if self.env == PUSH:
@@ -50,7 +50,7 @@ class PresetCase:
 def hiql(width: int, batch_size: int) -> PresetCase:
     sizes = {"hidden": [width] * 3, "batch_size": batch_size}
     overrides = {f"agent.below.learner.{key}": value for key, value in sizes.items()}
-    return PresetCase("hiql", "PointMaze_Medium-v3", 100, 1000, overrides, offline=True)
+    return PresetCase("hiql", "PointMaze_Medium-v3", 100, 400, overrides, offline=True)
 
 
 AS_OGBENCH = {"hidden": [512] * 3, "batch_size": 1024, "values": 2, "subgoal_space": 10}
@@ -59,7 +59,7 @@ LARGE = {f"agent.below.learner.{key}": value for key, value in AS_OGBENCH.items(
 NO_UPDATES = {"num_envs": LANES, "collect.backend": "vector", "agent.learner.start": 10**12}
 CASES: dict[str, Case | PresetCase] = {
     "ddpg-her": Case("ddpg", PUSH, (64, 64), 256, 1, 400, START + 1000),
-    "sac-her": Case("sac", PUSH, (256, 256, 256), 256, 1, 96, START + 1000),
+    "sac-her": Case("sac", PUSH, (256, 256, 256), 256, 1, 96, START + 400),
     "ppo": Case("ppo", "CartPole-v1", (64, 64), 256, 0, 6 * ROLLOUT, 25 * ROLLOUT),
     "dqn": Case("dqn", "CartPole-v1", (64, 64), 128, 0.25, 2400, START + 4000),
     "her": PresetCase("her", PUSH, 500, 2000),

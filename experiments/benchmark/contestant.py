@@ -19,7 +19,8 @@ ROOT = Path(__file__).parents[2]
 def environment(*first: Path) -> dict[str, str]:
     """For a child with one thread, which imports from `first` and then from this checkout."""
     threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-    return os.environ | threads | {"PYTHONPATH": os.pathsep.join(map(str, (*first, ROOT)))}
+    paths = os.pathsep.join(map(str, (*first, ROOT)))
+    return os.environ | threads | {"PYTHONPATH": paths, "PYTHONDONTWRITEBYTECODE": ""}
 
 
 class Contestant:

@@ -32,6 +32,8 @@ def entrants(name: str, settings: Settings) -> dict[str, tuple[str, Path]]:
     found, shared = {"hrl": ("hrl", ROOT)}, isinstance(CASES[name], Case)
     if shared:
         found |= {peer: (peer, ROOT) for peer in settings.peers if peer in PEERS}
+    if "sbx" in found and CASES[name].env == PUSH and settings.device == "cpu":
+        found["sbx given hrl's quicker Fetch"] = "sbx_quick_fetch", ROOT
     if not shared or "commit" in settings.peers:
         found[f"commit {settings.commit}"] = "hrl", checkout(settings.commit, settings.folder)
     if name == "sac-her" and settings.device == "cpu":
@@ -53,7 +55,7 @@ def race(name: str, settings: Settings) -> Iterator[Row]:
             contestants[who] = one = Contestant(library, name, settings.device, path)
             stack.callback(one.close)
             # Where updates are slow, those that compile nothing need not make so many.
-            brief = case.env == PUSH and library not in ("hrl", "sbx")
+            brief = case.env == PUSH and not library.startswith(("hrl", "sbx"))
             one.begin(START + 2 * ENVS if brief else full, settings.cores(number))
         for who, one in list(contestants.items()):
             try:

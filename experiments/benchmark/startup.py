@@ -1,4 +1,4 @@
-"""The time from a command's start to its first step of training, beside that of bare imports."""
+"""What a short run waits for: its first step of training, and the compiler."""
 
 import re
 import subprocess
@@ -16,25 +16,29 @@ MARK = "import time; print('ready at', time.time(), flush=True)"
 IMPORTS = f"import torch, gymnasium, gymnasium_robotics; gymnasium.make({PUSH!r}); {MARK}"
 TRAIN = f"""
 from hrl.cli import main
-from hrl.run.loop.training import Training
+from hrl.run.loop.signals import StopSignals
 
-def marked(self, advance=Training.advance):
-    advance(self)
+def marked(self, check=StopSignals.check):  # the loop calls it before each step
+    check(self)
     {MARK}
 
-Training.advance = marked
+StopSignals.check = marked
 main()
 """
-BRIEF = f"train her --env {PUSH} --steps 10 eval.episodes=1 eval.max_steps=1 video.every=0"
+BRIEF = f"train her --env {PUSH} --steps 20 eval.episodes=1 eval.max_steps=1 video.every=0"
+SHORT = "train her --env FetchReach-v4 --wandb off eval.every=0 video.every=0"
+SHORT_STEPS = (1220, 4000)
+"""The first run ends as soon as it has compiled, which is the worst case."""
 
 
 def seconds_until_ready(settings: Settings, code: str, *arguments: str) -> float:
+    """A command, which has `arguments`, is ready at its second mark: after its first step."""
     began = time.time()
     printed = subprocess.check_output(
         [sys.executable, "-c", code, *arguments],
         text=True, env=environment(), cwd=settings.folder, timeout=settings.seconds_left(),
     )  # fmt: skip
-    return float(re.search(r"ready at (\S+)", printed)[1]) - began
+    return float(re.findall(r"ready at (\S+)", printed)[bool(arguments)]) - began
 
 
 def startup(name: str, settings: Settings) -> Iterator[Row]:
@@ -48,3 +52,23 @@ def startup(name: str, settings: Settings) -> Iterator[Row]:
     yield spread(f"{name}: seconds to the first step, hrl", ours)
     ratios = [a / b for a, b in zip(ours, floors, strict=True)]
     yield spread(f"{name}: time over that of importing torch and making the env", ratios)
+
+
+def short_runs(name: str, settings: Settings) -> Iterator[Row]:
+    """Whole commands, with nothing in the cache of compiled updates. At most three turns."""
+
+    def seconds(steps: int, turn: int, compiled: bool) -> float:
+        out = settings.folder / f"{name}-{steps}-{turn}-{compiled}"
+        more = f"--steps {steps} agent.compile={str(compiled).lower()} --out"
+        began = time.monotonic()
+        subprocess.run(
+            [sys.executable, "-m", "hrl", *SHORT.split(), *more.split(), out],
+            env=environment() | {"XDG_CACHE_HOME": f"{out}-cache"},
+            check=True, capture_output=True, timeout=settings.seconds_left(),
+        )  # fmt: skip
+        return time.monotonic() - began
+
+    for steps in [20] if settings.quick else SHORT_STEPS:
+        turns = range(min(settings.turns, 3))
+        ratios = [seconds(steps, turn, True) / seconds(steps, turn, False) for turn in turns]
+        yield spread(f"{name}: time of {steps:,} steps over that with no compiling", ratios)

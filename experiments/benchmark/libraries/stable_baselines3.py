@@ -1,3 +1,4 @@
+import gymnasium
 import numpy as np
 import stable_baselines3
 import torch
@@ -28,8 +29,11 @@ class Work:
         if case.method == "ddpg":
             settings["action_noise"] = NormalActionNoise(np.zeros(4), np.full(4, 0.1))
         method = getattr(self.library, case.method.upper())
-        self.model = method(policy, DummyVecEnv([case.make_env] * ENVS), **settings)
+        self.model = method(policy, DummyVecEnv([lambda: self.make_env(case)] * ENVS), **settings)
         self.model.set_logger(Logger(None, []))  # else each turn leaves a temporary folder
+
+    def make_env(self, case: Case) -> gymnasium.Env:
+        return case.make_env()
 
     def run(self, steps: int) -> None:
         self.model.learn(steps, reset_num_timesteps=False)
