@@ -31,7 +31,8 @@ class Prefetch(Stateful):
         if not self.waiting:
             size, batches = self._shape
             sample = self._loader.rows(size * batches)
-            if batches <= most and sample.errors is None:  # errors are reported batch by batch
+            # Errors are reported batch by batch.
+            if len(sample.reward) <= most * size and sample.errors is None:
                 return sample
             self.waiting = sample.split(size)
         return self.waiting.pop(0)

@@ -128,7 +128,8 @@ class Trainer(Stateful):
         )
         at_once = max(most // size, 1) if request.replacement else 1
         for done in range(0, due, at_once):
-            self._learn(learner, batch := loader.rows(min(at_once, due - done) * size), size)
+            batch = loader.rows(rows := min(at_once, due - done) * size)
+            self._learn(learner, batch, None if rows == size else size)
             loader.report(batch)
 
     def _update_on_rollout(self, learner: Learner, steps: int) -> None:

@@ -39,8 +39,9 @@ class Launches(Service):
 
     def update(self, sample: TrainBatch, size: int) -> list[Scalars] | None:
         """An update on each `size` rows. None means that the caller must make them one by one."""
-        driver, learner, count = self._driver, self._driver.learner, len(sample.reward) // size
-        if count < 2 or size % ALIGNED or sample.errors is not None or sample.raw is not None:
+        driver, learner = self._driver, self._driver.learner
+        count, rest = divmod(len(sample.reward), size)
+        if count < 2 or rest or size % ALIGNED or not (sample.errors is sample.raw is None):
             return None
         driver.refresh()
         if driver.captured is not self._captured:  # a network has been replaced

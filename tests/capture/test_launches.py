@@ -106,8 +106,17 @@ class OwnTerm(hrl.LossTerm):
         return action.square().mean()
 
 
-@pytest.mark.parametrize("more", [{"losses": "test-own-term"}, {"priorities": "prioritized"}])
-def test_users_code_and_priorities_get_one_update_at_a_time(more, monkeypatch):
+@hrl.register("test-one-row-less")
+class OneRowLess(hrl.Stage):
+    def process(self, batch):
+        return batch[1:]
+
+
+@pytest.mark.parametrize(
+    "more",
+    [{"losses": "test-own-term"}, {"priorities": "prioritized"}, {"stages": "test-one-row-less"}],
+)
+def test_users_code_priorities_and_uneven_samples_get_one_update_at_a_time(more, monkeypatch):
     plain, launched = trained(start("ddpg", **more), 24), gpu.pretend(monkeypatch)
     assert same(plain, trained(start("ddpg", **more), 24)) and not launched
 
