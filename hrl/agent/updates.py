@@ -1,15 +1,20 @@
 """Joining loss terms to their learners, and choosing which updates are captured."""
 
 import functools
+import itertools
+import logging
 
 from hrl.agent.level import Level
-from hrl.capture.graphs import Graphs
+from hrl.capture.graphs import COMPILE_FROM, Graphs
 from hrl.capture.launches import Launches
 from hrl.core import precision
 from hrl.core.driver import Update
 from hrl.core.errors import InputError, unknown
-from hrl.core.loss import losses_of
+from hrl.core.loss import Scalars, losses_of
 from hrl.core.roles import Learner, LossTerm
+from hrl.core.train_batch import TrainBatch
+
+log = logging.getLogger("hrl")
 
 
 def loss_names(learner: Learner) -> set[str]:
@@ -38,7 +43,7 @@ def updater(level: Level, learner: Learner) -> Update:
     if level.config.network.memory:  # the shapes of sequences vary
         wanted = False
     if not losses_of(type(learner)):
-        return _hand_written(learner) if wanted else learner.update
+        return _hand_written(learner) if wanted else _plain(level, learner)
     if wanted is None:  # on a CPU, convolutions gain nothing
         wanted = level.device.type != "cpu" or not level.features.has_images
     driver = learner._driver
@@ -60,7 +65,7 @@ def updater(level: Level, learner: Learner) -> Update:
         ).update
 
     driver.attach(terms, capture if wanted and learner.pure else None)
-    return learner.update
+    return learner.update if driver.captured else _plain(level, learner)
 
 
 def launcher(level: Level, learner: Learner) -> Launches | None:
@@ -70,6 +75,29 @@ def launcher(level: Level, learner: Learner) -> Launches | None:
     driver = learner._driver
     generators = [x.generator for x in (learner, *driver.terms)]
     return Launches(driver, generators) if driver.captured else None
+
+
+def _plain(level: Level, learner: Learner) -> Update:
+    """`learner.update`, which says why it is not captured once a run is long enough to feel it."""
+    if level.config.graphs is False:
+        return learner.update
+    if level.config.network.memory:
+        why = "it has a memory, and sequences vary in shape"
+    elif not losses_of(type(learner)):
+        why = "it declares no loss with @hrl.loss"
+    elif not learner.pure:
+        why = "its losses need Python on every update"
+    else:
+        why = "on a CPU, convolutions would gain nothing"
+    calls, said = itertools.count(1), list[str]()
+
+    def update(batch: TrainBatch) -> Scalars:
+        if not said and getattr(learner, "gradient_steps", next(calls)) >= COMPILE_FROM:
+            said.append(why)
+            log.info("%s: updates are not captured or compiled, since %s.", learner, why)
+        return learner.update(batch)
+
+    return update
 
 
 def _hand_written(learner: Learner) -> Update:

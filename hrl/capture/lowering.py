@@ -57,6 +57,8 @@ _SERIES = {
     "log1p": "log_1_plus({self})",
     "tanh": "tanh_of({self})",
     "sigmoid": "logistic({self})",
+    "silu": "{self} * logistic({self})",
+    "silu_backward": "{grad_output} * logistic({self}) * (1 + {self} * logistic(-{self}))",
     "softplus": "{beta} * {self} > {threshold} ? {self}"
     " : log_1_plus(exponential({beta} * {self})) / {beta}",
     "softplus_backward": "{grad_output}"

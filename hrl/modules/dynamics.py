@@ -65,7 +65,6 @@ class Dyna(Source, Released, Observer):
         """Transitions of this level before the first of them."""
 
     config: Config
-    pure = False  # its loss standardises raw rows on the host
 
     def setup(self) -> None:
         c, spec = self.config, self.spec
@@ -107,7 +106,13 @@ class Dyna(Source, Released, Observer):
         self.effects.add(_effect(batch))
 
     def update(self, batch: TrainBatch) -> Mapping[str, Tensor]:
-        logged = self.descend(batch)
+        raw = batch.raw
+        assert raw is not None
+        given = self.causes.standardize(self._cause(raw.observation, raw.goal, raw.action))
+        effect = self.effects.standardize(_effect(raw))
+        columns = {"cause": given, "effect": effect, "ended": raw.terminated}
+        extras = {name: batch.reward.new_tensor(x) for name, x in columns.items()}
+        logged = self.descend(batch.replace(raw=None, extras=extras))
         if self.causes.count >= max(self.last_round, self.config.start) + self.config.every:
             self.last_round = self.causes.count
             self.imagine()
@@ -116,12 +121,8 @@ class Dyna(Source, Released, Observer):
     @loss(trains="model")
     def loss(self, batch: TrainBatch) -> LossValue:
         """Each member's negative log-likelihood of the change, the reward and the ending."""
-        raw = batch.raw
-        assert raw is not None
         by_member = (self.config.members, self.config.batch_size, -1)
-        given = self.causes.standardize(self._cause(raw.observation, raw.goal, raw.action))
-        columns = given, self.effects.standardize(_effect(raw)), raw.terminated
-        cause, effect, ended = (batch.reward.new_tensor(x).view(by_member) for x in columns)
+        cause, effect, ended = (x.view(by_member) for x in batch.extras.values())
         mean, log_std, logit = self.model(cause)
         ending = F.binary_cross_entropy_with_logits(logit, ended.squeeze(-1))
         surprise = 0.5 * ((effect - mean) * (-log_std).exp()).square() + log_std

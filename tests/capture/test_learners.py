@@ -9,9 +9,20 @@ from hrl.capture import compiler, graphs
 from hrl.core.optim import Adam
 from hrl.run.loop.training import Training
 from hrl.run.resolve import resolve
-from tests.support.tools import BITS, OFFLINE, POINT, recorded, same, saved_state, small, train
+from tests.support.tools import (
+    BITS,
+    LINE,
+    OFFLINE,
+    POINT,
+    ROOT,
+    recorded,
+    same,
+    saved_state,
+    small,
+    train,
+)
 
-DISCRETE = ("dqn-her", "iqn", "discrete-bcq", "ppo")
+DISCRETE = ("drqn", "acer", "dqn-her", "iqn", "discrete-bcq", "ppo")
 LEARNERS = ["ddpg-her", "td3-her", "sac-her", "dqn-her", "iqn", "a2c", "ppo", "option-critic"]
 LEARNERS += [x for x in OFFLINE if x != "gcbc"]
 
@@ -48,6 +59,10 @@ def test_compiled_gradients_match_those_of_autograd(preset, monkeypatch):
     )
     assert fast._compiled and all(x and x.failure is None for x in graphs_of(fast))
     assert also == pytest.approx(logged, rel=1e-3, abs=1e-5)
+    assert_learned_alike(fast, plain)
+
+
+def assert_learned_alike(fast, plain):
     optimizers = [name for name, x in vars(plain).items() if isinstance(x, Adam)]
     assert optimizers
     for name in optimizers:
@@ -58,6 +73,40 @@ def test_compiled_gradients_match_those_of_autograd(preset, monkeypatch):
                 for each in (ours, theirs)
             )
             assert (found - wanted).norm() < 1e-4 * wanted.norm(), (name, part)
+
+
+@pytest.mark.parametrize("source", ["quasimetric", "flow_policy", "adjacency", "dyna-sac"])
+def test_users_networks_losses_and_terms_and_a_model_are_compiled_too(source, monkeypatch):
+    monkeypatch.setattr(graphs, "COMPILE_FROM", 0)
+    path = "agent.sources.0" if source == "dyna-sac" else "agent.learner"
+    more = {"env": LINE} if source == "dyna-sac" else {}
+    if source == "flow_policy":
+        more["dataset"] = recorded(f"{ROOT}/examples/flow_policy.py:Pillar")
+    source = source if source == "dyna-sac" else str(ROOT / f"examples/{source}.yaml")
+    changes, learners = small(source) | {"num_envs": 2}, []
+    changes |= {"agent.below.graphs": False} if "adjacency" in source else {}
+    changes |= {"agent.learner.start": 1000} if source == "dyna-sac" else {}
+    for captured in (None, False):
+        training = Training(resolve(source, changes | {"agent.graphs": captured}, **more))
+        learners.append(next(x for x in training.agent.modules() if x.path == path))
+        while learners[-1].gradient_steps < 6:
+            training.advance()
+    assert learners[0]._compiled and all(x and x.failure is None for x in graphs_of(learners[0]))
+    assert_learned_alike(*learners)
+
+
+@pytest.mark.parametrize(("preset", "why"), [("drqn", "a memory"), ("acer", "need Python")])
+def test_a_learner_that_is_not_captured_says_why_once_in_a_long_run(
+    preset, why, monkeypatch, caplog
+):
+    monkeypatch.setattr("hrl.agent.updates.COMPILE_FROM", 3)
+    caplog.set_level("INFO", "hrl")
+    after_updates(preset, 2)
+    after_updates(preset, 6, graphs=False)
+    assert not caplog.messages
+    after_updates(preset, 6)
+    (message,) = caplog.messages
+    assert "agent.learner" in message and why in message
 
 
 def test_a_run_resumes_exactly_across_the_start_of_compiling_with_any_cache(monkeypatch, tmp_path):

@@ -74,7 +74,7 @@ def gradients(x, w1, w2, gain, bias):
     hidden = F.linear(x, w1, bias).relu()
     before = F.layer_norm(hidden @ w2, bias.shape, gain, bias)
     logits = (before.relu() + before)[:, 1:].log_softmax(-1)
-    loss = logits[:, 0].tanh().sum() + F.softplus(hidden @ w2[:, :3]).sigmoid().sum()
+    loss = logits[:, 0].tanh().sum() + F.softplus(F.silu(hidden @ w2[:, :3])).sigmoid().sum()
     return [loss, *torch.autograd.grad(loss, [x, w1, w2, gain, bias])]
 
 
