@@ -24,7 +24,7 @@ class FlowPolicy(hrl.Learner, hrl.Policy):
         """A network in place of the velocity's MLP."""
         hidden: tuple[int, ...] = (64, 64)
         """The widths of its hidden layers."""
-        lr: float = 3e-3
+        lr: float | hrl.Schedule = 1e-3
         """Adam's learning rate."""
         steps: int = 8
         """Euler steps from noise to action."""

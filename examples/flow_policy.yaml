@@ -1,8 +1,8 @@
-# A flow policy on a dataset. Add `agent.learner.type=bc` for plain cloning.
+# A flow policy on a dataset. Add `agent.learner=bc` for plain cloning.
 imports: [flow_policy.py]
 env: flow_policy.py:Pillar
-steps: 1500
-eval: {every: 500}
+steps: 6000
+eval: {every: 2000}
 agent:
-  learner: flow-policy
+  learner: {type: flow-policy, lr: {start: 0.004, end: 0, steps: 6000}}
   normalizer: running

@@ -1,0 +1,66 @@
+"""The one-file ideas in `examples/`, which use public names alone."""
+
+import ast
+import re
+
+import numpy as np
+import pytest
+
+import hrl
+from hrl.envs.make import make_env
+from hrl.run.resolve import resolve
+from tests.support.tools import ROOT, resumes_exactly
+
+EXAMPLES = ROOT / "examples"
+WITHOUT = {
+    "action_chunks": {"agent.link": None, "agent.below": None},
+    "adjacency": {"agent.losses.0.weight": 0},
+    "flow_policy": {"agent.learner": "bc"},
+    "learned_subgoals": {"agent.goal_space": None},
+    "quasimetric": {"agent.learner.critic": None},
+}
+"""For each, the changes that take the idea out of its agent."""
+
+
+def data_for(name):
+    if name != "flow_policy":
+        return {}
+    file = EXAMPLES / f"{name}.py"
+    hrl.collect(f"{file}:either_way", f"{file}:Pillar", out="pillar.h5")
+    return {"dataset": "pillar.h5"}
+
+
+@pytest.mark.parametrize("name", WITHOUT)
+def test_it_is_short_and_uses_public_names(name):
+    text = (EXAMPLES / f"{name}.py").read_text()
+    assert len(text.splitlines()) <= 100 and not re.search(r"from hrl|import hrl\.", text)
+    used = [x.attr for x in ast.walk(ast.parse(text)) if isinstance(x, ast.Attribute)]
+    assert not [attribute for attribute in used if attribute.startswith("_")]
+    assert {*re.findall(r"\bhrl\.(\w+)", text)} <= {*hrl.__all__, "modules"}
+
+
+@pytest.mark.parametrize("name", WITHOUT)
+def test_it_resumes_exactly_and_loads(name):
+    source = EXAMPLES / f"{name}.yaml"
+    more = {"agent__link__period": 4} if name == "action_chunks" else data_for(name)
+    assert resumes_exactly(source, None, 260, 226, num_envs=2, **more)
+    env = make_env(resolve(source).env)
+    seen, policies = env.reset(seed=0)[0], [hrl.load_policy(x) for x in ("whole", "parts")]
+    whole, parts = (np.array([policy(seen) for _ in range(5)]) for policy in policies)
+    assert (whole == parts).all() and env.action_space.contains(whole[0])
+    if name == "action_chunks":  # one chunk is played, and then the same is chosen again
+        assert len(np.unique(whole, axis=0)) == 4 and (whole[0] == whole[4]).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", WITHOUT)
+def test_it_learns_a_task_that_the_same_agent_without_it_does_not(name):
+    settings = {"video.every": 0, "eval.every": 10**6, "eval.episodes": 50} | data_for(name)
+
+    def success(out, changes):
+        source, overrides = EXAMPLES / f"{name}.yaml", settings | changes
+        result = hrl.train(source, out=out, wandb="off", quiet=True, overrides=overrides)
+        return result.evaluations[-1]["eval/success"]
+
+    assert success("with", {}) >= 0.8
+    assert success("without", WITHOUT[name]) <= 0.4
