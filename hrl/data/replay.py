@@ -85,6 +85,10 @@ class Replay(Stateful, Service):
         action = math.prod(spec.actions.shape) * (8 if spec.actions.discrete else 4)
         return self.size * (seen + action + _FIXED_BYTES)
 
+    def mirror_on(self, device: torch.device) -> None:
+        """Keep the columns on a device. Call it before anything is stored."""
+        self.device = device
+
     def add(self, batch: Batch, lanes: Array) -> Array:
         """Store one transition for each of `lanes`, and return their rows."""
         head, start = self.head[lanes], self.episode_start[lanes]
@@ -216,24 +220,27 @@ class Replay(Stateful, Service):
         """The goals that the task set. Under a goal selector, the level may have pursued others."""
         return self.read("extras/task_goal" if "extras/task_goal" in self.columns else "goal", rows)
 
-    def observation(self, rows: Array) -> Observation:
-        """The observations at these slots, with their frames stacked, oldest first."""
+    def observation(self, rows: Array, as_slots: bool = False) -> Observation:
+        """The observations at these slots, with their frames stacked, oldest first.
+
+        With `as_slots` it has no images, and its `state` holds the slot of each frame.
+        """
         slots = rows[:, None]
         if self.frames > 1:
             back = like(np.arange(self.frames - 1, -1, -1), rows)
             slots = self.shift(slots, -namespace(rows).minimum(back, self.steps_before(slots)))
-        stacks = self.read("pixels", slots)
+        stacks = self.read("pixels", slots[:, :0] if as_slots else slots)
         pixels = stacks.reshape(len(rows), math.prod(stacks.shape[1:]))
         goal, mask = self.read("achieved_goal", rows), self.read("mask", rows)
-        return Observation(self.read("state", rows), pixels, goal, mask)
+        return Observation(slots if as_slots else self.read("state", rows), pixels, goal, mask)
 
-    def gather(self, rows: Array) -> Batch:
+    def gather(self, rows: Array, as_slots: bool = False) -> Batch:
         """The transitions at these rows, as they were stored."""
         following = self.shift(rows, 1)
         return Batch(
-            observation=self.observation(rows),
+            observation=self.observation(rows, as_slots),
             goal=self.read("goal", rows),
-            next_observation=self.observation(following),
+            next_observation=self.observation(following, as_slots),
             next_goal=self.read("goal", following),
             info=self._group("info/", rows),
             extras=self._group("extras/", rows),

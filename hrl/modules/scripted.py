@@ -19,9 +19,10 @@ class RandomPolicy(Policy):
 
     state_version = 2
 
-    def setup(self) -> None:
+    def restart(self, seed: int) -> None:
         self.seeds_each_row = False
         """Policies from the first release do, and keep to it so that they act as they did."""
+        super().restart(seed)
 
     def migrate(self, state: State, version: int) -> State:
         return state | {"seeds_each_row": True}

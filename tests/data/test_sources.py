@@ -14,7 +14,6 @@ from gymnasium import spaces
 
 import hrl
 from hrl.data.formats import flags, tables
-from hrl.envs.contract.translation import describe_env
 from hrl.envs.make import make_env
 from hrl.run.env_factory import EnvFactory
 from hrl.run.resolve import resolve
@@ -264,9 +263,9 @@ def test_map_coordinates_keep_their_precision_in_replay_and_out_of_it():
 def test_powderworlds_channels_come_last():
     need_ogbench()
     settings = {"reset_options": {"task_id": 1}, "env_kwargs": {"max_episode_steps": 2}}
-    factory = EnvFactory.for_training(resolve("dqn", settings, env="powderworld-easy-v0"))
-    seen, info = (env := factory.make()).reset(seed=0, options=factory.options)
-    layout = describe_env(env, factory.task, seen, info).spec.goal
+    training = collect({"policy": "random"}, "powderworld-easy-v0", **settings)
+    layout, seen = training.agent.level.spec.goal, np.random.default_rng(0).bytes(32 * 32 * 6)
+    seen = np.frombuffer(seen, np.uint8).reshape(32, 32, 6)
     assert np.array_equal(layout.images(layout.pack([seen]))[0][0], seen.transpose(2, 0, 1))
 
 

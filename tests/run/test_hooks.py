@@ -1,8 +1,11 @@
 """Logging more, changing steps, the best policy, and the limit on memory."""
 
+from pathlib import Path
+
 import pytest
 
 import hrl
+from hrl.core import state_file
 from tests.support.tools import IDLE, POINT, collect, same, sample, stored_rows, train, weights
 
 
@@ -45,7 +48,7 @@ def test_the_best_policy_is_kept_beside_the_latest_across_resumes():
     train(steps=40, out="then", **settings)
     train(steps=60, **settings)
     train(steps=100, **settings)
-    best = hrl.core.state_file.read("run/best/weights.safetensors")
+    best = state_file.read(Path("run/best/weights.safetensors"))
     assert same(best, weights("then")) and not same(best, weights("run"))
     assert hrl.evaluate("run/best") == hrl.evaluate("then")
 

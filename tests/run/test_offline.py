@@ -80,6 +80,13 @@ class Costly(make_env(POINT).__class__):
         return super().compute_reward(achieved_goal, desired_goal, info) - info["cost"]
 
 
+def test_saved_priorities_are_those_of_each_lanes_rows():
+    train("mega", POINT, 90, num_envs=3)
+    saved = saved_state("run")["modules"]["agent.priorities"]["by_error"]["array"]
+    is_row = saved_state("run")["replays"]["agent"]["columns"]["is_row"]
+    assert hrl.load_dataset("run").priorities == pytest.approx(saved[is_row])
+
+
 def test_infos_and_priorities_of_a_wrapped_ring_are_saved_and_loaded():
     train("her", Costly, 150, agent__priorities="prioritized", agent__capacity=70)
     data = hrl.load_dataset(hrl.save_dataset("run", "replay.h5"))

@@ -17,6 +17,8 @@ from tests.support.tools import ROOT, train
 )
 def test_stored_runs_act_as_they_did_and_go_on(archive):
     shutil.unpack_archive(archive, ".", filter="data")
+    if Path("mega").exists():
+        assert len(set(hrl.load_dataset("mega").priorities)) > 5
     for run, expected in json.loads(Path("expected.json").read_text()).items():
         actions = first_actions(run, expected["env"])
         assert np.array(actions) == pytest.approx(np.array(expected["actions"]), abs=1e-4), run

@@ -64,6 +64,7 @@ def replay_of(run: Path) -> Stream:
             starts = ends - columns["lengths"]
             columns[f"infos/{name[5:]}"] = np.insert(replay.read(name, rows), starts, 0, axis=0)
     if "by_error" in (ranked := saved["training"]["modules"].get(f"{path}.priorities", {})):
-        places = np.searchsorted(ranked["rows"]["array"], rows) if "rows" in ranked else rows
-        columns["priorities"] = ranked["by_error"]["array"][places]
+        by_error = ranked["by_error"]["array"]  # (lanes, slots), or flat in the first release
+        places = divmod(rows, replay.length) if by_error.ndim == 2 else rows
+        columns["priorities"] = by_error[places]
     return stream_of(columns, str(run), "run")
