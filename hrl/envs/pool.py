@@ -75,7 +75,8 @@ class EnvPool:
 
     def current(self, lanes: Array) -> tuple[Observation, Array]:
         """The observations and the goals that these lanes show now."""
-        return self._observation[lanes], self._goal[lanes]
+        *parts, goal = (rows.take(lanes, 0) for rows in self._seen())  # quicker than indexing
+        return Observation(*parts), goal
 
     def reset(self, lanes: Array, seeds: Iterable[int]) -> None:
         """Begin new episodes. `seeds` is read only as far as the back end needs."""
@@ -97,7 +98,7 @@ class EnvPool:
         if self.backend.repeats:
             for lane, action in zip(lanes.tolist(), actions, strict=True):
                 self._actions[lane].append(action)
-        self._sent[lanes] = raw = self.contract.units.convert(actions)
+        self._sent[self._index(lanes)] = raw = self.contract.units.convert(actions)
         self.idle[lanes], self._busy[lanes] = False, True
         self.backend.send(lanes, raw)
 
@@ -176,6 +177,10 @@ class EnvPool:
     def close(self) -> None:
         self.backend.close()
 
+    def _index(self, lanes: Array) -> Array | slice:
+        """Lanes rise, so all of them are a slice, which is far quicker to write to."""
+        return slice(None) if len(lanes) == self.count else lanes
+
     def _seen(self) -> list[Array]:
         return [*vars(self._observation).values(), self._goal]
 
@@ -191,7 +196,7 @@ class EnvPool:
             raise RunError(f"the env gave {odd!r:.40} as a reward. It must be a number.")
         if not np.isfinite(steps.rewards).all():
             raise RunError("the env gave NaN or infinity as a reward.")
-        (observation, goal), exact_goal = self.current(lanes), self._exact_goal[lanes]
+        (observation, goal), exact_goal = self.current(lanes), self._exact_goal.take(lanes, 0)
         stacks, rows = self._stack[lanes], self._row[lanes]
         new = self.contract.read_exactly(steps.observations, steps.infos, (observation, exact_goal))
         self._show(lanes, steps.observations, new)
@@ -199,27 +204,27 @@ class EnvPool:
         return Outcome(
             lanes, observation, goal, new.observation, new.goal,
             steps.rewards.astype(np.float64), steps.terminated, steps.truncated,
-            successes(steps.infos), exact_goal, new.exact_achieved, self._sent[lanes],
+            successes(steps.infos), exact_goal, new.exact_achieved, self._sent.take(lanes, 0),
             lambda i: stacks[i][0][rows[i]], steps.observations, steps.infos,
         )  # fmt: skip
 
     def _show(self, lanes: Array, raw: Stack, reading: Reading) -> None:
         spec, new = self.contract.spec, [*vars(reading.observation).values(), reading.goal]
         layouts = spec.state, None, spec.goal, None, spec.goal
-        names = "", "", "achieved_goal", "", "desired_goal"
+        names, where = ("", "", "achieved_goal", "", "desired_goal"), self._index(lanes)
         for kept, rows, layout, name in zip(self._seen(), new, layouts, names, strict=True):
             if not rows.size:
                 continue
             if layout is not None and not np.isfinite(rows).all():
                 leaf = next(x for x, span in layout.spans if not np.isfinite(rows[:, span]).all())
                 key = ".".join(filter(None, (name, *leaf.path)))
-                where = f", under {key!r}" * bool(key)
-                raise RunError(f"the env gave NaN or infinity in an observation{where}.")
-            kept[lanes] = rows
-        self._exact_goal[lanes] = reading.exact_goal
+                under = f", under {key!r}" * bool(key)
+                raise RunError(f"the env gave NaN or infinity in an observation{under}.")
+            kept[where] = rows
+        self._exact_goal[where] = reading.exact_goal
         holder = np.empty((), object)
         holder[()] = (raw,)  # NumPy would unpack a bare stack, as it has a length
-        self._stack[lanes], self._row[lanes] = holder, np.arange(len(lanes))
+        self._stack[where], self._row[where] = holder, np.arange(len(lanes))
         self.idle[lanes] = True
 
     def _failure(self, error: BaseException, during: str) -> Exception:

@@ -6,6 +6,7 @@ import pytest
 from gymnasium import wrappers
 
 import hrl
+from hrl.envs.builtin.bit_flip import BitFlip
 from hrl.run.env_factory import EnvFactory
 from hrl.run.resolve import resolve
 from tests.support.envs import Counting, Line, Point, Unrepeatable
@@ -54,6 +55,15 @@ def test_a_shared_simulator_is_noticed(env):
 @pytest.mark.parametrize("env", [Point, Line, Counting, Unrepeatable, GlobalNoise, "CartPole-v1"])
 def test_independent_copies_are_left_alone(env):
     assert not probed(env).task.shares_simulator
+
+
+class UnseededBits(BitFlip):
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=next(SEEDS))
+
+
+def test_chance_in_an_unseeded_env_is_no_sign_of_a_shared_simulator():
+    assert not any(probed(lambda: UnseededBits(30)).task.shares_simulator for _ in range(5))
 
 
 def test_a_function_that_always_gives_the_same_env_is_refused():

@@ -6,8 +6,8 @@ import hrl
 from hrl.data.transitions import Transitions
 from hrl.envs.make import make_env
 from tests.support.envs import Point
-from tests.support.odd_envs import Curriculum, Paid, ReadsSuccess, Rescaled
-from tests.support.tools import IDLE, collect, stored_rows
+from tests.support.odd_envs import Curriculum, Paid, ReadsSuccess, Rescaled, with_bonus
+from tests.support.tools import IDLE, collect, resumes_exactly, stored_rows
 
 HER = {"learner": IDLE, "relabel": "her", "explore": ["warmup"]}
 
@@ -36,6 +36,14 @@ class GoalInTwoNumbers(Paid):
     )
 
 
+class NewGoalOnSuccess(Paid):
+    def step(self, action):
+        _, *results, info = super().step(action)
+        if info["is_success"]:
+            self.goal = self.np_random.uniform(-1, 1, 2)
+        return self.observe(), *results, info
+
+
 class HiddenGoal(Paid):
     goal = property(
         lambda self: np.frombuffer(self.packed),
@@ -59,6 +67,10 @@ def test_a_cost_stays_with_its_step_and_a_bonus_follows_the_goal(env, at_goal, a
         training, rows, rewards = relabelled(env, offset=offset)
         assert rewards == pytest.approx(paid - cost(rows.action), abs=1e-4)
         assert not training.notices and not caplog.text
+
+
+def test_a_bonus_is_found_where_success_brings_a_new_goal():
+    assert (relabelled(lambda: NewGoalOnSuccess(lambda _, x, a, hit: x + 7 * hit))[2] == 7).all()
 
 
 def test_a_collision_penalty_stays_with_its_step(caplog):
@@ -113,11 +125,25 @@ def test_a_reward_that_changes_in_training_gets_one_warning(late, warning, caplo
     assert caplog.text.count("relabelled rewards are wrong") == 1 and warning in caplog.text
 
 
-@pytest.mark.parametrize(("steps", "paid"), [(90, 0), (110, -1)])
-def test_relabelling_follows_the_tolerance_that_the_env_has_now(steps, paid, caplog):
-    _, _, rewards = relabelled(Curriculum, steps, offset=[0.3, 0.4], num_envs=1)
+@pytest.mark.parametrize(
+    ("env", "backend", "steps", "paid"),
+    [
+        (Curriculum, "local", 90, 0),
+        (Curriculum, "local", 110, -1),
+        (Curriculum, "process", 110, -1),
+        (lambda: gymnasium.vector.SyncVectorEnv([Curriculum]), "vector", 110, -1),
+    ],
+)
+def test_relabelling_follows_the_tolerance_that_the_env_has_now(env, backend, steps, paid, caplog):
+    settings = {"num_envs": 1, "collect": {"backend": backend}}
+    training, _, rewards = relabelled(env, steps, offset=[0.3, 0.4], **settings)
+    training.close()
     assert (rewards == paid).all()
     assert not caplog.text
+
+
+def test_a_run_whose_reward_is_corrected_resumes_exactly():
+    assert resumes_exactly("her", with_bonus, steps=60, pause=35)
 
 
 class Crashes(Point):

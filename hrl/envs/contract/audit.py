@@ -111,11 +111,12 @@ def _test_rests(findings: Findings, bench: Bench, real: Batch) -> None:
     except CannotMove:
         if is_blind:
             findings.wrong.append(blind)
-        elif np.ptp([x.rest for x in seen if not x.reached] or [0]) > slack:
+        elif np.ptp([x.rest for x in seen if x.is_steady and not x.reached] or [0]) > slack:
             findings.untested.append(
                 "the env's step pays more than its compute_reward, and that part is taken to "
                 "ignore the goal. It could not be tested, as the env does not repeat a step or "
-                f"keeps its goal in no attribute. If it depends on the goal: {FIX}"
+                "keeps its goal in no attribute. If it does depend on the goal, move it into "
+                "compute_reward, or set task.reward or task.radius."
             )
 
 
@@ -142,7 +143,7 @@ def _odd_step(task: EnvTask, bench: Bench, seen: list[Trial], slack: float) -> T
 
     usual = unexplained(seen[0])
     for own in (min(seen, key=unexplained), max(seen, key=unexplained)):
-        if abs(unexplained(own) - usual) > slack:
+        if own.is_steady and abs(unexplained(own) - usual) > slack:
             same, moved = (unexplained(bench.again(own, share)) for share in (1, 0))
             if abs(same - unexplained(own)) <= slack < abs(moved - same):
                 return own

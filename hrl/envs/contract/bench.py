@@ -42,6 +42,11 @@ class Trial:
         return self.paid - self.computed
 
     @property
+    def is_steady(self) -> bool:
+        """Whether the env showed the same goal after the step."""
+        return _close(self.rows.next_goal, self.rows.goal)
+
+    @property
     def distance(self) -> float:
         return euclidean(self.rows.next_observation.achieved_goal, self.rows.goal).item()
 
@@ -70,7 +75,9 @@ class Bench:
                 step = pool.step(lanes, pool.random_actions(lanes, rng))
         except Exception as error:
             raise CannotMove from error
-        if not np.allclose([step.next_goal, step.exact_achieved], [goal, achieved], 2e-7, 1e-9):
+        # An env may show a new goal once one is reached.
+        is_new = own.is_steady and not _close(step.next_goal, own.rows.goal)
+        if not (_close(step.exact_achieved, achieved) and (is_new or _close(step.next_goal, goal))):
             raise CannotMove
         return self._trial(own.seed, own.index, step, goal)
 
@@ -103,3 +110,8 @@ class Bench:
         finally:
             for address, value, _ in whole or entries:
                 layers.put(self._env, address, value)
+
+
+def _close(a: Array, b: Array) -> bool:
+    """Equal, but for rounding to float32."""
+    return np.allclose(a, b, 2e-7, 1e-9)

@@ -22,6 +22,8 @@ from hrl.envs.make import Env
 from hrl.envs.stacks import copied
 
 STEPS = 6
+ROUNDS = 5
+"""How often a second copy must seem to change the first, so that it is not chance."""
 EPISODES, SLOW = 20, 0.1
 """How many rescaled episodes a wrapper gets, unless it takes so many seconds for one."""
 KEPT = {"observations": "obs_rms", "rewards": "return_rms"}
@@ -54,10 +56,11 @@ def check_sharing(findings: Findings, make: Callable[[], Env]) -> None:
 
     try:
         disturbed = [_play(env, options, 0, between=disturb)[0]]
-        if not np.array_equal(alone[0], disturbed[0]):  # it may be chance
-            alone += [_play(env, options, 0)[0] for _ in range(2)]
-            disturbed += [_play(env, options, 0, between=disturb)[0]]
-        shared = other.unwrapped is env.unwrapped or _is_disturbed(alone, disturbed)
+        shared = other.unwrapped is env.unwrapped or not np.array_equal(*alone, *disturbed)
+        while shared and other.unwrapped is not env.unwrapped and len(alone) < ROUNDS:
+            alone.append(_play(env, options, 0)[0])
+            disturbed.append(_play(env, options, 0, between=disturb)[0])
+            shared = _is_disturbed(alone, disturbed)
     except (Exception, SystemExit):  # an env that fails by itself is for training to report
         shared = _works(other, options) and not _works(env, options)
     findings.task.shares_simulator = shared
@@ -108,7 +111,8 @@ def _is_disturbed(alone: list[Array], disturbed: list[Array]) -> bool:
     a, b = (np.array([x[:length] for x in plays]) for plays in (alone, disturbed))
     slack = 1e-3 * np.ptp(a[0], axis=0).max() + 1e-12
     repeats = (np.ptp(a, axis=0) <= slack).all(0) & (np.ptp(b, axis=0) <= slack).all(0)
-    if (np.abs(a[0] - b[0]) > slack)[:, repeats].any():
+    differs = np.abs(a[0] - b[0]) > slack
+    if differs[:, repeats & ~differs[0]].any():
         return True
     # Where a seed does not repeat an episode, another copy's moves show as jumps.
     usual, moves = (np.linalg.norm(np.diff(x, axis=1), axis=-1) for x in (a, b))

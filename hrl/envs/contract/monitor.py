@@ -17,6 +17,7 @@ LEAST_FAR = 10
 """Steps away from the goal that must be seen before any near it is judged."""
 MOST_ODD = 2.5
 LEAST_FOR_A_TREND = 500
+MANY_LANES = 256
 log = logging.getLogger("hrl")
 
 
@@ -51,7 +52,7 @@ class RewardMonitor(Stateful):
     unsaved = ("tested", "warned")
 
     def __init__(self) -> None:
-        self.bonus = 0.0
+        self.bonus, self.calls = 0.0, 0
         self.tested = self.warned = False
         """Whether rests were tested by moving the env's goal, and whether the user was told."""
         self.far, self.low, self.high = np.zeros(2, int), np.zeros(2), np.zeros(2)
@@ -61,7 +62,13 @@ class RewardMonitor(Stateful):
         """Over recent steps, the sum of x x^T, with x = (1, d, d^2, d before, computed, rest)."""
 
     def is_curious(self, rest: Array) -> bool:
-        """False for the usual env, which pays exactly the task's reward."""
+        """False for the usual env, which pays exactly the task's reward.
+
+        With many lanes and no bonus left to find, a step now and then is evidence enough.
+        """
+        self.calls += 1
+        if len(rest) >= MANY_LANES and (self.tested or self.bonus) and self.calls % 7:
+            return False
         settled = self.far[0] >= LEAST_FAR and not (self.low.any() or self.high.any())
         return not self.warned and not (settled and np.abs(rest).max() <= 1e-4 * self.scale)
 
@@ -95,7 +102,7 @@ class RewardMonitor(Stateful):
         if self.odd > MOST_ODD:
             self.warn(
                 f"near the goal, the env's step pays {self.last_odd:+.3g} beside what its "
-                "compute_reward gives here, unlike elsewhere, as with a bonus or a new tolerance"
+                "compute_reward gives here, as with a bonus, a new tolerance or noisy goals"
             )
         elif self._has_trend(Evidence(*(x[~near] for x in seen._replace(rest=rest))), slack):
             self.warn(
