@@ -56,7 +56,7 @@ def check_sharing(findings: Findings, make: Callable[[], Env]) -> None:
 
     try:
         disturbed = [_play(env, options, 0, between=disturb)[0]]
-        shared = other.unwrapped is env.unwrapped or not np.array_equal(*alone, *disturbed)
+        shared = other.unwrapped is env.unwrapped or not np.array_equal(alone[0], disturbed[0])
         while shared and other.unwrapped is not env.unwrapped and len(alone) < ROUNDS:
             alone.append(_play(env, options, 0)[0])
             disturbed.append(_play(env, options, 0, between=disturb)[0])
