@@ -19,7 +19,7 @@ constexpr Index LANES = 4, ROWS = 6, COLUMNS = 4;
 #else
 constexpr Index LANES = 4, ROWS = 6, COLUMNS = 2;
 #endif
-constexpr Index WIDTH = LANES * COLUMNS, DEPTH = 256;
+constexpr Index WIDTH = LANES * COLUMNS, DEPTH = 256, BITS = 64;
 typedef float Vector __attribute__((ext_vector_type(LANES), aligned(4)));
 
 // As in PyTorch, these pass a NaN on.
@@ -135,10 +135,23 @@ template <Index n, Index row, Index column> KERNEL pack(const float *b, Index de
 struct Finish {
     const float *bias, *gate;
     bool relu;
+    Finish from(Index entry) const { return {bias, gate ? gate + entry : nullptr, relu}; }
 };
 
+// A bit for each of BITS floats, which is set unless the float is 0.
+INLINE unsigned long long nonzero(const float *p) {
+    typedef bool Flags __attribute__((ext_vector_type(LANES)));
+    unsigned long long bits = 0;
+    UNROLL for (Index i = 0; i < BITS; i += LANES) {
+        Flags flags = __builtin_convertvector(load<LANES>(p + i) != 0, Flags);
+        bits |= (unsigned long long)__builtin_bit_cast(unsigned _BitInt(LANES), flags) << i;
+    }
+    return bits;
+}
+
 // (m, n) entries of a product, summed in registers. `more` adds them to what `c` holds.
-template <Index m, Index n, Index a_row, Index a_column, Index c_row>
+// With `skip`, `a` is one dense row of BITS floats, whose zeros cost nothing.
+template <Index m, Index n, Index a_row, Index a_column, Index c_row, bool skip = false>
 INLINE void tile(const float *a, const float *b, float *c, Index depth, bool more, Finish finish) {
     constexpr Index vectors = padded(n) / LANES, last = n - (vectors - 1) * LANES;
     auto get = [&](const float *p, Index j) {
@@ -147,8 +160,10 @@ INLINE void tile(const float *a, const float *b, float *c, Index depth, bool mor
 #define EACH UNROLL REPEAT(i, m) UNROLL REPEAT(j, vectors)
     Vector sum[m][vectors];
     EACH sum[i][j] = 0;
-    _Pragma("clang loop unroll(disable)") REPEAT(k, depth)
-        EACH sum[i][j] += a[i * a_row + k * a_column] * load<LANES>(b + (k * vectors + j) * LANES);
+#define ADD(k) EACH sum[i][j] += a[i * a_row + k * a_column] * load<LANES>(b + (k * vectors + j) * LANES)
+    if constexpr (skip)
+        for (auto bits = nonzero(a); bits; bits &= bits - 1) ADD(Index(__builtin_ctzll(bits)));
+    else _Pragma("clang loop unroll(disable)") REPEAT(k, depth) ADD(k);
     if (more) EACH sum[i][j] += get(c + i * c_row, j);
     if (finish.bias) EACH sum[i][j] += get(finish.bias, j);
     if (finish.relu) EACH sum[i][j] = sum[i][j] < 0 ? 0 : sum[i][j];
@@ -163,9 +178,7 @@ INLINE void tile(const float *a, const float *b, float *c, Index depth, bool mor
 template <Index M, Index n, Index a_row, Index a_column, Index c_row>
 KERNEL strip(const float *a, const float *b, float *c, Index depth, bool more, Finish finish) {
     constexpr Index m = padded(n) * 2 <= WIDTH ? 8 : ROWS;
-    auto from = [&](Index i) {
-        return Finish{finish.bias, finish.gate ? finish.gate + i * c_row : nullptr, finish.relu};
-    };
+    auto from = [&](Index i) { return finish.from(i * c_row); };
     Index i = 0;
     _Pragma("clang loop unroll(disable)") for (; i + m <= M; i += m)
         tile<m, n, a_row, a_column, c_row>(a + i * a_row, b, c + i * c_row, depth, more, from(i));
@@ -173,17 +186,36 @@ KERNEL strip(const float *a, const float *b, float *c, Index depth, bool more, F
         tile<M % m, n, a_row, a_column, c_row>(a + i * a_row, b, c + i * c_row, depth, more, from(i));
 }
 
+// The same row by row, for BITS columns of an `a` with many zeros.
+template <Index M, Index n, Index a_row, Index a_column, Index c_row>
+KERNEL sparse_strip(const float *a, const float *b, float *c, bool more, Finish finish) {
+    alignas(64) float turned[LANES * BITS];
+    _Pragma("clang loop unroll(disable)") REPEAT(i, M) {
+        if (a_column != 1 && i % LANES == 0)
+            pack<BITS, a_row, a_column>(a + i * a_row, least(LANES, M - i), turned);
+        const float *row = a_column == 1 ? a + i * a_row : turned + i % LANES * BITS;
+        tile<1, n, 0, 1, c_row, true>(row, b, c + i * c_row, BITS, more, finish.from(i * c_row));
+    }
+}
+
 // out (M, N) = a (M, K) @ b (K, N), and then `Finish`. `out` and `gate` are dense.
-template <Index M, Index N, Index K, Index a_row, Index a_column, Index b_row, Index b_column>
+// `sparse` says that ReLU has zeroed much of `a`. Skipping those pays if `b` fills many vectors.
+template <Index M, Index N, Index K, Index a_row, Index a_column, Index b_row, Index b_column,
+          bool sparse = false>
 KERNEL product(float *a, float *b, float *out, float *bias, float *gate, bool relu) {
+    constexpr bool skip = sparse && LANES >= 8 && K % BITS == 0 && N % (4 * LANES) == 0;
+    constexpr Index WIDTH = !skip ? ::WIDTH : N % (8 * LANES) ? 4 * LANES : 8 * LANES;
+    constexpr Index DEPTH = skip ? BITS : ::DEPTH;
     auto columns = [=]<Index n>(Index j) {
         alignas(64) float packed[(K < DEPTH ? K : DEPTH) * padded(n)];
         for (Index k = 0; k < K; k += DEPTH) {
             Index depth = least(DEPTH, K - k);
             Finish finish = {bias ? bias + j : nullptr, gate ? gate + j : nullptr, relu};
+            if (k + depth < K) finish = {};
             pack<n, b_row, b_column>(b + k * b_row + j * b_column, depth, packed);
-            strip<M, n, a_row, a_column, N>(
-                a + k * a_column, packed, out + j, depth, k > 0, k + depth == K ? finish : Finish{});
+            float *from = a + k * a_column, *to = out + j;
+            if constexpr (skip) sparse_strip<M, n, a_row, a_column, N>(from, packed, to, k, finish);
+            else strip<M, n, a_row, a_column, N>(from, packed, to, depth, k, finish);
         }
     };
     share(N > WIDTH && M * N * K >= 1 << 21, (N + WIDTH - 1) / WIDTH, [=](Index job) {

@@ -47,12 +47,21 @@ def _needed(steps: list[Step], temporary: set[int]) -> list[Step]:
 
 
 def _lowered(steps: list[Step], temporary: set[int]) -> list[Call | Step]:
-    """Each step as C++ calls where it has them, with ReLU done by the call that makes its input."""
+    """Each step as C++ calls where it has them, with ReLU done by the call that makes its input.
+
+    A product is told if its left factor has come through a ReLU, and so has many zeros.
+    """
     last_use = {address(x): step for step in steps for x in step.tensors()}
     program: list[Call | Step] = []
     for step in steps:
         if not _absorbed(program, step, temporary, last_use):
             program += lower(step)
+    relus = [step for step in steps if name_of(step) in ("relu", "threshold_backward")]
+    sparse = addresses(x for step in relus for x in step.written())
+    for call in program:
+        is_product = isinstance(call, Call) and call.function.startswith("product<")
+        if is_product and address(call.arguments["a"]) in sparse:
+            call.function = call.function.replace(">", ", true>")
     return program
 
 
