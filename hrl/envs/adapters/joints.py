@@ -30,6 +30,20 @@ def remember_joints(env: Any) -> None:
     def set_joint_qpos(model: Any, data: Any, name: str, value: Any) -> None:
         data.qpos[places(helpers.get_joint_qpos, model, name)] = value
 
-    quicker = {"robot_get_obs": robot_get_obs, "set_joint_qpos": set_joint_qpos}
+    @functools.lru_cache(1)
+    def welded(model: Any) -> list[int]:
+        """The body that each mocap is welded to, or -1."""
+        bodies, found = np.arange(model.nbody), np.full((model.nmocap, 1), -1)
+        indices = SimpleNamespace(xpos=bodies, xquat=bodies, mocap_pos=found, mocap_quat=found)
+        helpers.reset_mocap2body_xpos(model, indices)
+        return found[:, 0].tolist()
+
+    def mocap_set_action(model: Any, data: Any, action: Array) -> None:
+        if len(bodies := welded(model)) != 1 or (body := bodies[0]) < 0:
+            return helpers.mocap_set_action(model, data, action)
+        data.mocap_pos = data.xpos[body] + action[:3]
+        data.mocap_quat = data.xquat[body] + action[3:7]
+
+    quicker = {x.__name__: x for x in (robot_get_obs, set_joint_qpos, mocap_set_action)}
     env.unwrapped._utils = own = ModuleType(helpers.__name__)
     vars(own).update(vars(helpers) | quicker)
