@@ -33,7 +33,7 @@ def compiled(tape: Tape, kept: list[Tensor]) -> Play:
         pointers: Any = (ctypes.c_void_p * len(tensors))(*(x.data_ptr() for x in tensors))
         pointers.tensors = tensors  # keeps their memory alive
         calls.append(functools.partial(library[f"stretch{number}"], pointers))
-    return in_turn(calls)
+    return calls[0] if [type(group[0]) for group in groups] == [Call] else in_turn(calls)
 
 
 def _needed(steps: list[Step], temporary: set[int]) -> list[Step]:
@@ -58,9 +58,8 @@ def _lowered(steps: list[Step], temporary: set[int]) -> list[Call | Step]:
             program += lower(step)
     relus = [step for step in steps if name_of(step) in ("relu", "threshold_backward")]
     sparse = addresses(x for step in relus for x in step.written())
-    for call in program:
-        is_product = isinstance(call, Call) and call.function.startswith("product<")
-        if is_product and address(call.arguments["a"]) in sparse:
+    for call in (x for x in program if isinstance(x, Call)):
+        if call.function.startswith("product<") and address(call.arguments["a"]) in sparse:
             call.function = call.function.replace(">", ", true>")
     return program
 

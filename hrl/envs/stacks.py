@@ -159,6 +159,8 @@ def copied(value: Any) -> Any:
     """A nested value with copies of its arrays, as some envs write to the same ones every step."""
     if isinstance(value, np.ndarray):
         return value.copy()
+    if type(value) is dict:  # as most steps give, where `optree` takes several times as long
+        return {key: copied(item) for key, item in value.items()}
     return optree.tree_map(_copy_leaf, value)
 
 
