@@ -225,6 +225,18 @@ KERNEL product(float *a, float *b, float *out, float *bias, float *gate, bool re
     });
 }
 
+// The same where `b` has the zeros, as the transpose of b' @ a'.
+template <Index M, Index N, Index K, Index a_row, Index a_column, Index b_row, Index b_column>
+KERNEL product_by_sparse(float *a, float *b, float *out, float *bias, float *gate, bool relu) {
+    if constexpr (LANES >= 8 && (M | N | K) % BITS == 0 && M * N <= 1 << 18)
+        if (!bias && !gate && !relu) {
+            alignas(64) float turned[N * M];
+            product<N, M, K, b_column, b_row, a_column, a_row, true>(b, a, turned, 0, 0, false);
+            return pack<N, 1, M>(turned, M, out);
+        }
+    product<M, N, K, a_row, a_column, b_row, b_column>(a, b, out, bias, gate, relu);
+}
+
 // out = (x - mean) * scale * weight + bias on each of M rows, with scale = 1 / sqrt(variance + eps).
 template <Index M, Index N>
 KERNEL layer_norm(float *__restrict x, float *__restrict weight, float *__restrict bias,

@@ -49,7 +49,7 @@ def _needed(steps: list[Step], temporary: set[int]) -> list[Step]:
 def _lowered(steps: list[Step], temporary: set[int]) -> list[Call | Step]:
     """Each step as C++ calls where it has them, with ReLU done by the call that makes its input.
 
-    A product is told if its left factor has come through a ReLU, and so has many zeros.
+    A product is told if a factor has come through a ReLU, and so has many zeros.
     """
     last_use = {address(x): step for step in steps for x in step.tensors()}
     program: list[Call | Step] = []
@@ -59,8 +59,12 @@ def _lowered(steps: list[Step], temporary: set[int]) -> list[Call | Step]:
     relus = [step for step in steps if name_of(step) in ("relu", "threshold_backward")]
     sparse = addresses(x for step in relus for x in step.written())
     for call in (x for x in program if isinstance(x, Call)):
-        if call.function.startswith("product<") and address(call.arguments["a"]) in sparse:
+        if not call.function.startswith("product<"):
+            continue
+        if address(call.arguments["a"]) in sparse:
             call.function = call.function.replace(">", ", true>")
+        elif address(call.arguments["b"]) in sparse:
+            call.function = call.function.replace("<", "_by_sparse<")
     return program
 
 

@@ -104,13 +104,14 @@ def test_products_that_skip_the_zeros_of_relu_match(cpu, monkeypatch):
     def work(x, w1, w2, w3, bias, odd):
         hidden = F.linear(F.linear((x @ w1).relu(), w2, bias).relu(), w3).relu()
         loss = hidden.square().sum() / 64
-        return [hidden, odd.relu() @ w2, *torch.autograd.grad(loss, [w1, w2, w3, bias])]
+        turned = w1.T @ w1[:, :128].relu(), w2 @ w2[:128].relu().T
+        return [hidden, *turned, odd.relu() @ w2, *torch.autograd.grad(loss, [w1, w2, w3, bias])]
 
     shapes = [(128, 7), (7, 192), (256, 192), (70, 256), (256,), (3, 256)]
     inputs = [(randn(*shape) / 4).requires_grad_() for shape in shapes]
     inputs[-1].data[0, 63], inputs[-1].data[1] = math.nan, -1
     one, two = (check(work, *inputs, threads=n, rtol=1e-4, atol=1e-4) for n in (1, 2))
-    assert ", true>" in sources[0] and torch.equal(one[0], two[0])
+    assert ", true>" in sources[0] and "_by_sparse<" in sources[0] and torch.equal(one[0], two[0])
 
 
 def test_losses_and_their_gradients_match(capfd):
