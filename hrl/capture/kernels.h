@@ -3,6 +3,7 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("clang loop unroll(full)")
+#define ROLLED _Pragma("clang loop unroll(disable)")
 #define KERNEL static __attribute__((noinline)) void
 #define ANY_ORDER _Pragma("clang fp reassociate(on)")
 #define REPEAT(i, n) for (Index i = 0; i < (n); i++)
@@ -150,7 +151,7 @@ INLINE unsigned long long nonzero(const float *p) {
 }
 
 // (m, n) entries of a product, summed in registers. `more` adds them to what `c` holds.
-// With `skip`, `a` is one dense row of BITS floats, whose zeros cost nothing.
+// With `skip`, `a` is one row, and `depth` has a bit set for each of its entries that counts.
 template <Index m, Index n, Index a_row, Index a_column, Index c_row, bool skip = false>
 INLINE void tile(const float *a, const float *b, float *c, Index depth, bool more, Finish finish) {
     constexpr Index vectors = padded(n) / LANES, last = n - (vectors - 1) * LANES;
@@ -160,10 +161,11 @@ INLINE void tile(const float *a, const float *b, float *c, Index depth, bool mor
 #define EACH UNROLL REPEAT(i, m) UNROLL REPEAT(j, vectors)
     Vector sum[m][vectors];
     EACH sum[i][j] = 0;
-#define ADD(k) EACH sum[i][j] += a[i * a_row + k * a_column] * load<LANES>(b + (k * vectors + j) * LANES)
+#define ADD(k) \
+    EACH sum[i][j] += a[i * a_row + k * a_column] * load<LANES>(b + (k * vectors + j) * LANES)
     if constexpr (skip)
-        for (auto bits = nonzero(a); bits; bits &= bits - 1) ADD(Index(__builtin_ctzll(bits)));
-    else _Pragma("clang loop unroll(disable)") REPEAT(k, depth) ADD(k);
+        for (Index bits = depth; bits; bits &= bits - 1) ADD(Index(__builtin_ctzll(bits)));
+    else ROLLED REPEAT(k, depth) ADD(k);
     if (more) EACH sum[i][j] += get(c + i * c_row, j);
     if (finish.bias) EACH sum[i][j] += get(finish.bias, j);
     if (finish.relu) EACH sum[i][j] = sum[i][j] < 0 ? 0 : sum[i][j];
@@ -180,7 +182,7 @@ KERNEL strip(const float *a, const float *b, float *c, Index depth, bool more, F
     constexpr Index m = padded(n) * 2 <= WIDTH ? 8 : ROWS;
     auto from = [&](Index i) { return finish.from(i * c_row); };
     Index i = 0;
-    _Pragma("clang loop unroll(disable)") for (; i + m <= M; i += m)
+    ROLLED for (; i + m <= M; i += m)
         tile<m, n, a_row, a_column, c_row>(a + i * a_row, b, c + i * c_row, depth, more, from(i));
     if constexpr (M % m)
         tile<M % m, n, a_row, a_column, c_row>(a + i * a_row, b, c + i * c_row, depth, more, from(i));
@@ -189,12 +191,19 @@ KERNEL strip(const float *a, const float *b, float *c, Index depth, bool more, F
 // The same row by row, for BITS columns of an `a` with many zeros.
 template <Index M, Index n, Index a_row, Index a_column, Index c_row>
 KERNEL sparse_strip(const float *a, const float *b, float *c, bool more, Finish finish) {
-    alignas(64) float turned[LANES * BITS];
-    _Pragma("clang loop unroll(disable)") REPEAT(i, M) {
-        if (a_column != 1 && i % LANES == 0)
-            pack<BITS, a_row, a_column>(a + i * a_row, least(LANES, M - i), turned);
-        const float *row = a_column == 1 ? a + i * a_row : turned + i % LANES * BITS;
-        tile<1, n, 0, 1, c_row, true>(row, b, c + i * c_row, BITS, more, finish.from(i * c_row));
+    constexpr Index GROUP = 32, row = a_column == 1 ? a_row : BITS;
+    alignas(64) float turned[GROUP * BITS];
+    Index bits[GROUP];  // found ahead, so that no tile waits for its own
+    ROLLED for (Index first = 0; first < M; first += GROUP) {
+        Index count = least(GROUP, M - first);
+        const float *rows = a_column == 1 ? a + first * a_row : turned;
+        if (a_column != 1) pack<BITS, a_row, a_column>(a + first * a_row, count, turned);
+        ROLLED REPEAT(i, count) bits[i] = nonzero(rows + i * row);
+        ROLLED REPEAT(i, count) {
+            Index at = (first + i) * c_row;
+            const float *own = rows + i * row;
+            tile<1, n, 0, 1, c_row, true>(own, b, c + at, bits[i], more, finish.from(at));
+        }
     }
 }
 

@@ -325,6 +325,7 @@ class Replay(Stateful, Service):
         return self.columns[name]
 
     def _write(self, name: str, slots: Array, values: Array) -> None:
-        column = self._column(name, values)
+        if (column := self.columns.get(name)) is None:
+            column = self._column(name, values)
         if values.size:
             column[slots] = values if self.device is None else like(values, column).to(column)

@@ -54,6 +54,8 @@ class Listed(Stack):
         found = [x for x in values if x is not None]
         if len(found) == len(values):
             return None, found
+        if not found:
+            return np.zeros(len(values), bool), found
         return np.array([x is not None for x in values]), found
 
 

@@ -57,12 +57,11 @@ class PPO(A2C):
         window = c.window if isinstance(self.memory, Recurrent) else 1
         rollout = rollout.replace(continues=_cut(np.asarray(rollout.continues), window))
         run = np.cumsum(np.append(0, ~np.asarray(rollout.continues)[:-1]))
+        parts = np.array_split(np.arange(count), max(round(count / c.batch_size), 1))
         for _ in range(c.epochs):
             rank = self.rng.permutation(run[-1] + 1).argsort()
-            parts = np.array_split(
-                rank[run].argsort(kind="stable"), max(round(count / c.batch_size), 1)
-            )
-            results += [self.descend(rollout[part]) for part in parts]
+            shuffled = rollout[rank[run].argsort(kind="stable")]
+            results += [self.descend(shuffled[part[0] : part[-1] + 1]) for part in parts]
         return {name: torch.stack([r[name] for r in results]).mean() for name in results[0]}
 
     def actor_loss(self, log_prob: Tensor, batch: TrainBatch) -> dict[str, Tensor]:

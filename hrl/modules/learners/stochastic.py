@@ -1,6 +1,7 @@
 """What the learners share that draw their actions from a distribution, and learn from the draws."""
 
 import abc
+import functools
 from collections.abc import Mapping
 
 import pydantic
@@ -22,6 +23,8 @@ from hrl.nets import policies
 from hrl.nets.build import NetworkSlot
 from hrl.nets.memory import memory_for
 from hrl.ops.distributions import allowed
+
+_request = functools.cache(Request)  # it is asked for on every step
 
 
 class Stochastic(ReleasedStochastic, Policy):
@@ -78,7 +81,7 @@ class Stochastic(ReleasedStochastic, Policy):
 
     @property
     def request(self) -> Request:
-        return Request(gamma=self.config.gamma, rollout=self.config.rollout)
+        return _request(gamma=self.config.gamma, rollout=self.config.rollout)
 
     @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
