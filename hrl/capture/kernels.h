@@ -93,6 +93,12 @@ template <Index count> INLINE void store(float *p, Vector v) {
     else UNROLL REPEAT(i, count) p[i] = v[i];
 }
 
+// The sum of a vector's entries.
+template <class V> INLINE float total(V v) {
+    if constexpr (sizeof(V) == sizeof(float[2])) return v[0] + v[1];
+    else return total(v.lo + v.hi);
+}
+
 // a0 b0 a1 b1 ..., from the halves of `a` and `b` that begin at `first`.
 template <int first, int... i> INLINE Vector interleave(Vector a, Vector b) {
     constexpr int n = sizeof...(i);
@@ -139,11 +145,11 @@ struct Finish {
     Finish from(Index entry) const { return {bias, gate ? gate + entry : nullptr, relu}; }
 };
 
-// A bit for each of BITS floats, which is set unless the float is 0.
-INLINE unsigned long long nonzero(const float *p) {
+// A bit for each of `count` floats, which is set unless the float is 0.
+template <Index count = BITS> INLINE unsigned long long nonzero(const float *p) {
     typedef bool Flags __attribute__((ext_vector_type(LANES)));
     unsigned long long bits = 0;
-    UNROLL for (Index i = 0; i < BITS; i += LANES) {
+    UNROLL for (Index i = 0; i < count; i += LANES) {
         Flags flags = __builtin_convertvector(load<LANES>(p + i) != 0, Flags);
         bits |= (unsigned long long)__builtin_bit_cast(unsigned _BitInt(LANES), flags) << i;
     }
@@ -243,6 +249,34 @@ KERNEL product_by_sparse(float *a, float *b, float *out, float *bias, float *gat
             product<N, M, K, b_column, b_row, a_column, a_row, true>(b, a, turned, 0, 0, false);
             return pack<N, 1, M>(turned, M, out);
         }
+    product<M, N, K, a_row, a_column, b_row, b_column>(a, b, out, bias, gate, relu);
+}
+
+// The same where `gate` has the zeros: only the entries that it keeps are worked out. That pays if
+// a row of `a` fits in the registers.
+template <Index M, Index N, Index K, Index a_row, Index a_column, Index b_row, Index b_column>
+KERNEL product_gated(float *a, float *b, float *out, float *bias, float *gate, bool relu) {
+    constexpr Index n = K > 128 ? 32 : 64, vectors = K / LANES;
+    if constexpr (LANES == 16 && (N | K) % BITS == 0 && K >= 128 && K <= 256 && a_column == 1)
+        if (!bias && !relu) return share(M * N * K >= 1 << 21, N / n, [=](Index job) {
+            alignas(64) float packed[n * K];
+            pack<K, b_column, b_row>(b + job * n * b_column, n, packed);
+            Index next = nonzero<n>(gate + job * n);
+            ROLLED REPEAT(i, M) {
+                Index bits = next, at = i * N + job * n;
+                if (i + 1 < M) next = nonzero<n>(gate + at + N);
+                Vector row[vectors];
+                UNROLL REPEAT(k, vectors) row[k] = load<LANES>(a + i * a_row + k * LANES);
+                UNROLL REPEAT(j, n / LANES) store<LANES>(out + at + j * LANES, 0);
+                for (; bits; bits &= bits - 1) {
+                    Index j = __builtin_ctzll(bits);
+                    Vector sum[2] = {};
+                    UNROLL REPEAT(k, vectors)
+                        sum[k % 2] += row[k] * load<LANES>(packed + j * K + k * LANES);
+                    out[at + j] = gate[at + j] < 0 ? 0 : total(sum[0] + sum[1]);
+                }
+            }
+        });
     product<M, N, K, a_row, a_column, b_row, b_column>(a, b, out, bias, gate, relu);
 }
 

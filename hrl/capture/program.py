@@ -49,7 +49,7 @@ def _needed(steps: list[Step], temporary: set[int]) -> list[Step]:
 def _lowered(steps: list[Step], temporary: set[int]) -> list[Call | Step]:
     """Each step as C++ calls where it has them, with ReLU done by the call that makes its input.
 
-    A product is told if a factor has come through a ReLU, and so has many zeros.
+    A product skips the zeros that a ReLU leaves in either of its factors, or in its result.
     """
     last_use = {address(x): step for step in steps for x in step.tensors()}
     program: list[Call | Step] = []
@@ -65,6 +65,8 @@ def _lowered(steps: list[Step], temporary: set[int]) -> list[Call | Step]:
             call.function = call.function.replace(">", ", true>")
         elif address(call.arguments["b"]) in sparse:
             call.function = call.function.replace("<", "_by_sparse<")
+        elif call.arguments["gate"] is not None:
+            call.function = call.function.replace("<", "_gated<")
     return program
 
 

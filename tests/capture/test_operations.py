@@ -114,6 +114,20 @@ def test_products_that_skip_the_zeros_of_relu_match(cpu, monkeypatch):
     assert ", true>" in sources[0] and "_by_sparse<" in sources[0] and torch.equal(one[0], two[0])
 
 
+def test_gradients_that_are_worked_out_only_where_relu_lets_them_through_match():
+    def work(x, w1, w2, grad):
+        before = x @ w1
+        hidden = F.layer_norm(before.relu() @ w2, [128], w2[0], w2[1]).relu()
+        gated = torch.ops.aten.threshold_backward(grad @ w2.T, before, 0)
+        return [gated, *torch.autograd.grad((hidden @ w2.T).square().mean(), [x, w1, w2])]
+
+    shapes = [(75, 5), (5, 256), (256, 128), (75, 128)]
+    inputs = [(randn(*shape) / 4).requires_grad_() for shape in shapes]
+    inputs[-1].data[3, 5] = math.nan
+    one, two = (check(work, *inputs, threads=n, rtol=1e-4, atol=1e-5) for n in (1, 2))
+    assert all(map(torch.equal, one[1:], two[1:]))
+
+
 def test_losses_and_their_gradients_match(capfd):
     def work(x, y):
         kinds = F.mse_loss, functools.partial(F.huber_loss, delta=0.7), F.smooth_l1_loss
