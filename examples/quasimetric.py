@@ -1,7 +1,8 @@
 """A quasimetric critic: a metric residual network (arXiv 2208.08133).
 
 Where every step costs 1, minus the best value is a distance to the goal, though not a symmetric
-one. This critic can be nothing else, so it learns from far fewer steps than an MLP.
+one. This critic can be nothing else, which speeds up learning where an object must be moved.
+The built-in `metric-residual` is the same idea.
 
     hrl train examples/quasimetric.yaml
 """
@@ -24,41 +25,41 @@ class Quasimetric(hrl.Network):
         """Entries in each of the two parts."""
 
     def setup(self):
-        seen, hidden, size = (
-            self.sizes.state + self.sizes.goal,
-            self.config.hidden,
-            self.config.size,
-        )
-        self.start = hrl.MLP(seen + self.sizes.action, hidden, 2 * size)
-        self.end = hrl.MLP(seen, hidden, 2 * size)
+        sizes, layers = self.sizes, (self.config.hidden, 2 * self.config.size)
+        self.start = hrl.MLP(sizes.inputs + sizes.action, *layers, layer_norm=True)
+        self.end = hrl.MLP(sizes.inputs, *layers, layer_norm=True)
 
-    def forward(self, state, goal, action):
-        gap = self.start(torch.cat([state, goal, action], 1)) - self.end(
-            torch.cat([state, goal], 1)
-        )
+    def forward(self, inputs, action):
+        gap = self.start(torch.cat([inputs, action], 1)) - self.end(inputs)
         both_ways, one_way = gap.chunk(2, 1)
         return -(both_ways.square().mean(1) + one_way.relu().amax(1))
 
 
-class Reach(gymnasium.Env):
-    """A point must come near a goal in many dimensions, which chance next to never does."""
+class Puck(gymnasium.Env):
+    """A round hand must get behind a puck and push it to a goal."""
 
-    def __init__(self, size=6):
-        place = gymnasium.spaces.Box(-1, 1, (size,), np.float64)
-        self.action_space = place
-        self.observation_space = gymnasium.spaces.Dict(achieved_goal=place, desired_goal=place)
+    action_space = place = gymnasium.spaces.Box(-1, 1, (2,), np.float64)
+    offset = gymnasium.spaces.Box(-2, 2, (2,), np.float64)
+    observation_space = gymnasium.spaces.Dict(
+        observation=offset, achieved_goal=place, desired_goal=place
+    )
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.position, self.goal = self.np_random.uniform(-1, 1, (2, *self.action_space.shape))
+        self.hand, self.puck, self.goal = self.np_random.uniform(-0.6, 0.6, (3, 2))
         self.steps = 0
-        return {"achieved_goal": self.position, "desired_goal": self.goal}, {}
+        return self.observe(), {}
 
     def step(self, action):
-        self.position, self.steps = (self.position + 0.2 * action).clip(-1, 1), self.steps + 1
-        reward = self.compute_reward(self.position, self.goal, {})
-        seen = {"achieved_goal": self.position, "desired_goal": self.goal}
-        return seen, reward, False, self.steps == 20, {"success": reward == 0}
+        self.hand, self.steps = (self.hand + 0.15 * action).clip(-1, 1), self.steps + 1
+        away = self.puck - self.hand
+        self.puck = (self.hand + away * max(0.3 / (np.linalg.norm(away) + 1e-9), 1)).clip(-1, 1)
+        reward = self.compute_reward(self.puck, self.goal, {})
+        return self.observe(), reward, False, self.steps == 40, {"success": reward == 0}
+
+    def observe(self):
+        goals = {"achieved_goal": self.puck, "desired_goal": self.goal}
+        return {"observation": self.puck - self.hand, **goals}
 
     def compute_reward(self, achieved_goal, desired_goal, info):
-        return (np.linalg.norm(achieved_goal - desired_goal, axis=-1) < 0.3) - 1.0
+        return (np.linalg.norm(achieved_goal - desired_goal, axis=-1) < 0.15) - 1.0

@@ -1,9 +1,8 @@
 # Hindsight with a quasimetric critic. Add `agent.learner.critic=null` for the MLP.
-extends: ddpg-her
+extends: her
 imports: [quasimetric.py]
-env: quasimetric.py:Reach
-steps: 6000
-eval: {every: 1000}
+env: quasimetric.py:Puck
+steps: 14_000
+eval: {every: 2000}
 agent:
-  learner: {critic: quasimetric, gamma: 0.9, hidden: [64, 64], batch_size: 128}
-  losses: [{type: action-penalty, weight: 0.05}]
+  learner: {critic: quasimetric, hidden: [64, 64], updates_per_step: 0.5}

@@ -1,7 +1,7 @@
 """Hindsight on the Fetch arm, in the U maze, and on bit flipping."""
 
 from experiments import mazes
-from experiments.harness import ANY_STEP, LAST_STEP, Experiment, Variant
+from experiments.harness import ANY_STEP, EXAMPLES, LAST_STEP, Experiment, Variant
 
 PUSH, BITS = "FetchPush-v4", "hrl/BitFlip-v0"
 ABLATIONS = {
@@ -16,11 +16,17 @@ def fetch(name: str, every: int, *variants: Variant) -> Experiment:
     return Experiment(name, variants[0].env, LAST_STEP, 0.9, variants, every)
 
 
+def four_ideas(env: str, steps: int) -> Variant:
+    return Variant("four-ideas", EXAMPLES / "manipulation.yaml", env, steps, stop_at_target=False)
+
+
 EXPERIMENTS = [
     fetch("fetch_reach", 1_000, Variant("her", "her", "FetchReach-v4", 10_000)),
     fetch("fetch_push", 5_000, Variant("her", "her", PUSH, 150_000)),
     fetch("fetch_pick", 10_000, Variant("her", "her", "FetchPickAndPlace-v4", 240_000)),
     fetch("fetch_slide", 10_000, Variant("her", "her", "FetchSlide-v4", 150_000, seeds=[1])),
+    fetch("four_ideas_push", 5_000, four_ideas(PUSH, 60_000)),
+    fetch("four_ideas_pick", 10_000, four_ideas("FetchPickAndPlace-v4", 90_000)),
     fetch(
         "ablations",
         5_000,

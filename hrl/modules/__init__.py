@@ -3,6 +3,7 @@
 from hrl.modules.behaviours import Latent, Option
 from hrl.modules.bonuses import ICM, RND
 from hrl.modules.corrections import HindsightActions, OffPolicyCorrection
+from hrl.modules.distance_term import DistanceTerm
 from hrl.modules.dynamics import Dyna
 from hrl.modules.explore import (
     EpsilonRandom,
@@ -37,8 +38,8 @@ from hrl.modules.learners.pcl import PCL
 from hrl.modules.learners.ppo import PPO
 from hrl.modules.learners.reinforce import Reinforce
 from hrl.modules.learners.sac import SAC
-from hrl.modules.losses import ActionPenalty, Cloning
-from hrl.modules.networks import MLPNetwork
+from hrl.modules.losses import ActionPenalty, Cloning, SelfImitation
+from hrl.modules.networks import MetricResidual, MLPNetwork
 from hrl.modules.normalizers import RewardScale, RunningNormalizer, ValueRange
 from hrl.modules.phases import TaskFamily
 from hrl.modules.planning.planner import Planner
@@ -74,6 +75,7 @@ __all__ = [
     "Cloning",
     "Coordinates",
     "DiscreteBCQ",
+    "DistanceTerm",
     "Dyna",
     "EpsilonRandom",
     "FlowDensity",
@@ -88,6 +90,7 @@ __all__ = [
     "KernelDensity",
     "Latent",
     "MLPNetwork",
+    "MetricResidual",
     "MinDensity",
     "MinValue",
     "NearbyGoals",
@@ -102,6 +105,7 @@ __all__ = [
     "Reinforce",
     "RewardScale",
     "RunningNormalizer",
+    "SelfImitation",
     "SkewFit",
     "Subgoal",
     "TaskFamily",

@@ -5,10 +5,13 @@ from typing import Literal
 import pydantic
 from torch import Tensor
 
+from hrl.core.arrays import at_most, cast, takes_tensors
+from hrl.core.batch import Batch
 from hrl.core.config import ModuleConfig
 from hrl.core.registry import register
-from hrl.core.roles import LossTerm
+from hrl.core.roles import GoalSpace, LossTerm, Stage, Task
 from hrl.core.train_batch import TrainBatch
+from hrl.data.replay import Replay
 
 
 def _require_continuous(term: LossTerm) -> None:
@@ -65,3 +68,51 @@ class Cloning(LossTerm):
                 raise self.refuse("needs ddpg, td3 or sac for `only_better`. Set it to false.")
             gaps = gaps * (batch.advantage > 0)
         return self.config.weight * gaps.mean()
+
+
+@register("self-imitation")
+class SelfImitation(Stage, LossTerm):
+    """Clones the agent's own actions where they led nearer to the goal and beat the actor's.
+
+    As a stage it marks the rows after which the achieved goal came nearer to the row's goal. As a
+    loss term it adds the mean squared distance from the stored action on those of them whose action
+    the critic values above the actor's. The filter by value is that of arXiv 1709.10089.
+    """
+
+    reads_observations = False
+
+    class Config(ModuleConfig):
+        weight: pydantic.NonNegativeFloat = 1.0
+        """The term's weight beside the value."""
+        ahead: pydantic.PositiveInt = 10
+        """How many decisions later the distance is measured again."""
+        least_gain: pydantic.NonNegativeFloat = 0.4
+        """Nearer means by more than this share of the task's radius."""
+
+    config: Config
+
+    def setup(self) -> None:
+        _require_continuous(self)
+        if ".stages." not in self.path or not self.spec.goal.size:
+            raise self.refuse(
+                "marks rows by their goals. Put it in `stages`, at a level with goals."
+            )
+        self.replay: Replay = self.need(Replay)
+        self.task: Task = self.need(Task)
+        self.space: GoalSpace = self.need(GoalSpace)
+
+    @takes_tensors
+    def process(self, batch: Batch) -> Batch:
+        replay, gap, c = self.replay, self.space.gap, self.config
+        later = replay.shift(batch.rows, at_most(replay.steps_left(batch.rows), c.ahead))
+        gain = gap(batch.observation.achieved_goal, batch.goal)
+        gain = gain - gap(replay.read("achieved_goal", later), batch.goal)
+        least = c.least_gain * (self.space.radius or self.task.radius or 0.0)
+        batch.extras["led_nearer"] = cast((gain > least) & (batch.rows >= 0), "float32")
+        return batch
+
+    def loss(self, action: Tensor, batch: TrainBatch) -> Tensor:
+        if batch.advantage is None:
+            raise self.refuse("needs ddpg, td3 or sac, whose critic filters the actions.")
+        chosen = batch.extras["led_nearer"] * (batch.advantage > 0)
+        return self.config.weight * ((action - batch.action).square().mean(-1) * chosen).mean()

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from hrl.core.config import ModuleConfig
-from hrl.core.limits import Widths
+from hrl.core.errors import InputError
+from hrl.core.limits import Count, Widths
 from hrl.core.network import Network
 from hrl.core.registry import register
 from hrl.nets.mlp import MLP
@@ -29,3 +30,40 @@ class MLPNetwork(Network):
 
     def forward(self, inputs: Tensor, action: Tensor, level: Tensor, time: Tensor) -> Tensor:
         return self.mlp(torch.cat([inputs, action, level, time], 1))
+
+
+@register("metric-residual")
+class MetricResidual(Network):
+    """A quasimetric critic: Q = top - d(f(inputs, action), h(inputs)) (arXiv 2208.08133).
+
+    Where every step costs 1, minus the best value is a distance, though not a symmetric one. d is
+    the mean square of the first half of f - h, plus the largest positive entry of the second half.
+    Unlike in the paper, f sees the goal too and shares no layer with h. `top` is one learned
+    number, at first 0, so that it also fits values above 0. `value-range` spares it that.
+    """
+
+    class Config(ModuleConfig):
+        hidden: Widths = (128, 128)
+        """The widths of the hidden layers of f and of h."""
+        layer_norm: bool = True
+        """Use LayerNorm in the hidden layers."""
+        size: Count = 16
+        """Entries in each half."""
+
+    config: Config
+
+    def setup(self) -> None:
+        c, sizes = self.config, self.sizes
+        if not sizes.action or sizes.outputs != 1:
+            raise InputError(
+                "metric-residual is a critic of continuous actions. Use it as the `critic` of "
+                "ddpg, td3, sac, bcq or gciql."
+            )
+        self.start = MLP(sizes.inputs + sizes.action, c.hidden, 2 * c.size, c.layer_norm)
+        self.end = MLP(sizes.inputs, c.hidden, 2 * c.size, c.layer_norm)
+        self.top = torch.nn.Parameter(torch.zeros(1))
+
+    def forward(self, inputs: Tensor, action: Tensor) -> Tensor:
+        gap = self.start(torch.cat([inputs, action], 1)) - self.end(inputs)
+        both_ways, one_way = gap.chunk(2, 1)
+        return self.top - both_ways.square().mean(1) - one_way.relu().amax(1)

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pydantic
 
-from hrl.core.arrays import at_most, call, device_of, like, move, namespace, takes_tensors
+from hrl.core.arrays import at_most, call, cast, device_of, like, move, namespace, takes_tensors
 from hrl.core.config import Config as BaseConfig
 from hrl.core.config import ModuleConfig
 from hrl.core.errors import unknown
@@ -80,6 +80,8 @@ class Hindsight(Relabeler):
         """Draw rows whose achieved goal does not move less often, down to this share."""
         still_within: pydantic.PositiveFloat = 0.4
         """Still means within this share of the task's radius."""
+        rare_moves: float = pydantic.Field(1.0, ge=1)
+        """Draw rows that move in a rare direction, as in a lift, up to this many times as often."""
         sets: dict[str, GoalMix] = {}  # noqa: RUF012
         """Other mixtures, from `future` to `offset`, for the sets of goals that a learner names."""
 
@@ -111,19 +113,33 @@ class Hindsight(Relabeler):
 
     @takes_tensors
     def pairs(self, draw: Callable[[int], Array], count: int) -> tuple[Array, Array]:
-        if (share := self.config.still_share) == 1:
+        if self.config.still_share == self.config.rare_moves == 1:
             return super().pairs(draw, count)
         rows = draw(CANDIDATES * count)
         ahead = self._ahead(self.config, rows)
         now, later = self.replay.read("achieved_goal", rows), self._achieved(rows, ahead)
-        still = move(self.space.near(now, later, self.task, self.config.still_within), None)
-        weight = share / (1 - share) * (~still).sum() / max(still.sum(), 1)
-        total = np.cumsum(np.where(still, np.clip(weight, LEAST_WEIGHT, 1), 1.0))
+        total = np.cumsum(self._weights(now, later))
         marks = (np.arange(count) + self.rng.random()) * (total[-1] / count)
         kept = like(
             self.rng.permutation(np.searchsorted(total, marks).clip(max=len(rows) - 1)), rows
         )
         return rows[kept], self._mix(self.config, rows[kept], ahead[kept])[0]
+
+    def _weights(self, now: Array, later: Array) -> Array:
+        """How often to draw each pair of achieved goals, [N]. Those that moved average 1.
+
+        A move's rarity is 1 + its mean square, with each axis over that of all these moves.
+        """
+        c, points = self.config, self.space.points
+        still = move(self.space.near(now, later, self.task, c.still_within), None)
+        odds = c.still_share / max(1 - c.still_share, 1e-9) * (~still).sum() / max(still.sum(), 1)
+        weights = np.where(still, np.clip(odds, LEAST_WEIGHT, 1), 1.0)
+        if c.rare_moves > 1 and not still.all():
+            moves = move(cast(points(later), "float64") - points(now), None)[~still] ** 2
+            usual = moves.mean(0)
+            rarity = np.minimum(1 + (moves / (usual + 1e-6 * usual.max())).mean(1), c.rare_moves)
+            weights[~still] = rarity / rarity.mean()
+        return weights
 
     def _ahead(self, mix: GoalMix, rows: Array) -> Array:
         """How many steps ahead each row's future goal is: from 1 to the end of its episode."""

@@ -16,6 +16,7 @@ from hrl.core.roles import GoalSelector, GoalSpace, Observer, Task, Valuer
 from hrl.core.schedule import ScheduledProbability, value_at
 from hrl.core.spaces import Array
 from hrl.data.replay import Replay
+from hrl.modules.distance_term import DistanceTerm
 from hrl.modules.goals.densities import BANDWIDTH, SAMPLES, default_cell, require_goals
 from hrl.ops.densities import CELLS, cell_of, kernel_log_density, kernel_widths
 
@@ -85,7 +86,8 @@ class GoalScore(GoalSelector, Observer):
 
     def values(self, start: Observation, goals: Array) -> Array:
         """What the learner expects from each first observation for its goal, [N]."""
-        return self.valuer.value(self.inputs(start, goals)).cpu().numpy()
+        learned = self.valuer.value(self.inputs(start, goals)).cpu().numpy()
+        return sum((x.potential(start, goals) for x in self.find(DistanceTerm)), learned)
 
     def choose(self, observation: Observation, task_goal: Array) -> Array:
         goal = task_goal.copy()

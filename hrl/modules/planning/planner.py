@@ -16,6 +16,7 @@ from hrl.core.registry import register
 from hrl.core.roles import Learner, Observer, Policy, Task, Valuer
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
+from hrl.modules.distance_term import DistanceTerm
 from hrl.modules.planning.landmarks import Landmarks, Routes
 from hrl.modules.subgoal import subgoal_link
 
@@ -184,9 +185,10 @@ class Planner(Policy, Observer):
         """Neighbours that the level below expects to get between within its patience."""
         marks = self.landmarks
         a, b = np.nonzero((gaps > 0) & (gaps <= 2.5 * marks.spacing))
+        pairs, terms = (marks.observations[a], marks.points[b]), self.find(DistanceTerm, below=True)
         with torch.no_grad():
-            inputs = self.lower_inputs(marks.observations[a], marks.points[b])
-            value = self.valuer.value(inputs).cpu().numpy().clip(max=0)
+            learned = self.valuer.value(self.lower_inputs(*pairs)).cpu().numpy()
+        value = sum((term.potential(*pairs) for term in terms), learned).clip(max=0)
         gamma = self.lower_learner.request.gamma
         if 0 < gamma < 1:  # n misses are worth -(1 - gamma^n) / (1 - gamma)
             value = -np.log((1 + value * (1 - gamma)).clip(min=1e-6)) / math.log(gamma)

@@ -1,0 +1,113 @@
+"""The quasimetric critic, the distance term, rare moves and self-imitation."""
+
+import numpy as np
+import pytest
+import torch
+
+import hrl
+from tests.support.envs import Point
+from tests.support.rings import episode, hindsight
+from tests.support.tools import IDLE, LINE, POINT, ROOT, collect, resumes_exactly, stored_rows
+
+SHAPED = {"learner": {**IDLE, "gamma": 0.9}, "stages": ["value-range", "distance-term"]}
+
+
+def test_the_quasimetric_by_hand():
+    module = hrl.modules.MetricResidual
+    critic = module(module.Config(hidden=(), size=2), hrl.Sizes(1, inputs=1, action=1))
+    with torch.no_grad():
+        for network, bias in ((critic.start, [1, 2, 3, -4]), (critic.end, [0, 5, 1, 1])):
+            network.layers[0].weight.zero_(), network.layers[0].bias.copy_(torch.tensor(bias))
+        critic.start.layers[0].weight[3, 1] = 10
+    values = critic(torch.zeros(2, 1), torch.tensor([[0.0], [1.0]]))
+    assert values.tolist() == [-(1 + 9) / 2 - 2, -(1 + 9) / 2 - 5]
+
+
+def test_the_distance_term_by_hand():
+    training = collect(SHAPED, steps=4, task={"radius": 0.5}, num_envs=1)
+    level = training.agent.level
+    batch = stored_rows(level)
+    batch.observation.achieved_goal[:] = [[1.0, 0], [9, 0], [0.4, 0], [0, 2]]
+    batch.next_observation.achieved_goal[:] = [[0.9, 0], [8.9, 0], [0.3, 0], [0, 2.1]]
+    batch.goal[:], batch.next_goal[:], batch.reward[:] = 0, 0, [-1, -1, 0, -1]
+    batch.discount, batch.bounds = np.float32([0.9, 0.9, 0.9, 0]), (-10, 0)
+    shaped = level.get("stages.1").process(batch)
+    expected = [-1 - 0.9 * 1.8 + 2, -1 - 0.9 * 6 + 6, -0.9 * 0.6 + 0.8, -1 + 4]
+    assert shaped.reward == pytest.approx(expected, abs=1e-5) and shaped.bounds == (-10, 6)
+
+
+class Dense(Point):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -np.linalg.norm(achieved_goal - desired_goal, axis=-1)
+
+
+@pytest.mark.parametrize(("env", "kept"), [(Point, True), (Dense, False)])
+def test_the_distance_term_stays_only_where_rewards_are_sparse(env, kept, caplog):
+    agent = collect(SHAPED | {"relabel": "her"}, env, 600).agent
+    agent.trainer.loaders[agent.level.policy].rows(512)
+    assert bool(agent.level.get("stages.1").stride) == kept == ("left out" not in caplog.text)
+
+
+def test_goal_selection_sees_the_whole_value():
+    level = collect(SHAPED | {"goals": "min-value"}, steps=4, num_envs=1).agent.level
+    level.get("stages.1").stride, seen = 0.5, stored_rows(level).observation
+    goals = seen.achieved_goal + np.float32([1, 0])
+    with torch.no_grad():
+        learned = level.policy.value(level.inputs(seen, goals)).numpy()
+        assert level.get("goals").values(seen, goals) == pytest.approx(learned - 2, abs=1e-5)
+
+
+def test_a_rare_direction_is_drawn_more_often():
+    module = hindsight(episode(hrl.Replay(20, 1), [0, 1]), rare_moves=4)
+    moves = np.float32([[3, 0]] * 9 + [[0, 2]])
+    weights = module._weights(0 * moves, moves)
+    assert weights[9] / weights[0] == pytest.approx(4 / (1 + 10 / 9 / 2), rel=1e-3)
+    assert weights.mean() == pytest.approx(1)
+
+
+def test_self_imitation_by_hand():
+    agent = {"learner": IDLE, "stages": [{"type": "self-imitation", "ahead": 1, "weight": 2}]}
+    level = collect(agent, steps=4, num_envs=1, task={"radius": 1e-3}).agent.level
+    module, rows = level.get("stages.0"), stored_rows(level)
+    rows.goal[:] = rows.next_observation.achieved_goal
+    rows.goal[1] = rows.observation.achieved_goal[1]
+    marked = module.process(rows).extras["led_nearer"]
+    assert marked.tolist() == [1, 0, 1, 1]
+    batch = hrl.TrainBatch(None, torch.tensor([[1.0, 0], [1, 1], [1, 1], [0.5, 0.5]]), *[None] * 3)
+    batch.extras, batch.advantage = (
+        {"led_nearer": torch.tensor(marked)},
+        torch.tensor([1, 1, -1, 1]),
+    )
+    assert module.loss(torch.zeros(1, 4, 2), batch).item() == 2 * (0.5 + 0.25) / 4
+
+
+@pytest.mark.parametrize(
+    ("agent", "env", "message"),
+    [
+        ({"stages": ["distance-term", "value-range"]}, POINT, "Put `value-range` before it"),
+        ({"stages": ["value-range", "distance-term"]}, LINE, "needs goals"),
+        ({"losses": ["self-imitation"]}, POINT, "Put it in `stages`"),
+        ({"learner": {**IDLE, "actor": "metric-residual"}}, POINT, "is a critic"),
+    ],
+)
+def test_a_wrong_place_is_refused(agent, env, message):
+    with pytest.raises(hrl.InputError, match=message):
+        collect({"learner": IDLE} | agent, env)
+
+
+@pytest.mark.parametrize("kind", ["td3", "sac"])
+def test_they_work_together_under_other_learners(kind):
+    base = {"extends": str(ROOT / "examples" / "manipulation.yaml")}
+    more = {"agent__learner": {"type": kind, "critic": "metric-residual", "start": 8}}
+    more |= {"agent__learner__hidden": [8], "agent__learner__critic__hidden": [8]}
+    assert resumes_exactly(base, POINT, 40, 25, agent__device_replay=kind == "sac", **more)
+
+
+def test_they_work_below_a_planner_that_asks_the_critic():
+    below = {
+        "agent__below__stages": ["value-range", "distance-term", "self-imitation"],
+        "agent__below__learner__critic": {"type": "metric-residual", "hidden": [8]},
+        "agent__below__relabel__rare_moves": 10,
+    }
+    assert resumes_exactly(ROOT / "examples" / "critic_planner.yaml", POINT, 60, 35, **below)
+    hrl.load_policy("whole")
