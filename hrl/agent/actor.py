@@ -41,7 +41,7 @@ class Actor(Service):
         age: Array | None,
     ) -> None:
         """`age` is that of the command from above, if there is one."""
-        if explore.any() and not explore.all():
+        if not explore.all() and explore.any():
             for x in (explore, ~explore):
                 some = observation[x], goal[x], carry, lanes[x], explore[x]
                 self.decide(*some, rng, clock, None if age is None else age[x])

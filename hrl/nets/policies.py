@@ -34,8 +34,10 @@ def draw(
         noise = (rng.gumbel if actions.discrete else rng.normal)(size=sample.shape).astype(
             "float32"
         )
-        spread = 1 if actions.discrete else like(gaussian(outputs)[1].exp(), beside)
-        sample = sample + like(noise, beside) * spread
+        noise = like(noise, beside)
+        if not actions.discrete:
+            noise = noise * like(gaussian(outputs)[1].exp(), beside)
+        sample = sample + noise
     return actions.best(sample) if actions.discrete else sample
 
 

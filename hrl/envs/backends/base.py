@@ -154,12 +154,14 @@ def stepped(observation: Any, reward: Any, terminated: Any, truncated: Any, info
         raise InputError(f"the env's step gave {info!r:.40} as its info. Return a dict.")
     if "final_obs" in info:  # the env has reset itself within this step
         observation, info = info["final_obs"], info.get("final_info", info)
-    if (paid := np.asarray(reward)).size != 1:
-        raise InputError(
-            f"the env's reward has {paid.size} entries, and a value can only be learned for "
-            "one number. Weigh and sum them in a wrapper."
-        )
-    return Stepped(copied(observation), paid.item(), bool(terminated), bool(truncated), info)
+    if type(reward) is not float:
+        if (paid := np.asarray(reward)).size != 1:
+            raise InputError(
+                f"the env's reward has {paid.size} entries, and a value can only be learned for "
+                "one number. Weigh and sum them in a wrapper."
+            )
+        reward = paid.item()
+    return Stepped(copied(observation), reward, bool(terminated), bool(truncated), info)
 
 
 def reset_env(env: Env, seed: int, options: Options) -> Start:

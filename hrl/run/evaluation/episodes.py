@@ -89,8 +89,10 @@ class Scores(Stateful):
         self.table = np.tile([0.0, 0.0, np.nan, np.nan], (count, 1))
 
     def add(self, episodes: Array, reward: Array, success: Array) -> None:
-        total, length, _, ever = self.table[episodes].T
-        self.table.T[:, episodes] = total + reward, length + 1, success, np.fmax(ever, success)
+        total, length, last, ever = self.table.T
+        total[episodes] += reward
+        length[episodes] += 1
+        last[episodes], ever[episodes] = success, np.fmax(ever[episodes], success)
 
     def pop(self, episodes: Array) -> Array:
         finished = self.table[episodes]
