@@ -18,7 +18,7 @@ class Adjacency(hrl.LossTerm, hrl.Learner):
     """Learns an embedding in which adjacent places are within 1, and keeps subgoals within 1."""
 
     class Config(hrl.ModuleConfig):
-        weight: float = 10.0
+        weight: float = 2.0
         """Of the term in the actor's loss."""
         lr: float = 3e-3
         """Adam's learning rate for the embedding."""

@@ -39,7 +39,8 @@ class DistanceTerm(Stage):
     def setup(self) -> None:
         if not self.spec.goal.size:
             raise self.refuse("needs goals, and its level has none. Remove it.")
-        if not any(x.config.rescale and x.path < self.path for x in self.find(ValueRange)):
+        ranges: list[ValueRange] = self.find(ValueRange)
+        if not any(x.config.rescale and x.path < self.path for x in ranges):
             raise self.refuse("counts in steps. Put `value-range` before it in the stages.")
         self.task: Task = self.need(Task)
         self.space: GoalSpace = self.need(GoalSpace)

@@ -126,7 +126,7 @@ class Slurm(Executor):
         cpu_tasks = [[job] for job in jobs if job not in on_gpu]
         arrays = _groups(gpu_tasks, size) + _groups(cpu_tasks, size)
         for tasks in arrays:
-            parameters = DEFAULTS | self.parameters
+            parameters: dict[str, Any] = DEFAULTS | self.parameters
             if "cpus_per_gpu" not in parameters:
                 cores = max(sum(job.cores for job in task) for task in tasks)
                 parameters.setdefault("cpus_per_task", cores)

@@ -81,7 +81,7 @@ class Histogram(Density, Observer):
         self.space: GoalSpace = self.need(GoalSpace)
         if self.space.embeds and issubclass(type(self.space), Learner):
             raise self.refuse(f"keeps counts of points, which {self.space} moves. Use `kde`.")
-        usual = 1.0 if self.space.embeds else default_cell(self.need(Task))
+        usual: float = 1.0 if self.space.embeds else default_cell(self.need(Task))
         self.cell: float = self.config.cell or 2 * (self.space.radius or usual / 2)
         self.counts: Array = np.zeros(CELLS, np.int32)
         self.total: int = 0

@@ -87,7 +87,8 @@ class GoalScore(GoalSelector, Observer):
     def values(self, start: Observation, goals: Array) -> Array:
         """What the learner expects from each first observation for its goal, [N]."""
         learned = self.valuer.value(self.inputs(start, goals)).cpu().numpy()
-        return sum((x.potential(start, goals) for x in self.find(DistanceTerm)), learned)
+        terms: list[DistanceTerm] = self.find(DistanceTerm)
+        return sum((term.potential(start, goals) for term in terms), learned)
 
     def choose(self, observation: Observation, task_goal: Array) -> Array:
         goal = task_goal.copy()

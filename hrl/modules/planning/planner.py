@@ -185,7 +185,8 @@ class Planner(Policy, Observer):
         """Neighbours that the level below expects to get between within its patience."""
         marks = self.landmarks
         a, b = np.nonzero((gaps > 0) & (gaps <= 2.5 * marks.spacing))
-        pairs, terms = (marks.observations[a], marks.points[b]), self.find(DistanceTerm, below=True)
+        terms: list[DistanceTerm] = self.find(DistanceTerm, below=True)
+        pairs = marks.observations[a], marks.points[b]
         with torch.no_grad():
             learned = self.valuer.value(self.lower_inputs(*pairs)).cpu().numpy()
         value = sum((term.potential(*pairs) for term in terms), learned).clip(max=0)

@@ -29,7 +29,8 @@ def draw(study: Study, axis: str, title: str) -> Figure:
     if study.thresholds:
         legend["threshold"] = Line2D([], [], color="0.3", ls=":", lw=1)
     heights = [0.17 * (label.count("\n") + 1.25) for label in legend]  # inches
-    width, height, columns, place = 3 + 4.2 * across, 3.4 * down, 1, "outside right center"
+    width, height, columns = 3 + 4.2 * across, 3.4 * down, 1
+    place: Any = "outside right center"
     if sum(heights) + 0.5 > height:  # a long legend goes below, so that the panels keep their size
         columns, place = int(width // 3.3), "outside lower center"
         height += max(map(sum, np.array_split(heights, columns)))

@@ -17,7 +17,7 @@ def covering(text: str) -> Iterator[None]:
     families = list(matplotlib.rcParams["font.family"])
     missing = {x for x in text if x.isprintable()}
     for family in families:
-        path = font_manager.findfont(font_manager.FontProperties(family=[family]))
+        path: str = font_manager.findfont(font_manager.FontProperties(family=[family]))
         missing -= _drawn_by(path, missing)
     # matplotlib's cached list of fonts would lack those that were installed since it was made.
     for path in sorted(font_manager.findSystemFonts(), key=_plain_first) if missing else ():
