@@ -102,7 +102,7 @@ def _absorbed(
     )
     if not whole or call.arguments.get("gate") is not None:
         return False
-    if option == "gate" and address(value) == address(x):
+    if option == "gate" and address(a["self"]) == address(x):
         return False
     call.arguments |= {option: value, "out": step.written()[0].view(out.shape)}
     return True

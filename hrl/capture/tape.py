@@ -136,7 +136,7 @@ class Tape(TorchDispatchMode):
             if isinstance(x, list):
                 return [plain(item) for item in x]
             if not isinstance(x, Tensor):
-                return x._cdata if isinstance(x, torch.Generator) else x
+                return getattr(x, "_cdata", x)  # a generator's identity
             place = address(x)
             place = -numbers.setdefault(place, len(numbers)) if place in self.made else place
             return place, x.storage_offset(), x.shape, x.stride(), x.dtype
