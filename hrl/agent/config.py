@@ -63,7 +63,7 @@ class AgentConfig(Config):
     explore: Annotated[tuple[Annotated[Slot, slot(roles.Explorer)], ...], _LIST] = ()
     """Change actions in training."""
     losses: Annotated[tuple[Annotated[Slot, slot(roles.LossTerm)], ...], _LIST] = ()
-    """Extra terms of the actor's loss."""
+    """Extra terms of the learner's losses."""
     modules: Annotated[tuple[Annotated[Slot, slot(Module)], ...], _LIST] = ()
     """Any other modules: observers, further learners, and services for the rest."""
     phases: Annotated[Slot, slot(roles.Phase)] | None = None

@@ -139,7 +139,7 @@ class Driver(Service):
 
     def work(self, batch: TrainBatch) -> Scalars:
         """The part of an update that is on tensors, and so can be captured."""
-        batch, logged = batch.replace(outputs={}), dict[str, Tensor]()
+        batch, logged = batch.replace(outputs=_Outputs()), dict[str, Tensor]()
         for loss, due in zip(self.losses, self.due, strict=False):
             with self.forward():
                 result: Any = getattr(self.learner, loss.method)(batch) if due else (None, {})
@@ -153,11 +153,14 @@ class Driver(Service):
 
     def _descend(self, loss: Loss, value: Tensor, batch: TrainBatch) -> Scalars:
         """One step down a loss and its terms. Returns the terms' values."""
-        action = batch.outputs.get("action") if "actor" in loss.names else None
-        if action is None and batch.action is not None:
-            action = batch.action[None]
+        stored = None if batch.action is None else batch.action[None]
+        own = batch.outputs.get("action", stored)
         with self.forward():
-            terms = {x: x.loss(action, batch) for x in self.terms if x.joins in loss.names}
+            terms = {
+                x: x.loss(own if x.joins == "actor" else stored, batch)
+                for x in self.terms
+                if x.joins in loss.names
+            }
         optimizers = [vars(self.learner)[loss.optimizer], *(x.optimizer for x in terms if x.trains)]
         if loss.method not in self._checked:
             self._check(loss, value, terms, [x for each in optimizers for x in each.parameters])
@@ -189,6 +192,13 @@ class Driver(Service):
         if name not in own or (own[name] is made and [*map(id, before)] != [*map(id, sources)]):
             own[name] = make(*arguments)
             self._made[name] = own[name], sources
+
+
+class _Outputs(dict[str, Tensor]):
+    def __missing__(self, name: str) -> Tensor:
+        raise KeyError(
+            f"batch.outputs has no `{name}` here. It has: {', '.join(self) or 'nothing'}"
+        )
 
 
 def _layers(owner: object) -> Iterator[nn.Module]:

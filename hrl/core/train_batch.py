@@ -64,8 +64,9 @@ class TrainBatch(Rows):
     """Where actions are masked: those that were allowed."""
     next_mask: Tensor | None = None
     raw: Batch | None = None
-    """The same rows as NumPy arrays, after relabelling and stages but not normalised. It is there
-    if the learner or a loss term sets `reads_raw`, and without the stages under `Request.raw`."""
+    """The same rows after relabelling and stages, but not normalised: tensors in the losses and
+    terms of a `pure` learner, and otherwise NumPy arrays. It is there if the learner or a loss term
+    sets `reads_raw`, and without the stages under `Request.raw`."""
     rows: Array | None = None
     """Where each row lies in replay."""
     weights: Tensor | None = None

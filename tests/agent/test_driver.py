@@ -102,6 +102,32 @@ def test_a_term_joins_the_critics_loss():
     assert_adam_step(old, arrays(learner.critics), total)
 
 
+@hrl.register("test-given")
+class Given(hrl.LossTerm):
+    class Config(hrl.ModuleConfig):
+        joins: str = "actor"
+
+    def setup(self):
+        self.joins = self.config.joins
+
+    def loss(self, action, batch):
+        self.action, self.batch = action, batch
+        return batch.outputs["value"].mean()
+
+
+def test_where_one_loss_trains_both_only_the_actors_term_gets_the_actors_action():
+    learner, b = learner_for(
+        "a2c", losses=["test-given", {"type": "test-given", "joins": "critic"}]
+    )
+    b.extras |= {"sample": b.action, "advantage": b.reward, "return": b.reward}
+    mean = learner.network(b.inputs)[0][:, : b.action.shape[1]]
+    learner.descend(b)
+    actors, critics = learner.find(Given)
+    assert torch.equal(actors.action[0], mean) and torch.equal(critics.action[0], b.action)
+    with pytest.raises(KeyError, match=r"no `logits` here\. It has: value, target, action"):
+        actors.batch.outputs["logits"]
+
+
 @hrl.register("test-raw")
 class TowardsTheGoal(hrl.LossTerm):
     class Config(hrl.ModuleConfig):
