@@ -15,19 +15,22 @@ EXAMPLES = ROOT / "examples"
 WITHOUT = {
     "action_chunks": {"agent.link": None, "agent.below": None},
     "adjacency": {"agent.losses.0.weight": 0},
+    "conservative": {"agent.losses": None},
     "flow_policy": {"agent.learner": "bc"},
     "learned_subgoals": {"agent.goal_space": None},
     "quasimetric": {"agent.learner.critic": None},
 }
 """For each, the changes that take the idea out of its agent."""
+DATA = {"conservative": ("careful", "Rails", 0.1), "flow_policy": ("either_way", "Pillar", 0.0)}
+"""For the offline ones, the policy, the env and the noise that make the dataset."""
 
 
 def data_for(name):
-    if name != "flow_policy":
+    if name not in DATA:
         return {}
-    file = EXAMPLES / f"{name}.py"
-    hrl.collect(f"{file}:either_way", f"{file}:Pillar", out="pillar.h5")
-    return {"dataset": "pillar.h5"}
+    file, (policy, env, noise) = EXAMPLES / f"{name}.py", DATA[name]
+    hrl.collect(f"{file}:{policy}", f"{file}:{env}", noise=noise, out="data.h5")
+    return {"dataset": "data.h5"}
 
 
 @pytest.mark.parametrize("name", WITHOUT)
