@@ -62,9 +62,10 @@ class Hairpin(gymnasium.Env):
         return {"achieved_goal": self.position, "desired_goal": self.goal}, {}
 
     def step(self, action):
-        moved = (self.position + 0.2 * action).clip(-1, 1)
-        if not (abs(moved[0]) < 0.15 and moved[1] < 0.3):
-            self.position = moved
+        for axis in np.eye(2):  # one at a time, so that it slides along the wall
+            moved = (self.position + 0.2 * axis * action).clip(-1, 1)
+            if not (abs(moved[0]) < 0.15 and moved[1] < 0.3):
+                self.position = moved
         self.steps += 1
         reward = self.compute_reward(self.position, self.goal, {})
         seen = {"achieved_goal": self.position, "desired_goal": self.goal}

@@ -2,7 +2,7 @@
 extends: hac
 imports: [adjacency.py]
 env: adjacency.py:Hairpin
-steps: 20_000
+steps: 14_000
 eval: {every: 2000}
 agent:
   learner: {hidden: [64, 64], batch_size: 128}

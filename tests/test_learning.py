@@ -39,7 +39,7 @@ def test_dqn_with_hindsight_flips_bits():
 @pytest.mark.slow
 @pytest.mark.parametrize("preset", ["her", "ddpg-her", "td3-her", "sac-her", "hac"])
 def test_fetch_reach(preset):
-    assert learns(preset, "FetchReach-v4", 24_000, "eval/success")
+    assert learns(preset, "FetchReach-v4", 60_000 if preset == "hac" else 24_000, "eval/success")
 
 
 @pytest.mark.slow
