@@ -1,5 +1,6 @@
 """Finding modules that were accepted and would do nothing, so that the user is told."""
 
+import math
 from collections.abc import Iterator
 
 from torch import nn
@@ -20,9 +21,23 @@ SLOTS: dict[type, str] = {
 }  # fmt: skip
 
 
-def idle_modules(agent: Agent) -> Iterator[str]:
-    """A notice for each module that nothing would call, or whose work nothing would read."""
+def idle_modules(agent: Agent, offline: bool = False) -> Iterator[str]:
+    """A notice for each module that nothing would call, or whose work nothing would read.
+
+    An `offline` run never trains in its env.
+    """
     levels = [each.level for each in agent.levels()]
+    if offline and (selector := agent.level.get("goals")) is not None:
+        yield (
+            f"{selector} does nothing on a dataset alone, since it chooses the goals of training "
+            "episodes. Set data.offline_steps to go on in the env, or remove it."
+        )
+    for level in (level for level in levels if level.config.frozen and not level.config.load):
+        if level.policy is level.get("learner"):
+            yield (
+                f"{level.policy} is frozen with the random weights that it starts from. Set "
+                f"{level.path}.load=RUN, or {level.path}.frozen=false."
+            )
     asked = {id(x) for level in levels for x in _asked_for(level)}
     for level in (level for level in levels if not level.config.frozen):
         for slot, module in level.modules.items():
@@ -37,9 +52,12 @@ def never_updated(agent: Agent) -> Iterator[str]:
         for learner in each.trainer.loaders:
             if not each.trainer.updates[learner.path] and not each.level.get("phases"):
                 request = learner.request
-                key, due = (
-                    ("rollout", request.rollout) if request.rollout else ("start", request.start)
-                )
+                key, due = "rollout", request.rollout
+                if not due:
+                    key, due = (
+                        "start",
+                        request.start + math.ceil(1 / (request.updates_per_step or 1)),
+                    )
                 yield (
                     f"{learner} made no update: its level stored {each.steps:,} decisions, and it "
                     f"waits for {due:,}. Lower its `{key}`, or train for longer."
@@ -64,6 +82,7 @@ def _uncalled(module: Module, slot: str) -> str | None:
     for role in _roles(module):
         if home := SLOTS.get(role):
             level = module.path.rpartition(".modules")[0]
+            home = "learner" if home == "policy" and isinstance(module, roles.Learner) else home
             return f"is a {role.__name__}, which does nothing there. Move it to {level}.{home}."
     hooks = (getattr(type(module), x) is not getattr(Module, x) for x in ("metrics", "picture"))
     if _roles(module) or not (isinstance(module, CALLED_ANYWHERE) or any(hooks)):

@@ -13,7 +13,7 @@ from hrl.core.blueprint import NetworkConfig
 from hrl.core.errors import InputError
 from hrl.core.module import Module
 from hrl.core.precision import Precision
-from hrl.core.roles import Learner, LossTerm, Policy, Task, Terminator
+from hrl.core.roles import Learner, Link, LossTerm, Policy, Task, Terminator
 from hrl.core.spaces import Spec
 
 
@@ -83,14 +83,17 @@ def _without_idle_slots(config: AgentConfig) -> AgentConfig:
 def check_memory(agent: Agent) -> None:
     levels = [each.level for each in agent.levels()]
     sizes = {
-        level.path: level.replay.bytes_for(level.spec)
-        for level in levels
-        if level.replay is not None
+        level: level.replay.bytes_for(level.spec) for level in levels if level.replay is not None
     }
     if (needed := sum(sizes.values())) > (there := machine.memory()):
+        level = max(sizes, key=sizes.__getitem__)
+        length = 0 if level.replay is None else level.replay.length
+        # A rollout that sets the length of the ring takes up about half of it.
+        rolls = [x for x in level.filling(Learner) if 3 * x.request.rollout > length]
+        key = f"{rolls[0].path}.rollout or num_envs" if rolls else f"{level.path}.capacity"
         raise InputError(
             f"replay would need {needed / 1e9:,.1f} GB when it is full, and there are "
-            f"{there / 1e9:,.1f} GB. Lower {max(sizes, key=sizes.__getitem__)}.capacity."
+            f"{there / 1e9:,.1f} GB. Lower {key}."
         )
 
 
@@ -158,6 +161,8 @@ def _check_network(level: Level) -> None:
 
 
 def _check(level: Level) -> None:
+    for link in (x for x in level.listed("modules") if isinstance(x, Link)):
+        raise link.refuse(f"is a Link, which cannot work there. Move it to {level.path}.link.")
     for term in level.listed("losses"):
         learner_of(term, level)
     _check_network(level)

@@ -15,6 +15,8 @@ Count = Annotated[int, pydantic.Field(gt=0, le=1024)]
 """How many networks, proposals or repeats there are."""
 Width = Annotated[int, pydantic.Field(gt=0, le=2**16)]
 """Of a layer or a vector."""
+Span = Annotated[int, pydantic.Field(gt=0, le=2**16)]
+"""How many steps ahead of a row are read with it."""
 Widths = Annotated[tuple[Width, ...], pydantic.Field(max_length=1024)]
 Rate = Annotated[float, pydantic.Field(gt=0, le=10_000)]
 """Updates for each transition."""

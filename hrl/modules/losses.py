@@ -8,6 +8,7 @@ from torch import Tensor
 from hrl.core.arrays import at_most, cast, takes_tensors
 from hrl.core.batch import Batch
 from hrl.core.config import ModuleConfig
+from hrl.core.limits import Span
 from hrl.core.registry import register
 from hrl.core.roles import GoalSpace, LossTerm, Stage, Task
 from hrl.core.train_batch import TrainBatch
@@ -84,7 +85,7 @@ class SelfImitation(Stage, LossTerm):
     class Config(ModuleConfig):
         weight: pydantic.NonNegativeFloat = 1.0
         """The term's weight beside the value."""
-        ahead: pydantic.PositiveInt = 10
+        ahead: Span = 10
         """How many decisions later the distance is measured again."""
         least_gain: pydantic.NonNegativeFloat = 0.4
         """Nearer means by more than this share of the task's radius."""

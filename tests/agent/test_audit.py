@@ -30,6 +30,8 @@ class Untrained(hrl.LossTerm):
         ("ddpg", "agent.modules=min-density", "Move it to agent.goals"),
         ("ddpg", "agent.modules=gaussian", "Move it to agent.explore"),
         ("ddpg", "agent.modules=dyna", "Move it to agent.sources"),
+        ("ddpg", "agent.modules=sac", "Move it to agent.learner"),
+        ("ddpg", "agent.frozen=true", "(ddpg) is frozen with the random weights"),
         ("ddpg", "agent.modules=kde", "(kde) does nothing"),
         ("mega", "agent.modules=[kde,histogram]", "agent.modules.1 (histogram) does nothing"),
         ("ddpg", "agent.losses=cloning", "(cloning) does nothing in a run with no dataset"),
@@ -43,13 +45,26 @@ def test_a_module_that_would_do_nothing_is_named(preset, overrides, notice):
     assert notice in said
 
 
+@pytest.mark.parametrize("link", ["subgoal", "option", "latent"])
+def test_a_link_among_the_other_modules_is_refused(link):
+    with pytest.raises(hrl.InputError, match=r"Move it to agent\.link"):
+        Training(resolve("ddpg", [f"agent.modules={link}"], env=POINT))
+
+
+def test_a_goal_selector_is_named_only_if_no_episode_is_ever_played():
+    settings = {"num_envs": 1, "dataset": recorded()}
+    (said,) = Training(resolve("mega", settings, env=POINT)).notices
+    assert "does nothing on a dataset alone" in said
+    assert not Training(resolve("mega", settings | {"data.offline_steps": 5}, env=POINT)).notices
+
+
 def test_no_preset_has_an_idle_module():
     for preset in presets.files():
         env = BITS if preset in ("dqn", "dqn-her", "iqn", "drqn", "discrete-bcq") else POINT
         env = LINE if preset == "dyna-sac" else env
         data = recorded(env, f"{env[-3:]}.h5", 1) if preset in OFFLINE else None
         config = resolve(preset, {"num_envs": 1, "dataset": data}, env=env)
-        assert not [*idle_modules(Training(config).agent)], preset
+        assert not [*idle_modules(Training(config).agent, offline=bool(data))], preset
 
 
 def test_a_term_with_no_gradient_and_a_learner_that_never_updated_are_named(caplog):
@@ -57,6 +72,7 @@ def test_a_term_with_no_gradient_and_a_learner_that_never_updated_are_named(capl
     train("hiro", steps=20, **more)
     assert "(test-untrained) has no gradient from `loss` to actor" in caplog.text
     assert "agent.learner (td3) made no update: its level stored 3 decisions" in caplog.text
+    assert "waits for 504" in caplog.text  # one update for four decisions, after the first 500
 
 
 @pytest.mark.parametrize(
@@ -64,6 +80,8 @@ def test_a_term_with_no_gradient_and_a_learner_that_never_updated_are_named(capl
     [
         "learner.hidden=[30000,30000]", "learner.batch_size=1e9", "learner.critics=1e9",
         "learner.proposals=1e9", "goals.candidates=1e9", "learner.updates_per_step=1e9",
+        "learner.n_step=1e9", "learner={type: pcl, path: 1e9}",
+        "stages={type: self-imitation, ahead: 1e9}",
         "learner={type: td3, hidden: [4000, 4000], critics: 100, batch_size: 1}",
         "learner={type: td3, hidden: [4000], batch_size: 1e6}",
     ],
@@ -71,3 +89,8 @@ def test_a_term_with_no_gradient_and_a_learner_that_never_updated_are_named(capl
 def test_a_size_past_its_limit_is_refused(override):
     with pytest.raises(hrl.InputError, match=r"the limit is [\d,]+|less than or equal to \d+"):
         Training(resolve("mega", [f"agent.{override}"], env=POINT))
+
+
+def test_a_rollout_that_does_not_fit_in_memory_is_blamed_and_not_the_capacity():
+    with pytest.raises(hrl.InputError, match=r"Lower agent\.learner\.rollout"):
+        Training(resolve("ppo", ["agent.learner.rollout=1e12"], env=POINT))

@@ -12,7 +12,7 @@ from hrl.core.arrays import like, takes_tensors
 from hrl.core.blueprint import Blueprint
 from hrl.core.config import ModuleConfig
 from hrl.core.inputs import Features, GoalInput
-from hrl.core.limits import MAX_ACTIVATIONS, Count, Rate, Rows, Widths
+from hrl.core.limits import MAX_ACTIVATIONS, Count, Rate, Rows, Span, Widths
 from hrl.core.loss import LossValue
 from hrl.core.roles import Learner, Policy, Task, Valuer
 from hrl.core.schedule import Probability
@@ -85,7 +85,7 @@ class OffPolicy(Sampling, Valuer):
     class Config(Sampling.Config):
         gamma: Probability | Literal["auto"] = 0.99
         """The discount for each decision. `auto` is 0.98, or less where episodes are short."""
-        n_step: pydantic.PositiveInt = 1
+        n_step: Span = 1
         """How many rewards a target sums before it bootstraps."""
         tau: float = pydantic.Field(0.005, gt=0, le=1)
         """How far target networks move towards the online ones in an update."""

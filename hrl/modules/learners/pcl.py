@@ -1,11 +1,11 @@
 """Path consistency learning."""
 
 import numpy as np
-import pydantic
 import torch
 from torch import Tensor, nn
 
 from hrl.core.blueprint import Blueprint
+from hrl.core.limits import Span
 from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
 from hrl.core.roles import Valuer
@@ -33,7 +33,7 @@ class PCL(Replaying, Valuer):
     class Config(Replaying.Config):
         entropy: Scheduled = 0.01
         """The temperature: what a nat of entropy is worth beside the rewards."""
-        path: pydantic.PositiveInt = 10
+        path: Span = 10
         """The most rows in a sub-path."""
 
     config: Config

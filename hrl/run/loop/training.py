@@ -118,7 +118,7 @@ class Training(state.Stateful):
                 self._fingerprint = recorded.absorb(dataset, self.task, self.agent.absorb)
                 self._if_changed = recorded.why_changed(dataset)
                 self.notices += dataset.notices
-        self.notices += idle_modules(self.agent)
+        self.notices += idle_modules(self.agent, config.is_offline_at(config.steps))
         if config.collect.asynchronous:
             self.notices.append(_NOT_REPEATABLE)
         for agent in self.agent.levels():
