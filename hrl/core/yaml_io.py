@@ -124,6 +124,13 @@ def _is_ambiguous(text: str) -> bool:
     return text in WORDS or bool(NUMBER_LIKE.fullmatch(text))
 
 
+def _is_blank(node: Any) -> bool:
+    """Nothing is written there, or only the dashes of a list whose items are commented out."""
+    if node.id == "sequence":
+        return bool(node.value) and all(x.tag == _NULL and not x.value for x in node.value)
+    return node.tag == _NULL and not node.value
+
+
 def _has_unquoted_text(data: Any) -> bool:
     """Whether the first release wrote this config. It wrote every key, and `no` for text."""
     keys = "agent checkpoint device env_kwargs eval imports log reset_options task video wrappers"
@@ -157,7 +164,7 @@ class _Constructor(SafeConstructor):
         for key, value in node.value:
             if key.value == "variants":
                 self.variants = value
-            if value.tag != _NULL or value.value or node is self.variants:
+            if not _is_blank(value) or node is self.variants:
                 kept.append((key, value))
             elif re.compile(r"\s*:").match(self.text, key.end_mark.index):
                 _warn_once(

@@ -26,6 +26,8 @@ _ARGUMENT = re.compile(
     r"(env_kwargs|reset_options|eval\.env_kwargs|eval\.scenarios|agent\.phases\.(tasks|unseen))\..+"
     r"|wrappers\.\d+\.(?!type$).+"
 )
+_FALSE = ("false", "no", "off", "f", "n", "0")
+"""Text that hrl's own keys read as false, in any case, and that Python takes for true."""
 log = logging.getLogger("hrl")
 
 
@@ -43,6 +45,12 @@ def settle(data: Any, ask_env: bool = False) -> Any:
         if isinstance(value, list):
             return [copy(item, f"{path}{index}.") for index, item in enumerate(value)]
         if not isinstance(value, Bare | Grouped):
+            seems_false = ask_env and isinstance(value, str) and value.lower() in _FALSE
+            if seems_false and _expected_type(data, path[:-1]) is bool:
+                log.warning(
+                    "%s: %r is text, which Python takes for true. Write false, with no quotes.",
+                    path[:-1], value,
+                )  # fmt: skip
             return value
         if not _ARGUMENT.fullmatch(key := path[:-1]):
             return str(value) if isinstance(value, Bare) else value

@@ -172,6 +172,14 @@ def test_the_envs_own_parameter_decides_and_a_guess_is_announced(caplog):
     assert "reset_options.a: 0,5 is text" in caplog.text
 
 
+@pytest.mark.parametrize("text", ["'false'", "'no'", "N"])
+def test_text_that_seems_false_is_named_where_the_env_expects_a_truth_value(text, caplog):
+    resolve("sac", [f"env_kwargs.colour={text}"], env=LAMP)
+    assert not caplog.text
+    resolve("sac", [f"env_kwargs.lit={text}"], env=LAMP)
+    assert caplog.text.count("is text, which Python takes for true") == 1
+
+
 @pytest.mark.parametrize("text", ["no", "None", "10k", "(1, 2)"])
 def test_text_from_python_stays_text_when_it_is_stored(text, caplog):
     config = resolve("sac", {"env_kwargs.name": text})
@@ -194,6 +202,8 @@ def test_a_key_whose_children_are_commented_out_changes_nothing(caplog):
     assert "line 4: `relabel:` has no value" in caplog.text
     for null in (b"null", b"~"):
         assert from_bytes(text.replace(b"relabel:", b"relabel: " + null)).agent.relabel is None
+    assert from_bytes(b"extends: her\nagent:\n  explore:\n  - # gaussian\n") == resolve("her")
+    assert "`explore:` has no value" in caplog.text
     assert yaml_io.read_text("variants:\n  plain:\n", "") == {"variants": {"plain": None}}
 
 
