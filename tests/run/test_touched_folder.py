@@ -15,7 +15,7 @@ import pytest
 
 import hrl
 from hrl.run.storage import checkpoints, files
-from tests.support.envs import Point
+from tests.support.envs import Line, Point, box
 from tests.support.tools import same, train, weights
 
 
@@ -64,6 +64,44 @@ def test_shortened_metrics_do_not_leave_half_a_row():
     path = Path("run/metrics.jsonl")
     os.truncate(path, path.stat().st_size - 9)
     assert [row["step"] for row in train(steps=25, log__every=5).metrics] == [5, 10, 15, 20, 25, 25]
+
+
+def test_a_lost_best_policy_is_named_and_the_next_evaluation_takes_its_place(caplog):
+    train(steps=20)
+    path = Path("run/metrics.jsonl")
+    rows = [json.loads(line) for line in path.read_text().splitlines()]
+    assert rows[-1]["eval/success"] == 0
+    path.write_text(path.read_text().replace('"eval/success": 0.0', '"eval/success": 9.0'))
+    shutil.rmtree("run/best")
+    with pytest.raises(hrl.InputError, match="run/best holds no policy"):
+        hrl.evaluate("run/best")
+    train(steps=25)
+    assert "run/best is missing" in caplog.text
+    assert hrl.evaluate("run/best") == hrl.evaluate("run")
+
+
+@pytest.mark.parametrize(
+    ("name", "notice"), [("config.yaml", "cannot tell whether"), ("metrics.jsonl", "lost rows")]
+)
+def test_a_run_goes_on_without_a_lost_file_and_says_so(name, notice, caplog):
+    train(steps=10), train(steps=12)
+    assert notice not in caplog.text
+    Path("run", name).unlink()
+    assert train(steps=15).step == 15
+    assert notice in caplog.text
+
+
+def test_an_env_whose_actions_have_changed_is_named():
+    def make():
+        env = Line()
+        env.action_space = box(size, -1, 1)
+        return env
+
+    size = 2
+    train("sac", make, 10)
+    size = 1
+    with pytest.raises(hrl.InputError, match="actions were 2 continuous, and now are 1"):
+        train("sac", make, 20)
 
 
 def test_a_resume_keeps_no_hold_on_the_checkpoint(monkeypatch):

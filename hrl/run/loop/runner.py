@@ -60,6 +60,12 @@ def run(config: RunConfig, path: Path, until: Until | None = None, quiet: bool =
     """Start the run in `path`, resume it, or find it finished."""
     folder = RunFolder(path)
     folder.check(config)
+    if folder.record.get("step") and not folder.config_file.exists():
+        log.warning(
+            "%s is missing, so hrl cannot tell whether this is the config that trained the run. "
+            "If it is not, choose another --out.",
+            folder.config_file,
+        )
     is_finished = _is_finished(folder, config, until)
     if is_finished and (edits := user_code.edits_since(folder.record, config)):
         log.warning(
@@ -122,7 +128,8 @@ class Runner:
             tensorboard.require()
         self._code = user_code.read(config)
         self.signals = stack.enter_context(StopSignals())
-        self.training = Training(config, like=policy.stored_contract(folder.policy))
+        self._like = policy.stored_contract(folder.policy)
+        self.training = Training(config, like=self._like)
         stack.callback(self.training.close)
         for notice in self.training.notices:
             log.warning("%s", notice)
@@ -171,7 +178,7 @@ class Runner:
         except Exception as error:
             cause = str(error) if isinstance(error, RunError | InputError) else describe(error)
             if isinstance(error, RunError | OSError):
-                raise RunError(f"{cause} {self._what_is_kept()}") from error
+                raise RunError(f"{cause.removesuffix('.')}. {self._what_is_kept()}") from error
             raise
         finally:
             self.progress.close()
@@ -220,6 +227,7 @@ class Runner:
         """Go back to the newest whole checkpoint, if there is one, and keep no hold on it."""
         saved = checkpoints.load(self.folder.checkpoints)
         if saved is not None:
+            self._check_actions()
             self.training.restore(saved["training"])
             self.done_at = saved["done_at"]
             log.info("resuming %s from step %s", self.folder.path, f"{self.training.step:,}")
@@ -227,7 +235,21 @@ class Runner:
         for name, seconds in saved.get("seconds", {}).items() if saved else ():
             self.training.stopwatch.seconds[name] += seconds
         self._best = max(map(self._merit, _evaluations(self.folder.rows())), default=())
+        if self._best and not policy.is_whole(self.folder.best):
+            log.warning(
+                "%s is missing or damaged. It will hold the best of the evaluations to come.",
+                self.folder.best,
+            )
+            self._best = ()
         self._began = time.monotonic() - (saved["time"] if saved else 0)
+
+    def _check_actions(self) -> None:
+        now = self.training.task.contract.spec.actions
+        if self._like is not None and str(then := self._like.spec.actions) != str(now):
+            raise InputError(
+                f"{self.config.env} has changed since this run began: its actions were {then}, "
+                f"and now are {now}. Undo that change, or choose another --out."
+            )
 
     def _write(self, kind: str, values: dict[str, Any]) -> None:
         step, elapsed = self.training.step, round(time.monotonic() - self._began, 3)

@@ -63,6 +63,9 @@ class RunFolder:
         """A run and its latest policy, or for `RUN/best` its best."""
         path = Path(path).expanduser()
         is_inside = path.name in ("best", "policy") and (path / "policy.json").is_file()
+        is_lost = path.name == "best" and not is_inside and not cls(path)._holds_run()
+        if is_lost and cls(path.parent)._holds_run():
+            raise InputError(f"{path} holds no policy. For the latest one, give {path.parent}.")
         folder = cls.existing(path.parent if is_inside else path)
         return folder, path if is_inside else folder.policy
 
@@ -169,6 +172,8 @@ class RunFolder:
     def rewind_metrics(self, size: int) -> None:
         """Drop the rows after a checkpoint, which the run is about to log again."""
         with self.metrics_file.open("ab") as file:
+            if file.tell() < size:
+                log.warning("%s has lost rows, so the run's curves have a gap.", self.metrics_file)
             file.truncate(self.metrics_file.read_bytes().rfind(b"\n", 0, size) + 1)
 
     def _holds_run(self) -> bool:
