@@ -52,15 +52,12 @@ def never_updated(agent: Agent) -> Iterator[str]:
         for learner in each.trainer.loaders:
             if not each.trainer.updates[learner.path] and not each.level.get("phases"):
                 request = learner.request
-                key, due = "rollout", request.rollout
-                if not due:
-                    key, due = (
-                        "start",
-                        request.start + math.ceil(1 / (request.updates_per_step or 1)),
-                    )
+                first = request.start + math.ceil(1 / (request.updates_per_step or 1))
+                key, due = ("rollout", request.rollout) if request.rollout else ("start", first)
+                which = " from finished episodes" * request.whole_episodes
                 yield (
                     f"{learner} made no update: its level stored {each.steps:,} decisions, and it "
-                    f"waits for {due:,}. Lower its `{key}`, or train for longer."
+                    f"waits for {due:,}{which}. Lower its `{key}`, or train for longer."
                 )
 
 

@@ -46,6 +46,8 @@ def main(name, *chosen):
         hrl.sweep("ppo", BITS, out="sweep", seeds=0, steps=16, wandb="off", overrides=quick)
         for path in Path().rglob("run.json"):
             path.write_text(json.dumps(json.loads(path.read_text()) | {"host": "", "command": []}))
+        for path in Path().rglob("*.json"):
+            path.write_text(path.read_text().replace(str(Path.cwd()), "/stored"))
         for path in Path().rglob("*.log"):
             path.unlink()
         Path("expected.json").write_text(json.dumps(expected))
