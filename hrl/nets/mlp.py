@@ -11,6 +11,9 @@ from torch import Tensor, nn
 from hrl.core.errors import InputError
 from hrl.core.limits import MAX_WEIGHTS
 
+CACHED_ROWS = 512
+"""Thousands of lanes act in parts of this size, whose activations stay in the CPU's cache."""
+
 
 def require_room(weights: int, what: str) -> None:
     if weights > MAX_WEIGHTS:
@@ -36,6 +39,8 @@ class MLP(nn.Module):
         self.norms = nn.ModuleList(nn.LayerNorm(size) for size in hidden if layer_norm)
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.dim() == 2 and len(x) > 4 * CACHED_ROWS and x.is_cpu and not torch.is_grad_enabled():
+            return torch.cat([MLP.forward(self, part) for part in x.split(CACHED_ROWS)])
         # For networks this small, calling a Module per layer costs as much as the arithmetic.
         parts: Any = self._modules
         (*hidden, last), norms = parts["layers"], iter(parts["norms"])
