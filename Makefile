@@ -9,7 +9,7 @@ demo: .venv/no-extras
 
 test: install
 	$(BIN)/python -m compileall -q hrl  # once, and not in each process that a test starts
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 slow: install
 	$(BIN)/pytest -n 2 -m slow

@@ -35,7 +35,9 @@ def recorded(name, suffix=""):
     return list(csv.DictReader(line for line in lines if not line.startswith("#")))
 
 
-@pytest.mark.parametrize("name", SECTIONS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x == "faults")) for x in SECTIONS]
+)
 def test_an_experiment_runs_and_has_the_results_that_the_docs_give(name):
     if name in ("floors", "offline_mazes"):
         pytest.importorskip("ogbench", reason="the extra needs Python 3.12 or earlier")
@@ -77,6 +79,10 @@ def test_the_published_steps_are_the_recorded_ones():
         assert published == ", ".join("never" if x == math.inf else f"{x / 1000:g}k" for x in steps)
 
 
+def test_the_published_speeds_are_the_recorded_ones():
+    assert tables.markdown(tables.read(RESULTS / "benchmark/cpu.csv")) in PUBLISHED
+
+
 def test_a_target_is_reached_by_three_evaluations_in_a_row_in_every_metric():
     experiment = Experiment("", "", {"a": "", "b": ""}, 0.9, [], every=10)
     scores = [(1, 0), (1, 1), (0.7, 1), (1, 1), (1, 1)]
@@ -89,6 +95,7 @@ def run_benchmark(line):
     return {row["what"] for row in tables.read(Path("runs/quick-benchmark/cpu.csv"))}
 
 
+@pytest.mark.slow
 def test_the_benchmark_races_peers_and_another_commit(capsys):
     peers = "stable_baselines3 tianshou commit"
     figures = run_benchmark(f"--rows dqn sampling --peers {peers} --commit HEAD")

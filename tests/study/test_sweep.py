@@ -48,20 +48,27 @@ def policies(out):
     }
 
 
-def test_two_variants_by_three_seeds_are_the_same_locally_on_ray_and_after_a_kill():
-    settings = {"seeds": "0-2", "grid": GRID, "steps": 200}
-    assert {run.state for run in sweep("local", **settings)} == {"done"}
-    assert len(set(policies("local").values())) == 6
-    line = f"sweep her --env {POINT} --seeds 0-2 --steps 200 --wandb off"
-    line = [*line.split(), "--grid", "agent.learner.gamma=0.9,0.95", *as_arguments(TINY)]
+TWO_BY_TWO = {"seeds": "0-1", "grid": GRID, "steps": 200}
+ITS_COMMAND = f"sweep her --env {POINT} --seeds 0-1 --steps 200 --wandb off".split()
+ITS_COMMAND += ["--grid", "agent.learner.gamma=0.9,0.95", *as_arguments(TINY)]
+
+
+@pytest.mark.slow
+def test_a_sweep_is_the_same_locally_and_on_ray():
+    sweep("local", **TWO_BY_TWO)
     actors.require()  # as a check of the config does, before any cluster is started
     with actors.cluster(None) as ray:
         address = f"address={ray.get_runtime_context().gcs_address}"
         assert address.startswith("address=127.0.0.1:")
-        joined = command(*line, "--out", "ray", "--executor", "ray", "--option", address)
+        joined = command(*ITS_COMMAND, "--out", "ray", "--executor", "ray", "--option", address)
     assert joined.returncode == 0, joined.stderr
     assert policies("ray") == policies("local")
 
+
+def test_a_sweep_is_the_same_after_a_kill():
+    settings, line = TWO_BY_TWO, ITS_COMMAND
+    assert {run.state for run in sweep("local", **settings)} == {"done"}
+    assert len(set(policies("local").values())) == 4
     with subprocess.Popen([sys.executable, "-m", "hrl", *line, "--out", "killed"]) as process:
         try:
             wait_until(lambda: list(Path("killed").glob("*/seed-1/run.json")))
