@@ -89,11 +89,12 @@ def _plain(level: Level, learner: Learner) -> Update:
         why = "its losses need Python on every update"
     else:
         why = "on a CPU, convolutions would gain nothing"
-    calls, said = itertools.count(1), list[str]()
+    calls, said = itertools.count(1), False
 
     def update(batch: TrainBatch) -> Scalars:
+        nonlocal said
         if not said and getattr(learner, "gradient_steps", next(calls)) >= COMPILE_FROM:
-            said.append(why)
+            said = True
             log.info("%s: updates are not captured or compiled, since %s.", learner, why)
         return learner.update(batch)
 

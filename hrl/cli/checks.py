@@ -19,7 +19,7 @@ from hrl.envs.pool import LocalPool
 from hrl.envs.stacks import parts_of
 from hrl.run.env_factory import SHARED, EnvFactory
 from hrl.run.resolve import resolve
-from hrl.run.storage import folder
+from hrl.run.storage import record
 from hrl.run.trackers import wandb
 
 Line = tuple[str, str]
@@ -44,7 +44,7 @@ def run(env: str | None, overrides: tuple[str, ...]) -> Iterator[Line]:
 
 
 def _installation() -> Iterator[Line]:
-    yield "ok", ", ".join(f"{name} {version}" for name, version in folder.versions().items())
+    yield "ok", ", ".join(f"{name} {version}" for name, version in record.versions().items())
     if mujoco_is_too_new():
         yield "problem", MUJOCO_FIX
     gpus = torch.cuda.device_count()

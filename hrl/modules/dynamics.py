@@ -122,7 +122,8 @@ class Dyna(Source, Released, Observer):
     def loss(self, batch: TrainBatch) -> LossValue:
         """Each member's negative log-likelihood of the change, the reward and the ending."""
         by_member = (self.config.members, self.config.batch_size, -1)
-        cause, effect, ended = (x.view(by_member) for x in batch.extras.values())
+        columns = (batch.extras[name] for name in ("cause", "effect", "ended"))
+        cause, effect, ended = (x.view(by_member) for x in columns)
         mean, log_std, logit = self.model(cause)
         ending = F.binary_cross_entropy_with_logits(logit, ended.squeeze(-1))
         surprise = 0.5 * ((effect - mean) * (-log_std).exp()).square() + log_std

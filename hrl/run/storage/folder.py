@@ -19,7 +19,6 @@ from hrl.core.config import parse
 from hrl.core.errors import InputError, OtherConfig
 from hrl.run.config import RunConfig
 from hrl.run.storage import checkpoints, files, record
-from hrl.run.storage.record import versions as versions
 
 FREE_KEYS = (
     "steps", "threads", "device", "precision", "imports", "eval", "video", "checkpoint", "log",
@@ -131,9 +130,9 @@ class RunFolder:
                 self.record.pop(key, None)
         self.record.setdefault("id", secrets.token_hex(8))
         self.note(
-            format=record.FORMAT, status="running", step=step, error=None, versions=versions(),
-            git_commit=record.git_commit(), host=platform.node(), path=str(self.path.resolve()),
-            command=sys.argv,
+            format=record.FORMAT, status="running", step=step, error=None,
+            versions=record.versions(), git_commit=record.git_commit(), host=platform.node(),
+            path=str(self.path.resolve()), command=sys.argv,
         )  # fmt: skip
         files.write_text(self.config_file, yaml_io.to_text(config.to_data()))
 
