@@ -1,0 +1,1 @@
+"""Presets, unchanged, on tasks that differ in kind."""
