@@ -4,7 +4,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -14,10 +13,12 @@ from hrl.cli import checks
 from hrl.envs import make
 from hrl.run.resolve import resolve
 from tests.support.tools import (
+    HELD,
     LINE,
     POINT,
     as_arguments,
     command,
+    held_command,
     names_in,
     same,
     small,
@@ -116,18 +117,16 @@ def test_a_policy_folder_works_alone():
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_or_killed_process_resumes_to_the_same_weights(number):
-    arguments = ["train", "her", "--env", POINT, "--out", "run", *TINY, "video.every=0"]
-    arguments += ["checkpoint.every=10"]
-    line = [sys.executable, "-m", "hrl", *arguments, "--steps", "1e6"]
-    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as process:
-        while process.poll() is None and not any(Path("run/checkpoints").glob("*step-3?")):
-            time.sleep(0.005)
+    arguments = ["train", "her", "--env", HELD, "--out", "run", *TINY, "video.every=0"]
+    arguments += ["checkpoint.every=10", "--steps", "1e6"]
+    pipe = {"stderr": subprocess.PIPE, "text": True}
+    with held_command("run/checkpoints/*step-30", *arguments, **pipe) as process:
         process.send_signal(number)
         assert "Traceback" not in process.communicate()[1]
     assert process.returncode == (143 if number == signal.SIGTERM else -9)
-    steps = int(max(Path("run/checkpoints").glob("0*")).name.rpartition("-")[2]) + 50
-    train(steps=steps)
-    train(steps=steps, out="whole")
+    assert names_in("run/checkpoints")[-1].endswith("-31" if number == signal.SIGTERM else "-30")
+    train(env=HELD, steps=80)
+    train(env=HELD, steps=80, out="whole")
     assert same(weights("run"), weights("whole"))
 
 

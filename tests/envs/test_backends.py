@@ -1,9 +1,11 @@
 import contextlib
+import itertools
 import os
 import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -11,7 +13,7 @@ import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
 import hrl
-from hrl.envs.backends import actors
+from hrl.envs.backends import actors, remote
 from hrl.envs.stacks import info_of
 from tests.support.envs import Counting, Point
 from tests.support.tools import (
@@ -87,10 +89,11 @@ def test_asynchronous_envs_do_not_wait_for_the_slow_one(waiting):
     with contextlib.closing(
         collect(AGENT, "tests.support.envs:Uneven", 200, **settings)
     ) as training:
+        Path("go").touch()
         training.settle()
         assert not training.pool.in_flight
         lanes = training.agent.level.replay.lane(assert_whole_rows(training).rows)
-        assert np.bincount(lanes).min() < np.bincount(lanes).max()
+        assert sorted(np.bincount(lanes)) == [1, training.step - 1]
         assert "cannot be repeated" in training.notices[-1]
 
 
@@ -101,8 +104,14 @@ def test_an_asynchronous_run_is_saved_and_resumed():
 
 
 @pytest.mark.parametrize("how", ["die", "hang", "raise"])
-def test_a_lost_worker_is_restarted_and_its_episodes_are_cut(how, caplog):
-    settings = {"num_envs": 2, "collect": {**PROCESS, "workers": 1, "hang_after": 3}}
+def test_a_lost_worker_is_restarted_and_its_episodes_are_cut(how, caplog, monkeypatch):
+    def hangs():
+        pid = how == "hang" and Path("faulted").exists() and Path("faulted").read_text()
+        return bool(pid) and is_alive(pid)
+
+    clock = itertools.accumulate(iter(hangs, None))  # it stands still while the worker is well
+    monkeypatch.setattr(remote, "time", SimpleNamespace(monotonic=clock.__next__))
+    settings = {"num_envs": 2, "collect": {**PROCESS, "workers": 1, "hang_after": 0.1}}
     with contextlib.closing(
         collect(AGENT, FAULTY, 24, env_kwargs={"how": how}, **settings)
     ) as training:
@@ -121,13 +130,14 @@ def test_restarts_are_bounded_and_the_cause_is_named():
 
 def test_no_worker_outlives_a_run_that_is_killed_even_if_it_hangs():
     line = f"train dqn --env {FAULTY} --wandb off env_kwargs.how=hang collect.backend=process"
+    line += " collect.workers=1"  # on many cores, several would write the file at once
     with subprocess.Popen([sys.executable, "-m", "hrl", *line.split()]) as run:
         try:
             wait_until(lambda: Path("faulted").exists() and Path("faulted").read_text())
             assert hrl.status("runs")[0].state == "running"
         finally:
             run.kill()
-    wait_until(lambda: not is_alive(int(Path("faulted").read_text())), 20)
+    wait_until(lambda: not is_alive(int(Path("faulted").read_text())))
     assert (hrl.status("runs")[0].state, hrl.status("runs")[0].cause) == (
         "stopped",
         "its process is gone",

@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import threading
 from pathlib import Path
 
@@ -18,9 +17,20 @@ import hrl
 from hrl.run.resolve import resolve
 from hrl.run.trackers import wandb as tracker
 from tests.support import wandb_server
-from tests.support.tools import POINT, as_arguments, small, train, wait_until
+from tests.support.tools import (
+    HELD,
+    POINT,
+    as_arguments,
+    held_command,
+    is_alive,
+    small,
+    train,
+    wait_until,
+)
 
 OFTEN = {"log.every": 10, "checkpoint.every": 20, "eval.every": 0}
+PATIENT = {"init_timeout": 300.0, "finish_timeout": 300.0}
+"""Only a wait that is meant to run out is short, so that a busy machine fails no test."""
 
 
 @pytest.fixture
@@ -28,6 +38,7 @@ def server(monkeypatch):
     with wandb_server.Server() as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         monkeypatch.delenv("WANDB_MODE")
+        monkeypatch.setattr(tracker, "PATIENCE", dict(PATIENT))
         for name, value in (server.environment | {"WANDB_API_KEY": wandb_server.KEY}).items():
             monkeypatch.setenv(name, value)
         wandb.teardown()
@@ -38,8 +49,7 @@ def server(monkeypatch):
 
 
 @pytest.fixture
-def impatient(monkeypatch):
-    monkeypatch.setattr(tracker, "PATIENCE", {"init_timeout": 2.0, "finish_timeout": 1.0})
+def no_viewer(monkeypatch):
     monkeypatch.setenv("WANDB__DISABLE_VIEWER", "true")
 
 
@@ -103,22 +113,22 @@ def test_the_clients_project_name_and_id_hold_unless_the_config_names_one(server
     assert ([row["step"] for row in run.history], run.about["project"]) == ([10, 20], "theirs")
 
 
-def test_a_killed_run_resumes_as_one_run_with_every_row_once(server):
+def test_a_killed_run_resumes_as_one_run_with_every_row_once(server, monkeypatch):
     server.refuses = lambda request: "file_stream" in request  # what it has queued dies with it
     settings = small("her") | OFTEN | {"num_envs": 1, "video.every": 0}
-    line = ["train", "her", "--env", POINT, "--out", "run", *as_arguments(settings)]
-    environment = os.environ | {"WANDB_FINISH_TIMEOUT": "0.01"}
-    with subprocess.Popen([sys.executable, "-m", "hrl", *line], env=environment) as process:
-        try:
-            wait_until(lambda: list(Path("run/checkpoints").glob("*2-step-*")) or process.poll())
-        finally:
+    line = ["train", "her", "--env", HELD, "--out", "run", *as_arguments(settings)]
+    with monkeypatch.context() as patch:
+        patch.setenv("WANDB_INIT_TIMEOUT", "300")
+        patch.setenv("WANDB_FINISH_TIMEOUT", "0.01")
+        with held_command("run/checkpoints/*-step-40", *line) as process:
+            helpers = subprocess.check_output(["pgrep", "-P", str(process.pid)], text=True).split()
             process.kill()
-    killed_at = json.loads(Path("run/run.json").read_text())["step"]
+    wait_until(lambda: not any(map(is_alive, helpers)))  # W&B's own process would send its queue
     server.refuses = lambda request: False
-    launch(end := killed_at + 40)
+    launch(80, env=HELD)
     (max(Path("run/checkpoints").iterdir()) / "state.safetensors").unlink()  # the server is ahead
-    launch(end + 20)
-    assert steps_in(server) == list(range(10, end + 21, 10))
+    launch(100, env=HELD)
+    assert steps_in(server) == list(range(10, 101, 10))
 
 
 def test_offline_launches_sync_as_one_run_and_an_online_one_sends_what_is_left(server):
@@ -130,7 +140,11 @@ def test_offline_launches_sync_as_one_run_and_an_online_one_sends_what_is_left(s
     assert steps_in(server) == [10, 20, 30, 40, 50, 60, 70]
 
 
-def test_with_the_server_away_at_the_start_the_run_is_logged_offline(server, impatient, caplog):
+def test_with_the_server_away_at_the_start_the_run_is_logged_offline(
+    server, no_viewer, caplog, monkeypatch
+):
+    tracker.PATIENCE["init_timeout"] = 2.0
+    monkeypatch.setattr(tracker, "complain", lambda *_: tracker.PATIENCE.update(PATIENT))
     server.refuses = lambda request: True
     result = launch(20)
     assert f"wandb sync --include-online {result.wandb}" in caplog.text
@@ -139,14 +153,17 @@ def test_with_the_server_away_at_the_start_the_run_is_logged_offline(server, imp
     assert steps_in(server) == [10, 20]
 
 
-def test_an_outage_neither_stops_nor_hangs_a_run_and_the_rest_is_sent(server, impatient, caplog):
+def test_an_outage_neither_stops_nor_hangs_a_run_and_the_rest_is_sent(server, no_viewer, caplog):
     def go_away(rows):
         server.refuses = lambda request: True
 
+    tracker.PATIENCE["finish_timeout"] = 1.0
+    server.refuses = lambda request: "file_stream" in request  # no row slips out before the outage
     result = launch(30, until=go_away, **{"eval.every": 10})
     assert (result.step, steps_in(server)) == (30, [])
     assert "wandb sync" in caplog.text
     server.refuses = lambda request: False
+    tracker.PATIENCE.update(PATIENT)
     launch(30)
     assert steps_in(server) == [row["step"] for row in result.metrics]
 
@@ -161,18 +178,17 @@ def test_a_stopped_run_is_not_shown_as_finished(server, number, shown):
     assert (run.about["exitcode"], run.about.get("preempting")) == shown
 
 
-def test_sigterm_is_obeyed_while_the_server_is_away(server, impatient, monkeypatch):
+def test_sigterm_is_obeyed_while_the_server_is_away(server, no_viewer):
     def signal_once(request):
         server.refuses = lambda request: True
         os.kill(os.getpid(), signal.SIGTERM)
         return True
 
-    monkeypatch.setitem(tracker.PATIENCE, "init_timeout", 3600.0)
+    tracker.PATIENCE.update(init_timeout=3600.0, finish_timeout=1.0)
     server.refuses = signal_once
     with pytest.raises(hrl.Stopped) as stop:
         launch(30)
     assert type(stop.value) is hrl.Stopped
-    monkeypatch.setitem(tracker.PATIENCE, "init_timeout", 30.0)
     server.refuses = lambda request: False
 
     def go_away_and_signal(rows):

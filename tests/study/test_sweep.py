@@ -1,8 +1,5 @@
 import json
 import shutil
-import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -13,7 +10,17 @@ from hrl.envs.backends import actors
 from hrl.study import executors
 from hrl.study.folder import SweepFolder
 from hrl.study.plan import plan, read_seeds
-from tests.support.tools import POINT, as_arguments, command, names_in, small, train, wait_until
+from tests.support.tools import (
+    HELD,
+    POINT,
+    as_arguments,
+    command,
+    held_command,
+    names_in,
+    small,
+    train,
+    wait_until,
+)
 
 TINY = small("her") | {"num_envs": 1, "video.every": 0, "eval.episodes": 1, "eval.every": 100}
 GRID = {"agent.learner.gamma": [0.9, 0.95]}
@@ -31,7 +38,7 @@ def sweep(out="sweep", source="her", steps=20, seeds="0", overrides=(), **settin
     overrides = TINY | dict(overrides)
     return hrl.sweep(
         source,
-        POINT,
+        HELD,
         out=out,
         seeds=seeds,
         steps=steps,
@@ -48,8 +55,10 @@ def policies(out):
     }
 
 
-TWO_BY_TWO = {"seeds": "0-1", "grid": GRID, "steps": 200}
-ITS_COMMAND = f"sweep her --env {POINT} --seeds 0-1 --steps 200 --wandb off".split()
+TWO_BY_TWO = {"seeds": "0-1", "grid": GRID, "steps": 200, "overrides": {"checkpoint.every": 100}}
+ITS_COMMAND = (
+    f"sweep her --env {HELD} --seeds 0-1 --steps 200 --wandb off checkpoint.every=100".split()
+)
 ITS_COMMAND += ["--grid", "agent.learner.gamma=0.9,0.95", *as_arguments(TINY)]
 
 
@@ -69,14 +78,14 @@ def test_a_sweep_is_the_same_after_a_kill():
     settings, line = TWO_BY_TWO, ITS_COMMAND
     assert {run.state for run in sweep("local", **settings)} == {"done"}
     assert len(set(policies("local").values())) == 4
-    with subprocess.Popen([sys.executable, "-m", "hrl", *line, "--out", "killed"]) as process:
-        try:
-            wait_until(lambda: list(Path("killed").glob("*/seed-1/run.json")))
-        finally:
-            process.send_signal(signal.SIGKILL)
+    one_at_a_time = *line, "--out", "killed", "--option", "cores=1"
+    with held_command("killed/*/seed-1/checkpoints/*-step-100", *one_at_a_time) as process:
+        process.kill()
     wait_until(lambda: all(run.state != "running" for run in hrl.status("killed")))
     halfway = hrl.status("killed")
-    assert {"done", "waiting"} <= {run.state for run in halfway}
+    assert [(run.state, run.step) for run in halfway] == [
+        ("done", 200), ("stopped", 101), ("done", 200), ("waiting", 0),
+    ]  # fmt: skip
     done = {x.path: (x.path / "run.json").stat().st_mtime_ns for x in halfway if x.state == "done"}
     sweep("killed", **settings)
     assert policies("killed") == policies("local")
@@ -266,12 +275,14 @@ def test_a_slurm_task_that_runs_out_of_time_saves_its_run_and_asks_for_a_requeue
             executors.Local, "execute", lambda _, given, *__: (x for x in jobs.extend(given) or ())
         )
         sweep(steps=10**7)
+    monkeypatch.setenv("HOLD_AT", "sweep/*/*/run.json")
+    monkeypatch.setattr(slurm, "TO_BE_KILLED", 300)
     task = slurm.Task(jobs)
     task.processes = [jobs[0].start()]
     try:
-        wait_until(lambda: hrl.status("sweep")[0].step > 0)
+        wait_until(Path("held").exists)
     finally:
         again = task.checkpoint()
     (run,) = hrl.status("sweep")
     assert (run.state, run.cause, again.function.jobs) == ("stopped", None, jobs)
-    assert names_in(run.path / "checkpoints")[-1].endswith(f"step-{run.step}")
+    assert names_in(run.path / "checkpoints")[-1].endswith("step-1") and run.step == 1

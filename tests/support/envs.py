@@ -1,6 +1,8 @@
 """Small envs whose right answers can be worked out by hand."""
 
+import contextlib
 import os
+import signal
 import sys
 import time
 from pathlib import Path
@@ -139,16 +141,31 @@ class Faulty(Counting):
 
 
 class Uneven(Counting):
-    """The first to take a step becomes slow."""
-
-    delay = None
+    """The first to take a step does not end it until there is a file `go`."""
 
     def step(self, action):
-        if self.delay is None and "hrl.envs.backends" in " ".join(sys.orig_argv):
-            try:
+        if "hrl.envs.backends" in " ".join(sys.orig_argv):
+            with contextlib.suppress(FileExistsError):
                 Path("slow").touch(exist_ok=False)
-                self.delay = 0.05
-            except FileExistsError:
-                self.delay = 0
-        time.sleep(self.delay or 0)
+                while not Path("go").exists():
+                    time.sleep(0.01)
+        return super().step(action)
+
+
+class Held(Point):
+    """Holds its run at a known point, so that a test's signal cannot come early or late.
+
+    Once a file matches the pattern in `HOLD_AT`, it makes the file `held` and waits for SIGTERM.
+    """
+
+    def step(self, action):
+        pattern = os.environ.get("HOLD_AT")
+        if pattern and not Path("held").exists() and any(Path().glob(pattern)):
+            heard = []
+            handler = signal.signal(signal.SIGTERM, lambda *given: heard.append(given))
+            Path("held").touch()
+            while not heard:
+                time.sleep(0.01)
+            signal.signal(signal.SIGTERM, handler)
+            handler(*heard[0])
         return super().step(action)

@@ -1,5 +1,7 @@
 """Building blocks for tests."""
 
+import contextlib
+import os
 import subprocess
 import sys
 import time
@@ -17,6 +19,7 @@ from hrl.run.storage import checkpoints
 ROOT = Path(__file__).parents[2]
 POINT, LINE = "tests.support.envs:Point", "tests.support.envs:Line"
 COUNTING, BITS = "tests.support.envs:Counting", "hrl/BitFlip-v0"
+HELD = "tests.support.envs:Held"
 IDLE = {"type": "ddpg", "start": 10**9, "hidden": [4]}
 """A learner that never updates."""
 
@@ -122,6 +125,19 @@ def command(*arguments, **options):
     return subprocess.run(line, capture_output=True, text=True, timeout=300, **options)
 
 
+@contextlib.contextmanager
+def held_command(pattern, *arguments, **options):
+    """Give the command line's process once `HELD` holds it at `pattern`. Kill it at the end."""
+    line = [sys.executable, "-m", "hrl", *map(str, arguments)]
+    with subprocess.Popen(line, env=os.environ | {"HOLD_AT": pattern}, **options) as process:
+        try:
+            wait_until(lambda: Path("held").exists() or process.poll() is not None)
+            assert process.poll() is None
+            yield process
+        finally:
+            process.kill()
+
+
 def as_arguments(overrides):
     return [f"{key}={value}" for key, value in overrides.items()]
 
@@ -139,8 +155,8 @@ def resumes_exactly(source, env=POINT, steps=180, pause=75, **more):
     return all(same(whole[part], parts[part]) for part in ("modules", "replays", "envs"))
 
 
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
+def wait_until(condition):
+    deadline = time.monotonic() + 300  # only so that a fault cannot hang the tests
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)
