@@ -65,7 +65,8 @@ class Driver(Service):
             if partial and not all(hasattr(learner, name) for name in loss.trains):
                 continue
             parameters = self.parameters(loss.trains)
-            self._provide(loss.optimizer, parameters, Adam, parameters, learner.learning_rate())
+            lr = self._own_lr(loss) or learner.learning_rate()
+            self._provide(loss.optimizer, parameters, Adam, parameters, lr)
         self._networks = networks | {
             k: x for k, x in vars(learner).items() if isinstance(x, nn.Module)
         }
@@ -101,8 +102,11 @@ class Driver(Service):
             self.build()
         if (lr := learner.learning_rate()) != self._lr:
             for loss in self.losses if self._lr is not None or learner.has_schedule else ():
-                own[loss.optimizer].lr = lr
+                own[loss.optimizer].lr = self._own_lr(loss) or lr
             self._lr = lr
+
+    def _own_lr(self, loss: Loss) -> float | None:
+        return getattr(self.learner.config, f"{loss.names[0]}_lr", None)
 
     def due_at(self, gradient_steps: int) -> tuple[bool, ...]:
         """`due` for the update that follows so many."""

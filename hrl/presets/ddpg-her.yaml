@@ -1,5 +1,4 @@
-# DDPG with plain hindsight, close to the hindsight paper's settings.
-# The paper moves its targets by 0.05 once in 40 updates. Here they move in every update.
+# DDPG with plain hindsight.
 steps: 500_000
 num_envs: 10
 agent:
@@ -9,3 +8,14 @@ agent:
   stages: [value-range]
   losses: [{type: action-penalty, weight: 1.0}]
   explore: [{type: gaussian, std: 0.2}, {type: epsilon, p: 0.3}, warmup]
+paper: # Plappert et al. 2018 (arXiv 1802.09464), with its 19 workers as one
+  steps: 4_750_000
+  num_envs: 38
+  agent:
+    learner:
+      hidden: [256, 256, 256]
+      batch_size: 4864 # 256 for each worker
+      updates_per_step: 0.02105 # 40 after every 38 episodes of 50 steps
+      tau: 0.00128 # 0.05 in 40 updates
+      start: 1900
+    explore: [{type: gaussian, std: 0.2}, {type: epsilon, p: 0.3}]

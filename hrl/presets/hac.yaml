@@ -38,3 +38,27 @@ agent:
       - {type: gaussian, std: 0.2}
       - {type: epsilon, p: 0.05, hold: 3}
       - warmup
+paper: # Levy et al. 2019 (arXiv 1712.00948) and its code, on two levels
+  steps: 3_000_000
+  agent:
+    learner:
+      hidden: [64, 64, 64]
+      layer_norm: false
+      batch_size: 1024
+      gamma: 0.98
+      tau: 1 # no target networks
+      updates_per_step: 1.6 # 40 after an episode of 25 subgoals
+    normalizer: null
+    goal_inputs: [achieved, goal]
+    relabel: {future: 0.75, random_task: 0}
+    stages: [value-range, {type: hindsight-actions, penalty: -25}]
+    losses: []
+    explore: [{type: gaussian, std: 0.1}, {type: epsilon, p: 0.2}]
+    link: {relative: false}
+    below:
+      learner: {hidden: [64, 64, 64], layer_norm: false, batch_size: 1024, gamma: 0.98, tau: 1, updates_per_step: 0.064}
+      normalizer: null
+      goal_inputs: [achieved, goal]
+      relabel: {future: 0.75, horizon: 25}
+      losses: []
+      explore: [{type: gaussian, std: 0.1}, {type: epsilon, p: 0.2}]

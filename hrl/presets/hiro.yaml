@@ -27,3 +27,29 @@ agent:
     stages: [value-range]
     losses: [{type: action-penalty, weight: 0.02}]
     explore: [{type: gaussian, std: 0.2}, warmup]
+paper: # Nachum et al. 2018 (arXiv 1805.08296)
+  steps: 10_000_000
+  num_envs: 1
+  agent:
+    learner: {hidden: [300, 300], layer_norm: false, batch_size: 100, actor_lr: 0.0001, gamma: 0.99, tau: 0.005}
+    normalizer: null
+    goal_inputs: [achieved, goal]
+    stages: [off-policy-correction, {type: reward-scale, scale: 0.1}]
+    losses: []
+    explore: [{type: gaussian, std: 0.1}] # 1, of subgoals within 10
+    capacity: 20_000 # 200,000 env steps
+    link: {period: 10}
+    below:
+      learner:
+        hidden: [300, 300]
+        layer_norm: false
+        batch_size: 100
+        actor_lr: 0.0001
+        gamma: 0.99
+        tau: 0.005
+        updates_per_step: 1
+      normalizer: null
+      stages: []
+      losses: []
+      explore: [{type: gaussian, std: 0.033}] # 1, of torques within 30
+      capacity: 200_000

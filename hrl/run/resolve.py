@@ -11,7 +11,7 @@ from hrl.core import code, registry, yaml_io
 from hrl.core.config import Config, parse
 from hrl.core.errors import InputError, unknown
 from hrl.data import formats
-from hrl.run import arguments
+from hrl.run import arguments, paper
 from hrl.run.config import RunConfig
 from hrl.run.data import env_specs
 from hrl.run.loop import reuse
@@ -30,7 +30,8 @@ def resolve(
     """Apply `settings` that are not None, then `overrides`, to `source`, read from `folder`."""
     changes = [(key, value) for key, value in settings.items() if value is not None]
     changes += read_overrides(overrides)
-    data = load_source(source, folder or Path.cwd())
+    data = load_source(source, folder or Path.cwd(), dict(changes).get("paper"))
+    changes = [change for change in changes if change[0] != "paper"]
     for key, value in changes:
         if key.partition(".")[0] == "imports":
             override(data, key, value)
@@ -80,12 +81,27 @@ def read_value(key: str, text: str) -> Any:
     return value if is_literal and "#" not in text else text
 
 
-def load_source(source: Source, folder: Path, chain: tuple[Path, ...] = ()) -> Data:
-    """The keys of `source`, merged over those of what it `extends`, and not yet validated."""
+def load_source(source: Source, folder: Path, published: Any = None) -> Data:
+    """The keys of `source`, merged over those of what it `extends`, and not yet validated.
+
+    `published` is the value of an override `paper`, if there is one.
+    """
+    data, *changes = paper.choose(_layers(source, folder), published)
+    for change in changes:
+        _import_all(data)
+        _import_all(change)
+        change["imports"] = list(dict.fromkeys([*data["imports"], *change["imports"]]))
+        data = _merge(data, change)
+    return data
+
+
+def _layers(source: Source, folder: Path, chain: tuple[Path, ...] = ()) -> list[paper.Layer]:
+    """All that `source` extends, and last itself."""
+    path = None
     if isinstance(source, RunConfig):
-        return source.to_data()
+        return [(None, source.to_data())]
     if isinstance(source, AgentConfig):
-        return {"agent": source.model_dump(mode="json")}
+        return [(None, {"agent": source.model_dump(mode="json")})]
     if isinstance(source, Mapping):
         data = as_data(source)
     else:
@@ -94,13 +110,12 @@ def load_source(source: Source, folder: Path, chain: tuple[Path, ...] = ()) -> D
             raise InputError(f"{path} extends itself.")
         data, folder, chain = yaml_io.read_file(path), path.parent, (*chain, path)
     _anchor_paths(data, folder)
+    if isinstance(data.get("paper"), dict):
+        _anchor_paths(data["paper"], folder)
     if (parent := data.pop("extends", None)) is None:
-        return data
-    base = load_source(parent if isinstance(parent, dict) else str(parent), folder, chain)
-    _import_all(base)
-    _import_all(data)
-    data["imports"] = list(dict.fromkeys([*base["imports"], *data["imports"]]))
-    return _merge(base, data)
+        return [(path, data)]
+    parent = parent if isinstance(parent, dict) else str(parent)
+    return [*_layers(parent, folder, chain), (path, data)]
 
 
 def find_source(name: str, folder: Path) -> Path:

@@ -10,7 +10,7 @@ import hrl
 from hrl.core import registry, yaml_io
 from hrl.modules import TD3, GaussianNoise, Hindsight
 from hrl.run.resolve import plain_overrides, resolve
-from tests.support.tools import POINT
+from tests.support.tools import POINT, collect
 
 CLEAN = "# café\nsteps: 100000\nwandb: {mode: 'off'}\nagent:\n  learner: {type: td3, lr: 0.0003}\n"
 
@@ -310,3 +310,38 @@ def test_any_override_gives_a_config_or_an_input_error(key, value):
         assert "\n" not in str(error)
     else:
         assert resolve(config.to_data()) == config
+
+
+WITH_PAPER = ["ddpg-her", "td3-her", "sac-her", "hac", "hiro"]
+
+
+@pytest.mark.parametrize("preset", WITH_PAPER)
+def test_a_papers_settings_are_one_word_away(preset):
+    config = resolve(preset, ["paper=true"])
+    assert config != resolve(preset) == resolve(preset, ["paper=false"])
+    assert config == from_bytes(f"extends: {preset}\npaper: true".encode())
+    assert resolve("agent.yaml", ["paper=false"]) == resolve(preset)
+    assert resolve(config.to_data()) == config
+    collect(config.agent, POINT, 4).close()
+
+
+def test_a_users_keys_win_over_a_papers():
+    from_bytes(b"extends: td3-her\nagent: {learner: {gamma: 0.5}}")
+    learner = resolve("agent.yaml", ["agent.learner.tau=0.5", "paper=true"]).agent.learner
+    assert (learner.type_name, learner.hidden) == ("td3", (400, 300))
+    assert (learner.gamma, learner.tau) == (0.5, 0.5)
+    from_bytes(b"extends: her\nsteps: 5\npaper: {steps: 7}")
+    assert [resolve("agent.yaml", [f"paper={x}"]).steps for x in ("false", "true")] == [5, 7]
+
+
+@pytest.mark.parametrize(
+    ("preset", "value", "message"),
+    [
+        ("her", "true", "These presets have them: .*hiro"),
+        ("skew-fit", "true", "no settings from a paper"),
+        ("hac", "maybe", "true or false"),
+    ],
+)
+def test_a_paper_that_is_not_there_is_refused(preset, value, message):
+    with pytest.raises(hrl.InputError, match=message):
+        resolve(preset, [f"paper={value}"])

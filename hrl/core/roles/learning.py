@@ -22,7 +22,9 @@ class Learner(Module):
     """Learns from batches of experience. A module in any slot may fill this role too.
 
     Create networks as attributes in `setup`, and declare losses with `hrl.loss`. Their optimizers
-    are Adam at `config.lr`, and gradients are clipped to `config.max_grad_norm` if there is one.
+    are Adam at `config.lr` or, for `actor_loss`, at any `config.actor_lr`, and so on. Gradients are
+    clipped to `config.max_grad_norm` if there is one.
+
     Alternatively, declare no loss and write the whole `update`.
     """
 

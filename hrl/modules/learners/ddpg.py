@@ -21,10 +21,9 @@ from hrl.ops.returns import td_target
 class DDPG(DeterministicActor):
     """Deep deterministic policy gradient (arXiv 1509.02971).
 
-    Unlike in the paper, there is no batch normalisation or weight decay, actions enter the critic
-    at its first layer, and both networks have one learning rate. With several proposals the actor
-    has that many heads, and each climbs the critic's value. The presets `ddpg-her`, `td3-her` and
-    `sac-her` move their targets about 40 times as fast as the hindsight paper does.
+    Unlike in the paper, there is no batch normalisation or weight decay, and actions enter the
+    critic at its first layer. With several proposals the actor has that many heads, and each climbs
+    the critic's value.
     """
 
     class Config(DeterministicActor.Config):
