@@ -1,6 +1,6 @@
 """Finding modules that were accepted and would do nothing, so that the user is told."""
 
-import math
+import bisect
 from collections.abc import Iterator
 
 from torch import nn
@@ -52,7 +52,7 @@ def never_updated(agent: Agent) -> Iterator[str]:
         for learner in each.trainer.loaders:
             if not each.trainer.updates[learner.path] and not each.level.get("phases"):
                 request = learner.request
-                first = request.start + math.ceil(1 / (request.updates_per_step or 1))
+                first = bisect.bisect_left(range(2**40), 1, key=request.updates_by)
                 key, due = ("rollout", request.rollout) if request.rollout else ("start", first)
                 which = " from finished episodes" * request.whole_episodes
                 yield (

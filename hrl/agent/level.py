@@ -8,7 +8,7 @@ import torch
 
 from hrl.agent.config import AgentConfig
 from hrl.core import registry
-from hrl.core.config import ModuleConfig
+from hrl.core.config import ModuleConfig, leave_out
 from hrl.core.errors import InputError
 from hrl.core.inputs import Features, Inputs
 from hrl.core.module import Context, Module
@@ -75,7 +75,7 @@ class Level(Service):
             lower = config.below, self.link.lower_spec(), self.link
             self.below = Level(*lower, lanes, seed, device, f"{path}.below", prior, precision)
         self._make_room_for_rollouts()  # before any module takes the ring's size
-        self.modules = {name: self.get(name) for name in self._configs}
+        self.modules = {name: x for name in self._configs if (x := self.get(name)) is not None}
         self.policy: Policy = self.get("policy") or self.get("learner")
         self.inputs = self._inputs()
         self._connect_goal_space()
@@ -89,8 +89,13 @@ class Level(Service):
                 circle = " -> ".join([*self._building[self._building.index(slot) :], slot])
                 raise InputError(f"{self.path}: modules need each other in a circle: {circle}.")
             self._building.append(slot)
-            self._built[slot] = self._build(slot, self._configs[slot])
-            self._building.pop()
+            try:
+                self._built[slot] = self._build(slot, self._configs[slot])
+            except InputError as error:
+                leave_out(self._configs[slot], f"{self.path}.{slot}", error)
+                self._built[slot] = None
+            finally:
+                self._building.pop()
         return self._built.get(slot)
 
     @property
@@ -118,12 +123,13 @@ class Level(Service):
             return [self._inputs()]
         if role is Replay:
             return [] if self.replay is None else [self.replay]
-        return [
+        found = (
             self.get(slot)
             for slot, config in self._configs.items()
             if issubclass(registry.lookup(config.type_name), role)
             and f"{self.path}.{slot}" != besides
-        ]
+        )
+        return [module for module in found if module is not None]
 
     def _build(self, slot: str, config: ModuleConfig) -> Any:
         context = Context(f"{self.path}.{slot}", self.spec, self._seed, self.device, self._find)

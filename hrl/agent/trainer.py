@@ -67,9 +67,8 @@ class Trainer(Stateful):
             if (request := learner.request).rollout:
                 self._update_on_rollout(learner, steps)
             elif not only_on_policy:
-                wanted = math.floor((steps - request.start) * request.updates_per_step + 1e-9)
                 made = self.updates[learner.path] - self.offline
-                self._update_on_samples(learner, wanted - made)
+                self._update_on_samples(learner, request.updates_by(steps) - made)
         self.read_scalars()
 
     def until_rollout(self, steps: int) -> float:

@@ -1,5 +1,6 @@
 """Frozen, validated configs. A field's default and its one-line meaning stand together."""
 
+import logging
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, TypeVar, get_args
 
@@ -45,6 +46,22 @@ class ModuleConfig(Config):
     @pydantic.model_serializer(mode="wrap")
     def _with_type(self, serialize: pydantic.SerializerFunctionWrapHandler) -> dict[str, Any]:
         return {"type": self.type_name, **serialize(self)}
+
+
+class OptionalConfig(ModuleConfig):
+    """Of a module that only helps, so that a general preset can name it for any agent."""
+
+    optional: bool = False
+    """Where it cannot work, do without it instead of refusing."""
+
+
+def leave_out(config: ModuleConfig, path: str, refusal: InputError) -> None:
+    """Say that an optional module is left out. For any other, raise the refusal."""
+    if not (isinstance(config, OptionalConfig) and config.optional):
+        raise refusal
+    logging.getLogger("hrl").info(
+        "%s (%s) cannot work here, and is left out.", path, config.type_name
+    )
 
 
 C = TypeVar("C", bound=Config)

@@ -30,6 +30,8 @@ class Sizes:
     """Under `iqn`, the quantile's level, from 0 to 1."""
     time: int = 0
     """For a flow or a diffusion."""
+    hidden: tuple[int, ...] = ()
+    """No argument: the learner's own `hidden`, for a network that follows it."""
 
 
 class Network(nn.Module):

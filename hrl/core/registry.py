@@ -15,7 +15,7 @@ from hrl.core.module import Module
 from hrl.core.network import Network
 
 ENTRY_POINT_GROUP = "hrl.modules"
-NEWER = ("coordinates", "distance-term", "metric-residual", "mlp", "self-imitation")
+NEWER = ("cheap-moves", "coordinates", "distance-term", "metric-residual", "mlp", "self-imitation")
 """Built-in names that the first release left free, and that users' files may therefore have taken.
 Such a file keeps its name, and the built-in module becomes `hrl.NAME`."""
 

@@ -1,11 +1,13 @@
 """Settings that change in the course of training."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
 from hrl.core.config import Config
+from hrl.core.limits import MAX_RATE, Rate
 
 
 class Schedule(Config):
@@ -39,6 +41,18 @@ def value_at(setting: float | Schedule, step: int) -> float:
     return setting.start + (setting.end - setting.start) * share
 
 
+def total_at(setting: float | Schedule, step: int) -> float:
+    """The area under `value_at` from 0 to `step`: the count so far, if the setting is a rate."""
+    if not isinstance(setting, Schedule):
+        return setting * step
+    first, last = setting.start, value_at(setting, step)
+    before, during = min(step, setting.after), min(max(step - setting.after, 0), setting.steps)
+    mean = (first + last) / 2
+    if setting.shape == "exponential" and first != last:
+        mean = (last - first) / math.log(last / first)
+    return first * before + mean * during + last * (step - before - during)
+
+
 def _read_schedule(value: Any) -> Any:
     return Schedule.model_validate(value) if isinstance(value, Mapping) else value
 
@@ -49,8 +63,17 @@ def _check_probability(value: float | Schedule) -> float | Schedule:
     return value
 
 
+def _check_rate(value: float | Schedule) -> float | Schedule:
+    if isinstance(value, Schedule) and not 0 < max(value.start, value.end) <= MAX_RATE:
+        raise ValueError(f"the greater of start and end must be above 0, and at most {MAX_RATE:,}.")
+    return value
+
+
 Scheduled = Annotated[
     pydantic.NonNegativeFloat | Schedule, pydantic.BeforeValidator(_read_schedule)
 ]
 ScheduledProbability = Annotated[Scheduled, pydantic.AfterValidator(_check_probability)]
+ScheduledRate = Annotated[
+    Rate | Schedule, pydantic.BeforeValidator(_read_schedule), pydantic.AfterValidator(_check_rate)
+]
 Probability = Annotated[float, pydantic.Field(ge=0, le=1)]

@@ -1,5 +1,6 @@
 """What a learner asks for, and what it gets."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -7,6 +8,7 @@ from torch import Tensor
 
 from hrl.core.batch import Batch, Rows
 from hrl.core.errors import InputError
+from hrl.core.schedule import Schedule, total_at
 from hrl.core.spaces import Array
 
 
@@ -117,7 +119,7 @@ class Request:
     """The batches that a learner wants, and how often."""
 
     batch_size: int = 256
-    updates_per_step: float = 1.0
+    updates_per_step: float | Schedule = 1.0
     """Updates for each transition that the level stores."""
     start: int = 1000
     """How many transitions are stored before the first update."""
@@ -140,6 +142,11 @@ class Request:
     """More sets of goals for the same rows, by name, and how many steps each looks ahead."""
     needs_dataset: bool = False
     """Whether a run without one is refused."""
+
+    def updates_by(self, steps: int) -> int:
+        """How many updates on samples are due in all, once the level has stored so many steps."""
+        rate = self.updates_per_step
+        return math.floor(total_at(rate, steps) - total_at(rate, self.start) + 1e-6)
 
     @property
     def single_rows(self) -> bool:

@@ -16,19 +16,17 @@ class Transitions:
     """Reads transitions from replay, scored for the goals that they will be learned for.
 
     With `hold_goal`, a transition is about one goal from its first observation to its last.
-    Otherwise the goal is one more thing that the env may change. Under a link, a failure
-    also pays its `failure_value`, and a task that `drifts` scores stored goals anew. With `raw`,
-    neither happens.
+    Otherwise the goal is one more thing that the env may change. A failure that is absorbing, as
+    under a link, also pays for what would follow it, and a task that `drifts` scores stored goals
+    anew. With `raw`, neither happens.
     """
 
     def __init__(
         self, replay: Replay, task: Task, hold_goal: bool = False, raw: bool = False
     ) -> None:
         self.replay, self._task, self._hold_goal = replay, task, hold_goal
-        self._drifts, self._values_failures = (
-            task.drifts and not raw,
-            isinstance(task, Link) and not raw,
-        )
+        self._drifts = task.drifts and not raw
+        self._values_failures = (isinstance(task, Link) or task.absorbing_failures) and not raw
 
     def single(self, rows: Array, goals: Array | None, gamma: float) -> Batch:
         """The one-step transitions at `rows`: for new `goals`, or for None their own."""
@@ -39,8 +37,7 @@ class Transitions:
             batch.reward = cast(reward + batch.goal_free_reward, "float32")
             batch.terminated = batch.failed | ends
         if self._values_failures and batch.failed.any():
-            value = self._task.failure_value(float(batch.reward.min()), gamma)
-            batch.reward += cast(batch.failed, "float32") * float(gamma * value)
+            batch.reward += cast(batch.failed, "float32") * self._after_failure(batch, gamma)
         if self._hold_goal:
             batch.next_goal = copy(batch.goal)
         batch.discount = cast(~batch.terminated, "float32") * gamma
@@ -95,6 +92,13 @@ class Transitions:
         continues = self.replay.shift(rows, 1) == following
         continues[-1:] = False
         return continues & self._same_pursuit(rows, following) if self._hold_goal else continues
+
+    def _after_failure(self, batch: Batch, gamma: float) -> Array | float:
+        """What follows each row if it fails, discounted."""
+        if not self._task.absorbing_failures:
+            return float(gamma * self._task.failure_value(float(batch.reward.min()), gamma))
+        steps = gamma / (1 - gamma) if gamma < 1 else self._task.time_limit or 0
+        return steps * (batch.reward - batch.goal_free_reward).clip(None, 0)
 
     def _same_pursuit(self, rows: Array, later: Array) -> Array:
         """A dataset's goals may have been filled in, so a change of them means nothing."""

@@ -3,7 +3,6 @@
 from hrl.modules.behaviours import Latent, Option
 from hrl.modules.bonuses import ICM, RND
 from hrl.modules.corrections import HindsightActions, OffPolicyCorrection
-from hrl.modules.distance_term import DistanceTerm
 from hrl.modules.dynamics import Dyna
 from hrl.modules.explore import (
     EpsilonRandom,
@@ -46,6 +45,7 @@ from hrl.modules.planning.planner import Planner
 from hrl.modules.priorities import Prioritized
 from hrl.modules.relabel import AnySkill, Hindsight, NearbyGoals
 from hrl.modules.scripted import RandomPolicy
+from hrl.modules.shaping import CheapMoves, DistanceTerm
 from hrl.modules.skills import DIAYN, METRA
 from hrl.modules.subgoal import Subgoal
 
@@ -72,6 +72,7 @@ __all__ = [
     "ActorCritic",
     "AnySkill",
     "BestOption",
+    "CheapMoves",
     "Cloning",
     "Coordinates",
     "DiscreteBCQ",

@@ -49,7 +49,7 @@ class HindsightActions(Stage):
         self.link = subgoal_link(self)
         _require_off_policy(self)
         ranges: list[ValueRange] = self.find(ValueRange)
-        bounded = any(stage.path < self.path for stage in ranges)
+        bounded = any(map(self._follows, ranges))
         if self.link.config.test_rate and self.config.penalty is None and not bounded:
             raise self.refuse("needs a `penalty`, or a `value-range` stage before it.")
 

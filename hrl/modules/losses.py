@@ -7,12 +7,16 @@ from torch import Tensor
 
 from hrl.core.arrays import at_most, cast, takes_tensors
 from hrl.core.batch import Batch
-from hrl.core.config import ModuleConfig
+from hrl.core.config import ModuleConfig, OptionalConfig
 from hrl.core.limits import Span
 from hrl.core.registry import register
-from hrl.core.roles import GoalSpace, LossTerm, Stage, Task
+from hrl.core.roles import GoalSpace, Learner, LossTerm, Stage, Task
 from hrl.core.train_batch import TrainBatch
 from hrl.data.replay import Replay
+from hrl.modules.learners.ddpg import DDPG
+from hrl.modules.learners.sac import SAC
+
+NO_FILTER = "needs ddpg, td3 or sac, whose critic filters the actions."
 
 
 def _require_continuous(term: LossTerm) -> None:
@@ -82,7 +86,7 @@ class SelfImitation(Stage, LossTerm):
 
     reads_observations = False
 
-    class Config(ModuleConfig):
+    class Config(OptionalConfig):
         weight: pydantic.NonNegativeFloat = 1.0
         """The term's weight beside the value."""
         ahead: Span = 10
@@ -98,6 +102,8 @@ class SelfImitation(Stage, LossTerm):
             raise self.refuse(
                 "marks rows by their goals. Put it in `stages`, at a level with goals."
             )
+        if self.config.optional and not isinstance(self.need(Learner), DDPG | SAC):
+            raise self.refuse(NO_FILTER)
         self.replay: Replay = self.need(Replay)
         self.task: Task = self.need(Task)
         self.space: GoalSpace = self.need(GoalSpace)
@@ -114,6 +120,8 @@ class SelfImitation(Stage, LossTerm):
 
     def loss(self, action: Tensor, batch: TrainBatch) -> Tensor:
         if batch.advantage is None:
-            raise self.refuse("needs ddpg, td3 or sac, whose critic filters the actions.")
+            if self.config.optional:  # under a subclass with an actor's loss of its own
+                return 0 * action.sum()
+            raise self.refuse(NO_FILTER)
         chosen = batch.extras["led_nearer"] * (batch.advantage > 0)
         return self.config.weight * ((action - batch.action).square().mean(-1) * chosen).mean()

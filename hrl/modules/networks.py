@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from hrl.core.config import ModuleConfig
+from hrl.core.config import ModuleConfig, OptionalConfig
 from hrl.core.errors import InputError
 from hrl.core.limits import Count, Widths
 from hrl.core.network import Network
@@ -42,9 +42,9 @@ class MetricResidual(Network):
     number, at first 0, so that it also fits values above 0. `value-range` spares it that.
     """
 
-    class Config(ModuleConfig):
-        hidden: Widths = (128, 128)
-        """The widths of the hidden layers of f and of h."""
+    class Config(OptionalConfig):
+        hidden: Widths | None = None
+        """The widths of the hidden layers of f and of h. By default, the learner's first two."""
         layer_norm: bool = True
         """Use LayerNorm in the hidden layers."""
         size: Count = 16
@@ -59,8 +59,9 @@ class MetricResidual(Network):
                 "metric-residual is a critic of continuous actions. Use it as the `critic` of "
                 "ddpg, td3, sac, bcq or gciql."
             )
-        self.start = MLP(sizes.inputs + sizes.action, c.hidden, 2 * c.size, c.layer_norm)
-        self.end = MLP(sizes.inputs, c.hidden, 2 * c.size, c.layer_norm)
+        hidden = sizes.hidden[:2] if c.hidden is None else c.hidden
+        self.start = MLP(sizes.inputs + sizes.action, hidden, 2 * c.size, c.layer_norm)
+        self.end = MLP(sizes.inputs, hidden, 2 * c.size, c.layer_norm)
         self.top = torch.nn.Parameter(torch.zeros(1))
 
     def forward(self, inputs: Tensor, action: Tensor) -> Tensor:

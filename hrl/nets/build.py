@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from hrl.core import registry
 from hrl.core.blueprint import Blueprint
-from hrl.core.config import ModuleConfig
+from hrl.core.config import ModuleConfig, leave_out
 from hrl.core.errors import InputError, describe, unknown
 from hrl.core.inputs import Features
 from hrl.core.module import Module
@@ -21,7 +21,7 @@ from hrl.nets.torso import assemble, refuse_batch_norm
 
 NetworkSlot: TypeAlias = Annotated[SerializeAsAny[ModuleConfig], registry.slot(Network)] | None
 """The type of a config key that names a `Network`."""
-VIEWS = [name for name in Sizes.__dataclass_fields__ if name != "outputs"]
+VIEWS = [name for name in Sizes.__dataclass_fields__ if name not in ("outputs", "hidden")]
 
 
 def beside(inputs: Tensor, *more: Tensor) -> Tensor:
@@ -57,9 +57,12 @@ class Plan:
 
     def head(self, inputs: Blueprint, size: int, outputs: int) -> nn.Module:
         """The layers after the torso, which gives `size` numbers."""
-        if self.network is None:
-            return MLP(size + sum(self.extra.values()), self.hidden, outputs, self.layer_norm)
-        return ByName(self, inputs, size, outputs)
+        if self.network is not None:
+            try:
+                return ByName(self, inputs, size, outputs)
+            except InputError as error:
+                leave_out(self.network, self.key, error)
+        return MLP(size + sum(self.extra.values()), self.hidden, outputs, self.layer_norm)
 
     def build(self, inputs: Blueprint, outputs: int, for_actor: bool = False) -> nn.Module:
         """The whole network, from [..., inputs + extra] to [..., outputs]."""
@@ -81,7 +84,8 @@ class ByName(nn.Module):
         self._views = {name: views.get(name) or [slice(0, 0)] for name in asked}
         self._outputs = outputs
         try:
-            self.network = cls(plan.network, Sizes(outputs, **widths)).eval()
+            sizes = Sizes(outputs, hidden=tuple(plan.hidden), **widths)
+            self.network = cls(plan.network, sizes).eval()
             refuse_batch_norm(self.network, key)
             with torch.no_grad():
                 self(torch.zeros(3, size + sum(plan.extra.values())))

@@ -1,4 +1,4 @@
-"""Below a subgoal link, a failure is absorbing at the worst value: falling over never pays."""
+"""Below a subgoal link, or if the task says so, a failure is absorbing: falling over never pays."""
 
 import numpy as np
 import pytest
@@ -53,3 +53,14 @@ def test_value_range_puts_a_failure_at_its_lower_bound():
 def test_a_failure_under_progress_rewards_only_ends_the_progress():
     reward, discount, _ = lower_sample("progress")
     assert np.abs(reward[discount == 0]).max() < 0.3
+
+
+@pytest.mark.parametrize(
+    ("absorbing", "miss", "paid"), [(True, -2, 2 * WORST), (False, -2, -2), (True, 0.5, 0.5)]
+)
+def test_an_absorbing_failure_goes_on_paying_its_cost(absorbing, miss, paid):
+    settings = {"task": {"absorbing_failures": absorbing}, "env_kwargs": {"miss": miss, "hit": 1}}
+    batch = sample(collect({"learner": {**IDLE, "gamma": 0.9}}, Falls, 40, **settings))
+    failed = (batch.discount == 0).numpy()
+    assert 0 < failed.mean() < 1
+    assert batch.reward.numpy() == pytest.approx(np.where(failed, paid, miss), rel=1e-5)

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from hrl import InputError, Schedule
-from hrl.core.schedule import value_at
+from hrl.core.schedule import total_at, value_at
 from tests.support.tools import BITS, IDLE, LINE, collect, moment
 
 N = 20_000
@@ -25,6 +25,14 @@ def test_schedules():
     assert value_at(Schedule(start=1, end=0.01, steps=10, shape="exponential"), 5) == pytest.approx(
         0.1
     )
+
+
+@pytest.mark.parametrize("shape", ["linear", "exponential"])
+@pytest.mark.parametrize("step", [20, 100, 400])
+def test_a_schedules_total_is_the_sum_of_its_values(shape, step):
+    rate = Schedule(start=2, end=0.5, steps=100, after=50, shape=shape)
+    summed = sum(value_at(rate, n + 0.5) for n in range(step))
+    assert total_at(rate, step) == pytest.approx(summed, rel=1e-4)
 
 
 def test_gaussian_noise_follows_its_schedule():

@@ -1,4 +1,4 @@
-"""The quasimetric critic, the distance term, rare moves and self-imitation."""
+"""The quasimetric critic, shaped rewards, rare moves and self-imitation."""
 
 import numpy as np
 import pytest
@@ -41,11 +41,30 @@ class Dense(Point):
         return -np.linalg.norm(achieved_goal - desired_goal, axis=-1)
 
 
-@pytest.mark.parametrize(("env", "kept"), [(Point, True), (Dense, False)])
-def test_the_distance_term_stays_only_where_rewards_are_sparse(env, kept, caplog):
-    agent = collect(SHAPED | {"relabel": "her"}, env, 600).agent
-    agent.trainer.loaders[agent.level.policy].rows(512)
-    assert bool(agent.level.get("stages.1").stride) == kept == ("left out" not in caplog.text)
+class OneEntryCounts(Point):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return (abs(achieved_goal - desired_goal)[..., 0] < 0.1) - 1.0
+
+
+@pytest.mark.parametrize(("env", "kept"), [(Point, True), (Dense, False), (OneEntryCounts, False)])
+def test_the_distance_term_stays_only_where_it_fits_the_reward(env, kept, caplog):
+    stages = ["value-range", "cheap-moves", "distance-term"]
+    agent = collect(SHAPED | {"relabel": "her", "stages": stages}, env, 600).agent
+    agent.trainer.loaders[agent.level.policy].rows(2048)
+    assert bool(agent.level.get("stages.2").stride) == kept == ("left out" not in caplog.text)
+
+
+def test_cheap_moves_by_hand():
+    module = {"type": "cheap-moves", "share": {"start": 1, "end": 0, "steps": 10}}
+    agent = SHAPED | {"stages": ["value-range", module]}
+    level = collect(agent, steps=6, task={"radius": 0.5}, num_envs=1).agent.level
+    batch = stored_rows(level)
+    batch.observation.achieved_goal[:] = 0
+    batch.next_observation.achieved_goal[:] = [[0, 0], [0.05, 0], [0, 3], [0, 3], [0, 3], [0, 3]]
+    batch.reward[:] = [-1, -1, -1, -0.5, 0, -10]
+    batch.discount = np.float32([0.9] * 5 + [0])
+    rewards = level.get("stages.1").process(batch).reward
+    assert rewards == pytest.approx([-1, -0.8, -0.6, -0.3, 0, -10])
 
 
 def test_goal_selection_sees_the_whole_value():
@@ -86,6 +105,7 @@ def test_self_imitation_by_hand():
     [
         ({"stages": ["distance-term", "value-range"]}, POINT, "Put `value-range` before it"),
         ({"stages": ["value-range", "distance-term"]}, LINE, "needs goals"),
+        ({"stages": ["value-range", "distance-term", "cheap-moves"]}, POINT, "Put it before"),
         ({"losses": ["self-imitation"]}, POINT, "Put it in `stages`"),
         ({"learner": {**IDLE, "actor": "metric-residual"}}, POINT, "is a critic"),
     ],
@@ -95,17 +115,28 @@ def test_a_wrong_place_is_refused(agent, env, message):
         collect({"learner": IDLE} | agent, env)
 
 
+def test_an_optional_module_is_left_out_where_it_cannot_work(caplog):
+    caplog.set_level("INFO", "hrl")
+    learner = IDLE | {"actor": {"type": "metric-residual", "optional": True}}
+    stages = [{"type": "distance-term", "optional": True}, "reward-scale"]
+    level = collect({"learner": learner, "stages": stages}, steps=4).agent.level
+    assert [x.path for x in level.modules.values() if isinstance(x, hrl.Stage)] == [
+        "agent.stages.1"
+    ]
+    assert "(distance-term) cannot work" in caplog.text
+    assert "(metric-residual) cannot work" in caplog.text
+
+
 @pytest.mark.parametrize("kind", ["td3", "sac"])
 def test_they_work_together_under_other_learners(kind):
-    base = {"extends": str(ROOT / "examples" / "manipulation.yaml")}
     more = {"agent__learner": {"type": kind, "critic": "metric-residual", "start": 8}}
     more |= {"agent__learner__hidden": [8], "agent__learner__critic__hidden": [8]}
-    assert resumes_exactly(base, POINT, 40, 25, agent__device_replay=kind == "sac", **more)
+    assert resumes_exactly("her", POINT, 40, 25, agent__device_replay=kind == "sac", **more)
 
 
 def test_they_work_below_a_planner_that_asks_the_critic():
     below = {
-        "agent__below__stages": ["value-range", "distance-term", "self-imitation"],
+        "agent__below__stages": ["value-range", "cheap-moves", "distance-term", "self-imitation"],
         "agent__below__learner__critic": {"type": "metric-residual", "hidden": [8]},
         "agent__below__relabel__rare_moves": 10,
     }

@@ -91,10 +91,14 @@ def test_the_run_folder():
     assert "critics" not in weights("run")["modules"][1]
 
 
-def test_update_counts_do_not_depend_on_the_number_of_envs():
-    agent = {"learner": {"type": "ddpg", "hidden": [4], "start": 100, "updates_per_step": 0.1}}
+@pytest.mark.parametrize(
+    ("rate", "updates"),
+    [(0.1, 70), ({"start": 0.1, "end": 0.02, "after": 200, "steps": 500}, 10 + 30 + 2)],
+)
+def test_update_counts_do_not_depend_on_the_number_of_envs(rate, updates):
+    agent = {"learner": {"type": "ddpg", "hidden": [4], "start": 100, "updates_per_step": rate}}
     counts = [collect(agent, steps=800, num_envs=n).agent.trainer.updates for n in (1, 8)]
-    assert counts == [{"agent.learner": 70}] * 2
+    assert counts == [{"agent.learner": updates}] * 2
 
 
 def test_evaluation_video_logging_checkpoints_and_observers_change_no_weight():

@@ -90,6 +90,10 @@ class Stage(Module):
     def process(self, batch: Batch) -> Batch:
         """The changed sample. It holds the rows of several updates, and may be edited in place."""
 
+    def _follows(self, other: "Stage") -> bool:
+        """Whether it comes after `other` in their level's stages."""
+        return (len(self.path), self.path) > (len(other.path), other.path)
+
     def usable(self, rows: Array) -> Array:
         """Which of these rows of replay it can process. No others are sampled."""
         return np.ones(len(rows), bool)

@@ -28,6 +28,8 @@ class Task(Service, abc.ABC):
     """The most env steps that it lasts, if that is known."""
     family: str | None = None
     """In a family of tasks: the reset option that chooses one, by a whole number."""
+    absorbing_failures: bool = False
+    """Whether a failed row's reward for its goal is paid for ever, where it is negative."""
     reads_observations: bool = True
     """Whether scoring may need more of an observation than its achieved goal."""
     goal_space: "GoalSpace | None" = None

@@ -41,7 +41,7 @@ class EnvTask(Task, Stateful):
     unsaved = (
         "functions", "rewarder", "ender", "failure", "follower", "info_keys", "known_radius",
         "cannot_relabel", "family", "time_limit", "reads_observations", "gain", "bonus_radius",
-        "monitored", "shares_simulator", "_declared_ending",
+        "monitored", "shares_simulator", "_declared_ending", "absorbing_failures",
     )  # fmt: skip
 
     def __init__(self, functions: GoalFunctions, contract: Contract, config: TaskConfig) -> None:
@@ -57,6 +57,7 @@ class EnvTask(Task, Stateful):
             self.rewarder = self.functions.scorer("compute_reward", self.keys_read)
             self.ender = self.functions.scorer("compute_terminated", self.keys_read)
         self.failure = _user_scorer("task.failure", config.failure, {})
+        self.absorbing_failures = config.absorbing_failures
         self.reads_observations = config.reward is not None
         self.family = env.metadata.get("task_option")
         self._declared_ending = env.metadata.get("ends_at_goal")

@@ -12,10 +12,10 @@ from hrl.core.arrays import like, takes_tensors
 from hrl.core.blueprint import Blueprint
 from hrl.core.config import ModuleConfig
 from hrl.core.inputs import Features, GoalInput
-from hrl.core.limits import MAX_ACTIVATIONS, Count, Rate, Rows, Span, Widths
+from hrl.core.limits import MAX_ACTIVATIONS, Count, Rows, Span, Widths
 from hrl.core.loss import LossValue
 from hrl.core.roles import Learner, Policy, Task, Valuer
-from hrl.core.schedule import Probability
+from hrl.core.schedule import Probability, ScheduledRate
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request, TrainBatch
 from hrl.modules.learners.released import Released, ReleasedActorAndCritics
@@ -47,8 +47,8 @@ class Sampling(Released, Policy):
     class Config(ModuleConfig):
         batch_size: Rows = 256
         """Rows in an update."""
-        updates_per_step: Rate = 1.0
-        """Updates for each transition of this level, over all envs."""
+        updates_per_step: ScheduledRate = 1.0
+        """Updates for each transition of this level, over all envs. It may be a schedule."""
         start: pydantic.NonNegativeInt = 1000
         """Transitions of this level before the first update."""
         lr: pydantic.PositiveFloat = 1e-3
@@ -113,6 +113,8 @@ class ActorAndCritics(OffPolicy, ReleasedActorAndCritics):
         """A network in place of the actor's MLP."""
         critic: NetworkSlot = None
         """A network in place of each critic's MLP."""
+        actor_lr: pydantic.PositiveFloat | None = None
+        """The actor's learning rate. By default `lr`."""
         critics: Count = 1
         """How many critics there are. Targets use the least of their values."""
         proposals: Count = 1

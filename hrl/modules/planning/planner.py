@@ -16,8 +16,8 @@ from hrl.core.registry import register
 from hrl.core.roles import Learner, Observer, Policy, Task, Valuer
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
-from hrl.modules.distance_term import DistanceTerm
 from hrl.modules.planning.landmarks import Landmarks, Routes
+from hrl.modules.shaping import DistanceTerm
 from hrl.modules.subgoal import subgoal_link
 
 TASK, FRONTIER, WANDER = range(3)
