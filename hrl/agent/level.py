@@ -52,7 +52,7 @@ class Level(Service):
         self.needs: dict[Module, list[Any]] = {}
         self._seed = seed
         self._configs = dict(config.slots())
-        self._built: dict[str, Module] = {}
+        self._built: dict[str, Module | None] = {}
         self._building: list[str] = []
         self._complete = False
         self.replay: Replay | None = None

@@ -129,6 +129,25 @@ def test_an_env_with_no_compute_terminated_is_seen_to_end_at_its_goal(dense):
     assert training.task.radius == pytest.approx(0.2, abs=0.01)
 
 
+class Weighted(Point):
+    """A dense reward in which y counts for little. The task ends where that reward is high."""
+
+    def step(self, action):
+        seen, reward, _, cut, _ = super().step(action)
+        return seen, reward, reward > -0.1, cut, {"is_success": reward > -0.1}
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -abs(achieved_goal - desired_goal) @ [1, 0.02]
+
+
+def test_a_dense_reward_that_weighs_a_goals_entries_decides_what_is_reached():
+    training = collect(NEXT | {"relabel": "her"}, Weighted, 2000)
+    batch = sample(training, 2000)
+    ended = batch.discount == 0
+    assert batch.reward[ended].min() > -0.1 and batch.reward[~ended].max() < -0.095
+    assert 0.1 <= training.task.radius < 0.15
+
+
 @pytest.mark.parametrize("axis", [-1, None])
 def test_a_users_reward_reads_state_action_and_next_state_under_relabelling(axis):
     def reward(step):

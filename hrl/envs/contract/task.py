@@ -1,5 +1,6 @@
 """The env's task: rewards and terminations for any goal, and env steps as transitions."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -37,7 +38,7 @@ class EnvTask(Task, Stateful):
     `compute_terminated` ends at its goal, and the radius of a dense task, come from experience.
     """
 
-    state_version = 2
+    state_version = 3
     unsaved = (
         "functions", "rewarder", "ender", "failure", "follower", "info_keys", "known_radius",
         "cannot_relabel", "family", "time_limit", "reads_observations", "gain", "bonus_radius",
@@ -64,7 +65,7 @@ class EnvTask(Task, Stateful):
         self.time_limit = env.spec.max_episode_steps if env.spec else None
         self.known_radius = config.radius
         self.ended_at_goal = self.went_on_at_goal = 0
-        self.farthest_success = 0.0
+        self._forget_successes()
         self.gain = 1.0
         self.bonus_radius: float | None = None
         """How near a goal the bonus is paid, if not just where the goal is reached."""
@@ -80,11 +81,12 @@ class EnvTask(Task, Stateful):
             self.cannot_relabel = "the env has no compute_reward. Set task.radius or task.reward."
 
     def migrate(self, state: State, version: int) -> State:
-        return state | self.initial("keys_read", "monitor")
+        state = state | (self.initial("keys_read", "monitor") if version < 2 else {})
+        return state | {"worst_success": math.inf, "nearest_miss": math.inf}
 
     @property
     def radius(self) -> float | None:
-        return self.known_radius or self.farthest_success or None
+        return self.known_radius or min(self.farthest_success, self.nearest_miss) or None
 
     @property
     def ends_at_goal(self) -> bool:
@@ -126,7 +128,9 @@ class EnvTask(Task, Stateful):
         if self.config.radius is not None:
             return _gap(batch) <= self.config.radius
         near = _gap(batch) <= self.farthest_success
-        return near if self.rewarder is None else near | self.pays_in_full(batch)
+        if self.rewarder is None:
+            return near
+        return self.shortfall(batch) <= np.where(near, self.worst_success, 0)
 
     def earns_bonus(self, batch: Batch) -> Array:
         return (
@@ -134,8 +138,11 @@ class EnvTask(Task, Stateful):
         )
 
     def pays_in_full(self, batch: Batch) -> Array:
-        """Whether a transition pays as much as it would if it ended exactly on the goal."""
-        return self.computed(batch) >= self.computed(on_goal(batch))
+        return self.shortfall(batch) <= 0
+
+    def shortfall(self, batch: Batch) -> Array:
+        """How much less each transition pays than it would if it ended exactly on the goal."""
+        return self.computed(on_goal(batch)) - self.computed(batch)
 
     def successes(self, outcome: Outcome) -> Array:
         """1 or 0 for each env step, or NaN where the env does not say."""
@@ -148,7 +155,7 @@ class EnvTask(Task, Stateful):
     def transition(self, outcome: Outcome) -> Batch:
         """Env steps as rows. The agent fills in the actions."""
         if self.follower is not None and self.follower.follow(outcome):
-            self.farthest_success = 0.0
+            self._forget_successes()
             self.known_radius = find_radius(self.reached, self.follower.examples)
         batch, reward = self.scored(outcome)
         if not self.uses_env_reward:
@@ -276,9 +283,29 @@ class EnvTask(Task, Stateful):
             at_goal |= np.isnan(flags) & self.reached(batch)
         if at_goal.any():
             self.count_endings(at_goal, outcome.terminated)
-            if self.known_radius is None and (sure := (flags == 1) & steady).any():
-                self.farthest_success = max(self.farthest_success, float(_gap(batch)[sure].max()))
+        if self.known_radius is None:
+            self._measure_successes(batch, np.where(steady, flags, np.nan))
         return at_goal
+
+    def _measure_successes(self, batch: Batch, flags: Array) -> None:
+        """A dense reward may weigh a goal's entries, so distance alone does not tell a success."""
+        gap = _gap(batch)
+        won, close = flags == 1, (flags == 0) & (gap < (self.radius or 0))
+        if not (won.any() or close.any()):
+            return
+        self.farthest_success = float(gap.max(initial=self.farthest_success, where=won))
+        if self.rewarder is not None:
+            short = self.shortfall(batch)
+            self.worst_success = float(short.max(initial=self.worst_success, where=won))
+            missed = close & (short > self.worst_success)
+            self.nearest_miss = float(gap.min(initial=self.nearest_miss, where=missed))
+
+    def _forget_successes(self) -> None:
+        self.farthest_success = 0.0
+        self.worst_success = 0.0
+        """The greatest `shortfall` of a success."""
+        self.nearest_miss = math.inf
+        """The least distance at which a step was no success, and paid less than any."""
 
 
 def exact(batch: Batch, outcome: Outcome) -> Batch:
