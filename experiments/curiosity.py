@@ -4,7 +4,16 @@ import math
 
 import hrl
 from experiments import mazes
-from experiments.harness import ANY_STEP, EXAMPLES, RETURN, Experiment, Row, Variant, presets
+from experiments.harness import (
+    ANY_STEP,
+    EARLIER_HER,
+    EXAMPLES,
+    RETURN,
+    Experiment,
+    Row,
+    Variant,
+    presets,
+)
 
 WALLS, PLANNER = "hrl/WallMaze-v0", EXAMPLES / "wall_planner.yaml"
 CAR, TEN_SEEDS = "MountainCar-v0", range(1, 11)
@@ -37,7 +46,7 @@ EXPERIMENTS = [
             *(Variant(x, "mega", WALLS, 80_000, {"agent.goals": x}, [1]) for x in OTHER_SCORES),
             Variant("planner", PLANNER, WALLS, 150_000),
             Variant("hac", EXAMPLES / "wall_hac.yaml", WALLS, 150_000, seeds=[1]),
-            Variant("her", "her", WALLS, 150_000, AS_MEGA, seeds=[1]),
+            Variant("her", EARLIER_HER, WALLS, 150_000, AS_MEGA, seeds=[1]),
         ],
         overrides={"eval.num_envs": 50},
         seeded="env_kwargs.maze_seed",

@@ -1,7 +1,7 @@
 """The subgoal hierarchies, beside flat hindsight."""
 
 from experiments import mazes
-from experiments.harness import EXAMPLES, LAST_STEP, Experiment, Variant
+from experiments.harness import EARLIER_HER, EXAMPLES, LAST_STEP, Experiment, Variant
 
 MEDIUM, LARGE, DENSE = "PointMaze_Medium-v3", "PointMaze_Large-v3", "PointMaze_UMazeDense-v3"
 ANT, FROZEN = EXAMPLES / "ant_maze.yaml", {"agent.below.frozen": True}
@@ -21,8 +21,8 @@ EXPERIMENTS = [
         variants=[
             Variant("planner", "planner", LARGE, 60_000, stop_at_target=False),
             Variant("reused-walker", "planner", LARGE, 50_000, FROZEN, below=WALKER),
-            Variant("her", "her", LARGE, 60_000, mazes.FLAT, seeds=[1]),
-            Variant("her-gamma-0.995", "her", LARGE, 60_000, FAR_SIGHTED, seeds=[1]),
+            Variant("her", EARLIER_HER, LARGE, 60_000, mazes.FLAT, seeds=[1]),
+            Variant("her-gamma-0.995", EARLIER_HER, LARGE, 60_000, FAR_SIGHTED, seeds=[1]),
         ],
     ),
     mazes.experiment(
@@ -41,8 +41,8 @@ EXPERIMENTS = [
         variants=[
             Variant("planner", "planner", MEDIUM, 300_000, {"eval.every": 10_000}),
             Variant("hac", "hac", MEDIUM, 300_000),
-            Variant("her", "her", MEDIUM, 300_000, mazes.FLAT, seeds=[1]),
-            Variant("her-gamma-0.99", "her", MEDIUM, 300_000, SECOND_TRY, seeds=[1]),
+            Variant("her", EARLIER_HER, MEDIUM, 300_000, mazes.FLAT, seeds=[1]),
+            Variant("her-gamma-0.99", EARLIER_HER, MEDIUM, 300_000, SECOND_TRY, seeds=[1]),
             Variant("hiro", "hiro", MEDIUM, 300_000, seeds=[1]),
         ],
     ),

@@ -1,7 +1,7 @@
 """Hindsight on the Fetch arm, in the U maze, and on bit flipping."""
 
 from experiments import mazes
-from experiments.harness import ANY_STEP, EXAMPLES, LAST_STEP, Experiment, Variant
+from experiments.harness import ANY_STEP, LAST_STEP, Experiment, Variant
 
 PUSH, BITS = "FetchPush-v4", "hrl/BitFlip-v0"
 ABLATIONS = {
@@ -17,7 +17,7 @@ def fetch(name: str, every: int, *variants: Variant) -> Experiment:
 
 
 def four_ideas(env: str, steps: int) -> Variant:
-    return Variant("four-ideas", EXAMPLES / "manipulation.yaml", env, steps, stop_at_target=False)
+    return Variant("four-ideas", "her", env, steps, stop_at_target=False)
 
 
 EXPERIMENTS = [

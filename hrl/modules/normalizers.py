@@ -125,6 +125,8 @@ class RewardScale(Stage):
         batch.reward = batch.reward * factor
         if batch.bounds is not None:
             batch.bounds = (batch.bounds[0] * factor, batch.bounds[1] * factor)
+        if "ceiling" in batch.extras:
+            batch.extras["ceiling"] = batch.extras["ceiling"] * factor
         return batch
 
 

@@ -77,8 +77,9 @@ class DistanceTerm(Shaping):
         if self.fits:
             self._fit(batch, least)
         later = self.potential(batch.next_observation, batch.next_goal)
-        batch.reward += batch.discount * later - self.potential(batch.observation, batch.goal)
-        batch.bounds = (least, most + self.config.cap)
+        now = self.potential(batch.observation, batch.goal)
+        batch.reward += batch.discount * later - now
+        batch.bounds, batch.extras["ceiling"] = (least, most + self.config.cap), most - now
         return batch
 
     def _fit(self, batch: Batch, least_value: float) -> None:

@@ -1,6 +1,7 @@
 # The best general recipe here for goals and continuous actions: DDPG with weighted hindsight.
 steps: 120_000
-num_envs: 10
+num_envs: 5
+task: {absorbing_failures: true}
 agent:
   learner:
     type: ddpg
@@ -8,16 +9,21 @@ agent:
     tau: 0.1
     hidden: [128, 128, 128]
     layer_norm: true
+    critic: {type: metric-residual, optional: true}
     batch_size: 128
-    updates_per_step: 1.5
+    updates_per_step: {start: 1.5, end: 0.3, after: 60_000, steps: 60_000}
     actor_every: 2
     averaged_over: 200
   normalizer: running
   goal_inputs: [achieved, goal, difference]
-  relabel: {type: her, future: 0.6, random_task: 0.2, still_share: 0.15}
-  stages: [value-range]
+  relabel: {type: her, future: 0.6, random_task: 0.2, still_share: 0.15, rare_moves: 10}
+  stages:
+    - value-range
+    - {type: cheap-moves, optional: true, share: {start: 0.5, end: 0, after: 50_000, steps: 100_000}}
+    - {type: distance-term, optional: true}
+    - {type: self-imitation, optional: true}
   losses: [{type: action-penalty, weight: 0.03}]
   explore:
-    - {type: ou, std: 0.2, theta: 0.3}
+    - {type: ou, std: 0.4, theta: 0.3}
     - {type: epsilon, p: 0.03, hold: 3}
     - {type: warmup, steps: 2500}

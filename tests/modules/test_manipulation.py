@@ -7,7 +7,16 @@ import torch
 import hrl
 from tests.support.envs import Point
 from tests.support.rings import episode, hindsight
-from tests.support.tools import IDLE, LINE, POINT, ROOT, collect, resumes_exactly, stored_rows
+from tests.support.tools import (
+    IDLE,
+    LINE,
+    POINT,
+    ROOT,
+    collect,
+    resumes_exactly,
+    sample,
+    stored_rows,
+)
 
 SHAPED = {"learner": {**IDLE, "gamma": 0.9}, "stages": ["value-range", "distance-term"]}
 
@@ -34,6 +43,16 @@ def test_the_distance_term_by_hand():
     shaped = level.get("stages.1").process(batch)
     expected = [-1 - 0.9 * 1.8 + 2, -1 - 0.9 * 6 + 6, -0.9 * 0.6 + 0.8, -1 + 4]
     assert shaped.reward == pytest.approx(expected, abs=1e-5) and shaped.bounds == (-10, 6)
+    assert shaped.extras["ceiling"] == pytest.approx([2, 6, 0.8, 4])
+
+
+def test_no_target_makes_the_whole_value_positive():
+    training = collect(SHAPED, steps=100, task={"radius": 0.5})
+    learner, batch = training.agent.level.policy, sample(training)
+    batch.reward += 100
+    learner.critic_loss(batch)
+    assert torch.equal(batch.outputs["target"], batch.extras["ceiling"])
+    assert 0 < batch.outputs["target"].max() < 6
 
 
 class Dense(Point):

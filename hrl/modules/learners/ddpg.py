@@ -87,6 +87,8 @@ class DDPG(DeterministicActor):
                 next_action = (next_action + noise).clamp(-1, 1)
             next_value = self.target_critics(batch.next_inputs, next_action).amin(0)
             target = td_target(batch.reward, batch.discount, next_value, batch.bounds)
+            if batch.bounds is not None and "ceiling" in batch.extras:  # a bound for each row
+                target = torch.minimum(target, batch.extras["ceiling"])
         return self.regression(batch, target)
 
     @loss(trains="actor", every="actor_every")
