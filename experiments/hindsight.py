@@ -1,38 +1,44 @@
-"""Hindsight on the Fetch arm, in the U maze, and on bit flipping."""
+"""Hindsight on the Fetch arm, on the Shadow hand, in the U maze, and on bit flipping."""
 
 from experiments import mazes
-from experiments.harness import ANY_STEP, LAST_STEP, Experiment, Variant
+from experiments.harness import ANY_STEP, LAST_STEP, SEEDS, Experiment, Variant
 
-PUSH, BITS = "FetchPush-v4", "hrl/BitFlip-v0"
-ABLATIONS = {
-    "plain-hindsight": {"agent.relabel.still_share": 1},
-    "white-noise": {"agent.explore.0": {"type": "gaussian", "std": 0.28}},  # as large on average
-    "fewer-updates": {"agent.learner.updates_per_step": 0.5},
+PUSH, PICK, BITS = "FetchPush-v4", "FetchPickAndPlace-v4", "hrl/BitFlip-v0"
+FIVE_SEEDS = (1, 2, 3, 4, 5)
+WITHOUT = {
+    "no-quasimetric": {"agent.learner.critic": None},
+    "no-cheap-moves": {"agent.stages.1": None},
+    "no-distance-term": {"agent.stages.2": None},
+    "no-self-imitation": {"agent.stages.3": None},
+    "no-rare-moves": {"agent.relabel.rare_moves": 1},
 }
-"""Each takes back one part of `her`."""
+"""Each takes one idea out of `her`."""
 
 
-def fetch(name: str, every: int, *variants: Variant) -> Experiment:
-    return Experiment(name, variants[0].env, LAST_STEP, 0.9, variants, every)
+def her(env: str, steps: int, seeds: tuple[int, ...] = SEEDS) -> Variant:
+    return Variant("her", "her", env, steps, seeds=seeds, stop_at_target=False)
 
 
-def four_ideas(env: str, steps: int) -> Variant:
-    return Variant("four-ideas", "her", env, steps, stop_at_target=False)
+def manipulation(name: str, target: float, every: int, variant: Variant) -> Experiment:
+    return Experiment(name, variant.env, LAST_STEP, target, [variant], every)
+
+
+def ablations(name: str, env: str, steps: int, every: int) -> Experiment:
+    """They end while `her` is still rising, where a part's worth shows best."""
+    variants = [Variant(k, "her", env, steps, x, stop_at_target=False) for k, x in WITHOUT.items()]
+    return Experiment(name, env, LAST_STEP, 0.9, variants, every)
 
 
 EXPERIMENTS = [
-    fetch("fetch_reach", 1_000, Variant("her", "her", "FetchReach-v4", 10_000)),
-    fetch("fetch_push", 5_000, Variant("her", "her", PUSH, 150_000)),
-    fetch("fetch_pick", 10_000, Variant("her", "her", "FetchPickAndPlace-v4", 240_000)),
-    fetch("fetch_slide", 10_000, Variant("her", "her", "FetchSlide-v4", 150_000, seeds=[1])),
-    fetch("four_ideas_push", 5_000, four_ideas(PUSH, 60_000)),
-    fetch("four_ideas_pick", 10_000, four_ideas("FetchPickAndPlace-v4", 90_000)),
-    fetch(
-        "ablations",
-        5_000,
-        *(Variant(name, "her", PUSH, 90_000, x, seeds=[1]) for name, x in ABLATIONS.items()),
-    ),
-    mazes.experiment("u_maze", 0.9, 5_000, [Variant("her", "her", "PointMaze_UMaze-v3", 150_000)]),
+    manipulation("fetch_reach", 0.9, 1_000, her("FetchReach-v4", 6_000)),
+    manipulation("fetch_push", 0.9, 5_000, her(PUSH, 60_000, FIVE_SEEDS)),
+    manipulation("fetch_pick", 0.9, 5_000, her(PICK, 90_000, FIVE_SEEDS)),
+    manipulation("fetch_slide", 0.75, 10_000, her("FetchSlide-v4", 200_000)),
+    manipulation("hand_reach", 0.9, 10_000, her("HandReach-v3", 150_000)),
+    manipulation("hand_block", 0.7, 25_000, her("HandManipulateBlockRotateZ-v1", 500_000, (1,))),
+    ablations("ideas_push", PUSH, 20_000, 10_000),
+    ablations("ideas_pick", PICK, 30_000, 15_000),
+    mazes.experiment("u_maze", 0.9, 5_000, [her("PointMaze_UMaze-v3", 30_000)]),
     Experiment(
         "bit_flip",
         "Bit flipping, 15 bits",
