@@ -54,4 +54,4 @@ FLAT = {
     "agent.explore.1.p": 0.1,
     "agent.explore.2.steps": 5000,
 }
-"""The earlier `her` as the flat baseline: white noise, and updates nearer in number to the hierarchies'."""
+"""The earlier `her` as a flat baseline: white noise, and fewer updates, as hierarchies make."""
