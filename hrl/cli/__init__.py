@@ -89,10 +89,10 @@ def video(run: str, out: str | None, **settings: Any) -> None:
 
 
 @cli.command("list")
-@click.argument("kind", type=click.Choice(["modules", "presets", "envs"]), required=False)
+@click.argument("kind", type=click.Choice(["modules", "presets", "envs", "suites"]), required=False)
 @options.as_json
 def list_(kind: str | None, as_json: bool) -> None:
-    """List modules with their settings, presets, or envs."""
+    """List modules with their settings, presets, envs or suites."""
     from hrl.cli import catalogue
 
     with options.nothing_on_stdout():

@@ -48,7 +48,17 @@ def list_envs() -> list[Entry]:
     ]
 
 
-KINDS = {"presets": list_presets, "modules": list_modules, "envs": list_envs}
+def list_suites() -> list[Entry]:
+    from hrl.core import yaml_io
+    from hrl.study import suites
+
+    return [
+        {"name": name, "summary": presets.summary(x), "tasks": list(yaml_io.read_file(x)["tasks"])}
+        for name, x in suites.files().items()
+    ]
+
+
+KINDS = {"presets": list_presets, "modules": list_modules, "envs": list_envs, "suites": list_suites}
 
 
 def roles_of(cls: type) -> list[str]:
@@ -99,6 +109,7 @@ def as_text(found: dict[str, list[Entry]], detailed: bool) -> str:
         width = max(len(entry["name"]) for entry in entries) + 2
         for entry in entries:
             lines.append(f"{'' if detailed else '  '}{entry['name']:<{width}}{entry['summary']}")
+            lines += [f"    {task}" for task in entry.get("tasks", ()) if detailed]
             for setting in entry.get("settings", ()) if detailed else ():
                 default = f"{setting['name']}: {json.dumps(setting['default'])}"
                 lines.append(f"    {default:<28} {setting['meaning']}")

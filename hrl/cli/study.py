@@ -20,6 +20,8 @@ pool_code = click.option(
 @options.source
 @click.option("--seeds", metavar="0-4", help="Numbers and ranges, such as 0-4 or 1,3,7.")
 @click.option("--grid", multiple=True, metavar="KEY=A,B", help="The values of one key. Repeatable.")
+@click.option("--suite", metavar="NAME|FILE", help="A benchmark's tasks: see `hrl list suites`.")
+@click.option("--task", "tasks", multiple=True, metavar="NAME", help="Of the suite. Repeatable.")
 @click.option("--out", required=True, metavar="DIR", help="The sweep folder.")
 @click.option("--executor", type=click.Choice(["local", "ray", "slurm"]), default="local")
 @click.option(
@@ -71,6 +73,7 @@ def status(folder: str, as_json: bool, pool_code: bool) -> None:
 @click.option("--threshold", type=float, help="For the first metric.  [default: 0.9 for success]")
 @click.option("--window", type=click.IntRange(min=1), default=3, help="Values in a seed's score.")
 @click.option("--title", help="Of the figures and the page; '' for none.  [default: the DIRs]")
+@click.option("--suite", metavar="NAME|FILE", help="To compare with.  [default: the sweep's own]")
 @pool_code
 def report(sources: tuple[str, ...], out: str, **settings: Any) -> None:
     """Draw learning curves, and tabulate scores with their intervals."""

@@ -46,16 +46,18 @@ def dataset(found: dict[str, Any]) -> str:
 
 
 def statuses(runs: list[RunStatus]) -> str:
-    table = [["variant", "seed", "state", "step", "score", "left", ""]]
+    table = [["variant", "task", "seed", "state", "step", "score", "left", ""]]
     for run in runs:
         shown = [name for name in ("success", "return") if run.scores.get(name) is not None]
         table.append([
-            _printable(run.variant), str(run.seed), run.state,
+            _printable(run.variant), _printable(run.task or ""), str(run.seed), run.state,
             f"{run.step:,}" + (f"/{run.steps:,}" if run.steps else ""),
             ", ".join(f"{name} {run.scores[name]:.2f}" for name in shown),
             "" if run.seconds_left is None else tqdm.format_interval(run.seconds_left),
             _printable(run.cause or ""),
         ])  # fmt: skip
+    if len({run.task for run in runs} - {None}) < 2:
+        table = [[row[0], *row[2:]] for row in table]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
 

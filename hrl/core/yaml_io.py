@@ -143,8 +143,8 @@ def _has_unquoted_text(data: Any) -> bool:
 class _Constructor(SafeConstructor):
     text: str
     origin: str
-    variants: Any = None
-    """The node of a sweep's `variants`, where a name alone is a variant that changes nothing."""
+    lists_of_names: tuple[Any, ...] = ()
+    """The nodes of a sweep's `variants` and a suite's `tasks`, where a name can stand alone."""
 
     def construct_object(self, node: Any, deep: bool = False) -> Any:
         value = super().construct_object(node, deep)
@@ -162,9 +162,9 @@ class _Constructor(SafeConstructor):
         """Called on each mapping before its values are built."""
         kept = []
         for key, value in node.value:
-            if key.value == "variants":
-                self.variants = value
-            if not _is_blank(value) or node is self.variants:
+            if key.value in ("variants", "tasks"):
+                self.lists_of_names += (value,)
+            if not _is_blank(value) or node in self.lists_of_names:
                 kept.append((key, value))
             elif re.compile(r"\s*:").match(self.text, key.end_mark.index):
                 _warn_once(

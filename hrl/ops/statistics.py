@@ -1,4 +1,10 @@
-"""Statistics for comparing a few runs, after Agarwal et al. 2021, arXiv 2108.13264."""
+"""Statistics for comparing a few runs, after Agarwal et al. 2021, arXiv 2108.13264.
+
+Over several tasks, scores are a list with one array for each task, (seeds,). Every task has the
+same weight, however many seeds it has, and a bootstrap draws each task's seeds from that task.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -36,10 +42,55 @@ def improvement(ours: Array, theirs: Array) -> float:
 
 def improvement_interval(ours: Array, theirs: Array) -> Array:
     """The percentile bootstrap interval of `improvement`. (2,), NaN if n or m is 1."""
-    our_picks, their_picks = _resample(len(ours), len(theirs))
-    beaten = _beaten(ours, theirs, _shares(their_picks, len(theirs)))
-    chances = np.take_along_axis(beaten, our_picks, axis=-1).mean(-1)
-    return _ends(chances, min(len(ours), len(theirs)))
+    return mean_improvement_interval([ours], [theirs])
+
+
+def stratified_iqm(tasks: Sequence[Array]) -> Array:
+    """The interquartile mean of the runs of all tasks. Each is (..., seeds), and gives (...).
+
+    With as many seeds on each task, it is `interquartile_mean` of all their runs.
+    """
+    scores = np.concatenate(tasks, axis=-1)
+    counts = [task.shape[-1] for task in tasks]
+    weights = np.repeat(1 / np.array(counts), counts) / len(tasks)
+    order, cut = np.argsort(scores, axis=-1), sum(counts) // 4 / sum(counts)
+    kept = np.diff(weights[order].cumsum(-1).clip(cut, 1 - cut), axis=-1, prepend=cut)
+    return (np.take_along_axis(scores, order, axis=-1) * kept).sum(-1) / (1 - 2 * cut)
+
+
+def stratified_interval(tasks: Sequence[Array]) -> Array:
+    """The percentile interval of `stratified_iqm`. (2,), NaN if a task has one seed."""
+    picks = _resample(*map(len, tasks))
+    drawn = [task[own] for task, own in zip(tasks, picks, strict=True)]
+    return _ends(stratified_iqm(drawn), min(map(len, tasks)))
+
+
+def profile(tasks: Sequence[Array], levels: Array) -> Array:
+    """The performance profile: the share of runs that score above each level. (k,) -> (k,)."""
+    return np.mean([(task[:, None] > levels).mean(0) for task in tasks], axis=0)
+
+
+def profile_band(tasks: Sequence[Array], levels: Array) -> Array:
+    """The percentile interval of `profile` at each level. (2, k), NaN if a task has one seed."""
+    above = np.zeros((RESAMPLES, len(levels)))
+    for task, picks in zip(tasks, _resample(*map(len, tasks)), strict=True):
+        above += _shares(picks, len(task)) @ (task[:, None] > levels)
+    return _ends(above.T / len(tasks), min(map(len, tasks)))
+
+
+def mean_improvement(ours: Sequence[Array], theirs: Sequence[Array]) -> float:
+    """The mean of `improvement` over tasks. Runs are compared only within a task."""
+    return float(np.mean([improvement(*pair) for pair in zip(ours, theirs, strict=True)]))
+
+
+def mean_improvement_interval(ours: Sequence[Array], theirs: Sequence[Array]) -> Array:
+    """The percentile interval of `mean_improvement`. (2,), NaN if a task has one seed."""
+    counts = [len(task) for task in (*ours, *theirs)]
+    picks, chances = _resample(*counts), np.zeros(RESAMPLES)
+    for index, (mine, others) in enumerate(zip(ours, theirs, strict=True)):
+        beaten = _beaten(mine, others, _shares(picks[len(ours) + index], len(others)))
+        chances += np.take_along_axis(beaten, picks[index], axis=-1).mean(-1)
+    return _ends(chances / len(ours), min(counts))
 
 
 def _beaten(ours: Array, theirs: Array, weights: Array) -> Array:

@@ -28,8 +28,14 @@ def plan(
     grid: Grid,
     variants: Mapping[str, Any] | None,
     changes: Changes,
+    task: Mapping[str, Any] | None = None,
+    tasks: int = 1,
 ) -> tuple[dict[str, RunConfig], list[int]]:
-    """Return each variant's config by its name, and the seeds. Arguments override a file's keys."""
+    """Return each variant's config by its name, and the seeds. Arguments override a file's keys.
+
+    `task` holds the changes of one of a suite's `tasks`. They override the source, and the
+    variants, the grid and `changes` override them.
+    """
     base, folder, name, written = _read(source)
     axes = dict(sorted((_read_grid(written.get("grid") or {}) | _read_grid(grid)).items()))
     named = _read_variants(written.get("variants") if variants is None else variants)
@@ -39,7 +45,7 @@ def plan(
     if twice := sorted(set(axes) & set(dict(changes))):
         raise InputError(f"{twice[0]} is both swept and fixed. Drop one of the two.")
     for label, own in named.items():
-        if twice := sorted(set(_dotted_keys(own)) & {*axes, *dict(changes)}):
+        if twice := sorted(set(dotted_keys(own)) & {*axes, *dict(changes)}):
             raise InputError(
                 f"variant {label!r} sets {twice[0]}, and so does the grid or the command, which "
                 "would erase that. Drop one of the two."
@@ -49,10 +55,15 @@ def plan(
                 f"variant {label!r} extends another source, but what all variants share names an "
                 "agent or a file of its own. Leave only settings there, beside a preset."
             )
+    if task is not None:
+        own_keys = {key for own in named.values() for key in dotted_keys(own)}
+        inherited = set(dotted_keys(load_source(base, folder), empty=False))
+        inherited -= set(dotted_keys(task))
+        _check_task_keys({*axes, *dict(changes), *own_keys}, inherited, tasks)
     count = len(named) * math.prod(map(len, axes.values()))
-    if count > MAX_VARIANTS or count * len(numbers) > MAX_RUNS:
+    if count > MAX_VARIANTS or count * len(numbers) * tasks > MAX_RUNS:
         raise InputError(
-            f"this sweep has {count:,} variants of {len(numbers):,} seeds. The most is "
+            f"this sweep has {count:,} variants of {len(numbers) * tasks:,} runs. The most is "
             f"{MAX_VARIANTS} variants and {MAX_RUNS:,} runs: narrow the grid, or split the sweep."
         )
     attempts: dict[str, Callable[[], RunConfig]] = {}
@@ -62,9 +73,12 @@ def plan(
         title = " ".join(filter(None, [label, *(f"{k}={_shown(x)}" for k, x in point)])) or name
         if title in attempts:
             raise InputError(f"the variant {title!r} comes up twice. Drop the repeated value.")
-        dotted = [(key, value) for key, value in own.items() if "." in key]
-        nested = {key: value for key, value in own.items() if "." not in key}
+        nested, dotted = _nested_and_dotted(own)
         parent = {**base, "extends": nested.pop("extends")} if "extends" in nested else base
+        if task is not None:
+            layer, tuning = _nested_and_dotted(task)
+            parent = {**layer, "extends": parent}
+            dotted = [pair for pair in tuning if pair[0] not in dotted_keys(own)] + dotted
         fixed = dotted + changes
         # A module on the grid is set before its fixed settings, which it would otherwise erase.
         before = [pair for pair in fixed if not pair[0].startswith(under_grid)]
@@ -72,11 +86,27 @@ def plan(
         attempts[title] = functools.partial(
             resolve, {**nested, "extends": parent}, overrides, folder
         )
-    return for_each_variant(attempts), numbers
+    return for_each("variant", attempts), numbers
 
 
-def for_each_variant(attempts: Mapping[str, Callable[[], T]]) -> dict[str, T]:
-    """Call each variant's function. An error names its variant, unless all fail in the same way."""
+def _nested_and_dotted(data: Mapping[str, Any]) -> tuple[dict[str, Any], Changes]:
+    nested = {key: value for key, value in data.items() if "." not in key}
+    return nested, [(key, value) for key, value in data.items() if "." in key]
+
+
+def _check_task_keys(given: set[str], inherited: set[str], tasks: int) -> None:
+    """Refuse what would put one task's env or data under the names of others."""
+    if "env" in given:
+        raise InputError("a suite names its own envs. Drop --env, or pick among them with --task.")
+    if tasks > 1 and (keys := {"dataset", "eval.env"} & (given | inherited)):
+        raise InputError(
+            f"this would give all {tasks} tasks of the suite the same {min(keys)}. Remove it, set "
+            "it for each task in a suite's file, or pick one task with --task."
+        )
+
+
+def for_each(kind: str, attempts: Mapping[str, Callable[[], T]]) -> dict[str, T]:
+    """Call each variant's or task's function. An error names it, unless all fail in one way."""
     results: dict[str, T] = {}
     for name, attempt in attempts.items():
         try:
@@ -85,7 +115,7 @@ def for_each_variant(attempts: Mapping[str, Callable[[], T]]) -> dict[str, T]:
             others = (other for other in attempts.values() if other is not attempt)
             if not results and all(_error_of(other) == str(error) for other in others):
                 raise
-            raise type(error)(f"variant {name!r}: {error}") from None
+            raise type(error)(f"{kind} {name!r}: {error}") from None
     return results
 
 
@@ -146,11 +176,12 @@ def _names_an_agent(base: dict[str, Any]) -> bool:
     return typed or str(base.get("extends", "her")) not in presets.files()
 
 
-def _dotted_keys(data: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+def dotted_keys(data: Mapping[str, Any], prefix: str = "", empty: bool = True) -> Iterator[str]:
+    """The path of each value. Those that are None count only with `empty`."""
     for key, value in data.items():
         if isinstance(value, Mapping):
-            yield from _dotted_keys(value, f"{prefix}{key}.")
-        else:
+            yield from dotted_keys(value, f"{prefix}{key}.", empty)
+        elif empty or value is not None:
             yield f"{prefix}{key}"
 
 

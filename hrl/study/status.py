@@ -8,11 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from hrl.core import yaml_io
 from hrl.core.errors import InputError
 from hrl.run.storage import files
 from hrl.run.storage.folder import Row, RunFolder
-from hrl.study import versions
+from hrl.study import settings, versions
 from hrl.study.folder import Member, SweepFolder
 
 SILENCE = 600.0
@@ -41,6 +40,10 @@ class RunStatus:
     """An estimate from its recent speed, while it runs."""
     code: str | None = None
     """A short hash of the user's files that trained it, if it uses any."""
+    task: str | None = None
+    """Its name in the suite, or else the env that it is scored in."""
+    data_note: str | None = None
+    """Says so if its data was made locally, and is not a benchmark's published file."""
 
 
 def status(folder: str | Path, *, pool_code: bool = False) -> list[RunStatus]:
@@ -78,16 +81,19 @@ def read_run(member: Member) -> tuple[RunStatus, list[Row]]:
     except InputError as error:
         state, cause = "failed", str(error)
     planned = member.config_file if member.in_sweep else folder.config_file
-    step, steps = folder.record.get("step", 0), _setting(planned, "steps")
+    step, steps = folder.record.get("step", 0), settings.count(planned, "steps")
     if state == "done" and member.in_sweep and step < (steps or 0):
         state, cause = "failed" if member.error() else "waiting", member.error()  # to be extended
     latest = next((row for row in reversed(rows) if "eval/return" in row), {})
     scores = {key[5:]: value for key, value in latest.items() if key.startswith("eval/")}
     left = _seconds_left(rows, steps) if state == "running" else None
     code = versions.version_of(folder.record)
+    task = member.task or settings.task(folder.config_file) or settings.task(planned)
+    note = folder.record.get("data_note")
     found = RunStatus(
-        member.variant, member.seed, member.path, state, cause, step, steps, scores, left, code
-    )
+        member.variant, member.seed, member.path, state, cause, step, steps, scores, left, code,
+        task, str(note) if note else None,
+    )  # fmt: skip
     return found, rows
 
 
@@ -128,14 +134,6 @@ def _under(path: Path, depth: int) -> Iterator[Member]:
 
 def _alone(path: Path) -> Member:
     """Runs whose folders differ only in their seed, as `NAME-s1` and `NAME-s2`, are one variant."""
-    seed, whole = _setting(path / "config.yaml", "seed") or 0, path.resolve()
+    seed, whole = settings.count(path / "config.yaml", "seed") or 0, path.resolve()
     name = re.sub(rf"(^|[-_])(s|seed[-_]?){seed}$", "", whole.name) or whole.parent.name
     return Member(name, seed, path, in_sweep=False)
-
-
-def _setting(config: Path, key: str) -> int | None:
-    """A whole number at the top of a config that hrl wrote. Parsing all its YAML is slow."""
-    with contextlib.suppress(OSError):
-        if found := re.search(rf"^{key}: *(\d[\d_]*)\s", yaml_io.decode(config.read_bytes()), re.M):
-            return int(found[1].replace("_", ""))
-    return None

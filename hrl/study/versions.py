@@ -10,12 +10,17 @@ from typing import Any, Protocol
 from hrl.run.config import RunConfig
 from hrl.run.storage import user_code
 
+Key = tuple[str, str | None]
+"""A variant, and its task in a suite."""
 log = logging.getLogger("hrl")
 
 
 class Versioned(Protocol):
     @property
     def variant(self) -> str: ...
+
+    @property
+    def task(self) -> str | None: ...
 
     @property
     def state(self) -> str: ...
@@ -37,13 +42,16 @@ def version_of(record: Mapping[str, Any]) -> str | None:
 def names(runs: Sequence[Versioned]) -> list[str]:
     """Each run's variant, as `NAME (code HASH)` where that variant's runs differ in their code.
 
-    A run that has not started goes with the version of the last run that has.
+    Only runs on one task are compared, since each task may have files of its own. A run that has
+    not started goes with the version of the last run that has.
     """
-    known: dict[str, list[str]] = {}
+    known: dict[str, str] = {}
+    on_task: dict[Key, list[str]] = {}
     for run in runs:
         if run.code is not None:
-            known.setdefault(run.variant, []).append(run.code)
-    split = [variant for variant, versions in known.items() if len(set(versions)) > 1]
+            known[run.variant] = run.code
+            on_task.setdefault((run.variant, run.task), []).append(run.code)
+    split = [variant for (variant, _), versions in on_task.items() if len(set(versions)) > 1]
     if split:
         log.warning(
             "your files were edited between the runs of %s, so each version is shown as a variant "
@@ -55,8 +63,9 @@ def names(runs: Sequence[Versioned]) -> list[str]:
     for run in runs:
         name, started = run.variant, run.state not in ("waiting", "missing")
         if name in split:
-            name += f" (code {run.code or ('unknown' if started else known[name][-1])})"
-        elif name in known and run.code is None and run.state == "done":
+            last = on_task.get((name, run.task), [known[name]])[-1]
+            name += f" (code {run.code or ('unknown' if started else last)})"
+        elif (name, run.task) in on_task and run.code is None and run.state == "done":
             unknown.append(name)
         found.append(name)
     if unknown:
@@ -68,18 +77,18 @@ def names(runs: Sequence[Versioned]) -> list[str]:
     return found
 
 
-def warn_of_edits(earlier: Iterable[tuple[str, Mapping]], configs: Mapping[str, RunConfig]) -> None:
+def warn_of_edits(earlier: Iterable[tuple[Key, Mapping]], configs: Mapping[Key, RunConfig]) -> None:
     """Say which files differ from those that trained a sweep's earlier runs.
 
     Args:
-        earlier: The variant and the `run.json` of each run that has started.
-        configs: The config of each variant of this launch.
+        earlier: The variant and task, and the `run.json`, of each run that has started.
+        configs: The config of each variant and task of this launch.
     """
-    now = {variant: user_code.hashes(config) for variant, config in configs.items()}
+    now = {key: user_code.hashes(config) for key, config in configs.items()}
     counts = Counter(
-        user_code.edits(last, now[variant])
-        for variant, record in earlier
-        if variant in now and (last := user_code.history(record)[-1]) is not None
+        user_code.edits(last, now[key])
+        for key, record in earlier
+        if key in now and (last := user_code.history(record)[-1]) is not None
     )
     for edits, count in counts.items():
         if edits:

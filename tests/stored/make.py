@@ -1,4 +1,4 @@
-"""Stores one tiny run of each preset, a sweep, and datasets, in today's formats.
+"""Stores one tiny run of each preset, two sweeps, and datasets, in today's formats.
 
 Run `python -m tests.stored.make NAME [PRESET ...]` for a new format or preset, and keep every
 earlier archive.
@@ -21,6 +21,13 @@ ENVS = {"dqn": "CartPole-v1", "dqn-her": BITS, "mlsh": "hrl/MovementBandits-v0"}
 ENVS |= {"iqn": "hrl/Catch-v0", "drqn": "hrl/Recall-v0", "acer": "CartPole-v1"}
 ENVS |= {"discrete-bcq": "CartPole-v1"}
 MAZE = "hrl/WallMaze-v0"
+SUITE = f"""
+metrics: [eval/success]
+env: {BITS}
+steps: 16
+tasks: {{short: {{env_kwargs.bits: 3}}, long: {{env_kwargs.bits: 5}}}}
+published: {{credit: A test., scores: {{short: {{other: 0.5}}}}}}
+"""
 
 
 def first_actions(run, env):
@@ -44,6 +51,8 @@ def main(name, *chosen):
             hrl.save_dataset(pendulum, f"datasets/{format}", format)
         quick = small("ppo") | {"video.every": 0, "eval.episodes": 1}
         hrl.sweep("ppo", BITS, out="sweep", seeds=0, steps=16, wandb="off", overrides=quick)
+        Path("two.yaml").write_text(SUITE)
+        hrl.sweep("ppo", suite="two.yaml", out="suite", seeds=0, wandb="off", overrides=quick)
         for path in Path().rglob("run.json"):
             path.write_text(json.dumps(json.loads(path.read_text()) | {"host": "", "command": []}))
         for path in Path().rglob("*.json"):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import hrl
+from hrl.study.folder import SweepFolder
 from tests.stored.make import MAZE, first_actions
 from tests.support.tools import ROOT, train
 
@@ -26,6 +27,12 @@ def test_stored_runs_act_as_they_did_and_go_on(archive):
         result = hrl.train(f"{run}/config.yaml", out=run, steps=60, quiet=True)
         assert [row["step"] for row in result.evaluations] == [45, 60]
     assert [(x.variant, x.state, x.step) for x in hrl.status("sweep")] == [("ppo", "done", 16)]
+    if Path("suite").exists():
+        assert [(x.task, x.state) for x in hrl.status("suite")] == [
+            ("short", "done"),
+            ("long", "done"),
+        ]
+        assert SweepFolder(Path("suite")).suite.published.scores == {"short": {"other": 0.5}}
     for path in Path().glob("datasets/*"):
         stored, anew = hrl.load_dataset(path), hrl.load_dataset("datasets/hrl.h5")
         assert stored.observations.shape == (31, 3) and not stored.terminated.any()

@@ -54,12 +54,14 @@ def as_csv(rows: Iterable[dict[str, Any]]) -> str:
     return text.getvalue()
 
 
+def escaped(value: Any) -> str:
+    """For Markdown, on one line."""
+    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", " ".join(shown(value).split()))
+
+
 def as_markdown(table: Table) -> str:
     def line(values: Sequence[Any]) -> str:
-        cells = (
-            re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", " ".join(shown(x).split())) for x in values
-        )
-        return f"| {' | '.join(cells)} |\n"
+        return f"| {' | '.join(map(escaped, values))} |\n"
 
     names = columns(table)
     body = "".join(line([row.get(name) for name in names]) for row in table)

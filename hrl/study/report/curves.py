@@ -2,7 +2,9 @@
 
 import csv
 import io
+import itertools
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -17,13 +19,14 @@ from hrl.run.storage.folder import Row, RunFolder
 from hrl.study import versions
 from hrl.study.report.cells import unguarded
 from hrl.study.status import find_runs, read_run
+from hrl.study.suites import Suite
 
 NOT_METRICS = ("step", "time")
 
 
 @dataclass
 class Curve:
-    """What one seed of one variant logged."""
+    """What one seed of one variant logged on one task."""
 
     variant: str
     seed: int
@@ -32,6 +35,10 @@ class Curve:
     code: str | None = None
     """The version of the user's files, as in `RunStatus`."""
     video: Path | None = None
+    task: str | None = None
+    data_note: str | None = None
+    config: Path | None = None
+    suite: Suite | None = None
     columns: dict[str, Array] = field(default_factory=dict)
     """`step`, `time` and each metric, all (rows,), with NaN where a row has no value."""
 
@@ -57,42 +64,95 @@ class Curve:
         return int(self.series("step")[1].max(initial=0))
 
 
-def load(sources: Sequence[str | Path], pool_code: bool) -> dict[str, list[Curve]]:
-    """The curves of each variant.
+def load(
+    sources: Sequence[str | Path], pool_code: bool, suite: Suite | None = None
+) -> dict[str, list[Curve]]:
+    """The curves of each variant, on all tasks. `suite` stands in for those of the sweeps.
 
-    Where two sources hold the same seed of a variant, each gets its source in front of its name.
-    Runs of different code get different names, unless `pool_code` is set.
+    Where two sources hold the same seed of a variant on one task, each gets its source in front of
+    its name. Runs of different code get different names, unless `pool_code` is set.
     """
     paths = {Path(x).expanduser().resolve(): str(x) for x in sources}
-    found = [
-        (given, curve)
+    found = {
+        given: _from_table(path) if path.is_file() else _from_folder(given)
         for path, given in paths.items()
-        for curve in (_from_table(path) if path.is_file() else _from_folder(given))
-    ]
-    counts = Counter((curve.variant, curve.seed) for _, curve in found)
-    clashing = {variant for (variant, _), count in counts.items() if count > 1}
-    seen = set()
-    for given, curve in found:
-        if curve.variant in clashing and len(paths) > 1:
-            curve.variant = f"{given}: {curve.variant}"
-        if (curve.variant, curve.seed) in seen:
-            raise InputError(
-                f"{given} holds seed {curve.seed} of {curve.variant!r} twice. Name the folders "
-                "under it one by one."
-            )
-        seen.add((curve.variant, curve.seed))
-    every = [curve for _, curve in found]
+    }
+    every = list(itertools.chain(*found.values()))
+    _settle_tasks(every)
+    _settle_suites(every, suite)
+    if len({curve.task for curve in every}) > 1:
+        for path, given in paths.items():
+            _drop_tasks_from_names(found[given], path.stem)
+    _keep_apart(found)
     names = [curve.variant for curve in every] if pool_code else versions.names(every)
     variants: dict[str, list[Curve]] = {}
+    longest = Counter[tuple[str, str | None]]()
     for curve, name in zip(every, names, strict=True):
         curve.variant = name
         variants.setdefault(name, []).append(curve)
-    for curves in variants.values():
-        longest = max(curve.last_step for curve in curves)
-        for curve in curves:
-            if curve.state == "done" and curve.last_step < 0.99 * longest:
-                curve.state, curve.cause = "short", f"it ended before step {longest:,}"
+        longest[name, curve.task] = max(longest[name, curve.task], curve.last_step)
+    for curve in every:
+        end = longest[curve.variant, curve.task]
+        if curve.state == "done" and curve.last_step < 0.99 * end:
+            curve.state, curve.cause = "short", f"it ended before step {end:,}"
     return variants
+
+
+def _settle_tasks(curves: list[Curve]) -> None:
+    """A curve that names no task is on the report's only one, or else on one apart."""
+    tasks = {curve.task for curve in curves} - {None}
+    for curve in curves:
+        if curve.task is None and tasks:
+            curve.task = next(iter(tasks)) if len(tasks) == 1 else "unknown task"
+
+
+def _settle_suites(curves: list[Curve], chosen: Suite | None) -> None:
+    """Give every curve the suite that has its task, if any has."""
+    if chosen and not any(curve.task in chosen.tasks for curve in curves):
+        raise InputError(
+            f"no run is on a task of the suite {chosen.name}. Those are: {', '.join(chosen.tasks)}."
+        )
+    owners: dict[str | None, Suite] = {}
+    for curve in curves:
+        if (suite := curve.suite) and (task := suite.tasks.get(str(curve.task))):
+            first = owners.setdefault(curve.task, suite)
+            if first.tasks[str(curve.task)].env != task.env:
+                raise InputError(
+                    f"the task {curve.task!r} is one env in the suite {first.name}, and another "
+                    f"in {suite.name}. Report on them apart."
+                )
+    for curve in curves:
+        curve.suite = chosen if chosen and curve.task in chosen.tasks else owners.get(curve.task)
+
+
+def _drop_tasks_from_names(curves: list[Curve], source: str) -> None:
+    """`her-FetchPush-v4` and `her env=FetchPush-v4` become `her`, unless two runs then clash."""
+
+    def method(curve: Curve) -> str:
+        env = re.escape(re.split("[:/]", str(curve.task))[-1])
+        pattern = rf"(^| )(eval\.)?env=(\S*[:/])?{env}(?= |$)|(^|[-_]){env}$"
+        return re.sub(pattern, "", curve.variant).strip() or source
+
+    names = [method(curve) for curve in curves]
+    if len({(name, x.task, x.seed) for name, x in zip(names, curves, strict=True)}) == len(curves):
+        for curve, name in zip(curves, names, strict=True):
+            curve.variant = name
+
+
+def _keep_apart(found: dict[str, list[Curve]]) -> None:
+    counts = Counter((x.variant, x.task, x.seed) for x in itertools.chain(*found.values()))
+    clashing = {variant for (variant, *_), count in counts.items() if count > 1}
+    seen = set()
+    for given, curves in found.items():
+        for curve in curves:
+            if curve.variant in clashing and len(found) > 1:
+                curve.variant = f"{given}: {curve.variant}"
+            if (key := (curve.variant, curve.task, curve.seed)) in seen:
+                raise InputError(
+                    f"{given} holds seed {curve.seed} of {curve.variant!r} twice. Name the "
+                    "folders under it one by one."
+                )
+            seen.add(key)
 
 
 def _from_folder(folder: str) -> list[Curve]:
@@ -100,20 +160,26 @@ def _from_folder(folder: str) -> list[Curve]:
     for member in find_runs(folder):
         run, rows = read_run(member)
         state = "missing" if run.state == "waiting" and not run.step else run.state
-        video = RunFolder(member.path).last_video()
-        curves.append(Curve(run.variant, run.seed, state, run.cause, run.code, video))
-        curves[-1].fill(rows)
+        stored = RunFolder(member.path)
+        curve = Curve(run.variant, run.seed, state, run.cause, run.code, stored.last_video())
+        curve.task, curve.data_note = run.task, run.data_note
+        curve.config, curve.suite = stored.config_file, member.suite
+        curve.fill(rows)
+        curves.append(curve)
     return curves
 
 
 def _from_table(path: Path) -> list[Curve]:
-    """Read a CSV file of `variant`, `seed`, `step`, `time`, and metrics with a slash in them."""
+    """Read a CSV file of `variant`, `seed`, `step`, `time`, and metrics with a slash in them.
+
+    It may also have `task`, `data_note`, `state` and `code`.
+    """
     text = yaml_io.decode(path.read_bytes())
     while text.startswith("#"):
         text = text.partition("\n")[2]
     table = csv.DictReader(io.StringIO(text, newline=""))
-    curves: dict[tuple[str, int], Curve] = {}
-    rows: dict[tuple[str, int], list[Row]] = defaultdict(list)
+    curves: dict[tuple[str, str | None, int], Curve] = {}
+    rows: dict[tuple[str, str | None, int], list[Row]] = defaultdict(list)
     try:
         if missing := {"variant", "seed", *NOT_METRICS} - set(table.fieldnames or ()):
             raise InputError(
@@ -121,9 +187,13 @@ def _from_table(path: Path) -> list[Curve]:
                 "sweep folder, or a comma-separated file like a report's curves.csv."
             )
         for line in table:
-            key = unguarded(line["variant"]), int(line["seed"])
+            task, note = (unguarded(line.get(x) or "") or None for x in ("task", "data_note"))
+            variant, seed = unguarded(line["variant"]), int(line["seed"])
+            key = variant, task, seed
             state, code = line.get("state") or "done", line.get("code") or None
-            curves.setdefault(key, Curve(*key, state, code=code))
+            curves.setdefault(
+                key, Curve(variant, seed, state, code=code, task=task, data_note=note)
+            )
             numbers = {k: float(x) for k, x in line.items() if x and ("/" in k or k in NOT_METRICS)}
             if "step" in numbers:
                 rows[key].append(

@@ -1,9 +1,10 @@
 """The numbers of a report."""
 
+import functools
 import itertools
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -17,6 +18,7 @@ from hrl.ops.statistics import (
 )
 from hrl.run.storage.folder import Row
 from hrl.study.report.curves import Curve
+from hrl.study.suites import Suite
 
 MAX_COMPARED = 30
 """With more variants than this, each is compared with the first alone."""
@@ -33,9 +35,34 @@ class Study:
     window: int
     """A seed's score is the mean of this many values in a row."""
 
+    @property
+    def runs(self) -> list[Curve]:
+        return list(itertools.chain(*self.variants.values()))
+
+    @functools.cached_property
+    def tasks(self) -> dict[str, "Study"]:
+        """The part of the study that is on each task."""
+        found: dict[str, dict[str, list[Curve]]] = {}
+        for variant, curves in self.variants.items():
+            for curve in curves:
+                found.setdefault(curve.task or "", {}).setdefault(variant, []).append(curve)
+        return {task: replace(self, variants=variants) for task, variants in found.items()}
+
+    @functools.cached_property
+    def suites(self) -> dict[str, Suite]:
+        """The suite of each task that is in one."""
+        return {str(curve.task): curve.suite for curve in self.runs if curve.suite}
+
+    def on_each_task(self, make: Callable[["Study"], list[Row]]) -> list[Row]:
+        """A table such as `Study.summary` for each task, joined. Several tasks are named in it."""
+        if len(self.tasks) < 2:
+            return make(self)
+        return [{"task": task} | row for task, part in self.tasks.items() for row in make(part)]
+
     def final(self, curve: Curve, metric: str) -> float:
+        """To 12 digits, so that rounding errors do not break ties."""
         values = curve.series(metric)[1]
-        return float(values[-self.window :].mean()) if len(values) else math.nan
+        return float(f"{values[-self.window :].mean():.12g}") if len(values) else math.nan
 
     def finals(self, variant: str, metric: str) -> Array:
         scores = np.array([self.final(curve, metric) for curve in self.variants[variant]])
@@ -71,11 +98,9 @@ class Study:
 
     def improvements(self) -> list[Row]:
         table, names = [], list(self.variants)
-        most = None if len(names) <= MAX_COMPARED else len(names) - 1
-        pairs = list(itertools.islice(itertools.combinations(names, 2), most))
         for metric in self.metrics:
             finals = {name: self.finals(name, metric) for name in names}
-            for ours, theirs in pairs:
+            for ours, theirs in pairs(names):
                 row: Row = {"metric": metric, "variant": ours, "over": theirs}
                 if all(map(len, samples := (finals[ours], finals[theirs]))):
                     low, high = improvement_interval(*samples).tolist()
@@ -94,23 +119,26 @@ class Study:
             }
             | {"cause": curve.cause}
             | ({"code": curve.code} if curve.code else {})
-            for curves in self.variants.values()
-            for curve in curves
+            | ({"data_note": curve.data_note} if curve.data_note else {})
+            for curve in self.runs
         ]
 
     def curves(self) -> Iterator[Row]:
         """Every logged value of the metrics. A seed with no data still has a row."""
-        every, keys = (
-            list(itertools.chain(*self.variants.values())),
-            ("step", "time", *self.metrics),
-        )
-        has_code = any(curve.code for curve in every)
+        every, keys = self.runs, ("step", "time", *self.metrics)
+        labels = [x for x in ("code", "task", "data_note") if any(getattr(y, x) for y in every)]
         for curve in every:
             empty = np.full(len(curve.columns.get("step", ())), np.nan)
             table = np.stack([curve.columns.get(key, empty) for key in keys], axis=-1)
             rows = table[~np.isnan(table[:, 2:]).all(-1)].tolist() or [[None] * len(keys)]
-            code = {"code": curve.code} if has_code else {}
-            yield from (_named(curve) | dict(zip(keys, row, strict=True)) | code for row in rows)
+            more = {label: getattr(curve, label) for label in labels}
+            yield from (_named(curve) | dict(zip(keys, row, strict=True)) | more for row in rows)
+
+
+def pairs(variants: list[str]) -> list[tuple[str, str]]:
+    """The variants to compare."""
+    most = None if len(variants) <= MAX_COMPARED else len(variants) - 1
+    return list(itertools.islice(itertools.combinations(variants, 2), most))
 
 
 def _named(curve: Curve) -> Row:
