@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from hrl.cli import main
+from hrl.run.data import ogbench_files
 from tests.support.wandb_server import QUIET
 
 for name in [name for name in os.environ if name.startswith("WANDB_")]:
@@ -34,6 +35,12 @@ def _in_empty_folder(tmp_path, monkeypatch, request):
     monkeypatch.setenv("NETRC", str(tmp_path / ".netrc"))
     for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
         monkeypatch.setenv(name, str(tmp_path / ".wandb-home"))
+    monkeypatch.setattr(ogbench_files, "FOLDER", tmp_path / ".ogbench")
+    monkeypatch.setattr(ogbench_files, "_download", _no_network)
+
+
+def _no_network(*arguments):
+    raise OSError("tests download nothing")
 
 
 @pytest.fixture

@@ -82,10 +82,16 @@ def _without_idle_slots(config: AgentConfig) -> AgentConfig:
 
 def check_memory(agent: Agent) -> None:
     levels = [each.level for each in agent.levels()]
-    sizes = {
-        level: level.replay.bytes_for(level.spec) for level in levels if level.replay is not None
-    }
-    if (needed := sum(sizes.values())) > (there := machine.memory()):
+    parts = {x: x.replay.host_bytes(x.spec) for x in levels if x.replay is not None}
+    sizes = {level: own for level, (_, own) in parts.items()}
+    if (data := sum(x for x, _ in parts.values())) > (there := machine.memory()):
+        rows = agent.level.prior.slots
+        raise InputError(
+            f"the dataset's {rows:,} rows would need {data / 1e9:,.1f} GB in replay, and there are "
+            f"{there / 1e9:,.1f} GB. At most {rows * there // data:,.0f} rows fit: use fewer "
+            "episodes, or a larger machine."
+        )
+    if (needed := data + sum(sizes.values())) > there:
         level = max(sizes, key=sizes.__getitem__)
         length = 0 if level.replay is None else level.replay.length
         # A rollout that sets the length of the ring takes up about half of it.

@@ -26,7 +26,7 @@ def _count(text: str) -> int:
 
 @click.group()
 def data() -> None:
-    """Record, describe and convert datasets."""
+    """Record, make, describe and convert datasets."""
 
 
 @data.command()
@@ -50,6 +50,25 @@ def collect(policy: str, **settings: Any) -> None:
 
     with options.nothing_on_stdout():
         path = collect(policy, **settings)
+    click.echo(path)
+
+
+@data.command()
+@click.argument("name")
+@click.option("--episodes", type=click.IntRange(1, 10**6), help="[default: the recipe's]")
+@click.option("--seed", type=click.IntRange(min=0), default=0, help="Chooses the episodes.")
+@click.option("--out", metavar="FILE", help="A new .npz file.  [default: where train finds it]")
+@click.option("--workers", type=click.IntRange(1, 1024), help="[default: one for each core]")
+def make(name: str, **settings: Any) -> None:
+    """Make one of OGBench's point-maze, cube, scene or puzzle datasets, by its recipe.
+
+    NAME is such as pointmaze-large-stitch-v0 or cube-single-play-v0. Runs on the result say that
+    it is not the published file.
+    """
+    from hrl.run.data.make import make
+
+    with options.nothing_on_stdout():
+        path = make(name, **settings)
     click.echo(path)
 
 

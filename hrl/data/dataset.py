@@ -70,6 +70,10 @@ class Stream:
     """How the first release misread it, if it did. Runs that were begun then cannot resume."""
     shows_cuts: bool = True
     """False for a table with neither time-outs nor next observations, where cuts leave no trace."""
+    origin: str = ""
+    """Where it could be taken for a published dataset: one line that says what it is instead."""
+    written_here: bool = False
+    """Whether it is a file that hrl wrote."""
 
     def __post_init__(self) -> None:
         if not self.steps:

@@ -28,12 +28,14 @@ class Replay(Stateful, Service):
     newest is stored.
 
     A dataset has one more lane, the last, which is as long as it needs. Checkpoints leave it out.
+    On the host, a goal of the dataset that it also achieved is stored as the number of that slot.
+    Its part of the column `goal` is then never written, and so takes up no memory.
 
     Methods answer NumPy rows with NumPy arrays. If it has a `device`, they answer tensors in kind.
     """
 
     state_version = 2
-    unsaved = ("dataset_slots", "device")
+    unsaved = ("dataset_slots", "device", "_goal_slots", "_copies_goals")
 
     def __init__(
         self,
@@ -57,6 +59,9 @@ class Replay(Stateful, Service):
         """By name, each (`size`, ...). A column has the dtype of the first values stored in it."""
         self.device: torch.device | None = None
         """Where the columns live as tensors, or None for NumPy. Set it before storing anything."""
+        self._goal_slots: Array | None = None
+        """For each slot: the slot whose achieved goal is its goal, or 0 if it has its own copy."""
+        self._copies_goals = False
 
     def __len__(self) -> int:
         """The number of slots in use."""
@@ -79,11 +84,20 @@ class Replay(Stateful, Service):
 
     def bytes_for(self, spec: Spec) -> int:
         """Its size in bytes when full, not counting the `info` and `extras` of rows."""
+        return self.size * self._slot_bytes(spec)
+
+    def host_bytes(self, spec: Spec) -> tuple[int, int]:
+        """The same on the host, for the dataset and for the rest, from what is stored so far."""
+        whole, goal = self._slot_bytes(spec), spec.goal.size * np.dtype(spec.goal.dtype).itemsize
+        spared = goal - 4 if goal and self.device is None and not self._copies_goals else 0
+        return self.dataset_slots * (whole - spared), self.actors * self.length * whole
+
+    def _slot_bytes(self, spec: Spec) -> int:
         layouts = (spec.state, spec.pixels, spec.goal, spec.goal)
         seen = sum(layout.size * np.dtype(layout.dtype).itemsize for layout in layouts)
         seen += spec.mask_size - spec.pixels.size + spec.pixels.size // self.frames
         action = math.prod(spec.actions.shape) * (8 if spec.actions.discrete else 4)
-        return self.size * (seen + action + _FIXED_BYTES)
+        return seen + action + _FIXED_BYTES - 3 * 4 * (0 < self.dataset_slots < 2**31)
 
     def mirror_on(self, device: torch.device) -> None:
         """Keep the columns on a device. Call it before anything is stored."""
@@ -110,6 +124,9 @@ class Replay(Stateful, Service):
         ends = positions[batch.cut] + 1
         starts = np.append(positions[0], ends[:-1] + 1)
         places = (x.astype(kind) for x in (positions, starts[episode], ends[episode]))
+        if self.device is None and batch.goal.size and self._refer_to_goals(batch, positions):
+            self._column("goal", batch.goal)
+            batch = batch.replace(goal=batch.goal[:, :0], next_goal=batch.goal[:, :0])
         rows = self._put(batch, np.full(len(batch), self.actors), *places)
         self.head[-1] = self.written[-1] = self.episode_start[-1] = ends[-1] + 1
         return rows
@@ -210,7 +227,13 @@ class Replay(Stateful, Service):
             return like(values[move(rows, self.device)], rows)
         if not values.size:  # taking nothing still costs a step for each row
             return np.empty((*np.shape(rows), *values.shape[1:]), values.dtype)
-        return values.take(rows, axis=0)
+        if column != "goal" or self._goal_slots is None:
+            return values.take(rows, axis=0)
+        slots = self._goal_slots.take(rows)
+        goals = self.columns["achieved_goal"].take(slots, axis=0)
+        if (own := slots == 0).any():
+            goals[own] = values.take(np.asarray(rows)[own], axis=0)
+        return goals
 
     def achieved_by(self, rows: Array) -> Array:
         """The achieved goal after each row's action."""
@@ -295,6 +318,18 @@ class Replay(Stateful, Service):
         names = [name for name in self.columns if "/" in name and name.startswith(prefix)]
         return {name.removeprefix(prefix): self.read(name, rows) for name in names}
 
+    def _refer_to_goals(self, batch: Batch, positions: Array) -> bool:
+        """If all goals of these episodes are achieved in them, note where, and return true."""
+        rows = self.at(np.full(len(batch), self.actors), positions)
+        goals = np.concatenate([batch.goal, batch.next_goal[batch.cut]])
+        found = _find(goals, batch.next_observation.achieved_goal)
+        self._copies_goals |= found is None
+        if found is not None:
+            if self._goal_slots is None:
+                self._goal_slots = np.zeros(self.size, np.int32 if self.size < 2**31 else np.int64)
+            self._goal_slots[np.append(rows, rows[batch.cut] + 1)] = rows[found] + 1
+        return found is not None
+
     def _put(self, batch: Batch, lanes: Array, position: Array, start: Array, end: Array) -> Array:
         def seen(observation: Observation, goal: Array, is_row: Array) -> dict[str, Array]:
             pixels = observation.pixels
@@ -329,3 +364,14 @@ class Replay(Stateful, Service):
             column = self._column(name, values)
         if values.size:
             column[slots] = values if self.device is None else like(values, column).to(column)
+
+
+def _find(wanted: Array, among: Array) -> Array | None:
+    """For each of `wanted`, [N, size], an equal row of `among`. None unless all have one."""
+    if wanted.shape[1:] != among.shape[1:] or wanted.dtype != among.dtype:
+        return None
+    whole_row = np.dtype((np.void, among[0].nbytes))
+    keys, asked = (np.ascontiguousarray(x).view(whole_row)[:, 0] for x in (among, wanted))
+    order = keys.argsort()
+    found = order[keys.searchsorted(asked, sorter=order).clip(max=len(keys) - 1)]
+    return found if (keys[found] == asked).all() else None

@@ -19,7 +19,7 @@ from packaging.version import Version
 
 from hrl.core import code, machine
 from hrl.core.errors import InputError, describe, unknown
-from hrl.envs.adapters import gl, joints, kitchen, ogbench
+from hrl.envs.adapters import gl, joints, kitchen, ogbench, ogbench_names
 from hrl.envs.adapters.checked import add_checks
 from hrl.envs.adapters.team import Team, as_team
 from hrl.envs.adapters.vector import FirstOf
@@ -124,6 +124,8 @@ def import_robotics() -> None:
 def find_maker(name: str) -> Any:
     if code.is_in_memory(name):
         return code.resolve(name)
+    if (dataset := ogbench_names.read(name)) is not None:
+        name = dataset.env
     source, _, env_id = name.rpartition(":")
     if (package := source.partition(".")[0]) in ("pettingzoo", "mpe2"):
         machine.extra("pettingzoo", package, name)
@@ -139,7 +141,8 @@ def find_maker(name: str) -> Any:
         import_robotics()
     if _is_unknown(env_id):
         hint = "Name an env of your own as 'my_module:MyEnv-v0'."
-        raise InputError(f"{unknown('env', env_id, gymnasium.registry)} {hint}")
+        known = [*gymnasium.registry, *(ogbench_names.DATASETS if ogbench.is_id(name) else ())]
+        raise InputError(f"{unknown('env', env_id, known)} {hint}")
     return functools.partial(gymnasium.make, env_id, disable_env_checker=True)
 
 

@@ -14,6 +14,7 @@ from hrl.core import yaml_io
 from hrl.core.errors import InputError
 from hrl.core.spaces import Array
 from hrl.run.config import RunConfig
+from hrl.run.data import ogbench_files
 from hrl.run.evaluation.scoring import Evaluation
 from hrl.run.loop import runner
 from hrl.run.loop.runner import Result, Until
@@ -83,7 +84,7 @@ def evaluate(
 
     Args:
         run: A run folder, or `RUN/best` for its best policy.
-        episodes: How many episodes to play.
+        episodes: How many episodes to play, of each task if there are several.
         seed: Chooses the episodes. By default the run's seed.
         env: Another env to play in: a Gymnasium id, or a function that makes one.
         stochastic: Sample actions, in place of taking the best.
@@ -91,12 +92,13 @@ def evaluate(
 
     Returns:
         `episodes`, `return`, `length`, `success` and `success_any` (None where the env reports no
-        success), and the same under `NAME/` for each of the run's scenarios.
+        success), and the same under `NAME/` for each of the run's tasks and scenarios.
     """
     given = {"eval.episodes": episodes, "seed": seed, "eval.stochastic": stochastic or None}
     changes: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
     if env is not None:  # scenarios belong to the env that they were written for
         changes |= {"env": env, "eval.env": None, "eval.scenarios": {}, "video.scenario": None}
+        changes["eval.tasks"] = ogbench_files.protocol(env).get("tasks", {})
         stored_eval = yaml_io.read_file(RunFolder.with_policy(run)[0].config_file).get("eval")
         if stored_eval and stored_eval.get("env"):  # and so do the evaluation env's arguments
             changes["eval.env_kwargs"] = {}

@@ -23,7 +23,8 @@ from hrl.core.yaml_io import WORDS, Bare, Grouped
 from hrl.envs.make import find_maker
 
 _ARGUMENT = re.compile(
-    r"(env_kwargs|reset_options|eval\.env_kwargs|eval\.scenarios|agent\.phases\.(tasks|unseen))\..+"
+    r"(env_kwargs|reset_options|eval\.env_kwargs|eval\.(scenarios|tasks))\..+"
+    r"|agent\.phases\.(tasks|unseen)\..+"
     r"|wrappers\.\d+\.(?!type$).+"
 )
 _FALSE = ("false", "no", "off", "f", "n", "0")

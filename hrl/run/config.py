@@ -62,12 +62,22 @@ class EvalConfig(Config):
     """Its arguments. For the training env, changes to `env_kwargs`."""
     scenarios: dict[str, Arguments] = {}  # noqa: RUF012
     """Named sets of reset options, each scored apart as `eval/NAME/...`."""
+    tasks: dict[str, Arguments] = {}  # noqa: RUF012
+    """The same, in place of ordinary episodes: `eval/success` and the rest are their mean."""
     num_envs: PositiveInt = Field(default=10, le=MAX_ENVS)
     """Envs that evaluate at once, at most 4,096. It does not change which episodes are played."""
     best_by: str | None = None
     """The score that picks the policy in `best/`. By default `success`, and then `return`."""
     max_steps: PositiveInt = Field(default=10_000, le=MAX_STEPS)
     """Where an episode is cut if the env never ends it."""
+
+    @pydantic.model_validator(mode="after")
+    def _check_names(self) -> Self:
+        for name in (
+            x for x in self.tasks if self.scenarios.get(x, self.tasks[x]) != self.tasks[x]
+        ):
+            raise ValueError(f"{name!r} names both a task and another scenario. Rename one.")
+        return self
 
 
 class VideoConfig(Config):
@@ -114,7 +124,7 @@ class Settings(Config):
     """All of a run but its agent."""
 
     env: Code | None = None
-    """A Gymnasium id, `module:Id-v0`, or `file.py:function`."""
+    """A Gymnasium id, `module:Id-v0`, `file.py:function`, or the name of an OGBench dataset."""
     env_kwargs: Arguments = {}  # noqa: RUF012
     """Arguments for making the env."""
     wrappers: tuple[Annotated[Wrapper, pydantic.AfterValidator(_plain)], ...] = ()

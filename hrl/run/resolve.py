@@ -13,7 +13,7 @@ from hrl.core.errors import InputError, unknown
 from hrl.data import formats
 from hrl.run import arguments, paper
 from hrl.run.config import RunConfig
-from hrl.run.data import env_specs
+from hrl.run.data import env_specs, ogbench_files
 from hrl.run.loop import reuse
 
 Source = str | Path | Mapping[str, Any] | AgentConfig | RunConfig
@@ -42,6 +42,7 @@ def resolve(
     if swept := [key for key in SWEEP_KEYS if key in data]:
         raise InputError(f"`{swept[0]}` describes several runs. Start them with `hrl sweep`.")
     env_specs.fill_in(data)
+    ogbench_files.fill_in(data)
     reuse.fill_in(data.get("agent"), _merge)
     return parse(RunConfig, arguments.settle(data, ask_env=True))
 

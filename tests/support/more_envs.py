@@ -121,3 +121,25 @@ class Relay(ParallelEnv):
         self.agents = [k for k in there if not failed[k] and not cut[k]]
         seen = {k: np.array([k, self.t], float) for k in there}
         return seen, {k: k + 1.0 for k in there}, failed, cut, {k: {} for k in there}
+
+
+class ImageGoals(gymnasium.Env):
+    """Has the spaces of OGBench's visual arms, which are slow to draw with no GPU."""
+
+    observation_space = gymnasium.spaces.Box(0, 255, (64, 64, 3), np.uint8)
+    action_space = gymnasium.spaces.Box(-1, 1, (5,))
+    metadata = {"goals": {"achieved_goal": ".", "desired_goal": "info.goal"}}  # noqa: RUF012
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.draw(), {"goal": self.draw()}
+
+    def step(self, action):
+        return self.draw(), 0.0, False, False, {}
+
+    def draw(self):
+        return self.np_random.integers(256, size=(64, 64, 3), dtype=np.uint8)
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        same = achieved_goal == desired_goal.reshape(achieved_goal.shape)
+        return same.all((-3, -2, -1)) * 1.0

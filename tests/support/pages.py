@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 from hrl.run import api
-from hrl.run.data import collect
+from hrl.run.data import collect, make
 from hrl.run.resolve import resolve
 from hrl.study import plan, sweep
 from tests.support.tools import ROOT
 
-RECORD = collect.collect
+RECORD, MAKE = collect.collect, make.make
 FEW = {
     "steps": 40, "num_envs": 2, "eval.episodes": 1, "eval.max_steps": 4, "video.every": 0,
     "wandb.mode": "off",
@@ -70,6 +70,7 @@ def run_page(page, examples, hrl_main, monkeypatch):
     for name in sweep.EXECUTORS:  # each has its own tests
         monkeypatch.setitem(sweep.EXECUTORS, name, InThisProcess)
     monkeypatch.setattr(collect, "collect", lambda *x, **more: RECORD(*x, **more | {"steps": 30}))
+    monkeypatch.setattr(make, "make", lambda *x, **more: MAKE(*x, **more | {"episodes": 1}))
     Path("examples").symlink_to(examples)
     for language, text in blocks(page):
         if named := re.match(r"# (\w+\.(py|yaml))\n", text):

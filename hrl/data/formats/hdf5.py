@@ -8,7 +8,7 @@ import h5py
 from hrl.core.errors import InputError
 from hrl.data.dataset import Columns, Stream, columns_of, piece_rows, stream_of
 from hrl.data.formats import tables
-from hrl.data.formats.version import VERSION, VERSION_KEY, check_version
+from hrl.data.formats.version import ORIGIN_KEY, VERSION, VERSION_KEY, check_version, one_line
 
 
 def read(file: h5py.File, name: str) -> Stream:
@@ -23,15 +23,21 @@ def read(file: h5py.File, name: str) -> Stream:
     file.visititems(note)
     check_version(file.attrs.get(VERSION_KEY, VERSION), name)
     if VERSION_KEY in file.attrs and "lengths" in columns:
-        return stream_of(columns, name, "hrl")
-    if VERSION_KEY in file.attrs and "terminals" in columns:
-        columns["terminated"] = columns.pop("terminals")  # written here, so true ends
-    return tables.read(columns, name, "d4rl")
+        stream = stream_of(columns, name, "hrl")
+    else:
+        if VERSION_KEY in file.attrs and "terminals" in columns:
+            columns["terminated"] = columns.pop("terminals")  # written here, so true ends
+        stream = tables.read(columns, name, "d4rl")
+    stream.origin = one_line(file.attrs.get(ORIGIN_KEY, ""))
+    stream.written_here = VERSION_KEY in file.attrs
+    return stream
 
 
 def write(stream: Stream, path: Path, format: str) -> None:
     with h5py.File(path, "w") as file:
         file.attrs[VERSION_KEY] = VERSION
+        if stream.origin:
+            file.attrs[ORIGIN_KEY] = stream.origin
         for piece, _ in stream:
             columns = columns_of(piece) if format == "hrl" else tables.transitions(piece)
             for key, values in columns.items():

@@ -1,7 +1,11 @@
 """NumPy archives: OGBench's, and plain arrays of transitions."""
 
+import contextlib
 import math
+import shutil
+import tempfile
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +14,7 @@ from hrl.core.errors import InputError
 from hrl.core.spaces import Array
 from hrl.data.dataset import Columns, Dataset, Stream, columns_of, follows_observations
 from hrl.data.formats import tables
-from hrl.data.formats.version import VERSION, VERSION_KEY, check_version
+from hrl.data.formats.version import ORIGIN_KEY, VERSION, VERSION_KEY, check_version, one_line
 
 ENDED = "hrl_terminated"
 """OGBench's `terminals` are cuts. This array, which its reader passes over, has the true ends."""
@@ -43,21 +47,51 @@ class _Member:
 def read(archive: zipfile.ZipFile, name: str) -> Stream:
     members = [member for member in archive.namelist() if member.endswith(".npy")]
     columns: Columns = {member.removesuffix(".npy"): _Member(archive, member) for member in members}
-    if VERSION_KEY in columns:
+    origin = one_line(columns.pop(ORIGIN_KEY)[:][0]) if ORIGIN_KEY in columns else ""
+    if written_here := VERSION_KEY in columns:
         check_version(columns.pop(VERSION_KEY)[:][0], name)
         if "timeouts" in columns and "terminals" in columns:
             columns["terminated"] = columns.pop("terminals")  # written here, so true ends
-    if ENDED not in columns:
-        return tables.read(columns, name, "arrays")
-    columns["is_last"], columns["terminated"] = columns.pop("terminals"), columns.pop(ENDED)
-    return tables.read(columns, name, "ogbench")
+    if has_ends := ENDED in columns:
+        columns["is_last"], columns["terminated"] = columns.pop("terminals"), columns.pop(ENDED)
+    stream = tables.read(columns, name, "ogbench" if has_ends else "arrays")
+    stream.origin, stream.written_here = origin, written_here
+    return stream
 
 
 def write(stream: Stream, path: Path, format: str) -> None:
     dataset = stream.whole()
     table = _as_ogbench(dataset) if format == "ogbench" else tables.transitions(dataset)
     with path.open("wb") as file:
-        np.savez_compressed(file, allow_pickle=False, **table, **{VERSION_KEY: np.array(VERSION)})
+        np.savez_compressed(file, allow_pickle=False, **table, **_marks(stream.origin))
+
+
+def write_parts(parts: Iterable[Columns], rows: int, path: Path, origin: str) -> None:
+    """Join `parts` into arrays of `rows` rows, with one part in memory at a time."""
+    npy = np.lib.format
+    with contextlib.ExitStack() as stack:
+        spools = {}
+        for part in parts:
+            for key, values in part.items():
+                if key not in spools:
+                    spools[key] = stack.enter_context(tempfile.TemporaryFile(dir=path.parent))
+                    header = npy.header_data_from_array_1_0(np.ascontiguousarray(values))
+                    npy.write_array_header_1_0(
+                        spools[key], header | {"shape": (rows, *values.shape[1:])}
+                    )
+                spools[key].write(values.tobytes())
+        archive = stack.enter_context(zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED))
+        for key, spool in spools.items():
+            spool.seek(0)
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                shutil.copyfileobj(spool, member)
+        for key, values in _marks(origin).items():
+            with archive.open(f"{key}.npy", "w") as member:
+                npy.write_array(member, values, allow_pickle=False)
+
+
+def _marks(origin: str) -> Columns:
+    return {VERSION_KEY: np.array(VERSION)} | ({ORIGIN_KEY: np.array(origin)} if origin else {})
 
 
 def _as_ogbench(dataset: Dataset) -> Columns:

@@ -60,14 +60,14 @@ class OGBench(gymnasium.Wrapper[Any, Any, Any, Any]):
         if seed is not None:
             self._stream = np.random.MT19937(seed)
             self._actions.seed(seed)
-        with self._own_stream(), self._one_action_space():
+        with self.own_stream(), self._one_action_space():
             observation, info = self.env.reset(seed=seed, options=options)
         if hasattr(inner, "maze_map"):
             info |= {"qpos": inner.data.qpos.copy(), "qvel": inner.data.qvel.copy()}
         return observation, info
 
     def step(self, action: Any) -> Any:
-        with self._own_stream():
+        with self.own_stream():
             return self.env.step(action)
 
     def _reached(self, achieved: Array, goal: Array) -> Any:
@@ -79,7 +79,7 @@ class OGBench(gymnasium.Wrapper[Any, Any, Any, Any]):
         return np.asarray(achieved.reshape(*rows, -1) == goal.reshape(*rows, -1)).all(-1)
 
     @contextlib.contextmanager
-    def _own_stream(self) -> Iterator[None]:
+    def own_stream(self) -> Iterator[None]:
         """They draw from NumPy's global generator, which all envs in a process would share."""
         shared: Any = np.random
         others = shared.get_bit_generator()

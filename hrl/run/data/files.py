@@ -14,6 +14,7 @@ from hrl.data.dataset import Dataset, Stream, columns_of, dataset_of, flatten, s
 from hrl.data.formats import hdf5, minari, npz, tables
 from hrl.envs.contract import recorded
 from hrl.envs.contract.task import SUCCESS_KEYS
+from hrl.run.data import ogbench_files
 from hrl.run.data.replays import replay_of
 from hrl.run.data.source import transformed
 from hrl.run.env_factory import EnvFactory
@@ -90,7 +91,7 @@ def summary(
 ) -> dict[str, Any]:
     """What `hrl data info` shows. With a `factory`, the data is checked against its env."""
     with opened(source) as stream:
-        stream = transformed(stream, transform)
+        stream = transformed(ogbench_files.fitted(stream, factory and factory.name), transform)
         lengths, ended, returns, successes = [], [], [], []
         for piece, _ in stream:
             lengths.append(piece.lengths)
@@ -105,6 +106,7 @@ def summary(
         del columns["lengths"], columns["terminated"]
         return {
             "format": stream.format,
+            **({"origin": stream.origin} if stream.origin else {}),
             "episodes": stream.episodes,
             "steps": stream.steps,
             "terminated": int(np.concatenate(ended).sum()),
@@ -162,7 +164,10 @@ def _chained(streams: list[Stream]) -> Stream:
             })  # fmt: skip
 
     steps, episodes = sum(x.steps for x in streams), sum(x.episodes for x in streams)
-    return Stream(" + ".join(x.name for x in streams), "hrl", steps, episodes, pieces)
+    notes = " ".join(dict.fromkeys(x.origin for x in streams if x.origin))
+    origin = notes and f"Joined from {len(streams)} datasets. {notes}"
+    name = " + ".join(x.name for x in streams)
+    return Stream(name, "hrl", steps, episodes, pieces, origin=origin)
 
 
 def _usual_format(path: Path, stream: Stream) -> str:

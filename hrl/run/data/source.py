@@ -12,6 +12,7 @@ from hrl.core.errors import InputError, describe
 from hrl.data import formats
 from hrl.data.dataset import Dataset, Stream, columns_of, stream_of
 from hrl.run.config import Settings
+from hrl.run.data import ogbench_files
 
 
 @contextlib.contextmanager
@@ -20,8 +21,9 @@ def open_dataset(config: Settings) -> Iterator[Stream | None]:
     if not config.dataset:
         yield None
         return
+    ogbench_files.fetch_if_missing(config.env, Path(config.dataset))
     with formats.opened(Path(config.dataset)) as stream:
-        yield transformed(stream, config.data.transform)
+        yield transformed(ogbench_files.fitted(stream, config.env), config.data.transform)
 
 
 def transformed(stream: Stream, name: str | None) -> Stream:

@@ -44,7 +44,7 @@ class Evaluation:
         )
         self._envs = [freeze_reward_statistics(self._factory.make())]
         self.walls = walls_of(first := self._envs[0])
-        for options in config.eval.scenarios.values():
+        for options in (config.eval.tasks | config.eval.scenarios).values():
             reset_env(first, 0, options)  # fail now, not at the first evaluation
         if not is_well_known(first):
             self._make_all()
@@ -61,20 +61,22 @@ class Evaluation:
         return LocalPool(iter(self._envs).__next__, self._count, self.task.contract, name=name)
 
     def run(self, agent: Agent, task_options: Mapping[str, Any]) -> dict[str, float]:
-        """Mean scores: `return`, ..., and `NAME/return`, ... for each scenario."""
-        results: dict[str, float] = {}
-        named = {f"{name}/": options for name, options in self._config.scenarios.items()}
-        for prefix, options in {"": self._factory.options, **named}.items():
+        """Mean scores: `return`, ..., and `NAME/return`, ... for each task and scenario."""
+
+        def score(options: Mapping[str, Any]) -> dict[str, float]:
             self._pool.options = {**options, **task_options}
-            results |= {prefix + name: value for name, value in self._score(agent).items()}
-        return results
+            return self._score(agent)
+
+        tasks, scenarios = self._config.tasks, self._config.scenarios
+        ordinary = None if tasks else score(self._factory.options)
+        named = {name: score(options) for name, options in (tasks | scenarios).items()}
+        apart = {f"{name}/{key}": x for name, scores in named.items() for key, x in scores.items()}
+        return (ordinary or _means([named[name] for name in tasks])) | apart
 
     def run_trials(self, config: RunConfig, agent: Agent) -> dict[str, float]:
         """The mean scores of copies of the agent, each adapted to one trial, if it has any."""
         copies = adapted_copies(config, agent, self._check)
-        trials = [self.run(copy, options) for copy, options in copies]
-        names = {name: None for scores in trials for name in scores}
-        return {name: float(np.mean([x[name] for x in trials if name in x])) for name in names}
+        return _means([self.run(copy, options) for copy, options in copies])
 
     def tour(self, agent: Agent, task_options: Mapping[str, Any]) -> list[Array]:
         """The path of each option or skill, from one start."""
@@ -131,6 +133,11 @@ def fitting_task(factory: EnvFactory, trained_on: Contract) -> EnvTask:
                 f"policy's {ours[name]}. Choose an env with the same spaces."
             )
     return task
+
+
+def _means(parts: list[dict[str, float]]) -> dict[str, float]:
+    names = {name: None for scores in parts for name in scores}
+    return {name: float(np.mean([x[name] for x in parts if name in x])) for name in names}
 
 
 def _form(leaf: Leaf) -> Any:

@@ -152,7 +152,7 @@ class Runner:
         """Train to the end, and leave the outcome in `run.json` and with the trackers."""
         step = self.training.step
         try:
-            self.folder.begin(self.config, step)
+            self.folder.begin(self.config, step, self.training.data_note)
             user_code.keep(self.folder, self._code, step)
         except OSError as error:
             raise RunError(f"{describe(error)}. {self._what_is_kept()}") from error

@@ -13,6 +13,7 @@ from hrl.agent.builder import build, check_dataset, check_memory
 from hrl.agent.level import Prior
 from hrl.core import precision, state
 from hrl.core.acting import PhaseSettings
+from hrl.core.batch import Batch
 from hrl.core.carry import Carry
 from hrl.core.errors import InputError, RunError
 from hrl.core.loss import losses_of
@@ -92,6 +93,7 @@ class Training(state.Stateful):
         "pool",
         "_ahead",
         "notices",
+        "data_note",
         "_lanes",
         "_options",
         "_trial",
@@ -114,10 +116,12 @@ class Training(state.Stateful):
         with open_dataset(config) as dataset:
             self.agent = build_agent(config, findings, dataset)
             self._fingerprint, self._if_changed = None, "this run began with a dataset."
+            self.data_note = dataset.origin if dataset else ""
+            """What the data is, where it could be taken for a published file."""
             if dataset is not None:
-                self._fingerprint = recorded.absorb(dataset, self.task, self.agent.absorb)
+                self._fingerprint = recorded.absorb(dataset, self.task, self._absorb)
                 self._if_changed = recorded.why_changed(dataset)
-                self.notices += dataset.notices
+                self.notices += dataset.notices + [dataset.origin] * bool(dataset.origin)
         self.notices += idle_modules(self.agent, config.is_offline_at(config.steps))
         if config.collect.asynchronous:
             self.notices.append(_NOT_REPEATABLE)
@@ -258,6 +262,10 @@ class Training(state.Stateful):
     @property
     def _on_cuda(self) -> bool:
         return self.agent.level.device.type == "cuda"
+
+    def _absorb(self, steps: Batch) -> None:
+        self.agent.absorb(steps)
+        check_memory(self.agent)  # only now is it known whether the data's goals take up room
 
     def _take_in(self, everything: bool) -> None:
         outcome = self.pool.receive(everything)

@@ -119,7 +119,7 @@ class RunFolder:
                 "Undo the change to resume it, or choose another --out."
             )
 
-    def begin(self, config: RunConfig, step: int) -> None:
+    def begin(self, config: RunConfig, step: int, data_note: str = "") -> None:
         """Record a launch that trains from `step` on."""
         if self.damage:
             log.warning("%s It is made again from the last checkpoint.", self.damage)
@@ -129,6 +129,7 @@ class RunFolder:
             for key in ("id", "wandb", "wandb_run", "wandb_behind"):
                 self.record.pop(key, None)
         self.record.setdefault("id", secrets.token_hex(8))
+        self.record |= {"data_note": data_note} if data_note else {}
         self.note(
             format=record.FORMAT, status="running", step=step, error=None,
             versions=record.versions(), git_commit=record.git_commit(), host=platform.node(),

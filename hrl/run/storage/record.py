@@ -13,7 +13,7 @@ from hrl.run.storage import files
 
 FORMAT = 2
 PACKAGES = ("hrl", "torch", "numpy", "gymnasium", "gymnasium-robotics", "mujoco", "wandb")
-LASTING = ("id", "path", "code", "wandb", "wandb_run")
+LASTING = ("id", "path", "code", "wandb", "wandb_run", "data_note")
 """The entries that a checkpoint keeps too, since nothing else could tell them again."""
 
 
@@ -29,6 +29,7 @@ class _Record(pydantic.BaseModel, strict=True):
     step: int
     id: str = ""
     path: str = ""
+    data_note: str = ""
     code: list[_CodeVersion] = []
     wandb: str | None = None
     wandb_run: dict[str, str | None] = {}
