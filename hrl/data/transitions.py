@@ -95,10 +95,13 @@ class Transitions:
 
     def _after_failure(self, batch: Batch, gamma: float) -> Array | float:
         """What follows each row if it fails, discounted."""
-        if not self._task.absorbing_failures:
-            return float(gamma * self._task.failure_value(float(batch.reward.min()), gamma))
-        steps = gamma / (1 - gamma) if gamma < 1 else self._task.time_limit or 0
-        return steps * (batch.reward - batch.goal_free_reward).clip(None, 0)
+        task = self._task
+        if not task.absorbing_failures:
+            return float(gamma * task.failure_value(float(batch.reward.min()), gamma))
+        cost = (batch.reward - batch.goal_free_reward).clip(None, 0)
+        if task.is_dense:  # a cliff would drown its fine slopes, so the env's own charge must do
+            cost = cost * (batch.goal_free_reward >= cost)
+        return cost * (gamma / (1 - gamma) if gamma < 1 else task.time_limit or 0)
 
     def _same_pursuit(self, rows: Array, later: Array) -> Array:
         """A dataset's goals may have been filled in, so a change of them means nothing."""

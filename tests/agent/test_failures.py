@@ -64,3 +64,22 @@ def test_an_absorbing_failure_goes_on_paying_its_cost(absorbing, miss, paid):
     failed = (batch.discount == 0).numpy()
     assert 0 < failed.mean() < 1
     assert batch.reward.numpy() == pytest.approx(np.where(failed, paid, miss), rel=1e-5)
+
+
+class Crashes(Falls):
+    def step(self, action):
+        seen, reward, failed, *rest = super().step(action)
+        return seen, reward - 30 * failed, failed, *rest
+
+
+@pytest.mark.parametrize(
+    ("env", "dense", "steps"), [(Falls, True, 10), (Crashes, False, 10), (Crashes, True, 1)]
+)
+def test_an_envs_own_charge_stands_under_a_dense_reward(env, dense, steps):
+    settings = {"task": {"absorbing_failures": True}, "env_kwargs": {"dense": dense}}
+    training = collect({"learner": {**IDLE, "gamma": 0.9}}, env, 40, **settings)
+    batch = sample(training)
+    stored = training.agent.level.replay.gather(batch.rows)
+    cost, charge = stored.reward - stored.goal_free_reward, stored.goal_free_reward
+    expected = np.where(stored.failed, steps * cost + charge, cost)
+    assert stored.failed.any() and batch.reward.numpy() == pytest.approx(expected, rel=1e-4)

@@ -41,6 +41,11 @@ class Task(Service, abc.ABC):
         """How near to a goal counts as there, if that is known."""
 
     @property
+    def is_dense(self) -> bool:
+        """Whether its reward keeps rising all the way to the goal, as far as is known."""
+        return False
+
+    @property
     def drifts(self) -> bool:
         """Whether rewards change as a goal space learns, so that every sample is scored anew."""
         return False

@@ -89,6 +89,10 @@ class EnvTask(Task, Stateful):
         return self.known_radius or min(self.farthest_success, self.nearest_miss) or None
 
     @property
+    def is_dense(self) -> bool:
+        return self.known_radius is None
+
+    @property
     def ends_at_goal(self) -> bool:
         for said in (self.config.ends_at_goal, self._declared_ending):
             if said is not None:
