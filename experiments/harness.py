@@ -17,8 +17,6 @@ import hrl
 from hrl.run.storage.record import git_commit, versions
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-EARLIER_HER = Path(hrl.__file__).parent / "presets/earlier/2/her.yaml"
-"""For results that were recorded with it."""
 SEEDS = (1, 2, 3)
 """For published figures. Settings are tuned on seeds from 100 up."""
 WINDOW = 3

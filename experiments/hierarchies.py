@@ -1,7 +1,7 @@
 """The subgoal hierarchies, beside flat hindsight."""
 
-from experiments import mazes
-from experiments.harness import EARLIER_HER, EXAMPLES, LAST_STEP, Experiment, Variant
+from experiments import EARLIER_HER, mazes
+from experiments.harness import EXAMPLES, LAST_STEP, Experiment, Variant
 
 MEDIUM, LARGE, DENSE = "PointMaze_Medium-v3", "PointMaze_Large-v3", "PointMaze_UMazeDense-v3"
 ANT, FROZEN = EXAMPLES / "ant_maze.yaml", {"agent.below.frozen": True}
