@@ -35,7 +35,14 @@ def _plain(value: Any) -> Any:
     return value
 
 
-Arguments = Annotated[dict[str, Any], pydantic.BeforeValidator(lambda value: _plain(value or {}))]
+_PLAIN = pydantic.BeforeValidator(lambda value: _plain(value or {}))
+Arguments = Annotated[dict[str, Any], _PLAIN]
+Scenario = Annotated[dict[str, Any] | list[dict[str, Any]], _PLAIN]
+
+
+def starts_of(scenario: Scenario) -> list[dict[str, Any]]:
+    """The reset options that a scenario's episodes take in turn."""
+    return scenario if isinstance(scenario, list) else [scenario]
 
 
 class DataConfig(Config):
@@ -60,9 +67,9 @@ class EvalConfig(Config):
     """An env to evaluate and record in, in place of the training env."""
     env_kwargs: Arguments = {}  # noqa: RUF012
     """Its arguments. For the training env, changes to `env_kwargs`."""
-    scenarios: dict[str, Arguments] = {}  # noqa: RUF012
-    """Named sets of reset options, each scored apart as `eval/NAME/...`."""
-    tasks: dict[str, Arguments] = {}  # noqa: RUF012
+    scenarios: dict[str, Scenario] = {}  # noqa: RUF012
+    """Named reset options, scored apart as `eval/NAME/...`. Episodes take a list's in turn."""
+    tasks: dict[str, Scenario] = {}  # noqa: RUF012
     """The same, in place of ordinary episodes: `eval/success` and the rest are their mean."""
     num_envs: PositiveInt = Field(default=10, le=MAX_ENVS)
     """Envs that evaluate at once, at most 4,096. It does not change which episodes are played."""

@@ -244,10 +244,12 @@ def test_evaluation_may_have_its_own_env_and_scenarios_and_may_sample():
         "there": {"start": [1, 1], "goal": [1, 1]},
         "far": {"start": [-1, -1], "goal": [9, 9]},
     }
+    scenarios["in-turn"] = [scenarios["far"], scenarios["there"]]
     own = {"eval.env_kwargs": {"length": 1, "dense": True}, "eval.scenarios": scenarios}
     row = train("sac-her", steps=5, **own).evaluations[-1]
     assert (row["eval/length"], row["eval/there/success"], row["eval/far/success"]) == (1, 1, 0)
     assert hrl.evaluate("run")["return"] == pytest.approx(row["eval/return"])
+    assert hrl.evaluate("run", episodes=5)["in-turn/success"] == 0.4
     assert hrl.evaluate("run", stochastic=True)["return"] != pytest.approx(row["eval/return"])
     with pytest.raises(hrl.InputError, match="does not fit the policy"):
         hrl.evaluate("run", env=LINE, overrides={"eval.env_kwargs": {}})

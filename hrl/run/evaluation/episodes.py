@@ -1,7 +1,8 @@
 """Playing whole episodes with no exploration: the one loop under evaluation and video."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from hrl.core.state import Stateful
 from hrl.envs.pool import LocalPool, Outcome
 
 MAX_SHOWN = 16
+Starts = Sequence[dict[str, Any]]
 
 
 @dataclass
@@ -38,10 +40,12 @@ def play(
     max_steps: int,
     stochastic: bool = False,
     pinned: Array | None = None,
+    starts: Starts = (),
 ) -> Iterator[Played]:
     """Episodes 0 to `count - 1`, each with a seed of its own, on whichever env is free.
 
     With `pinned`, all begin as episode 0, and in each the top level keeps to one of these actions.
+    With `starts`, episodes take these reset options in turn, in place of the pool's.
     """
     rng = np.random.default_rng(spawn(seed, "eval", "actions")) if stochastic else None
     carry, team, started = Carry(pool.count), pool.team, 0
@@ -51,7 +55,13 @@ def play(
             episode[free], steps[free] = np.arange(started, started + len(free)), 0
             started += len(free)
             lanes, numbers = pool.lanes_of(free), episode[free].repeat(team)
-            pool.reset(lanes, [spawn(seed, "eval", int(n) * (pinned is None)) for n in numbers])
+            seeds = np.array(
+                [spawn(seed, "eval", int(n) * (pinned is None)) % 2**31 for n in numbers]
+            )
+            turns = numbers % max(len(starts), 1)
+            for turn in np.unique(turns):
+                pool.options = starts[turn] if starts else pool.options
+                pool.reset(lanes[turns == turn], seeds[turns == turn].tolist())
             carry.reset(lanes)
             if pinned is not None:
                 agent.pin(carry, lanes, pinned[numbers])

@@ -20,10 +20,10 @@ from hrl.envs.contract.task import EnvTask
 from hrl.envs.contract.translation import Contract
 from hrl.envs.layers import is_well_known
 from hrl.envs.pool import LocalPool
-from hrl.run.config import RunConfig, Settings
+from hrl.run.config import RunConfig, Settings, starts_of
 from hrl.run.env_factory import EnvFactory
 from hrl.run.evaluation.adaptation import adapted_copies
-from hrl.run.evaluation.episodes import Played, Scores, place, play, repertoire, summarize
+from hrl.run.evaluation.episodes import Played, Scores, Starts, place, play, repertoire, summarize
 
 log = logging.getLogger("hrl")
 
@@ -44,8 +44,9 @@ class Evaluation:
         )
         self._envs = [freeze_reward_statistics(self._factory.make())]
         self.walls = walls_of(first := self._envs[0])
-        for options in (config.eval.tasks | config.eval.scenarios).values():
-            reset_env(first, 0, options)  # fail now, not at the first evaluation
+        for scenario in (config.eval.tasks | config.eval.scenarios).values():
+            for options in starts_of(scenario):
+                reset_env(first, 0, options)  # fail now, not at the first evaluation
         if not is_well_known(first):
             self._make_all()
 
@@ -63,9 +64,8 @@ class Evaluation:
     def run(self, agent: Agent, task_options: Mapping[str, Any]) -> dict[str, float]:
         """Mean scores: `return`, ..., and `NAME/return`, ... for each task and scenario."""
 
-        def score(options: Mapping[str, Any]) -> dict[str, float]:
-            self._pool.options = {**options, **task_options}
-            return self._score(agent)
+        def score(scenario: Any) -> dict[str, float]:
+            return self._score(agent, [{**x, **task_options} for x in starts_of(scenario)])
 
         tasks, scenarios = self._config.tasks, self._config.scenarios
         ordinary = None if tasks else score(self._factory.options)
@@ -82,8 +82,8 @@ class Evaluation:
         """The path of each option or skill, from one start."""
         actions = repertoire(agent)
         paths: list[list[Array]] = [[] for _ in actions]
-        self._pool.options = {**self._factory.options, **task_options}
-        for played in self._play(agent, len(actions), actions):
+        start = {**self._factory.options, **task_options}
+        for played in self._play(agent, len(actions), [start], actions):
             points = place(agent, played.outcome.next_observation, played.outcome.next_goal)
             for episode, first in zip(*np.unique(played.episodes, return_index=True), strict=True):
                 paths[episode].append(points[first])
@@ -93,10 +93,10 @@ class Evaluation:
         for env in self._envs:
             env.close()
 
-    def _score(self, agent: Agent) -> dict[str, float]:
+    def _score(self, agent: Agent, starts: Starts) -> dict[str, float]:
         judges = [each.level.filling(Evaluator) for each in agent.levels()]
         scores, views = Scores(self._config.episodes * self._pool.team), []
-        for played in self._play(agent, self._config.episodes):
+        for played in self._play(agent, self._config.episodes, starts):
             scores.add(played.lives, played.outcome.reward, self.task.successes(played.outcome))
             if any(judges):
                 step = self.task.unscored(played.outcome)
@@ -111,9 +111,13 @@ class Evaluation:
                 results |= {prefix + name: float(value) for name, value in own.items()}
         return results
 
-    def _play(self, agent: Agent, count: int, pinned: Array | None = None) -> Iterator[Played]:
-        c = self._config
-        for played in play(agent, self._pool, count, self._seed, c.max_steps, c.stochastic, pinned):
+    def _play(
+        self, agent: Agent, count: int, starts: Starts, pinned: Array | None = None
+    ) -> Iterator[Played]:
+        c, pool = self._config, self._pool
+        for played in play(
+            agent, pool, count, self._seed, c.max_steps, c.stochastic, pinned, starts
+        ):
             self._check()
             yield played
 

@@ -17,6 +17,7 @@ from hrl.core.spaces import Array
 from hrl.envs.adapters.scene import CannotRender, Mark, Scene, walls_of
 from hrl.envs.contract.task import distance
 from hrl.envs.pool import LocalPool
+from hrl.run.config import starts_of
 from hrl.run.evaluation.episodes import Played, place, play, repertoire
 from hrl.run.storage.stored import StoredRun, open_run
 from hrl.run.video import drawing, encoder
@@ -59,7 +60,9 @@ class _Film:
     def __init__(self, run: StoredRun) -> None:
         self._run, self._config = run, run.config.video
         scenario = self._config.scenario
-        options = run.factory.options if scenario is None else run.config.eval.scenarios[scenario]
+        options = run.factory.options
+        if scenario is not None:
+            options = starts_of(run.config.eval.scenarios[scenario])[0]
         options = {**options, **run.task_options}
         self.pool = LocalPool(lambda: run.factory.make(render=True), 1, run.task.contract, options)
         self._has_goals = run.task.contract.spec.goal.size > 0
