@@ -14,6 +14,7 @@ from experiments import mazes
 from experiments.harness import SEEDS, Measurement, Row
 from hrl.core.seeds import spawn
 from hrl.envs.make import make_env
+from hrl.study import suites
 
 EPISODES = 50
 Controller = Callable[[np.ndarray, Any], np.ndarray]
@@ -47,6 +48,8 @@ def tasks() -> Iterator[tuple[str, Row, str, list[Row | None]]]:
     for name in (*(f"PointMaze_{x}-v3" for x in mazes.FAR_GOALS), *mazes.ANT_MAZES):
         yield name, {}, "random pairs", [None]
         yield name, {}, "far pair", [mazes.far_pair(name)]
+    for name, task in suites.read("mazes")[0].tasks.items():
+        yield name, {}, "detour pairs", task.protocol["eval.scenarios"]["detour"]
     for size in ("medium", "large"):
         yield f"pointmaze-{size}-v0", {}, "five tasks", list(mazes.OGBENCH_TASKS.values())
     for size, distance in ((10, 22), (20, 80)):

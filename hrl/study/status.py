@@ -43,7 +43,7 @@ class RunStatus:
     task: str | None = None
     """Its name in the suite, or else the env that it is scored in."""
     data_note: str | None = None
-    """Says so if its data was made locally, and is not a benchmark's published file."""
+    """What its data is, where that could be taken for a benchmark's published file."""
 
 
 def status(folder: str | Path, *, pool_code: bool = False) -> list[RunStatus]:

@@ -5,10 +5,13 @@ from pathlib import Path
 import pytest
 
 import hrl
+from experiments import floors
+from hrl.envs.make import make_env
+from hrl.run.data import make
 from hrl.study import suites
 from hrl.study import sweep as sweeping
 from hrl.study.plan import plan
-from hrl.study.report import figure
+from hrl.study.report import cells, figure
 from tests.support.pages import InThisProcess
 from tests.support.tools import POINT, as_arguments, names_in, small
 
@@ -76,12 +79,13 @@ def test_a_report_credits_published_scores_and_says_how_our_runs_differ():
     page = hrl.report("sweep", "report").read_text()
     assert "Published scores: &lt;i&gt;Somebody&lt;/i&gt;, 8 seeds." in page
     batch = "batch_size 16, not 1,024"
-    cheap = f"eval.episodes 1, not 2; {batch}; data made locally (far/away); 4 steps, not 6"
+    cheap = f"eval.episodes 1, not 2; {batch}; not the published data (far/away); 4 steps, not 6"
     assert table("by-task", "variant", "near", "far/away", "notes") == [
         ("plain", "-2", "-2", batch),
         ("cheap", "-2", "-2", f"{cheap} (far/away)"),
         ("Old (published)", "-2.5", "", ""),
     ]
+    assert f">{batch}</td>" in page
     assert table("over-tasks", "IQM") == [("0.7",)] * 2  # of 8 / 10 and 3 / 5
     hrl.report("report/curves.csv", "report", suite="moved.yaml")
     assert table("by-task", "notes")[0] == ("other settings unknown",)
@@ -124,6 +128,7 @@ def test_a_task_overrides_the_source_and_yields_to_variants_and_the_command():
 
 def test_the_built_in_suites_are_listed_and_have_budgets(hrl_main):
     listed = {x["name"]: x["tasks"] for x in json.loads(hrl_main("list", "suites", "--json")[1])}
+    assert [*map(len, listed.values())] == [4, 3, 18, 8]
     assert listed["fetch"][1] == "FetchPush-v4"
     for name, tasks in listed.items():
         suite, _ = suites.read(name)
@@ -131,6 +136,35 @@ def test_the_built_in_suites_are_listed_and_have_budgets(hrl_main):
         for task in suite.tasks.values():
             assert task.protocol["steps"] >= 10 * task.protocol["eval.every"]
             assert task.protocol["eval.episodes"] >= 50
+
+
+@pytest.mark.slow
+def test_the_detours_of_the_mazes_defeat_steering_straight():
+    for name, task in suites.read("mazes")[0].tasks.items():
+        env, pairs = make_env(name, {}), task.protocol["eval.scenarios"]["detour"]
+        assert not any(floors.succeeds(env, floors.straight, 0, pair) for pair in pairs)
+        assert task.protocol["eval.episodes"] % len(pairs) == 0
+
+
+def test_an_ogbench_sweep_has_the_published_scores_and_says_that_its_data_is_not_theirs():
+    pytest.importorskip("ogbench", reason="the extra needs Python 3.12 or earlier")
+    task = "pointmaze-large-stitch-v0"
+    make.make(task, 1, workers=1)
+    source = {"extends": "gcbc", "dataset": "of-an-earlier-run.npz"}
+    brief = small("gcbc") | {"eval.episodes": 1, "eval.max_steps": 2, "video.every": 0}
+    (run,) = hrl.sweep(
+        source, suite="ogbench-point", tasks=task, seeds=0, steps=2, out="sweep", wandb="off",
+        overrides=brief,
+    )  # fmt: skip
+    assert "task5/success" in run.scores
+    hrl.report("sweep", "report")
+    assert cells.escaped(run.data_note) in Path("report/report.md").read_text()
+    ours, *theirs = table("by-task", "variant", task, "notes")
+    assert theirs[3] == ("QRL (published)", "0.84", "")
+    assert ours[2].split("; ") == [
+        "not the published data", "2 steps, not 1,000,000", "eval.max_steps 2, not 10,000",
+        "eval.episodes 1, not 50", "batch_size 16, not 1,024", "hidden [16], not [512, 512, 512]",
+    ]  # fmt: skip
 
 
 @pytest.mark.parametrize(

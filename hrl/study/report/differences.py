@@ -30,7 +30,7 @@ def describe(curves: Sequence[Curve]) -> str:
 
 def _of_run(curve: Curve) -> Iterator[str]:
     if curve.data_note:
-        yield "data made locally"
+        yield "not the published data"
     if curve.state != "done":
         yield f"some seeds {curve.state}"
     if curve.suite is None or not curve.last_step:
