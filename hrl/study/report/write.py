@@ -132,8 +132,9 @@ def _render(study: Study, title: str) -> dict[str, bytes]:
     texts["report.md"] = _markdown(method, sections)
     template = jinja2.Template(Path(__file__).with_name("page.html").read_text(), autoescape=True)
     shown = {"sections": sections, "figures": pictures, "videos": list(_videos(study.variants))}
+    leading = sum(f"{name}.csv" in SOMETIMES for name in tables if name in TABLES)
     texts["index.html"] = template.render(
-        title=title, method=method, tasks=len(study.tasks), cells=cells, **shown
+        title=title, method=method, tasks=len(study.tasks), leading=leading, cells=cells, **shown
     )
     return contents | {name: text.encode() for name, text in texts.items()}
 
