@@ -3,10 +3,9 @@
 import math
 
 import hrl
-from experiments import mazes
+from experiments import EARLIER_HER, mazes
 from experiments.harness import (
     ANY_STEP,
-    EARLIER_HER,
     EXAMPLES,
     RETURN,
     Experiment,
