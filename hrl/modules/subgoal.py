@@ -59,6 +59,8 @@ class Subgoal(Link, Observer):
         """The offsets or places allowed, as `{low, high}`. By default taken from experience."""
         travel: pydantic.PositiveInt | None = None
         """Offsets from experience reach this many steps at top speed. By default a period."""
+        max_radii: pydantic.PositiveFloat | None = None
+        """And at most this many of the task's radii, though never less than one step."""
         radius: pydantic.PositiveFloat | None = None
         """How near is arrived. By default half the task's radius, or a quarter of the reach."""
         reward: Literal["sparse", "distance", "progress"] = "distance"
@@ -283,6 +285,9 @@ class Subgoal(Link, Observer):
             self._measure(*self.anchors.embed(), self.anchors.duration)
         span = np.maximum(self.highest - self.lowest, 0).astype(np.float32)
         self.reach = np.minimum(self.speed * (config.travel or self.period), span)
+        if config.max_radii and self.in_goal_space and self.anchors is None and self.task.radius:
+            most = np.maximum(self.speed, np.float32(config.max_radii * self.task.radius))
+            self.reach = np.minimum(self.reach, most)
         if config.bounds is not None:
             kind = self.lowest.dtype
             low, high = (zeros + np.array(x, kind) for x in (config.bounds.low, config.bounds.high))

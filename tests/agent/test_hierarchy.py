@@ -140,6 +140,15 @@ def test_bounds_come_from_experience_and_never_from_an_infinite_space(env, relat
     assert sample(training).action.abs().max() <= 1
 
 
+@pytest.mark.parametrize(("radii", "steps"), [(None, 4), (100, 4), (2.5, 2.5), (0.5, 1)])
+def test_offsets_span_at_most_some_radii_but_at_least_a_step(radii, steps):
+    """A step is up to 0.2 long, and so is the radius."""
+    lower = {"policy": None, "explore": ["warmup"]}
+    agent = two_levels(bounds=None, period=1, travel=4, max_radii=radii, lower=lower)
+    link = collect(agent, POINT, steps=90).agent.level.link
+    assert link.reach == pytest.approx([0.2 * steps] * 2, rel=0.05)
+
+
 def test_subgoals_in_chosen_entries_and_entries_hidden_from_below():
     agent = two_levels(entries=[1], hide=[0], lower={"policy": None, "explore": ["warmup"]})
     training = collect(agent, LINE, steps=9)

@@ -1,0 +1,17 @@
+# A planner over landmarks, on a level that learns to move in any direction. For navigation.
+steps: 60_000
+num_envs: 10
+agent:
+  policy: planner
+  link: {type: subgoal, period: 1, travel: 25, reward: progress, hide_position: true}
+  below:
+    learner: {type: ddpg, gamma: 0.9, tau: 0.05, hidden: [64, 64], layer_norm: true, updates_per_step: 0.1}
+    normalizer: running
+    goal_inputs: [difference]
+    relabel: nearby
+    stages: [value-range]
+    losses: [{type: action-penalty, weight: 0.02}]
+    explore:
+      - {type: gaussian, std: 0.2}
+      - {type: epsilon, p: 0.02, hold: 5}
+      - warmup
