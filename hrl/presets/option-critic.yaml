@@ -12,8 +12,6 @@ agent:
       gamma: 0.98
       gae_lambda: 0.9
       rollout: 1024
-      epochs: 4
       lr: 0.001
       entropy: 0.01
-      hidden: [64]
     normalizer: running

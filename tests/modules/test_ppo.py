@@ -96,7 +96,9 @@ def test_a_long_gradient_is_shortened():
     assert optimizer.means[0].tolist() == pytest.approx([0.03, 0.04], 1e-4)
 
 
-def test_one_option_critic_step():
+@pytest.mark.parametrize("switches", [False, True])
+def test_one_option_critic_step(switches):
+    """With `switches`, the episode of rows 3 and 4 goes on in row 5, under another option."""
     agent = {
         "policy": "best-option",
         "link": {"type": "option", "options": 3, "learned_end": True},
@@ -104,6 +106,7 @@ def test_one_option_critic_step():
     }
     learner = collect(agent, POINT).agent.below.level.policy
     x, x2 = np.random.default_rng(1).normal(size=(2, 6, 6))
+    x[5] = x2[4] if switches else x[5]
     option, rows = np.array([0, 0, 0, 1, 1, 2]), np.arange(6)
     seen = [np.hstack([part, np.eye(3)[option]]) for part in (x, x2)]
     batch = rollout_for(learner, *seen, learner.network)
@@ -112,17 +115,23 @@ def test_one_option_critic_step():
         return np.array([forward(weights[i : i + 4], inputs)[:, 0] for i in (0, 4, 8)])
 
     critics, endings = arrays(learner.network.critic), arrays(learner.ending)
-    q, next_q = each(critics, x)[option, rows], each(critics, x2)
+    level = batch.reward.numpy().mean() / (1 - DISCOUNT.mean())
+    q, next_q = level + each(critics, x)[option, rows], level + each(critics, x2)
     beta = special.expit(each(endings, x2)[option, rows])
     arrival = (1 - beta) * next_q[option, rows] + beta * (next_q.max(0) - 0.1)
-    returns = q + summed_errors(batch.reward.numpy() + DISCOUNT * arrival - q)
+    errors = batch.reward.numpy() + DISCOUNT * arrival - q
+    returns = (
+        q + summed_errors(errors) + switches * errors[5] * np.array([0, 0, 0, 0.45**2, 0.45, 0])
+    )
+    measured = np.append(level, returns)
 
     def ending_loss(weights):
         advantage = next_q[option, rows] - next_q.max(0) + 0.1
         chance = special.expit(each(weights, x2)[option, rows])
-        return (chance * advantage * (DISCOUNT > 0)).mean() / returns.std()
+        return (chance * advantage * (DISCOUNT > 0)).mean() / measured.std()
 
     logged = learner.update(batch)
-    assert logged["critic_loss"] == pytest.approx(((q - standard(returns)) ** 2).mean(), 1e-4)
+    misfit = q - level - standard(measured)[1:]
+    assert logged["critic_loss"] == pytest.approx((misfit**2).mean(), 1e-4)
     assert logged["termination_loss"] == pytest.approx(ending_loss(endings), 1e-4)
     assert_adam_step(endings, arrays(learner.ending), ending_loss)

@@ -1,5 +1,6 @@
 """Options that learn what to do and when to end, and the policy that chooses among them."""
 
+import numpy as np
 import pydantic
 import torch
 from torch import Tensor
@@ -22,7 +23,8 @@ class OptionCritic(PPO, Terminator):
 
     It sits under an option link, and holds each option's policy, value and termination. Unlike in
     those papers, policies and values are updated as in PPO (after arXiv 1712.00004), options share
-    no layers, and the value of choosing anew is that of the best option.
+    no layers, and the value of choosing anew is that of the best option. Advantages run on through
+    a change of option, and values start at the mean reward of the first rollout, paid for ever.
     """
 
     class Config(PPO.Config):
@@ -63,9 +65,22 @@ class OptionCritic(PPO, Terminator):
         return self.value(arrival) + self.termination(arrival) * batch.extras["gain"]
 
     def update(self, batch: TrainBatch) -> dict[str, Tensor]:
+        if not self.returns.count:
+            # While values drift from 0 to their level, the networks exaggerate the drift in states
+            # that they have not seen. Where every step costs, options then learn to stand still.
+            lasting = batch.reward.mean() / (1 - batch.discount.mean()).clamp(min=1e-3)
+            self.returns.add(np.full((1, 1), lasting.item()))
         with torch.no_grad():
             gain = self.gain_of_ending(batch.next_inputs)
-        return super().update(batch.replace(extras=batch.extras | {"gain": gain}))
+        extras = batch.extras | {"gain": gain}
+        return super().update(batch.replace(extras=extras, continues=self.goes_on(batch)))
+
+    def goes_on(self, batch: TrainBatch) -> Array:
+        """Whether the next row starts where each row arrived, under any option, [B]."""
+        assert self.inputs.switch is not None
+        seen = slice(self.inputs.switch.start)
+        same = (batch.next_inputs[:-1, seen] == batch.inputs[1:, seen]).all(1).cpu().numpy()
+        return np.asarray(batch.continues) | np.append(same, False)
 
     def learn(self, rollout: TrainBatch) -> dict[str, Tensor]:
         extras = rollout.extras | {"gain": rollout.extras["gain"] / self.returns.scale.item()}
