@@ -22,6 +22,28 @@ def _random_where(chosen: Array, action: Array, explorer: Explorer, moment: Poli
     return action
 
 
+def _held_where(
+    chosen: Array,
+    hold: int,
+    action: Array,
+    explorer: Explorer,
+    moment: PolicyInput,
+    carry: dict[str, Array],
+) -> Array:
+    """As `_random_where`, but a random action is repeated until it was taken `hold` times."""
+    if "left" not in carry:
+        carry["left"] = like(np.zeros(len(action), np.int64), action)
+        carry["held"] = namespace(action).zeros_like(action)
+    left, held = carry["left"], carry["held"]
+    start = (left == 0) & chosen
+    if moment.mask is not None:  # an action that is no longer allowed is let go
+        left *= explorer.spec.actions.allows(held, moment.mask)
+    carry["held"] = _random_where(start, held, explorer, moment)
+    left += start * hold
+    carry["left"] = left - (holding := left > 0) * 1
+    return _where(holding, carry["held"], action)
+
+
 def _where(lanes: Array, these: Array, others: Array) -> Array:
     return namespace(these).where(lanes[:, None] if these.ndim > 1 else lanes, these, others)
 
@@ -100,17 +122,8 @@ class EpsilonRandom(Explorer):
 
     @takes_tensors
     def explore(self, action: Array, moment: PolicyInput, carry: dict[str, Array]) -> Array:
-        if "left" not in carry:
-            carry["left"] = like(np.zeros(len(action), np.int64), action)
-            carry["held"] = namespace(action).zeros_like(action)
-        left, held, p = carry["left"], carry["held"], value_at(self.config.p, moment.step)
-        start = (left == 0) & like(self.rng.random(len(action)) < p, action)
-        if moment.mask is not None:  # an action that is no longer allowed is let go
-            left *= self.spec.actions.allows(held, moment.mask)
-        carry["held"] = _random_where(start, held, self, moment)
-        left += start * self.config.hold
-        carry["left"] = left - (holding := left > 0) * 1
-        return _where(holding, carry["held"], action)
+        drawn = self.rng.random(len(action)) < value_at(self.config.p, moment.step)
+        return _held_where(like(drawn, action), self.config.hold, action, self, moment, carry)
 
 
 @register("go-explore")
@@ -120,6 +133,8 @@ class GoExplore(Explorer):
     class Config(ModuleConfig):
         growth: Probability = 0.1
         """What each decision at the goal adds to the chance of a random action in its episode."""
+        hold: pydantic.PositiveInt = 1
+        """For how many decisions a random action is repeated, which carries it further."""
 
     config: Config
 
@@ -134,4 +149,4 @@ class GoExplore(Explorer):
         there = self.task.near(*pair) if space.is_plain else space.near(*pair, self.task)
         carry["visits"] = carry.get("visits", 0) + there.astype(np.int64)
         random = self.rng.random(len(action)) < self.config.growth * carry["visits"]
-        return _random_where(random, action, self, moment)
+        return _held_where(random, self.config.hold, action, self, moment, carry)

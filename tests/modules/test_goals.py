@@ -217,6 +217,17 @@ def test_go_explore_grows_random_with_each_step_at_the_goal():
     assert shares == pytest.approx([0, 0.1, 0.2, 0.2], abs=0.02)
 
 
+def test_go_explore_holds_its_random_actions():
+    explorer = {"type": "go-explore", "growth": 1, "hold": 2}
+    level = collect({"learner": IDLE, "explore": [explorer]}).agent.level
+    here, carry = hrl.Observation.zeros(level.spec, 9), {}
+    now = hrl.PolicyInput(here, np.zeros((9, 2)), torch.zeros(9), 0, True, None)
+    first, second, third = (
+        level.listed("explore")[0].explore(np.zeros((9, 2)), now, carry) for _ in range(3)
+    )
+    assert first.all() and (second == first).all() and (third != first).all()
+
+
 @pytest.mark.parametrize(
     ("preset", "env"), [("ppo", "CartPole-v1"), ("hiro", LINE), ("her", POINT)]
 )
