@@ -121,7 +121,7 @@ class Experiment:
             for seed in variant.seeds[: 1 if args.quick else None]:
                 self.train(variant, seed, folder, args.quick, runs)
         out = folder if args.quick else results
-        curves, summary = list(self._curves(runs)), list(self._summary(runs))
+        curves, summary = list(self.curves(runs)), list(self._summary(runs))
         write_table(out / f"{self.name}.csv", curves, _versions(runs))
         write_table(out / f"{self.name}_summary.csv", summary)
         page = hrl.report(
@@ -168,7 +168,7 @@ class Experiment:
                 ]
         return []
 
-    def _curves(self, runs: Runs) -> Iterator[Row]:
+    def curves(self, runs: Runs) -> Iterator[Row]:
         for (name, seed), run in runs.items():
             commit, dash, dirty = str(_record(run)["git_commit"]).partition("-")
             which = {"variant": name, "seed": seed, "commit": commit[:10] + dash + dirty}

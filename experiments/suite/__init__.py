@@ -1,1 +1,69 @@
-"""Presets, unchanged, on tasks that differ in kind."""
+"""Presets, unchanged, on tasks that differ in kind, scored at the end of their budgets."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from gymnasium.envs.registration import parse_env_id
+
+from experiments.harness import ANY_STEP, RETURN, Experiment, Measurement, Row, Runs, Variant
+from experiments.suite.envs import IDS
+
+SEEDS = range(1, 6)
+EVALUATIONS = 5
+FLOOR = "random"
+
+
+@dataclass(frozen=True)
+class Task:
+    """An env, and the budget of each preset that is scored on it."""
+
+    env: str
+    budgets: Mapping[str, int]
+    has_goals: bool = True
+    """If so the score is success on any step, and otherwise the return."""
+
+    @property
+    def name(self) -> str:
+        return parse_env_id(self.env)[1]
+
+    def experiment(self) -> Experiment:
+        metric, episodes = (ANY_STEP, 50) if self.has_goals else (RETURN, 10)
+        floor = {"eval.stochastic": True, "num_envs": 1}
+        variants = [Variant(FLOOR, {"agent": {"policy": "random"}}, self.env, 1, floor, SEEDS)]
+        for preset, steps in self.budgets.items():
+            scoring = {"eval.every": steps // EVALUATIONS}
+            variants.append(Variant(preset, preset, self.env, steps, scoring, SEEDS, False))
+        at_once = {"eval.num_envs": episodes}
+        return Experiment(self.name, self.env, metric, 0, variants, 1, episodes, at_once)
+
+
+TASKS = [
+    Task(IDS["Table"], {"planner": 20_000}),
+    Task(IDS["Puck"], {}),
+    Task(IDS["Pits"], {}),
+    Task(IDS["Dials"], {}),
+    Task(IDS["Arm"], {}),
+    Task(IDS["Parking"], {}),
+    Task(IDS["Corridor"], {}),
+    Task(IDS["Rooms"], {"planner": 25_000}),
+    Task("hrl/FourRooms-v0", {"option-critic": 40_000}),
+    Task("CartPole-v1", {"ppo": 100_000, "option-critic": 50_000}, has_goals=False),
+    Task("Acrobot-v1", {"ppo": 50_000, "option-critic": 50_000}, has_goals=False),
+    Task("Pendulum-v1", {"ppo": 50_000}, has_goals=False),
+]
+
+
+def measure(folder: Path, quick: bool) -> Iterator[Row]:
+    """A row for each evaluation. A quick check trains one run on each task."""
+    for task in TASKS:
+        experiment, runs = task.experiment(), Runs()
+        for variant in experiment.variants[-1 if quick else 0 :]:
+            for seed in SEEDS[: 1 if quick else None]:
+                experiment.train(variant, seed, folder / task.name, quick, runs)
+        for row in experiment.curves(runs):
+            score = row.pop(*experiment.metrics)
+            yield {"task": task.name, **row, "score": score}
+
+
+EXPERIMENTS = [Measurement("suite", __doc__, measure)]

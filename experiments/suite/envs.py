@@ -253,5 +253,7 @@ class Rooms(Walled):
         return 1.0 * self.reached(achieved_goal, desired_goal)
 
 
-for task in (Table, Puck, Pits, Dials, Arm, Parking, Corridor, Rooms):
-    gymnasium.register(f"suite/{task.__name__}-v0", task, max_episode_steps=task.steps)
+TASKS = (Table, Puck, Pits, Dials, Arm, Parking, Corridor, Rooms)
+IDS = {task.__name__: f"suite/{task.__name__}-v0" for task in TASKS}
+for task in TASKS:
+    gymnasium.register(IDS[task.__name__], task, max_episode_steps=task.steps)
