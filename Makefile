@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test slow lint reference install
 
 demo: .venv/no-extras
-	$(BIN)/hrl train her --env FetchReach-v4 --steps 5000 --out runs/demo-reach eval.every=1000
+	$(BIN)/hrl train her --env FetchPush-v4 --steps 35000 --out runs/demo-push eval.every=5000
 	$(BIN)/hrl train examples/large_maze.yaml --out runs/demo-maze
 
 test: install
