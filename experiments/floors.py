@@ -4,6 +4,7 @@ Episodes are those on which the runs of seed 1 are evaluated, and success counts
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ from hrl.study import suites
 EPISODES = 50
 Controller = Callable[[np.ndarray, Any], np.ndarray]
 """Gives an action from the offset to the goal, shape [2], and the env's action space."""
+Tasks = Iterator[tuple[str, Row, str, list[Row | None]]]
+"""Each env with its arguments, and a name and the reset options of a set of episodes."""
 
 
 def random(offset: np.ndarray, space: Any) -> np.ndarray:
@@ -43,13 +46,10 @@ def succeeds(env: Any, controller: Controller, seed: int, options: Row | None) -
     return False
 
 
-def tasks() -> Iterator[tuple[str, Row, str, list[Row | None]]]:
-    """Each env with its arguments, and a name and the reset options of a set of episodes."""
+def tasks() -> Tasks:
     for name in (*(f"PointMaze_{x}-v3" for x in mazes.FAR_GOALS), *mazes.ANT_MAZES):
         yield name, {}, "random pairs", [None]
         yield name, {}, "far pair", [mazes.far_pair(name)]
-    for name, task in suites.read("mazes")[0].tasks.items():
-        yield name, {}, "detour pairs", task.protocol["eval.scenarios"]["detour"]
     for size in ("medium", "large"):
         yield f"pointmaze-{size}-v0", {}, "five tasks", list(mazes.OGBENCH_TASKS.values())
     for size, distance in ((10, 22), (20, 80)):
@@ -58,8 +58,13 @@ def tasks() -> Iterator[tuple[str, Row, str, list[Row | None]]]:
             yield "hrl/WallMaze-v0", settings, f"{size}x{size}, seed {seed}", [None]
 
 
-def measure(folder: Path, quick: bool) -> Iterator[Row]:
-    for name, settings, episodes, scenarios in tasks():
+def detours() -> Tasks:
+    for name, task in suites.read("mazes")[0].tasks.items():
+        yield name, {}, "detour pairs", task.protocol["eval.scenarios"]["detour"]
+
+
+def measure(listed: Callable[[], Tasks], folder: Path, quick: bool) -> Iterator[Row]:
+    for name, settings, episodes, scenarios in listed():
         if quick:
             settings, scenarios = settings | {"max_episode_steps": 5}, scenarios[:1]
         count = 1 if quick else EPISODES // len(scenarios)
@@ -72,4 +77,7 @@ def measure(folder: Path, quick: bool) -> Iterator[Row]:
         yield row
 
 
-EXPERIMENTS = [Measurement("floors", __doc__, measure)]
+EXPERIMENTS = [
+    Measurement("floors", __doc__, functools.partial(measure, tasks)),
+    Measurement("detours", "The floors of the suite `mazes`.", functools.partial(measure, detours)),
+]
