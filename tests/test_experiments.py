@@ -62,7 +62,8 @@ def test_an_experiment_also_runs_by_its_dotted_name(monkeypatch):
 
 
 def test_the_published_floors_are_the_recorded_ones():
-    for env, episodes, *scores in (row.values() for row in recorded("floors")):
+    rows = [*recorded("floors"), *recorded("detours")]
+    for env, episodes, *scores in (row.values() for row in rows):
         cells = " | ".join(score and f"{float(score):.2f}" for score in scores)
         if "WallMaze" in env:
             assert cells == "0.00 | 0.00"

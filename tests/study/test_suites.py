@@ -94,6 +94,14 @@ def test_a_report_credits_published_scores_and_says_how_our_runs_differ():
         hrl.report("sweep", "report", suite="fetch")
 
 
+def test_a_suite_that_has_not_begun_is_reported_as_missing(monkeypatch):
+    monkeypatch.setattr(InThisProcess, "execute", lambda *_: (job for job in ()))
+    sweep()
+    hrl.report("sweep", "report")
+    assert table("seeds", "task", "state") == [("near", "missing"), ("far/away", "missing")]
+    assert table("by-task", "near", "notes") == [("", "some seeds missing"), ("-2.5", "")]
+
+
 def test_one_name_for_two_envs_is_not_pooled():
     sweep(tasks="near")
     sweep(SUITE.replace(POINT, "hrl/WallMaze-v0"), tasks="near", out="other")

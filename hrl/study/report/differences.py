@@ -17,11 +17,10 @@ EMPTY: tuple[Any, ...] = (None, {}, [])
 def describe(curves: Sequence[Curve]) -> str:
     """Of one variant. Each difference is said once, with its tasks unless it holds for all."""
     places: dict[str, dict[str, None]] = {}
-    started = [curve for curve in curves if curve.last_step]
     for curve in curves:
         for difference in _of_run(curve):
             places.setdefault(difference, {})[str(curve.task)] = None
-    every = {curve.task for curve in started}
+    every = {curve.task for curve in curves}
     return "; ".join(
         text if tasks.keys() == every else f"{text} ({', '.join(tasks)})"
         for text, tasks in places.items()
