@@ -80,6 +80,13 @@ class EnvTask(Task, Stateful):
         elif self.rewarder is None and config.radius is None:
             self.cannot_relabel = "the env has no compute_reward. Set task.radius or task.reward."
 
+    def _forget_successes(self) -> None:
+        self.farthest_success = 0.0
+        self.worst_success = 0.0
+        """The greatest `shortfall` of a success."""
+        self.nearest_miss = math.inf
+        """The least distance at which a step was no success, and paid less than any."""
+
     def migrate(self, state: State, version: int) -> State:
         state = state | (self.initial("keys_read", "monitor") if version < 2 else {})
         return state | {"worst_success": math.inf, "nearest_miss": math.inf}
@@ -303,13 +310,6 @@ class EnvTask(Task, Stateful):
             self.worst_success = float(short.max(initial=self.worst_success, where=won))
             missed = close & (short > self.worst_success)
             self.nearest_miss = float(gap.min(initial=self.nearest_miss, where=missed))
-
-    def _forget_successes(self) -> None:
-        self.farthest_success = 0.0
-        self.worst_success = 0.0
-        """The greatest `shortfall` of a success."""
-        self.nearest_miss = math.inf
-        """The least distance at which a step was no success, and paid less than any."""
 
 
 def exact(batch: Batch, outcome: Outcome) -> Batch:
