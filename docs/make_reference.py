@@ -53,7 +53,7 @@ def learners() -> list[str]:
             }
         if name == "hiql":
             agent = {"policy": "hiql-subgoal", "link": "subgoal", "below": agent}
-        if name in ("hiql", "gciql", "crl"):
+        if name in ("hiql", "gciql", "gcivl", "qrl", "crl"):
             agent.get("below", agent)["relabel"] = "her"
         spec = Spec(state=seen, goal=task.contract.spec.goal, actions=actions)
         try:

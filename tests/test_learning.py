@@ -134,6 +134,10 @@ def test_a_model_swings_up_in_few_steps():
     ("preset", "more"),
     [
         ("gciql", {}),
+        ("gciql", {"agent__stages": [{"type": "option-values", "steps": 2}, "value-range"]}),
+        ("gcivl", {}),
+        ("qrl", {}),
+        ("play", {"agent__link__period": 2}),
         ("crl", {}),
         ("hiql", {}),
         ("hiql", {"agent__below__learner__subgoal_space": 4}),

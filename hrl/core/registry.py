@@ -15,7 +15,20 @@ from hrl.core.module import Module
 from hrl.core.network import Network
 
 ENTRY_POINT_GROUP = "hrl.modules"
-NEWER = ("cheap-moves", "coordinates", "distance-term", "metric-residual", "mlp", "self-imitation")
+NEWER = (
+    "action-chunk",
+    "best-of-flow",
+    "cheap-moves",
+    "chunk-player",
+    "coordinates",
+    "distance-term",
+    "gcivl",
+    "metric-residual",
+    "mlp",
+    "option-values",
+    "qrl",
+    "self-imitation",
+)
 """Built-in names that the first release left free, and that users' files may therefore have taken.
 Such a file keeps its name, and the built-in module becomes `hrl.NAME`."""
 

@@ -48,6 +48,7 @@ def make_env(
         kwargs.setdefault("num_envs", 1)
     env = None
     if ogbench.is_id(name):
+        ogbench.quieten()
         if "visual-" in name:
             gl.choose_backend()
         elif render and "maze" in name:

@@ -11,6 +11,7 @@ from hrl.modules.explore import (
     OrnsteinUhlenbeckNoise,
     Warmup,
 )
+from hrl.modules.flow_policy import BestOfFlow
 from hrl.modules.goals.coordinates import Coordinates
 from hrl.modules.goals.densities import FlowDensity, Histogram, KernelDensity
 from hrl.modules.goals.scores import (
@@ -22,6 +23,7 @@ from hrl.modules.goals.scores import (
     Uniform,
 )
 from hrl.modules.goals.selection import GoalScore
+from hrl.modules.horizons import ActionChunk, ChunkPlayer, OptionValues
 from hrl.modules.learners.a2c import A2C, ActorCritic
 from hrl.modules.learners.acer import ACER
 from hrl.modules.learners.bc import BC
@@ -30,11 +32,13 @@ from hrl.modules.learners.crl import CRL
 from hrl.modules.learners.ddpg import DDPG, TD3
 from hrl.modules.learners.dqn import DQN
 from hrl.modules.learners.gciql import GCIQL
+from hrl.modules.learners.gcivl import GCIVL
 from hrl.modules.learners.hiql import HIQL, HIQLSubgoal
 from hrl.modules.learners.iqn import IQN
 from hrl.modules.learners.option_critic import BestOption, OptionCritic
 from hrl.modules.learners.pcl import PCL
 from hrl.modules.learners.ppo import PPO
+from hrl.modules.learners.qrl import QRL
 from hrl.modules.learners.reinforce import Reinforce
 from hrl.modules.learners.sac import SAC
 from hrl.modules.losses import ActionPenalty, Cloning, SelfImitation
@@ -59,20 +63,25 @@ __all__ = [
     "DIAYN",
     "DQN",
     "GCIQL",
+    "GCIVL",
     "HIQL",
     "ICM",
     "IQN",
     "METRA",
     "PCL",
     "PPO",
+    "QRL",
     "RND",
     "SAC",
     "TD3",
+    "ActionChunk",
     "ActionPenalty",
     "ActorCritic",
     "AnySkill",
+    "BestOfFlow",
     "BestOption",
     "CheapMoves",
+    "ChunkPlayer",
     "Cloning",
     "Coordinates",
     "DiscreteBCQ",
@@ -98,6 +107,7 @@ __all__ = [
     "OffPolicyCorrection",
     "Option",
     "OptionCritic",
+    "OptionValues",
     "OrnsteinUhlenbeckNoise",
     "Planner",
     "PredictionError",

@@ -56,6 +56,8 @@ class Cloning(LossTerm):
         """Clone the dataset's actions, or the agent's own past ones too."""
         only_better: bool = False
         """Clone an action only where the critic values it above the actor's."""
+        gaussian: bool = False
+        """Take half the sum over action entries: -log pi under a Gaussian of deviation 1."""
 
     config: Config
     unsaved = ("needs_dataset",)
@@ -66,6 +68,8 @@ class Cloning(LossTerm):
 
     def loss(self, action: Tensor, batch: TrainBatch) -> Tensor:
         gaps = (action - batch.action).square().mean(-1)
+        if self.config.gaussian:
+            gaps = gaps * (action.shape[-1] / 2)
         if self.config.rows == "dataset":
             gaps = gaps * (0 if batch.from_dataset is None else batch.from_dataset)
         if self.config.only_better:

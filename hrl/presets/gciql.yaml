@@ -1,7 +1,7 @@
 # Goal-conditioned implicit Q-learning, for a dataset.
 extends: gcbc
 agent:
-  learner: {type: gciql, tau: 0.05}
+  learner: {type: gciql, tau: 0.05, squash: clip}
   relabel:
     current: 0.2
     future: 0.5
@@ -10,3 +10,22 @@ agent:
     sets: {actor: {future: 1.0}}
   stages: [value-range]
   losses: [{type: cloning, weight: 0.003}]
+paper: # OGBench (arXiv 2410.20092) and its code, over what gcbc sets
+  agent:
+    learner: {tau: 0.005, layer_norm: true, actor: {type: mlp, hidden: [512, 512, 512]}}
+    losses: [{type: cloning, weight: 0.3, gaussian: true}]
+  by_env:
+    pointmaze-*: {agent.losses.0.weight: 0.003}
+    antmaze-*-explore-*:
+      agent.losses.0.weight: 0.01
+      agent.relabel.sets.actor: {future: 0, random_achieved: 1}
+    humanoidmaze-* antsoccer-*: {agent.losses.0.weight: 0.1}
+    cube-*-play-* scene-play-* puzzle-*-play-*: {agent.losses.0.weight: 1.0}
+    cube-*-noisy-* scene-noisy-* puzzle-*-noisy-*: {agent.losses.0.weight: 0.03}
+    pointmaze-giant-* antmaze-giant-* humanoidmaze-*:
+      agent.learner.gamma: 0.995
+      agent.relabel.geometric: 0.995
+    point*-stitch-* ant*-stitch-* humanoid*-stitch-*:
+      agent.relabel.sets.actor: {future: 0.5, random_achieved: 0.5}
+    pointmaze-* antmaze-* humanoidmaze-*: # in hindsight, only an equal state is the goal
+      task: {radius: 0.000001, ends_at_goal: true}

@@ -1,8 +1,11 @@
 """`paper=true`: a published method's own settings, in place of a preset's.
 
-In a config file, `paper` is either that switch or the mapping of settings that it turns on.
+In a config file, `paper` is either that switch or the mapping of settings that it turns on. Its
+key `by_env` holds the values that differ between tasks, as overrides under patterns of env names.
 """
 
+import logging
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +40,21 @@ def choose(layers: list[Layer], override: Any) -> list[dict[str, Any]]:
             f"{', '.join(names)}."
         )
     return chosen
+
+
+def for_env(table: Any, env: Any) -> list[tuple[str, Any]]:
+    """The overrides in `by_env` under every key that matches: globs, with spaces between them."""
+    if table is None or env is None:
+        return []
+    if not isinstance(table, dict) or not all(isinstance(x, dict) for x in table.values()):
+        raise InputError("by_env: this should map patterns to overrides, as `cube-*: {steps: 5}`.")
+    name = str(env).rpartition(":")[2]
+    found = [x for key, x in table.items() if any(fnmatchcase(name, p) for p in str(key).split())]
+    if not found:
+        logging.getLogger("hrl").warning(
+            "paper=true has no values of its own for %s, so it uses the method's defaults.", name
+        )
+    return [(str(key), value) for overrides in found for key, value in overrides.items()]
 
 
 def _read(switch: Any) -> bool:

@@ -30,7 +30,7 @@ def resolve(
     """Apply `settings` that are not None, then `overrides`, to `source`, read from `folder`."""
     changes = [(key, value) for key, value in settings.items() if value is not None]
     changes += read_overrides(overrides)
-    data = load_source(source, folder or Path.cwd(), dict(changes).get("paper"))
+    data = load_source(source, folder or Path.cwd(), *map(dict(changes).get, ("paper", "env")))
     changes = [change for change in changes if change[0] != "paper"]
     for key, value in changes:
         if key.partition(".")[0] == "imports":
@@ -82,17 +82,21 @@ def read_value(key: str, text: str) -> Any:
     return value if is_literal and "#" not in text else text
 
 
-def load_source(source: Source, folder: Path, published: Any = None) -> Data:
+def load_source(source: Source, folder: Path, published: Any = None, env: Any = None) -> Data:
     """The keys of `source`, merged over those of what it `extends`, and not yet validated.
 
-    `published` is the value of an override `paper`, if there is one.
+    `published` and `env` are the values of the overrides `paper` and `env`, if there are any.
     """
     data, *changes = paper.choose(_layers(source, folder), published)
+    env = env or next((x["env"] for x in reversed([data, *changes]) if x.get("env")), None)
     for change in changes:
+        for_this_env = paper.for_env(change.pop("by_env", None), env)
         _import_all(data)
         _import_all(change)
         change["imports"] = list(dict.fromkeys([*data["imports"], *change["imports"]]))
         data = _merge(data, change)
+        for key, value in for_this_env:
+            override(data, key, value)
     return data
 
 

@@ -55,9 +55,9 @@ def test_every_network_of_every_learner_can_be_replaced_and_is_trained(kind):
     }
     agent, env = {"learner": {"type": kind, **learner}}, BITS if "dqn" in kind else POINT
     env = BITS if kind in ("iqn", "discrete-bcq") else env
-    agent |= {"relabel": "her"} if kind in ("crl", "gciql", "hiql") else {}
+    agent |= {"relabel": "her"} if kind in ("crl", "gciql", "gcivl", "hiql", "qrl") else {}
     agent = ABOVE[kind] | {"below": agent} if kind in ABOVE else agent
-    offline = kind in ("bc", "bcq", "discrete-bcq", "gciql", "hiql")
+    offline = kind in ("bc", "bcq", "discrete-bcq", "gciql", "gcivl", "hiql", "qrl")
     training = collect(agent, env, dataset=recorded(env, episodes=2) if offline else None)
     module = [*training.agent.levels()][-1].level.policy
     networks = [x for x in vars(module).values() if isinstance(x, torch.nn.Module)]

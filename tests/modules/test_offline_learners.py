@@ -5,12 +5,13 @@ import copy
 import numpy as np
 import pytest
 import torch
-from scipy import special
+from scipy import special, stats
 
 import hrl
+from hrl.ops.distances import interval_distance
 from tests.modules.test_learners import ROWS, learner_for, peek_noise, values
 from tests.support.maths import arrays, assert_adam_step, forward
-from tests.support.tools import BITS, LINE, POINT, collect, moment, recorded
+from tests.support.tools import BITS, LINE, POINT, collect, moment, recorded, stored_rows, train
 
 GOAL_FREE = np.array([1, 1, 1, 1, 0, 0])
 """A point's inputs are its observation, its achieved goal and the goal."""
@@ -111,8 +112,11 @@ def test_discrete_bcq():
     assert_adam_step(imitation, arrays(learner.imitation), imitation_loss)
 
 
-def test_gciql():
-    learner, b = offline("gciql", losses=[{"type": "cloning", "weight": 0.3}])
+@pytest.mark.parametrize("squash", ["tanh", "clip"])
+def test_gciql(squash):
+    term = {"type": "cloning", "weight": 0.3}
+    learner, b = offline("gciql", losses=[term], squash=squash)
+    b.sets["actor"].inputs *= 6  # so that some outputs are out of bounds
     state_value, actor = arrays(learner.state_value), arrays(learner.actor)
     taken = values(learner.target_critics, b.inputs, b.action).min(0)
     target = b.reward.numpy() + b.discount.numpy() * forward(state_value, b.next_inputs)[:, 0]
@@ -123,8 +127,10 @@ def test_gciql():
         return np.mean(np.abs(0.9 - (error < 0)) * error**2)
 
     def judged(weights):
-        action = np.tanh(forward(weights, b.sets["actor"].inputs))
-        return values(learner.critics, b.sets["actor"].inputs, action).min(0), action
+        outputs = forward(weights, b.sets["actor"].inputs)
+        assert 0 < (np.abs(outputs) > 1).mean() < 1
+        action = np.tanh(outputs) if squash == "tanh" else outputs
+        return values(learner.critics, b.sets["actor"].inputs, action.clip(-1, 1)).min(0), action
 
     def actor_loss(weights):
         q, action = judged(weights)
@@ -136,6 +142,132 @@ def test_gciql():
     assert logged["value_loss"] == pytest.approx(value_loss(state_value), 1e-4)
     assert_adam_step(state_value, arrays(learner.state_value), value_loss)
     assert_adam_step(actor, arrays(learner.actor), actor_loss)
+
+
+def test_gciql_needs_no_goals_where_the_env_has_none():
+    assert train("gciql", LINE, 3, dataset=recorded(LINE), agent__relabel=None).step == 3
+    with pytest.raises(hrl.InputError, match=r"agent\.relabel=null"):
+        train("gciql", LINE, 3, "other", dataset=recorded(LINE))
+
+
+def test_gaussian_cloning_is_minus_the_log_likelihood_but_for_a_constant():
+    learner, b = offline("crl", losses=[{"type": "cloning", "gaussian": True}], squash="clip")
+    b.action = b.action.repeat(1, 2)
+    mean, (term,) = torch.full((1, ROWS, 4), 1.5), learner.terms
+    likelihood = (stats.norm(1.5).logpdf(b.action) - stats.norm.logpdf(0)).sum(1).mean()
+    assert term.loss(mean, b) == pytest.approx(-likelihood, 1e-5)
+
+
+@pytest.mark.parametrize("env", [POINT, BITS])
+def test_gcivl(env):
+    learner, b = offline("gcivl", env, max_weight=1.5)
+    judges, targets, actor = map(arrays, (learner.judges, learner.target_judges, learner.actor))
+    goals = b.sets["actor"]
+
+    def v(weights, inputs):
+        return np.array([forward(weights[i : i + 4], inputs)[:, 0] for i in (0, 4)])
+
+    q = b.reward.numpy() + b.discount.numpy() * v(targets, b.next_inputs)
+    side = np.where(q.min(0) >= v(targets, b.inputs).mean(0), 0.9, 0.1)
+
+    def value_loss(weights):
+        return np.mean(side * (q - v(weights, b.inputs)) ** 2)
+
+    logged = learner.update(b)
+    now = arrays(learner.judges)
+    factors = np.exp(10 * (v(now, goals.next_inputs) - v(now, goals.inputs)).mean(0))
+    assert factors.min() < 1.5 < factors.max() and len(set(side)) == 2
+
+    def actor_loss(weights):
+        outputs = forward(weights, goals.inputs)
+        if env == BITS:
+            likelihood = special.log_softmax(outputs, 1)[range(ROWS), b.action]
+        else:
+            likelihood = (stats.norm(outputs).logpdf(b.action) - stats.norm.logpdf(0)).sum(1)
+        return -np.mean(np.minimum(factors, 1.5) * likelihood)
+
+    assert logged["critic_loss"] == pytest.approx(value_loss(judges), 1e-4)
+    assert logged["actor_loss"] == pytest.approx(actor_loss(actor), 1e-4)
+    assert_adam_step(judges, now, value_loss)
+    assert_adam_step(actor, arrays(learner.actor), actor_loss)
+
+
+def intervals(start, end, mix):
+    """The interval quasimetric, by testing which gaps between all end points are covered."""
+    low, high = (x.reshape(len(x), -1, 1, 8) for x in (start, end))
+    points = np.sort(np.concatenate([low, high], -1))[:, :, 0]
+    middles = ((points[..., 1:] + points[..., :-1]) / 2)[..., None]
+    lengths = (np.diff(points) * ((low < middles) & (middles < high)).any(-1)).sum(-1)
+    return mix * lengths.mean(1) + (1 - mix) * lengths.max(1)
+
+
+def test_the_interval_distance_is_the_length_of_a_union():
+    start = torch.tensor([0.0, 1, 5, 9, 2, 0, 0, 0] + 8 * [0])
+    end = torch.tensor([3.0, 2, 7, 1, 4, 0, 0, 0] + 8 * [1])
+    assert interval_distance(start, end, torch.tensor(0.25)) == 0.25 * (6 + 1) / 2 + 0.75 * 6
+    assert interval_distance(end, start, torch.tensor(0.0)) == 8
+
+
+@pytest.mark.parametrize("has_state", [False, True])
+def test_qrl(has_state):
+    agent = {"learner": {"type": "qrl", "hidden": [5], "lr": 0.01, "size": 16, "far": 10}}
+    agent |= {"relabel": "her", "losses": {"type": "cloning", "weight": 0.3}}
+    task = {} if has_state else {"inputs": []}
+    learner = collect(agent, dataset=recorded(), task=task).agent.level.policy
+    b = offline("crl")[1]
+    for part in (b, b.sets["actor"]):
+        part.inputs, part.next_inputs = (
+            3 * x[:, 0 if has_state else 2 :] for x in (part.inputs, part.next_inputs)
+        )
+    learner.log_multiplier.data += 1
+    model, actor = (
+        [*arrays(learner.encoders), *arrays(learner.dynamics), np.zeros(1)],
+        arrays(learner.actor),
+    )
+
+    def state(w, x):
+        return forward(w[4:8], x.numpy() * GOAL_FREE) if has_state else forward(w[:4], x[:, :2])
+
+    def moved(w, x, action):
+        return state(w, x) + forward(w[-5:-1], state(w, x), action)
+
+    def d(w, start, end):
+        return intervals(start, end, special.expit(w[-1]))
+
+    def excess(w):
+        ends = [state(w, b.next_inputs), forward(w[:4], b.next_inputs[:, -4:-2])]
+        return np.mean([np.maximum(d(w, state(w, b.inputs), x) - 1, 0) ** 2 for x in ends])
+
+    def critic_loss(w):
+        apart = d(w, state(w, b.inputs), forward(w[:4], b.inputs[:, -2:]))
+        guess, there = moved(w, b.inputs, b.action), state(w, b.next_inputs)
+        error = (d(w, guess, there) + d(w, there, guess)) / 2
+        return np.mean(2 * np.logaddexp(0, 5 - apart / 2) + error) + np.e * excess(w)
+
+    logged = learner.update(b)
+    now = [*arrays(learner.encoders), *arrays(learner.dynamics), learner.mix.detach().numpy()]
+
+    def left(weights):
+        inputs = b.sets["actor"].inputs
+        action = forward(weights, inputs)
+        way = d(now, moved(now, inputs, action.clip(-1, 1)), forward(now[:4], inputs[:, -2:]))
+        return way.mean(), 0.3 * np.mean((action - b.action.numpy()) ** 2)
+
+    assert logged["critic_loss"] == pytest.approx(critic_loss(model), 1e-4)
+    assert logged["excess"] == pytest.approx(excess(model), 1e-4) and excess(model) > 0.05
+    assert learner.log_multiplier.item() == pytest.approx(1.01)
+    assert_adam_step(model, now, critic_loss)
+    size = left(actor)[0]
+    assert_adam_step(actor, arrays(learner.actor), lambda w: left(w)[0] / size + left(w)[1])
+
+
+def test_under_a_normalizer_qrl_sees_no_distance_from_a_state_to_itself():
+    agent = {"learner": {"type": "qrl", "hidden": [5]}, "relabel": "her", "normalizer": "running"}
+    level = collect(agent, steps=2, dataset=recorded(), task={"inputs": []}).agent.level
+    seen, learner = stored_rows(level).observation, level.policy
+    inputs = level.inputs(seen, seen.achieved_goal)
+    assert (inputs[:, :2] - inputs[:, 2:]).abs().max() > 0.01
+    assert learner.distance(learner.embed_state(inputs), learner.embed_goal(inputs)).max() < 1e-5
 
 
 @pytest.mark.parametrize("has_dataset", [True, False])

@@ -279,3 +279,54 @@ def test_loading_needs_well_under_twice_the_size_of_the_data(env, episodes, seen
     )
     print(seconds, ratio := peak / sum(x.nbytes for x in arrays.values()))
     assert 1 < ratio < 1.7
+
+
+ALPHAS = {
+    "pointmaze-large-navigate": (10, 0.003, 0.0003, 0.03, 3),
+    "pointmaze-giant-stitch": (10, 0.003, 0.0003, 0.03, 3),
+    "antmaze-large-stitch": (10, 0.3, 0.003, 0.1, 3),
+    "antmaze-medium-explore": (10, 0.01, 0.001, 0.003, 10),
+    "humanoidmaze-medium-navigate": (10, 0.1, 0.001, 0.1, 3),
+    "antsoccer-arena-navigate": (10, 0.1, 0.003, 0.3, 3),
+    "cube-single-play": (10, 1.0, 0.3, 3.0, 3),
+    "scene-noisy": (10, 0.03, 0.03, 0.1, 3),
+}
+"""OGBench's `alpha` for each of GCIVL, GCIQL, QRL, CRL and HIQL."""
+BASELINES = ("gcivl", "gciql", "qrl", "crl", "hiql", "gcbc")
+
+
+@pytest.mark.parametrize("dataset", ALPHAS)
+def test_the_papers_settings_are_those_of_each_dataset(dataset, caplog):
+    configs = [resolve(x, ["paper=true"], env=f"{dataset}-v0") for x in BASELINES]
+    gcivl, gciql, qrl, crl, hiql, gcbc = levels = [x.agent.below or x.agent for x in configs]
+    weights = [x.losses[0].weight for x in (gciql, qrl, crl) if x.losses[0].gaussian]
+    assert (gcivl.learner.sharpness, *weights, hiql.learner.sharpness) == ALPHAS[dataset]
+    gamma = 0.995 if "giant" in dataset or "humanoid" in dataset else 0.99
+    assert {x.learner.gamma for x in (gcivl, gciql, hiql)} == {gamma}
+    assert {x.relabel.geometric for x in (gcivl, gciql, crl, hiql)} == {gamma}
+    share = {"stitch": 0.5, "explore": 1}.get(dataset.rpartition("-")[2], 0)
+    mixes = [hiql.relabel.sets["subgoal"], *(x.relabel.sets["actor"] for x in levels[:4])]
+    assert {(x.future, x.random_achieved) for x in mixes} == {(1 - share, share)}
+    ahead = 100 if "humanoid" in dataset else 10 if dataset[:4] in ("cube", "scen") else 25
+    assert configs[4].agent.link.travel == hiql.relabel.sets["actor"].offset == ahead
+    for config, level in zip(configs, levels, strict=True):
+        own = level.learner
+        assert (config.steps, own.batch_size, own.hidden, own.lr) == (10**6, 1024, (512,) * 3, 3e-4)
+    assert gcbc.relabel.future == 1 and not caplog.text
+
+
+def test_a_users_keys_win_over_a_datasets_and_an_unknown_env_is_named(caplog):
+    own = {"extends": "gciql", "env": "pointmaze-giant-stitch-v0", "paper": True}
+    agent = resolve(own | {"agent": {"learner": {"gamma": 0.9}}}).agent
+    assert (agent.learner.gamma, agent.relabel.geometric) == (0.9, 0.995)
+    assert resolve(own, env="FetchPush-v4").agent.losses[0].weight == 0.3
+    assert "no values of its own for FetchPush-v4" in caplog.text
+
+
+@pytest.mark.parametrize("preset", BASELINES)
+def test_a_baseline_trains_with_its_papers_settings(preset, made):
+    level = "agent__below" if preset == "hiql" else "agent"
+    result = train(
+        preset, NAME, 2, paper=True, dataset=made, eval__every=0, **{f"{level}__graphs": False}
+    )
+    assert all(x is not None for x in result.metrics[-1].values()) and result.step == 2

@@ -46,3 +46,9 @@ def test_the_command_that_began_a_run_resumes_it_after_its_preset_has_changed(pr
     assert train(preset, MAZE, 60, preset, eval__max_steps=5).step == 60
     with pytest.raises(hrl.InputError, match="another config"):
         train(preset, MAZE, 70, preset, agent__capacity=99)
+
+
+def test_the_command_that_began_a_gciql_run_resumes_it_with_its_tanh():
+    shutil.unpack_archive(ROOT / "tests/stored/datasets-1.tar.xz", ".", filter="data")
+    assert train("gciql", MAZE, 50, "gciql", eval__max_steps=5, dataset="gciql.h5").step == 50
+    assert "squash: tanh" in Path("gciql/config.yaml").read_text()

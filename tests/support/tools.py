@@ -53,11 +53,13 @@ def small(source):
             changes[f"{path}.link.period"] = 7 if path == "agent" else 3
         if level.policy is not None and level.policy.type_name == "planner":
             changes[f"{path}.policy.refresh"] = 20
+        if level.policy is not None and level.policy.type_name == "best-of-flow":
+            changes |= _tiny(level.policy, f"{path}.policy")
         level, path = level.below, f"{path}.below"
     return changes
 
 
-OFFLINE = ("bc", "bcq", "crl", "discrete-bcq", "gcbc", "gciql", "hiql")
+OFFLINE = ("bc", "bcq", "crl", "discrete-bcq", "gcbc", "gciql", "gcivl", "hiql", "play", "qrl")
 
 
 def recorded(env=POINT, out="data.h5", episodes=4, **settings):

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,12 @@ def is_id(name: str) -> bool:
 
 def is_ogbench(env: gymnasium.Env[Any, Any]) -> bool:
     return type(env.unwrapped).__module__.startswith("ogbench.")
+
+
+def quieten() -> None:
+    """Its arms warn at every use of their action space, and on import where there is no display."""
+    warnings.filterwarnings("ignore", ".*Box (low|high)'s precision lowered")
+    warnings.filterwarnings("ignore", ".*The DISPLAY environment variable is missing")
 
 
 def position(observation: Array) -> Array:

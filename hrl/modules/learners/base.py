@@ -1,7 +1,8 @@
 """What the learners from replay share."""
 
+import abc
 import math
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import pydantic
 import torch
@@ -14,6 +15,7 @@ from hrl.core.config import ModuleConfig
 from hrl.core.inputs import Features, GoalInput
 from hrl.core.limits import MAX_ACTIVATIONS, Count, Rows, Span, Widths
 from hrl.core.loss import LossValue
+from hrl.core.module import Module
 from hrl.core.roles import Learner, Policy, Task, Valuer
 from hrl.core.schedule import Probability, ScheduledRate
 from hrl.core.spaces import Array
@@ -33,12 +35,24 @@ def require_actions(learner: Learner, *kinds: str) -> None:
         )
 
 
-def blueprint(learner: Learner, critic_acts: str | None = None) -> Blueprint:
+def blueprint(learner: Module, critic_acts: str | None = None) -> Blueprint:
     """That of its level's inputs. `critic_acts` says why its critic bears on acting, if it does."""
     inputs = blueprint_of(learner)
     if critic_acts and inputs.private:
         raise learner.refuse(f"cannot keep `network.critic_only` from acting: {critic_acts}.")
     return inputs
+
+
+class ActionValuer(Module):
+    """A learner with a critic of continuous actions, by which another policy can choose."""
+
+    unsaved: ClassVar[tuple[str, ...]] = ("consulted",)
+    consulted = False
+    """That module sets it, so that the exported policy keeps the critic."""
+
+    @abc.abstractmethod
+    def action_value(self, inputs: Tensor, actions: Tensor) -> Tensor:
+        """Q(s, g, a), [N, B], for inputs [B, size] and actions [N, B, action]."""
 
 
 class Sampling(Released, Policy):
@@ -105,7 +119,7 @@ class OffPolicy(Sampling, Valuer):
         )
 
 
-class ActorAndCritics(OffPolicy, ReleasedActorAndCritics):
+class ActorAndCritics(OffPolicy, ReleasedActorAndCritics, ActionValuer):
     """An actor for continuous actions, and an ensemble of critics Q(s, g, a)."""
 
     class Config(OffPolicy.Config):
@@ -137,13 +151,20 @@ class ActorAndCritics(OffPolicy, ReleasedActorAndCritics):
     @property
     def training_only(self) -> tuple[str, ...]:
         idle = "" if self.config.act_with_target else "target_"
-        unused = ("critics", "target_critics") if self.config.proposals == 1 else ()
+        unused = () if self._critic_acts else ("critics", "target_critics")
         return (*super().training_only, f"{idle}actor", f"{idle}critics", *unused)
 
     @property
     def acting_config(self) -> ModuleConfig:
-        unused = {"critic": None} if self.config.proposals == 1 else {}
+        unused = {} if self._critic_acts else {"critic": None}
         return self.config.model_copy(update=unused)
+
+    @property
+    def _critic_acts(self) -> bool:
+        return self.consulted or self.config.proposals > 1
+
+    def action_value(self, inputs: Tensor, actions: Tensor) -> Tensor:
+        return self.acting_networks()[1](inputs, actions).amin(0)
 
     def acting_networks(self) -> tuple[nn.Module, Critics]:
         if self.config.act_with_target:
@@ -193,6 +214,20 @@ class DeterministicActor(ActorAndCritics):
 
     def value(self, inputs: Tensor) -> Tensor:
         return self.critics(inputs, self.propose(self.actor, inputs)).amin(0).amax(0)
+
+
+Squash = Literal["tanh", "clip"]
+
+
+def squashed(outputs: Tensor, how: Squash) -> tuple[Tensor, Tensor]:
+    """An actor's action in [-1, 1], and the one that loss terms get.
+
+    Terms see past a clip, so that cloning can always pull an output back. A tanh, once saturated,
+    passes no gradient at all.
+    """
+    if how == "clip":
+        return outputs.clamp(-1, 1), outputs
+    return (action := outputs.tanh()), action
 
 
 def unit_gain(values: Tensor) -> Tensor:

@@ -19,17 +19,20 @@ from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request, TrainBatch
 from hrl.modules.learners.base import (
+    ActionValuer,
     Sampling,
+    Squash,
     blueprint,
     goal_entries,
     require_actions,
+    squashed,
     unit_gain,
 )
 from hrl.nets.build import NetworkSlot, Plan, beside
 
 
 @register("crl")
-class CRL(Sampling):
+class CRL(Sampling, ActionValuer):
     """Contrastive RL (arXiv 2206.07568): a critic that tells a row's own future from others'.
 
     It needs no reward. The main goals must be futures, whose `geometric` ratio is its discount,
@@ -51,6 +54,8 @@ class CRL(Sampling):
         """Judge each pair alone, or rank a row's. `auto` is `binary` where there is a dataset."""
         logsumexp_penalty: pydantic.NonNegativeFloat = 0.1
         """Under `infonce`, the weight that keeps each row's total score near 1."""
+        squash: Squash = "tanh"
+        """How actions are bounded. OGBench has `clip`, which needs a `cloning` term."""
 
     config: Config
     reads_rewards = False
@@ -72,20 +77,25 @@ class CRL(Sampling):
 
     @property
     def training_only(self) -> tuple[str, ...]:
-        return (*super().training_only, "encoders")
+        return (*super().training_only, *(() if self.consulted else ("encoders",)))
 
     @property
     def acting_config(self) -> ModuleConfig:
-        return self.config.model_copy(update={"critic": None, "encoder": None})
+        unused = {} if self.consulted else {"critic": None, "encoder": None}
+        return self.config.model_copy(update=unused)
 
     @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
-        return Decision(like(self.actor(moment.inputs).tanh(), moment.goal))
+        action, _ = squashed(self.actor(moment.inputs), self.config.squash)
+        return Decision(like(action, moment.goal))
 
     def encode(self, inputs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The vectors phi(s, a) and psi(g), each [B, size]."""
         doing = self.encoders[0](beside(inputs * self.goal_free, action))
         return doing / math.sqrt(self.config.size), self.encoders[1](inputs[:, self.goal_columns])
+
+    def action_value(self, inputs: Tensor, actions: Tensor) -> Tensor:
+        return torch.mul(*self.encode(inputs, actions)).sum(-1)
 
     @loss(trains="encoders")
     def critic_loss(self, batch: TrainBatch) -> LossValue:
@@ -104,6 +114,6 @@ class CRL(Sampling):
     def actor_loss(self, batch: TrainBatch) -> LossValue:
         """-phi(s, actor(s, g)) . psi(g), over its mean size, for the goals of the set `actor`."""
         inputs = batch.sets["actor"].inputs
-        action = self.actor(inputs).tanh()
-        batch.outputs["action"] = action[None]
-        return -unit_gain(torch.mul(*self.encode(inputs, action)).sum(1)), {}
+        action, for_terms = squashed(self.actor(inputs), self.config.squash)
+        batch.outputs["action"] = for_terms[None]
+        return -unit_gain(self.action_value(inputs, action)), {}

@@ -4,13 +4,14 @@ import dataclasses
 
 import pydantic
 import torch
+from torch import Tensor, nn
 
 from hrl.core.config import ModuleConfig
 from hrl.core.limits import Count
 from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
 from hrl.core.train_batch import Request, TrainBatch
-from hrl.modules.learners.base import DeterministicActor, blueprint, unit_gain
+from hrl.modules.learners.base import DeterministicActor, Squash, blueprint, squashed, unit_gain
 from hrl.nets.build import NetworkSlot, Plan
 from hrl.ops.objectives import expectile_loss
 from hrl.ops.returns import td_target
@@ -22,8 +23,8 @@ class GCIQL(DeterministicActor):
 
     A state's value is an upper expectile of the critics' values of stored actions, so no other
     action enters a target. The actor climbs the critics for the goals of the set `actor`, and a
-    `cloning` term holds it near the data. Unlike in the paper, the actor ends in a tanh, layers use
-    ReLU, and a step is paid for the state that it arrives in.
+    `cloning` term holds it near the data. With no goals it is plain IQL with that actor. Unlike in
+    the paper, layers use ReLU, and a step is paid for the state that it arrives in.
     """
 
     class Config(DeterministicActor.Config):
@@ -33,6 +34,8 @@ class GCIQL(DeterministicActor):
         """0.5 values the data's own behaviour, and more a better one."""
         value: NetworkSlot = None
         """A network in place of the state value's MLP."""
+        squash: Squash = "tanh"
+        """How actions are bounded. The paper has `clip`, which needs a `cloning` term."""
 
     config: Config
 
@@ -42,7 +45,8 @@ class GCIQL(DeterministicActor):
 
     @property
     def request(self) -> Request:
-        return dataclasses.replace(super().request, goals={"actor": 1}, needs_dataset=True)
+        goals = {"actor": 1} if self.spec.goal.size else {}
+        return dataclasses.replace(super().request, goals=goals, needs_dataset=True)
 
     @property
     def training_only(self) -> tuple[str, ...]:
@@ -51,6 +55,13 @@ class GCIQL(DeterministicActor):
     @property
     def acting_config(self) -> ModuleConfig:
         return super().acting_config.model_copy(update={"value": None})
+
+    def propose(self, actor: nn.Module, inputs: Tensor) -> Tensor:
+        return self._actions(actor, inputs)[0]
+
+    def _actions(self, actor: nn.Module, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        outputs = actor(inputs).view(len(inputs), self.config.proposals, -1).transpose(0, 1)
+        return squashed(outputs, self.config.squash)
 
     @loss(trains="critics")
     def critic_loss(self, batch: TrainBatch) -> LossValue:
@@ -70,6 +81,6 @@ class GCIQL(DeterministicActor):
     @loss(trains="actor")
     def actor_loss(self, batch: TrainBatch) -> LossValue:
         """-min Q(s, actor(s)) / mean |Q|, for the goals of the set `actor`."""
-        inputs = batch.sets["actor"].inputs
-        action = self.propose(self.actor, inputs)
-        return self.for_action(-unit_gain(self.critics(inputs, action).amin(0)), action, batch)
+        inputs = batch.sets.get("actor", batch).inputs
+        action, for_terms = self._actions(self.actor, inputs)
+        return self.for_action(-unit_gain(self.critics(inputs, action).amin(0)), for_terms, batch)

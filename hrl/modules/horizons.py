@@ -1,0 +1,128 @@
+"""Fewer decisions between a state and its goal: option-level values, and action chunks."""
+
+from typing import Literal
+
+import numpy as np
+
+from hrl.core.acting import Decision, PolicyInput
+from hrl.core.arrays import takes_tensors
+from hrl.core.batch import Batch, Observation
+from hrl.core.config import ModuleConfig
+from hrl.core.limits import Count, Span
+from hrl.core.registry import register
+from hrl.core.roles import Learner, Link, Policy, Relabeler, Source, Stage, Task
+from hrl.core.spaces import Actions, Array, Layout, Leaf
+from hrl.data.replay import Replay
+from hrl.data.transitions import Transitions
+
+
+@register("option-values")
+class OptionValues(Stage):
+    """Values that count `steps` stored steps as one, as in OTA (arXiv 2505.12737).
+
+    A row bootstraps from that many steps on, or from where its goal or its episode ends if that is
+    sooner. It is discounted once and paid the last step's reward alone, so it is for rewards that
+    say whether a goal is reached. Far goals then keep distinct values. Unlike in the paper, `hiql`
+    trains both of its actors on this one value.
+    """
+
+    unsaved = ("_transitions", "_relabels", "_gamma")
+
+    class Config(ModuleConfig):
+        steps: Span = 5
+        """Decisions in an option."""
+
+    config: Config
+
+    def setup(self) -> None:
+        learner: Learner = self.need(Learner)
+        task: Task = self.need(Task)
+        request = learner.request
+        if not self.path.endswith(".stages.0"):
+            raise self.refuse("replaces the rewards of earlier stages. Put it first in `stages`.")
+        if request.n_step > 1:
+            raise self.refuse(f"takes the place of n-step returns. Set {learner.path}.n_step=1.")
+        if request.rollout or request.windows is not None or self.find(Source):
+            raise self.refuse(
+                "needs single rows of replay: no rollouts, sequences or `sources`. Remove it."
+            )
+        self._relabels, self._gamma = bool(self.find(Relabeler)), request.gamma
+        holds_goal = self._relabels or isinstance(task, Link)
+        self._transitions = Transitions(self.need(Replay), task, holds_goal)
+
+    @takes_tensors
+    def process(self, batch: Batch) -> Batch:
+        reader, goals = self._transitions, batch.goal if self._relabels else None
+        lengths = reader.n_step(batch.rows, goals, self._gamma, self.config.steps)[1]
+        last = reader.single(reader.replay.shift(batch.rows, lengths - 1), goals, self._gamma)
+        outcome = "reward discount next_observation next_goal failed terminated cut"
+        return batch.replace(**{name: getattr(last, name) for name in outcome.split()})
+
+
+@register("action-chunk")
+class ActionChunk(Link):
+    """The level's action is `period` env actions, played open loop (arXiv 2507.07969).
+
+    Any learner for continuous actions then values whole chunks, which gives n-step returns with no
+    off-policy bias, and its gamma applies once for each. Put `policy: chunk-player` below. Unlike
+    in the paper, a dataset is cut into chunks that do not overlap.
+    """
+
+    class Config(ModuleConfig):
+        period: Count = 5
+        """Env steps in a chunk."""
+        upper_reward: Literal["sum", "last"] = "sum"
+        """Whether a chunk earns all its rewards, or the last step's. Hindsight needs `last`."""
+
+    config: Config
+
+    def setup(self) -> None:
+        if self.spec.actions.discrete:
+            raise self.refuse("needs continuous actions, and these are discrete. Remove it.")
+        size = self.config.period * self.spec.actions.size
+        self.actions, self.goal_layout = Actions(size=size), Layout(leaves=(Leaf(shape=(size,)),))
+
+    @property
+    def sums_rewards(self) -> bool:
+        return self.config.upper_reward == "sum"
+
+    @property
+    def sets_places(self) -> bool:
+        return False
+
+    def view(self, observation: Observation, goal: Array) -> Observation:
+        """Below, the goal is a chunk, and nothing counts as achieved."""
+        nothing = np.zeros((len(observation), self.goal_layout.size), np.float32)
+        return observation.replace(achieved_goal=nothing)
+
+    def command(self, observation: Observation, action: Array) -> Array:
+        return action
+
+    @takes_tensors
+    def action(self, observation: Observation, command: Array) -> Array:
+        return command
+
+    def is_over(self, observation: Observation, command: Array, age: Array) -> Array:
+        return age >= self.config.period
+
+    def in_hindsight(self, steps: Batch, ends: Array) -> tuple[Array, Array]:
+        """A chunk that is cut short repeats its last action."""
+        period, index = self.config.period, np.arange(len(steps))
+        starts = np.append(True, ends[:-1])
+        age = (index - np.maximum.accumulate(np.where(starts, index, 0))) % period
+        last = np.flatnonzero(ends)[np.cumsum(starts) - 1]
+        taken = np.minimum((index - age)[:, None] + np.arange(period), last[:, None])
+        return steps.action[taken].reshape(len(steps), -1), ends | (age == period - 1)
+
+
+@register("chunk-player")
+class ChunkPlayer(Policy):
+    """Takes the next action of the chunk that an `action-chunk` link has passed down."""
+
+    def setup(self) -> None:
+        if not isinstance(self.need(Task), ActionChunk):
+            raise self.refuse("works only at the level below `link: action-chunk`. Move it there.")
+
+    def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
+        chunks = moment.goal.reshape(len(moment.goal), -1, self.spec.actions.size)
+        return Decision(chunks[np.arange(len(chunks)), moment.command_age])
