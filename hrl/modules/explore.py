@@ -1,5 +1,7 @@
 """Explorers. Continuous actions are in [-1, 1] here, whatever the env's bounds."""
 
+import math
+
 import numpy as np
 import pydantic
 
@@ -98,12 +100,16 @@ class OrnsteinUhlenbeckNoise(_Noise):
         """The deviation of each step's new noise."""
         theta: float = pydantic.Field(0.15, gt=0, le=1)
         """The share of the noise that fades in a step."""
+        entries: pydantic.PositiveInt | None = None
+        """An action with more entries than this gets less in each, and noise of the same length."""
 
     config: Config
 
     @takes_tensors
     def explore(self, action: Array, moment: PolicyInput, carry: dict[str, Array]) -> Array:
-        fresh = self.rng.normal(0, value_at(self.config.std, moment.step), action.shape)
+        std, size = value_at(self.config.std, moment.step), action.shape[1]
+        std *= math.sqrt(min((self.config.entries or size) / size, 1))
+        fresh = self.rng.normal(0, std, action.shape)
         carry["noise"] = (1 - self.config.theta) * carry.get("noise", 0.0) + like(fresh, action)
         return action + carry["noise"]
 

@@ -24,6 +24,6 @@ agent:
     - {type: self-imitation, optional: true}
   losses: [{type: action-penalty, weight: 0.03}]
   explore:
-    - {type: ou, std: {start: 0.4, end: 0.12, after: 30_000, steps: 60_000}, theta: 0.3}
+    - {type: ou, std: {start: 0.4, end: 0.12, after: 30_000, steps: 60_000}, theta: 0.3, entries: 4}
     - {type: epsilon, p: 0.03, hold: 3}
     - {type: warmup, steps: 2500}

@@ -57,6 +57,12 @@ def test_epsilon_holds_a_random_action():
     assert (third[started] != first[started]).all()
 
 
+@pytest.mark.parametrize(("entries", "std"), [(None, 0.2), (4, 0.2), (1, 0.2 / 2**0.5)])
+def test_correlated_noise_keeps_its_length_over_many_entries(entries, std):
+    module = explorer({"type": "ou", "std": 0.2, "theta": 1, "entries": entries})
+    assert explored(module).std() == pytest.approx(std, rel=0.02)
+
+
 def test_warmup_counts_decisions_not_vector_steps():
     module = explorer({"type": "warmup", "steps": 100})
     assert [np.count_nonzero(explored(module, n)[:, 0]) for n in (0, 96, 100)] == [100, 4, 0]
