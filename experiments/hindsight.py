@@ -1,9 +1,10 @@
 """Hindsight on the Fetch arm, on the Shadow hand, in the U maze, and on bit flipping."""
 
-from experiments import mazes
+from experiments import EARLIER_HER, mazes
 from experiments.harness import ANY_STEP, LAST_STEP, SEEDS, Experiment, Variant
 
 PUSH, PICK, BITS = "FetchPush-v4", "FetchPickAndPlace-v4", "hrl/BitFlip-v0"
+U_MAZE = "PointMaze_UMaze-v3"
 FIVE_SEEDS = (1, 2, 3, 4, 5)
 WITHOUT = {
     "no-quasimetric": {"agent.learner.critic": None},
@@ -34,11 +35,11 @@ EXPERIMENTS = [
     manipulation("fetch_push", 0.9, 5_000, her(PUSH, 60_000, FIVE_SEEDS)),
     manipulation("fetch_pick", 0.9, 5_000, her(PICK, 90_000, FIVE_SEEDS)),
     manipulation("fetch_slide", 0.75, 20_000, her("FetchSlide-v4", 200_000)),
-    manipulation("hand_reach", 0.9, 10_000, her("HandReach-v3", 100_000)),
+    manipulation("hand_reach", 0.9, 10_000, her("HandReach-v3", 300_000, (1,))),
     manipulation("hand_block", 0.7, 50_000, her("HandManipulateBlockRotateZ-v1", 500_000, (1,))),
     ablations("ideas_push", PUSH, 20_000, 10_000),
     ablations("ideas_pick", PICK, 30_000, 15_000),
-    mazes.experiment("u_maze", 0.9, 5_000, [her("PointMaze_UMaze-v3", 30_000)]),
+    mazes.experiment("u_maze", 0.9, 5_000, [Variant("her", EARLIER_HER, U_MAZE, 150_000)]),
     Experiment(
         "bit_flip",
         "Bit flipping, 15 bits",
