@@ -39,6 +39,10 @@ class Subgoal(Link, Observer):
 
     With `sparse` or `distance` rewards, a failure is absorbing: the level below is paid the worst
     reward for ever after, so that it never gains by falling over.
+
+    `progress` suits subgoals that are many steps away, and hardly tells a near miss from a hit. So
+    where `max_radii` cuts the reach to a share w, the reward is w `progress` + (1 - w) `distance`.
+    Both have the same best policy.
     """
 
     state_version = 2
@@ -228,7 +232,8 @@ class Subgoal(Link, Observer):
         left = self.goal_space.gap(batch.next_observation.achieved_goal, batch.goal)
         if self.config.reward == "distance":
             return -left
-        return self.goal_space.gap(batch.observation.achieved_goal, batch.goal) - left
+        before = self.goal_space.gap(batch.observation.achieved_goal, batch.goal)
+        return self._reach_left * before - left
 
     @takes_tensors
     def ends(self, batch: Batch) -> Array:
@@ -238,10 +243,13 @@ class Subgoal(Link, Observer):
 
     def failure_value(self, least_reward: float, gamma: float) -> float:
         """The worst reward over 1 - gamma, or with no discount, times the period."""
-        if self.config.reward == "progress" or type(self).reward is not Subgoal.reward:
+        if type(self).reward is not Subgoal.reward:
             return 0.0
+        horizon = 1 / (1 - gamma) if gamma < 1 else self.period
+        if self.config.reward == "progress":
+            return (self._reach_left - 1) * self.farthest * horizon
         worst = -1.0 if self.config.reward == "sparse" else -self.farthest
-        return min(worst, least_reward) * (1 / (1 - gamma) if gamma < 1 else self.period)
+        return min(worst, least_reward) * horizon
 
     def observe(self, batch: Batch) -> None:
         start, end = self.position(batch.observation), self.position(batch.next_observation)
@@ -263,6 +271,21 @@ class Subgoal(Link, Observer):
         reach_rate, length = self.recent.mean.tolist()
         return {"reach_rate": reach_rate, "length": length} if self.recent.count else {}
 
+    @property
+    def _span(self) -> Array:
+        return np.maximum(self.highest - self.lowest, 0).astype(np.float32)
+
+    @property
+    def _whole_reach(self) -> Array:
+        return np.minimum(self.speed * (self.config.travel or self.period), self._span)
+
+    @property
+    def _reach_left(self) -> float:
+        """The share of the reach that `max_radii` leaves."""
+        if self.config.max_radii is None or self.config.bounds or not self.reach.any():
+            return 1.0
+        return float(self.reach.max() / self._whole_reach.max())
+
     def _origin(self, observation: Observation) -> Array:
         """The point that the action 0 asks for. With no bounds yet, it is where the agent is."""
         centre = like(self.centre, observation.state)
@@ -283,8 +306,7 @@ class Subgoal(Link, Observer):
         if self.anchors:  # measured anew, since the space may have changed
             self.speed, self.lowest, self.highest = zeros, zeros + np.inf, zeros - np.inf
             self._measure(*self.anchors.embed(), self.anchors.duration)
-        span = np.maximum(self.highest - self.lowest, 0).astype(np.float32)
-        self.reach = np.minimum(self.speed * (config.travel or self.period), span)
+        span, self.reach = self._span, self._whole_reach
         if config.max_radii and self.in_goal_space and self.anchors is None and self.task.radius:
             most = np.maximum(self.speed, np.float32(config.max_radii * self.task.radius))
             self.reach = np.minimum(self.reach, most)

@@ -144,9 +144,18 @@ def test_bounds_come_from_experience_and_never_from_an_infinite_space(env, relat
 def test_offsets_span_at_most_some_radii_but_at_least_a_step(radii, steps):
     """A step is up to 0.2 long, and so is the radius."""
     lower = {"policy": None, "explore": ["warmup"]}
-    agent = two_levels(bounds=None, period=1, travel=4, max_radii=radii, lower=lower)
-    link = collect(agent, POINT, steps=90).agent.level.link
+    agent = two_levels(
+        bounds=None, period=1, travel=4, max_radii=radii, reward="progress", lower=lower
+    )
+    training = collect(agent, POINT, steps=90)
+    link, rows = training.agent.level.link, stored_rows(training.agent.below.level)
     assert link.reach == pytest.approx([0.2 * steps] * 2, rel=0.05)
+    before, after = (
+        np.linalg.norm(x.achieved_goal - rows.goal, axis=1)
+        for x in (rows.observation, rows.next_observation)
+    )
+    assert link.reward(rows) == pytest.approx(steps / 4 * before - after, abs=0.01)
+    assert link.failure_value(0, 0.5) == pytest.approx((steps / 2 - 2) * link.farthest, abs=0.02)
 
 
 def test_subgoals_in_chosen_entries_and_entries_hidden_from_below():
