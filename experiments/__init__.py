@@ -18,6 +18,7 @@ HERE = Path(__file__).parent
 RESULTS = HERE / "results"
 EARLIER_HER = str(HERE.parent / "hrl/presets/earlier/2/her.yaml")
 """For results that were recorded with it, and for races with a commit that had it."""
+EARLIER_MEGA = str(HERE.parent / "hrl/presets/earlier/2/mega.yaml")
 SECTIONS = (
     "floors", "hindsight", "hierarchies", "options", "curiosity", "learners", "datasets", "timing",
     "robustness",

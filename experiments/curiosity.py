@@ -3,7 +3,7 @@
 import math
 
 import hrl
-from experiments import EARLIER_HER, mazes
+from experiments import EARLIER_HER, EARLIER_MEGA, mazes
 from experiments.harness import (
     ANY_STEP,
     EXAMPLES,
@@ -16,7 +16,7 @@ from experiments.harness import (
 
 WALLS, PLANNER = "hrl/WallMaze-v0", EXAMPLES / "wall_planner.yaml"
 CAR, TEN_SEEDS = "MountainCar-v0", range(1, 11)
-OTHER_SCORES = ("min-value", "intermediate", "prediction-error", "uniform")
+OTHER_SCORES = ("skew-fit", "min-value", "intermediate", "prediction-error", "uniform")
 AS_MEGA = mazes.FLAT | {"agent.learner.batch_size": 192, "agent.learner.actor_every": 2}
 """The same updates for the baseline."""
 
@@ -32,6 +32,17 @@ def first_flag(variant: str, run: hrl.Result) -> Row:
     return {"first flag": min(steps, default=math.inf)}
 
 
+OMEGA_MAZE = Experiment(
+    "omega_maze",
+    "omega on 10x10 wall mazes, to the end of its budget",
+    ANY_STEP,
+    target=0.9,
+    every=5_000,
+    variants=presets("omega", WALLS, 150_000, seeds=range(1, 6), stop_at_target=False),
+    overrides={"eval.num_envs": 50},
+    seeded="env_kwargs.maze_seed",
+    details=coverage,
+)
 EXPERIMENTS = [
     Experiment(
         "wall_maze",
@@ -40,9 +51,12 @@ EXPERIMENTS = [
         target=0.9,
         every=5_000,
         variants=[
-            *presets("mega omega", WALLS, 150_000),
-            *presets("skew-fit", WALLS, 80_000, seeds=[1]),
-            *(Variant(x, "mega", WALLS, 80_000, {"agent.goals": x}, [1]) for x in OTHER_SCORES),
+            Variant("mega", EARLIER_MEGA, WALLS, 150_000),
+            Variant("omega", EARLIER_MEGA, WALLS, 150_000, {"agent.goals.omega": True}),
+            *(
+                Variant(x, EARLIER_MEGA, WALLS, 80_000, {"agent.goals": x}, [1])
+                for x in OTHER_SCORES
+            ),
             Variant("planner", PLANNER, WALLS, 150_000),
             Variant("hac", EXAMPLES / "wall_hac.yaml", WALLS, 150_000, seeds=[1]),
             Variant("her", EARLIER_HER, WALLS, 150_000, AS_MEGA, seeds=[1]),

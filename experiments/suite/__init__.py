@@ -39,17 +39,17 @@ class Task:
 
 
 TASKS = [
-    Task(IDS["Table"], {"planner": 20_000}),
-    Task(IDS["Puck"], {}),
-    Task(IDS["Pits"], {}),
-    Task(IDS["Dials"], {}),
-    Task(IDS["Arm"], {}),
-    Task(IDS["Parking"], {}),
-    Task(IDS["Corridor"], {}),
+    Task(IDS["Table"], {"planner": 10_000, "her": 6_000}),
+    Task(IDS["Puck"], {"her": 6_000}),
+    Task(IDS["Pits"], {"her": 15_000}),
+    Task(IDS["Dials"], {"her": 10_000}),
+    Task(IDS["Arm"], {"her": 6_000}),
+    Task(IDS["Parking"], {"her": 25_000}),
+    Task(IDS["Corridor"], {"mega": 45_000, "omega": 45_000}),
     Task(IDS["Rooms"], {"planner": 25_000}),
     Task("hrl/FourRooms-v0", {"option-critic": 40_000}),
-    Task("CartPole-v1", {"ppo": 100_000, "option-critic": 50_000}, has_goals=False),
-    Task("Acrobot-v1", {"ppo": 50_000, "option-critic": 50_000}, has_goals=False),
+    Task("CartPole-v1", {"ppo": 100_000, "option-critic": 40_000}, has_goals=False),
+    Task("Acrobot-v1", {"ppo": 40_000, "option-critic": 40_000}, has_goals=False),
     Task("Pendulum-v1", {"ppo": 50_000}, has_goals=False),
 ]
 

@@ -22,6 +22,8 @@ class NetworkConfig(Config):
     """The channels, kernel and stride of each layer on images. By default, as suits their size."""
     image_encoder: Code | None = None
     """In place of those: a `torch.nn.Module` class, given an image's (channels, height, width)."""
+    octaves: int = pydantic.Field(default=0, ge=0, le=16)
+    """Add sin(kx) and cos(kx) of each goal input x, for k = 2, 4, ... up to 2 to this power."""
     torso: Code | None = None
     """A `torch.nn.Module` class, given the number of inputs, from one vector to another."""
     memory: Literal["gru", "lstm"] | None = None

@@ -26,8 +26,10 @@ NEWER = (
     "metric-residual",
     "mlp",
     "option-values",
+    "outward",
     "qrl",
     "self-imitation",
+    "stall-cost",
 )
 """Built-in names that the first release left free, and that users' files may therefore have taken.
 Such a file keeps its name, and the built-in module becomes `hrl.NAME`."""

@@ -1,7 +1,7 @@
 """The built-in modules. Importing this package registers them."""
 
 from hrl.modules.behaviours import Latent, Option
-from hrl.modules.bonuses import ICM, RND
+from hrl.modules.bonuses import ICM, RND, Outward
 from hrl.modules.corrections import HindsightActions, OffPolicyCorrection
 from hrl.modules.dynamics import Dyna
 from hrl.modules.explore import (
@@ -49,7 +49,7 @@ from hrl.modules.planning.planner import Planner
 from hrl.modules.priorities import Prioritized
 from hrl.modules.relabel import AnySkill, Hindsight, NearbyGoals
 from hrl.modules.scripted import RandomPolicy
-from hrl.modules.shaping import CheapMoves, DistanceTerm
+from hrl.modules.shaping import CheapMoves, DistanceTerm, StallCost
 from hrl.modules.skills import DIAYN, METRA
 from hrl.modules.subgoal import Subgoal
 
@@ -109,6 +109,7 @@ __all__ = [
     "OptionCritic",
     "OptionValues",
     "OrnsteinUhlenbeckNoise",
+    "Outward",
     "Planner",
     "PredictionError",
     "Prioritized",
@@ -118,6 +119,7 @@ __all__ = [
     "RunningNormalizer",
     "SelfImitation",
     "SkewFit",
+    "StallCost",
     "Subgoal",
     "TaskFamily",
     "Uniform",

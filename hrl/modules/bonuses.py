@@ -7,14 +7,18 @@ every sample. Of an n-step return, only the first step earns one.
 import abc
 
 import numpy as np
+import pydantic
 import torch
 from torch import Tensor
 
+from hrl.core.arrays import like, move, takes_tensors
 from hrl.core.batch import Batch, Observation
 from hrl.core.blueprint import Blueprint
+from hrl.core.config import ModuleConfig
+from hrl.core.inputs import Features
 from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
-from hrl.core.roles import Link, Source
+from hrl.core.roles import Link, Source, Stage
 from hrl.core.schedule import Probability, Scheduled, value_at
 from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
@@ -24,7 +28,7 @@ from hrl.nets.build import NetworkSlot, Plan
 from hrl.nets.mlp import MLP
 from hrl.nets.novelty import EMBEDDING, Distillation
 from hrl.ops.distributions import categorical
-from hrl.ops.moments import Recent
+from hrl.ops.moments import Moments, Recent
 
 MOST = 5.0
 RECENT_ROWS = 20_000
@@ -134,3 +138,36 @@ class ICM(_Bonus):
             inverse = (guess - action).square().mean(1)
         predicted = self.model(torch.cat([before.detach(), action], 1))
         return 0.5 * (predicted - after.detach()).square().sum(1), inverse
+
+
+@register("outward")
+class Outward(Stage):
+    """Pays for unusual states, but only until the task shows a second reward or ends an episode.
+
+    Until then all advantages are noise. A policy that follows them may settle down for good, and
+    never find the goal. The bonus is the mean square of the standardised inputs, less its mean.
+    """
+
+    class Config(ModuleConfig):
+        weight: pydantic.NonNegativeFloat = 1.0
+        """The bonus's weight."""
+
+    config: Config
+
+    def setup(self) -> None:
+        self.features: Features = self.need(Features)
+        self.moments, self.rewards = Moments(self.features.numbers), Moments(1)
+        self.searching = self.features.numbers > 0
+
+    @takes_tensors
+    def process(self, batch: Batch) -> Batch:
+        if self.searching:
+            self.rewards.add(move(batch.reward[:, None], None))
+            self.searching = not (self.rewards.variance.any() or batch.terminated.any())
+        if self.searching:
+            seen = move(self.features(batch.next_observation, batch.goal), None)
+            self.moments.add(seen)
+            rarity = np.square(self.moments.standardize(seen)).mean(1)
+            bonus = self.config.weight * (rarity - rarity.mean())
+            batch.reward = batch.reward + like(bonus, batch.reward)
+        return batch

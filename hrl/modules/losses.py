@@ -49,7 +49,7 @@ class Cloning(LossTerm):
     entries and over the whole batch, in which other rows count as 0.
     """
 
-    class Config(ModuleConfig):
+    class Config(OptionalConfig):
         weight: pydantic.NonNegativeFloat = 1.0
         """The term's weight beside the value."""
         rows: Literal["dataset", "all"] = "dataset"
@@ -74,6 +74,8 @@ class Cloning(LossTerm):
             gaps = gaps * (0 if batch.from_dataset is None else batch.from_dataset)
         if self.config.only_better:
             if batch.advantage is None:
+                if self.config.optional:
+                    return 0 * gaps.mean()
                 raise self.refuse("needs ddpg, td3 or sac for `only_better`. Set it to false.")
             gaps = gaps * (batch.advantage > 0)
         return self.config.weight * gaps.mean()

@@ -144,3 +144,30 @@ class CheapMoves(Shaping, Observer):
             rebate = -share * cast(moved, "float32") * batch.reward.clip(None, 0)
         batch.reward, batch.extras["rebate"] = batch.reward + rebate, rebate
         return batch
+
+
+@register("stall-cost")
+class StallCost(Shaping):
+    """Makes a step dearer if it changes nothing that the agent sees, as a push into a wall may.
+
+    Such a step costs only a little more than the best one, less than the critic's error beside a
+    thin wall, and a deterministic policy that takes it once takes it for ever. Where steps are
+    deterministic and fully observed, the best policy stalls only at the goal, and stays the same.
+    """
+
+    reads_observations = True
+
+    class Config(OptionalConfig):
+        factor: float = pydantic.Field(4.0, ge=1)
+        """By how much the cost of such a step is multiplied."""
+
+    config: Config
+
+    @takes_tensors
+    def process(self, batch: Batch) -> Batch:
+        stalled, after = batch.discount > 0, vars(batch.next_observation)
+        for name in ("state", "pixels", "achieved_goal"):
+            stalled &= (getattr(batch.observation, name) == after[name]).all(1)
+        extra = (self.config.factor - 1) * cast(stalled, "float32") * batch.reward.clip(None, 0)
+        batch.reward = batch.reward + extra
+        return batch

@@ -1,4 +1,4 @@
-"""What lies in front of a learner's own layers: image encoders, and a user's torso."""
+"""What lies in front of a learner's own layers: image encoders, waves, and a user's torso."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -28,6 +28,26 @@ def convolutions(shape: ImageShape, layers: Sequence[tuple[int, int, int]] | Non
     return stack
 
 
+class Waves(nn.Module):
+    """Sines, and then cosines, of 2x, 4x, ... 2^octaves x: from [B, size] to [B, 2 octaves size].
+
+    An MLP learns sharp edges slowly, and so lets values leak through thin walls. With these
+    Fourier features (arXiv 2006.10739) it tells nearby places apart.
+    """
+
+    def __init__(self, size: int, octaves: int) -> None:
+        super().__init__()
+        rates = torch.kron(2.0 ** torch.arange(1, octaves + 1)[None], torch.eye(size))
+        phases = torch.tensor([0, math.pi / 2]).repeat_interleave(octaves * size)
+        self.rates: Tensor
+        self.phases: Tensor
+        self.register_buffer("rates", rates.repeat(1, 2), persistent=False)
+        self.register_buffer("phases", phases, persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.addmm(self.phases, x, self.rates).sin()
+
+
 class Torso(nn.Module):
     """Encodes inputs as [..., size]. An option's one-hot index, and any action, pass unchanged."""
 
@@ -46,6 +66,9 @@ class Torso(nn.Module):
         shown[list(inputs.private if for_actor else ())] = False
         self.shown: Tensor
         self.register_buffer("shown", shown[sum(map(math.prod, inputs.images)) :], persistent=False)
+        self._goals = min([self._end, *(x.start for x in inputs.goal_views.values())])
+        width = self._end - self._goals
+        self.waves = Waves(width, c.octaves) if c.octaves and width else None
         self.layers: nn.Module = nn.Identity()
         if c.torso:
             self.layers = _users(f"{where}.torso", c.torso, width := self._width(), (width,))
@@ -56,6 +79,8 @@ class Torso(nn.Module):
         for shape, encoder in zip(self._images, self.encoders, strict=True):
             image = rows[:, start : (start := start + math.prod(shape))]
             parts.append(encoder(image.reshape(-1, *shape)).flatten(1))
+        if self.waves is not None:
+            parts.append(self.waves(rows[:, self._goals : self._end]))
         seen = self.layers(torch.cat([*parts, rows[:, start : self._end].where(self.shown, 0)], 1))
         return torch.cat([seen.flatten(1), rows[:, self._end :]], 1).unflatten(0, x.shape[:-1])
 
@@ -84,7 +109,8 @@ def assemble(inputs: Blueprint, head: Callable[[int], nn.Module], for_actor: boo
             f"{inputs.path}.network.memory: this learner cannot learn from sequences. Use dqn, "
             "iqn, pg, actor-critic, a2c, ppo, acer or pcl."
         )
-    needed = inputs.images or inputs.config.torso or (for_actor and inputs.private)
+    c = inputs.config
+    needed = inputs.images or c.octaves or c.torso or (for_actor and inputs.private)
     torso = Torso(inputs, for_actor) if needed else None
     size = inputs.size if torso is None else torso.size
     if inputs.switch is None:

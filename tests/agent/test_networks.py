@@ -122,6 +122,16 @@ def test_a_users_torso_learns_resumes_and_loads(preset):
     assert policy(np.zeros(2)).shape == (2,)
 
 
+def test_octaves_put_waves_of_the_goal_inputs_in_front():
+    agent = {"learner": "ddpg", "goal_inputs": ["goal"], "network": {"octaves": 2}}
+    torso = collect(agent, POINT).agent.level.policy.actor[0]
+    x = np.random.default_rng(0).normal(size=(5, 4)).astype(np.float32)
+    angles = np.hstack([2 * x[:, 2:], 4 * x[:, 2:]])
+    expected = np.hstack([np.sin(angles), np.cos(angles), x])
+    assert torso(torch.tensor(x)).numpy() == pytest.approx(expected, abs=1e-5)
+    assert collect(agent, LINE).agent.level.policy.actor[0].size == 2
+
+
 def test_a_loaded_level_must_keep_its_network():
     train("sac", POINT, 20, "first", agent__network__critic_only="observation")
     with pytest.raises(hrl.InputError, match=r"critic_only is \[\], but was"):

@@ -256,3 +256,18 @@ def test_what_cannot_work_is_refused(source, env, overrides, message):
 def test_a_task_with_no_radius_gets_a_notice(caplog):
     collect({"learner": IDLE, "goals": "uniform"}, POINT, env_kwargs={"dense": True})
     assert "Set task.radius" in caplog.text
+
+
+@pytest.mark.parametrize("signal", ["reward", "terminated"])
+def test_outward_pays_for_unusual_states_until_the_task_shows_something(signal):
+    level = collect({"learner": IDLE, "stages": ["outward"]}, LINE, 4, num_envs=1).agent.level
+
+    def paid(shows):
+        batch = stored_rows(level)
+        batch.next_observation.state[:] = [[0, 7], [0, 7], [0, 7], [4, 7]]
+        batch.reward[:], batch.terminated[:] = -1, False
+        getattr(batch, signal)[0] += shows
+        return level.get("stages.0").process(batch).reward[1:]
+
+    assert paid(False) == pytest.approx([-4 / 3, -4 / 3, 0])
+    assert paid(True).tolist() == paid(False).tolist() == [-1, -1, -1]

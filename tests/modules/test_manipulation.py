@@ -86,6 +86,17 @@ def test_cheap_moves_by_hand():
     assert rewards == pytest.approx([-1, -0.8, -0.6, -0.3, 0, -10])
 
 
+def test_a_step_that_changes_nothing_costs_more():
+    agent = SHAPED | {"stages": ["value-range", {"type": "stall-cost", "factor": 3}]}
+    level = collect(agent, steps=5, num_envs=1).agent.level
+    batch = stored_rows(level)
+    for seen in (batch.observation, batch.next_observation):
+        seen.state[:] = seen.achieved_goal[:] = 0
+    batch.next_observation.state[1, 0] = batch.next_observation.achieved_goal[2, 1] = 0.1
+    batch.reward[:], batch.discount = [-1, -1, -1, 0, -10], np.float32([0.9] * 4 + [0])
+    assert level.get("stages.1").process(batch).reward.tolist() == [-3, -1, -1, 0, -10]
+
+
 def test_goal_selection_sees_the_whole_value():
     level = collect(SHAPED | {"goals": "min-value"}, steps=4, num_envs=1).agent.level
     level.get("stages.1").stride, seen = 0.5, stored_rows(level).observation

@@ -81,6 +81,17 @@ def test_actions_are_drawn_as_often_as_their_stored_probability_says(env):
         assert np.exp(decision.extras["log_prob"].max()) == pytest.approx(0.731, abs=1e-3)
 
 
+@pytest.mark.parametrize(("level_start", "level"), [(False, 0), (True, -4)])
+def test_values_can_start_at_the_level_of_the_first_rewards(level_start, level):
+    """A reward of -1 under a mean discount of 0.75 is worth -4."""
+    config = {"type": "ppo", **SETTINGS, "level_start": level_start}
+    learner = collect({"learner": config}, LINE).agent.level.policy
+    x = np.random.default_rng(1).normal(size=(6, 2))
+    batch = rollout_for(learner, x, x, learner.network).replace(reward=-torch.ones(6))
+    own = forward(arrays(learner.network.critic), x).mean()
+    assert learner.update(batch)["value"] == pytest.approx(level + own, abs=1e-4)
+
+
 def test_the_learning_rate_follows_its_schedule():
     lr = {"start": 0.4, "end": 0.0, "steps": 40}
     training = collect({"learner": {"type": "ppo", "rollout": 10, "lr": lr}}, COUNTING, 40)

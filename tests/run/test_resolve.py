@@ -312,7 +312,7 @@ def test_any_override_gives_a_config_or_an_input_error(key, value):
         assert resolve(config.to_data()) == config
 
 
-WITH_PAPER = ["ddpg-her", "td3-her", "sac-her", "hac", "hiro"]
+WITH_PAPER = ["ddpg-her", "td3-her", "sac-her", "hac", "hiro", "mega", "omega"]
 
 
 @pytest.mark.parametrize("preset", WITH_PAPER)

@@ -31,9 +31,8 @@ class GoalScore(GoalSelector, Observer):
     This is the scheme of MEGA (arXiv 2007.02832). Subclass it and write `score`. If you override
     `setup`, `observe` or `finished`, call `super()`. `self.space` is the level's goal space.
 
-    Unlike their papers, the presets `mega`, `omega` and `skew-fit` add prioritized replay, and
-    relabel with another mixture of goals: 45% future, 10% task, 30% pursued in other episodes, and
-    15% unchanged.
+    Unlike their papers, the presets `mega`, `omega` and `skew-fit` add prioritized replay, Fourier
+    features and cloning of their own better actions, and relabel with another mixture of goals.
     """
 
     class Config(ModuleConfig):

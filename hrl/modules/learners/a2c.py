@@ -40,6 +40,8 @@ class A2C(Stochastic, Valuer):
         """The weight of the critic's loss."""
         standardize_advantages: bool = True
         """Give each rollout's advantages mean 0 and deviation 1."""
+        level_start: bool = False
+        """Start values at the first rollout's mean reward, paid for ever, and not at 0."""
         shared_torso: bool = False
         """Let the actor and the critic share their hidden layers."""
 
@@ -70,9 +72,20 @@ class A2C(Stochastic, Valuer):
     def next_value(self, batch: TrainBatch, arrival: Tensor) -> Tensor:
         return self.value_of(arrival)
 
+    def begin_values(self, batch: TrainBatch) -> None:
+        """With `level_start`, shift all values before the first rollout is judged.
+
+        While values drift from 0 to their level, a network exaggerates the drift in states that it
+        has not seen. Where every step costs, those then look worst, and the policy stands still.
+        """
+        if self.config.level_start and not self.returns.count:
+            level = batch.reward.mean() / (1 - batch.discount.mean()).clamp(min=1e-3)
+            self.returns.add(np.full((1, 1), level.item()))
+
     def update(self, batch: TrainBatch) -> dict[str, Tensor]:
         """Work out the rollout's advantages (GAE) and returns, and `learn` from them."""
         c = self.config
+        self.begin_values(batch)
         with torch.no_grad():
             seen, arrival = self.memory.unroll(batch)
             value = self.value_of(seen)

@@ -24,12 +24,14 @@ class OptionCritic(PPO, Terminator):
     It sits under an option link, and holds each option's policy, value and termination. Unlike in
     those papers, policies and values are updated as in PPO (after arXiv 1712.00004), options share
     no layers, and the value of choosing anew is that of the best option. Advantages run on through
-    a change of option, and values start at the mean reward of the first rollout, paid for ever.
+    a change of option.
     """
 
     class Config(PPO.Config):
         deliberation_cost: pydantic.NonNegativeFloat = 0.05
         """What ending an option costs, in deviations of the return."""
+        level_start: bool = True
+        """Start values at the first rollout's mean reward, paid for ever, and not at 0."""
 
     config: Config
 
@@ -65,11 +67,7 @@ class OptionCritic(PPO, Terminator):
         return self.value(arrival) + self.termination(arrival) * batch.extras["gain"]
 
     def update(self, batch: TrainBatch) -> dict[str, Tensor]:
-        if not self.returns.count:
-            # While values drift from 0 to their level, the networks exaggerate the drift in states
-            # that they have not seen. Where every step costs, options then learn to stand still.
-            lasting = batch.reward.mean() / (1 - batch.discount.mean()).clamp(min=1e-3)
-            self.returns.add(np.full((1, 1), lasting.item()))
+        self.begin_values(batch)
         with torch.no_grad():
             gain = self.gain_of_ending(batch.next_inputs)
         extras = batch.extras | {"gain": gain}
