@@ -32,7 +32,7 @@ NEWER = (
     "stall-cost",
 )
 """Built-in names that the first release left free, and that users' files may therefore have taken.
-Such a file keeps its name, and the built-in module becomes `hrl.NAME`."""
+Such a file keeps its name, and the built-in module becomes `hrl.NAME`. Presets use that form."""
 
 M = TypeVar("M", bound=type[Module] | type[Network])
 _modules: dict[str, Any] = {}
@@ -71,11 +71,15 @@ def modules() -> dict[str, Any]:
     return dict(sorted(_modules.items()))
 
 
+def knows(name: str) -> bool:
+    return name in _modules or name in modules() or name.removeprefix("hrl.") in NEWER
+
+
 def lookup(name: str) -> Any:
-    if name not in _modules and name not in modules():
+    if not knows(name):
         hint = "A module of your own needs its file under `imports`."
         raise InputError(f"{unknown('module type', name, _modules)} {hint}")
-    return _modules[name]
+    return _modules.get(name) or _modules[name.removeprefix("hrl.")]
 
 
 def built_in(name: str) -> Any:

@@ -3,9 +3,9 @@ extends: gcbc
 steps: 50_000
 eval: {every: 10_000}
 agent:
-  learner: {type: gciql, gamma: 0.98, tau: 0.05, squash: clip, actor: {type: mlp, hidden: [16]}}
-  policy: {type: best-of-flow, hidden: [128, 128, 128], layer_norm: true}
+  learner: {type: gciql, gamma: 0.98, tau: 0.05, squash: clip, actor: {type: hrl.mlp, hidden: [16]}}
+  policy: {type: hrl.best-of-flow, hidden: [128, 128, 128], layer_norm: true}
   relabel: {current: 0.2, future: 0.5, random_achieved: 0.3, geometric: 0.95}
   stages: [value-range]
-  link: {type: action-chunk, period: 5, upper_reward: last}
-  below: {policy: chunk-player}
+  link: {type: hrl.action-chunk, period: 5, upper_reward: last}
+  below: {policy: hrl.chunk-player}

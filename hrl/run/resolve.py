@@ -184,12 +184,12 @@ def _anchor_paths(data: Data, folder: Path) -> None:
 
 def _merge(base: Any, change: Any) -> Any:
     """Mappings merge, and all else replaces. A swapped module keeps the settings that it knows."""
-    if isinstance(base, str) and isinstance(change, dict) and base in registry.modules():
+    if isinstance(base, str) and isinstance(change, dict) and registry.knows(base):
         base = {"type": base}
     if not (isinstance(base, dict) and isinstance(change, dict)):
         return change
     kind = change.get("type")
-    if isinstance(kind, str) and kind != base.get("type") and kind in registry.modules():
+    if isinstance(kind, str) and kind != base.get("type") and registry.knows(kind):
         known = registry.lookup(kind).Config.model_fields
         base = {key: value for key, value in base.items() if key in known}
     return {**base, **{key: _merge(base.get(key), value) for key, value in change.items()}}

@@ -10,7 +10,9 @@ import pytest
 import torch
 
 import hrl
+from hrl import presets
 from hrl.core import registry
+from hrl.run.resolve import resolve
 from tests.support.pages import blocks, run_page
 from tests.support.tools import (
     BITS,
@@ -72,6 +74,15 @@ def test_a_users_module_keeps_a_name_that_a_later_built_in_has_too(monkeypatch):
         hrl.register(name)(type("Mine", (hrl.Stage,), {"process": lambda self, batch: batch}))
         assert registry.lookup(f"hrl.{name}") is built_in[name]
     assert resumes_exactly("her", POINT, 20, 9, agent__stages=list(registry.NEWER))
+    for preset in presets.files():
+        assert ".Mine" not in str([registry.lookup(x) for x in types_in(resolve(preset).to_data())])
+
+
+def types_in(data):
+    if isinstance(data, dict) and "type" in data:
+        yield data["type"]
+    for part in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
+        yield from types_in(part)
 
 
 @hrl.register("test-released-update")
