@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+import hrl.presets
 from experiments import RESULTS, catalogue, clips
 from experiments.__main__ import main
 from experiments.benchmark import __main__ as benchmark
@@ -23,6 +24,7 @@ from tests.support import tools
 from tests.support.tools import ROOT, names_in
 
 PUBLISHED = (ROOT / "docs/results.md").read_text()
+PRESETS = len(hrl.presets.files())
 SECTIONS = {name: section for name, (section, _) in catalogue().items()}
 
 
@@ -145,7 +147,7 @@ def test_on_a_gpu_all_presets_and_its_own_tests_are_run_and_a_skip_is_no_pass(mo
     rows = [*presets.every_preset("presets", Settings("cuda", [], "", 1, False, Path(), 0))]
     failed = [row["what"] for row in rows if "failed" in row]
     assert failed == ["presets: agent/test_devices.py", "presets: hiro"]
-    assert [row["median"] for row in rows if "median" in row] == [2, 2] + [5] * 35
+    assert [row["median"] for row in rows if "median" in row] == [2, 2] + [5] * (PRESETS - 1)
 
 
 def test_on_a_gpu_hiql_is_set_against_a_figure_that_says_where_it_is_from(monkeypatch):

@@ -98,7 +98,8 @@ class Hindsight(Relabeler):
             )
         learners: list[Learner] = self.find(Learner) if self.config.sets else []
         asked = {name for learner in learners for name in learner.request.goals}
-        for name in self.config.sets.keys() - asked if self.spec.goal.size else ():
+        if (unused := self.config.sets.keys() - asked) and self.spec.goal.size:
+            name = min(unused)
             fix = unknown("set", name, asked) if asked else "Remove `sets`."
             raise self.refuse(f"has the set {name!r}, which no learner asks for. {fix}")
 

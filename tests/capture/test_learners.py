@@ -131,7 +131,7 @@ def test_nan_in_a_compiled_update_is_an_error(monkeypatch):
     learner = training.agent.level.get("learner")
     while learner.gradient_steps < 6:
         training.advance()
-    next(learner.target_critics.parameters()).data[0, 0] = np.nan
+    next(x for x in learner.target_critics.parameters() if x.ndim > 1).data[0, 0] = np.nan
     with pytest.raises(hrl.RunError, match="NaN or infinity"):
         for _ in range(4):
             training.advance()
