@@ -32,18 +32,18 @@ def first_flag(variant: str, run: hrl.Result) -> Row:
     return {"first flag": min(steps, default=math.inf)}
 
 
-OMEGA_MAZE = Experiment(
-    "omega_maze",
-    "omega on 10x10 wall mazes, to the end of its budget",
-    ANY_STEP,
-    target=0.9,
-    every=5_000,
-    variants=presets("omega", WALLS, 150_000, seeds=range(1, 6), stop_at_target=False),
-    overrides={"eval.num_envs": 50},
-    seeded="env_kwargs.maze_seed",
-    details=coverage,
-)
 EXPERIMENTS = [
+    Experiment(
+        "omega_maze",
+        "omega on 10x10 wall mazes, to the end of its budget",
+        ANY_STEP,
+        target=0.9,
+        every=5_000,
+        variants=presets("omega", WALLS, 150_000, seeds=range(1, 6), stop_at_target=False),
+        overrides={"eval.num_envs": 50},
+        seeded="env_kwargs.maze_seed",
+        details=coverage,
+    ),
     Experiment(
         "wall_maze",
         "10x10 wall mazes, goal 22 cells away",
