@@ -20,6 +20,7 @@ from experiments.benchmark.cases import CASES
 from experiments.benchmark.libraries import products
 from experiments.benchmark.settings import Settings
 from experiments.harness import Experiment
+from experiments.suite import table
 from tests.support import tools
 from tests.support.tools import ROOT, names_in
 
@@ -80,6 +81,16 @@ def test_the_published_steps_are_the_recorded_ones():
         summary = recorded(name, "_summary")
         steps = [float(row["steps to target"]) for row in summary if row["variant"] == variant]
         assert published == ", ".join("never" if x == math.inf else f"{x / 1000:g}k" for x in steps)
+
+
+def test_the_published_suite_is_the_recorded_one():
+    assert table.markdown(recorded("suite")) in PUBLISHED
+
+
+def test_a_cell_of_the_suite_has_each_seeds_last_evaluation():
+    run = {"task": "CartPole", "variant": "ppo"}
+    rows = [run | {"seed": seed, "score": x} for seed, x in ((1, 9), (1, 400), (2, 500), (2, 300))]
+    assert "| 350 (300), 100k, 2 seeds |" in table.markdown(rows)
 
 
 def test_the_published_speeds_are_the_recorded_ones():

@@ -48,8 +48,8 @@ TASKS = [
     Task(IDS["Corridor"], {"mega": 45_000, "omega": 45_000}),
     Task(IDS["Rooms"], {"planner": 25_000}),
     Task("hrl/FourRooms-v0", {"option-critic": 40_000}),
-    Task("CartPole-v1", {"ppo": 100_000, "option-critic": 80_000}, has_goals=False),
-    Task("Acrobot-v1", {"ppo": 40_000, "option-critic": 80_000}, has_goals=False),
+    Task("CartPole-v1", {"ppo": 100_000, "option-critic": 40_000}, has_goals=False),
+    Task("Acrobot-v1", {"ppo": 40_000, "option-critic": 40_000}, has_goals=False),
     Task("Pendulum-v1", {"ppo": 50_000}, has_goals=False),
 ]
 
