@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+import hrl.presets
 from experiments import RESULTS, catalogue, clips
 from experiments.__main__ import main
 from experiments.benchmark import __main__ as benchmark
@@ -19,10 +20,12 @@ from experiments.benchmark.cases import CASES
 from experiments.benchmark.libraries import products
 from experiments.benchmark.settings import Settings
 from experiments.harness import Experiment
+from experiments.suite import table
 from tests.support import tools
 from tests.support.tools import ROOT, names_in
 
 PUBLISHED = (ROOT / "docs/results.md").read_text()
+PRESETS = len(hrl.presets.files())
 SECTIONS = {name: section for name, (section, _) in catalogue().items()}
 
 
@@ -78,6 +81,16 @@ def test_the_published_steps_are_the_recorded_ones():
         summary = recorded(name, "_summary")
         steps = [float(row["steps to target"]) for row in summary if row["variant"] == variant]
         assert published == ", ".join("never" if x == math.inf else f"{x / 1000:g}k" for x in steps)
+
+
+def test_the_published_suite_is_the_recorded_one():
+    assert table.markdown(recorded("suite")) in PUBLISHED
+
+
+def test_a_cell_of_the_suite_has_each_seeds_last_evaluation():
+    run = {"task": "CartPole", "variant": "ppo"}
+    rows = [run | {"seed": seed, "score": x} for seed, x in ((1, 9), (1, 400), (2, 500), (2, 300))]
+    assert "| 350 (300), 100k, 2 seeds |" in table.markdown(rows)
 
 
 def test_the_published_speeds_are_the_recorded_ones():
@@ -145,7 +158,7 @@ def test_on_a_gpu_all_presets_and_its_own_tests_are_run_and_a_skip_is_no_pass(mo
     rows = [*presets.every_preset("presets", Settings("cuda", [], "", 1, False, Path(), 0))]
     failed = [row["what"] for row in rows if "failed" in row]
     assert failed == ["presets: agent/test_devices.py", "presets: hiro"]
-    assert [row["median"] for row in rows if "median" in row] == [2, 2] + [5] * 35
+    assert [row["median"] for row in rows if "median" in row] == [2, 2] + [5] * (PRESETS - 1)
 
 
 def test_on_a_gpu_hiql_is_set_against_a_figure_that_says_where_it_is_from(monkeypatch):
