@@ -14,6 +14,7 @@ CLIPS = {
     "large_maze.gif": ("large_maze", "planner", {**FAR, "video.max_frames": 130}),
     "fetch_push.mp4": ("fetch_push", "her", {"video.episodes": 4}),
     "fetch_pick.gif": ("fetch_pick", "her", {"video.episodes": 3, "video.max_frames": 17}),
+    "hand_reach.mp4": ("hand_reach", "her", {"video.episodes": 3, "video.max_frames": 20}),
     "ant_u_maze.mp4": ("ant_maze", "u-maze", {"video.scenario": "far", "video.max_frames": 60}),
     "ant_medium.gif": ("ant_maze", "medium", {**FAR, "video.max_frames": 70}),
     "offline_hiql.mp4": ("offline_mazes", "hiql-medium", {}),
