@@ -14,12 +14,14 @@ from pathlib import Path
 from typing import Any
 
 import hrl
+from hrl.run.data.make import make
 from hrl.run.storage.record import git_commit, versions
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SEEDS = (1, 2, 3)
 """For published figures. Settings are tuned on seeds from 100 up."""
 WINDOW = 3
+KEEP = "keep the runs that are recorded, and train only the others"
 QUICK = {"steps": 20, "eval.every": 20, "eval.episodes": 1, "eval.max_steps": 5, "num_envs": 2}
 RETURN, SUCCESS = {"eval/return": "return"}, {"eval/success": "success"}
 LAST_STEP, ANY_STEP = {"eval/success": "success on the last step"}, {"eval/success_any": "success"}
@@ -40,7 +42,7 @@ class Variant:
     stop_at_target: bool = True
     below: "Variant | None" = None
     """A run to train first, whose lowest level this one loads. Its steps are counted too."""
-    dataset: "Recording | None" = None
+    dataset: "Recording | Made | None" = None
 
 
 def presets(names: str, env: str, steps: int, **settings: Any) -> list[Variant]:
@@ -66,6 +68,21 @@ class Recording:
                     for n, part in enumerate(self.parts)
                 ]
                 hrl.save_dataset(parts, path)
+        return path
+
+
+@dataclass(frozen=True)
+class Made:
+    """One of OGBench's datasets, as `hrl data make` gives it. All experiments share the file."""
+
+    name: str
+    episodes: int | None = None
+    """By default as many as its recipe has."""
+
+    def path(self, folder: Path, quick: bool) -> Path:
+        path = folder.parent / f"{'quick-' * quick}ogbench-data" / f"{self.name}.npz"
+        if not path.exists():
+            make(self.name, 1 if quick else self.episodes, out=path)
         return path
 
 
@@ -108,6 +125,7 @@ class Experiment:
         parser.add_argument(
             "--only", nargs=2, metavar=("VARIANT", "SEED"), help="train one run, and record nothing"
         )
+        parser.add_argument("--keep", action="store_true", help=KEEP)
         args = parser.parse_args(argv)
         folder = args.runs / (f"quick-{self.name}" if args.quick else self.name)
         runs: Runs = {}
@@ -117,13 +135,14 @@ class Experiment:
                 parser.error(f"--only needs one of {', '.join(variants)}, and a seed")
             self.train(variants[args.only[0]], int(args.only[1]), folder, args.quick, runs)
             return
-        for variant in self.variants:
-            for seed in variant.seeds[: 1 if args.quick else None]:
-                self.train(variant, seed, folder, args.quick, runs)
+        tables = [f"{self.name}.csv", f"{self.name}_summary.csv"]
+        curves, summary = (read_table(results / x) if args.keep else [] for x in tables)
+        notes = notes_of(results / tables[0]) if args.keep else []
+        runs = self.train_all(folder, args.quick, kept=summary)
         out = folder if args.quick else results
-        curves, summary = list(self.curves(runs)), list(self._summary(runs))
-        write_table(out / f"{self.name}.csv", curves, _versions(runs))
-        write_table(out / f"{self.name}_summary.csv", summary)
+        curves, summary = [*curves, *self.curves(runs)], [*summary, *self._summary(runs)]
+        write_table(out / tables[0], curves, sorted({*notes, *_versions(runs)}))
+        write_table(out / tables[1], summary)
         page = hrl.report(
             out / f"{self.name}.csv",
             folder / "report",
@@ -133,6 +152,15 @@ class Experiment:
         )
         shutil.copy(page.with_name("curves-steps.png"), out / f"{self.name}.png")
         print((out / f"{self.name}_summary.csv").read_text(), end="")
+
+    def train_all(self, folder: Path, quick: bool, kept: Sequence[Row] = ()) -> Runs:
+        """Every variant on each of its seeds, except the runs that have a row in `kept`."""
+        runs, done = Runs(), {(row["variant"], int(row["seed"])) for row in kept}
+        for variant in self.variants:
+            for seed in variant.seeds[: 1 if quick else None]:
+                if (variant.name, seed) not in done:
+                    self.train(variant, seed, folder, quick, runs)
+        return runs
 
     def train(self, variant: Variant, seed: int, folder: Path, quick: bool, runs: Runs) -> None:
         """Adds the run to `runs`, after the one that it builds on."""
@@ -192,14 +220,20 @@ class Measurement:
 
     name: str
     about: str
-    measure: Callable[[Path, bool], Iterator[Row]]
+    measure: Callable[..., Iterator[Row]]
     """Gives the rows, from a folder of its own and whether this is only a quick check."""
+    can_keep: bool = False
+    """Whether it has `--keep`, with which `measure` also gets the recorded rows."""
 
     def main(self, argv: Sequence[str], results: Path) -> None:
-        args = parser_for(self.name, self.about).parse_args(argv)
+        parser = parser_for(self.name, self.about)
+        if self.can_keep:
+            parser.add_argument("--keep", action="store_true", help=KEEP)
+        args = parser.parse_args(argv)
+        kept = [read_table(results / f"{self.name}.csv")] if getattr(args, "keep", False) else []
         folder = args.runs / f"{'quick-' * args.quick}{self.name}"
         made_by, rows = f"{git_commit()} {versions()}", []
-        for row in self.measure(folder, args.quick):
+        for row in self.measure(folder, args.quick, *kept):
             print(row, file=sys.stderr, flush=True)
             rows.append(row)
         table = (folder if args.quick else results) / f"{self.name}.csv"
@@ -212,6 +246,16 @@ def parser_for(name: str, about: str) -> argparse.ArgumentParser:
     parser.add_argument("--quick", action="store_true", help="a few steps, as a check")
     parser.add_argument("--runs", type=Path, default=Path("runs"), help="where runs are kept")
     return parser
+
+
+def read_table(path: Path) -> list[Row]:
+    """What `write_table` wrote, as text."""
+    lines = path.read_text().splitlines()
+    return list(csv.DictReader(line for line in lines if not line.startswith("# ")))
+
+
+def notes_of(path: Path) -> list[str]:
+    return [line[2:] for line in path.read_text().splitlines() if line.startswith("# ")]
 
 
 def write_table(path: Path, rows: list[Row], notes: Sequence[str] = ()) -> None:

@@ -1,6 +1,5 @@
 """Every experiment runs in its quick mode, so that none can rot."""
 
-import csv
 import importlib.util
 import math
 import re
@@ -19,7 +18,7 @@ from experiments.benchmark import ogbench, presets, race, tables
 from experiments.benchmark.cases import CASES
 from experiments.benchmark.libraries import products
 from experiments.benchmark.settings import Settings
-from experiments.harness import Experiment
+from experiments.harness import Experiment, read_table, write_table
 from experiments.suite import table
 from tests.support import tools
 from tests.support.tools import ROOT, names_in
@@ -34,8 +33,7 @@ def files_in(folder):
 
 
 def recorded(name, suffix=""):
-    lines = (RESULTS / SECTIONS[name] / f"{name}{suffix}.csv").read_text().splitlines()
-    return list(csv.DictReader(line for line in lines if not line.startswith("#")))
+    return read_table(RESULTS / SECTIONS[name] / f"{name}{suffix}.csv")
 
 
 @pytest.mark.parametrize(
@@ -62,6 +60,18 @@ def test_an_experiment_also_runs_by_its_dotted_name(monkeypatch):
     runpy.run_module("experiments.ppo_cart_pole", run_name="__main__")
     assert names_in("runs/quick-ppo_cart_pole") == ["ppo-s1"]
     assert importlib.util.find_spec("experiments.no_such_name") is None
+
+
+def test_recorded_runs_can_be_kept_while_the_others_are_trained(tmp_path):
+    experiment = catalogue()["recall"][1]
+    for suffix in ("", "_summary"):
+        rows = [row for row in recorded("recall", suffix) if row["variant"] != "ppo"]
+        write_table(tmp_path / f"recall{suffix}.csv", rows, ["older versions"])
+    experiment.main(["--quick", "--keep"], tmp_path)
+    assert [x.name for x in Path("runs/quick-recall").glob("*-s1")] == ["ppo-s1"]
+    *kept, new = read_table(Path("runs/quick-recall/recall_summary.csv"))
+    assert (kept, new["variant"]) == (rows, "ppo")
+    assert "# older versions" in Path("runs/quick-recall/recall.csv").read_text()
 
 
 def test_the_published_floors_are_the_recorded_ones():

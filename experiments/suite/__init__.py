@@ -1,12 +1,12 @@
 """Presets, unchanged, on tasks that differ in kind, scored at the end of their budgets."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gymnasium.envs.registration import parse_env_id
 
-from experiments.harness import ANY_STEP, RETURN, Experiment, Measurement, Row, Runs, Variant
+from experiments.harness import ANY_STEP, RETURN, Experiment, Measurement, Row, Variant
 from experiments.suite.envs import IDS
 
 SEEDS = range(1, 6)
@@ -54,16 +54,16 @@ TASKS = [
 ]
 
 
-def measure(folder: Path, quick: bool) -> Iterator[Row]:
+def measure(folder: Path, quick: bool, kept: Sequence[Row] = ()) -> Iterator[Row]:
     """A row for each evaluation. A quick check trains one run on each task."""
     for task in TASKS:
-        experiment, runs = task.experiment(), Runs()
-        for variant in experiment.variants[-1 if quick else 0 :]:
-            for seed in SEEDS[: 1 if quick else None]:
-                experiment.train(variant, seed, folder / task.name, quick, runs)
-        for row in experiment.curves(runs):
+        experiment, known = task.experiment(), [row for row in kept if row["task"] == task.name]
+        if quick:
+            experiment = replace(experiment, variants=experiment.variants[-1:])
+        yield from known
+        for row in experiment.curves(experiment.train_all(folder / task.name, quick, known)):
             score = row.pop(*experiment.metrics)
             yield {"task": task.name, **row, "score": score}
 
 
-EXPERIMENTS = [Measurement("suite", __doc__, measure)]
+EXPERIMENTS = [Measurement("suite", __doc__, measure, can_keep=True)]
