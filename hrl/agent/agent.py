@@ -10,7 +10,7 @@ from hrl.agent.goal_state import GoalState
 from hrl.agent.level import Level
 from hrl.agent.loader import require_finite
 from hrl.agent.trainer import Trainer
-from hrl.core.batch import Batch, Observation
+from hrl.core.batch import Batch, Observation, places_in_runs
 from hrl.core.carry import Carry
 from hrl.core.module import Module
 from hrl.core.roles import Learner, Link, Observer, Prioritizer, Stage, Transform
@@ -129,26 +129,17 @@ class Agent(Stateful):
 
     def absorb(self, steps: Batch, ends: Array | None = None) -> None:
         """Take in whole episodes of a dataset, at every level. Links supply their commands."""
-        link, ends = self.level.link, steps.cut if ends is None else ends
+        link, is_top = self.level.link, ends is None
         if self._goal_state is not None:
             steps = steps.replace(extras={**steps.extras, "task_goal": steps.goal})
         if link is None or self.below is None:
             self._keep(steps, None)
             return
-        command, over = link.in_hindsight(steps, ends)
-        last = np.flatnonzero(over)
-        first = np.append(0, last[:-1] + 1)
-        whole = steps[last].replace(
-            observation=steps.observation[first], goal=steps.goal[first], action=command[last]
-        )
-        if link.sums_rewards:
-            whole.reward = np.add.reduceat(steps.reward, first)
-        whole.extras |= {"duration": last + 1 - first}
-        lower = steps.replace(extras={})
-        for hook in self._hooks:
-            whole.extras |= hook.dataset_extras(lower, over)
-        self._keep(whole, None)
-        self.below.absorb(_seen_from_below(link, lower, command), over)
+        command, over = self._keep_commands(link, steps, steps.cut if ends is None else ends)
+        for skipped in range(1, link.cuts if is_top else 1):
+            if len(rest := steps[places_in_runs(steps.cut) >= skipped]):
+                self._keep_commands(link, rest, rest.cut)
+        self.below.absorb(_seen_from_below(link, steps.replace(extras={}), command), over)
 
     def learn_offline(self, steps: int = 1) -> None:
         """So many times: one update of every learner, at every level."""
@@ -214,6 +205,22 @@ class Agent(Stateful):
         """The command in force under each link, from the top."""
         linked = [agent for agent in self.levels() if agent.below is not None]
         return [agent._commands.read(carry, lanes).command for agent in linked]
+
+    def _keep_commands(self, link: Link, steps: Batch, ends: Array) -> tuple[Array, Array]:
+        """Store a row for each command that explains these steps. Returns `link.in_hindsight`."""
+        command, over = link.in_hindsight(steps, ends)
+        last = np.flatnonzero(over)
+        first = np.append(0, last[:-1] + 1)
+        whole = steps[last].replace(
+            observation=steps.observation[first], goal=steps.goal[first], action=command[last]
+        )
+        if link.sums_rewards:
+            whole.reward = np.add.reduceat(steps.reward, first)
+        whole.extras |= {"duration": last + 1 - first}
+        for hook in self._hooks:
+            whole.extras |= hook.dataset_extras(steps.replace(extras={}), over)
+        self._keep(whole, None)
+        return command, over
 
     def _space_updates(self) -> int:
         return self.trainer.updates.get(f"{self.level.path}.goal_space", -1)

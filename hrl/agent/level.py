@@ -27,6 +27,7 @@ class Prior:
     """Its steps and its episodes together."""
     share: float | None = None
     """Of every sample. By default its rows are drawn like all others."""
+    episodes: int = 0
 
 
 NO_PRIOR = Prior()
@@ -72,6 +73,8 @@ class Level(Service):
         self.link: Link | None = self.get("link")
         if self.link is not None and config.below is not None:
             self.spec = Spec(**{**dict(spec), "actions": self.link.actions})
+            if self.replay is not None and above is None:  # each copy of an episode has a last slot
+                self.replay.dataset_slots += (self.link.cuts - 1) * prior.episodes
             lower = config.below, self.link.lower_spec(), self.link
             self.below = Level(*lower, lanes, seed, device, f"{path}.below", prior, precision)
         self._make_room_for_rollouts()  # before any module takes the ring's size

@@ -144,3 +144,14 @@ class Batch(Rows):
         fields = vars(self)
         unset = {key: fields[key] for key in ("rows", "discount") if not len(fields[key])}
         return type(self)(**take({k: v for k, v in fields.items() if k not in unset}, index))
+
+
+def places_in_runs(ends: Array) -> Array:
+    """For steps in order, [N]: how many come before each, since the last that `ends` marks."""
+    index = np.arange(len(ends))
+    return index - np.maximum.accumulate(np.where(np.append(True, ends[:-1]), index, 0))
+
+
+def last_in_runs(ends: Array) -> Array:
+    """For steps in order, [N]: the index of the first that `ends` marks, from each on."""
+    return np.flatnonzero(ends)[np.cumsum(ends) - ends]

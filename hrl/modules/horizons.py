@@ -6,7 +6,7 @@ import numpy as np
 
 from hrl.core.acting import Decision, PolicyInput
 from hrl.core.arrays import takes_tensors
-from hrl.core.batch import Batch, Observation
+from hrl.core.batch import Batch, Observation, last_in_runs, places_in_runs
 from hrl.core.config import ModuleConfig
 from hrl.core.limits import Count, Span
 from hrl.core.registry import register
@@ -65,7 +65,7 @@ class ActionChunk(Link):
 
     Any learner for continuous actions then values whole chunks, which gives n-step returns with no
     off-policy bias, and its gamma applies once for each. Put `policy: chunk-player` below. Unlike
-    in the paper, a dataset is cut into chunks that do not overlap.
+    in the paper, online chunks never overlap.
     """
 
     class Config(ModuleConfig):
@@ -73,6 +73,8 @@ class ActionChunk(Link):
         """Env steps in a chunk."""
         upper_reward: Literal["sum", "last"] = "sum"
         """Whether a chunk earns all its rewards, or the last step's. Hindsight needs `last`."""
+        overlap: bool = False
+        """At the top level, begin a chunk at every step of a dataset, as the paper does."""
 
     config: Config
 
@@ -85,6 +87,10 @@ class ActionChunk(Link):
     @property
     def sums_rewards(self) -> bool:
         return self.config.upper_reward == "sum"
+
+    @property
+    def cuts(self) -> int:
+        return self.config.period if self.config.overlap else 1
 
     @property
     def sets_places(self) -> bool:
@@ -108,9 +114,7 @@ class ActionChunk(Link):
     def in_hindsight(self, steps: Batch, ends: Array) -> tuple[Array, Array]:
         """A chunk that is cut short repeats its last action."""
         period, index = self.config.period, np.arange(len(steps))
-        starts = np.append(True, ends[:-1])
-        age = (index - np.maximum.accumulate(np.where(starts, index, 0))) % period
-        last = np.flatnonzero(ends)[np.cumsum(starts) - 1]
+        age, last = places_in_runs(ends) % period, last_in_runs(ends)
         taken = np.minimum((index - age)[:, None] + np.arange(period), last[:, None])
         return steps.action[taken].reshape(len(steps), -1), ends | (age == period - 1)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pydantic
 
 from hrl.core.arrays import call, cast, device_of, like, namespace, takes_tensors
-from hrl.core.batch import Batch, Observation
+from hrl.core.batch import Batch, Observation, last_in_runs, places_in_runs
 from hrl.core.config import Config as BaseConfig
 from hrl.core.config import ModuleConfig
 from hrl.core.limits import Rows
@@ -212,9 +212,8 @@ class Subgoal(Link, Observer):
 
     def in_hindsight(self, steps: Batch, ends: Array) -> tuple[Array, Array]:
         """Each command lasts a period, and asks for where the agent was a `travel` later."""
-        index, starts = np.arange(len(steps)), np.append(True, ends[:-1])
-        age = (index - np.maximum.accumulate(np.where(starts, index, 0))) % self.period
-        last = np.flatnonzero(ends)[np.cumsum(starts) - 1]
+        index, last = np.arange(len(steps)), last_in_runs(ends)
+        age = places_in_runs(ends) % self.period
         there = np.minimum(index - age + (self.config.travel or self.period) - 1, last)
         return self.position(steps.next_observation)[there], ends | (age == self.period - 1)
 

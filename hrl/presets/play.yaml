@@ -7,5 +7,5 @@ agent:
   policy: {type: hrl.best-of-flow, hidden: [128, 128, 128], layer_norm: true}
   relabel: {current: 0.2, future: 0.5, random_achieved: 0.3, geometric: 0.95}
   stages: [value-range]
-  link: {type: hrl.action-chunk, period: 5, upper_reward: last}
+  link: {type: hrl.action-chunk, period: 5, overlap: true, upper_reward: last}
   below: {policy: hrl.chunk-player}

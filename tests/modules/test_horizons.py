@@ -61,6 +61,20 @@ def test_a_dataset_is_cut_into_chunks_within_its_episodes(paid, rewards):
     assert rows.next_observation.achieved_goal[:, 0].tolist() == 2 * [3, 6, 7]
 
 
+@pytest.mark.parametrize("steps", [1, 2, 6, 7])
+def test_overlapping_chunks_begin_at_every_step_of_a_dataset(steps):
+    one = hrl.load_dataset(
+        walk(range(steps + 1), actions=np.arange(steps).repeat(2).reshape(-1, 2) / 8)
+    )
+    agent = {"learner": IDLE, **CHUNKS, "link": CHUNKS["link"] | {"overlap": True}}
+    path = str(hrl.save_dataset([one, one], "two.h5"))
+    rows = stored_rows(collect(agent, dataset=path).agent.level)
+    start, end = (x.achieved_goal[:, 0] for x in (rows.observation, rows.next_observation))
+    assert sorted(start) == sorted(2 * [*range(steps)])
+    assert (end == np.minimum(start + 3, steps)).all()
+    assert (rows.action[:, ::2] * 8 == np.minimum(start[:, None] + [0, 1, 2], steps - 1)).all()
+
+
 def test_a_chunk_is_played_in_order_and_then_another_is_chosen():
     training = collect({"learner": IDLE, **CHUNKS})
     agent, (seen, goal) = training.agent, training.pool.current(lanes := np.arange(1))

@@ -98,6 +98,14 @@ class Link(Module, Task, CommandHooks):
         return True
 
     @property
+    def cuts(self) -> int:
+        """In how many ways the top level cuts a dataset into commands, each from a step later on.
+
+        It may be at most the length of a command that nothing ends early.
+        """
+        return 1
+
+    @property
     def sets_places(self) -> bool:
         """Whether commands are comparable with the achieved goals below, so videos mark them."""
         seen = Observation.zeros(self.spec, 1)

@@ -66,7 +66,8 @@ def build_agent(
             "cannot. Use single envs, with no collect.wait_for or collect.wait_seconds."
         )
     lanes, device = config.num_envs * team_size(findings.env), choose_device(config.device)
-    prior = Prior(dataset.steps + dataset.episodes if dataset else 0, config.data.share)
+    steps, episodes = (dataset.steps, dataset.episodes) if dataset else (0, 0)
+    prior = Prior(steps + episodes, config.data.share, episodes)
     digits = config.precision if precision.is_served(device) else "float32"
     agent = build(config.agent, task.contract.spec, task, lanes, config.seed, device, prior, digits)
     if digits != config.precision:
