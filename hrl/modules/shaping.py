@@ -40,12 +40,16 @@ class Shaping(Stage):
 
 
 @register("distance-term")
-class DistanceTerm(Shaping):
+class DistanceTerm(Shaping, Observer):
     """Makes the value P + the critic, where P = -min(distance to the goal / stride, `cap`).
 
     The critic then starts from a slope towards the goal, and learns only what is left. It is
     potential-based shaping (Ng et al. 1999), so the best policy stays the same. A stride is the
     task's radius or, if that is more, twice the usual move of a step.
+
+    A goal with many entries is never hit by chance, and so P alone is learned away. `near_miss`
+    keeps a real slope there. It can change the best policy: behind a wall it pays to wait beside
+    the goal. So it is by default not for goals that may be places.
 
     It counts in steps, so it follows `value-range`. It does without P while the task shows no
     radius, and for good once rewards turn out not to be sparse, or not to go by this distance.
@@ -54,12 +58,20 @@ class DistanceTerm(Shaping):
     class Config(OptionalConfig):
         cap: pydantic.PositiveFloat = 6.0
         """The most steps that the distance can count for."""
+        near_miss: ScheduledProbability = 0.0
+        """The share of a step's cost that is taken off beside the goal, and none at `cap` radii."""
+        near_miss_entries: pydantic.PositiveInt = 4
+        """That is done only for goals with at least this many entries."""
 
     config: Config
 
     def setup(self) -> None:
         super().setup()
         self.fits, self.stride, self.moved, self.moves = True, 0.0, 0.0, 0
+        self.steps = 0
+
+    def observe(self, batch: Batch) -> None:
+        self.steps += len(batch)
 
     def metrics(self) -> dict[str, float]:
         return {"stride": self.stride}
@@ -78,9 +90,21 @@ class DistanceTerm(Shaping):
             self._fit(batch, least)
         later = self.potential(batch.next_observation, batch.next_goal)
         now = self.potential(batch.observation, batch.goal)
+        batch.reward = batch.reward - self._rebate(batch) * batch.reward.clip(None, 0)
         batch.reward += batch.discount * later - now
         batch.bounds, batch.extras["ceiling"] = (least, most + self.config.cap), most - now
         return batch
+
+    def _rebate(self, batch: Batch) -> Array | float:
+        """The share of each row's cost that `near_miss` takes off."""
+        c, radius = self.config, self.radius
+        share = value_at(c.near_miss, self.steps) * (self.space.size >= c.near_miss_entries)
+        if not (share and radius and self.stride):
+            return 0.0
+        gap = self.space.gap(batch.next_observation.achieved_goal, batch.goal)
+        return share * cast(
+            (1 - gap / (c.cap * radius)).clip(0, 1) * (batch.discount > 0), "float32"
+        )
 
     def _fit(self, batch: Batch, least_value: float) -> None:
         space, after = self.space, batch.next_observation.achieved_goal

@@ -11,7 +11,8 @@ agent:
     layer_norm: true
     critic: {type: hrl.metric-residual, optional: true}
     batch_size: 128
-    updates_per_step: {start: 1.5, end: 0.3, after: 60_000, steps: 60_000}
+    updates_per_step: {start: 1.5, end: 0.9, after: 60_000, steps: 30_000}
+    lr_factor: {start: 1, end: 0.25, after: 125_000, steps: 15_000}
     actor_every: 2
     averaged_over: 200
   normalizer: running
@@ -20,7 +21,7 @@ agent:
   stages:
     - value-range
     - {type: hrl.cheap-moves, optional: true, share: {start: 0.5, end: 0, after: 50_000, steps: 100_000}}
-    - {type: hrl.distance-term, optional: true}
+    - {type: hrl.distance-term, optional: true, near_miss: {start: 0, end: 0.5, after: 30_000, steps: 10_000}}
     - {type: hrl.self-imitation, optional: true}
   losses: [{type: action-penalty, weight: 0.03}]
   explore:

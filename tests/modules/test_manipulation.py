@@ -46,6 +46,20 @@ def test_the_distance_term_by_hand():
     assert shaped.extras["ceiling"] == pytest.approx([2, 6, 0.8, 4])
 
 
+@pytest.mark.parametrize(("entries", "costs"), [(2, [0.65, 1, 0, 1]), (3, [1, 1, 0, 1])])
+def test_a_near_miss_costs_less_where_goals_have_enough_entries(entries, costs):
+    term = {"type": "distance-term", "near_miss": 0.5, "near_miss_entries": entries}
+    agent = SHAPED | {"stages": ["value-range", term]}
+    level = collect(agent, steps=4, task={"radius": 0.5}, num_envs=1).agent.level
+    batch = stored_rows(level)
+    batch.observation.achieved_goal[:] = [[0.9, 0], [9, 0], [0.3, 0], [0, 2]]
+    batch.next_observation.achieved_goal[:] = batch.observation.achieved_goal
+    batch.goal[:], batch.next_goal[:], batch.reward[:] = 0, 0, [-1, -1, 0, -1]
+    batch.discount, batch.bounds = np.float32([0.9, 0.9, 0.9, 0]), (-10, 0)
+    slope = np.array([0.1 * 1.8, 0.1 * 6, 0.1 * 0.6, 4])
+    assert level.get("stages.1").process(batch).reward == pytest.approx(slope - costs, abs=1e-5)
+
+
 def test_no_target_makes_the_whole_value_positive():
     training = collect(SHAPED, steps=100, task={"radius": 0.5})
     learner, batch = training.agent.level.policy, sample(training)
