@@ -36,7 +36,7 @@ EXPERIMENTS = [
     manipulation("fetch_pick", 0.9, 5_000, her(PICK, 90_000, FIVE_SEEDS)),
     manipulation("fetch_slide", 0.75, 20_000, her("FetchSlide-v4", 200_000)),
     manipulation("hand_reach", 0.9, 20_000, her("HandReach-v3", 200_000)),
-    manipulation("hand_block", 0.7, 25_000, her("HandManipulateBlockRotateZ-v1", 350_000, (1,))),
+    manipulation("hand_block", 0.7, 50_000, her("HandManipulateBlockRotateZ-v1", 500_000, (1,))),
     ablations("ideas_push", PUSH, 20_000, 10_000),
     ablations("ideas_pick", PICK, 30_000, 15_000),
     mazes.experiment("u_maze", 0.9, 5_000, [Variant("her", EARLIER_HER, U_MAZE, 150_000)]),

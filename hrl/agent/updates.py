@@ -70,7 +70,7 @@ def updater(level: Level, learner: Learner) -> Update:
 
 def launcher(level: Level, learner: Learner) -> Launches | None:
     """After `updater`: on a GPU, what makes several captured updates at once, if it can be done."""
-    if not level.on_gpu or type(learner).update is not Learner.update:
+    if not level.on_gpu or type(learner).update is not Learner.update or learner.has_schedule:
         return None
     driver = learner._driver
     generators = [x.generator for x in (learner, *driver.terms)]

@@ -46,7 +46,7 @@ class Launches(Service):
         driver.refresh()
         if driver.captured is not self._captured:  # a network has been replaced
             self._captured, self._met, self._launches = driver.captured, Counter(), {}
-        if driver.has_users_code or "_uncaptured" in vars(learner) or self._lr_changes(count):
+        if driver.has_users_code or "_uncaptured" in vars(learner):
             return None
         plan = tuple(driver.due_at(learner.gradient_steps + i) for i in range(count))
         leaves, structure = optree.tree_flatten(sample, namespace=TREES)  # type: ignore[arg-type, var-annotated]
@@ -57,15 +57,6 @@ class Launches(Service):
             self._launches[key] = _Launch(driver, self._generators, sample, plan)
         learner.gradient_steps += count
         return self._launches[key].run(leaves)
-
-    def _lr_changes(self, count: int) -> bool:
-        """Whether the next `count` updates differ in their learning rate, which a launch holds."""
-        learner = self._driver.learner
-        first = learner.learning_rate()
-        learner.gradient_steps += count - 1
-        last = learner.learning_rate()
-        learner.gradient_steps -= count - 1
-        return first != last
 
 
 class _Launch:

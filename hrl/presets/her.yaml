@@ -11,8 +11,7 @@ agent:
     layer_norm: true
     critic: {type: hrl.metric-residual, optional: true}
     batch_size: 128
-    updates_per_step: {start: 1.5, end: 0.9, after: 60_000, steps: 30_000}
-    lr_factor: {start: 1, end: 0.25, after: 125_000, steps: 15_000}
+    updates_per_step: {start: 1.5, end: 0.3, after: 60_000, steps: 60_000}
     actor_every: 2
     averaged_over: 200
   normalizer: running

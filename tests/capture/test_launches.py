@@ -46,14 +46,6 @@ def test_a_launch_of_several_updates_gives_the_same_bits(preset, monkeypatch, sh
     assert len(launched) > len(set(launched)) > 0
 
 
-def test_updates_are_launched_together_only_while_their_learning_rate_is_flat(monkeypatch):
-    falling = {"learner.lr_factor": {"start": 1, "end": 0.25, "after": 26, "steps": 7}}
-    plain = trained(training := start("her", **falling), 60)
-    assert training.agent.level.policy.critic_optimizer.lr == 0.00025
-    launched = gpu.pretend(monkeypatch)
-    assert same(plain, trained(start("her", **falling), 60)) and launched
-
-
 @needs_cuda
 @pytest.mark.parametrize("preset", ["her", "sac-her", "td3-her", "hiql"])
 def test_on_cuda_too(preset, monkeypatch):

@@ -17,7 +17,7 @@ from hrl.core.limits import MAX_ACTIVATIONS, Count, Rows, Span, Widths
 from hrl.core.loss import LossValue
 from hrl.core.module import Module
 from hrl.core.roles import Learner, Policy, Task, Valuer
-from hrl.core.schedule import Probability, Schedule, Scheduled, ScheduledRate, value_at
+from hrl.core.schedule import Probability, ScheduledRate
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request, TrainBatch
 from hrl.modules.learners.released import Released, ReleasedActorAndCritics
@@ -67,8 +67,6 @@ class Sampling(Released, Policy):
         """Transitions of this level before the first update."""
         lr: pydantic.PositiveFloat = 1e-3
         """Adam's learning rate."""
-        lr_factor: Scheduled = 1.0
-        """Multiplies `lr`. It is meant to be a schedule, which here counts updates."""
         hidden: Widths = (256, 256)
         """The widths of the hidden layers."""
         layer_norm: bool = False
@@ -93,13 +91,6 @@ class Sampling(Released, Policy):
     def request(self) -> Request:
         c = self.config
         return Request(c.batch_size, c.updates_per_step, c.start, replacement=c.replacement)
-
-    @property
-    def has_schedule(self) -> bool:
-        return super().has_schedule or isinstance(self.config.lr_factor, Schedule)
-
-    def learning_rate(self) -> float:
-        return super().learning_rate() * value_at(self.config.lr_factor, self.gradient_steps)
 
 
 class OffPolicy(Sampling, Valuer):
