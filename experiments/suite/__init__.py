@@ -46,7 +46,7 @@ TASKS = [
     Task(IDS["Arm"], {"her": 6_000}),
     Task(IDS["Parking"], {"her": 25_000}),
     Task(IDS["Corridor"], {"mega": 45_000, "omega": 45_000}),
-    Task(IDS["Rooms"], {"planner": 25_000}),
+    Task(IDS["Rooms"], {"planner": 40_000}),
     Task("hrl/FourRooms-v0", {"option-critic": 40_000}),
     Task("CartPole-v1", {"ppo": 100_000, "option-critic": 40_000}, has_goals=False),
     Task("Acrobot-v1", {"ppo": 40_000, "option-critic": 40_000}, has_goals=False),

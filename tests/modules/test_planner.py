@@ -54,6 +54,23 @@ def route(planner, start, goal):
     return [tuple(point) for point in planner.route(seen(start), np.array([goal])).tolist()]
 
 
+def test_a_landmark_where_moves_keep_failing_is_passed_by_though_its_moves_get_made():
+    planner = planner_after(U, SHORT_CUT, stall_cost=3)
+    for lasting, way in ((False, SHORT_CUT), (True, SHORT_CUT), (True, U)):
+        planner.landmarks.fail(np.array([[0.0, 1]]), np.array([[0.0, 2]]), lasting)
+        planner.landmarks.walk(seen((0, 1)), seen((0, 2)), 0.5)
+        planner.replan()
+        assert route(planner, (0, 0), (0, 2)) == way
+
+
+def test_a_gap_in_the_graph_is_guessed_across_only_where_there_is_no_other_way():
+    apart = [(0, 0), (1, 0)], [(2, 0), (3, 0)]
+    assert route(planner_after(*apart), (0, 0), (3, 0)) == apart[0]
+    assert route(planner_after(*apart, guesses=True), (0, 0), (3, 0)) == [*apart[0], *apart[1]]
+    hook = [(0, 0), (1, 0), (2, 0), (2, 1), (1, 1), (0, 1)]
+    assert route(planner_after(hook, guesses=True), (0, 0), (0, 1)) == hook
+
+
 def test_subgoals_follow_the_way_that_was_travelled_in_either_direction():
     planner = planner_after(U)
     assert route(planner, (0, 2), (0, 0)) == U[::-1]

@@ -6,7 +6,7 @@ import scipy  # which loads its parts only when they are used
 from hrl.core.batch import Observation, concatenate
 from hrl.core.roles import GoalSpace
 from hrl.core.spaces import Array
-from hrl.core.state import Stateful
+from hrl.core.state import State, Stateful
 
 GROWTH = 1.25
 """By how much the spacing grows when landmarks are merged."""
@@ -19,6 +19,8 @@ class Landmarks(Stateful):
     there are more than `limit`, the spacing grows and neighbours merge, so no region is forgotten.
     """
 
+    state_version = 2
+
     def __init__(self, limit: int, space: GoalSpace) -> None:
         self.limit, self.space = limit, space
         self.spacing = 0.0
@@ -28,6 +30,11 @@ class Landmarks(Stateful):
         """Whether the agent has gone straight from landmark i to landmark j."""
         self.failures: Array = np.zeros((0, 0), np.int32)
         """How often in a row each move was tried in vain."""
+        self.stalls: Array = np.zeros(0, np.int64)
+        """How often in all a move from each landmark was tried in vain."""
+
+    def migrate(self, state: State, version: int) -> State:
+        return state | {"stalls": {"array": 0 * state["visits"]["array"]}}
 
     def __len__(self) -> int:
         return len(self.visits)
@@ -74,9 +81,13 @@ class Landmarks(Stateful):
             b = self._cover(end)
             self.travelled[left, b] = True
 
-    def fail(self, start: Array, end: Array) -> None:
-        """Count a failure for the moves between the landmarks at these goals, [N, goal]."""
-        np.add.at(self.failures, (self.nearest(start)[0], self.nearest(end)[0]), 1)
+    def fail(self, start: Array, end: Array, lasting: bool = True) -> None:
+        """Count a failure for the moves between the landmarks at these goals, [N, goal].
+
+        If it is `lasting`, it counts as a stall too.
+        """
+        np.add.at(self.failures, (left := self.nearest(start)[0], self.nearest(end)[0]), 1)
+        np.add.at(self.stalls, left, lasting)
 
     def _cover(self, observations: Observation) -> Array:
         """Lay landmarks until all these are near one. Returns the nearest landmark of each."""
@@ -97,9 +108,8 @@ class Landmarks(Stateful):
     def _append(self, observations: Observation) -> None:
         new = {name: array.copy() for name, array in vars(observations).items()}
         self.seen = concatenate([self.seen, new]) if len(self) else new
-        self.visits, self.travelled, self.failures = (
-            np.pad(x, (0, len(observations))) for x in (self.visits, self.travelled, self.failures)
-        )
+        for name in ("visits", "travelled", "failures", "stalls"):
+            setattr(self, name, np.pad(getattr(self, name), (0, len(observations))))
 
     def _merge(self, spacing: float) -> Array:
         """Keep landmarks that are `spacing` apart. Returns the new index of each old one."""
@@ -113,7 +123,7 @@ class Landmarks(Stateful):
         a, b = np.nonzero(self.travelled)
         self.travelled = np.zeros((count, count), bool)
         self.travelled[home[a], home[b]] = True
-        self.failures = self.failures[np.ix_(keep, keep)]
+        self.failures, self.stalls = self.failures[np.ix_(keep, keep)], self.stalls[keep]
         self.visits = np.bincount(home, self.visits, count).astype(np.int64)
         self.seen = vars(self.observations[keep])
         return home

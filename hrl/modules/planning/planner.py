@@ -28,6 +28,8 @@ ROOM = 2.5
 """Within this many spacings, and two edges, landmarks count as around another."""
 LAST_RESORT = 1e3
 """What a dropped edge costs, in edges. It is tried again only where there is no other way."""
+CLUMSY = 5000
+"""For this many decisions, stalls are put down to the level below, which is still learning."""
 
 
 @register("planner")
@@ -38,6 +40,9 @@ class Planner(Policy, Observer):
     default joined by the moves that were made, which needs no accurate critic, and a move that was
     made one way is taken to be possible both ways until it fails. In training each lane runs
     errands: to the task's goal, to a little-visited landmark, or to a random point nearby.
+
+    A landmark beside a thin wall stands for places on both sides, so the graph has ways through
+    the wall, and each of their moves does get made. `stall_cost` prices such landmarks out.
     """
 
     class Config(ModuleConfig):
@@ -51,6 +56,10 @@ class Planner(Policy, Observer):
         """A travelled edge costs its length to this power. Short edges cut fewer corners."""
         clearance: pydantic.NonNegativeFloat = 0.0
         """How much more it costs to pass a landmark with few around it, as by a wall."""
+        stall_cost: pydantic.NonNegativeFloat = 0.0
+        """How much more it costs to pass a landmark, for each move that has failed there."""
+        guesses: bool = False
+        """Where there is no other way, try moves between near landmarks that were never made."""
         hops: Count = 2
         """How many landmarks ahead the subgoal is."""
         patience: pydantic.PositiveInt = 40
@@ -135,7 +144,9 @@ class Planner(Policy, Observer):
             self.replan()
             return
         if (stuck := batch.extras["stuck"]).any():
-            self.landmarks.fail(*batch.extras["move"][stuck].swapaxes(0, 1))
+            self.landmarks.fail(
+                *batch.extras["move"][stuck].swapaxes(0, 1), lasting=self.decisions >= CLUMSY
+            )
         self._count(len(batch))
 
     def replan(self) -> None:
@@ -153,10 +164,15 @@ class Planner(Policy, Observer):
             around = (edges > 0).astype(np.float32)
             around = ((around @ around + around > 0) & (gaps <= ROOM * marks.spacing)).sum(1)
             edges = edges * (1 + self.config.clearance * (1 - around / max(around.max(), 1)) ** 2)
+        edges = edges * (1 + self.config.stall_cost * marks.stalls)
         dropped = (marks.failures >= self.config.max_failures) & (edges > 0)
         self.edge_count, self.dropped = int((edges > 0).sum()), int(dropped.sum())
         self.routes.spacing = marks.spacing
-        self.routes.plan(marks.points, np.where(dropped, LAST_RESORT * edges, edges))
+        edges = np.where(dropped, LAST_RESORT * edges, edges)
+        if self.config.guesses:
+            untried = (edges == 0) & (gaps <= ROOM * marks.spacing)
+            edges = np.where(untried, LAST_RESORT * gaps * (1 + marks.failures), edges)
+        self.routes.plan(marks.points, edges)
 
     def metrics(self) -> dict[str, float]:
         return {"landmarks": len(self.landmarks), "edges": self.edge_count, "dropped": self.dropped}
