@@ -48,3 +48,10 @@ class Blueprint(Service):
     """Where each of the level's `goal_inputs` lies. They are the last entries."""
     mixes_goals: bool = False
     """Whether goals reach the network's own layers only mixed with the state, as images do."""
+
+    def of_goal(self, size: int) -> "Blueprint":
+        """For a network that sees only a goal. Of all that lies in front, it gets the waves."""
+        if not self.config.octaves:
+            return Blueprint(size)
+        waves, views = NetworkConfig(octaves=self.config.octaves), {"achieved": slice(0, size)}
+        return Blueprint(size, config=waves, path=self.path, goal_views=views)

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from hrl.core.acting import Decision, PolicyInput
 from hrl.core.arrays import like, takes_tensors
-from hrl.core.blueprint import Blueprint
 from hrl.core.config import ModuleConfig
 from hrl.core.limits import Width
 from hrl.core.loss import LossValue, loss
@@ -68,7 +67,7 @@ class CRL(Sampling, ActionValuer):
         self.actor = Plan.of(self, "actor").build(inputs, actions, for_actor=True)
         self.encoders = nn.ModuleList([
             Plan.of(self, "critic", action=actions).build(inputs, c.size),
-            Plan.of(self, "encoder").build(Blueprint(len(self.goal_columns)), c.size),
+            Plan.of(self, "encoder").build(inputs.of_goal(len(self.goal_columns)), c.size),
         ])  # fmt: skip
 
     @property

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from hrl.core.acting import Decision, PolicyInput
 from hrl.core.arrays import like, takes_tensors
-from hrl.core.blueprint import Blueprint
 from hrl.core.config import ModuleConfig
 from hrl.core.loss import LossValue, Scalars, loss
 from hrl.core.registry import register
@@ -66,7 +65,7 @@ class QRL(Sampling, ActionValuer):
         self.goal_columns = goal_entries(self, "goal").nonzero()[:, 0]
         width, encoder = len(self.goal_columns), Plan.of(self, "encoder")
         self.actor = Plan.of(self, "actor").build(inputs, actions, for_actor=True)
-        self.encoders = nn.ModuleDict({"goal": encoder.build(Blueprint(width), c.size)})
+        self.encoders = nn.ModuleDict({"goal": encoder.build(inputs.of_goal(width), c.size)})
         if self.goal_free.sum() > width:
             self.encoders["state"] = encoder.build(inputs, c.size)
         self.dynamics = MLP(c.size + actions, c.hidden, c.size, c.layer_norm)
