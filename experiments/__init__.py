@@ -21,7 +21,7 @@ EARLIER_HER = str(HERE.parent / "hrl/presets/earlier/2/her.yaml")
 EARLIER_MEGA = str(HERE.parent / "hrl/presets/earlier/2/mega.yaml")
 SECTIONS = (
     "floors", "hindsight", "hierarchies", "options", "curiosity", "learners", "datasets", "timing",
-    "robustness", "suite",
+    "robustness", "suite", "ogbench",
 )  # fmt: skip
 
 

@@ -1,0 +1,93 @@
+"""OGBench's datasets, made here, by its protocol: five tasks of 50 episodes, at the end."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from experiments.harness import SEEDS, Experiment, Made, Measurement, Row, Variant
+from hrl.study import suites
+
+SCORES = {f"eval/task{number}/success": f"task{number}" for number in range(1, 6)}
+MEDIUM, LARGE = Made("pointmaze-medium-navigate-v0"), Made("pointmaze-large-navigate-v0")
+STITCH = Made("pointmaze-large-stitch-v0")
+HARDER = [
+    Made(f"pointmaze-{x}-{y}-v0") for x in ("giant", "teleport") for y in ("navigate", "stitch")
+]
+HIQL = {"agent.below.network.octaves": 3}
+QRL = {
+    "agent.network.octaves": 3,
+    "agent.learner.hidden": [128, 128],
+    "agent.losses.0.weight": 0.002,
+}
+
+
+def run(
+    preset: str,
+    data: Made,
+    updates: int,
+    settings: Mapping[str, Any] | None = None,
+    seeds: Sequence[int] = SEEDS,
+) -> Variant:
+    name, overrides = f"{preset}-{data.name}", {"eval.every": updates, **(settings or {})}
+    return Variant(name, preset, data.name, updates, overrides, seeds, False, dataset=data)
+
+
+VARIANTS = [
+    run("gcbc", MEDIUM, 10_000),
+    run("gcivl", MEDIUM, 15_000),
+    run("crl", MEDIUM, 10_000),
+    run("qrl", MEDIUM, 10_000, QRL),
+    run("hiql", MEDIUM, 15_000, HIQL),
+    run("hiql", LARGE, 15_000, HIQL),
+    run("qrl", LARGE, 15_000, QRL),
+    *(run("latent-planner", data, 8_500) for data in (STITCH, *HARDER)),
+]
+RUNS = Experiment(
+    "ogbench",
+    __doc__,
+    {"eval/success": "success"},
+    0,
+    VARIANTS,
+    1,
+    50,
+    {"eval.num_envs": 25},
+    SCORES,
+)
+
+
+def measure(folder: Path, quick: bool, kept: Sequence[Row] = ()) -> Iterator[Row]:
+    """A row for each run. A quick check trains only the first."""
+    experiment = replace(RUNS, variants=VARIANTS[: 1 if quick else None])
+    yield from kept
+    for row in experiment.curves(experiment.train_all(folder, quick, kept)):
+        yield {(SCORES | {"eval/success": "success"}).get(key, key): x for key, x in row.items()}
+
+
+def markdown(rows: Iterable[Row]) -> str:
+    """The table in docs/results.md, with the published scores that the suites hold."""
+    published = {}
+    for suite in ("ogbench-point", "ogbench-manipulation"):
+        published |= suites.read(suite)[0].published.scores
+    found: dict[str, list[float]] = {}
+    for row in rows:
+        found.setdefault(row["variant"], []).append(float(row["success"]))
+    lines = ["| dataset | preset | updates | mean | each seed | published | published best |"]
+    lines.append("|---" * 7 + "|")
+    for x in VARIANTS:
+        scores, theirs = found[x.name], published[x.env]
+        own = theirs.get(x.source.upper())
+        cells = [
+            x.env.removesuffix("-v0"),
+            f"`{x.source}`",
+            f"{x.steps / 1000:g}k",
+            f"**{sum(scores) / len(scores):.2f}**",
+            ", ".join(f"{score:.2f}" for score in scores),
+            "" if own is None else f"{own:.2f}",
+            f"{max(theirs.values()):.2f}",
+        ]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+EXPERIMENTS = [Measurement("ogbench", __doc__, measure, can_keep=True)]
