@@ -59,7 +59,8 @@ class Level(Service):
         self.replay: Replay | None = None
         space = config.goal_space and registry.lookup(config.goal_space.type_name)
         learns = config.learner or (space and issubclass(space, Learner))
-        if (learns or config.modules or config.goals) and not config.frozen:
+        reads = config.policy and registry.lookup(config.policy.type_name).reads_replay
+        if (learns or reads or config.modules or config.goals) and not config.frozen:
             frames = spec.frames if config.link is None else 1  # else rows are no env steps
             self.replay = Replay(config.capacity, lanes, frames, config.full_stacks, prior.slots)
         self._spaces = self._goal_spaces()
@@ -147,7 +148,7 @@ class Level(Service):
             return [given]
         own = self.task.goal_space
         if own is None or own.is_plain:
-            own = self._build("goal_space", registry.built_in("coordinates").Config())
+            own = self._build("goal_space", registry.lookup("hrl.coordinates").Config())
         return [own] if given is None else [own, given]
 
     def _connect_goal_space(self) -> None:

@@ -96,10 +96,15 @@ class Features(Service):
 
     def of_goals(self, achieved: Array, goal: Array) -> list[Array]:
         """The level's `goal_inputs`, made from goals that are encoded or embedded already."""
-        return [
-            goal - achieved if name == "difference" else goal if name == "goal" else achieved
-            for name in self._goal_inputs
-        ]
+        seen = {"achieved": achieved, "goal": goal}
+        if "difference" in self._goal_inputs:
+            space = self.embedding
+            seen["difference"] = (
+                call(space.difference, device_of(goal), achieved, goal)
+                if space
+                else goal - achieved
+            )
+        return [seen[name] for name in self._goal_inputs]
 
 
 class Inputs(Service):

@@ -23,13 +23,17 @@ NEWER = (
     "coordinates",
     "distance-term",
     "gcivl",
+    "latent-planner",
     "metric-residual",
     "mlp",
     "option-values",
     "outward",
     "qrl",
+    "roam",
     "self-imitation",
     "stall-cost",
+    "step-embedding",
+    "weighted-bc",
 )
 """Built-in names that the first release left free, and that users' files may therefore have taken.
 Such a file keeps its name, and the built-in module becomes `hrl.NAME`. Presets use that form."""
@@ -80,11 +84,6 @@ def lookup(name: str) -> Any:
         hint = "A module of your own needs its file under `imports`."
         raise InputError(f"{unknown('module type', name, _modules)} {hint}")
     return _modules.get(name) or _modules[name.removeprefix("hrl.")]
-
-
-def built_in(name: str) -> Any:
-    """hrl's own module of that name, even where a user's has taken it."""
-    return _modules.get(f"hrl.{name}") or lookup(name)
 
 
 def slot(role: Any) -> pydantic.BeforeValidator:

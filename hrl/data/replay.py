@@ -82,6 +82,10 @@ class Replay(Stateful, Service):
         """The number of slots in use in the fullest lane, a dataset's aside."""
         return int(self._filled()[: self.actors].max())
 
+    @property
+    def has_whole_dataset(self) -> bool:
+        return self.written[-1] == self.dataset_slots
+
     def bytes_for(self, spec: Spec) -> int:
         """Its size in bytes when full, not counting the `info` and `extras` of rows."""
         return self.size * self._slot_bytes(spec)

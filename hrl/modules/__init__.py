@@ -9,6 +9,7 @@ from hrl.modules.explore import (
     GaussianNoise,
     GoExplore,
     OrnsteinUhlenbeckNoise,
+    Roam,
     Warmup,
 )
 from hrl.modules.flow_policy import BestOfFlow
@@ -23,10 +24,11 @@ from hrl.modules.goals.scores import (
     Uniform,
 )
 from hrl.modules.goals.selection import GoalScore
+from hrl.modules.goals.step_embedding import StepEmbedding
 from hrl.modules.horizons import ActionChunk, ChunkPlayer, OptionValues
 from hrl.modules.learners.a2c import A2C, ActorCritic
 from hrl.modules.learners.acer import ACER
-from hrl.modules.learners.bc import BC
+from hrl.modules.learners.bc import BC, WeightedBC
 from hrl.modules.learners.bcq import BCQ, DiscreteBCQ
 from hrl.modules.learners.crl import CRL
 from hrl.modules.learners.ddpg import DDPG, TD3
@@ -45,6 +47,7 @@ from hrl.modules.losses import ActionPenalty, Cloning, SelfImitation
 from hrl.modules.networks import MetricResidual, MLPNetwork
 from hrl.modules.normalizers import RewardScale, RunningNormalizer, ValueRange
 from hrl.modules.phases import TaskFamily
+from hrl.modules.planning.latent_planner import LatentPlanner
 from hrl.modules.planning.planner import Planner
 from hrl.modules.priorities import Prioritized
 from hrl.modules.relabel import AnySkill, Hindsight, NearbyGoals
@@ -99,6 +102,7 @@ __all__ = [
     "Intermediate",
     "KernelDensity",
     "Latent",
+    "LatentPlanner",
     "MLPNetwork",
     "MetricResidual",
     "MinDensity",
@@ -116,13 +120,16 @@ __all__ = [
     "RandomPolicy",
     "Reinforce",
     "RewardScale",
+    "Roam",
     "RunningNormalizer",
     "SelfImitation",
     "SkewFit",
     "StallCost",
+    "StepEmbedding",
     "Subgoal",
     "TaskFamily",
     "Uniform",
     "ValueRange",
     "Warmup",
+    "WeightedBC",
 ]

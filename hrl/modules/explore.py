@@ -132,6 +132,26 @@ class EpsilonRandom(Explorer):
         return _held_where(like(drawn, action), self.config.hold, action, self, moment, carry)
 
 
+@register("roam")
+class Roam(Explorer):
+    """Takes random actions, and holds each, while the level above says `roam` in its extras."""
+
+    class Config(ModuleConfig):
+        hold: pydantic.PositiveInt = 4
+        """For how many decisions a random action is repeated."""
+
+    config: Config
+
+    def setup(self) -> None:
+        if not isinstance(self.need(Task), Link):
+            raise self.refuse("works only below a level such as `latent-planner`. Use `epsilon`.")
+
+    def explore(self, action: Array, moment: PolicyInput, carry: dict[str, Array]) -> Array:
+        if "roam" not in moment.above:
+            raise self.refuse("is never told to roam. Put `latent-planner` above it, or remove it.")
+        return _held_where(moment.above["roam"], self.config.hold, action, self, moment, carry)
+
+
 @register("go-explore")
 class GoExplore(Explorer):
     """Once the goal is reached, acts more and more randomly (as in arXiv 2007.02832)."""

@@ -42,7 +42,7 @@ def small(source):
         if level.learner is not None:
             changes |= _tiny(level.learner, f"{path}.learner")
         for slot, module in level.slots():
-            if slot.startswith(("stages", "sources")):
+            if slot.startswith(("stages", "sources")) or module.type_name == "step-embedding":
                 changes |= _tiny(module, f"{path}.{slot}")
         if level.phases is not None:
             changes |= _tiny(level.phases, f"{path}.phases")
@@ -51,7 +51,7 @@ def small(source):
                 changes[f"{path}.explore.{index}.steps"] = 8
         if level.link is not None and level.link.period != 1:
             changes[f"{path}.link.period"] = 7 if path == "agent" else 3
-        if level.policy is not None and level.policy.type_name == "planner":
+        if level.policy is not None and level.policy.type_name.endswith("planner"):
             changes[f"{path}.policy.refresh"] = 20
         if level.policy is not None and level.policy.type_name == "best-of-flow":
             changes |= _tiny(level.policy, f"{path}.policy")

@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Mapping
+from typing import ClassVar
 
 from hrl.core.acting import Decision, PhaseSettings, PolicyInput
 from hrl.core.batch import Batch, Observation
@@ -11,6 +12,9 @@ from hrl.core.spaces import Array
 
 class Policy(Module):
     """Chooses actions."""
+
+    reads_replay: ClassVar[bool] = False
+    """Whether its level keeps a replay even if nothing there learns."""
 
     @abc.abstractmethod
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:

@@ -60,6 +60,11 @@ class GoalSpace(Module):
         """Whether each point counts as being at its target, [N]."""
         return self.between(points, targets) <= radius
 
+    @takes_tensors
+    def difference(self, points: Array, targets: Array) -> Any:
+        """Under an embedding: what networks see as the goal input `difference`, [N, size]."""
+        return targets - points
+
     def connect(self) -> None:
         """Ask for other modules here: `setup` runs before networks and the level below exist."""
 
@@ -93,7 +98,7 @@ class GoalSpace(Module):
     def is_plain(self) -> bool:
         """Whether it changes nothing: coordinates, with Euclid's distance and the usual radius."""
         same_test = type(self).reached is GoalSpace.reached and self.radius is None
-        return self._is_euclidean and same_test and not self.embeds and self.source is None
+        return self.is_euclidean and same_test and not self.embeds and self.source is None
 
     def achieved(self, observation: Observation) -> Array:
         """The goal that each observation achieves, [N, layout.size]."""
@@ -107,7 +112,7 @@ class GoalSpace(Module):
     @takes_tensors
     def between(self, points: Array, targets: Array) -> Array:
         """`distance`, checked and without gradients."""
-        if self._is_euclidean:
+        if self.is_euclidean:
             return euclidean(points, targets)
         return self._checked("distance", 1, points, targets)
 
@@ -149,7 +154,7 @@ class GoalSpace(Module):
 
     def pairwise(self, points: Array, targets: Array) -> Array:
         """The distance from each of N points to each of M targets, [N, M]."""
-        if self._is_euclidean:
+        if self.is_euclidean:
             return scipy.spatial.distance.cdist(points, targets)
         table, step = np.empty((len(points), len(targets))), PAIRS_AT_ONCE // len(targets) + 1
         for first in range(0, len(points), step):
@@ -160,7 +165,7 @@ class GoalSpace(Module):
 
     def nearest(self, points: Array, targets: Array) -> tuple[Array, Array]:
         """For each of N points, the index of the nearest target, and its distance. Both are [N]."""
-        if self._is_euclidean and len(points) * len(targets) >= TREE_FROM and points.shape[1] <= 8:
+        if self.is_euclidean and len(points) * len(targets) >= TREE_FROM and points.shape[1] <= 8:
             return scipy.spatial.KDTree(targets).query(points)[::-1]
         table = self.pairwise(points, targets)
         index = table.argmin(1)
@@ -176,7 +181,8 @@ class GoalSpace(Module):
             listener()
 
     @property
-    def _is_euclidean(self) -> bool:
+    def is_euclidean(self) -> bool:
+        """Whether the distance between points is Euclid's."""
         return type(self).distance is GoalSpace.distance
 
     def _checked(self, name: str, axes: int, rows: Array, *more: Any) -> Array:

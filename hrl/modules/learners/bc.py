@@ -2,7 +2,9 @@
 
 import dataclasses
 
+import pydantic
 import torch.nn.functional as F
+from torch import Tensor
 
 from hrl.core.acting import Decision, PolicyInput
 from hrl.core.arrays import takes_tensors
@@ -46,11 +48,40 @@ class BC(Sampling):
     @loss(trains="actor", optimizer="optimizer")
     def actor_loss(self, batch: TrainBatch) -> LossValue:
         """-log pi(a | s), or for continuous actions the mean of (actor(s) - a)^2."""
+        losses = self.misses(batch)
+        return batch.critic_loss(losses, losses), {}
+
+    def misses(self, batch: TrainBatch) -> Tensor:
+        """That loss for each row, [B]."""
         outputs, actions = allowed(self.actor(batch.inputs), batch.mask), self.spec.actions
         if actions.discrete:
             batch.outputs["logits"] = outputs
-            losses = -categorical(outputs, batch.action, actions.parts)[0]
-        else:
-            batch.outputs["action"] = outputs[None]
-            losses = F.mse_loss(outputs, batch.action, reduction="none").mean(-1)
-        return batch.critic_loss(losses, losses), {}
+            return -categorical(outputs, batch.action, actions.parts)[0]
+        batch.outputs["action"] = outputs[None]
+        return F.mse_loss(outputs, batch.action, reduction="none").mean(-1)
+
+
+@register("weighted-bc")
+class WeightedBC(BC):
+    """Reward-weighted regression (Peters and Schaal 2007), online too, and for any actions.
+
+    It clones stored actions, the more the better their own step paid. It looks no further ahead,
+    so it suits the level under a link that pays by `progress`, with hindsight.
+    """
+
+    class Config(BC.Config):
+        sharpness: pydantic.NonNegativeFloat = 1.0
+        """A row's weight is exp(sharpness x z): its reward in mean deviations, from -2 to 2."""
+
+    config: Config
+    reads_rewards = True
+
+    @property
+    def request(self) -> Request:
+        return dataclasses.replace(super().request, needs_dataset=False)
+
+    def misses(self, batch: TrainBatch) -> Tensor:
+        centred = batch.reward - batch.reward.mean()
+        scores = (centred / (centred.abs().mean() + 1e-8)).clamp(-2, 2)
+        weights = (self.config.sharpness * scores).exp()
+        return weights / weights.mean() * super().misses(batch)

@@ -118,11 +118,16 @@ class GoalSpace:
         return np.asarray(image)
 
     def chart(self, sets: Mapping[str, Array], joined: bool) -> Image.Image:
-        """Named sets of points, or paths with a dot at their end, under a legend."""
+        """Named sets of points, or paths with a dot at their end, under a legend.
+
+        A set of the shape [N, 2, size] holds lines, each from one point to another.
+        """
         image = self._background.copy()
         draw, left, top = ImageDraw.Draw(image), 8.0, 6
         for (name, points), colour in zip(sets.items(), itertools.cycle(PALETTE)):
-            pixels = self._pixels(points)
+            for ends in points if points.ndim == 3 else ():
+                draw.line(self._pixels(ends), colour)
+            pixels = self._pixels(points) if points.ndim == 2 else []
             if joined:
                 draw.line(pixels, colour, width=2)
             for point in pixels[-1:] if joined else pixels:

@@ -29,9 +29,11 @@ def draw(
         for module in each.level.modules.values():
             if sets := module.picture():
                 name = "below-" * depth + module.config.type_name
-                yield name, _chart(sets, walls, joined=False)
+                shown = walls if each.level.drawn_space.draws_raw else walls[:0]
+                yield name, _chart(sets, shown, joined=False)
 
 
 def _chart(sets: Mapping[str, Array], walls: Array, joined: bool) -> Image:
-    view = drawing.GoalSpace(np.concatenate(list(sets.values())), walls, None, SIZE)
+    points = np.concatenate([x.reshape(-1, x.shape[-1]) for x in sets.values()])
+    view = drawing.GoalSpace(points, walls, None, SIZE)
     return view.chart(sets, joined)

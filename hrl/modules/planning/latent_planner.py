@@ -1,0 +1,201 @@
+"""A planner that needs no coordinates, and the explorer that carries it past its frontier."""
+
+from itertools import repeat
+
+import numpy as np
+import pydantic
+
+from hrl.core.acting import Decision, PolicyInput
+from hrl.core.batch import Batch, Observation
+from hrl.core.config import ModuleConfig
+from hrl.core.limits import Count
+from hrl.core.registry import register
+from hrl.core.roles import Observer, Policy
+from hrl.core.schedule import Probability
+from hrl.core.spaces import Array
+from hrl.data.replay import Replay
+from hrl.modules.planning.move_graph import (
+    GROWTH,
+    ROWS_PER_LANDMARK,
+    MoveGraph,
+    jumps_among,
+    spread_out,
+)
+from hrl.modules.subgoal import subgoal_link
+
+CHOOSING, TASK, FRONTIER, ROAMING = range(4)
+"""What a lane is doing in training."""
+ENTRIES_AT_ONCE = 2**20
+RISKY = 0.1
+"""Pictures mark the moves that fail more often than about this."""
+
+
+@register("latent-planner")
+class LatentPlanner(Policy, Observer):
+    """Sets subgoals along the cheapest way through a directed graph of the moves in replay.
+
+    It measures only in the level's goal space, and builds its graph anew from time to time, so the
+    space may learn. A move costs its length plus `penalty` times minus the logarithm of the chance
+    that it works. That chance falls where the move is rare, was tried in vain, or has only been
+    made the other way, and where steps have ended in a failure or in a jump to somewhere else.
+
+    In training each lane heads for the task's goal or for a little-visited landmark. Once it is
+    there, or stuck, it tells the explorer `roam` below to act at random for a while.
+    """
+
+    reads_replay = True
+
+    class Config(ModuleConfig):
+        max_landmarks: int = pydantic.Field(1000, ge=2, le=1_000_000)
+        """The spacing grows until there are at most this many, and 30 rows of replay for each."""
+        spacing: pydantic.PositiveFloat | None = None
+        """The least distance between landmarks. By default, the link's radius."""
+        penalty: pydantic.NonNegativeFloat = 500.0
+        """What a move that goes wrong costs, in steps."""
+        hops: Count = 2
+        """How many landmarks ahead the subgoal is."""
+        patience: pydantic.PositiveInt = 20
+        """Decisions with no progress after which a move was tried in vain, and the aim changes."""
+        refresh: pydantic.PositiveInt = 1000
+        """The least decisions, or offline updates, between two graphs. More rows lengthen it."""
+        frontier: Probability = 0.7
+        """In training, the share of errands that head for a little-visited landmark."""
+        roam: pydantic.PositiveInt = 20
+        """Decisions of roaming after each errand."""
+
+    config: Config
+
+    def setup(self) -> None:
+        self.link = subgoal_link(self)
+        self.space = self.link.goal_space
+        if not self.link.in_goal_space:
+            raise self.refuse(
+                "plans a way to the goal, so it needs an env with goals, and subgoals of the same "
+                "kind: no `entries` in the link. Name the goals under `task`, or use `hiro`."
+            )
+        if not self.space.is_euclidean:
+            raise self.refuse(f"needs Euclid's distance, unlike that of {self.space}. Use planner.")
+        self.replays: list[Replay] = self.find(Replay)
+        self.graph = MoveGraph(self.space)
+        self.space.on_change(self, self._space_changed)
+        self.decisions = self.built_at = 0
+
+    def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
+        position = moment.observation.achieved_goal
+        goal = self._errand(moment, carry) if moment.training else moment.goal
+        subgoal, stuck = goal.copy(), np.zeros(len(goal), bool)
+        roaming = carry["errand"] == ROAMING if moment.training else stuck.copy()
+        if len(self.graph):
+            here, there = np.split(self._nearest(np.concatenate([position, goal])), 2)
+            ways = [*map(self.graph.way, here, there, repeat(self.config.hops + 1))]
+            waited = _waited(carry, there, np.array([cost for _, cost in ways]), roaming)
+            for lane, (way, _) in enumerate(ways):
+                if (aim := self._aim(here[lane], way, waited[lane])) is not None:
+                    subgoal[lane] = self.graph.goals[aim]
+            stuck = (waited == 2 * self.config.patience) & (here != there)
+        action = self.link.action(moment.observation, subgoal)
+        return Decision(action, {"stuck": stuck, "roam": roaming}, subgoal)
+
+    def route(self, observation: Observation, goal: Array) -> Array | None:
+        if not len(self.graph):
+            return None
+        here, there = self._nearest(np.concatenate([observation.achieved_goal, goal]))
+        return self.graph.goals[[here, *self.graph.way(here, there, len(self.graph))[0]]]
+
+    def observe(self, batch: Batch) -> None:
+        if "stuck" in batch.extras:
+            self.decisions += len(batch)
+            self._build_if_due()
+        elif not self.link.drifts and self.replays[0].has_whole_dataset:
+            self.build()
+
+    def build(self) -> None:
+        """Lay landmarks over all that is in replay, and join them by its steps."""
+        replay, graph, c = self.replays[0], self.graph, self.config
+        rows = replay.between(0 * replay.head, replay.head)
+        slots = np.union1d(rows, following := replay.shift(rows, 1))
+        steps = slots.searchsorted([rows, following])
+        parts = np.array_split(slots, len(slots) * self.space.layout.size // ENTRIES_AT_ONCE + 1)
+        points = np.concatenate([self.space.points(replay.read("achieved_goal", x)) for x in parts])
+
+        limit = min(c.max_landmarks, len(slots) // ROWS_PER_LANDMARK + 2)
+        some = self.rng.permutation(len(slots))[: 100 * limit]
+        least = max(c.spacing or self.link.radius or 1e-6, graph.spacing / GROWTH**2)
+        chosen, spacing = spread_out(points[some], least, limit, self.rng)
+        graph.lay(replay.read("achieved_goal", slots[some[chosen]]), spacing)
+
+        moves, lengths = graph.nearest(points)[steps], self.space.between(*points[steps])
+        stuck = np.zeros(len(rows), bool)
+        if "extras/stuck" in replay.columns:
+            stuck = replay.read("extras/stuck", rows)
+        in_vain = np.array([moves[0, stuck], self._nearest(replay.read("action", rows[stuck]))])
+        step = float(np.quantile(lengths, 0.95))
+        failures = moves[0, replay.read("failed", rows)]
+        graph.join(moves, jumps_among(lengths), failures, in_vain, c.penalty * step)
+
+    def metrics(self) -> dict[str, float]:
+        graph = self.graph
+        return {"landmarks": len(graph), "edges": len(graph.length), "spacing": graph.spacing}
+
+    def picture(self) -> dict[str, Array]:
+        graph = self.graph
+        if not len(graph.length):
+            return {}
+        places = graph.goals if self.space.draws_raw else graph.flat_layout()
+        moves, risky = places[graph.edges.T], graph.risk > RISKY
+        return {"moves": moves[~risky], "risky moves": moves[risky], "landmarks": places}
+
+    def _nearest(self, goals: Array) -> Array:
+        return self.graph.nearest(self.space.points(goals))
+
+    def _space_changed(self) -> None:
+        self.graph.space_changed()
+        self._build_if_due()
+
+    def _build_if_due(self) -> None:
+        """The wait doubles up to a fiftieth of the rows, so building takes a bounded share."""
+        now = self.decisions + getattr(self.space, "gradient_steps", 0)
+        rows = len(self.replays[0]) if self.replays else 0
+        wait = max(self.config.refresh, min(self.built_at, rows // 50))
+        if rows and now >= self.built_at + wait:
+            self.built_at = now
+            self.build()
+
+    def _aim(self, here: int, way: list[int], waited: int) -> int | None:
+        """The landmark to head for, or None for the goal. A lane that is held up tries others."""
+        tries, turn = divmod(waited // self.config.patience, 4)
+        if turn == 3 and way and len(exits := self.graph.exits(here)):
+            return exits[tries % len(exits)]
+        hops = (self.config.hops, 1, self.config.hops + 1, 1)[turn]
+        return way[hops - 1] if len(way) >= hops + (turn == 0) else None
+
+    def _errand(self, moment: PolicyInput, carry: dict[str, Array]) -> Array:
+        """Where each training lane is going."""
+        position, c = moment.observation.achieved_goal, self.config
+        errand = carry.setdefault("errand", np.zeros(len(position), np.int64))
+        left = carry.setdefault("left", np.zeros_like(errand))
+        target = carry.setdefault("target", np.zeros_like(position))
+        errand[(errand == ROAMING) & (left <= 0)] = CHOOSING
+        if len(new := np.flatnonzero(errand == CHOOSING)):
+            seeks = self.rng.random(len(new)) < c.frontier * bool(len(self.graph))
+            errand[new] = np.where(seeks, FRONTIER, TASK)
+            if seeks.any():
+                odds = 1 / (self.graph.visits + 1.0) ** 2
+                drawn = self.rng.choice(len(odds), seeks.sum(), p=odds / odds.sum())
+                target[new[seeks]] = self.graph.goals[drawn]
+        target[errand == TASK] = moment.goal[errand == TASK]
+        over = carry.get("waited", 0 * left) >= 2 * c.patience
+        over |= self.space.within(position, target, self.graph.spacing / 2) | (not len(self.graph))
+        over &= errand != ROAMING
+        errand[over], left[over] = ROAMING, c.roam
+        left -= 1
+        return target.copy()
+
+
+def _waited(carry: dict[str, Array], there: Array, cost: Array, roaming: Array) -> Array:
+    """For how many decisions each lane's way has not become cheaper. Circling counts too."""
+    best = np.where(carry.get("there", 0) == there + 1, carry.get("best", 0.0), np.inf)
+    stalled = (cost >= best) & ~roaming
+    carry["there"], carry["best"] = there + 1, np.where(stalled, best, cost)
+    carry["waited"] = np.where(stalled, carry.get("waited", 0) + 1, 0)
+    return carry["waited"]

@@ -1,0 +1,170 @@
+"""The graph of moves, the planner on it, and the level that it steers."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist, pdist
+
+import hrl
+from hrl.modules.planning import move_graph
+from hrl.modules.planning.move_graph import MoveGraph, jumps_among, spread_out
+from tests.modules.test_learners import learner_for
+from tests.modules.test_planner import PLANE, SHORT_CUT, U, decide, route
+from tests.support.maths import arrays, assert_adam_step, forward
+from tests.support.tools import BITS, IDLE, collect, moment, resumes_exactly, train
+
+AGENT = {
+    "policy": {"type": "latent-planner", "spacing": 0.5},
+    "link": {"type": "subgoal", "period": 1, "bounds": {"low": -9, "high": 9}},
+    "below": {"learner": IDLE, "explore": ["roam"]},
+}
+PORTAL = [(0, 0), (-1, 0)]
+
+
+def episode(walk, fails):
+    places, steps = np.float32(walk), len(walk) - 1
+    seen = {"observation": places, "achieved_goal": places, "desired_goal": 0 * places + 99}
+    parts = {"actions": np.zeros((steps, 2)), "rewards": -np.ones(steps), "observations": seen}
+    return hrl.Dataset(lengths=np.array([steps]), terminated=np.array([fails]), **parts)
+
+
+def planner_on(*walks, times=40, failing=(), **settings):
+    """Each walk is an episode of a dataset. Those in `failing` end in a failure."""
+    episodes = [episode(walk, walk in failing) for walk in (*walks, *failing)]
+    path = str(hrl.save_dataset(episodes * times, "walks.h5"))
+    agent = AGENT | {"policy": AGENT["policy"] | settings}
+    return collect(agent, dataset=path).agent.level.policy
+
+
+def graph_of(points, moves, jumps=(), mishaps=(), in_vain=()):
+    graph = MoveGraph(PLANE)
+    graph.lay(np.float32(points), 0.5)
+    steps, is_jump = np.array([*moves, *jumps]).T, np.arange(len(moves) + len(jumps)) >= len(moves)
+    graph.join(steps, is_jump, np.array(mishaps, int), np.array(in_vain, int).reshape(-1, 2).T, 10)
+    return graph
+
+
+def test_the_chance_of_each_move_by_hand():
+    points = [(0, 0), (1, 0), (1, 2), (9, 9), (9, 8), (-9, 9)]
+    moves = 3 * [(0, 1)] + [(1, 0), (1, 1)] + 2 * [(1, 2)]
+    graph = graph_of(points, moves, [(2, 3), (2, 4), (2, 5)], mishaps=[1], in_vain=[(0, 1)])
+    chances = dict(zip(map(tuple, graph.edges.T.tolist()), np.exp(-graph.risk), strict=True))
+    assert chances == pytest.approx(
+        {
+            (0, 1): 3 / 4.05,
+            (1, 0): 3.05 / 4.05 * 1 / 1.05,
+            (1, 2): 3.05 / 4.05 * 2 / 2.05,
+            (2, 1): 0.05 / 3.05 * 0.05 / 0.1,
+            (2, 3): 2 / 3.05,
+            (2, 4): 2 / 3.05,
+            (2, 5): 1 / 3.05,
+        }
+    )
+    risk = -np.log(chances[0, 1] * chances[1, 2])
+    assert graph.way(0, 2, 9) == ([1, 2], pytest.approx(1 + 2 + 10 * risk))
+
+
+def test_a_one_way_passage_is_taken_forwards_and_not_backwards():
+    planner = planner_on(U, U[::-1], SHORT_CUT)
+    assert route(planner, (0, 0), (0, 2)) == SHORT_CUT
+    assert route(planner, (0, 2), (0, 0)) == U[::-1]
+    assert decide(planner, (0, 2), (0, 0))[0] == (2, 2)
+
+
+def test_a_way_on_which_episodes_fail_is_avoided_unless_risk_is_free():
+    walks, failing = (U, SHORT_CUT), [[(0, 0), (0, 1), (0, 1)]]
+    assert route(planner_on(*walks, failing=failing), (0, 0), (0, 2)) == U
+
+
+def test_with_no_penalty_the_shortest_way_is_taken():
+    planner = planner_on(U, SHORT_CUT, failing=[[(0, 0), (0, 1), (0, 1)]], penalty=0)
+    assert route(planner, (0, 0), (0, 2)) == SHORT_CUT
+
+
+@pytest.mark.parametrize("exits", [[(40, 0)], [(40, 0), (0, 40)]])
+def test_a_portal_is_used_only_if_it_always_leads_to_one_place(exits):
+    road = [(x, 0) for x in range(41)]
+    planner = planner_on(road, road, *([*PORTAL, place] for place in exits))
+    assert route(planner, (0, 0), (40, 0)) == (road if exits[1:] else [*PORTAL, (40, 0)])
+
+
+def test_a_goal_that_is_cut_off_is_approached_as_far_as_the_graph_goes():
+    planner = planner_on([(0, 0), (1, 0), (2, 0)], [(5, 0), (6, 0)])
+    assert route(planner, (0, 0), (6, 0)) == [(0, 0), (1, 0), (2, 0)]
+    assert decide(planner, (2, 0), (6, 0))[0] == (6, 0)
+
+
+def test_a_lane_that_is_held_up_tries_other_landmarks_and_reports_it_once():
+    planner, carry = planner_on(U, U[::-1], patience=2), {}
+    tries = [decide(planner, (1, 0), (0, 2), carry) for _ in range(8)]
+    assert [aim for aim, _ in tries[:6:2]] == [(2, 1), (2, 0), (2, 2)]
+    assert tries[6][0] in [(0, 0), (2, 0)]
+    assert [bool(x.extras["stuck"][0]) for _, x in tries] == [n == 4 for n in range(8)]
+
+
+def test_in_training_a_lane_goes_to_the_least_visited_landmark_and_roams_from_there():
+    planner, carry = planner_on(*50 * [U[:-1]], U, times=8, frontier=1, roam=3), {}
+    planner.graph.visits[planner.graph.visits == 0] = 400
+    assert not decide(planner, (0, 0), (1, 0), carry, training=True)[1].extras["roam"]
+    assert carry["target"].tolist() == [[0, 2]]
+    places = [(0, 2), (5, 5), (5, 5), (5, 5)]
+    roams = [decide(planner, x, (1, 0), carry, True)[1].extras["roam"][0] for x in places]
+    assert roams == [True, True, True, False]
+
+
+def test_roam_holds_random_actions_only_where_it_is_told_to():
+    roam, carry, now = collect(AGENT).agent.below.level.get("explore.0"), {}, moment(2)
+    now.above = {"roam": np.array([True, False])}
+    actions = np.array([roam.explore(np.zeros((2, 2)), now, carry) for _ in range(8)])
+    assert not actions[:, 1].any() and len(np.unique(actions[:, 0], axis=0)) == 2
+    with pytest.raises(hrl.InputError, match="never told to roam"):
+        roam.explore(np.zeros((1, 2)), moment(), {})
+
+
+@given(st.integers(0, 99), st.integers(2, 200), st.floats(0.01, 1))
+def test_landmarks_are_spread_out_and_cover_every_point(seed, limit, least):
+    rng = np.random.default_rng(seed)
+    points = rng.normal(size=(300, 3))
+    chosen, spacing = spread_out(points, least, limit, rng)
+    assert len(chosen) <= limit and spacing >= least
+    assert (pdist(points[chosen]) >= spacing).all()
+    assert cdist(points, points[chosen]).min(1).max() <= spacing
+
+
+def test_twenty_thousand_landmarks_keep_no_table_of_pairs(monkeypatch):
+    monkeypatch.setattr(move_graph, "KEPT_SEARCHES", 2)
+    line = np.arange(20_000)
+    graph = graph_of(np.stack([line, 0 * line], 1), np.stack([line[:-1], line[1:]], 1))
+    assert [graph.way(0, there, 2)[0] for there in (1, 5, 19_999)] == [[1], [1, 2], [1, 2]]
+    kept = [*vars(graph).values(), *(x for pair in graph._searches.values() for x in pair)]
+    assert sum(getattr(x, "nbytes", 0) for x in kept) < 150 * len(graph)
+
+
+def test_standing_still_does_not_make_every_step_a_jump():
+    assert jumps_among(np.array([0.0] * 999 + [1] * 99 + [9])).nonzero()[0].tolist() == [1098]
+
+
+def test_a_picture_of_the_graph_lays_a_bent_way_out_by_its_length():
+    graph = planner_on(U).graph
+    order = [graph.nearest(np.float32([x]))[0] for x in U]
+    assert cdist(*2 * [graph.flat_layout()[order]])[0] == pytest.approx(range(7), abs=1e-4)
+
+
+def test_weighted_cloning_by_hand():
+    learner, batch = learner_for("weighted-bc", sharpness=0.5)
+    old, centred = arrays(learner.actor), (batch.reward - batch.reward.mean()).numpy()
+    weights = np.exp(0.5 * (centred / abs(centred).mean()).clip(-2, 2))
+
+    def loss(network):
+        misses = ((forward(network, batch.inputs) - batch.action.numpy()) ** 2).mean(1)
+        return np.average(misses, weights=weights)
+
+    assert learner.update(batch)["actor_loss"] == pytest.approx(loss(old), 1e-4)
+    assert_adam_step(old, arrays(learner.actor), loss)
+
+
+@pytest.mark.parametrize("env", [BITS, "hrl/ImageMaze-v0"])
+def test_the_preset_takes_discrete_actions_and_images_and_draws_its_graph(env):
+    assert resumes_exactly("latent-planner", env, 90, 40)
+    assert list(train("latent-planner", env, 90, "whole").path.glob("pictures/latent-planner-*"))

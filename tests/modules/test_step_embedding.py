@@ -1,0 +1,109 @@
+"""The goal space that learns to count steps."""
+
+import numpy as np
+import pytest
+import torch
+
+import hrl
+from tests.run.test_offline import walk
+from tests.support.maths import arrays, assert_adam_step, forward
+from tests.support.tools import IDLE, POINT, collect, recorded, resumes_exactly, sample, train
+
+SPACE = {"type": "step-embedding", "size": 3, "hidden": [5], "layer_norm": False, "lr": 0.01}
+TINY = SPACE | {"batch_size": 8, "start": 4, "renew": 3, "updates_per_step": 0.2}
+
+
+def space_in(agent=None, data=None, steps=0, **settings):
+    agent = (agent or {"learner": IDLE}) | {"goal_space": SPACE | settings}
+    training = collect(agent, steps=steps, dataset=data)
+    return training, training.agent.level.get("goal_space")
+
+
+def test_the_update_by_hand():
+    space, rng = space_in(far=9.0)[1], np.random.default_rng(0)
+    windows, steps = rng.normal(size=(6, 4, 2)), np.array([[0, 1, 3, 3]] * 6)
+    old, related = arrays(space.encoder), [(i, j) for i in range(4) for j in range(i)]
+
+    def parts(weights):
+        points = 10 * forward(weights, windows.reshape(-1, 2)).reshape(6, 4, 3)
+        ratios = [
+            np.linalg.norm(points[:, i] - points[:, j], axis=1) / max(steps[0, i] - steps[0, j], 1)
+            for i, j in related
+        ]
+        others = [
+            np.linalg.norm(points[a] - points[a - n], axis=1) for a in range(6) for n in range(1, 5)
+        ]
+        return np.maximum(np.array(ratios) - 1, 0) ** 2, np.log(5 + np.minimum(others, 9)).mean()
+
+    def loss(weights):
+        excess, push = parts(weights)
+        return np.e * np.log(1 + excess).mean() - push
+
+    extras = {"windows": torch.tensor(windows).float(), "steps": torch.tensor(steps).float()}
+    logged = space.descend(hrl.TrainBatch(*torch.zeros(5, 1), extras=extras))
+    excess = parts(old)[0]
+    assert logged["encoder_loss"] == pytest.approx(loss(old), 1e-4)
+    assert logged["excess"] == pytest.approx((excess / (1 + excess)).mean(), 1e-4)
+    assert logged["excess"] > 0.02 and space.log_multiplier.item() == pytest.approx(1.01)
+    assert_adam_step(old, arrays(space.encoder), loss)
+
+
+def test_a_window_stays_in_its_episode_and_counts_its_steps():
+    goals, steps = space_in(data=walk(range(12)))[1]._windows()
+    places = goals[:, 0].reshape(steps.shape)
+    assert (places - places[:, :1] == steps).all() and places.max() == 11
+    assert set(np.diff(steps).ravel()) == set(range(9))
+
+
+@pytest.mark.parametrize("below", [{"learner": IDLE}, {"policy": "random"}])
+def test_above_a_link_it_counts_env_steps_and_not_commands(below):
+    agent = {"learner": IDLE, "link": {"type": "subgoal", "period": 3}, "below": below}
+    space = space_in(agent, walk(range(12)))[1]
+    goals, steps = space._windows()
+    places = goals[:, 0].reshape(steps.shape)
+    assert (places - places[:, :1] == steps).all() and (1 in steps) == ("learner" in below)
+    assert space.request.updates_by(500 + 10) == pytest.approx(0.1 * (3 * 510 - 500), abs=1)
+
+
+def test_others_see_a_change_only_when_the_space_is_renewed():
+    training, space = space_in(data=walk(range(12)), renew=3)
+    goals, seen, told = np.float32([[2, 0], [7, 0]]), [], []
+    space.on_change(space, lambda: told.append(space.gradient_steps))
+    for _ in range(7):
+        training.advance()
+        seen.append(space.points(goals))
+        space.points(goals)[:] = 0  # a caller may change what it is given
+    assert told == [1, 4, 7] and len(np.unique(seen, axis=0)) == 3
+
+
+def test_networks_see_a_difference_no_longer_than_the_sight():
+    agent = {"learner": IDLE, "relabel": "her", "goal_inputs": ["difference"]}
+    training = space_in(agent, walk(np.arange(30) / 10), sight=2)[0]
+    lengths = sample(training).inputs[:, -3:].norm(dim=1)
+    assert lengths.max() == pytest.approx(1) and lengths.min() < 0.5
+
+
+def test_distances_come_to_count_steps_whatever_the_units_and_the_noise():
+    rng, time = np.random.default_rng(0), np.tile(np.arange(40), 30)
+    places = np.stack([(time + 20.0) ** 2, 1e4 * rng.normal(size=len(time))], 1)
+    seen = {"observation": places, "achieved_goal": places, "desired_goal": 0 * places}
+    parts = {"actions": np.zeros((39 * 30, 2)), "rewards": -np.ones(39 * 30), "observations": seen}
+    data = hrl.Dataset(lengths=np.full(30, 39), terminated=np.zeros(30, bool), **parts)
+    path = str(hrl.save_dataset(data, "line.h5"))
+    space = space_in(data=path, steps=251, hidden=[32], batch_size=32)[1]
+    for start in (0, 25):
+        gaps = space.gap(places[time == start], places[time == start + 10])
+        assert gaps.mean() == pytest.approx(10, rel=0.25)
+    assert space.gap(places[time == 20][:15], places[time == 20][15:]).mean() < 1
+
+
+@pytest.mark.parametrize("preset", ["hac", "hiro", "hiql", "mega", "planner"])
+def test_one_key_puts_it_under_a_preset(preset):
+    data = {"dataset": recorded(), "steps": 12} if preset == "hiql" else {"steps": 60}
+    rows = train(preset, agent__goal_space=TINY, **data).metrics
+    assert rows[0]["train/step-embedding/distance"] > 0
+    assert hrl.evaluate("run")["return"] == rows[-1]["eval/return"]
+
+
+def test_a_run_with_it_resumes_exactly_on_a_device():
+    assert resumes_exactly("her", POINT, 60, 27, agent__goal_space=TINY, agent__device_replay=True)
