@@ -36,12 +36,19 @@ def run(
 VARIANTS = [
     run("gcbc", MEDIUM, 10_000),
     run("gcivl", MEDIUM, 15_000),
+    run(
+        "gciql",
+        MEDIUM,
+        15_000,
+        {"agent.learner.hidden": [128, 128], "agent.learner.layer_norm": True},
+    ),
     run("crl", MEDIUM, 10_000),
     run("qrl", MEDIUM, 10_000, QRL),
     run("hiql", MEDIUM, 15_000, HIQL),
     run("hiql", LARGE, 15_000, HIQL),
     run("qrl", LARGE, 15_000, QRL),
-    *(run("latent-planner", data, 8_500) for data in (STITCH, *HARDER)),
+    run("qrl", STITCH, 15_000, QRL),
+    *(run("latent-planner", data, 8_500) for data in HARDER),
 ]
 RUNS = Experiment(
     "ogbench",

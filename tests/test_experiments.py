@@ -19,6 +19,7 @@ from experiments.benchmark.cases import CASES
 from experiments.benchmark.libraries import products
 from experiments.benchmark.settings import Settings
 from experiments.harness import Experiment, read_table, write_table
+from experiments.ogbench import markdown as ogbench_table
 from experiments.suite import table
 from tests.support import tools
 from tests.support.tools import ROOT, names_in
@@ -40,7 +41,7 @@ def recorded(name, suffix=""):
     "name", [pytest.param(x, marks=[pytest.mark.slow] * (x == "faults")) for x in SECTIONS]
 )
 def test_an_experiment_runs_and_has_the_results_that_the_docs_give(name):
-    if name in ("floors", "offline_mazes"):
+    if name in ("floors", "offline_mazes", "ogbench"):
         pytest.importorskip("ogbench", reason="the extra needs Python 3.12 or earlier")
     main([name, "--quick"])
     made = files_in(f"runs/quick-{name}")
@@ -95,6 +96,10 @@ def test_the_published_steps_are_the_recorded_ones():
 
 def test_the_published_suite_is_the_recorded_one():
     assert table.markdown(recorded("suite")) in PUBLISHED
+
+
+def test_the_published_scores_on_ogbench_are_the_recorded_ones():
+    assert ogbench_table(recorded("ogbench")) in PUBLISHED
 
 
 def test_a_cell_of_the_suite_has_each_seeds_last_evaluation():

@@ -11,7 +11,7 @@ import torch
 import hrl
 from hrl.core import machine
 from hrl.envs.make import make_env
-from tests.support.tools import BITS, LINE, POINT, collect, resumes_exactly, sample, train
+from tests.support.tools import BITS, LINE, POINT, collect, recorded, resumes_exactly, sample, train
 
 FLICKER, PAINTED = "tests.support.more_envs:Flicker", "tests.support.more_envs:Painted"
 IDLE = {"type": "dqn", "start": 10**9, "hidden": [4]}
@@ -120,6 +120,13 @@ def test_a_users_torso_learns_resumes_and_loads(preset):
     networks = [x for x in vars(learner).values() if isinstance(x, torch.nn.Module)]
     assert any(type(x).__name__ == "Squash" for net in networks for x in net.modules())
     assert policy(np.zeros(2)).shape == (2,)
+
+
+@pytest.mark.parametrize(("kind", "key"), [("qrl", "goal"), ("crl", 1)])
+def test_an_encoder_of_goals_alone_gets_their_waves_too(kind, key):
+    agent = {"learner": kind, "relabel": "her", "network": {"octaves": 2}}
+    torso = collect(agent, dataset=recorded()).agent.level.policy.encoders[key][0]
+    assert torso(torch.zeros(1, 2))[0].tolist() == pytest.approx([0] * 4 + [1] * 4 + [0] * 2)
 
 
 def test_octaves_put_waves_of_the_goal_inputs_in_front():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist, pdist
 
 import hrl
-from hrl.modules.planning import move_graph
+from hrl.modules.planning import latent_planner, move_graph
 from hrl.modules.planning.move_graph import MoveGraph, jumps_among, spread_out
 from tests.modules.test_learners import learner_for
 from tests.modules.test_planner import PLANE, SHORT_CUT, U, decide, route
@@ -22,6 +22,11 @@ AGENT = {
 PORTAL = [(0, 0), (-1, 0)]
 
 
+@pytest.fixture(autouse=True)
+def few_rows_suffice(monkeypatch):
+    monkeypatch.setattr(latent_planner, "ROWS_PER_LANDMARK", 2)
+
+
 def episode(walk, fails):
     places, steps = np.float32(walk), len(walk) - 1
     seen = {"observation": places, "achieved_goal": places, "desired_goal": 0 * places + 99}
@@ -29,7 +34,7 @@ def episode(walk, fails):
     return hrl.Dataset(lengths=np.array([steps]), terminated=np.array([fails]), **parts)
 
 
-def planner_on(*walks, times=40, failing=(), **settings):
+def planner_on(*walks, times=10, failing=(), **settings):
     """Each walk is an episode of a dataset. Those in `failing` end in a failure."""
     episodes = [episode(walk, walk in failing) for walk in (*walks, *failing)]
     path = str(hrl.save_dataset(episodes * times, "walks.h5"))
@@ -100,12 +105,26 @@ def test_a_lane_that_is_held_up_tries_other_landmarks_and_reports_it_once():
     tries = [decide(planner, (1, 0), (0, 2), carry) for _ in range(8)]
     assert [aim for aim, _ in tries[:6:2]] == [(2, 1), (2, 0), (2, 2)]
     assert tries[6][0] in [(0, 0), (2, 0)]
-    assert [bool(x.extras["stuck"][0]) for _, x in tries] == [n == 4 for n in range(8)]
+    assert [bool(x.extras["stuck"][0]) for _, x in tries] == [n == 3 for n in range(8)]
+
+
+def test_a_move_that_the_level_below_keeps_failing_at_becomes_risky():
+    training = collect(AGENT | {"policy": AGENT["policy"] | {"spacing": 0.1}}, steps=200)
+    planner, replay = training.agent.level.policy, training.agent.level.replay
+    planner.rng = np.random.default_rng(0)
+    planner.build()
+    graph, before = planner.graph, planner.graph.risk
+    here = graph.nearest(replay.read("achieved_goal", np.array([5])))[0]
+    there = graph.exits(here)[0]
+    replay.columns["extras/stuck"][5], replay.columns["action"][5] = True, graph.goals[there]
+    planner.rng, graph.spacing = np.random.default_rng(0), 0
+    planner.build()
+    assert graph.edges[:, graph.risk > before].T.tolist() == [[here, there]]
 
 
 def test_in_training_a_lane_goes_to_the_least_visited_landmark_and_roams_from_there():
-    planner, carry = planner_on(*50 * [U[:-1]], U, times=8, frontier=1, roam=3), {}
-    planner.graph.visits[planner.graph.visits == 0] = 400
+    planner, carry = planner_on(*99 * [U[:-1]], U, times=1, frontier=1, roam=3), {}
+    planner.graph.visits[planner.graph.visits == 0] = 99
     assert not decide(planner, (0, 0), (1, 0), carry, training=True)[1].extras["roam"]
     assert carry["target"].tolist() == [[0, 2]]
     places = [(0, 2), (5, 5), (5, 5), (5, 5)]

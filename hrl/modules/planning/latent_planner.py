@@ -14,17 +14,12 @@ from hrl.core.roles import Observer, Policy
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
 from hrl.data.replay import Replay
-from hrl.modules.planning.move_graph import (
-    GROWTH,
-    ROWS_PER_LANDMARK,
-    MoveGraph,
-    jumps_among,
-    spread_out,
-)
+from hrl.modules.planning.move_graph import GROWTH, MoveGraph, jumps_among, spread_out
 from hrl.modules.subgoal import subgoal_link
 
 CHOOSING, TASK, FRONTIER, ROAMING = range(4)
 """What a lane is doing in training."""
+ROWS_PER_LANDMARK = 100
 ENTRIES_AT_ONCE = 2**20
 RISKY = 0.1
 """Pictures mark the moves that fail more often than about this."""
@@ -47,7 +42,7 @@ class LatentPlanner(Policy, Observer):
 
     class Config(ModuleConfig):
         max_landmarks: int = pydantic.Field(1000, ge=2, le=1_000_000)
-        """The spacing grows until there are at most this many, and 30 rows of replay for each."""
+        """The spacing grows until there are at most this many, and 100 rows of replay for each."""
         spacing: pydantic.PositiveFloat | None = None
         """The least distance between landmarks. By default, the link's radius."""
         penalty: pydantic.NonNegativeFloat = 500.0
@@ -55,7 +50,7 @@ class LatentPlanner(Policy, Observer):
         hops: Count = 2
         """How many landmarks ahead the subgoal is."""
         patience: pydantic.PositiveInt = 20
-        """Decisions with no progress after which a move was tried in vain, and the aim changes."""
+        """Decisions with no progress for each other aim. After two aims, a move was in vain."""
         refresh: pydantic.PositiveInt = 1000
         """The least decisions, or offline updates, between two graphs. More rows lengthen it."""
         frontier: Probability = 0.7
@@ -92,7 +87,8 @@ class LatentPlanner(Policy, Observer):
             for lane, (way, _) in enumerate(ways):
                 if (aim := self._aim(here[lane], way, waited[lane])) is not None:
                     subgoal[lane] = self.graph.goals[aim]
-            stuck = (waited == 2 * self.config.patience) & (here != there)
+            # The last try at the very next landmark, so that the row names the move.
+            stuck = (waited == 2 * self.config.patience - 1) & (here != there)
         action = self.link.action(moment.observation, subgoal)
         return Decision(action, {"stuck": stuck, "roam": roaming}, subgoal)
 
@@ -119,7 +115,7 @@ class LatentPlanner(Policy, Observer):
         points = np.concatenate([self.space.points(replay.read("achieved_goal", x)) for x in parts])
 
         limit = min(c.max_landmarks, len(slots) // ROWS_PER_LANDMARK + 2)
-        some = self.rng.permutation(len(slots))[: 100 * limit]
+        some = self.rng.permutation(len(slots))[: 100 * limit]  # enough to find every region
         least = max(c.spacing or self.link.radius or 1e-6, graph.spacing / GROWTH**2)
         chosen, spacing = spread_out(points[some], least, limit, self.rng)
         graph.lay(replay.read("achieved_goal", slots[some[chosen]]), spacing)

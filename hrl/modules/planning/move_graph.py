@@ -12,7 +12,6 @@ from hrl.core.state import State, Stateful
 
 GROWTH = 1.2
 """By how much the spacing grows while there are too many landmarks."""
-ROWS_PER_LANDMARK = 30
 JUMP = 5.0
 """A step is a jump if it is this many times as long as all but a twentieth of the steps."""
 DOUBT = 0.05
