@@ -71,6 +71,19 @@ def test_the_planner_finds_its_way_round_a_wall(edges):
     )  # fmt: skip
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("offline", [False, True])
+def test_the_latent_planner_crosses_rooms_with_discrete_actions(offline):
+    data = {"dataset": recorded("hrl/FourRooms-v0", episodes=100)} if offline else {}
+    assert learns("latent-planner", "hrl/FourRooms-v0", 5_000 if offline else 15_000, **data)
+
+
+@pytest.mark.slow
+def test_the_latent_planner_steers_a_ball_online():
+    source, ends = ROOT / "examples" / "latent_online.yaml", {"continuing_task": False}
+    assert learns(source, None, 40_000, eval__env_kwargs=ends)
+
+
 def test_ppo_balances_the_pole():
     assert learns("ppo", "CartPole-v1", 24_000, "eval/return", 475, eval__episodes=5)
 

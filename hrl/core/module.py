@@ -78,7 +78,10 @@ class Module(Stateful, Service, abc.ABC):
         return {}
 
     def picture(self) -> dict[str, Array]:
-        """Named sets of points in goal space, drawn at every evaluation. It changes no state."""
+        """Named sets of points in goal space, drawn at every evaluation. It changes no state.
+
+        A set of the shape [N, 2, size] is drawn as lines.
+        """
         return {}
 
     def need(self, role: type[R] | Any, *, below: bool = False) -> R:

@@ -1,4 +1,4 @@
-# A planner in a learned space, for any observations and actions. It is never told what a position is.
+# A planner in a learned space, never told what a position is. For datasets, or discrete actions.
 steps: 100_000
 num_envs: 10
 agent:

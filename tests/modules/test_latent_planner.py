@@ -1,5 +1,6 @@
 """The graph of moves, the planner on it, and the level that it steers."""
 
+import imageio.v3 as iio
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,6 +10,7 @@ from scipy.spatial.distance import cdist, pdist
 import hrl
 from hrl.modules.planning import latent_planner, move_graph
 from hrl.modules.planning.move_graph import MoveGraph, jumps_among, spread_out
+from hrl.run.video.film import Order, shoot
 from tests.modules.test_learners import learner_for
 from tests.modules.test_planner import PLANE, SHORT_CUT, U, decide, route
 from tests.support.maths import arrays, assert_adam_step, forward
@@ -187,3 +189,10 @@ def test_weighted_cloning_by_hand():
 def test_the_preset_takes_discrete_actions_and_images_and_draws_its_graph(env):
     assert resumes_exactly("latent-planner", env, 90, 40)
     assert list(train("latent-planner", env, 90, "whole").path.glob("pictures/latent-planner-*"))
+
+
+def test_a_video_shows_an_image_subgoal_as_that_image():
+    train("latent-planner", "hrl/ImageMaze-v0", 12, env_kwargs__length=3)
+    shoot(Order("run", "clip.mp4", {"video.episodes": 1}))
+    corner = iio.imread("clip.mp4", plugin="FFMPEG")[0, -180:-10, -180:-10]
+    assert np.median(corner) < 100 < 150 < corner.max() and np.ptp(corner, axis=2).max() < 30

@@ -79,7 +79,7 @@ class StepEmbedding(GoalSpace, Learner, Observer):
     config: Config
     radius = 1.0
     reads_rewards = False
-    unsaved = ("_replay", "_is_below", "_recent")
+    unsaved = ("_replays", "_is_below", "_recent")
 
     def setup(self) -> None:
         layout, c = self.layout, self.config
@@ -100,7 +100,7 @@ class StepEmbedding(GoalSpace, Learner, Observer):
         below: list[Replay] = self.find(Replay, below=True)
         links: list[Link] = self.find(Link)
         self._is_below = bool(below) and links[0].goal_space is self
-        self._replay: Replay = (below if self._is_below else self.find(Replay) or [None])[0]
+        self._replays: list[Replay] = below if self._is_below else self.find(Replay)
 
     @property
     def request(self) -> Request:
@@ -170,7 +170,7 @@ class StepEmbedding(GoalSpace, Learner, Observer):
 
     def _windows(self) -> tuple[Array, Array]:
         """The goals of B windows, [B * WINDOW, goal], and the step of each, [B, WINDOW]."""
-        replay, c = self._replay, self.config
+        replay, c = self._replays[0], self.config
         rows = replay.draw(c.batch_size, self.rng)
         gaps = ((c.stride + 1) ** self.rng.random((len(rows), WINDOW))).astype(int)
         gaps[:, 0] = 0

@@ -145,7 +145,7 @@ class LatentPlanner(Policy, Observer):
         return self.graph.nearest(self.space.points(goals))
 
     def _space_changed(self) -> None:
-        self.graph.space_changed()
+        self.graph.forget_points()
         self._build_if_due()
 
     def _build_if_due(self) -> None:

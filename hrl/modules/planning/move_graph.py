@@ -41,16 +41,19 @@ class MoveGraph(Stateful):
         self.length, self.risk = np.zeros(0), np.zeros(0)
         """Of each move. Its risk is minus the logarithm of the chance that it works."""
         self.penalty = 0.0
-        self._forget()
+        self._points: Any = None
+        self._tree: Any = None
+        self._searches: OrderedDict[int, tuple[Array, Array]] = OrderedDict()
 
     def __len__(self) -> int:
         return len(self.goals)
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
-        self._forget()
+        self.forget_points()
 
-    def space_changed(self) -> None:
+    def forget_points(self) -> None:
+        """Call it when the space has changed."""
         self._points = self._tree = None
         self._searches.clear()
 
@@ -69,7 +72,7 @@ class MoveGraph(Stateful):
     def lay(self, goals: Array, spacing: float) -> None:
         """Start again with these landmarks. `join` must follow."""
         self.goals, self.spacing = goals, spacing
-        self._forget()
+        self.forget_points()
 
     def join(
         self, moves: Array, is_jump: Array, mishaps: Array, in_vain: Array, penalty: float
@@ -148,11 +151,6 @@ class MoveGraph(Stateful):
             near = scipy.spatial.distance.cdist(ends, ends) <= 3 * self.spacing
             counts[same] = near @ jumps.data[same]
         return counts
-
-    def _forget(self) -> None:
-        self._points: Any = None
-        self._tree: Any = None
-        self._searches: OrderedDict[int, tuple[Array, Array]] = OrderedDict()
 
 
 def spread_out(

@@ -144,9 +144,8 @@ class Planner(Policy, Observer):
             self.replan()
             return
         if (stuck := batch.extras["stuck"]).any():
-            self.landmarks.fail(
-                *batch.extras["move"][stuck].swapaxes(0, 1), lasting=self.decisions >= CLUMSY
-            )
+            start, end = batch.extras["move"][stuck].swapaxes(0, 1)
+            self.landmarks.fail(start, end, lasting=self.decisions >= CLUMSY)
         self._count(len(batch))
 
     def replan(self) -> None:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
 from hrl.core.roles import Link
 from hrl.core.spaces import Array
@@ -42,6 +42,15 @@ def inset(frame: Array, picture: Array) -> Array:
     frame = frame.copy()
     frame[-len(picture) :, -picture.shape[1] :] = picture
     return frame
+
+
+def framed(planes: Array, size: int) -> Array:
+    """An image, [channels, height, width], at most `size` across, in the top subgoal's colour."""
+    colours = planes if len(planes) == 3 else planes.mean(0, keepdims=True).repeat(3, 0)
+    image = Image.fromarray(colours.transpose(1, 2, 0).clip(0, 255).astype(np.uint8))
+    image = ImageOps.contain(image, (size, size), Image.Resampling.NEAREST)
+    ImageDraw.Draw(image).rectangle((0, 0, *np.subtract(image.size, 1)), None, SUBGOALS[0], 3)
+    return np.asarray(image)
 
 
 def behaviour_name(link: Link, command: Array) -> str:

@@ -92,9 +92,11 @@ class _Film:
             def paint(played: Played, trail: Array) -> Array:
                 in_scene = scene.takes_marks and own_goals
                 frame = scene.frame(self._marks(played) if in_scene else ())
-                if self._places and not in_scene:
-                    small = view(max(2 * min(frame.shape[:2]) // 5, 1))
-                    frame = drawing.inset(frame, self._draw(small, played, trail))
+                size = max(2 * min(frame.shape[:2]) // 5, 1)
+                if self._places and (images := self._subgoal_images(played)):
+                    frame = drawing.inset(frame, drawing.framed(images[0][0], size))
+                elif self._places and not in_scene:
+                    frame = drawing.inset(frame, self._draw(view(size), played, trail))
                 return frame
 
             yield from self._frames(paint)
@@ -165,6 +167,10 @@ class _Film:
             marks.append(Mark(commands[depth][:1], colour, 0.75**depth))
         return marks
 
+    def _subgoal_images(self, played: Played) -> list[Array]:
+        """Those in the top link's command, which is then a stored observation."""
+        return self._places[0].goal_layout.images(self._subgoals(played)[0].points)
+
     def _marks(self, played: Played) -> list[Mark]:
         observation, marks = played.outcome.next_observation[:1], self._subgoals(played)
         goals = [played.outcome.goal[:1], *(mark.points for mark in marks)]
@@ -188,7 +194,8 @@ class _Film:
         outcome = played.outcome
         words = [f"episode {played.episodes[0] + 1}", f"step {played.steps[0]}"]
         if self._has_goals:
-            gap = distance(outcome.next_observation.achieved_goal, outcome.goal)[0]
+            measure = distance if self._as_in_env or not self._in_goal_space else self._space.gap
+            gap = measure(outcome.next_observation.achieved_goal, outcome.goal)[0]
             words.append(f"distance {gap:.3f}")
         else:
             words.append(f"reward {outcome.reward[0]:.2f}")
