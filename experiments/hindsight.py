@@ -35,7 +35,7 @@ EXPERIMENTS = [
     manipulation("fetch_push", 0.9, 5_000, her(PUSH, 60_000, FIVE_SEEDS)),
     manipulation("fetch_pick", 0.9, 5_000, her(PICK, 90_000, FIVE_SEEDS)),
     manipulation("fetch_slide", 0.75, 20_000, her("FetchSlide-v4", 200_000)),
-    manipulation("hand_reach", 0.9, 20_000, her("HandReach-v3", 200_000)),
+    manipulation("hand_reach", 0.9, 20_000, her("HandReach-v3", 300_000)),
     manipulation("hand_block", 0.7, 50_000, her("HandManipulateBlockRotateZ-v1", 500_000, (1,))),
     ablations("ideas_push", PUSH, 20_000, 10_000),
     ablations("ideas_pick", PICK, 30_000, 15_000),
