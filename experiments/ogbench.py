@@ -46,7 +46,7 @@ VARIANTS = [
     run("qrl", MEDIUM, 10_000, QRL),
     run("hiql", MEDIUM, 15_000, HIQL),
     run("hiql", LARGE, 15_000, HIQL),
-    run("qrl", LARGE, 15_000, QRL),
+    run("qrl", LARGE, 45_000, QRL | {"eval.every": 15_000}),
     run("qrl", STITCH, 15_000, QRL),
     *(run("latent-planner", data, 8_500) for data in HARDER),
 ]
@@ -64,7 +64,7 @@ RUNS = Experiment(
 
 
 def measure(folder: Path, quick: bool, kept: Sequence[Row] = ()) -> Iterator[Row]:
-    """A row for each run. A quick check trains only the first."""
+    """A row for each evaluation. A quick check trains only the first."""
     experiment = replace(RUNS, variants=VARIANTS[: 1 if quick else None])
     yield from kept
     for row in experiment.curves(experiment.train_all(folder, quick, kept)):
@@ -76,13 +76,11 @@ def markdown(rows: Iterable[Row]) -> str:
     published = {}
     for suite in ("ogbench-point", "ogbench-manipulation"):
         published |= suites.read(suite)[0].published.scores
-    found: dict[str, list[float]] = {}
-    for row in rows:
-        found.setdefault(row["variant"], []).append(float(row["success"]))
+    last = {(row["variant"], int(row["seed"])): float(row["success"]) for row in rows}
     lines = ["| dataset | preset | updates | mean | each seed | published | published best |"]
     lines.append("|---" * 7 + "|")
     for x in VARIANTS:
-        scores, theirs = found[x.name], published[x.env]
+        scores, theirs = [last[x.name, seed] for seed in x.seeds], published[x.env]
         own = theirs.get(x.source.upper())
         cells = [
             x.env.removesuffix("-v0"),
