@@ -72,6 +72,13 @@ def test_the_chance_of_each_move_by_hand():
     assert graph.way(0, 2, 9) == ([1, 2], pytest.approx(1 + 2 + 10 * risk))
 
 
+def test_a_single_lucky_jump_is_judged_by_those_from_around_it():
+    points = [(0, 0), (1, 0), (9, 9), (-9, 9)]
+    graph = graph_of(points, [(0, 1)], [(0, 2), *3 * [(1, 3)]])
+    (risk,) = graph.risk[graph.edges[1] == 2]
+    assert np.exp(-risk) == pytest.approx(1 / 4 / 1.05)
+
+
 def test_a_one_way_passage_is_taken_forwards_and_not_backwards():
     planner = planner_on(U, U[::-1], SHORT_CUT)
     assert route(planner, (0, 0), (0, 2)) == SHORT_CUT

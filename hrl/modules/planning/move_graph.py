@@ -89,6 +89,7 @@ class MoveGraph(Stateful):
         size, left = len(self), moves[0] != moves[1]
         walks, jumps = (_counts(moves[:, left & x], size) for x in (~is_jump, is_jump))
         lost = jumps.sum(1) + np.bincount(mishaps, minlength=size)
+        jumped = jumps.sum(1) / (lost + DOUBT)
         safety = (walks.sum(1) + DOUBT) / (walks.sum(1) + DOUBT + lost)
         back = walks.T.tocsr().power(-1) * WAY_BACK
         made = (walks + back - back * (walks > 0)).tocoo()
@@ -100,7 +101,7 @@ class MoveGraph(Stateful):
         jumps = jumps.tocoo()
         kept = _at(walks + back, jumps.row, jumps.col) == 0
         edges = np.hstack([made.coords, np.array(jumps.coords)[:, kept]]).astype(np.int64)
-        chance = np.append(chance, (self._alike(jumps) / (lost[jumps.row] + DOUBT))[kept])
+        chance = np.append(chance, (self._alike(jumps) * jumped[jumps.row])[kept])
         length = np.append(length, np.full(kept.sum(), self.spacing)).clip(min=1e-9)
         order = np.argsort(edges[0], kind="stable")
         self.edges, self.length, self.risk = edges[:, order], length[order], -np.log(chance[order])
@@ -144,13 +145,16 @@ class MoveGraph(Stateful):
         return self._searches[there]
 
     def _alike(self, jumps: Any) -> Array:
-        """For each kind of jump, how many from its landmark have ended near where it ends."""
-        counts = np.zeros(jumps.nnz)
-        for same in np.split(np.arange(jumps.nnz), np.flatnonzero(np.diff(jumps.row)) + 1):
-            ends = self.points[jumps.col[same]]
-            near = scipy.spatial.distance.cdist(ends, ends) <= 3 * self.spacing
-            counts[same] = near @ jumps.data[same]
-        return counts
+        """For each kind of jump, the share of all from around its start that end around its end.
+
+        One landmark has too few jumps to tell luck from a rule.
+        """
+        starts, ends, around = self.points[jumps.row], self.points[jumps.col], 3 * self.spacing
+        shares = np.zeros(jumps.nnz)
+        for kind, near in enumerate(scipy.spatial.KDTree(starts).query_ball_point(starts, around)):
+            alike = np.linalg.norm(ends[near] - ends[kind], axis=1) <= around
+            shares[kind] = jumps.data[near] @ alike / jumps.data[near].sum()
+        return shares
 
 
 def spread_out(
