@@ -66,7 +66,8 @@ class WeightedBC(BC):
     """Reward-weighted regression (Peters and Schaal 2007), online too, and for any actions.
 
     It clones stored actions, the more the better their own step paid. It looks no further ahead,
-    so it suits the level under a link that pays by `progress`, with hindsight.
+    so it suits the level under a link that pays by `progress`, with hindsight. Online it needs
+    an explorer, or it has only its own actions to clone.
     """
 
     class Config(BC.Config):

@@ -1,4 +1,4 @@
-"""A planner that needs no coordinates, and the explorer that carries it past its frontier."""
+"""A planner that needs no coordinates."""
 
 from itertools import repeat
 
