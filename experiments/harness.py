@@ -76,13 +76,11 @@ class Made:
     """One of OGBench's datasets, as `hrl data make` gives it. All experiments share the file."""
 
     name: str
-    episodes: int | None = None
-    """By default as many as its recipe has."""
 
     def path(self, folder: Path, quick: bool) -> Path:
         path = folder.parent / f"{'quick-' * quick}ogbench-data" / f"{self.name}.npz"
         if not path.exists():
-            make(self.name, 1 if quick else self.episodes, out=path)
+            make(self.name, 1 if quick else None, out=path)
         return path
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from experiments.harness import SEEDS, Experiment, Made, Measurement, Row, Variant
+from experiments.harness import Experiment, Made, Measurement, Row, Variant
 from hrl.study import suites
 
 SCORES = {f"eval/task{number}/success": f"task{number}" for number in range(1, 6)}
@@ -23,14 +23,10 @@ QRL = {
 
 
 def run(
-    preset: str,
-    data: Made,
-    updates: int,
-    settings: Mapping[str, Any] | None = None,
-    seeds: Sequence[int] = SEEDS,
+    preset: str, data: Made, updates: int, settings: Mapping[str, Any] | None = None
 ) -> Variant:
     name, overrides = f"{preset}-{data.name}", {"eval.every": updates, **(settings or {})}
-    return Variant(name, preset, data.name, updates, overrides, seeds, False, dataset=data)
+    return Variant(name, preset, data.name, updates, overrides, stop_at_target=False, dataset=data)
 
 
 VARIANTS = [
@@ -54,12 +50,11 @@ RUNS = Experiment(
     "ogbench",
     __doc__,
     {"eval/success": "success"},
-    0,
-    VARIANTS,
-    1,
-    50,
-    {"eval.num_envs": 25},
-    SCORES,
+    target=0,
+    variants=VARIANTS,
+    every=1,
+    overrides={"eval.num_envs": 25},
+    also=SCORES,
 )
 
 
@@ -72,10 +67,8 @@ def measure(folder: Path, quick: bool, kept: Sequence[Row] = ()) -> Iterator[Row
 
 
 def markdown(rows: Iterable[Row]) -> str:
-    """The table in docs/results.md, with the published scores that the suites hold."""
-    published = {}
-    for suite in ("ogbench-point", "ogbench-manipulation"):
-        published |= suites.read(suite)[0].published.scores
+    """The table in docs/results.md, with the published scores that the suite holds."""
+    published = suites.read("ogbench-point")[0].published.scores
     last = {(row["variant"], int(row["seed"])): float(row["success"]) for row in rows}
     lines = ["| dataset | preset | updates | mean | each seed | published | published best |"]
     lines.append("|---" * 7 + "|")

@@ -1,15 +1,14 @@
 """The recorded figures, and the tables that docs/results.md shows of them."""
 
-import csv
 from pathlib import Path
 
 from experiments.benchmark.cases import CASES, MEMORY, STEPS, Case
 from experiments.benchmark.race import PEERS
-from experiments.harness import Row, write_table
+from experiments.harness import Row, read_table, write_table
 
 
 def read(table: Path) -> list[Row]:
-    return list(csv.DictReader(table.read_text().splitlines())) if table.exists() else []
+    return read_table(table) if table.exists() else []
 
 
 def record(table: Path, row: Row) -> None:

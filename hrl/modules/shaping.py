@@ -39,8 +39,19 @@ class Shaping(Stage):
         return self.space.radius or (self.task.radius if own else None)
 
 
+class ScheduledShaping(Shaping, Observer):
+    """One that counts its level's decisions in `steps`, for a setting that is a schedule."""
+
+    def setup(self) -> None:
+        super().setup()
+        self.steps = 0
+
+    def observe(self, batch: Batch) -> None:
+        self.steps += len(batch)
+
+
 @register("distance-term")
-class DistanceTerm(Shaping, Observer):
+class DistanceTerm(ScheduledShaping):
     """Makes the value P + the critic, where P = -min(distance to the goal / stride, `cap`).
 
     The critic then starts from a slope towards the goal, and learns only what is left. It is
@@ -68,10 +79,6 @@ class DistanceTerm(Shaping, Observer):
     def setup(self) -> None:
         super().setup()
         self.fits, self.stride, self.moved, self.moves = True, 0.0, 0.0, 0
-        self.steps = 0
-
-    def observe(self, batch: Batch) -> None:
-        self.steps += len(batch)
 
     def metrics(self) -> dict[str, float]:
         return {"stride": self.stride}
@@ -130,7 +137,7 @@ class DistanceTerm(Shaping, Observer):
 
 
 @register("cheap-moves")
-class CheapMoves(Shaping, Observer):
+class CheapMoves(ScheduledShaping):
     """Takes a share off the cost of each step in which the achieved goal moves.
 
     Hindsight learns nothing about an object until the agent moves it. This makes the agent seek
@@ -152,10 +159,6 @@ class CheapMoves(Shaping, Observer):
         terms: list[DistanceTerm] = self.find(DistanceTerm)
         if any(map(self._follows, terms)):
             raise self.refuse("needs a step's own cost. Put it before `distance-term`.")
-        self.steps = 0
-
-    def observe(self, batch: Batch) -> None:
-        self.steps += len(batch)
 
     @takes_tensors
     def process(self, batch: Batch) -> Batch:

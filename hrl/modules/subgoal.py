@@ -361,3 +361,13 @@ def subgoal_link(module: Module) -> Subgoal:
     if not links or not isinstance(links[0], Subgoal):
         raise module.refuse("works only at a level with `link: subgoal`. Move it, or remove it.")
     return links[0]
+
+
+def route_link(planner: Module) -> Subgoal:
+    """The same for a planner, whose subgoals lie on the way to its level's own goal."""
+    if not (link := subgoal_link(planner)).in_goal_space:
+        raise planner.refuse(
+            "plans a way to the goal, so it needs an env with goals, and subgoals of the same "
+            "kind: no `entries` in the link. Name the goals under `task`, or use `hiro`."
+        )
+    return link

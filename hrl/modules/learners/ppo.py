@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from hrl.core.arrays import like, takes_tensors
+from hrl.core.batch import places_in_runs
 from hrl.core.limits import Count
 from hrl.core.registry import register
 from hrl.core.schedule import Probability, Scheduled
@@ -75,6 +76,4 @@ class PPO(A2C):
 
 def _cut(continues: Array, window: int) -> Array:
     """So that no run has more than `window` rows."""
-    index = np.arange(len(continues))
-    first = np.maximum.accumulate(np.where(np.append(False, continues[:-1]), 0, index))
-    return continues & ((index - first + 1) % window > 0)
+    return continues & ((places_in_runs(~continues) + 1) % window > 0)

@@ -15,7 +15,7 @@ from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
 from hrl.data.replay import Replay
 from hrl.modules.planning.move_graph import GROWTH, MoveGraph, jumps_among, spread_out
-from hrl.modules.subgoal import subgoal_link
+from hrl.modules.subgoal import route_link
 
 CHOOSING, TASK, FRONTIER, ROAMING = range(4)
 """What a lane is doing in training."""
@@ -61,13 +61,8 @@ class LatentPlanner(Policy, Observer):
     config: Config
 
     def setup(self) -> None:
-        self.link = subgoal_link(self)
+        self.link = route_link(self)
         self.space = self.link.goal_space
-        if not self.link.in_goal_space:
-            raise self.refuse(
-                "plans a way to the goal, so it needs an env with goals, and subgoals of the same "
-                "kind: no `entries` in the link. Name the goals under `task`, or use `hiro`."
-            )
         if not self.space.is_euclidean:
             raise self.refuse(f"needs Euclid's distance, unlike that of {self.space}. Use planner.")
         self.replays: list[Replay] = self.find(Replay)

@@ -106,7 +106,6 @@ class MoveGraph(Stateful):
         order = np.argsort(edges[0], kind="stable")
         self.edges, self.length, self.risk = edges[:, order], length[order], -np.log(chance[order])
         self.visits, self.penalty = np.bincount(moves[1], minlength=size), penalty
-        self._searches.clear()
 
     def way(self, here: int, there: int, most: int) -> tuple[list[int], float]:
         """Up to `most` next landmarks on the best way, and the cost of all of that way."""
@@ -152,7 +151,7 @@ class MoveGraph(Stateful):
         starts, ends, around = self.points[jumps.row], self.points[jumps.col], 3 * self.spacing
         shares = np.zeros(jumps.nnz)
         for kind, near in enumerate(scipy.spatial.KDTree(starts).query_ball_point(starts, around)):
-            alike = np.linalg.norm(ends[near] - ends[kind], axis=1) <= around
+            alike = self.space.between(ends[near], ends[[kind]]) <= around
             shares[kind] = jumps.data[near] @ alike / jumps.data[near].sum()
         return shares
 

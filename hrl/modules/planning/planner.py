@@ -18,7 +18,7 @@ from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
 from hrl.modules.planning.landmarks import Landmarks, Routes
 from hrl.modules.shaping import DistanceTerm
-from hrl.modules.subgoal import subgoal_link
+from hrl.modules.subgoal import route_link
 
 TASK, FRONTIER, WANDER = range(3)
 """What a lane is doing in training."""
@@ -76,13 +76,8 @@ class Planner(Policy, Observer):
     config: Config
 
     def setup(self) -> None:
-        self.link = subgoal_link(self)
+        self.link = route_link(self)
         self.task: Task = self.need(Task)
-        if not self.link.in_goal_space:
-            raise self.refuse(
-                "plans a way to the goal, so it needs an env with goals, and subgoals of the same "
-                "kind: no `entries` in the link. Name the goals under `task`, or use `hiro`."
-            )
         if self.config.frontier + self.config.wander > 1 + 1e-9:
             raise self.refuse("has `frontier` and `wander` shares that add up to more than 1.")
         if self.config.edges == "critic":
