@@ -17,8 +17,7 @@ if TYPE_CHECKING:  # the benchmark's peers import this package, and must not pay
 HERE = Path(__file__).parent
 RESULTS = HERE / "results"
 EARLIER_HER = str(HERE.parent / "hrl/presets/earlier/2/her.yaml")
-"""For results that were recorded with it, and for races with a commit that had it."""
-EARLIER_MEGA = str(HERE.parent / "hrl/presets/earlier/2/mega.yaml")
+"""For races with a commit that had it."""
 SECTIONS = (
     "floors", "hindsight", "hierarchies", "subtasks", "options", "curiosity", "learners",
     "datasets", "timing", "robustness", "suite", "ogbench",

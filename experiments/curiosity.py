@@ -3,7 +3,6 @@
 import math
 
 import hrl
-from experiments import EARLIER_HER, EARLIER_MEGA, mazes
 from experiments.harness import (
     ANY_STEP,
     EXAMPLES,
@@ -17,8 +16,8 @@ from experiments.harness import (
 WALLS, PLANNER = "hrl/WallMaze-v0", EXAMPLES / "wall_planner.yaml"
 CAR, TEN_SEEDS = "MountainCar-v0", range(1, 11)
 OTHER_SCORES = ("skew-fit", "min-value", "intermediate", "prediction-error", "uniform")
-AS_MEGA = mazes.FLAT | {"agent.learner.batch_size": 192, "agent.learner.actor_every": 2}
-"""The same updates for the baseline."""
+NO_SELECTION = {"agent.goals": None}
+"""The baseline has all else of `mega`, but always pursues the task's own goal."""
 
 
 def coverage(variant: str, run: hrl.Result) -> Row:
@@ -39,7 +38,7 @@ EXPERIMENTS = [
         ANY_STEP,
         target=0.9,
         every=5_000,
-        variants=presets("omega", WALLS, 150_000, seeds=range(1, 6), stop_at_target=False),
+        variants=presets("omega", WALLS, 150_000, seeds=range(1, 6)),
         overrides={"eval.num_envs": 50},
         seeded="env_kwargs.maze_seed",
         details=coverage,
@@ -51,15 +50,11 @@ EXPERIMENTS = [
         target=0.9,
         every=5_000,
         variants=[
-            Variant("mega", EARLIER_MEGA, WALLS, 150_000),
-            Variant("omega", EARLIER_MEGA, WALLS, 150_000, {"agent.goals.omega": True}),
-            *(
-                Variant(x, EARLIER_MEGA, WALLS, 80_000, {"agent.goals": x}, [1])
-                for x in OTHER_SCORES
-            ),
-            Variant("planner", PLANNER, WALLS, 150_000),
-            Variant("hac", EXAMPLES / "wall_hac.yaml", WALLS, 150_000, seeds=[1]),
-            Variant("her", EARLIER_HER, WALLS, 150_000, AS_MEGA, seeds=[1]),
+            Variant("mega", "mega", WALLS, 50_000),
+            *(Variant(x, "mega", WALLS, 50_000, {"agent.goals": x}, [1]) for x in OTHER_SCORES),
+            Variant("no-selection", "mega", WALLS, 50_000, NO_SELECTION),
+            Variant("planner", PLANNER, WALLS, 50_000),
+            Variant("hac", EXAMPLES / "wall_hac.yaml", WALLS, 120_000, seeds=[1]),
         ],
         overrides={"eval.num_envs": 50},
         seeded="env_kwargs.maze_seed",
@@ -71,7 +66,7 @@ EXPERIMENTS = [
         ANY_STEP,
         target=0.9,
         every=20_000,
-        variants=[Variant("planner", PLANNER, WALLS, 500_000)],
+        variants=[Variant("planner", PLANNER, WALLS, 400_000)],
         overrides={"env_kwargs": {"size": 20, "distance": 80}},
         seeded="env_kwargs.maze_seed",
     ),
@@ -83,7 +78,7 @@ EXPERIMENTS = [
         every=5_000,
         episodes=10,
         variants=[
-            Variant(name, "dqn", CAR, 40_000, settings, TEN_SEEDS, stop_at_target=False)
+            Variant(name, "dqn", CAR, 40_000, settings, TEN_SEEDS)
             for name, settings in (("dqn-rnd", {"agent.stages": ["rnd"]}), ("dqn", {}))
         ],
         overrides={"num_envs": 4, "log.every": 200},

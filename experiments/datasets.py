@@ -1,6 +1,6 @@
 """Learning from data that is recorded here: navigation, mixed quality, and demonstrations."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,6 @@ from experiments.harness import (
     EXAMPLES,
     LAST_STEP,
     RETURN,
-    SEEDS,
     Experiment,
     Recording,
     Row,
@@ -24,14 +23,10 @@ DEMOS = Recording("demos.h5", PICK, [{"policy": "pick-and-place", "episodes": 10
 Policy = Callable[[Any, Any], Any]
 
 
-def navigation(maze: str, names: list[str], seeds: Sequence[int] = SEEDS) -> list[Variant]:
+def navigation(maze: str) -> Variant:
     env = f"pointmaze-{maze}-v0"
     data = Recording(f"{maze}.npz", env, [{"policy": "navigate", "episodes": 300, "noise": 0.5}])
-    budgets = {preset: 3_000 if preset == "planner" else 15_000 for preset in names}
-    return [
-        Variant(f"{x}-{maze}", x, env, n, {"eval.every": n // 3}, seeds, False, dataset=data)
-        for x, n in budgets.items()
-    ]
+    return Variant(f"planner-{maze}", "planner", env, 3_000, dataset=data)
 
 
 def mixed_quality(
@@ -50,7 +45,7 @@ def mixed_quality(
         f"{env}, offline: a step is an update",
         RETURN,
         target,
-        presets(f"{preset} bc", env, 6_000, stop_at_target=False, dataset=data),
+        presets(f"{preset} bc", env, 6_000, dataset=data),
         every=1_500,
         episodes=20,
         overrides={"eval.num_envs": 20},
@@ -85,14 +80,9 @@ EXPERIMENTS = [
         "OGBench's point mazes, offline: a step is an update",
         {"eval/tasks": "success over the five tasks"},
         target=0.9,
-        every=5_000,
+        every=1_000,
         episodes=10,
-        variants=[
-            *navigation("medium", ["gcbc", "hiql", "planner"]),
-            *navigation("medium", ["gciql", "crl"], seeds=[1]),
-            *navigation("large", ["planner"]),
-            *navigation("large", ["hiql"], seeds=[1]),
-        ],
+        variants=[navigation("medium"), navigation("large")],
         overrides={"eval.scenarios": OGBENCH_TASKS},
         means={"eval/tasks": [f"eval/{task}/success_any" for task in OGBENCH_TASKS]},
     ),
@@ -106,6 +96,6 @@ EXPERIMENTS = [
         LAST_STEP,
         target=0.9,
         every=5_000,
-        variants=[Variant("her", EXAMPLES / "demonstrations.yaml", PICK, 100_000, dataset=DEMOS)],
+        variants=[Variant("her", EXAMPLES / "demonstrations.yaml", PICK, 25_000, dataset=DEMOS)],
     ),
 ]

@@ -39,7 +39,6 @@ class Variant:
     steps: int
     overrides: Mapping[str, Any] = field(default_factory=dict)
     seeds: Sequence[int] = SEEDS
-    stop_at_target: bool = True
     below: "Variant | None" = None
     """A run to train first, whose lowest level this one loads. Its steps are counted too."""
     dataset: "Recording | Made | None" = None
@@ -91,7 +90,8 @@ class Made:
 class Experiment:
     """Variants that are trained and compared.
 
-    A run reaches the target where three evaluations in a row average it, in every metric.
+    Every run goes on to the end of its budget. It reaches the target where three evaluations in a
+    row average it, in every metric, unless its last is lower by over 0.1, or a tenth of a return.
     """
 
     name: str
@@ -116,6 +116,11 @@ class Experiment:
     """Metrics that are each the mean of some others."""
 
     def reached_at(self, rows: list[Row]) -> float:
+        if (
+            min(rows[-1][x] for x in self.metrics)
+            < self.target - max(1, abs(self.target)) / 10 - 1e-9
+        ):
+            return math.inf
         for end in range(WINDOW, len(rows) + 1):
             if min(_mean(rows[:end], metric) for metric in self.metrics) >= self.target - 1e-9:
                 return rows[end - 1]["step"]
@@ -182,7 +187,6 @@ class Experiment:
             out=folder / f"{variant.name}-s{seed}",
             wandb="off",
             overrides=overrides | (QUICK if quick else {}),
-            until=lambda rows: variant.stop_at_target and self.reached_at(rows) < math.inf,
         )
 
     def _evaluations(self, runs: Runs, name: str, seed: int) -> list[Row]:

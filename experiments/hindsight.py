@@ -1,10 +1,8 @@
-"""Hindsight on the Fetch arm, on the Shadow hand, in the U maze, and on bit flipping."""
+"""Hindsight on the Fetch arm, on the Shadow hand, and on bit flipping."""
 
-from experiments import EARLIER_HER, mazes
 from experiments.harness import ANY_STEP, LAST_STEP, SEEDS, Experiment, Variant
 
 PUSH, PICK, BITS = "FetchPush-v4", "FetchPickAndPlace-v4", "hrl/BitFlip-v0"
-U_MAZE = "PointMaze_UMaze-v3"
 FIVE_SEEDS = (1, 2, 3, 4, 5)
 WITHOUT = {
     "no-quasimetric": {"agent.learner.critic": None},
@@ -17,7 +15,7 @@ WITHOUT = {
 
 
 def her(env: str, steps: int, seeds: tuple[int, ...] = SEEDS) -> Variant:
-    return Variant("her", "her", env, steps, seeds=seeds, stop_at_target=False)
+    return Variant("her", "her", env, steps, seeds=seeds)
 
 
 def manipulation(name: str, target: float, every: int, variant: Variant) -> Experiment:
@@ -26,7 +24,7 @@ def manipulation(name: str, target: float, every: int, variant: Variant) -> Expe
 
 def ablations(name: str, env: str, steps: int, every: int) -> Experiment:
     """They end while `her` is still rising, where a part's worth shows best."""
-    variants = [Variant(k, "her", env, steps, x, stop_at_target=False) for k, x in WITHOUT.items()]
+    variants = [Variant(k, "her", env, steps, x) for k, x in WITHOUT.items()]
     return Experiment(name, env, LAST_STEP, 0.9, variants, every)
 
 
@@ -39,16 +37,15 @@ EXPERIMENTS = [
     manipulation("hand_block", 0.7, 50_000, her("HandManipulateBlockRotateZ-v1", 500_000, (1,))),
     ablations("ideas_push", PUSH, 20_000, 10_000),
     ablations("ideas_pick", PICK, 30_000, 15_000),
-    mazes.experiment("u_maze", 0.9, 5_000, [Variant("her", EARLIER_HER, U_MAZE, 150_000)]),
     Experiment(
         "bit_flip",
         "Bit flipping, 15 bits",
         ANY_STEP,
         target=0.9,
         variants=[
-            Variant("dqn-her", "dqn-her", BITS, 60_000),
-            Variant("dqn", "dqn", BITS, 60_000, {"num_envs": 10}, seeds=[1]),
-            Variant("no-relabel", "dqn-her", BITS, 60_000, {"agent.relabel": None}, seeds=[1]),
+            Variant("dqn-her", "dqn-her", BITS, 30_000),
+            Variant("dqn", "dqn", BITS, 30_000, {"num_envs": 10}, seeds=[1]),
+            Variant("no-relabel", "dqn-her", BITS, 30_000, {"agent.relabel": None}, seeds=[1]),
         ],
         every=2_500,
         overrides={"env_kwargs.bits": 15},

@@ -22,13 +22,16 @@ def learner(**settings: object) -> dict[str, object]:
     return {f"agent.learner.{key}": value for key, value in settings.items()}
 
 
-BASELINES = "pg actor-critic a2c iqn acer pcl"
+BASELINES = [
+    *presets("actor-critic a2c acer", CART_POLE, 80_000),
+    *presets("pg iqn pcl", CART_POLE, 40_000),
+]
 EXPERIMENTS = [
-    unchanged("ppo_cart_pole", "ppo", CART_POLE, 100_000, 475, every=4_000, episodes=20),
-    unchanged("baselines_cart_pole", BASELINES, CART_POLE, 150_000, 400, every=4_000, episodes=10),
-    unchanged("pendulum", "sac td3", PENDULUM, 20_000, -200, every=1_000, episodes=20),
-    unchanged("ppo_pendulum", "ppo", PENDULUM, 200_000, -250, every=4_000, episodes=20),
-    unchanged("baselines_pendulum", "acer pcl", PENDULUM, 200_000, -400, every=4_000, episodes=10),
+    unchanged("ppo_cart_pole", "ppo", CART_POLE, 60_000, 475, every=4_000, episodes=20),
+    Experiment("baselines_cart_pole", CART_POLE, RETURN, 400, BASELINES, every=4_000, episodes=10),
+    unchanged("pendulum", "sac td3", PENDULUM, 12_000, -200, every=1_000, episodes=20),
+    unchanged("ppo_pendulum", "ppo", PENDULUM, 60_000, -250, every=4_000, episodes=20),
+    unchanged("baselines_pendulum", "acer pcl", PENDULUM, 100_000, -400, every=4_000, episodes=10),
     Experiment(
         "dyna",
         "Pendulum-v1, with and without a model",
@@ -37,8 +40,8 @@ EXPERIMENTS = [
         every=200,
         episodes=20,
         variants=[
-            Variant("dyna-sac", "dyna-sac", PENDULUM, 4_000),
-            Variant("sac", "dyna-sac", PENDULUM, 4_000, {"agent.sources": None}),
+            Variant("dyna-sac", "dyna-sac", PENDULUM, 2_000),
+            Variant("sac", "dyna-sac", PENDULUM, 2_000, {"agent.sources": None}),
         ],
     ),
     Experiment(
@@ -49,9 +52,9 @@ EXPERIMENTS = [
         every=1_000,
         episodes=100,
         variants=[
-            *presets("drqn ppo-recurrent", RECALL, 20_000),
-            Variant("dqn", "drqn", RECALL, 20_000, FORGET | learner(batch_size=128), seeds=[1]),
-            Variant("ppo", "ppo-recurrent", RECALL, 20_000, FORGET, seeds=[1]),
+            *presets("drqn ppo-recurrent", RECALL, 10_000),
+            Variant("dqn", "drqn", RECALL, 10_000, FORGET | learner(batch_size=128), seeds=[1]),
+            Variant("ppo", "ppo-recurrent", RECALL, 10_000, FORGET, seeds=[1]),
         ],
         overrides={"eval.num_envs": 50},
     ),
@@ -62,8 +65,8 @@ EXPERIMENTS = [
         target=0.9,
         every=2_000,
         variants=[
-            Variant("dqn", "dqn", CATCH, 60_000, learner(batch_size=32, updates_per_step=0.125)),
-            Variant("ppo", "ppo", CATCH, 200_000, learner(epochs=4, batch_size=128, entropy=0.01)),
+            Variant("dqn", "dqn", CATCH, 40_000, learner(batch_size=32, updates_per_step=0.125)),
+            Variant("ppo", "ppo", CATCH, 80_000, learner(epochs=4, batch_size=128, entropy=0.01)),
         ],
         overrides={"task.frames": 2, "num_envs": 8},
     ),
@@ -74,10 +77,8 @@ EXPERIMENTS = [
         target=0.9,
         every=2_500,
         variants=[
-            Variant("hindsight", "dqn-her", "hrl/BitFlip-v0", 60_000, {"agent.learner": IQN}),
-            Variant(
-                "over-options", EXAMPLES / "iqn_over_options.yaml", "hrl/FourRooms-v0", 100_000
-            ),
+            Variant("hindsight", "dqn-her", "hrl/BitFlip-v0", 40_000, {"agent.learner": IQN}),
+            Variant("over-options", EXAMPLES / "iqn_over_options.yaml", "hrl/FourRooms-v0", 30_000),
         ],
         overrides={"eval.num_envs": 50},
     ),
@@ -89,7 +90,7 @@ EXPERIMENTS = [
         every=5_000,
         variants=[
             *(
-                Variant(name, name, SPREAD, 40_000, learner(gamma=0.9, **x), stop_at_target=False)
+                Variant(name, name, SPREAD, 40_000, learner(gamma=0.9, **x))
                 for name, x in (("dqn", {"updates_per_step": 0.05}), ("ppo", {"epochs": 4}))
             ),
             Variant(

@@ -1,6 +1,5 @@
 """What the maze experiments share: a maze is scored on random pairs, and on far ones."""
 
-import dataclasses
 import re
 from typing import Any
 
@@ -38,39 +37,8 @@ def on_detours(
     overrides = SCORING | {"eval.scenarios.detour": detour_pairs(env)}
     metrics = {"eval/detour/success_any": "success, detour pairs"}
     also = {"eval/success_any": METRICS["eval/success_any"]}
-    whole = [dataclasses.replace(x, stop_at_target=False) for x in variants]
-    return Experiment(name, env, metrics, target, whole, every, overrides=overrides, also=also)
+    return Experiment(name, env, metrics, target, variants, every, overrides=overrides, also=also)
 
 
 def scoring(env: str) -> dict[str, Any]:
     return SCORING | {"eval.scenarios.far": far_pair(env)}
-
-
-def experiment(
-    name: str, target: float, every: int, variants: list[Variant], title: str | None = None
-) -> Experiment:
-    """Each variant is scored on its own maze. The title is by default the first one's env."""
-
-    def scored(variant: Variant) -> Variant:
-        overrides = scoring(variant.env) | dict(variant.overrides)
-        below = variant.below and scored(variant.below)
-        return dataclasses.replace(variant, overrides=overrides, below=below)
-
-    title = title or variants[0].env
-    return Experiment(name, title, METRICS, target, [scored(x) for x in variants], every)
-
-
-FLAT = {
-    "agent.learner.gamma": 0.98,
-    "agent.learner.tau": 0.05,
-    "agent.learner.batch_size": 256,
-    "agent.learner.updates_per_step": 0.5,
-    "agent.learner.actor_every": 1,
-    "agent.learner.averaged_over": None,
-    "agent.relabel.still_share": 0.25,
-    "agent.losses.0.weight": 0.1,
-    "agent.explore.0": {"type": "gaussian", "std": 0.2},
-    "agent.explore.1.p": 0.1,
-    "agent.explore.2.steps": 5000,
-}
-"""The earlier `her` as a flat baseline: white noise, and fewer updates, as hierarchies make."""

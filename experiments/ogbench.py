@@ -30,7 +30,7 @@ def run(
     preset: str, data: Made, updates: int, settings: Mapping[str, Any] | None = None
 ) -> Variant:
     name, overrides = f"{preset}-{data.name}", {"eval.every": updates, **(settings or {})}
-    return Variant(name, preset, data.name, updates, overrides, stop_at_target=False, dataset=data)
+    return Variant(name, preset, data.name, updates, overrides, dataset=data)
 
 
 VARIANTS = [

@@ -70,9 +70,9 @@ def spread(variant: str, run: hrl.Result) -> Row:
 def master_over(method: str) -> Variant:
     """Skills are learned from a fixed start, and then frozen under a new master."""
     settings = {"reset_options": START, "eval.num_envs": 25}
-    skills = Variant(method, method, ROOM, 120_000, settings, stop_at_target=False)
+    skills = Variant(method, method, ROOM, 120_000, settings)
     source = EXAMPLES / f"master_over_{method}.yaml"
-    return Variant(f"over-{method}", source, ROOM, 200_000, mazes.scoring(ROOM), below=skills)
+    return Variant(f"over-{method}", source, ROOM, 120_000, mazes.scoring(ROOM), below=skills)
 
 
 EXPERIMENTS = [
@@ -82,7 +82,7 @@ EXPERIMENTS = [
         SUCCESS,
         target=0.9,
         every=10_000,
-        variants=presets("option-critic", "hrl/FourRooms-v0", 150_000, stop_at_target=False),
+        variants=presets("option-critic", "hrl/FourRooms-v0", 100_000),
         overrides={"eval.num_envs": 50},
         also={"eval/option/in_use": "options in use", "eval/option/length": "steps in an option"},
     ),
@@ -93,8 +93,8 @@ EXPERIMENTS = [
         target=0.8,
         every=50_000,
         variants=[
-            Variant("mlsh", "mlsh", BANDITS, 700_000, stop_at_target=False),
-            Variant("ppo", "ppo", BANDITS, 700_000, FLAT_PPO, seeds=[1], stop_at_target=False),
+            Variant("mlsh", "mlsh", BANDITS, 700_000),
+            Variant("ppo", "ppo", BANDITS, 700_000, FLAT_PPO, seeds=[1]),
         ],
         overrides={"eval.env_kwargs.share_of_best": True},
         details=destinations,
