@@ -72,6 +72,6 @@ EXPERIMENTS = [
         ANT_LARGE,
         target=0.8,
         every=50_000,
-        variants=[Variant("legged-planner", "legged-planner", ANT_LARGE, 300_000)],
+        variants=[Variant("legged-planner", "legged-planner", ANT_LARGE, 400_000)],
     ),
 ]
