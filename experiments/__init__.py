@@ -20,7 +20,7 @@ EARLIER_HER = str(HERE.parent / "hrl/presets/earlier/2/her.yaml")
 """For races with a commit that had it."""
 SECTIONS = (
     "floors", "hindsight", "hierarchies", "subtasks", "options", "curiosity", "learners",
-    "datasets", "timing", "robustness", "suite", "ogbench",
+    "datasets", "timing", "robustness", "suite", "ogbench", "tuning",
 )  # fmt: skip
 
 

@@ -1,10 +1,17 @@
 """The subgoal hierarchies, beside flat agents."""
 
-from experiments.harness import EXAMPLES, LAST_STEP, Experiment, Variant
+from experiments.harness import ANY_STEP, EXAMPLES, LAST_STEP, Experiment, Recording, Variant
 from experiments.mazes import on_detours
 
 U, MEDIUM, LARGE = (f"PointMaze_{x}-v3" for x in ("UMaze", "Medium", "Large"))
 DENSE, ANT_U, ANT_LARGE = "PointMaze_UMazeDense-v3", "AntMaze_UMaze-v5", "AntMaze_Large-v5"
+IMAGES = "hrl/ImageMaze-v0"
+WALKS = Recording(
+    "walks.h5",
+    IMAGES,
+    [{"policy": "random", "episodes": 5, "overrides": {"env_kwargs.length": 40_000}}],
+)
+"""Random actions seldom get far in an episode of the usual 50 steps."""
 
 EXPERIMENTS = [
     on_detours(
@@ -73,5 +80,15 @@ EXPERIMENTS = [
         target=0.8,
         every=50_000,
         variants=[Variant("legged-planner", "legged-planner", ANT_LARGE, 400_000)],
+    ),
+    Experiment(
+        "image_maze",
+        f"{IMAGES}, offline: a step is an update",
+        ANY_STEP,
+        target=0.8,
+        every=1_000,
+        variants=[Variant("latent-planner", "latent-planner", IMAGES, 8_000, dataset=WALKS)],
+        overrides={"eval.num_envs": 50},
+        also=LAST_STEP,
     ),
 ]

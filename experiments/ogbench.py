@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from experiments import scrambled
+from experiments.flat import QRL
 from experiments.harness import Experiment, Made, Measurement, Row, Variant
 from hrl.study import suites
 
@@ -19,11 +20,6 @@ CUBE, NOISY_CUBE = Made("cube-single-play-v0"), Made("cube-single-noisy-v0", 200
 ARMS = [Made(f"{x}-play-v0", 200) for x in ("cube-double", "scene", "puzzle-3x3")]
 """200 episodes are a fifth of the recipe's."""
 HIQL = {"agent.below.network.octaves": 3}
-QRL = {
-    "agent.network.octaves": 3,
-    "agent.learner.hidden": [128, 128],
-    "agent.losses.0.weight": 0.002,
-}
 
 
 def run(

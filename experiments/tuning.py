@@ -1,0 +1,77 @@
+"""Tries flat agents on the hierarchies' tasks, on one seed. The best of each is the baseline."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from experiments import hierarchies, ogbench, subtasks
+from experiments.flat import BODY, QRL, THINGS, horizon, offline_horizon
+from experiments.harness import Experiment, Made, Measurement, Row
+
+SEED = 100
+TASKS = {x.name: x for x in (*hierarchies.EXPERIMENTS, *subtasks.EXPERIMENTS, ogbench.RUNS)}
+Candidates = dict[str, tuple[str, dict]]
+"""The preset and the settings of each, by name."""
+
+
+def trial(
+    task: str, candidates: Candidates, steps: int = 0, data: Made | None = None
+) -> Experiment:
+    """By default with the budget and the data of the task's first variant."""
+    like = TASKS[task].variants[0]
+    like = replace(like, env=data.name, dataset=data) if data else like
+    like = replace(like, steps=steps or like.steps, seeds=[SEED])
+    variants = [
+        replace(like, name=name, source=preset, overrides=x | {"eval.every": like.steps})
+        for name, (preset, x) in candidates.items()
+    ]
+    return replace(TASKS[task], name=data.name if data else task, variants=variants)
+
+
+def hindsight(*gammas: float, rate: float | None = None, **more: object) -> Candidates:
+    return {f"{x}-{g}": (x, horizon(g, rate) | more) for x in ("her", "omega") for g in gammas}
+
+
+OFFLINE = {
+    "qrl": ("qrl", {}),
+    "qrl-octaves": ("qrl", QRL),
+    "gcivl": ("gcivl", {}),
+    "gcivl-0.995-octaves": ("gcivl", offline_horizon(0.995) | {"agent.network.octaves": 3}),
+}
+CURIOUS = THINGS | {"agent.stages": ["rnd"], "num_envs": 20}
+TRIALS = [
+    trial("large_maze", hindsight(0.96, 0.99, rate=0.5)),
+    trial("ant_maze", hindsight(0.99, rate=0.25, num_envs=20, **BODY), 100_000),
+    trial(
+        "image_maze",
+        {
+            x: (x, {"task.radius": 0.5} | (offline_horizon(0.9) if x != "gcbc" else {}))
+            for x in ("gcbc", "gcivl", "gciql")
+        },  # in hindsight, only an equal image is the goal
+        3_000,
+    ),
+    trial("key_chest", hindsight(0.96, 0.99, rate=0.1)),
+    trial(
+        "door_key",
+        {
+            "dqn-rnd": ("dqn", CURIOUS | horizon(0.99, 0.1)),
+            "ppo": ("ppo", THINGS | horizon(0.99)),
+            "ppo-rnd": ("ppo", CURIOUS | horizon(0.99)),
+        },
+    ),
+    *(trial("ogbench", OFFLINE, 10_000, data) for data in ogbench.HARDER[1::2]),
+]
+
+
+def measure(folder: Path, quick: bool) -> Iterator[Row]:
+    """A quick check tries only the first task."""
+    for experiment in TRIALS[: 1 if quick else None]:
+        for (name, _), run in experiment.train_all(folder / experiment.name, quick).items():
+            last = run.evaluations[-1]
+            scores = {"success": last[next(iter(experiment.metrics))]}
+            if "eval/success_any" in experiment.also:
+                scores["on random pairs"] = last["eval/success_any"]
+            yield {"task": experiment.name, "candidate": name, "steps": run.step, **scores}
+
+
+EXPERIMENTS = [Measurement("tuning", __doc__, measure)]
