@@ -19,21 +19,24 @@ def space_in(agent=None, data=None, steps=0, **settings):
     return training, training.agent.level.get("goal_space")
 
 
-def test_the_update_by_hand():
-    space, rng = space_in(far=9.0)[1], np.random.default_rng(0)
+@pytest.mark.parametrize("detail", [0, 2])
+def test_the_update_by_hand(detail):
+    space, rng = space_in(far=9.0, detail=detail)[1], np.random.default_rng(0)
     windows, steps = rng.normal(size=(6, 4, 2)), np.array([[0, 1, 3, 3]] * 6)
+    windows[:, 1] = windows[:, 0] + 0.1  # some pairs lie within a step
     old, related = arrays(space.encoder), [(i, j) for i in range(4) for j in range(i)]
 
     def parts(weights):
         points = 10 * forward(weights, windows.reshape(-1, 2)).reshape(6, 4, 3)
-        ratios = [
-            np.linalg.norm(points[:, i] - points[:, j], axis=1) / max(steps[0, i] - steps[0, j], 1)
-            for i, j in related
-        ]
+        gaps = np.array([np.linalg.norm(points[:, i] - points[:, j], axis=1) for i, j in related])
+        ratios = gaps / [[max(steps[0, i] - steps[0, j], 1)] for i, j in related]
+        fine = np.log(0.2 + np.minimum(np.hypot(gaps, 1e-3), 1)).mean()
+        assert gaps.min() < 1 < gaps.max()
         others = [
             np.linalg.norm(points[a] - points[a - n], axis=1) for a in range(6) for n in range(1, 5)
         ]
-        return np.maximum(np.array(ratios) - 1, 0) ** 2, np.log(5 + np.minimum(others, 9)).mean()
+        push = np.log(5 + np.minimum(others, 9)).mean() + detail * fine
+        return np.maximum(ratios - 1, 0) ** 2, push
 
     def loss(weights):
         excess, push = parts(weights)

@@ -16,6 +16,8 @@ WINDOW = 4
 """Observations in a window. Each pair of them is a known number of steps apart."""
 NEAR = 5.0
 """Unrelated observations are pushed apart hardest within about this many steps."""
+FINE = 0.2
+"""With `detail`, related ones are pushed apart hardest within about this share of a step."""
 
 
 @register("step-embedding")
@@ -37,6 +39,8 @@ class StepEmbedding(LearnedSpace):
         """The most steps between two neighbours in a window."""
         slack: float = pydantic.Field(0.02, gt=0, lt=1)
         """About the mean square of the share by which pairs may be too far apart."""
+        detail: pydantic.NonNegativeFloat = 0.0
+        """Also push related observations apart, up to a step. It keeps a corridor's width."""
         sight: pydantic.PositiveFloat | None = None
         """Networks see the `difference` to a goal cut to this length, and so mostly a direction."""
         multiplier_lr: pydantic.PositiveFloat = 0.01
@@ -68,14 +72,19 @@ class StepEmbedding(LearnedSpace):
     def encoder_loss(self, batch: TrainBatch) -> LossValue:
         """-log(NEAR + d) for unrelated pairs, and multiplier * log(1 + excess^2) for related ones.
 
-        The excess of two observations k steps apart is max(d / k - 1, 0).
+        The excess of two observations k steps apart is max(d / k - 1, 0). Related pairs also
+        add -detail * log(FINE + min(d, 1)).
         """
         points, steps = GAIN * self.encoder(batch.extras["windows"]), batch.extras["steps"]
         apart = (steps[:, :, None] - steps[:, None]).abs().clamp(min=1)
-        excess = (lengths(points[:, :, None] - points[:, None]) / apart - 1).relu().square()
+        related = lengths(points[:, :, None] - points[:, None])
+        excess = (related / apart - 1).relu().square()
         pairs = WINDOW * (WINDOW - 1) * len(points)
         others = lengths(torch.stack([points - points.roll(n, 0) for n in range(1, 5)]))
         push = (NEAR + others.clamp(max=self.config.far)).log().mean()
+        if self.config.detail:
+            fine = (FINE + related.clamp(max=1)).log().triu(1).sum() * 2 / pairs
+            push = push + self.config.detail * fine
         batch.outputs["excess"] = bounded = (excess / (1 + excess)).sum().detach() / pairs
         multiplier = self.log_multiplier.detach().exp()
         logged = {"excess": bounded, "distance": others.mean(), "multiplier": multiplier}

@@ -1,0 +1,13 @@
+# A planner in a learned space, never told what a position is. For datasets, or discrete actions.
+steps: 100_000
+num_envs: 10
+agent:
+  goal_space: {type: hrl.step-embedding, sight: 2}
+  policy: hrl.latent-planner
+  link: {type: subgoal, period: 1, travel: 20, reward: progress, anchors: 32}
+  below:
+    learner: {type: hrl.weighted-bc, sharpness: 1.5, hidden: [128, 128], layer_norm: true, updates_per_step: 0.1}
+    normalizer: running
+    goal_inputs: [achieved, difference]
+    relabel: {type: her, future: 1.0, geometric: 0.85, horizon: 20}
+    explore: [{type: epsilon, p: 0.05, hold: 2}, hrl.roam]
