@@ -8,6 +8,7 @@ BODY = {"task.failure": "hrl.modules:flipped", "task.action_scale": 0.4}
 """As in `legged-planner`."""
 THINGS = {"wrappers": ["minigrid.wrappers:FullyObsWrapper", f"{EXAMPLES}/door_key.py:Things"]}
 """What the hierarchy sees of DoorKey."""
+CURIOUS = THINGS | {"agent.stages": ["rnd"], "num_envs": 20}
 QRL = {
     "agent.network.octaves": 3,
     "agent.learner.hidden": [128, 128],
@@ -23,3 +24,6 @@ def horizon(gamma: float, updates_per_step: float | None = None) -> dict[str, An
 
 def offline_horizon(gamma: float) -> dict[str, Any]:
     return horizon(gamma) | {"agent.relabel.geometric": gamma}
+
+
+FAR_GCIVL = offline_horizon(0.995) | {"agent.network.octaves": 3}

@@ -1,13 +1,11 @@
 """Tasks in which one thing must be done before another: a hierarchy, and flat agents."""
 
-from experiments.harness import ANY_STEP, EXAMPLES, Experiment, Variant
+from experiments.flat import CURIOUS, horizon
+from experiments.harness import ANY_STEP, EXAMPLES, Experiment, Variant, presets
 
 CHEST, DOOR = "hrl/KeyChest-v0", "MiniGrid-DoorKey-16x16-v0"
-FAR_SIGHTED = {"agent.learner.gamma": 0.99, "agent.learner.updates_per_step": 0.1}
-"""The way is some 200 steps long. The updates are as many as those of the planner's lower level."""
-THINGS = {"wrappers": ["minigrid.wrappers:FullyObsWrapper", f"{EXAMPLES}/door_key.py:Things"]}
-CURIOUS = THINGS | {"agent.stages": ["rnd"], "num_envs": 20, "agent.learner.updates_per_step": 0.1}
-"""The flat agents see what the hierarchy sees."""
+AT_THE_END = {"eval.every": 100_000}
+"""An episode that fails takes 2,560 steps."""
 
 EXPERIMENTS = [
     Experiment(
@@ -18,7 +16,7 @@ EXPERIMENTS = [
         every=20_000,
         variants=[
             Variant("latent-planner", EXAMPLES / "key_chest.yaml", CHEST, 300_000),
-            *(Variant(x, x, CHEST, 300_000, FAR_SIGHTED, [1]) for x in ("her", "omega")),
+            *presets("her omega", CHEST, 300_000, overrides=horizon(0.99, 0.1)),
         ],
         overrides={"eval.num_envs": 50},
     ),
@@ -30,7 +28,7 @@ EXPERIMENTS = [
         every=20_000,
         variants=[
             Variant("options", EXAMPLES / "door_key.yaml", DOOR, 100_000),
-            Variant("dqn-rnd", "dqn", DOOR, 100_000, CURIOUS | {"eval.every": 100_000}, [1]),
+            Variant("ppo-rnd", "ppo", DOOR, 100_000, CURIOUS | horizon(0.99) | AT_THE_END),
         ],
         overrides={"eval.num_envs": 50},
     ),

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from experiments import hierarchies, ogbench, subtasks
-from experiments.flat import BODY, QRL, THINGS, horizon, offline_horizon
+from experiments.flat import BODY, CURIOUS, FAR_GCIVL, QRL, THINGS, horizon, offline_horizon
 from experiments.harness import Experiment, Made, Measurement, Row
 
 SEED = 100
@@ -36,9 +36,8 @@ OFFLINE = {
     "qrl": ("qrl", {}),
     "qrl-octaves": ("qrl", QRL),
     "gcivl": ("gcivl", {}),
-    "gcivl-0.995-octaves": ("gcivl", offline_horizon(0.995) | {"agent.network.octaves": 3}),
+    "gcivl-0.995-octaves": ("gcivl", FAR_GCIVL),
 }
-CURIOUS = THINGS | {"agent.stages": ["rnd"], "num_envs": 20}
 TRIALS = [
     trial("large_maze", hindsight(0.96, 0.99, rate=0.5)),
     trial("ant_maze", hindsight(0.99, rate=0.25, num_envs=20, **BODY), 100_000),
