@@ -26,10 +26,11 @@ from tests.support.tools import ROOT, names_in
 
 PUBLISHED = (ROOT / "docs/results.md").read_text()
 PRESETS = len(hrl.presets.files())
-SECTIONS = {name: section for name, (section, _) in catalogue().items()}
+CATALOGUE = catalogue()
+SECTIONS = {name: section for name, (section, _) in CATALOGUE.items()}
 SLOW = ("faults", "preemption", "speed", "peer_recipe", "loading", "ideas_push", "ideas_pick")
-SLOW += ("skills", "suite", "medium_maze", "planner_mazes", "bandits", "wall_maze", "offline_mazes")
-UNRECORDED = re.findall(r"`(\w+)`", re.search(r"^\*\*Not recorded yet:.*", PUBLISHED, re.M)[0])
+SLOW += ("skills", "suite", "medium_maze", "bandits", "wall_maze", "offline_mazes", "tuning")
+SLOW += ("ant_maze", "image_maze")
 
 
 def files_in(folder):
@@ -48,8 +49,7 @@ def test_an_experiment_runs_and_has_the_results_that_the_docs_give(name):
         pytest.importorskip("ogbench", reason="the extra needs Python 3.12 or earlier")
     main([name, "--quick"])
     made = files_in(f"runs/quick-{name}")
-    kept = made & files_in(RESULTS / SECTIONS[name])
-    assert made and kept == (set() if name in UNRECORDED else made)
+    assert set() < made <= files_in(RESULTS / SECTIONS[name])
     assert f"`{name}`" in PUBLISHED
 
 
@@ -68,7 +68,7 @@ def test_an_experiment_also_runs_by_its_dotted_name(monkeypatch):
 
 
 def test_recorded_runs_can_be_kept_while_the_others_are_trained(tmp_path):
-    experiment = catalogue()["recall"][1]
+    experiment = CATALOGUE["recall"][1]
     for suffix in ("", "_summary"):
         rows = [row for row in recorded("recall", suffix) if row["variant"] != "ppo"]
         write_table(tmp_path / f"recall{suffix}.csv", rows, ["older versions"])
@@ -89,13 +89,17 @@ def test_the_published_floors_are_the_recorded_ones():
             assert f"| {env} | {episodes} | {cells} |" in PUBLISHED
 
 
-def test_the_published_steps_are_the_recorded_ones():
-    rows = re.findall(r"^\| \[`(\w+)`\] \| (\S+) \|.* \d+k \| (.*) \|$", PUBLISHED, re.M)
-    assert rows
-    for name, variant, published in rows:
+def test_the_published_steps_and_last_scores_are_the_recorded_ones():
+    rows = re.findall(r"^\| \[`(\w+)`\] \| (\S+) \|.* (\d+)k \| (.*) \| (.*) \|$", PUBLISHED, re.M)
+    assert len(rows) > 50
+    for name, variant, budget, published, at_the_end in rows:
         summary = recorded(name, "_summary")
         steps = [float(row["steps to target"]) for row in summary if row["variant"] == variant]
         assert published == ", ".join("never" if x == math.inf else f"{x / 1000:g}k" for x in steps)
+        last = {row["seed"]: row for row in recorded(name) if row["variant"] == variant}.values()
+        assert {round(int(row["step"]), -3) for row in last} == {1000 * int(budget)}
+        scores = [min(float(row[x]) for x in CATALOGUE[name][1].metrics) for row in last]
+        assert at_the_end == ", ".join(f"{x:.{2 * (abs(x) < 2)}f}" for x in scores)
 
 
 def test_the_published_suite_is_the_recorded_one():
@@ -121,6 +125,15 @@ def test_a_target_is_reached_by_three_evaluations_in_a_row_in_every_metric():
     scores = [(1, 0), (1, 1), (0.7, 1), (1, 1), (1, 1)]
     rows = [{"step": 10 * i, "a": a, "b": b} for i, (a, b) in enumerate(scores, 1)]
     assert (experiment.reached_at(rows), experiment.reached_at(rows[:3])) == (40, math.inf)
+
+
+@pytest.mark.parametrize(
+    ("target", "last", "steps"),
+    [(0.9, 0.8, 3), (0.9, 0.78, math.inf), (-200, -220, 3), (-200, -221, math.inf)],
+)
+def test_a_run_that_collapses_afterwards_has_not_reached_its_target(target, last, steps):
+    rows = [{"step": i, "a": a} for i, a in enumerate([target] * 3 + [last], 1)]
+    assert Experiment("", "", {"a": ""}, target, [], every=1).reached_at(rows) == steps
 
 
 def run_benchmark(line):
