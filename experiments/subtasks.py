@@ -15,7 +15,7 @@ EXPERIMENTS = [
         target=0.9,
         every=20_000,
         variants=[
-            Variant("latent-planner", EXAMPLES / "key_chest.yaml", CHEST, 300_000),
+            Variant("latent-planner", EXAMPLES / "key_chest.yaml", CHEST, 200_000),
             *presets("her omega", CHEST, 300_000, overrides=horizon(0.99, 0.1)),
         ],
         overrides={"eval.num_envs": 50},
