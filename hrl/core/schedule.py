@@ -72,6 +72,9 @@ def _check_rate(value: float | Schedule) -> float | Schedule:
 Scheduled = Annotated[
     pydantic.NonNegativeFloat | Schedule, pydantic.BeforeValidator(_read_schedule)
 ]
+LearningRate = Annotated[
+    pydantic.PositiveFloat | Schedule, pydantic.BeforeValidator(_read_schedule)
+]
 ScheduledProbability = Annotated[Scheduled, pydantic.AfterValidator(_check_probability)]
 ScheduledRate = Annotated[
     Rate | Schedule, pydantic.BeforeValidator(_read_schedule), pydantic.AfterValidator(_check_rate)

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import hrl
+from hrl.core.optim import Adam
 from tests.run.test_offline import walk
 from tests.support.maths import arrays, assert_adam_step, forward
 from tests.support.tools import IDLE, POINT, collect, recorded, resumes_exactly, sample, train
@@ -157,3 +158,13 @@ def test_the_value_distance_takes_images_and_resumes_exactly():
 
 def test_a_run_with_it_resumes_exactly_on_a_device():
     assert resumes_exactly("her", POINT, 60, 27, agent__goal_space=TINY, agent__device_replay=True)
+
+
+@pytest.mark.parametrize("learner", ["weighted-bc", "ddpg"])
+def test_its_learning_rate_and_a_learners_may_fall_with_their_gradient_steps(learner):
+    lr = {"start": 0.01, "end": 0.002, "steps": 8}
+    agent = {"learner": {"type": learner, "hidden": [4], "lr": lr}, "relabel": "her"}
+    training, space = space_in(agent, walk(range(12)), steps=5, lr=lr)
+    found = [x for y in (space, training.agent.level.get("learner")) for x in vars(y).values()]
+    rates = [x.lr for x in found if isinstance(x, Adam)]
+    assert sorted(rates) == pytest.approx([0.006] * (2 + (learner == "ddpg")) + [0.01])

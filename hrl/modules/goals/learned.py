@@ -15,6 +15,7 @@ from hrl.core.config import ModuleConfig
 from hrl.core.limits import Count, Rate, Rows, Width, Widths
 from hrl.core.optim import frozen_copy
 from hrl.core.roles import GoalSpace, Learner, Link, Observer
+from hrl.core.schedule import LearningRate
 from hrl.core.spaces import Array
 from hrl.core.state import State
 from hrl.core.train_batch import Request
@@ -46,8 +47,8 @@ class LearnedSpace(GoalSpace, Learner, Observer):
         """Use LayerNorm in the hidden layers."""
         network: NetworkConfig = NetworkConfig()
         """What lies in front of those layers, such as convolutions."""
-        lr: pydantic.PositiveFloat = 1e-3
-        """Adam's learning rate."""
+        lr: LearningRate = 1e-3
+        """Adam's learning rate. A schedule counts gradient steps."""
         batch_size: Rows = 64
         """Windows or pairs in an update."""
         updates_per_step: Rate = 0.1

@@ -17,7 +17,7 @@ from hrl.core.limits import MAX_ACTIVATIONS, Count, Rows, Span, Widths
 from hrl.core.loss import LossValue
 from hrl.core.module import Module
 from hrl.core.roles import Learner, Policy, Task, Valuer
-from hrl.core.schedule import Probability, ScheduledRate
+from hrl.core.schedule import LearningRate, Probability, ScheduledRate
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request, TrainBatch
 from hrl.modules.learners.released import Released, ReleasedActorAndCritics
@@ -70,8 +70,8 @@ class Sampling(Released, Policy):
         """Updates for each transition of this level, over all envs. It may be a schedule."""
         start: pydantic.NonNegativeInt = 1000
         """Transitions of this level before the first update."""
-        lr: pydantic.PositiveFloat = 1e-3
-        """Adam's learning rate."""
+        lr: LearningRate = 1e-3
+        """Adam's learning rate. A schedule counts gradient steps."""
         hidden: Widths = (256, 256)
         """The widths of the hidden layers."""
         layer_norm: bool = False
