@@ -32,7 +32,7 @@ EXPERIMENTS = [
         variants=[
             Variant("planner", "planner", MEDIUM, 40_000, {"eval.every": 5_000}),
             Variant("hac", "hac", MEDIUM, 300_000),
-            Variant("hiro", "hiro", MEDIUM, 300_000),
+            Variant("hiro", "hiro", MEDIUM, 300_000, seeds=[1]),
         ],
     ),
     on_detours(

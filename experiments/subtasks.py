@@ -4,8 +4,8 @@ from experiments.flat import CURIOUS, horizon
 from experiments.harness import ANY_STEP, EXAMPLES, Experiment, Variant, presets
 
 CHEST, DOOR = "hrl/KeyChest-v0", "MiniGrid-DoorKey-16x16-v0"
-AT_THE_END = {"eval.every": 100_000}
-"""An episode that fails takes 2,560 steps."""
+SELDOM = {"eval.every": 100_000}
+"""Episodes that fail are long, so flat agents are evaluated seldom."""
 
 EXPERIMENTS = [
     Experiment(
@@ -16,7 +16,7 @@ EXPERIMENTS = [
         every=20_000,
         variants=[
             Variant("latent-planner", EXAMPLES / "key_chest.yaml", CHEST, 200_000),
-            *presets("her omega", CHEST, 300_000, overrides=horizon(0.99, 0.1)),
+            *presets("her omega", CHEST, 300_000, overrides=horizon(0.99, 0.1) | SELDOM),
         ],
         overrides={"eval.num_envs": 50},
     ),
@@ -28,7 +28,7 @@ EXPERIMENTS = [
         every=20_000,
         variants=[
             Variant("options", EXAMPLES / "door_key.yaml", DOOR, 100_000),
-            Variant("ppo-rnd", "ppo", DOOR, 100_000, CURIOUS | horizon(0.99) | AT_THE_END),
+            Variant("dqn-rnd", "dqn", DOOR, 100_000, CURIOUS | horizon(0.99, 0.1) | SELDOM, [1]),
         ],
         overrides={"eval.num_envs": 50},
     ),

@@ -40,7 +40,7 @@ OFFLINE = {
 }
 TRIALS = [
     trial("large_maze", hindsight(0.96, 0.99, rate=0.5)),
-    trial("ant_maze", hindsight(0.99, rate=0.25, num_envs=20, **BODY), 100_000),
+    trial("ant_maze", hindsight(0.99, rate=0.25, num_envs=20, **BODY)),
     trial(
         "image_maze",
         {
@@ -49,7 +49,7 @@ TRIALS = [
         },  # in hindsight, only an equal image is the goal
         3_000,
     ),
-    trial("key_chest", hindsight(0.96, 0.99, rate=0.1)),
+    trial("key_chest", hindsight(0.96, 0.99, rate=0.1), 300_000),
     trial(
         "door_key",
         {
