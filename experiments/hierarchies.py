@@ -69,7 +69,7 @@ EXPERIMENTS = [
         ANT_U,
         target=0.7,
         every=50_000,
-        variants=[Variant("hac", EXAMPLES / "ant_hac.yaml", ANT_U, 250_000)],
+        variants=[Variant("hac", EXAMPLES / "ant_hac.yaml", ANT_U, 300_000)],
     ),
     on_detours(
         "legged",
