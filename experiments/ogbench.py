@@ -19,6 +19,8 @@ HARDER = [
 CUBE, NOISY_CUBE = Made("cube-single-play-v0"), Made("cube-single-noisy-v0", 200)
 ARMS = [Made(f"{x}-play-v0", 200) for x in ("cube-double", "scene", "puzzle-3x3")]
 """200 episodes are a fifth of the recipe's."""
+FRESH = (4, 5, 6)
+"""How the planner judges portals was chosen with seeds 1 to 3 in view."""
 HIQL = {"agent.below.network.octaves": 3}
 
 
@@ -44,7 +46,8 @@ VARIANTS = [
     run("hiql", LARGE, 15_000, HIQL),
     run("qrl", LARGE, 45_000, QRL | {"eval.every": 15_000}),
     run("qrl", STITCH, 15_000, QRL),
-    *(run("latent-planner", data, 8_500) for data in HARDER),
+    *(run("latent-planner", data, 8_500) for data in HARDER[:2]),
+    *(replace(run("latent-planner", data, 8_500), seeds=FRESH) for data in HARDER[2:]),
     replace(run("latent-planner", HARDER[1], 8_500, scrambled.SETTINGS), name="scrambled"),
     *(run("qrl", data, 10_000, QRL) for data in HARDER[:2]),
     *(run("gcivl", data, 10_000, FAR_GCIVL) for data in HARDER[2:]),

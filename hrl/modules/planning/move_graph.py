@@ -12,8 +12,11 @@ from hrl.core.state import State, Stateful
 
 GROWTH = 1.2
 """By how much the spacing grows while there are too many landmarks."""
-JUMP = 5.0
-"""A step is a jump if it is this many times as long as all but a twentieth of the steps."""
+JUMPS = {0.95: 5.0, 0.99: 2.0}
+"""A step is a jump if it is so many times as long as one of these quantiles of all steps.
+
+A learned space draws the two ends of a portal together, to as little as three steps apart.
+"""
 DOUBT = 0.05
 """Every move counts as having failed this often, so that rare ones cost more."""
 WAY_BACK = 0.1
@@ -173,8 +176,9 @@ def spread_out(
 
 def jumps_among(lengths: Array) -> Array:
     """Which steps, of these lengths, are jumps."""
-    moving = lengths[lengths > 0]
-    return lengths > JUMP * (np.quantile(moving, 0.95) if len(moving) else 0)
+    if not len(moving := lengths[lengths > 0]):
+        return lengths > 0
+    return lengths > min(times * np.quantile(moving, share) for share, times in JUMPS.items())
 
 
 def _cover(points: Array, left: Array, spacing: float, limit: int) -> Array:
