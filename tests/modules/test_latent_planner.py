@@ -169,6 +169,12 @@ def test_twenty_thousand_landmarks_keep_no_table_of_pairs(monkeypatch):
     assert sum(getattr(x, "nbytes", 0) for x in kept) < 150 * len(graph)
 
 
+@pytest.mark.parametrize(("steps", "length"), [(999, 2.5), (30, 6)])
+def test_a_jump_is_told_when_it_is_short_and_rare_or_long_and_common(steps, length):
+    lengths = np.tile([*np.linspace(0.5, 1, steps - 1), 1.1, length], 9)
+    assert (jumps_among(lengths) == (lengths == length)).all()
+
+
 def test_standing_still_does_not_make_every_step_a_jump():
     assert jumps_among(np.array([0.0] * 999 + [1] * 99 + [9])).nonzero()[0].tolist() == [1098]
 
