@@ -38,9 +38,11 @@ OFFLINE = {
     "gcivl": ("gcivl", {}),
     "gcivl-0.995-octaves": ("gcivl", FAR_GCIVL),
 }
+ANTS = hindsight(0.99, rate=0.25, num_envs=20, **BODY)
 TRIALS = [
     trial("large_maze", hindsight(0.96, 0.99, rate=0.5)),
-    trial("ant_maze", hindsight(0.99, rate=0.25, num_envs=20, **BODY)),
+    trial("ant_maze", ANTS),
+    trial("legged", {"her-0.99": ANTS["her-0.99"]}),  # the better one in the U maze
     trial(
         "image_maze",
         {
@@ -49,7 +51,9 @@ TRIALS = [
         },  # in hindsight, only an equal image is the goal
         3_000,
     ),
-    trial("key_chest", hindsight(0.96, 0.99, rate=0.1), 300_000),
+    trial(
+        "key_chest", {"her-0.96": ("her", horizon(0.96, 0.1)), **hindsight(0.99, rate=0.1)}, 300_000
+    ),
     trial(
         "door_key",
         {
