@@ -24,6 +24,3 @@ def horizon(gamma: float, updates_per_step: float | None = None) -> dict[str, An
 
 def offline_horizon(gamma: float) -> dict[str, Any]:
     return horizon(gamma) | {"agent.relabel.geometric": gamma}
-
-
-FAR_GCIVL = offline_horizon(0.995) | {"agent.network.octaves": 3}

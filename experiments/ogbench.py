@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from experiments import scrambled
-from experiments.flat import FAR_GCIVL, QRL
+from experiments.flat import QRL
 from experiments.harness import Experiment, Made, Measurement, Row, Variant
 from hrl.study import suites
 
@@ -49,9 +49,6 @@ VARIANTS = [
     *(run("latent-planner", data, 8_500) for data in HARDER[:2]),
     *(replace(run("latent-planner", data, 8_500), seeds=FRESH) for data in HARDER[2:]),
     replace(run("latent-planner", HARDER[1], 8_500, scrambled.SETTINGS), name="scrambled"),
-    *(run("qrl", data, 10_000, QRL) for data in HARDER[:2]),
-    *(run("gcivl", data, 10_000, FAR_GCIVL) for data in HARDER[2:]),
-    replace(run("qrl", HARDER[1], 10_000, QRL | scrambled.SETTINGS), name="qrl-scrambled"),
     run("play", CUBE, 40_000),
     run("play", NOISY_CUBE, 20_000),
     *(replace(run("play", data, 20_000), seeds=[1]) for data in ARMS),
@@ -92,7 +89,7 @@ def markdown(rows: Iterable[Row]) -> str:
         scores, theirs = [last[x.name, seed] for seed in x.seeds], published[x.env]
         own = theirs.get(x.source.upper())
         cells = [
-            x.env.removesuffix("-v0") + ", scrambled" * x.name.endswith("scrambled") + _size(x),
+            x.env.removesuffix("-v0") + ", scrambled" * (x.name == "scrambled") + _size(x),
             f"`{x.source}`",
             f"{x.steps / 1000:g}k",
             f"**{sum(scores) / len(scores):.2f}**",

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from experiments import hierarchies, ogbench, subtasks
-from experiments.flat import BODY, CURIOUS, FAR_GCIVL, QRL, THINGS, horizon, offline_horizon
+from experiments import hierarchies, ogbench, scrambled, subtasks
+from experiments.flat import BODY, CURIOUS, QRL, THINGS, horizon, offline_horizon
 from experiments.harness import Experiment, Made, Measurement, Row
 
 SEED = 100
@@ -36,8 +36,11 @@ OFFLINE = {
     "qrl": ("qrl", {}),
     "qrl-octaves": ("qrl", QRL),
     "gcivl": ("gcivl", {}),
-    "gcivl-0.995-octaves": ("gcivl", FAR_GCIVL),
+    "gcivl-0.995-octaves": ("gcivl", offline_horizon(0.995) | {"agent.network.octaves": 3}),
 }
+BEST = {"qrl-octaves": OFFLINE["qrl-octaves"]}
+"""On the `stitch` data."""
+SCRAMBLED = {"qrl-scrambled": ("qrl", QRL | scrambled.SETTINGS)}
 ANTS = hindsight(0.99, rate=0.25, num_envs=20, **BODY)
 TRIALS = [
     trial("large_maze", hindsight(0.96, 0.99, rate=0.5)),
@@ -62,7 +65,12 @@ TRIALS = [
             "ppo-rnd": ("ppo", CURIOUS | horizon(0.99)),
         },
     ),
-    *(trial("ogbench", OFFLINE, 10_000, data) for data in ogbench.HARDER[1::2]),
+    *(
+        trial("ogbench", candidates, 10_000, data)
+        for data, candidates in zip(
+            ogbench.HARDER, (BEST, OFFLINE | SCRAMBLED, BEST, OFFLINE), strict=True
+        )
+    ),
 ]
 
 
