@@ -38,8 +38,8 @@ OFFLINE = {
     "gcivl": ("gcivl", {}),
     "gcivl-0.995-octaves": ("gcivl", offline_horizon(0.995) | {"agent.network.octaves": 3}),
 }
-BEST = {"qrl-octaves": OFFLINE["qrl-octaves"]}
-"""On the `stitch` data."""
+GIANT, TELEPORT = ({x: OFFLINE[x]} for x in ("qrl-octaves", "gcivl"))
+"""The best on each maze's `stitch` data."""
 SCRAMBLED = {"qrl-scrambled": ("qrl", QRL | scrambled.SETTINGS)}
 ANTS = hindsight(0.99, rate=0.25, num_envs=20, **BODY)
 TRIALS = [
@@ -68,7 +68,7 @@ TRIALS = [
     *(
         trial("ogbench", candidates, 10_000, data)
         for data, candidates in zip(
-            ogbench.HARDER, (BEST, OFFLINE | SCRAMBLED, BEST, OFFLINE), strict=True
+            ogbench.HARDER, (GIANT, OFFLINE | SCRAMBLED, TELEPORT, OFFLINE), strict=True
         )
     ),
 ]
