@@ -32,7 +32,6 @@ EXPERIMENTS = [
         variants=[
             Variant("planner", "planner", MEDIUM, 40_000, {"eval.every": 5_000}),
             Variant("hac", "hac", MEDIUM, 300_000),
-            Variant("hiro", "hiro", MEDIUM, 300_000, seeds=[1]),
         ],
     ),
     on_detours(
@@ -42,7 +41,6 @@ EXPERIMENTS = [
         every=5_000,
         variants=[
             Variant("planner", "planner", U, 25_000),
-            Variant("her", "her", U, 25_000),
             Variant("hac-3", EXAMPLES / "three_levels.yaml", U, 150_000, {"eval.every": 15_000}),
         ],
     ),
