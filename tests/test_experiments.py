@@ -90,16 +90,26 @@ def test_the_published_floors_are_the_recorded_ones():
 
 
 def test_the_published_steps_and_last_scores_are_the_recorded_ones():
-    rows = re.findall(r"^\| \[`(\w+)`\] \| (\S+) \|.* (\d+)k \| (.*) \| (.*) \|$", PUBLISHED, re.M)
+    rows = re.findall(r"^\| \[`(\w+)`\] \| (\S+) \|.* (\d+)k \| (.*) \|$", PUBLISHED, re.M)
     assert len(rows) > 50
-    for name, variant, budget, published, at_the_end in rows:
+    for name, variant, budget, cells in rows:
+        published, *at_the_end = cells.split(" | ")
         summary = recorded(name, "_summary")
         steps = [float(row["steps to target"]) for row in summary if row["variant"] == variant]
         assert published == ", ".join("never" if x == math.inf else f"{x / 1000:g}k" for x in steps)
-        last = {row["seed"]: row for row in recorded(name) if row["variant"] == variant}.values()
-        assert {round(int(row["step"]), -3) for row in last} == {1000 * int(budget)}
-        scores = [min(float(row[x]) for x in CATALOGUE[name][1].metrics) for row in last]
-        assert at_the_end == ", ".join(f"{x:.{2 * (abs(x) < 2)}f}" for x in scores)
+        if at_the_end:
+            last = {
+                row["seed"]: row for row in recorded(name) if row["variant"] == variant
+            }.values()
+            assert {round(int(row["step"]), -3) for row in last} == {1000 * int(budget)}
+            scores = [min(float(row[x]) for x in CATALOGUE[name][1].metrics) for row in last]
+            assert at_the_end == [", ".join(f"{x:.2f}" for x in scores)]
+
+
+def test_the_published_flat_baselines_are_the_recorded_ones():
+    for row in recorded("tuning"):
+        found = re.search(rf"^\| {row['task']} \| {int(row['steps']) // 1000}k .*", PUBLISHED, re.M)
+        assert f"`{row['candidate']}` {float(row['success']):.2f}" in found[0]
 
 
 def test_the_published_suite_is_the_recorded_one():
