@@ -90,7 +90,7 @@ def test_the_published_floors_are_the_recorded_ones():
 
 
 def test_the_published_steps_and_last_scores_are_the_recorded_ones():
-    rows = re.findall(r"^\| \[`(\w+)`\] \| (\S+) \|.* (\d+)k \| (.*) \|$", PUBLISHED, re.M)
+    rows = re.findall(r"^\| \[`(\w+)`\] \| (\S+) \|.*? \| (\d+)k \| (.*) \|$", PUBLISHED, re.M)
     assert len(rows) > 50
     for name, variant, budget, cells in rows:
         published, *at_the_end = cells.split(" | ")
