@@ -66,7 +66,7 @@ EXPERIMENTS = [
         ANY_STEP,
         target=0.9,
         every=20_000,
-        variants=[Variant("planner", PLANNER, WALLS, 400_000, seeds=[1])],
+        variants=[Variant("planner", PLANNER, WALLS, 400_000)],
         overrides={"env_kwargs": {"size": 20, "distance": 80}},
         seeded="env_kwargs.maze_seed",
     ),
