@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import hrl
@@ -113,6 +114,8 @@ def test_a_policy_folder_works_alone():
     assert (hrl.load_policy("alone")([0.1, 0.2]) == hrl.load_policy("run")([0.1, 0.2])).all()
     with pytest.raises(hrl.InputError, match="not like those"):
         hrl.load_policy("alone")([0.1, 0.2, 0.3])
+    with pytest.raises(hrl.InputError, match="second argument must be the env's `info`"):
+        hrl.load_policy("alone")([0.1, 0.2], np.ones(2))
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])

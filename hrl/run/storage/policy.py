@@ -73,6 +73,11 @@ class TrainedPolicy:
         except InputError:
             raise
         except (KeyError, IndexError, TypeError, ValueError) as error:
+            if not isinstance(info, Mapping | None):
+                raise InputError(
+                    "the second argument must be the env's `info`, a dict. To pursue another goal, "
+                    'put it where the env puts its own: `observation | {"desired_goal": goal}`.'
+                ) from None
             raise InputError(
                 f"this observation is not like those of the policy's env ({describe(error)}). "
                 "Pass it as the env gave it, with the same wrappers."
