@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from hrl.cli import main
+from hrl.core.errors import warn_once
 from hrl.run.data import ogbench_files
 from tests.support.wandb_server import QUIET
 
@@ -37,6 +38,7 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def _in_empty_folder(tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
+    warn_once.cache_clear()
     monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath))
     monkeypatch.setenv("NETRC", str(tmp_path / ".netrc"))
     for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):

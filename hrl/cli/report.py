@@ -5,13 +5,21 @@ from typing import Any
 import click
 
 from hrl.cli import options
+from hrl.core.errors import InputError
 
 
 @click.command()
 @click.argument("sources", nargs=-1, required=True, metavar="DIR...")
 @click.option("--out", required=True, metavar="FOLDER", help="Where the report goes.")
-@click.option("--metric", "metrics", multiple=True, help="Repeatable.  [default: success, return]")
+@click.option(
+    "--metric",
+    "metrics",
+    multiple=True,
+    metavar="KEY[=LABEL]",
+    help="Such as 'eval/success=Success rate'. Repeatable.  [default: success and return]",
+)
 @click.option("--threshold", type=float, help="For the first metric.  [default: 0.9 for success]")
+@click.option("--no-threshold", is_flag=True, help="Draw no threshold, and give no steps to it.")
 @click.option("--window", type=click.IntRange(min=1), default=3, help="Values in a seed's score.")
 @click.option("--title", help="Of the figures and the page; '' for none.  [default: the DIRs]")
 @click.option("--suite", metavar="NAME|FILE", help="To compare with.  [default: the sweep's own]")
@@ -35,8 +43,12 @@ from hrl.cli import options
     default="off",
     help="Also log the report to W&B. auto is online if you are logged in.  [default: off]",
 )
-def report(sources: tuple[str, ...], out: str, **settings: Any) -> None:
+def report(sources: tuple[str, ...], out: str, no_threshold: bool, **settings: Any) -> None:
     """Draw learning curves, and tabulate scores with their intervals."""
     from hrl.study.report.write import report
 
+    if no_threshold:
+        if settings["threshold"] is not None:
+            raise InputError("give --threshold or --no-threshold, not both.")
+        settings["threshold"] = {}
     click.echo(report(sources, out, **settings))

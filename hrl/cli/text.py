@@ -76,7 +76,10 @@ def search(folder: str) -> str:
         ])  # fmt: skip
     if record.best is None:
         return _aligned(table)
-    return f"{_aligned(table)}\n\nbest: trial {record.best}, in {path / BEST_FILE}"
+    fresh = record.trials[record.best].confirmation()
+    expected = f"\nIt scored {fresh} on fresh seeds: expect that, not the score of its trial."
+    best = f"best: trial {record.best}, in {path / BEST_FILE}{expected * bool(fresh)}"
+    return f"{_aligned(table)}\n\n{best}"
 
 
 def _aligned(table: list[list[str]]) -> str:

@@ -101,6 +101,8 @@ def load(source: str) -> ModuleType:
     except Exception as error:
         missing = isinstance(error, ModuleNotFoundError)
         fix = " Install it, or put it on PYTHONPATH or in the working directory." if missing else ""
+        if isinstance(error, ModuleNotFoundError) and error.name == source and "." not in source:
+            fix += f" A file that a config names as {source}.py is found from any folder."
         kind = Missing if missing else InputError
         raise kind(f"cannot import {source}: {describe(error)}.{fix}") from error
 

@@ -1,6 +1,8 @@
 """The errors that hrl raises on purpose, each with a message that stands without a traceback."""
 
 import difflib
+import functools
+import logging
 from collections.abc import Iterable
 
 
@@ -34,6 +36,12 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     if 0 < len(by_lower) <= 40:
         return f"{message} Choose from: {', '.join(sorted(by_lower.values()))}."
     return message
+
+
+@functools.cache
+def warn_once(message: str) -> None:
+    """A config is read several times in a launch, and once for each variant of a sweep."""
+    logging.getLogger("hrl").warning("%s", message)
 
 
 def describe(error: BaseException) -> str:

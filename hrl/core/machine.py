@@ -58,7 +58,8 @@ def extra(name: str, module: str, use: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError:
         raise InputError(
-            f"{use} needs the `{name}` extra. In a clone of hrl, run: pip install '.[{name}]'"
+            f"{use} needs the `{name}` extra. In a clone of hrl, run: pip install '.[{name}]'. "
+            f"Elsewhere, put [{name}] after the wheel's path, or install 'hrl[{name}] @ git+URL'."
         ) from None
 
 

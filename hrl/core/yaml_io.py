@@ -8,7 +8,6 @@ import codecs
 import copy
 import functools
 import io
-import logging
 import re
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from ruamel.yaml.constructor import ConstructorError, SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.representer import SafeRepresenter
 
-from hrl.core.errors import InputError
+from hrl.core.errors import InputError, warn_once
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 200_000
@@ -37,7 +36,6 @@ NUMBER_LIKE = re.compile(
 GROUPED = re.compile(r"[1-9]\d{0,2}\.000")
 
 _NULL, _STR = "tag:yaml.org,2002:null", "tag:yaml.org,2002:str"
-log = logging.getLogger("hrl")
 
 
 class Bare(str):
@@ -121,12 +119,6 @@ def decode(raw: bytes) -> str:
     return text.replace("\N{NO-BREAK SPACE}", " ")  # comes with text pasted from a web page
 
 
-@functools.cache
-def _warn_once(message: str) -> None:
-    """A file is read several times in a launch, and once for each variant of a sweep."""
-    log.warning("%s", message)
-
-
 def _is_ambiguous(text: str) -> bool:
     return text in WORDS or bool(NUMBER_LIKE.fullmatch(text))
 
@@ -174,7 +166,7 @@ class _Constructor(SafeConstructor):
             if not _is_blank(value) or node in self.lists_of_names:
                 kept.append((key, value))
             elif re.compile(r"\s*:").match(self.text, key.end_mark.index):
-                _warn_once(
+                warn_once(
                     f"{self.origin}, line {key.start_mark.line + 1}: `{key.value}:` has no value, "
                     f"so it changes nothing. To turn it off, write `{key.value}: null`."
                 )
@@ -213,7 +205,7 @@ def _copy_within_limits(data: Any, origin: str, bare_is_text: bool) -> Any:
             return [expand(item, depth + 1) for item in value]
         if isinstance(value, Bare) and bare_is_text:
             if value in WORDS and value is not data["wandb"].get("mode"):
-                _warn_once(
+                warn_once(
                     f"{Path(origin).resolve()} was stored by an earlier hrl, so `{value}` in it "
                     "stays text. For a truth value, write true or false."
                 )

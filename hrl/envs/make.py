@@ -18,7 +18,7 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 from packaging.version import Version
 
 from hrl.core import code, machine
-from hrl.core.errors import InputError, describe, unknown
+from hrl.core.errors import InputError, describe, unknown, warn_once
 from hrl.envs.adapters import gl, joints, kitchen, minigrid, ogbench, ogbench_names
 from hrl.envs.adapters.checked import add_checks
 from hrl.envs.adapters.team import Team, as_team
@@ -134,8 +134,16 @@ def find_maker(name: str) -> Any:
         machine.extra("ogbench", "ogbench", env_id)
     if source:
         module = code.load(source)
-        if _is_unknown(env_id) and callable(getattr(module, env_id.split(".")[0], None)):
-            return code.resolve(name)
+        if callable(getattr(module, env_id.split(".")[0], None)):
+            if _is_unknown(env_id):
+                return code.resolve(name)
+            if newest := _newest(env_id, unversioned_only=True):
+                warn_once(
+                    f"{name} could mean the class or function {env_id}, or the id {newest}. The id "
+                    f"is used, with its registered arguments: write {source}:{newest} to say so. "
+                    "For the other, give it a second name in that file, and use that."
+                )
+                env_id = newest
     if env_id.startswith(("MiniGrid-", "BabyAI-")) and _is_unknown(env_id):
         machine.extra("minigrid", "minigrid", env_id)
     if _is_unknown(env_id):

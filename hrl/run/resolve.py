@@ -7,18 +7,18 @@ from typing import Any
 
 from hrl import presets
 from hrl.agent.config import AgentConfig
-from hrl.core import code, registry, yaml_io
-from hrl.core.config import Config, parse
+from hrl.core import code, yaml_io
+from hrl.core.config import parse
 from hrl.core.errors import InputError, unknown
 from hrl.data import formats
-from hrl.run import arguments, paper
+from hrl.run import arguments, merging, paper
 from hrl.run.config import RunConfig
 from hrl.run.data import env_specs, ogbench_files
 from hrl.run.loop import reuse
+from hrl.run.merging import Data, as_data, override
 
 Source = str | Path | Mapping[str, Any] | AgentConfig | RunConfig
 Overrides = Mapping[str, Any] | Iterable[str]
-Data = dict[str, Any]
 _NAMES = ("video.scenario", "dataset")
 SWEEP_KEYS = ("variants", "grid", "seeds")
 log = logging.getLogger("hrl")
@@ -37,13 +37,15 @@ def resolve(
             override(data, key, value)
     _import_all(data, folder)
     for key, value in changes:
+        before = merging.listed_modules(data)
         override(data, key, value)
+        merging.warn_of_dropped({key: before.get(key, [])}, data)
     _import_all(data, folder)
     if swept := [key for key in SWEEP_KEYS if key in data]:
         raise InputError(f"`{swept[0]}` describes several runs. Start them with `hrl sweep`.")
     env_specs.fill_in(data)
     ogbench_files.fill_in(data)
-    reuse.fill_in(data.get("agent"), _merge)
+    reuse.fill_in(data.get("agent"), merging.merge)
     return _with_no_env(parse(RunConfig, arguments.settle(data, ask_env=True)))
 
 
@@ -59,14 +61,16 @@ def read_overrides(overrides: Overrides) -> list[tuple[str, Any]]:
     """(dotted key, value) pairs, from a mapping or from `KEY=VALUE` strings."""
     if isinstance(overrides, Mapping):
         return list(overrides.items())
-    changes = []
+    changes = list[tuple[str, Any]]()
     for text in [overrides] if isinstance(overrides, str) else overrides:
         key, equals, value = text.partition("=")
         if not equals or not key.strip():
             raise InputError(f"{text!r} should be KEY=VALUE, such as agent.learner.gamma=0.9.")
         if not value.strip():
             log.warning("%s has no value, and is read as %snull.", text, text)
-        changes.append((key.strip(), read_value(key.strip(), value)))
+        if merging.adds(key := key.strip()) and key in dict(changes):
+            raise InputError(f"{key} is given twice. Add several modules at once: '{key}=[a, b]'.")
+        changes.append((key, read_value(key, value)))
     return changes
 
 
@@ -95,14 +99,20 @@ def load_source(source: Source, folder: Path, published: Any = None, env: Any = 
 
     `published` and `env` are the values of the overrides `paper` and `env`, if there are any.
     """
-    data, *changes = paper.choose(_layers(source, folder), published)
+    layers = _layers(source, folder)
+    users = [id(data) for path, data in layers if path not in presets.files().values()]
+    data, *changes = paper.choose(layers, published)
+    merging.add_to_lists(data)
     env = env or next((x["env"] for x in reversed([data, *changes]) if x.get("env")), None)
     for change in changes:
         for_this_env = paper.for_env(change.pop("by_env", None), env)
         _import_all(data)
         _import_all(change)
         change["imports"] = list(dict.fromkeys([*data["imports"], *change["imports"]]))
-        data = _merge(data, change)
+        before = merging.listed_modules(data) if id(change) in users else {}
+        data = merging.merge(data, change)
+        merging.add_to_lists(data)
+        merging.warn_of_dropped(before, data)
         for key, value in for_this_env:
             override(data, key, value)
     return data
@@ -140,19 +150,10 @@ def find_source(name: str, folder: Path) -> Path:
     if path.exists() and not path.is_dir():
         return path.resolve()
     if Path(name).suffix or len(Path(name).parts) > 1:
-        raise InputError(f"there is no config file {name}.")
+        hint = " hrl's examples are in its repository, and are not installed with it."
+        is_example = Path(name).parts[0] == "examples" and not Path("examples").exists()
+        raise InputError(f"there is no config file {name}.{hint * is_example}")
     raise InputError(unknown("preset", name, presets.files()))
-
-
-def as_data(value: Any, depth: int = 0) -> Any:
-    """A copy in which configs and mappings are dicts, and tuples are lists."""
-    if depth > yaml_io.MAX_DEPTH:
-        raise InputError(f"a config can be nested {yaml_io.MAX_DEPTH} deep, and this is deeper.")
-    if isinstance(value, Config):
-        return value.model_dump(mode="json")
-    if isinstance(value, Mapping):
-        return {key: as_data(item, depth + 1) for key, item in value.items()}
-    return [as_data(x, depth + 1) for x in value] if isinstance(value, list | tuple) else value
 
 
 def _import_all(data: Data, folder: Path | None = None) -> None:
@@ -188,48 +189,3 @@ def _anchor_paths(data: Data, folder: Path) -> None:
         for key in ("image_encoder", "torso"):
             anchor(level.get("network"), key)
         level = level.get("below")
-
-
-def _merge(base: Any, change: Any) -> Any:
-    """Mappings merge, and all else replaces. A swapped module keeps the settings that it knows."""
-    if isinstance(base, str) and isinstance(change, dict) and registry.knows(base):
-        base = {"type": base}
-    if not (isinstance(base, dict) and isinstance(change, dict)):
-        return change
-    kind = change.get("type")
-    if isinstance(kind, str) and kind != base.get("type") and registry.knows(kind):
-        known = registry.lookup(kind).Config.model_fields
-        base = {key: value for key, value in base.items() if key in known}
-    return {**base, **{key: _merge(base.get(key), value) for key, value in change.items()}}
-
-
-def override(data: Data, key: str, value: Any) -> None:
-    """Set one dotted key in place. A module's bare name on the way becomes `{type: name}`."""
-    if (depth := key.count(".") + 1) > yaml_io.MAX_DEPTH:
-        raise InputError(
-            f"the key {key:.40}... has {depth:,} parts, and the most is {yaml_io.MAX_DEPTH}."
-        )
-
-    def change(node: Any, path: list[str]) -> Any:
-        if not path:
-            return as_data(value, depth)
-        first, rest = path[0], path[1:]
-        if isinstance(node, list):
-            if not first.isdecimal() or int(first) > len(node):
-                raise InputError(
-                    f"{key}: that is a list of {len(node)}, so {first!r} should be a position "
-                    f"from 0 to {len(node) - 1}, or {len(node)} to add to it."
-                )
-            old = node[int(first)] if int(first) < len(node) else None
-            return [*node[: int(first)], change(old, rest), *node[int(first) + 1 :]]
-        if node is None and first == "0":
-            return [change(None, rest)]
-        if isinstance(node, str):
-            node = {"type": node}
-        node = node if isinstance(node, dict) else {}
-        new = change(node.get(first), rest)
-        return _merge(node, {first: new}) if first == "type" else {**node, first: new}
-
-    changed = change(data, key.split("."))
-    data.clear()
-    data.update(changed)

@@ -16,6 +16,7 @@ from hrl.run.config import RunConfig
 from hrl.run.resolve import SWEEP_KEYS, Source, find_source, load_source, read_value, resolve
 
 MAX_VARIANTS, MAX_RUNS = 500, 10_000
+OWN_GRID = "The grid applies to every variant. For one alone, put a `grid` inside that variant."
 Seeds = str | int | Iterable[int]
 Grid = Mapping[str, Sequence[Any]] | Iterable[str]
 Changes = list[tuple[str, Any]]
@@ -42,8 +43,13 @@ def plan(
     named = _read_variants(written.get("variants") if variants is None else variants)
     numbers = read_seeds(written.get("seeds") if seeds is None else seeds)
     _check_keys(axes, changes, [key for own in named.values() for key in own])
+    grids = {}
     for label, own in named.items():
-        if twice := sorted(set(dotted_keys(own)) & {*axes, *dict(changes)}):
+        own_axes = _read_grid(own.pop("grid", None) or {})
+        grids[label] = dict(sorted((axes | own_axes).items()))
+        _check_keys(own_axes, changes)
+        keys = set(dotted_keys(own))
+        if twice := sorted(keys & {*grids[label], *dict(changes)} | own_axes.keys() & axes.keys()):
             raise InputError(
                 f"variant {label!r} sets {twice[0]}, and so does the grid or the command, which "
                 "would erase that. Drop one of the two."
@@ -57,16 +63,17 @@ def plan(
         own_keys = {key for own in named.values() for key in dotted_keys(own)}
         inherited = set(dotted_keys(load_source(base, folder), empty=False))
         inherited -= set(dotted_keys(task))
-        _check_task_keys({*axes, *dict(changes), *own_keys}, inherited, tasks)
-    count = len(named) * math.prod(map(len, axes.values()))
+        swept = {key for each in grids.values() for key in each}
+        _check_task_keys({*swept, *dict(changes), *own_keys}, inherited, tasks)
+    count = sum(math.prod(map(len, each.values())) for each in grids.values())
     if count > MAX_VARIANTS or count * len(numbers) * tasks > MAX_RUNS:
         raise InputError(
             f"this sweep has {count:,} variants of {len(numbers) * tasks:,} runs. The most is "
             f"{MAX_VARIANTS} variants and {MAX_RUNS:,} runs: narrow the grid, or split the sweep."
         )
     attempts: dict[str, Callable[[], RunConfig]] = {}
-    for (label, own), values in itertools.product(named.items(), itertools.product(*axes.values())):
-        point = list(zip(axes, values, strict=True))
+    for label, values in ((k, x) for k in named for x in itertools.product(*grids[k].values())):
+        own, point = named[label], list(zip(grids[label], values, strict=True))
         title = " ".join(filter(None, [label, *(f"{k}={shown(x)}" for k, x in point)])) or name
         if title in attempts:
             raise InputError(f"the variant {title!r} comes up twice. Drop the repeated value.")
@@ -80,7 +87,13 @@ def plan(
         attempts[title] = functools.partial(
             resolve, {**nested, "extends": parent}, overrides, folder
         )
-    return for_each("variant", attempts), numbers
+    try:
+        return for_each("variant", attempts), numbers
+    except InputError as error:
+        reason = str(error).partition("': ")[2]
+        if len(named) > 1 and any(key.rpartition(".")[0] in reason for key in axes if "." in key):
+            raise type(error)(f"{error} {OWN_GRID}") from None
+        raise
 
 
 def plan_search(

@@ -47,6 +47,75 @@ def test_overrides_change_remove_swap_and_add():
     assert agent.modules[0].type_name == "running"
 
 
+def names(modules):
+    return [x.type_name for x in modules]
+
+
+@pytest.mark.parametrize(
+    ("source", "overrides"),
+    [
+        ("her", ["agent.losses+=cloning", "agent.losses.cloning.weight=3"]),
+        ("her", ["agent.losses+=[{type: cloning, weight: 3}]"]),
+        ({"extends": "her", "agent": {"losses+": {"type": "cloning", "weight": 3}}}, []),
+        ({"extends": "td3", "agent": {"losses+": "action-penalty"}},
+         ["agent.losses+={type: cloning, weight: 3}"]),
+        ("td3", ["agent.losses={type: cloning, weight: 3}", "agent.+losses=action-penalty"]),
+    ],
+)  # fmt: skip
+def test_a_plus_adds_to_a_list_of_modules(source, overrides, caplog):
+    losses = resolve(source, overrides).agent.losses
+    assert (names(losses), losses[1].weight, caplog.text) == (["action-penalty", "cloning"], 3, "")
+
+
+def test_a_module_in_a_list_is_reached_by_its_name():
+    agent = resolve("her", ["agent.stages.cheap-moves=null", "agent.explore.ou.theta=0.5"]).agent
+    assert (agent, len(agent.stages)) == (
+        resolve("her", ["agent.stages.1=null", "agent.explore.0.theta=0.5"]).agent,
+        3,
+    )
+    alone = ["agent.below.losses=cloning", "agent.below.losses.cloning.weight=3"]
+    assert resolve("hac", alone).agent.below.losses[0].weight == 3
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["agent.losses.cloning.weight=3"], "name works too: action-penalty"),
+        (
+            ["agent.losses+=action-penalty", "agent.losses.action-penalty.weight=3"],
+            "to it.$",
+        ),
+        (["agent.losses+=cloning", "agent.losses+=action-penalty"], "given twice"),
+        (["agent.learner.hidden+=64"], r"hidden\+"),
+        (["agent.load=run", "agent.modules+=kde"], "Write the whole list"),
+    ],
+)
+def test_an_addition_or_a_name_with_no_one_meaning_is_refused(overrides, message):
+    with pytest.raises(hrl.InputError, match=message):
+        resolve("her", overrides)
+
+
+@pytest.mark.parametrize(
+    ("source", "overrides", "is_named"),
+    [
+        ("her", ["agent.losses=cloning"], True),
+        ({"extends": "her", "agent": {"losses": ["cloning"]}}, [], True),
+        ("her", ["agent.losses=[cloning, action-penalty]"], False),
+        ("her", ["agent.losses=[]"], False),
+        ("her", ["agent.losses.action-penalty=cloning"], False),
+        ("omega", ["paper=true"], False),
+    ],
+)
+def test_a_new_list_that_drops_a_presets_modules_says_so(source, overrides, is_named, caplog):
+    resolve(source, overrides)
+    assert ("drops action-penalty" in caplog.text, "drops" in caplog.text) == (is_named, is_named)
+
+
+def test_a_missing_example_is_said_to_be_in_the_repository():
+    with pytest.raises(hrl.InputError, match="not installed with it"):
+        resolve("examples/quasimetric.yaml")
+
+
 def test_a_swap_drops_the_settings_that_the_new_module_lacks():
     assert resolve(resolve("td3"), ["agent.learner.type=sac"]).agent.learner.type_name == "sac"
 

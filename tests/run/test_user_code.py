@@ -5,9 +5,11 @@ import shutil
 import sys
 from pathlib import Path
 
+import gymnasium
 import pytest
 
 from hrl.core import code
+from hrl.envs.make import make_env
 from hrl.run.resolve import resolve
 from hrl.run.storage import user_code
 from tests.support.tools import train
@@ -112,3 +114,16 @@ def test_the_code_of_an_earlier_format_is_unknown(caplog):
     launch(20)
     assert [(x["step"], x["files"] is None) for x in versions()] == [(0, True), (10, False)]
     assert "changed" not in caplog.text
+
+
+def test_a_name_of_both_a_class_and_an_id_is_the_id_and_says_so(caplog, recwarn, monkeypatch):
+    monkeypatch.setitem(gymnasium.registry, "Swing-v0", None)
+    del gymnasium.registry["Swing-v0"]  # and again after the test
+    write(
+        swing="import gymnasium\n"
+        "from gymnasium.envs.classic_control import PendulumEnv as Swing\n"
+        "gymnasium.register('Swing-v0', Swing, kwargs={'g': 2.0})\n"
+    )
+    assert make_env("swing.py:Swing-v0").unwrapped.g == 2 and not caplog.text
+    assert make_env("swing.py:Swing").unwrapped.g == 2 and not recwarn.list
+    assert "write swing.py:Swing-v0 to say so" in caplog.text

@@ -58,6 +58,17 @@ def test_a_size_that_cannot_work_is_refused_before_anything_is_read(option, mess
     assert (status, message in errors, Path("report").exists()) == (2, True, False)
 
 
+def test_a_band_of_success_stays_within_0_and_1_and_legends_start_in_line():
+    sheet = Sheet(look.read("column", 8, True))
+    with matplotlib.rc_context(sheet.look.matplotlib_settings()):
+        drawn = figure.draw(study_of({"a": [[0, 1], [0.5, 0.5]]}, statistic="mean"), "step", sheet)
+        starts = [x.get_window_extent().x0 for x in drawn.legends]
+    heights = drawn.axes[0].collections[0].get_paths()[0].vertices[:, 1]
+    assert (heights.min(), heights.max()) == (0, 1)
+    assert heights.round(3).tolist().count(round(0.75 - 0.125**0.5, 3)) == 1
+    assert starts[0] == pytest.approx(starts[1], abs=1)
+
+
 def postscript_font(character):
     pen = T2CharStringPen(600, None)
     pen.moveTo((0, 0)), pen.curveTo((0, 600), (500, 600), (500, 0)), pen.closePath()
@@ -132,4 +143,4 @@ def test_the_mean_has_a_band_of_one_deviation_and_hollow_marks_once_a_seed_has_e
     assert held.get_ydata() == pytest.approx([0.2, 0.1])
     assert (whole.get_mfc(), held.get_mfc()) == (look.COLOURS[0], "white")
     heights = panel.collections[0].get_paths()[0].vertices[:, 1]
-    assert (heights.min(), heights.max()) == pytest.approx((0.2 - 0.4, 0.2 + 0.4))
+    assert (heights.min(), heights.max()) == pytest.approx((0, 0.2 + 0.4))

@@ -71,6 +71,19 @@ def one_curve(name="a"):
     return "curves.csv"
 
 
+@pytest.mark.parametrize(
+    ("option", "label"),
+    [("success", "success"), ("eval/success = Share (k=3)", "Share (k=3)")],
+)
+def test_a_metric_takes_a_label_and_needs_no_threshold(option, label, hrl_main):
+    line = ["report", one_curve(), "--out", "report", "--metric", option]
+    for flags, has_steps in (([], True), (["--no-threshold"], False)):
+        assert hrl_main(*line, *flags)[0] == 0
+        text = Path("report/summary.tex").read_text()
+        assert (label in text, "eval/" in text, "steps to" in text) == (True, False, has_steps)
+    assert hrl_main(*line, "--no-threshold", "--threshold=1")[0] == 2
+
+
 def test_a_long_legend_does_not_stretch_the_panels():
     def panel_height(count):
         curves = {f"variant {i}": [Curve("", 0)] for i in range(count)}

@@ -92,6 +92,7 @@ def test_a_search_prunes_survives_a_failure_and_writes_a_source(started, hrl_mai
     line += "--confirm 2 --out out env_kwargs.hole=0.95"
     status, output, errors = hrl_main(*line.split())
     assert (status, "best: trial 5, in out/best.yaml" in output) == (0, True), errors
+    assert "on fresh seeds: expect that" in output
     runs = json.loads(hrl_main("status", "out", "--json")[1])
     assert [(x["variant"], x["seed"], x["state"], x["step"]) for x in runs] == [
         ("trial-0", 0, "done", 6), ("trial-1", 0, "failed", 0), ("trial-2", 0, "done", 6),

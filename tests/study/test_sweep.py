@@ -155,6 +155,22 @@ def test_variants_the_grid_and_overrides_combine():
     assert configs["b agent.learner.hidden=[16] wandb.project=x,y"].agent.explore[0].std == 0.5
 
 
+def test_a_variant_can_have_a_grid_of_its_own():
+    weights = {"agent.losses.cloning.weight": [1, 30]}
+    variants = {"base": None, "idea": {"agent.losses+": "cloning", "grid": weights}}
+    configs, _ = plan("her", 0, ["num_envs=2"], variants, [])
+    assert {name: [x.weight for x in config.agent.losses] for name, config in configs.items()} == {
+        "base num_envs=2": [0.03],
+        "idea agent.losses.cloning.weight=1 num_envs=2": [0.03, 1],
+        "idea agent.losses.cloning.weight=30 num_envs=2": [0.03, 30],
+    }
+    with pytest.raises(hrl.InputError, match="so does the grid"):
+        plan("her", 0, weights, variants, [])
+    for key in ("agent.losses.cloning.weight", "agent.losses.1.weight"):
+        with pytest.raises(hrl.InputError, match=r"^variant 'base .*`grid` inside that variant"):
+            plan("her", 0, {key: [1]}, {"base": None, "idea": {"agent.losses+": "cloning"}}, [])
+
+
 def test_a_variant_swaps_the_preset_and_names_do_not_depend_on_the_order_of_the_grid():
     grid, variants = ["threads=1", "num_envs=2"], {"a": {}, "b": {"extends": "dqn"}}
     configs, _ = plan("ppo", 0, grid, variants, [])

@@ -26,7 +26,8 @@ from hrl.envs.stacks import each_action
 from hrl.run.config import Settings
 from hrl.run.data.files import check_target, convert
 from hrl.run.env_factory import EnvFactory
-from hrl.run.resolve import Overrides, override, read_overrides
+from hrl.run.merging import override
+from hrl.run.resolve import Overrides, read_overrides
 from hrl.run.storage.policy import TrainedPolicy
 from hrl.run.storage.stored import open_run
 

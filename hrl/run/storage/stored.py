@@ -16,7 +16,8 @@ from hrl.envs.contract.task import EnvTask
 from hrl.run.config import RunConfig, Settings
 from hrl.run.env_factory import EnvFactory, choose_device, working_on
 from hrl.run.evaluation.scoring import fitting_task
-from hrl.run.resolve import Overrides, override, read_overrides
+from hrl.run.merging import override
+from hrl.run.resolve import Overrides, read_overrides
 from hrl.run.storage import checkpoints
 from hrl.run.storage.folder import RunFolder
 from hrl.run.storage.policy import load_agent, task_options

@@ -24,7 +24,8 @@ from hrl.run.diagnostics import probes
 from hrl.run.diagnostics.networks import networks_of
 from hrl.run.env_factory import choose_device, working_on
 from hrl.run.loop.training import Training
-from hrl.run.resolve import Overrides, override, read_overrides
+from hrl.run.merging import override
+from hrl.run.resolve import Overrides, read_overrides
 from hrl.run.storage import checkpoints, policy
 from hrl.run.storage.folder import RunFolder
 

@@ -56,7 +56,7 @@ def draw(study: Study, axis: str, sheet: Sheet) -> Figure:
                 for x, y in seeds if look.seed_curves else ():
                     panel.plot(x, y, color=style(numbers[name])["color"], markevery=[-1], **SEED)
                 if seeds:
-                    _centre(panel, seeds, study.statistic, numbers[name])
+                    _centre(panel, seeds, study.statistic, numbers[name], "success" in metric)
             if metric in study.thresholds:
                 panel.axhline(study.thresholds[metric], **THRESHOLD)
             if several:
@@ -108,7 +108,7 @@ def _ticks(panel: Any, is_share: bool, wide: float, tall: float) -> None:
         panel.yaxis.set_major_locator(MaxNLocator(6 if tall > 13 else 4, steps=[1, 2, 5, 10]))
 
 
-def _centre(panel: Any, seeds: Series, statistic: str, number: int) -> None:
+def _centre(panel: Any, seeds: Series, statistic: str, number: int, is_share: bool) -> None:
     """The bold line of one variant, and its band."""
     grid = np.unique(np.concatenate([x for x, _ in seeds]))
     grid = grid[grid >= max(x[0] for x, _ in seeds)]
@@ -118,6 +118,8 @@ def _centre(panel: Any, seeds: Series, statistic: str, number: int) -> None:
     if statistic == "mean":
         centre = values.mean(-1)
         low, high = centre - deviation(values), centre + deviation(values)
+        if is_share:
+            low, high = low.clip(0), high.clip(None, 1)
     else:
         centre, (low, high) = interquartile_mean(values), interquartile_band(values)
     line = style(number)

@@ -12,6 +12,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.legend import Legend
 from matplotlib.textpath import text_to_path
 
 from hrl.study.report.look import PAGE_HEIGHT, Look
@@ -55,8 +56,13 @@ class Sheet:
             text = "\n".join(wrap(note, room, look.small) for note in self.footnotes)
             style: dict[str, Any] = {"size": look.small, "color": "0.25", "va": "bottom"}
             below = top_of(figure.text(EDGE, below, text, transform=inches, **style))
+        blocks = []
         for legend in filter(None, reversed(legends)):
-            below = top_of(self._legend(figure, legend, below))
+            blocks.append(self._legend(figure, legend, below))
+            below = top_of(blocks[-1])
+        boxes = [x.get_window_extent(renderer).transformed(inches.inverted()) for x in blocks]
+        for block, box in zip(blocks, boxes, strict=True):  # all start where the widest does
+            block.set_bbox_to_anchor((min(x.x0 for x in boxes) + box.width / 2, box.y0), inches)
         if self.title:
             text = wrap(self.title, room, look.font_size)
             title = figure.text(look.width / 2, 0, text, transform=inches, ha="center", va="bottom")
@@ -75,7 +81,7 @@ class Sheet:
         """The stated one, or a page's. Larger type is for larger paper, such as a poster."""
         return self.look.height or PAGE_HEIGHT * max(self.look.font_size / Look.font_size, 1)
 
-    def _legend(self, figure: Figure, entries: Mapping[str, Artist], bottom: float) -> Artist:
+    def _legend(self, figure: Figure, entries: Mapping[str, Artist], bottom: float) -> Legend:
         """In as few rows as the width allows."""
         size, room = self.look.small, self.look.width - 2 * EDGE
         handle, gap = (HANDLE + HANDLE_GAP) * size / 72, COLUMN_GAP * size / 72

@@ -86,9 +86,10 @@ def report(
     Args:
         sources: Sweep folders, run folders, folders of runs, or tables of curves.
         out: A folder. An earlier report in it is replaced.
-        metrics: Keys of `metrics.jsonl`, perhaps with labels. By default the suite's, or else
-            success and return.
-        threshold: For the first metric, or for each by its key. By default 0.9 for success.
+        metrics: Keys of `metrics.jsonl`, in which `eval/` may be left out. For labels, give a
+            mapping or write `KEY=LABEL`. By default the suite's, or else success and return.
+        threshold: For the first metric, or for each by its whole key, so `{}` gives none. By
+            default 0.9 for success.
         window: How many values in a row make a seed's score.
         title: Of the figures and the page. By default the sources' names; `""` gives none.
         pool_code: Count a variant's runs as one even if they were trained with different versions
@@ -247,19 +248,30 @@ def _metrics(
     """The label of each metric to show, by its key."""
     every = list(itertools.chain(*variants.values()))
     known = {key for curve in every for key in curve.columns} - set(curves.NOT_METRICS)
-    for metric in wanted:
+    if wanted:
+        pairs = (
+            wanted.items() if isinstance(wanted, Mapping) else (_split(x, known) for x in wanted)
+        )
+        return {_key(name, known): label for name, label in pairs}
+    named = dict.fromkeys(x for curve in every if curve.suite for x in curve.suite.metrics)
+    for metric in named if known & set(USUAL) else ():
         if metric not in known:
-            raise InputError(unknown("metric", metric, known))
-    if not wanted:
-        named = dict.fromkeys(x for curve in every if curve.suite for x in curve.suite.metrics)
-        wanted = [metric for metric in named if metric in known]
-        for metric in named if known & set(USUAL) else ():
-            if metric not in known:
-                log.warning("no run has logged the suite's metric %s.", metric)
+            log.warning("no run has logged the suite's metric %s.", metric)
     usual = [x for x in USUAL if x in known] or [min(known & {"train/return"} or known or USUAL)]
-    return (
-        dict(wanted) if isinstance(wanted, Mapping) and wanted else {x: x for x in wanted or usual}
-    )
+    return {x: x for x in [metric for metric in named if metric in known] or usual}
+
+
+def _split(text: str, known: set[str]) -> tuple[str, str]:
+    """A metric's name and its label."""
+    name, _, label = (text, "", "") if text in known else text.partition("=")
+    return name.strip() if label else name, label.strip() or name
+
+
+def _key(name: str, known: set[str]) -> str:
+    for key in (name, f"eval/{name}"):
+        if key in known:
+            return key
+    raise InputError(unknown("metric", name, known))
 
 
 def _claim(out: Path) -> Path:

@@ -10,7 +10,8 @@ import pydantic
 
 from hrl.core.config import name_code
 from hrl.core.errors import InputError
-from hrl.run.resolve import as_data, read_value
+from hrl.run.merging import as_data
+from hrl.run.resolve import read_value
 from hrl.study.plan import shown, split_values
 
 Written = Mapping[str, Any] | Iterable[str]

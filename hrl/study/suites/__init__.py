@@ -13,7 +13,8 @@ import pydantic
 from hrl.core import code, yaml_io
 from hrl.core.config import Config, Keys, parse
 from hrl.core.errors import InputError, unknown
-from hrl.run.resolve import SWEEP_KEYS, load_source, override, resolve
+from hrl.run.merging import override
+from hrl.run.resolve import SWEEP_KEYS, load_source, resolve
 from hrl.study import settings
 from hrl.study.plan import dotted_keys, for_each
 
