@@ -3,7 +3,17 @@
 extends: planner
 agent:
   goals: min-density
-  policy: {spacing: 0.3, edge_power: 2, hops: 2, patience: 3, max_landmarks: 2500, refresh: 2000}
+  policy:
+    spacing: 0.3
+    edge_power: 2
+    hops: 2
+    patience: 3
+    max_landmarks: 2500
+    refresh: 2000
+    # With so little patience, moves fail everywhere. Were that charged for, a corridor would come
+    # to cost more than a guess through its wall.
+    stall_cost: 0
+    guesses: false
   link: {travel: 1}
   below:
     learner: {gamma: 0.3}
