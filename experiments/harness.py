@@ -168,12 +168,15 @@ class Experiment:
                     self.train(variant, seed, folder, quick, runs)
         return runs
 
+    def settings(self, variant: Variant, seed: int) -> Row:
+        """The overrides of one run, apart from its dataset and a level that it loads."""
+        scoring = {"eval.every": self.every, "eval.episodes": self.episodes, "video.every": 0}
+        seeded = {} if self.seeded is None else {self.seeded: seed}
+        return {**scoring, **self.overrides, **variant.overrides, **seeded}
+
     def train(self, variant: Variant, seed: int, folder: Path, quick: bool, runs: Runs) -> None:
         """Adds the run to `runs`, after the one that it builds on."""
-        scoring = {"eval.every": self.every, "eval.episodes": self.episodes, "video.every": 0}
-        overrides = {**scoring, **self.overrides, **variant.overrides}
-        if self.seeded is not None:
-            overrides[self.seeded] = seed
+        overrides = self.settings(variant, seed)
         if variant.dataset is not None:
             overrides["dataset"] = str(variant.dataset.path(folder, quick))
         if variant.below is not None:

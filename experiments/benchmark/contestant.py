@@ -11,9 +11,8 @@ import sys
 import time
 from pathlib import Path
 
+from experiments import ROOT
 from experiments.benchmark.cases import CASES, MEMORY, STEPS
-
-ROOT = Path(__file__).parents[2]
 
 
 def environment(*first: Path) -> dict[str, str]:

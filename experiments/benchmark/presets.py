@@ -13,7 +13,8 @@ from unittest import mock
 
 import torch
 
-from experiments.benchmark.contestant import ROOT, environment
+from experiments import ROOT
+from experiments.benchmark.contestant import environment
 from experiments.benchmark.settings import Settings
 from experiments.harness import Row
 from hrl import presets

@@ -6,8 +6,9 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from experiments import ROOT, checkout
 from experiments.benchmark.cases import CASES, ENVS, MEMORY, PUSH, START, STEPS, UPDATES, Case
-from experiments.benchmark.contestant import ROOT, Contestant
+from experiments.benchmark.contestant import Contestant
 from experiments.benchmark.settings import Settings
 from experiments.clock import spread
 from experiments.harness import Row
@@ -18,15 +19,6 @@ Turn = dict[str, dict[str, float]]
 """The figures of each contestant."""
 
 
-def checkout(commit: str, folder: Path) -> Path:
-    """A folder that holds the package `hrl` of that commit."""
-    if not (path := folder / "checkout").exists():
-        archive = subprocess.check_output(["git", "archive", commit, "hrl"], cwd=ROOT)
-        path.mkdir()
-        subprocess.run(["tar", "-x", "-C", path], input=archive, check=True)
-    return path
-
-
 def entrants(name: str, settings: Settings) -> dict[str, tuple[str, Path]]:
     """The library and the checkout of each contestant, by its name in the table."""
     found, shared = {"hrl": ("hrl", ROOT)}, isinstance(CASES[name], Case)
@@ -35,7 +27,8 @@ def entrants(name: str, settings: Settings) -> dict[str, tuple[str, Path]]:
     if "sbx" in found and CASES[name].env == PUSH and settings.device == "cpu":
         found["sbx given hrl's quicker Fetch"] = "sbx_quick_fetch", ROOT
     if not shared or "commit" in settings.peers:
-        found[f"commit {settings.commit}"] = "hrl", checkout(settings.commit, settings.folder)
+        older = checkout(settings.commit, settings.folder / "checkout")
+        found[f"commit {settings.commit}"] = "hrl", older
     if name == "sac-her" and settings.device == "cpu":
         found["products"] = "products", ROOT
     if name in ("sac-her", "hiql-large") and settings.device == "cuda":

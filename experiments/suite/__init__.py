@@ -33,7 +33,7 @@ class Task:
         variants = [Variant(FLOOR, {"agent": {"policy": "random"}}, self.env, 1, floor, SEEDS)]
         for preset, steps in self.budgets.items():
             scoring = {"eval.every": steps // EVALUATIONS}
-            variants.append(Variant(preset, preset, self.env, steps, scoring, SEEDS, False))
+            variants.append(Variant(preset, preset, self.env, steps, scoring, SEEDS))
         at_once = {"eval.num_envs": episodes}
         return Experiment(self.name, self.env, metric, 0, variants, 1, episodes, at_once)
 
