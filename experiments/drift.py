@@ -17,7 +17,10 @@ from experiments import RESULTS, ROOT, catalogue, checkout, ogbench, suite
 from experiments.harness import Experiment, Measurement, Row, Variant, read_table
 
 ONLINE_STEPS, OFFLINE_UPDATES = 4_000, 400
-LONGER = {"ant_maze": 20_000, "legged": 8_000, "door_key": 15_000}
+LONGER = {
+    "ant_maze": 20_000, "legged": 8_000, "door_key": 15_000, "medium_maze": 6_000,
+    "u_maze": 9_000, "hiro": 6_000, "bandits": 30_000,
+}  # fmt: skip
 """Where some level has made no update by then."""
 UNSCORED = {"eval.every": 0, "eval.episodes": 1, "eval.num_envs": 1, "eval.max_steps": 5}
 TRAIN = """
