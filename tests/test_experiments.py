@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import hrl.presets
-from experiments import RESULTS, catalogue, clips
+from experiments import RESULTS, catalogue, clips, drift
 from experiments.__main__ import main
 from experiments.benchmark import __main__ as benchmark
 from experiments.benchmark import ogbench, presets, race, tables
@@ -30,7 +30,7 @@ CATALOGUE = catalogue()
 SECTIONS = {name: section for name, (section, _) in CATALOGUE.items()}
 SLOW = ("faults", "preemption", "speed", "peer_recipe", "loading", "ideas_push", "ideas_pick")
 SLOW += ("skills", "suite", "medium_maze", "bandits", "wall_maze", "offline_mazes", "tuning")
-SLOW += ("ant_maze", "image_maze")
+SLOW += ("ant_maze", "image_maze", "drift")
 
 
 def files_in(folder):
@@ -93,17 +93,40 @@ def test_the_published_steps_and_last_scores_are_the_recorded_ones():
     rows = re.findall(r"^\| \[`(\w+)`\] \| (\S+) \|.*? \| (\d+)k \| (.*) \|$", PUBLISHED, re.M)
     assert len(rows) > 50
     for name, variant, budget, cells in rows:
-        published, *at_the_end = cells.split(" | ")
+        published, at_the_end = cells.split(" | ")
         summary = recorded(name, "_summary")
         steps = [float(row["steps to target"]) for row in summary if row["variant"] == variant]
         assert published == ", ".join("never" if x == math.inf else f"{x / 1000:g}k" for x in steps)
-        if at_the_end:
-            last = {
-                row["seed"]: row for row in recorded(name) if row["variant"] == variant
-            }.values()
-            assert {round(int(row["step"]), -3) for row in last} == {1000 * int(budget)}
-            scores = [min(float(row[x]) for x in CATALOGUE[name][1].metrics) for row in last]
-            assert at_the_end == [", ".join(f"{x:.2f}" for x in scores)]
+        last = {row["seed"]: row for row in recorded(name) if row["variant"] == variant}.values()
+        assert {round(int(row["step"]), -3) for row in last} == {1000 * int(budget)}
+        scores = [min(float(row[x]) for x in CATALOGUE[name][1].metrics) for row in last]
+        assert at_the_end == ", ".join(f"{x:.{2 * (abs(x) < 2)}f}" for x in scores)
+
+
+def test_older_results_were_checked_on_runs_that_learned_and_came_out_the_same():
+    rows = recorded("drift")
+    assert all(row["same weights"] == "True" and int(row["updates"]) for row in rows)
+    assert f"All {len(rows)} end with the same weights" in PUBLISHED
+
+
+def test_drift_is_found_where_training_differs(monkeypatch):
+    def train(commit, calls, folder):
+        for name in calls:
+            tools.train(
+                "ppo",
+                "CartPole-v1",
+                64,
+                folder / commit / name,
+                agent__learner__rollout=32,
+                agent__learner__lr=0.1 if commit == "other" else 0.01,
+            )
+
+    experiment = CATALOGUE["ppo_cart_pole"][1]
+    cases = [(experiment, experiment.variants[0], commit) for commit in ("same", "other")]
+    monkeypatch.setattr(drift, "train", train)
+    monkeypatch.setattr(drift, "recorded", lambda: cases)
+    monkeypatch.setattr(drift, "has_changed_since", lambda _: True)
+    assert [row["same weights"] for row in drift.measure(Path("runs"), False)] == [True, False]
 
 
 def test_the_published_flat_baselines_are_the_recorded_ones():
