@@ -39,8 +39,9 @@ def recorded() -> Iterator[tuple[Experiment, Variant, str]]:
         if isinstance(x, Experiment)
     ]
     tables.append((ogbench.RUNS, read_table(RESULTS / "ogbench/ogbench.csv")))
+    all_tasks = read_table(RESULTS / "suite/suite.csv")
     for task in suite.TASKS:
-        rows = [x for x in read_table(RESULTS / "suite/suite.csv") if x["task"] == task.name]
+        rows = [x for x in all_tasks if x["task"] == task.name]
         tables.append((replace(task.experiment(), name=f"suite-{task.name}"), rows))
     for experiment, rows in tables:
         for variant in experiment.variants:
@@ -93,7 +94,8 @@ def measure(folder: Path, quick: bool) -> Iterator[Row]:
     if quick:
         cases = [(x, variant, today) for x, variant, _ in cases if x.name == "ppo_cart_pole"]
     else:
-        cases = [case for case in cases if has_changed_since(case[2])]
+        older = set(filter(has_changed_since, {commit for *_, commit in cases}))
+        cases = [(x, variant, commit) for x, variant, commit in cases if commit in older]
     for commit in dict.fromkeys(commit for *_, commit in cases):
         calls = {f"{x.name}/{v.name}": brief(x, v, folder) for x, v, c in cases if c == commit}
         for each in {commit, today}:
