@@ -5,7 +5,7 @@ import re
 
 import hrl
 from hrl.cli.catalogue import field_docstrings
-from hrl.core.roles import ROLES
+from hrl.roles import ROLES
 
 HEAD = """# API
 

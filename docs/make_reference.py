@@ -9,15 +9,15 @@ import torch
 from hrl.agent.builder import build
 from hrl.agent.config import AgentConfig
 from hrl.cli import catalogue
+from hrl.config.run import Settings
 from hrl.core import registry
 from hrl.core.config import Config, parse
 from hrl.core.errors import InputError
-from hrl.core.roles import Learner, Policy
 from hrl.core.schedule import Schedule
 from hrl.core.spaces import Actions, Layout, Leaf, Spec
 from hrl.envs.config import TaskConfig
-from hrl.run.config import Settings
-from hrl.run.env_factory import EnvFactory
+from hrl.roles import Learner, Policy
+from hrl.training.env_factory import EnvFactory
 
 HEAD = """# Reference
 

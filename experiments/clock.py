@@ -7,8 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from experiments.harness import Row
-from hrl.run.loop.training import Training
-from hrl.run.resolve import resolve
+from hrl.config.resolve import resolve
+from hrl.training.step import Training
 
 
 def filled(preset: str, rows: int, env: str, **overrides: object) -> Training:

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import hrl
-from hrl.run.data.make import make
-from hrl.run.storage.record import git_commit, versions
+from hrl.store.record import git_commit, versions
+from hrl.tools.datasets.make import make
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SEEDS = (1, 2, 3)

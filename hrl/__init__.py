@@ -20,34 +20,10 @@ if TYPE_CHECKING:
     from hrl.core.errors import InputError as InputError
     from hrl.core.errors import RunError as RunError
     from hrl.core.errors import Stopped as Stopped
-    from hrl.core.inputs import Features as Features
-    from hrl.core.inputs import Inputs as Inputs
-    from hrl.core.loss import loss as loss
     from hrl.core.module import Module as Module
     from hrl.core.network import Network as Network
     from hrl.core.network import Sizes as Sizes
     from hrl.core.registry import register as register
-    from hrl.core.roles import Density as Density
-    from hrl.core.roles import Evaluator as Evaluator
-    from hrl.core.roles import Explorer as Explorer
-    from hrl.core.roles import GoalSelector as GoalSelector
-    from hrl.core.roles import GoalSpace as GoalSpace
-    from hrl.core.roles import Learner as Learner
-    from hrl.core.roles import Link as Link
-    from hrl.core.roles import LossTerm as LossTerm
-    from hrl.core.roles import Normalizer as Normalizer
-    from hrl.core.roles import Observer as Observer
-    from hrl.core.roles import Phase as Phase
-    from hrl.core.roles import Policy as Policy
-    from hrl.core.roles import Prioritizer as Prioritizer
-    from hrl.core.roles import Relabeler as Relabeler
-    from hrl.core.roles import Source as Source
-    from hrl.core.roles import Stage as Stage
-    from hrl.core.roles import Task as Task
-    from hrl.core.roles import Terminator as Terminator
-    from hrl.core.roles import Transform as Transform
-    from hrl.core.roles import Valuer as Valuer
-    from hrl.core.roles.link import Commands as Commands
     from hrl.core.schedule import Schedule as Schedule
     from hrl.core.spaces import Actions as Actions
     from hrl.core.spaces import Layout as Layout
@@ -59,24 +35,48 @@ if TYPE_CHECKING:
     from hrl.data.dataset import Dataset as Dataset
     from hrl.data.replay import Replay as Replay
     from hrl.envs.contract.scorer import Step as Step
+    from hrl.learn.loss import loss as loss
     from hrl.nets.build import NetworkSlot as NetworkSlot
     from hrl.nets.build import build_network as build_network
     from hrl.nets.mlp import MLP as MLP
+    from hrl.reports.write import report as report
+    from hrl.roles import Density as Density
+    from hrl.roles import Evaluator as Evaluator
+    from hrl.roles import Explorer as Explorer
+    from hrl.roles import GoalSelector as GoalSelector
+    from hrl.roles import GoalSpace as GoalSpace
+    from hrl.roles import Learner as Learner
+    from hrl.roles import Link as Link
+    from hrl.roles import LossTerm as LossTerm
+    from hrl.roles import Normalizer as Normalizer
+    from hrl.roles import Observer as Observer
+    from hrl.roles import Phase as Phase
+    from hrl.roles import Policy as Policy
+    from hrl.roles import Prioritizer as Prioritizer
+    from hrl.roles import Relabeler as Relabeler
+    from hrl.roles import Source as Source
+    from hrl.roles import Stage as Stage
+    from hrl.roles import Task as Task
+    from hrl.roles import Terminator as Terminator
+    from hrl.roles import Transform as Transform
+    from hrl.roles import Valuer as Valuer
+    from hrl.roles.inputs import Features as Features
+    from hrl.roles.inputs import Inputs as Inputs
+    from hrl.roles.link import Commands as Commands
     from hrl.run.api import evaluate as evaluate
     from hrl.run.api import record as record
     from hrl.run.api import rollout as rollout
     from hrl.run.api import train as train
-    from hrl.run.data.collect import collect as collect
-    from hrl.run.data.files import load_dataset as load_dataset
-    from hrl.run.data.files import save_dataset as save_dataset
-    from hrl.run.export.api import export as export
-    from hrl.run.loop.runner import Result as Result
-    from hrl.run.storage.policy import load_policy as load_policy
-    from hrl.run.storage.whole_agent import LoadedAgent as LoadedAgent
-    from hrl.run.storage.whole_agent import load_agent as load_agent
-    from hrl.study.report.write import report as report
+    from hrl.run.runner import Result as Result
+    from hrl.store.policy import load_policy as load_policy
     from hrl.study.status import status as status
     from hrl.study.sweep import sweep as sweep
+    from hrl.tools.datasets.collect import collect as collect
+    from hrl.tools.datasets.files import load_dataset as load_dataset
+    from hrl.tools.datasets.files import save_dataset as save_dataset
+    from hrl.tools.export.api import export as export
+    from hrl.tools.whole_agent import LoadedAgent as LoadedAgent
+    from hrl.tools.whole_agent import load_agent as load_agent
 
     Moment, Stint = PolicyInput, PhaseSettings
 
@@ -87,16 +87,16 @@ _HOMES = {
     "core.batch": "Batch Observation",
     "core.config": "ModuleConfig",
     "core.errors": "InputError RunError Stopped",
-    "core.inputs": "Features Inputs",
-    "core.loss": "loss",
+    "roles.inputs": "Features Inputs",
+    "learn.loss": "loss",
     "core.network": "Network Sizes",
     "core.module": "Module",
     "core.registry": "register",
-    "core.roles": (
+    "roles": (
         "Density Evaluator Explorer GoalSelector GoalSpace Learner Link LossTerm Normalizer "
         "Observer Phase Policy Prioritizer Relabeler Source Stage Task Terminator Transform Valuer"
     ),
-    "core.roles.link": "Commands",
+    "roles.link": "Commands",
     "core.schedule": "Schedule",
     "core.spaces": "Actions Layout Leaf",
     "core.train_batch": "GoalSet Request TrainBatch Windows",
@@ -106,13 +106,13 @@ _HOMES = {
     "nets.build": "NetworkSlot build_network",
     "nets.mlp": "MLP",
     "run.api": "evaluate record rollout train",
-    "run.data.collect": "collect",
-    "run.data.files": "load_dataset save_dataset",
-    "run.storage.policy": "load_policy",
-    "run.storage.whole_agent": "LoadedAgent load_agent",
-    "run.export.api": "export",
-    "run.loop.runner": "Result",
-    "study.report.write": "report",
+    "tools.datasets.collect": "collect",
+    "tools.datasets.files": "load_dataset save_dataset",
+    "store.policy": "load_policy",
+    "tools.whole_agent": "LoadedAgent load_agent",
+    "tools.export.api": "export",
+    "run.runner": "Result",
+    "reports.write": "report",
     "study.status": "status",
     "study.sweep": "sweep",
 }

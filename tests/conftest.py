@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from hrl.cli import main
+from hrl.config import ogbench_files
 from hrl.core.errors import warn_once
-from hrl.run.data import ogbench_files
 from tests.support.wandb_server import QUIET
 
 for name in [name for name in os.environ if name.startswith("WANDB_")]:

@@ -9,10 +9,10 @@ import pytest
 from minigrid.wrappers import FullyObsWrapper
 
 import hrl
+from hrl.config.resolve import resolve
 from hrl.core import code
 from hrl.envs.make import make_env
-from hrl.run.loop.training import Training
-from hrl.run.resolve import resolve
+from hrl.training.step import Training
 from tests.support.tools import ROOT, resumes_exactly
 
 EXAMPLES = ROOT / "examples"

@@ -6,10 +6,10 @@ import pytest
 
 import hrl
 from hrl import presets
+from hrl.config.resolve import resolve
 from hrl.core.seeds import spawn
 from hrl.envs.make import make_env
-from hrl.run.resolve import resolve
-from hrl.run.video.film import Order, shoot
+from hrl.tools.video.film import Order, shoot
 from tests.support.tools import ANT, BITS, LINE, OFFLINE, POINT, recorded, same, saved_state, train
 
 ENVS = dict.fromkeys(("dqn", "iqn", "drqn", "pg", "acer", "discrete-bcq"), "CartPole-v1") | {

@@ -25,7 +25,7 @@ from experiments.benchmark.sampling import sampling
 from experiments.benchmark.settings import Settings
 from experiments.benchmark.startup import short_runs, startup
 from experiments.harness import Row, parser_for
-from hrl.run.storage.record import git_commit, versions
+from hrl.store.record import git_commit, versions
 
 ROWS = dict.fromkeys(CASES, race) | {
     "startup": startup, "short": short_runs, "sampling": sampling, "presets": every_preset,

@@ -19,7 +19,7 @@ from experiments.benchmark.settings import Settings
 from experiments.harness import Row
 from hrl import presets
 from hrl.core import machine
-from hrl.core.driver import Driver
+from hrl.learn.driver import Driver
 
 MOST_AT_ONCE = 12
 TESTS = ("capture/test_launches.py", "agent/test_devices.py", "envs/test_tensor_envs.py")

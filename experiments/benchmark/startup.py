@@ -17,7 +17,7 @@ MARK = "import time; print('ready at', time.time(), flush=True)"
 IMPORTS = f"import torch, gymnasium, gymnasium_robotics; gymnasium.make({PUSH!r}); {MARK}"
 TRAIN = f"""
 from hrl.cli import main
-from hrl.run.loop.signals import StopSignals
+from hrl.run.signals import StopSignals
 
 def marked(self, check=StopSignals.check):  # the loop calls it before each step
     check(self)

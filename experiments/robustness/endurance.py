@@ -16,8 +16,8 @@ import numpy as np
 import hrl
 from experiments.clock import train_on
 from experiments.harness import Row
-from hrl.run.loop.training import Training
-from hrl.run.resolve import resolve
+from hrl.config.resolve import resolve
+from hrl.training.step import Training
 
 ENV, ENVS, PARTS, TWIN_SHARE = "hrl/WallMaze-v0", 50, 10, 10
 SETTINGS = {

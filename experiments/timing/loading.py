@@ -15,8 +15,8 @@ import numpy as np
 
 import hrl
 from experiments.harness import Row
-from hrl.run.loop.training import Training
-from hrl.run.resolve import resolve
+from hrl.config.resolve import resolve
+from hrl.training.step import Training
 
 CASES = {
     "FetchPush-v4": ("her", {"observation": 25, "achieved_goal": 3, "desired_goal": 3}, 4),

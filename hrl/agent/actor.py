@@ -12,9 +12,9 @@ from hrl.core.arrays import cast, copy, like
 from hrl.core.batch import Observation, take
 from hrl.core.carry import Carry
 from hrl.core.module import Module
-from hrl.core.roles import Explorer, Link
 from hrl.core.spaces import Array
 from hrl.core.state import Service
+from hrl.roles import Explorer, Link
 
 
 class Actor(Service):

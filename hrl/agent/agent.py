@@ -13,10 +13,10 @@ from hrl.agent.trainer import Trainer
 from hrl.core.batch import Batch, Observation, places_in_runs
 from hrl.core.carry import Carry
 from hrl.core.module import Module
-from hrl.core.roles import Learner, Link, Observer, Prioritizer, Stage, Transform
-from hrl.core.roles.link import Commands
 from hrl.core.spaces import Array
 from hrl.core.state import State, Stateful
+from hrl.roles import Learner, Link, Observer, Prioritizer, Stage, Transform
+from hrl.roles.link import Commands
 
 
 class Agent(Stateful):

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from torch import nn
 
+from hrl import roles
 from hrl.agent.agent import Agent
 from hrl.agent.level import Level
-from hrl.core import roles
-from hrl.core.loss import losses_of
 from hrl.core.module import Module
+from hrl.learn.loss import losses_of
 
 CALLED_ANYWHERE = (roles.Observer, roles.Transform, roles.Learner, roles.Evaluator, roles.LossTerm)
 """The agent calls these roles in any slot. All others act in their own slot, or when asked."""

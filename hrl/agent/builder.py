@@ -12,9 +12,9 @@ from hrl.core import machine
 from hrl.core.blueprint import NetworkConfig
 from hrl.core.errors import InputError
 from hrl.core.module import Module
-from hrl.core.precision import Precision
-from hrl.core.roles import Explorer, Learner, Link, LossTerm, Policy, Source, Task, Terminator
 from hrl.core.spaces import Spec
+from hrl.learn.precision import Precision
+from hrl.roles import Explorer, Learner, Link, LossTerm, Policy, Source, Task, Terminator
 
 
 def build(

@@ -8,10 +8,10 @@ import torch
 from hrl.agent.level import Level
 from hrl.core.batch import Batch, Observation
 from hrl.core.carry import Carry
-from hrl.core.roles import Link, Terminator
-from hrl.core.roles.link import CommandHooks, Commands
 from hrl.core.spaces import Array
 from hrl.core.state import Service
+from hrl.roles import Link, Terminator
+from hrl.roles.link import CommandHooks, Commands
 
 _FIELDS = [x.name for x in dataclasses.fields(Commands) if x.name not in ("lanes", "notes")]
 

@@ -6,12 +6,12 @@ from typing import Annotated, Any, Self, TypeAlias
 import pydantic
 from pydantic import SerializeAsAny
 
-from hrl.core import roles
+from hrl import roles
 from hrl.core.blueprint import NetworkConfig
 from hrl.core.config import Config, ModuleConfig
-from hrl.core.inputs import GoalInput
 from hrl.core.module import Module
 from hrl.core.registry import slot
+from hrl.roles.inputs import GoalInput
 
 SINGLE_SLOTS = (
     "link",

@@ -5,9 +5,9 @@ import numpy as np
 from hrl.agent.loader import require_finite
 from hrl.core.batch import Batch, Observation
 from hrl.core.carry import Carry
-from hrl.core.roles import GoalSelector, Task
 from hrl.core.spaces import Array
 from hrl.core.state import Service
+from hrl.roles import GoalSelector, Task
 
 
 class GoalState(Service):

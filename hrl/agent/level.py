@@ -10,13 +10,13 @@ from hrl.agent.config import AgentConfig
 from hrl.core import registry
 from hrl.core.config import ModuleConfig, leave_out
 from hrl.core.errors import InputError
-from hrl.core.inputs import Features, Inputs
 from hrl.core.module import Context, Module
-from hrl.core.precision import Precision
-from hrl.core.roles import GoalSpace, Learner, Link, Policy, Task
 from hrl.core.spaces import Spec
 from hrl.core.state import Service
 from hrl.data.replay import Replay
+from hrl.learn.precision import Precision
+from hrl.roles import GoalSpace, Learner, Link, Policy, Task
+from hrl.roles.inputs import Features, Inputs
 
 
 @dataclass(frozen=True)

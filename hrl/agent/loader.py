@@ -10,7 +10,6 @@ from hrl.agent.placement import reads_raw, replay_device
 from hrl.core.arrays import at_most, call, cast, copy, is_marked, move, move_all, namespace
 from hrl.core.batch import Batch, Observation, as_tensor
 from hrl.core.errors import RunError
-from hrl.core.roles import Learner, Link, Normalizer, Prioritizer, Stage
 from hrl.core.spaces import Array
 from hrl.core.state import Service
 from hrl.core.train_batch import BurnIn, GoalSet, Request, TrainBatch
@@ -18,6 +17,7 @@ from hrl.data.mixer import Mixer
 from hrl.data.replay import Replay
 from hrl.data.sampler import RolloutSampler, RowSampler, WindowSampler
 from hrl.data.transitions import Transitions
+from hrl.roles import Learner, Link, Normalizer, Prioritizer, Stage
 
 WORST_SHARE = 0.9
 """A window's error mixes its largest with its mean, as in R2D2 (Kapturowski et al. 2019)."""

@@ -5,8 +5,8 @@ import torch
 from hrl.agent.level import Level
 from hrl.core.arrays import is_marked
 from hrl.core.errors import InputError
-from hrl.core.roles import Learner
 from hrl.data.replay import Replay
+from hrl.roles import Learner
 
 DEVICE_SHARE = 0.25
 """Unless it is asked for, one level's replay takes at most this share of a GPU's free memory."""

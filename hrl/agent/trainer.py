@@ -11,14 +11,14 @@ from hrl.agent.loader import Loader
 from hrl.agent.prefetch import Prefetch
 from hrl.agent.updates import launcher, updater
 from hrl.capture.launches import MOST_UPDATES
-from hrl.core import precision
 from hrl.core.errors import RunError
-from hrl.core.roles import Learner
 from hrl.core.spaces import Array
 from hrl.core.state import State, Stateful
 from hrl.core.stopwatch import Stopwatch
 from hrl.core.train_batch import TrainBatch
+from hrl.learn import precision
 from hrl.ops.moments import Means
+from hrl.roles import Learner
 
 MAX_ROWS, MAX_ENTRIES = 2**14, 2**24
 """The most rows, and inputs in all, that are sampled in one call."""

@@ -7,12 +7,12 @@ import logging
 from hrl.agent.level import Level
 from hrl.capture.graphs import COMPILE_FROM, Graphs
 from hrl.capture.launches import Launches
-from hrl.core import precision
-from hrl.core.driver import Update
 from hrl.core.errors import InputError, unknown
-from hrl.core.loss import Scalars, losses_of
-from hrl.core.roles import Learner, LossTerm
 from hrl.core.train_batch import TrainBatch
+from hrl.learn import precision
+from hrl.learn.driver import Update
+from hrl.learn.loss import Scalars, losses_of
+from hrl.roles import Learner, LossTerm
 
 log = logging.getLogger("hrl")
 

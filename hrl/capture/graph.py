@@ -14,8 +14,8 @@ from hrl.capture.compiler import Unavailable
 from hrl.capture.playback import Play, player
 from hrl.capture.program import compiled
 from hrl.capture.tape import Tape, address, addresses
-from hrl.core.roles import Update
 from hrl.core.train_batch import TrainBatch
+from hrl.roles import Update
 
 Scalars = Mapping[str, Tensor]
 _FLOATS = (float, np.floating)

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from hrl.capture.graph import Graph, Scalars, flatten
-from hrl.core.roles import Update
 from hrl.core.state import Service
 from hrl.core.train_batch import TrainBatch
+from hrl.roles import Update
 
 log = logging.getLogger("hrl")
 COMPILE_FROM = 300

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from hrl.capture.graphs import MOST
 from hrl.core.arrays import TREES
-from hrl.core.driver import Driver
-from hrl.core.loss import Scalars
 from hrl.core.state import Service
 from hrl.core.train_batch import TrainBatch
+from hrl.learn.driver import Driver
+from hrl.learn.loss import Scalars
 
 MOST_UPDATES = 16
 """In one launch."""

@@ -14,7 +14,7 @@ import click
 
 from hrl.cli import data, export, options, report, study
 from hrl.core.errors import InputError, RunError, Stopped
-from hrl.run.loop.signals import Aborted
+from hrl.run.signals import Aborted
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -111,7 +111,7 @@ def list_(kind: str | None, as_json: bool) -> None:
 def show(source: str, env: str | None, overrides: tuple[str, ...]) -> None:
     """Print the resolved config and the module graph. Trains nothing."""
     from hrl.cli import text
-    from hrl.run.resolve import resolve
+    from hrl.config.resolve import resolve
 
     with options.nothing_on_stdout():
         shown = text.config_and_graph(resolve(source, overrides, env=env))
@@ -132,7 +132,7 @@ def doctor(env: str | None, given: tuple[str, ...]) -> None:
                 f"{runs[0]!r} is no KEY=VALUE, and a run folder goes alone. Use `hrl doctor RUN`, "
                 "or `hrl doctor --env ID [KEY=VALUE ...]`."
             )
-        from hrl.run.diagnostics.doctor import examine
+        from hrl.tools.diagnostics.doctor import examine
 
         for level, message in examine(runs[0]):
             click.echo(f"{level:<8}{message}")

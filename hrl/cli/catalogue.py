@@ -63,7 +63,7 @@ KINDS = {"presets": list_presets, "modules": list_modules, "envs": list_envs, "s
 
 def roles_of(cls: type) -> list[str]:
     from hrl.core.network import Network
-    from hrl.core.roles import ROLES
+    from hrl.roles import ROLES
 
     return [role.__name__ for role in (*ROLES, Network) if issubclass(cls, role)]
 

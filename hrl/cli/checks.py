@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box
 
+from hrl.config.resolve import resolve
 from hrl.core.errors import InputError, RunError, describe
 from hrl.envs.adapters import gl
 from hrl.envs.adapters.team import team_size
@@ -17,10 +18,9 @@ from hrl.envs.contract.probe import Findings
 from hrl.envs.make import MUJOCO_FIX, mujoco_is_too_new
 from hrl.envs.pool import LocalPool
 from hrl.envs.stacks import parts_of
-from hrl.run.env_factory import SHARED, EnvFactory
-from hrl.run.resolve import resolve
-from hrl.run.storage import record
 from hrl.run.trackers import wandb
+from hrl.store import record
+from hrl.training.env_factory import SHARED, EnvFactory
 
 Line = tuple[str, str]
 LONGEST_TRIAL = 2000

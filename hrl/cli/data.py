@@ -46,7 +46,7 @@ def collect(policy: str, **settings: Any) -> None:
     POLICY is a run folder, random, file.py:function, or a script: shortest-path and navigate for
     point mazes, and pick-and-place for Fetch.
     """
-    from hrl.run.data.collect import collect
+    from hrl.tools.datasets.collect import collect
 
     with options.nothing_on_stdout():
         path = collect(policy, **settings)
@@ -65,7 +65,7 @@ def make(name: str, **settings: Any) -> None:
     NAME is such as pointmaze-large-stitch-v0 or cube-single-play-v0. Runs on the result say that
     it is not the published file.
     """
-    from hrl.run.data.make import make
+    from hrl.tools.datasets.make import make
 
     with options.nothing_on_stdout():
         path = make(name, **settings)
@@ -80,8 +80,8 @@ def make(name: str, **settings: Any) -> None:
 def info(dataset: str, env: str | None, as_json: bool, overrides: tuple[str, ...]) -> None:
     """Check and describe a dataset, or a run's replay. With --env, check that it fits."""
     from hrl.cli import text
-    from hrl.run.data.files import summary
-    from hrl.run.resolve import read_overrides
+    from hrl.config.resolve import read_overrides
+    from hrl.tools.datasets.files import summary
 
     with options.nothing_on_stdout():
         changes = dict(read_overrides(overrides))
@@ -96,7 +96,7 @@ def info(dataset: str, env: str | None, as_json: bool, overrides: tuple[str, ...
 @options.env
 def convert(paths: tuple[str, ...], format: str | None, env: str | None) -> None:
     """Write datasets, or runs' replays, as one new dataset. Minari keeps the --env with it."""
-    from hrl.run.data.files import convert
+    from hrl.tools.datasets.files import convert
 
     if len(paths) < 2:
         raise click.UsageError("name a dataset, and then the path to write.")
@@ -106,8 +106,8 @@ def convert(paths: tuple[str, ...], format: str | None, env: str | None) -> None
 
 
 def _factory(env: str | None, changes: dict[str, Any]) -> Any:
-    from hrl.run.data.collect import settings_of
-    from hrl.run.env_factory import EnvFactory
+    from hrl.tools.datasets.collect import settings_of
+    from hrl.training.env_factory import EnvFactory
 
     changes = changes | ({} if env is None else {"env": env})
     return EnvFactory.for_training(settings_of(changes)) if changes else None

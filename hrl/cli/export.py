@@ -11,6 +11,6 @@ from hrl.cli import options
 @click.option("--skill-input", is_flag=True, help="Take the top level's skill as an input.")
 def export(run: str, out: str, skill_input: bool) -> None:
     """Write a run's policy as an ONNX file, which runs without hrl or PyTorch."""
-    from hrl.run.export.api import export
+    from hrl.tools.export.api import export
 
     click.echo(export(run, out, skill_input=skill_input))

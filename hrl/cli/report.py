@@ -45,7 +45,7 @@ from hrl.core.errors import InputError
 )
 def report(sources: tuple[str, ...], out: str, no_threshold: bool, **settings: Any) -> None:
     """Draw learning curves, and tabulate scores with their intervals."""
-    from hrl.study.report.write import report
+    from hrl.reports.write import report
 
     if no_threshold:
         if settings["threshold"] is not None:

@@ -11,14 +11,14 @@ from hrl.agent.builder import build
 from hrl.agent.config import AgentConfig
 from hrl.agent.level import Level
 from hrl.cli.catalogue import roles_of
+from hrl.config.run import RunConfig
 from hrl.core import registry, yaml_io
 from hrl.core.module import Module
-from hrl.run.config import RunConfig
-from hrl.run.env_factory import EnvFactory
-from hrl.run.loop.runner import Result
+from hrl.run.runner import Result
 from hrl.study.plan import shown
 from hrl.study.search.record import BEST_FILE, Record
 from hrl.study.status import RunStatus
+from hrl.training.env_factory import EnvFactory
 
 
 def result(run: Result) -> str:

@@ -7,10 +7,10 @@ import numpy as np
 from hrl.core.arrays import like, move_all, namespace
 from hrl.core.batch import Batch, concatenate, take
 from hrl.core.errors import InputError
-from hrl.core.roles import Source
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request
 from hrl.data.replay import Replay
+from hrl.roles import Source
 
 Pairs = tuple[Array, Array | None]
 """Rows of replay, and the goals to learn them for, or None for those that were pursued."""

@@ -12,11 +12,11 @@ import numpy as np
 from hrl.core.arrays import at_most, call, device_of, is_marked, like, move, namespace
 from hrl.core.batch import Batch, Observation
 from hrl.core.errors import RunError
-from hrl.core.roles import Prioritizer, Relabeler, Stage
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request
 from hrl.data.mixer import Mixer, Pairs
 from hrl.data.transitions import Transitions
+from hrl.roles import Prioritizer, Relabeler, Stage
 
 MAX_DRAW = 2**20
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from hrl.core.arrays import cast, copy, device_of, like, move_all, namespace
 from hrl.core.batch import Batch, Observation, concatenate
-from hrl.core.roles import Link, Task
 from hrl.core.spaces import Array
 from hrl.data.replay import Replay
+from hrl.roles import Link, Task
 
 MAX_STEPS = 2**22
 """The most steps of n-step returns, times the width of an observation, that are read at once."""

@@ -9,9 +9,9 @@ from hrl.core.arrays import takes_tensors
 from hrl.core.batch import Batch, Observation
 from hrl.core.config import ModuleConfig
 from hrl.core.registry import register
-from hrl.core.roles import Evaluator, Link, Observer, Task
 from hrl.core.spaces import Actions, Array, Layout, Leaf, Spec
 from hrl.ops.moments import Recent
+from hrl.roles import Evaluator, Link, Observer, Task
 
 SHOWN_VECTORS = 8
 

@@ -14,11 +14,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from hrl.core.batch import Batch
 from hrl.core.config import ModuleConfig
 from hrl.core.errors import InputError
-from hrl.core.inputs import Features
 from hrl.core.registry import register
-from hrl.core.roles import Normalizer, Observer, Task
 from hrl.core.spaces import Array
 from hrl.ops.moments import Moments
+from hrl.roles import Normalizer, Observer, Task
+from hrl.roles.inputs import Features
 
 LEAST_UPRIGHT = 0.4
 """The cosine of the greatest tilt that is no fall: about 66 degrees."""

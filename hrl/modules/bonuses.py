@@ -15,20 +15,20 @@ from hrl.core.arrays import like, move, takes_tensors
 from hrl.core.batch import Batch, Observation
 from hrl.core.blueprint import Blueprint
 from hrl.core.config import ModuleConfig
-from hrl.core.inputs import Features
-from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
-from hrl.core.roles import Link, Source, Stage
 from hrl.core.schedule import Probability, Scheduled, value_at
 from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
 from hrl.data.replay import Replay
+from hrl.learn.loss import LossValue, loss
 from hrl.modules.side_learners import LearnedReward
 from hrl.nets.build import NetworkSlot, Plan
 from hrl.nets.mlp import MLP
 from hrl.nets.novelty import EMBEDDING, Distillation
 from hrl.ops.distributions import categorical
 from hrl.ops.moments import Moments, Recent
+from hrl.roles import Link, Source, Stage
+from hrl.roles.inputs import Features
 
 MOST = 5.0
 RECENT_ROWS = 20_000

@@ -7,13 +7,13 @@ import torch
 from hrl.core.acting import PolicyInput
 from hrl.core.batch import Batch
 from hrl.core.config import ModuleConfig
-from hrl.core.inputs import Inputs
 from hrl.core.registry import register
-from hrl.core.roles import Learner, Link, Phase, Policy, Source, Stage
 from hrl.core.spaces import Array
 from hrl.data.replay import Replay
 from hrl.modules.normalizers import ValueRange
 from hrl.modules.subgoal import subgoal_link
+from hrl.roles import Learner, Link, Phase, Policy, Source, Stage
+from hrl.roles.inputs import Inputs
 
 
 def _require_off_policy(stage: Stage, below: bool = False) -> None:

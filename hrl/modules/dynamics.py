@@ -12,11 +12,8 @@ from torch import Tensor
 from hrl.core.acting import PolicyInput
 from hrl.core.batch import Batch, Observation
 from hrl.core.config import ModuleConfig
-from hrl.core.inputs import Inputs
 from hrl.core.limits import Count, Rate, Rows, Widths
-from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
-from hrl.core.roles import Explorer, Link, Observer, Policy, Relabeler, Source, Task
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
 from hrl.core.state import capture
@@ -24,9 +21,12 @@ from hrl.core.train_batch import Request, TrainBatch
 from hrl.data.replay import Replay
 from hrl.data.sampler import RowSampler
 from hrl.data.transitions import Transitions
+from hrl.learn.loss import LossValue, loss
 from hrl.modules.learners.released import Released
 from hrl.nets.ensemble import Ensemble
 from hrl.ops.moments import Moments
+from hrl.roles import Explorer, Link, Observer, Policy, Relabeler, Source, Task
+from hrl.roles.inputs import Inputs
 
 
 @register("dyna")

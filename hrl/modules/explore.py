@@ -9,9 +9,9 @@ from hrl.core.acting import PolicyInput
 from hrl.core.arrays import like, namespace, takes_tensors
 from hrl.core.config import ModuleConfig
 from hrl.core.registry import register
-from hrl.core.roles import Explorer, GoalSpace, Link, Task
 from hrl.core.schedule import Probability, Scheduled, ScheduledProbability, value_at
 from hrl.core.spaces import Array
+from hrl.roles import Explorer, GoalSpace, Link, Task
 
 
 def _random_where(chosen: Array, action: Array, explorer: Explorer, moment: PolicyInput) -> Array:

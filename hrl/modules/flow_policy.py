@@ -9,11 +9,11 @@ from hrl.core.arrays import like, takes_tensors
 from hrl.core.config import ModuleConfig
 from hrl.core.limits import Count, Widths
 from hrl.core.registry import register
-from hrl.core.roles import LossTerm, Policy
 from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
 from hrl.modules.learners.base import ActionValuer, blueprint
 from hrl.nets.build import NetworkSlot, Plan, beside
+from hrl.roles import LossTerm, Policy
 
 
 @register("best-of-flow")

@@ -10,10 +10,10 @@ from hrl.core.batch import Batch, Observation, last_in_runs, places_in_runs
 from hrl.core.config import ModuleConfig
 from hrl.core.limits import Count, Span
 from hrl.core.registry import register
-from hrl.core.roles import Learner, Link, Policy, Relabeler, Source, Stage, Task
 from hrl.core.spaces import Actions, Array, Layout, Leaf
 from hrl.data.replay import Replay
 from hrl.data.transitions import Transitions
+from hrl.roles import Learner, Link, Policy, Relabeler, Source, Stage, Task
 
 
 @register("option-values")

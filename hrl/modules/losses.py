@@ -10,11 +10,11 @@ from hrl.core.batch import Batch
 from hrl.core.config import ModuleConfig, OptionalConfig
 from hrl.core.limits import Span
 from hrl.core.registry import register
-from hrl.core.roles import GoalSpace, Learner, LossTerm, Stage, Task
 from hrl.core.train_batch import TrainBatch
 from hrl.data.replay import Replay
 from hrl.modules.learners.ddpg import DDPG
 from hrl.modules.learners.sac import SAC
+from hrl.roles import GoalSpace, Learner, LossTerm, Stage, Task
 
 NO_FILTER = "needs ddpg, td3 or sac, whose critic filters the actions."
 

@@ -9,13 +9,13 @@ import pydantic
 from hrl.core.arrays import like, move, takes_tensors
 from hrl.core.batch import Batch, Observation
 from hrl.core.config import ModuleConfig
-from hrl.core.inputs import Features
 from hrl.core.registry import register
-from hrl.core.roles import Learner, Normalizer, Observer, Stage
 from hrl.core.spaces import Array
 from hrl.core.state import State
 from hrl.ops.moments import Moments
 from hrl.ops.returns import value_bounds
+from hrl.roles import Learner, Normalizer, Observer, Stage
+from hrl.roles.inputs import Features
 
 SAMPLES_APART, ROWS_MEASURED = 16, 512
 """Past the first few, one sample in so many is measured, and at most so many of its rows."""

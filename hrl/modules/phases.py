@@ -7,7 +7,7 @@ import pydantic
 from hrl.core.acting import PhaseSettings
 from hrl.core.config import ModuleConfig
 from hrl.core.registry import register
-from hrl.core.roles import Phase, Task
+from hrl.roles import Phase, Task
 
 RESERVED = 2**20
 """Task numbers under this are kept for evaluation."""

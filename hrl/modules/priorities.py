@@ -9,13 +9,13 @@ import pydantic
 from hrl.core.batch import Batch
 from hrl.core.config import ModuleConfig
 from hrl.core.registry import register
-from hrl.core.roles import Density, Observer, Prioritizer
 from hrl.core.schedule import Probability, ScheduledProbability, value_at
 from hrl.core.spaces import Array
 from hrl.core.state import State, capture
 from hrl.core.state_file import copy_into
 from hrl.data.replay import Replay
 from hrl.data.sum_tree import SumTree
+from hrl.roles import Density, Observer, Prioritizer
 
 MOST_FAVOUR = 10.0
 TYPICAL_ROWS = 256

@@ -12,12 +12,12 @@ from hrl.core.config import Config as BaseConfig
 from hrl.core.config import ModuleConfig
 from hrl.core.errors import unknown
 from hrl.core.registry import register
-from hrl.core.roles import GoalSpace, Learner, Relabeler, Task
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
 from hrl.data.replay import Replay
 from hrl.modules.behaviours import BehaviourLink
 from hrl.modules.subgoal import Subgoal
+from hrl.roles import GoalSpace, Learner, Relabeler, Task
 
 SOURCES = (
     "future", "final", "episode", "random_task", "random_achieved", "random_pursued", "current",

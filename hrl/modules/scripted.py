@@ -7,10 +7,10 @@ import numpy as np
 from hrl.core.acting import Decision, PolicyInput
 from hrl.core.batch import take
 from hrl.core.registry import register
-from hrl.core.roles import Policy
 from hrl.core.spaces import Array
 from hrl.core.state import State
 from hrl.ops.densities import hash_rows
+from hrl.roles import Policy
 
 
 @register("random")

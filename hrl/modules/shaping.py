@@ -8,10 +8,10 @@ from hrl.core.arrays import cast, move, takes_tensors
 from hrl.core.batch import Batch, Observation
 from hrl.core.config import OptionalConfig
 from hrl.core.registry import register
-from hrl.core.roles import GoalSpace, Observer, Stage, Task
 from hrl.core.schedule import ScheduledProbability, value_at
 from hrl.core.spaces import Array
 from hrl.modules.normalizers import ValueRange
+from hrl.roles import GoalSpace, Observer, Stage, Task
 
 MISFIT = 0.2
 """Distance does not fit the reward if it is wrong on this share of the cheap or the far steps."""

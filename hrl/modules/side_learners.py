@@ -9,11 +9,11 @@ from torch import Tensor
 from hrl.core.batch import Batch, Observation
 from hrl.core.config import ModuleConfig
 from hrl.core.limits import Rate, Rows, Widths
-from hrl.core.roles import Observer, Stage
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request
 from hrl.modules.learners.released import Released
 from hrl.ops.moments import Moments
+from hrl.roles import Observer, Stage
 
 CLIP = 10.0
 

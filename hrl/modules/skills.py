@@ -11,15 +11,15 @@ from torch import Tensor
 
 from hrl.core.batch import Batch, Observation
 from hrl.core.blueprint import Blueprint
-from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
-from hrl.core.roles import Evaluator, Task
 from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
+from hrl.learn.loss import LossValue, loss
 from hrl.modules.behaviours import BehaviourLink
 from hrl.modules.side_learners import LearnedReward
 from hrl.nets.build import NetworkSlot, Plan
 from hrl.ops.distributions import categorical
+from hrl.roles import Evaluator, Task
 
 
 class _SkillReward(LearnedReward):

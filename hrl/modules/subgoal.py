@@ -12,12 +12,12 @@ from hrl.core.config import ModuleConfig
 from hrl.core.limits import Rows
 from hrl.core.module import Module
 from hrl.core.registry import register
-from hrl.core.roles import GoalSpace, Learner, Link, Observer, Task
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Actions, Array, Layout, Leaf
 from hrl.core.state import State
 from hrl.modules.goals.anchors import Anchors
 from hrl.ops.moments import Recent
+from hrl.roles import GoalSpace, Learner, Link, Observer, Task
 
 
 class Bounds(BaseConfig):

@@ -13,11 +13,11 @@ from hrl.core import registry
 from hrl.core.blueprint import Blueprint
 from hrl.core.config import ModuleConfig, leave_out
 from hrl.core.errors import InputError, describe, unknown
-from hrl.core.inputs import Features
 from hrl.core.module import Module
 from hrl.core.network import Network, Sizes
 from hrl.nets.mlp import MLP
 from hrl.nets.torso import assemble, refuse_batch_norm
+from hrl.roles.inputs import Features
 
 NetworkSlot: TypeAlias = Annotated[SerializeAsAny[ModuleConfig], registry.slot(Network)] | None
 """The type of a config key that names a `Network`."""

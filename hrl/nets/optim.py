@@ -1,3 +1,3 @@
-"""The optimizer lives in `hrl.core.optim`."""
+"""The optimizer lives in `hrl.learn.optim`."""
 
-from hrl.core.optim import Adam as Adam
+from hrl.learn.optim import Adam as Adam

@@ -10,19 +10,19 @@ from typing import Any, cast
 import numpy as np
 
 from hrl import presets
+from hrl.config import ogbench_files
+from hrl.config.resolve import Overrides, Source, plain_overrides, read_overrides, resolve
+from hrl.config.run import RunConfig
 from hrl.core import yaml_io
 from hrl.core.errors import InputError
 from hrl.core.spaces import Array
-from hrl.run.config import RunConfig
-from hrl.run.data import ogbench_files
-from hrl.run.evaluation.scoring import Evaluation
-from hrl.run.loop import runner
-from hrl.run.loop.runner import Result, Until
-from hrl.run.resolve import Overrides, Source, plain_overrides, read_overrides, resolve
-from hrl.run.storage.folder import RunFolder
-from hrl.run.storage.stored import open_run
+from hrl.evaluation.scoring import Evaluation
+from hrl.evaluation.stored import open_run
+from hrl.run import runner
+from hrl.run.runner import Result, Until
 from hrl.run.trackers.wandb_client import spread_swept, sweep_trial
-from hrl.run.video import encoder, recording
+from hrl.store.folder import RunFolder
+from hrl.tools.video import encoder, recording
 
 
 def train(

@@ -13,10 +13,10 @@ from typing import Any
 
 import torch
 
+from hrl.config.resolve import Overrides, read_overrides
 from hrl.core import machine
 from hrl.core.errors import InputError, describe, unknown
 from hrl.envs.backends import actors
-from hrl.run.resolve import Overrides, read_overrides
 from hrl.study.job import Job
 
 Check = Callable[[], None]

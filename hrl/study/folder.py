@@ -11,7 +11,7 @@ from typing import Any
 
 from hrl.core.config import parse
 from hrl.core.errors import InputError
-from hrl.run.storage import files
+from hrl.store import files
 from hrl.study.suites import Suite
 
 FORMAT = 2

@@ -14,7 +14,7 @@ from typing import Any
 from hrl.core import machine
 from hrl.core.errors import InputError, RunError, Stopped, describe
 from hrl.run import api
-from hrl.run.storage import files
+from hrl.store import files
 from hrl.study.folder import Member
 from hrl.study.search.pruning import stop_early
 

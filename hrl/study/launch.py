@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from hrl.config.run import RunConfig
 from hrl.core import code, machine, yaml_io
 from hrl.core.errors import InputError
-from hrl.run.config import RunConfig
-from hrl.run.loop import runner
-from hrl.run.storage import files
-from hrl.run.storage.folder import RunFolder
+from hrl.run import runner
+from hrl.store import files
+from hrl.store.folder import RunFolder
 from hrl.study import versions
 from hrl.study.executors import Check, Executor
 from hrl.study.folder import Member

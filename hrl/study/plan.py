@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from hrl import presets
+from hrl.config.resolve import SWEEP_KEYS, Source, find_source, load_source, read_value, resolve
+from hrl.config.run import RunConfig
 from hrl.core import yaml_io
 from hrl.core.errors import InputError
-from hrl.run.config import RunConfig
-from hrl.run.resolve import SWEEP_KEYS, Source, find_source, load_source, read_value, resolve
 
 MAX_VARIANTS, MAX_RUNS = 500, 10_000
 OWN_GRID = "The grid applies to every variant. For one alone, put a `grid` inside that variant."

@@ -14,9 +14,9 @@ from collections.abc import Generator, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from hrl.config.resolve import Overrides, read_overrides
 from hrl.core import machine
 from hrl.core.errors import InputError, describe
-from hrl.run.resolve import Overrides, read_overrides
 from hrl.study.executors import Check, Executor
 from hrl.study.job import STOPPED, Job
 from hrl.study.status import status_of

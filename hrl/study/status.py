@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hrl.core.errors import InputError
-from hrl.run.storage import files
-from hrl.run.storage.folder import Row, RunFolder
+from hrl.store import files
+from hrl.store.folder import Row, RunFolder
 from hrl.study import settings, versions
 from hrl.study.folder import FINALISTS, SEARCH_FILE, Member, SweepFolder
 

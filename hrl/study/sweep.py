@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from hrl import presets
+from hrl.config.resolve import Overrides, Source, read_overrides
+from hrl.config.run import RunConfig
 from hrl.core import machine
 from hrl.core.errors import InputError, unknown
-from hrl.run.config import RunConfig
-from hrl.run.loop.signals import StopSignals
-from hrl.run.resolve import Overrides, Source, read_overrides
-from hrl.run.storage import files
-from hrl.run.storage.folder import RunFolder
+from hrl.run.signals import StopSignals
+from hrl.store import files
+from hrl.store.folder import RunFolder
 from hrl.study import launch, suites, versions
 from hrl.study.executors import Executor, Local, Ray
 from hrl.study.folder import SEARCH_FILE, Member, SweepFolder

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
-from hrl.run.config import RunConfig
-from hrl.run.storage import user_code
+from hrl.config.run import RunConfig
+from hrl.store import user_code
 
 Key = tuple[str, str | None]
 """A variant, and its task in a suite."""

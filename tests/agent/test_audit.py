@@ -6,8 +6,8 @@ import torch
 import hrl
 from hrl import presets
 from hrl.agent.audit import idle_modules
-from hrl.run.loop.training import Training
-from hrl.run.resolve import resolve
+from hrl.config.resolve import resolve
+from hrl.training.step import Training
 from tests.support.tools import ANT, BITS, LINE, OFFLINE, POINT, recorded, train
 
 

@@ -5,10 +5,11 @@ import pytest
 import torch
 
 import hrl
-from hrl.core import precision, state
+from hrl.config.resolve import resolve
+from hrl.core import state
+from hrl.learn import precision
 from hrl.nets.mlp import MLP
-from hrl.run.loop.training import Training
-from hrl.run.resolve import resolve
+from hrl.training.step import Training
 from tests.support.envs import Point
 from tests.support.tools import BITS, POINT, same, saved_state, small, train
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import hrl
-from hrl.core.roles import GoalSpace
+from hrl.roles import GoalSpace
 from tests.agent.test_hierarchy import rows_by_level, two_levels
 from tests.support.tools import IDLE, LINE, POINT, collect, resumes_exactly, sample, train
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import hrl
-from hrl.run.loop.training import Training
-from hrl.run.resolve import resolve
+from hrl.config.resolve import resolve
+from hrl.training.step import Training
 from tests.support.envs import Line
 from tests.support.tools import (
     BITS,

@@ -10,10 +10,10 @@ import torch
 import hrl
 from hrl.agent.placement import replay_device
 from hrl.agent.prefetch import Prefetch
+from hrl.config.resolve import resolve
 from hrl.core import state, state_file
 from hrl.core.arrays import move_all
-from hrl.run.loop.training import Training
-from hrl.run.resolve import resolve
+from hrl.training.step import Training
 from tests.support.tools import BITS, IDLE, POINT, collect, recorded, same, sample, small
 
 HINDSIGHT = {"learner": IDLE, "relabel": "her", "normalizer": "running", "explore": "warmup"}

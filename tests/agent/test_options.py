@@ -5,10 +5,10 @@ import pytest
 import torch
 
 import hrl
-from hrl.run.loop.training import Training
-from hrl.run.resolve import resolve
-from hrl.run.video import drawing
-from hrl.run.video.film import Order, shoot
+from hrl.config.resolve import resolve
+from hrl.tools.video import drawing
+from hrl.tools.video.film import Order, shoot
+from hrl.training.step import Training
 from tests.support.tools import (
     COUNTING,
     IDLE,
@@ -256,7 +256,7 @@ def test_a_master_that_is_restarted_before_it_learns_is_refused():
 
 
 def test_a_copy_that_adapts_draws_only_rows_of_its_own():
-    from hrl.run.evaluation.adaptation import adapted_copies
+    from hrl.evaluation.adaptation import adapted_copies
 
     phases = {"type": "task-family", "restart": False, "trials": 1, "trial_episodes": 1}
     agent = {"learner": {**IDLE, "type": "dqn"}, "priorities": "prioritized", "phases": phases}
@@ -266,7 +266,7 @@ def test_a_copy_that_adapts_draws_only_rows_of_its_own():
 
 
 def test_the_best_of_a_family_is_scored_with_its_own_weights():
-    from hrl.run.storage.stored import open_run
+    from hrl.evaluation.stored import open_run
 
     train("mlsh", BANDITS, 50)
     train("mlsh", BANDITS, 130, eval__every=0)

@@ -6,8 +6,8 @@ import torch
 import hrl
 from hrl.agent import prefetch
 from hrl.capture import launches
-from hrl.run.loop.training import Training
-from hrl.run.resolve import resolve
+from hrl.config.resolve import resolve
+from hrl.training.step import Training
 from tests.support import gpu
 from tests.support.tools import BITS, OFFLINE, POINT, recorded, same, saved_state, small, train
 

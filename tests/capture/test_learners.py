@@ -6,9 +6,9 @@ import torch
 
 import hrl
 from hrl.capture import compiler, graphs
-from hrl.core.optim import Adam
-from hrl.run.loop.training import Training
-from hrl.run.resolve import resolve
+from hrl.config.resolve import resolve
+from hrl.learn.optim import Adam
+from hrl.training.step import Training
 from tests.support.tools import (
     BITS,
     LINE,

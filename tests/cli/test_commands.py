@@ -11,8 +11,8 @@ import pytest
 
 import hrl
 from hrl.cli import checks
+from hrl.config.resolve import resolve
 from hrl.envs import make
-from hrl.run.resolve import resolve
 from tests.support.tools import (
     HELD,
     LINE,

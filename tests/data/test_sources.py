@@ -13,10 +13,10 @@ import pytest
 from gymnasium import spaces
 
 import hrl
+from hrl.config.resolve import resolve
 from hrl.data.formats import flags, tables
 from hrl.envs.make import make_env
-from hrl.run.env_factory import EnvFactory
-from hrl.run.resolve import resolve
+from hrl.training.env_factory import EnvFactory
 from tests.data.test_formats import minari_home, need_ogbench  # noqa: F401
 from tests.support.envs import Point
 from tests.support.tools import IDLE, POINT, collect, stored_rows, train

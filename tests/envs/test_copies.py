@@ -6,9 +6,9 @@ import pytest
 from gymnasium import wrappers
 
 import hrl
+from hrl.config.resolve import resolve
 from hrl.envs.builtin.bit_flip import BitFlip
-from hrl.run.env_factory import EnvFactory
-from hrl.run.resolve import resolve
+from hrl.training.env_factory import EnvFactory
 from tests.support.envs import Counting, Line, Point, Unrepeatable
 from tests.support.odd_envs import Centred, OneArm, OneConnection
 from tests.support.tools import IDLE, LINE, POINT, collect, stored_rows, train

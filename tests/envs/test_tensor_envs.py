@@ -11,9 +11,9 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 import hrl
+from hrl.config.resolve import resolve
 from hrl.core.batch import Observation
-from hrl.run.loop.training import Training
-from hrl.run.resolve import resolve
+from hrl.training.step import Training
 from tests.support.gpu import HostReads
 from tests.support.tools import IDLE, same, small, stored_rows, train
 

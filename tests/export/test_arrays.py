@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from hrl.run.export.arrays import Traced, Untraceable
-from hrl.run.export.tracing import tracing
+from hrl.tools.export.arrays import Traced, Untraceable
+from hrl.tools.export.tracing import tracing
 
 
 def filled(x):

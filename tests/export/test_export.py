@@ -18,7 +18,7 @@ from gymnasium import spaces
 import hrl
 from hrl.cli.export import export as command
 from hrl.envs.make import make_env
-from hrl.run.export.api import export
+from hrl.tools.export.api import export
 from tests.support.envs import Point, box
 from tests.support.more_envs import Switches
 from tests.support.tools import LINE, OFFLINE, POINT, ROOT, recorded, train

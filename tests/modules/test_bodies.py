@@ -5,9 +5,9 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 import hrl
+from hrl.config.resolve import resolve
 from hrl.modules import flipped
-from hrl.run.loop.training import Training
-from hrl.run.resolve import resolve
+from hrl.training.step import Training
 from tests.support.tools import ANT, POINT, small, train
 
 

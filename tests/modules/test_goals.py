@@ -4,9 +4,9 @@ import torch
 from scipy import stats
 
 import hrl
+from hrl.config.resolve import resolve
 from hrl.ops.densities import kernel_log_density
-from hrl.run.loop.training import Training
-from hrl.run.resolve import resolve
+from hrl.training.step import Training
 from tests.support import rings
 from tests.support.tools import (
     BITS,

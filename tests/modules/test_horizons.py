@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import hrl
-from hrl.run.loop.training import Training
-from hrl.run.resolve import resolve
-from hrl.run.storage.policy import load_agent
+from hrl.config.resolve import resolve
+from hrl.store.policy import load_agent
+from hrl.training.step import Training
 from tests.modules.test_learners import ROWS, learner_for, values
 from tests.run.test_offline import walk
 from tests.support.maths import arrays, assert_adam_step, forward

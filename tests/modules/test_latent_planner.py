@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist, pdist
 import hrl
 from hrl.modules.planning import latent_planner, move_graph
 from hrl.modules.planning.move_graph import MoveGraph, jumps_among, spread_out
-from hrl.run.video.film import Order, shoot
+from hrl.tools.video.film import Order, shoot
 from tests.modules.test_learners import learner_for
 from tests.modules.test_planner import PLANE, SHORT_CUT, U, decide, route
 from tests.support.maths import arrays, assert_adam_step, forward

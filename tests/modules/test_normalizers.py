@@ -5,9 +5,9 @@ import torch
 import hrl
 from hrl.agent.level import Level
 from hrl.agent.loader import Loader
+from hrl.config.resolve import resolve
 from hrl.core.spaces import Actions, Layout, Leaf, Spec
 from hrl.ops.moments import Moments
-from hrl.run.resolve import resolve
 from tests.support.rings import Match, rows_at, seen_at
 from tests.support.tools import IDLE, LINE, POINT, collect, sample, stored_rows
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import hrl
-from hrl.core.optim import Adam
+from hrl.learn.optim import Adam
 from tests.run.test_offline import walk
 from tests.support.maths import arrays, assert_adam_step, forward
 from tests.support.tools import IDLE, POINT, collect, recorded, resumes_exactly, sample, train

@@ -11,8 +11,8 @@ import torch
 
 import hrl
 from hrl import presets
+from hrl.config.resolve import resolve
 from hrl.core import registry
-from hrl.run.resolve import resolve
 from tests.support.pages import blocks, run_page
 from tests.support.tools import (
     BITS,

@@ -11,12 +11,12 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import hrl
-from hrl.run.diagnostics import maps, networks
-from hrl.run.diagnostics.folder import DiagnosticsFolder
-from hrl.run.resolve import resolve
+from hrl.config.resolve import resolve
 from hrl.run.trackers import columns
-from hrl.run.video import outcomes, pictures
-from hrl.run.video.film import Order, shoot
+from hrl.tools.diagnostics import maps, networks
+from hrl.tools.diagnostics.folder import DiagnosticsFolder
+from hrl.tools.video import outcomes, pictures
+from hrl.tools.video.film import Order, shoot
 from tests.run.test_tracker import logged
 from tests.support.envs import Point
 from tests.support.tools import COUNTING, IDLE, POINT, collect, same, saved_state, train

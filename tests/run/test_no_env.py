@@ -9,8 +9,8 @@ import pytest
 from gymnasium import spaces
 
 import hrl
-from hrl.run.loop.training import Training
-from hrl.run.resolve import resolve
+from hrl.config.resolve import resolve
+from hrl.training.step import Training
 from tests.support.envs import Line, Point, box
 from tests.support.mixed_envs import expert
 from tests.support.tools import (

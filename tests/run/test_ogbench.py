@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 
 import hrl
+from hrl.config import ogbench_files
+from hrl.config.resolve import resolve
 from hrl.envs.adapters import ogbench_names
 from hrl.envs.adapters.ogbench import is_id
 from hrl.envs.make import make_env
 from hrl.envs.scripted import recipes
-from hrl.run.data import ogbench_files
-from hrl.run.data.make import make
-from hrl.run.resolve import resolve
+from hrl.tools.datasets.make import make
 from tests.support.tools import IDLE, as_arguments, collect, names_in, small, stored_rows, train
 
 ogbench = pytest.importorskip("ogbench", reason="the ogbench extra needs Python 3.12 or earlier")

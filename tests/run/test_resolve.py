@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hrl
+from hrl.config.resolve import plain_overrides, resolve
 from hrl.core import registry, yaml_io
 from hrl.modules import TD3, GaussianNoise, Hindsight
-from hrl.run.resolve import plain_overrides, resolve
 from tests.support.tools import POINT, collect
 
 CLEAN = "# café\nsteps: 100000\nwandb: {mode: 'off'}\nagent:\n  learner: {type: td3, lr: 0.0003}\n"

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import hrl
-from hrl.run.diagnostics.doctor import examine
-from hrl.run.diagnostics.folder import DiagnosticsFolder
-from hrl.run.resolve import resolve
+from hrl.config.resolve import resolve
+from hrl.tools.diagnostics.doctor import examine
+from hrl.tools.diagnostics.folder import DiagnosticsFolder
 from tests.support import broken
 from tests.support.tools import LINE, POINT, train
 

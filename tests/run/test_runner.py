@@ -10,10 +10,10 @@ import pytest
 import torch
 
 import hrl
+from hrl.config.resolve import resolve
 from hrl.core import state_file
-from hrl.run.env_factory import choose_device
-from hrl.run.resolve import resolve
-from hrl.run.storage import files
+from hrl.store import files
+from hrl.training.env_factory import choose_device
 from tests.support.envs import Point, Unrepeatable
 from tests.support.tools import COUNTING, LINE, collect, names_in, same, saved_state, train, weights
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from hrl.run.loop import signals
+from hrl.run import signals
 from tests.support.envs import Point
 from tests.support.tools import train
 
@@ -53,7 +53,7 @@ def test_one_sigterm_that_comes_by_two_routes_still_gets_its_checkpoint(monkeypa
 def test_a_hang_in_compiled_code_that_holds_the_gil_is_ended_with_a_message():
     script = """
 import os
-from hrl.run.loop import signals
+from hrl.run import signals
 signals.GRACE = 0.1
 with signals.StopSignals():
     import ctypes

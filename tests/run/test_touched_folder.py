@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import hrl
-from hrl.run.storage import checkpoints, files
+from hrl.store import checkpoints, files
 from tests.support.envs import Line, Point, box
 from tests.support.tools import same, train, weights
 

@@ -8,7 +8,7 @@ import wandb
 from wandb.proto.wandb_internal_pb2 import Record
 
 import hrl
-from hrl.run.resolve import resolve
+from hrl.config.resolve import resolve
 from tests.support.tools import POINT, train
 
 BLOCK = 32_768

@@ -8,10 +8,10 @@ from pathlib import Path
 import gymnasium
 import pytest
 
+from hrl.config.resolve import resolve
 from hrl.core import code
 from hrl.envs.make import make_env
-from hrl.run.resolve import resolve
-from hrl.run.storage import user_code
+from hrl.store import user_code
 from tests.support.tools import train
 
 ENV = "import gymnasium\nimport physics\n\ndef make():\n    return gymnasium.make('Pendulum-v1')\n"

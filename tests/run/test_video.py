@@ -4,8 +4,8 @@ import pytest
 
 import hrl
 from hrl.envs.adapters import gl
-from hrl.run.video import drawing
-from hrl.run.video.film import DRAWN_SIZE, Order, shoot
+from hrl.tools.video import drawing
+from hrl.tools.video.film import DRAWN_SIZE, Order, shoot
 from tests.support.envs import Point
 from tests.support.tools import train
 

@@ -14,7 +14,7 @@ from click.testing import CliRunner
 from wandb.cli.cli import cli
 
 import hrl
-from hrl.run.resolve import resolve
+from hrl.config.resolve import resolve
 from hrl.run.trackers import wandb as tracker
 from tests.support import wandb_server
 from tests.support.tools import (

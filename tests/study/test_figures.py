@@ -14,10 +14,10 @@ from matplotlib.text import Text
 from PIL import Image
 
 import hrl
-from hrl.study.report import figure, fonts, look, overview, tasks
-from hrl.study.report.curves import Curve
-from hrl.study.report.sheet import Sheet
-from hrl.study.report.tables import Study
+from hrl.reports import figure, fonts, look, overview, tasks
+from hrl.reports.curves import Curve
+from hrl.reports.sheet import Sheet
+from hrl.reports.tables import Study
 from tests.support.reports import made_up
 
 LONG = "her agent.learner.target_noise_clip=0.25 agent.relabel.future=0.8"

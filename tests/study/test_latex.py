@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import hrl
-from hrl.study.report import latex
+from hrl.reports import latex
 from tests.support.reports import made_up, no_figures, table  # noqa: F401
 
 AWKWARD = '[a_b] 5% & #$ {x} ~^\\ <|> "c" d--e'

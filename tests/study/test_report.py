@@ -14,12 +14,12 @@ from scipy import stats
 import hrl
 from hrl.ops import statistics
 from hrl.ops.statistics import improvement, interquartile_mean
+from hrl.reports import figure
+from hrl.reports.curves import Curve
+from hrl.reports.look import Look
+from hrl.reports.sheet import Sheet
+from hrl.reports.tables import Study
 from hrl.study.folder import SweepFolder
-from hrl.study.report import figure
-from hrl.study.report.curves import Curve
-from hrl.study.report.look import Look
-from hrl.study.report.sheet import Sheet
-from hrl.study.report.tables import Study
 from tests.support.tools import names_in, train
 
 NAME = "<b>=1+1"

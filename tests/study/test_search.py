@@ -13,7 +13,7 @@ from unittest import mock
 import pytest
 
 import hrl
-from hrl.run.resolve import resolve
+from hrl.config.resolve import resolve
 from hrl.study import executors, job
 from hrl.study.search import optimizer, space
 from hrl.study.search.record import Record, Trial

@@ -7,11 +7,11 @@ import pytest
 import hrl
 from experiments import floors
 from hrl.envs.make import make_env
-from hrl.run.data import make
+from hrl.reports import cells, figure
 from hrl.study import suites
 from hrl.study import sweep as sweeping
 from hrl.study.plan import plan
-from hrl.study.report import cells, figure
+from hrl.tools.datasets import make
 from tests.support.pages import InThisProcess
 from tests.support.tools import POINT, as_arguments, names_in, small
 

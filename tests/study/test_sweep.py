@@ -112,7 +112,9 @@ def test_one_failed_run_stops_no_other_and_the_exit_status_says_so(hrl_main):
     )
     assert "agent.explore.0 (poison)" in bad["cause"] and "return" in good["scores"]
     assert names_in() == ["out", "study"]
-    groups = [hrl.run.resolve.resolve(f"{x['path']}/config.yaml").wandb.group for x in (bad, good)]
+    groups = [
+        hrl.config.resolve.resolve(f"{x['path']}/config.yaml").wandb.group for x in (bad, good)
+    ]
     assert groups[0] == groups[1] is not None
 
 

@@ -8,10 +8,10 @@ from scipy import stats
 
 import hrl
 from hrl.ops import statistics
-from hrl.study.report import curves, figure
-from hrl.study.report.look import COLOURS, Look
-from hrl.study.report.sheet import Sheet
-from hrl.study.report.tables import Study
+from hrl.reports import curves, figure
+from hrl.reports.look import COLOURS, Look
+from hrl.reports.sheet import Sheet
+from hrl.reports.tables import Study
 from tests.support.reports import made_up, table
 
 SCORES = {

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import hrl
+from hrl.reports import varied
 from hrl.study.folder import SweepFolder
-from hrl.study.report import varied
 from tests.support.reports import made_up, no_figures, table  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("no_figures")

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import hrl
+from hrl.reports import curves
 from hrl.study import sweep as sweeping
-from hrl.study.report import curves
 from tests.support.tools import POINT, small
 
 TINY = small("her") | {"num_envs": 1, "video.every": 0, "eval.episodes": 1, "imports": ["mine.py"]}

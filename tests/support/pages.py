@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from hrl.config.resolve import resolve
 from hrl.run import api
-from hrl.run.data import collect, make
-from hrl.run.resolve import resolve
 from hrl.study import plan, sweep
 from hrl.study.executors import Executor
 from hrl.study.search import driver
+from hrl.tools.datasets import collect, make
 from tests.support.tools import ROOT
 
 RECORD, MAKE, SEARCH = collect.collect, make.make, driver.run

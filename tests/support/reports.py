@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from hrl.study.report import write
+from hrl.reports import write
 
 
 def made_up(path, env, seed, score, config="", **record):

@@ -4,7 +4,7 @@ import numpy as np
 
 import hrl
 from hrl.core.module import Context
-from hrl.core.roles import GoalSpace
+from hrl.roles import GoalSpace
 
 
 def seen_at(points):

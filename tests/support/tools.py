@@ -11,10 +11,10 @@ import numpy as np
 import torch
 
 import hrl
+from hrl.config.resolve import resolve
 from hrl.core import state_file
-from hrl.run.loop.training import Training
-from hrl.run.resolve import resolve
-from hrl.run.storage import checkpoints
+from hrl.store import checkpoints
+from hrl.training.step import Training
 
 ROOT = Path(__file__).parents[2]
 POINT, LINE = "tests.support.envs:Point", "tests.support.envs:Line"

@@ -19,10 +19,10 @@ from experiments.benchmark.cases import (
     Case,
     PresetCase,
 )
-from hrl.run.resolve import resolve
+from hrl.config.resolve import resolve
 
 try:
-    from hrl.run.loop.training import Training
+    from hrl.training.step import Training
 except ModuleNotFoundError:  # where commit 8f1a8cb has it
     from hrl.run.training import Training
 

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from hrl.core.batch import Batch
-from hrl.core.roles.task import euclidean
 from hrl.core.spaces import Array
 from hrl.envs import layers
 from hrl.envs.contract.probe import Findings
 from hrl.envs.contract.task import exact
 from hrl.envs.pool import LocalPool, Outcome
+from hrl.roles.task import euclidean
 
 
 class CannotMove(Exception):

@@ -11,8 +11,6 @@ from hrl.core import code
 from hrl.core.arrays import cast, namespace
 from hrl.core.batch import Batch, concatenate
 from hrl.core.errors import InputError, RunError, unknown
-from hrl.core.roles import Task
-from hrl.core.roles.task import euclidean
 from hrl.core.spaces import Array
 from hrl.core.state import State, Stateful
 from hrl.envs.config import TaskConfig
@@ -23,6 +21,8 @@ from hrl.envs.contract.translation import SUCCESS_KEYS as SUCCESS_KEYS
 from hrl.envs.contract.translation import Contract, successes
 from hrl.envs.pool import Outcome
 from hrl.envs.stacks import rows_of
+from hrl.roles import Task
+from hrl.roles.task import euclidean
 
 ACTION = "<action>"
 """Where a row's info keeps the env's action, since above a link `Batch.action` is a command."""

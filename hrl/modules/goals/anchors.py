@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from hrl.core.roles import GoalSpace
 from hrl.core.spaces import Array
 from hrl.core.state import Stateful
+from hrl.roles import GoalSpace
 
 
 class Anchors(Stateful):

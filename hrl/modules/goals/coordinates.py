@@ -1,7 +1,7 @@
 """The default goal space."""
 
 from hrl.core.registry import register
-from hrl.core.roles import GoalSpace
+from hrl.roles import GoalSpace
 
 
 @register("coordinates")

@@ -10,16 +10,16 @@ from torch import Tensor
 from hrl.core.batch import Batch, Observation
 from hrl.core.config import ModuleConfig
 from hrl.core.limits import Count, Rows
-from hrl.core.loss import loss
 from hrl.core.module import Module
 from hrl.core.registry import register
-from hrl.core.roles import Density, GoalSpace, Learner, Observer, Task
 from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
 from hrl.data.replay import Replay
+from hrl.learn.loss import loss
 from hrl.modules.side_learners import SideLearner
 from hrl.nets.novelty import Flow
 from hrl.ops.densities import CELLS, cell_of, kernel_log_density, kernel_widths
+from hrl.roles import Density, GoalSpace, Learner, Observer, Task
 
 BANDWIDTH, SAMPLES = 0.1, 2000
 

@@ -13,15 +13,15 @@ from hrl.core.batch import Batch
 from hrl.core.blueprint import Blueprint, NetworkConfig
 from hrl.core.config import ModuleConfig
 from hrl.core.limits import Count, Rate, Rows, Width, Widths
-from hrl.core.optim import frozen_copy
-from hrl.core.roles import GoalSpace, Learner, Link, Observer
 from hrl.core.schedule import LearningRate
 from hrl.core.spaces import Array
 from hrl.core.state import State
 from hrl.core.train_batch import Request
 from hrl.data.replay import Replay
+from hrl.learn.optim import frozen_copy
 from hrl.nets.build import NetworkSlot, Plan
 from hrl.ops.moments import Moments
+from hrl.roles import GoalSpace, Learner, Link, Observer
 
 GAIN = 10.0
 """A network's outputs are near 1, and points lie tens of steps apart."""

@@ -5,20 +5,20 @@ import pydantic
 import torch.nn.functional as F
 
 from hrl.core.batch import Batch, Observation
-from hrl.core.inputs import Inputs
 from hrl.core.limits import Rate, Widths
-from hrl.core.loss import LossValue, loss
-from hrl.core.optim import Adam
 from hrl.core.registry import register
-from hrl.core.roles import Density
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
+from hrl.learn.loss import LossValue, loss
+from hrl.learn.optim import Adam
 from hrl.modules.goals.densities import kernel_estimate
 from hrl.modules.goals.selection import GoalScore
 from hrl.modules.side_learners import SideLearner
 from hrl.nets.mlp import MLP
 from hrl.nets.novelty import Distillation
+from hrl.roles import Density
+from hrl.roles.inputs import Inputs
 
 
 @register("uniform")

@@ -10,15 +10,15 @@ import torch
 from hrl.core.batch import Batch, Observation
 from hrl.core.config import ModuleConfig
 from hrl.core.errors import RunError
-from hrl.core.inputs import Inputs
 from hrl.core.limits import Rows
-from hrl.core.roles import GoalSelector, GoalSpace, Observer, Task, Valuer
 from hrl.core.schedule import ScheduledProbability, value_at
 from hrl.core.spaces import Array
 from hrl.data.replay import Replay
 from hrl.modules.goals.densities import BANDWIDTH, SAMPLES, default_cell, require_goals
 from hrl.modules.shaping import DistanceTerm
 from hrl.ops.densities import CELLS, cell_of, kernel_log_density, kernel_widths
+from hrl.roles import GoalSelector, GoalSpace, Observer, Task, Valuer
+from hrl.roles.inputs import Inputs
 
 JUDGED, EASY, HARD = 10, 0.7, 0.3
 """The cutoff moves after this many goals, if their share of success is this high or low."""

@@ -6,10 +6,10 @@ import torch
 
 from hrl.core.arrays import takes_tensors
 from hrl.core.limits import Span
-from hrl.core.loss import LossValue, Scalars, loss
 from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
+from hrl.learn.loss import LossValue, Scalars, loss
 from hrl.modules.goals.learned import GAIN, LearnedSpace, lengths
 
 WINDOW = 4

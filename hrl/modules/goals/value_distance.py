@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from hrl.core.arrays import namespace, takes_tensors
-from hrl.core.loss import LossValue, Scalars, loss
 from hrl.core.registry import register
 from hrl.core.train_batch import TrainBatch
+from hrl.learn.loss import LossValue, Scalars, loss
 from hrl.modules.goals.learned import GAIN, LearnedSpace
 from hrl.ops.objectives import expectile_loss
 

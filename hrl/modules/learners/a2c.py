@@ -8,11 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from hrl.core.blueprint import Blueprint
-from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
-from hrl.core.roles import Valuer
 from hrl.core.schedule import Probability, value_at
 from hrl.core.train_batch import TrainBatch
+from hrl.learn.loss import LossValue, loss
 from hrl.modules.learners.base import blueprint
 from hrl.modules.learners.stochastic import Stochastic, standardized
 from hrl.nets import policies
@@ -21,6 +20,7 @@ from hrl.nets.heads import PolicyAndValue
 from hrl.ops.distributions import allowed
 from hrl.ops.moments import Moments
 from hrl.ops.returns import advantages, td_target
+from hrl.roles import Valuer
 
 
 @register("a2c")

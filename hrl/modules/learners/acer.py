@@ -8,12 +8,11 @@ from torch import Tensor, nn
 from hrl.core.arrays import like, takes_tensors
 from hrl.core.blueprint import Blueprint
 from hrl.core.limits import Count
-from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
-from hrl.core.roles.learning import Followers
 from hrl.core.schedule import value_at
 from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
+from hrl.learn.loss import LossValue, loss
 from hrl.modules.learners.base import require_actions
 from hrl.modules.learners.stochastic import Replaying
 from hrl.nets import heads, policies
@@ -22,6 +21,7 @@ from hrl.nets.memory import Memory
 from hrl.ops.distributions import allowed
 from hrl.ops.objectives import within_trust
 from hrl.ops.returns import retrace, td_target
+from hrl.roles.learning import Followers
 
 MAX_LOG_RATIO = 20.0
 

@@ -12,17 +12,17 @@ from hrl.core.acting import Decision, PolicyInput
 from hrl.core.arrays import like, takes_tensors
 from hrl.core.blueprint import Blueprint
 from hrl.core.config import ModuleConfig
-from hrl.core.inputs import Features, GoalInput
 from hrl.core.limits import MAX_ACTIVATIONS, Count, Rows, Span, Widths
-from hrl.core.loss import LossValue
 from hrl.core.module import Module
-from hrl.core.roles import Learner, Policy, Task, Valuer
 from hrl.core.schedule import LearningRate, Probability, ScheduledRate
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request, TrainBatch
+from hrl.learn.loss import LossValue
 from hrl.modules.learners.released import Released, ReleasedActorAndCritics
 from hrl.nets.build import NetworkSlot, Plan, blueprint_of
 from hrl.nets.heads import Critics
+from hrl.roles import Learner, Policy, Task, Valuer
+from hrl.roles.inputs import Features, GoalInput
 
 SERVED_BY = {
     "continuous": "sac or ppo",

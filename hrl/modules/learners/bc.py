@@ -8,10 +8,10 @@ from torch import Tensor
 
 from hrl.core.acting import Decision, PolicyInput
 from hrl.core.arrays import takes_tensors
-from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request, TrainBatch
+from hrl.learn.loss import LossValue, loss
 from hrl.modules.learners.base import Sampling, blueprint
 from hrl.nets import policies
 from hrl.nets.build import NetworkSlot, Plan

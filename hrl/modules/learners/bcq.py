@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from hrl.core.acting import Decision, PolicyInput
 from hrl.core.arrays import like, takes_tensors
 from hrl.core.limits import Count, Width
-from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request, TrainBatch
+from hrl.learn.loss import LossValue, loss
 from hrl.modules.learners.base import ActorAndCritics, blueprint
 from hrl.modules.learners.dqn import DQN
 from hrl.nets.build import NetworkSlot, Plan, beside

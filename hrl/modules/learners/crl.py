@@ -13,10 +13,10 @@ from hrl.core.acting import Decision, PolicyInput
 from hrl.core.arrays import like, takes_tensors
 from hrl.core.config import ModuleConfig
 from hrl.core.limits import Width
-from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request, TrainBatch
+from hrl.learn.loss import LossValue, loss
 from hrl.modules.learners.base import (
     ActionValuer,
     Sampling,

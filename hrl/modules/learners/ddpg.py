@@ -7,14 +7,14 @@ from torch import nn
 from hrl.core.acting import Decision, PolicyInput
 from hrl.core.arrays import like, takes_tensors
 from hrl.core.limits import Count
-from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
-from hrl.core.roles.learning import Followers
 from hrl.core.spaces import Array
 from hrl.core.state import State
 from hrl.core.train_batch import TrainBatch
+from hrl.learn.loss import LossValue, loss
 from hrl.modules.learners.base import DeterministicActor
 from hrl.ops.returns import td_target
+from hrl.roles.learning import Followers
 
 
 @register("ddpg")

@@ -10,10 +10,10 @@ from torch import Tensor
 from hrl.core.acting import Decision, PolicyInput
 from hrl.core.arrays import like, takes_tensors
 from hrl.core.blueprint import Blueprint
-from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request, TrainBatch, Windows
+from hrl.learn.loss import LossValue, loss
 from hrl.modules.learners.base import OffPolicy, blueprint, require_actions
 from hrl.nets.build import NetworkSlot, Plan
 from hrl.nets.heads import QNetwork

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from hrl.core.config import ModuleConfig
 from hrl.core.limits import Count
-from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
 from hrl.core.train_batch import Request, TrainBatch
+from hrl.learn.loss import LossValue, loss
 from hrl.modules.learners.base import DeterministicActor, Squash, blueprint, squashed, unit_gain
 from hrl.nets.build import NetworkSlot, Plan
 from hrl.ops.objectives import expectile_loss

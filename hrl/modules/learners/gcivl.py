@@ -11,11 +11,10 @@ from hrl.core.acting import Decision, PolicyInput
 from hrl.core.arrays import takes_tensors
 from hrl.core.config import ModuleConfig
 from hrl.core.limits import Count
-from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
-from hrl.core.roles.learning import Followers
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request, TrainBatch
+from hrl.learn.loss import LossValue, loss
 from hrl.modules.learners.base import OffPolicy, blueprint
 from hrl.nets import policies
 from hrl.nets.build import NetworkSlot, Plan
@@ -23,6 +22,7 @@ from hrl.nets.heads import Critics
 from hrl.ops.distributions import allowed, categorical
 from hrl.ops.objectives import expectile_loss
 from hrl.ops.returns import td_target
+from hrl.roles.learning import Followers
 
 
 @register("gcivl")

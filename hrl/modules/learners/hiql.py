@@ -9,19 +9,19 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hrl.core.acting import Decision, PolicyInput
-from hrl.core.inputs import Inputs
 from hrl.core.limits import Count, Width
-from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
-from hrl.core.roles import Policy, Task
 from hrl.core.spaces import Array
 from hrl.core.train_batch import GoalSet, Request, TrainBatch
+from hrl.learn.loss import LossValue, loss
 from hrl.modules.learners.base import OffPolicy, blueprint, goal_entries, require_actions
 from hrl.modules.subgoal import Subgoal, subgoal_link
 from hrl.nets.build import NetworkSlot, Plan, beside
 from hrl.nets.heads import Critics
 from hrl.ops.objectives import expectile_loss
 from hrl.ops.returns import td_target
+from hrl.roles import Policy, Task
+from hrl.roles.inputs import Inputs
 
 
 @register("hiql")

@@ -6,15 +6,15 @@ import torch
 from torch import Tensor
 
 from hrl.core.acting import Decision, PolicyInput
-from hrl.core.inputs import Inputs
-from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
-from hrl.core.roles import Link, Policy, Task, Terminator
 from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
+from hrl.learn.loss import LossValue, loss
 from hrl.modules.learners.base import blueprint
 from hrl.modules.learners.ppo import PPO
 from hrl.nets.build import Plan
+from hrl.roles import Link, Policy, Task, Terminator
+from hrl.roles.inputs import Inputs
 
 
 @register("option-critic")

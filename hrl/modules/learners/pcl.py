@@ -6,17 +6,17 @@ from torch import Tensor, nn
 
 from hrl.core.blueprint import Blueprint
 from hrl.core.limits import Span
-from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
-from hrl.core.roles import Valuer
 from hrl.core.schedule import Scheduled, value_at
 from hrl.core.train_batch import TrainBatch
+from hrl.learn.loss import LossValue, loss
 from hrl.modules.learners.stochastic import Replaying
 from hrl.nets import policies
 from hrl.nets.build import Plan
 from hrl.nets.heads import PolicyAndValue
 from hrl.ops.distributions import allowed
 from hrl.ops.returns import n_step_sums
+from hrl.roles import Valuer
 
 
 @register("pcl")

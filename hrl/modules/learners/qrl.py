@@ -10,11 +10,10 @@ from torch import Tensor, nn
 from hrl.core.acting import Decision, PolicyInput
 from hrl.core.arrays import like, takes_tensors
 from hrl.core.config import ModuleConfig
-from hrl.core.loss import LossValue, Scalars, loss
 from hrl.core.registry import register
-from hrl.core.roles import Normalizer
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request, TrainBatch
+from hrl.learn.loss import LossValue, Scalars, loss
 from hrl.modules.learners.base import (
     ActionValuer,
     Sampling,
@@ -26,6 +25,7 @@ from hrl.modules.learners.base import (
 from hrl.nets.build import NetworkSlot, Plan, beside
 from hrl.nets.mlp import MLP
 from hrl.ops.distances import INTERVALS, interval_distance
+from hrl.roles import Normalizer
 
 
 @register("qrl")

@@ -6,10 +6,10 @@ import numpy as np
 from torch import Tensor, nn
 
 from hrl.core.blueprint import Blueprint
-from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
 from hrl.core.schedule import value_at
 from hrl.core.train_batch import Request, TrainBatch
+from hrl.learn.loss import LossValue, loss
 from hrl.modules.learners.base import blueprint
 from hrl.modules.learners.stochastic import Stochastic, standardized
 from hrl.nets import heads, policies

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from torch import Tensor
 
-from hrl.core.roles import Learner, LossTerm
 from hrl.core.state import State
 from hrl.core.train_batch import TrainBatch
+from hrl.roles import Learner, LossTerm
 
 
 class Released(Learner):

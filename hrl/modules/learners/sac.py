@@ -10,10 +10,10 @@ from torch import Tensor
 from hrl.core.acting import Decision, PolicyInput
 from hrl.core.arrays import like, move, takes_tensors
 from hrl.core.limits import MAX_ACTIVATIONS, Count
-from hrl.core.loss import LossValue, loss
 from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
+from hrl.learn.loss import LossValue, loss
 from hrl.modules.learners.base import ActorAndCritics
 from hrl.nets import policies
 from hrl.ops.distributions import (

@@ -12,17 +12,17 @@ from hrl.core.arrays import copy, is_marked, move, takes_tensors
 from hrl.core.blueprint import Blueprint
 from hrl.core.config import ModuleConfig
 from hrl.core.limits import Rows, Widths
-from hrl.core.loss import LossValue
-from hrl.core.roles import Policy
 from hrl.core.schedule import Probability, Scheduled, value_at
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request, TrainBatch, Windows
+from hrl.learn.loss import LossValue
 from hrl.modules.learners.base import blueprint
 from hrl.modules.learners.released import ReleasedStochastic
 from hrl.nets import policies
 from hrl.nets.build import NetworkSlot
 from hrl.nets.memory import memory_for
 from hrl.ops.distributions import allowed
+from hrl.roles import Policy
 
 _request = functools.cache(Request)  # it is asked for on every step
 

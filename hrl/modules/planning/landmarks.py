@@ -4,9 +4,9 @@ import numpy as np
 import scipy  # which loads its parts only when they are used
 
 from hrl.core.batch import Observation, concatenate
-from hrl.core.roles import GoalSpace
 from hrl.core.spaces import Array
 from hrl.core.state import State, Stateful
+from hrl.roles import GoalSpace
 
 GROWTH = 1.25
 """By how much the spacing grows when landmarks are merged."""

@@ -11,13 +11,13 @@ from hrl.core.batch import Batch, Observation
 from hrl.core.config import ModuleConfig
 from hrl.core.limits import Count
 from hrl.core.registry import register
-from hrl.core.roles import Observer, Policy, Task
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
 from hrl.core.state import State
 from hrl.data.replay import Replay
 from hrl.modules.planning.move_graph import GROWTH, MoveGraph, jumps_among, spread_out
 from hrl.modules.subgoal import route_link, subgoal_link
+from hrl.roles import Observer, Policy, Task
 
 CHOOSING, TASK, FRONTIER, ROAMING = range(4)
 """What a lane is doing in training."""

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import scipy  # which loads its parts only when they are used
 
-from hrl.core.roles import GoalSpace
 from hrl.core.spaces import Array
 from hrl.core.state import State, Stateful
+from hrl.roles import GoalSpace
 
 GROWTH = 1.2
 """By how much the spacing grows while there are too many landmarks."""

@@ -10,15 +10,15 @@ import torch
 from hrl.core.acting import Decision, PolicyInput
 from hrl.core.batch import Batch, Observation
 from hrl.core.config import ModuleConfig
-from hrl.core.inputs import Inputs
 from hrl.core.limits import Count
 from hrl.core.registry import register
-from hrl.core.roles import Learner, Observer, Policy, Task, Valuer
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
 from hrl.modules.planning.landmarks import Landmarks, Routes
 from hrl.modules.shaping import DistanceTerm
 from hrl.modules.subgoal import route_link
+from hrl.roles import Learner, Observer, Policy, Task, Valuer
+from hrl.roles.inputs import Inputs
 
 TASK, FRONTIER, WANDER = range(3)
 """What a lane is doing in training."""

@@ -8,8 +8,8 @@ import json
 from typing import Any
 
 from hrl.agent.config import LIST_SLOTS
-from hrl.run.config import RunConfig
-from hrl.run.storage.folder import FREE_KEYS, FREE_LEVEL_KEYS
+from hrl.config.run import RunConfig
+from hrl.store.folder import FREE_KEYS, FREE_LEVEL_KEYS
 
 MODULE_LISTS = (*LIST_SLOTS, "wrappers")
 

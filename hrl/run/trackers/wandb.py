@@ -13,12 +13,12 @@ import urllib.parse
 from pathlib import Path
 from typing import Any
 
-from hrl.run.config import RunConfig
-from hrl.run.diagnostics.folder import PREFIX, DiagnosticsFolder
-from hrl.run.storage.folder import RunFolder
+from hrl.config.run import RunConfig
 from hrl.run.trackers import columns
 from hrl.run.trackers.base import Tracker, complain
 from hrl.run.trackers.wandb_client import choose_mode, is_logged_in, session
+from hrl.store.folder import RunFolder
+from hrl.tools.diagnostics.folder import PREFIX, DiagnosticsFolder
 
 __all__ = ["choose_mode", "is_logged_in", "send_the_rest", "start"]
 

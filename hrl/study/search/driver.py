@@ -5,12 +5,12 @@ import logging
 import math
 from pathlib import Path
 
+from hrl.config.run import RunConfig
 from hrl.core import yaml_io
 from hrl.core.errors import InputError, RunError
-from hrl.run.config import RunConfig
-from hrl.run.loop.signals import StopSignals
-from hrl.run.storage import files
-from hrl.run.storage.folder import RunFolder
+from hrl.run.signals import StopSignals
+from hrl.store import files
+from hrl.store.folder import RunFolder
 from hrl.study import launch, versions
 from hrl.study.executors import Check, Executor
 from hrl.study.folder import FINALISTS, Member, SweepFolder

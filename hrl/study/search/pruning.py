@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from hrl.run.storage.folder import Row
+from hrl.store.folder import Row
 from hrl.study.folder import Member
 from hrl.study.search import optimizer, scores
 from hrl.study.search.record import Record

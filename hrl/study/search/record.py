@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 import pydantic
 
-from hrl.run.storage import files
+from hrl.store import files
 from hrl.study.folder import SEARCH_FILE
 from hrl.study.search.space import Choices, Point, Space, label
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from hrl import presets
+from hrl.config.resolve import Source
+from hrl.config.run import RunConfig
 from hrl.core import code
 from hrl.core.errors import InputError, OtherConfig, unknown
-from hrl.run.config import RunConfig
-from hrl.run.resolve import Source
-from hrl.run.storage.folder import RunFolder
+from hrl.store.folder import RunFolder
 from hrl.study import launch, settings
 from hrl.study.folder import FINALISTS, SweepFolder
 from hrl.study.plan import (

@@ -6,7 +6,7 @@ import statistics
 from pathlib import Path
 
 from hrl.core.errors import InputError, unknown
-from hrl.run.storage.folder import Row, RunFolder
+from hrl.store.folder import Row, RunFolder
 from hrl.study.search.record import Record
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import pydantic
 
+from hrl.config.merging import as_data
+from hrl.config.resolve import read_value
 from hrl.core.config import name_code
 from hrl.core.errors import InputError
-from hrl.run.merging import as_data
-from hrl.run.resolve import read_value
 from hrl.study.plan import shown, split_values
 
 Written = Mapping[str, Any] | Iterable[str]

@@ -10,11 +10,11 @@ from typing import Any, Self
 
 import pydantic
 
+from hrl.config.merging import override
+from hrl.config.resolve import SWEEP_KEYS, load_source, resolve
 from hrl.core import code, yaml_io
 from hrl.core.config import Config, Keys, parse
 from hrl.core.errors import InputError, unknown
-from hrl.run.merging import override
-from hrl.run.resolve import SWEEP_KEYS, load_source, resolve
 from hrl.study import settings
 from hrl.study.plan import dotted_keys, for_each
 

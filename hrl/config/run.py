@@ -1,0 +1,215 @@
+"""Everything that defines a run."""
+
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+import hrl.modules  # noqa: F401  (registers the built-in modules)
+from hrl.agent.config import AgentConfig
+from hrl.config import arguments
+from hrl.core.config import Code, Config, Keys
+from hrl.core.errors import unknown
+from hrl.core.schedule import Probability
+from hrl.envs.config import CollectConfig, TaskConfig, Wrapper
+from hrl.learn.precision import Precision
+
+MAX_STEPS = 10**18
+MAX_ENVS = 4096
+DEVICES = r"^(auto|cpu|cuda(:\d+)?)$"
+
+
+def _plain(value: Any) -> Any:
+    """Arguments are stored as YAML, so a resumed run must get what the first launch got."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if not isinstance(value, str | int | float | None):
+        raise ValueError(
+            f"a {type(value).__name__} cannot be stored in a config. "
+            "Pass a function that makes the env instead."
+        )
+    return value
+
+
+_PLAIN = pydantic.BeforeValidator(lambda value: _plain(value or {}))
+Arguments = Annotated[dict[str, Any], _PLAIN]
+Scenario = Annotated[dict[str, Any] | list[dict[str, Any]], _PLAIN]
+
+
+def starts_of(scenario: Scenario) -> list[dict[str, Any]]:
+    """The reset options that a scenario's episodes take in turn."""
+    return scenario if isinstance(scenario, list) else [scenario]
+
+
+class DataConfig(Config):
+    """How a run uses its dataset."""
+
+    offline_steps: NonNegativeInt | None = None
+    """Gradient steps on the dataset before the first env step. By default the run stays offline."""
+    share: Probability | None = None
+    """Online, the dataset's share of every sample. By default its rows are drawn like others."""
+    transform: Code | None = None
+    """A function from an `hrl.Dataset` of whole episodes to one that fits the env."""
+    use_env: bool = True
+    """Use the env that a Minari dataset names. With false and no `env`, the run has none."""
+
+
+class EvalConfig(Config):
+    every: NonNegativeInt = 5_000
+    """Env steps between evaluations. 0 turns them off, the last one too."""
+    episodes: PositiveInt = Field(default=20, le=1_000_000)
+    """Episodes in an evaluation. They are the same ones every time. At most 1,000,000."""
+    stochastic: bool = False
+    """Sample the policy's actions instead of taking its best."""
+    env: Code | None = None
+    """An env to evaluate and record in, in place of the training env."""
+    env_kwargs: Arguments = {}  # noqa: RUF012
+    """Its arguments. For the training env, changes to `env_kwargs`."""
+    scenarios: dict[str, Scenario] = {}  # noqa: RUF012
+    """Named reset options, scored apart as `eval/NAME/...`. Episodes take a list's in turn."""
+    tasks: dict[str, Scenario] = {}  # noqa: RUF012
+    """The same, in place of ordinary episodes: `eval/success` and the rest are their mean."""
+    num_envs: PositiveInt = Field(default=10, le=MAX_ENVS)
+    """Envs that evaluate at once, at most 4,096. It does not change which episodes are played."""
+    best_by: str | None = None
+    """The score that picks the policy in `best/`. By default `success`, and then `return`."""
+    max_steps: PositiveInt = Field(default=10_000, le=MAX_STEPS)
+    """Where an episode is cut if the env never ends it."""
+    diagnostics: bool = True
+    """Measure each level at every evaluation, for `hrl doctor`, and draw maps with every video."""
+
+    @pydantic.model_validator(mode="after")
+    def _check_names(self) -> Self:
+        for name in (
+            x for x in self.tasks if self.scenarios.get(x, self.tasks[x]) != self.tasks[x]
+        ):
+            raise ValueError(f"{name!r} names both a task and another scenario. Rename one.")
+        return self
+
+
+class VideoConfig(Config):
+    every: NonNegativeInt = 100_000
+    """Env steps between videos. 0 turns them off, the last one too."""
+    episodes: PositiveInt = Field(default=2, le=1_000)
+    """Episodes in a video, at most 1,000."""
+    max_frames: PositiveInt = Field(default=200, le=1_000_000)
+    """The most frames for an episode, up to 1,000,000. Longer episodes skip steps."""
+    scenario: str | None = None
+    """One of `eval.scenarios`, to record in place of ordinary episodes."""
+    failed_and_solved: bool = True
+    """In training, also record a failed episode beside a solved one, if there are both."""
+
+
+class CheckpointConfig(Config):
+    every: NonNegativeInt = 25_000
+    """Env steps between checkpoints. With 0, only at the end and on a signal."""
+
+
+class LogConfig(Config):
+    every: PositiveInt = 1_000
+    """Env steps between rows of training metrics."""
+    info: Keys = ()
+    """Entries of the env's `info` whose means are logged, as `train/info/KEY`."""
+    tensorboard: bool = False
+    """Also write to TensorBoard, in the run's `tensorboard/`."""
+
+
+class WandbConfig(Config):
+    mode: Literal["auto", "online", "offline", "off"] = "auto"
+    """`auto` follows WANDB_MODE, or is online if you are logged in and offline if not."""
+    project: str | None = None
+    """By default WANDB_PROJECT, or `hrl`."""
+    entity: str | None = None
+    """The user or team."""
+    group: str | None = None
+    """The group of runs."""
+    name: str | None = None
+    """By default the run folder's name."""
+    artifact: bool = False
+    """Send the final policy as an artifact."""
+
+
+class Settings(Config):
+    """All of a run but its agent."""
+
+    env: Code | None = None
+    """A Gymnasium id, `module:Id-v0`, `file.py:function`, or the name of an OGBench dataset."""
+    env_kwargs: Arguments = {}  # noqa: RUF012
+    """Arguments for making the env."""
+    wrappers: tuple[Annotated[Wrapper, pydantic.AfterValidator(_plain)], ...] = ()
+    """Wrappers, innermost first: each a `type` with its arguments."""
+    reset_options: Arguments = {}  # noqa: RUF012
+    """The `options` of the env's reset."""
+    task: TaskConfig = TaskConfig()
+    dataset: str | None = None
+    """A file, or a Minari folder or id, that replay starts with. Offline, a step is an update."""
+    data: DataConfig = DataConfig()
+    imports: tuple[str, ...] = ()
+    """Files and modules of your own to import, which register modules or envs."""
+    steps: PositiveInt = Field(default=100_000, le=MAX_STEPS)
+    """The budget, in env steps over all envs. It is rounded up to a multiple of `num_envs`."""
+    seed: NonNegativeInt = 0
+    """Every random stream is spawned from it."""
+    num_envs: PositiveInt = Field(default=1, le=MAX_ENVS)
+    """Envs that collect at once, at most 4,096."""
+    threads: PositiveInt = Field(default=1, le=1024)
+    """PyTorch's CPU threads, at most 1,024. Small networks gain little from more."""
+    device: Annotated[str, pydantic.Field(pattern=DEVICES)] = "cpu"
+    """`cpu`, `cuda`, `cuda:N`, or `auto` for CUDA where there is one."""
+    precision: Precision = "float32"
+    """Of updates on a GPU. `tf32` and `bf16` multiply matrices with fewer digits, for speed."""
+    collect: CollectConfig = CollectConfig()
+    eval: EvalConfig = EvalConfig()
+    video: VideoConfig = VideoConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+    log: LogConfig = LogConfig()
+    wandb: WandbConfig = WandbConfig()
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _settle_arguments(cls, data: Any) -> Any:
+        return arguments.settle(data)
+
+    @pydantic.model_validator(mode="after")
+    def _check_scenario(self) -> Self:
+        if self.video.scenario not in (None, *self.eval.scenarios):
+            message = unknown("scenario", self.video.scenario, self.eval.scenarios)
+            raise ValueError(f"video.scenario: {message} It must be one of eval.scenarios.")
+        return self
+
+    @pydantic.model_validator(mode="after")
+    def _check_data(self) -> Self:
+        if self.dataset is None and self.data != DataConfig():
+            raise ValueError(
+                "`data` says how a dataset is used, and there is none. Add dataset=PATH."
+            )
+        if self.data.share is not None and self.data.offline_steps is None:
+            raise ValueError(
+                "data.share mixes a dataset with new experience, and this run stays offline. Add "
+                "data.offline_steps=0, or the step at which it is to go online."
+            )
+        return self
+
+    def is_offline_at(self, step: int) -> bool:
+        last = self.data.offline_steps
+        return self.dataset is not None and (last is None or step < last)
+
+
+class RunConfig(Settings):
+    agent: AgentConfig
+
+    @pydantic.model_validator(mode="after")
+    def _check_precision(self) -> Self:
+        if self.precision != "float32" and self.device == "cpu":
+            raise ValueError(
+                f"precision={self.precision} is for a GPU, and the device is the CPU. Set "
+                "device=cuda or device=auto, or precision=float32."
+            )
+        return self
+
+    def to_data(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")

@@ -1,0 +1,1 @@
+"""Turning losses into gradient steps: optimizers, target networks and the driver that runs them."""

@@ -1,0 +1,161 @@
+"""From raw observations and goals to what the networks of a level see."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import torch
+
+from hrl.core.arrays import call, cast, device_of, like, namespace
+from hrl.core.batch import Observation, as_tensor
+from hrl.core.blueprint import Blueprint, ImageShape, NetworkConfig
+from hrl.core.errors import InputError, unknown
+from hrl.core.spaces import Array, Layout, Leaf, Spec
+from hrl.core.state import Service
+from hrl.roles import GoalSpace, Link, Normalizer
+
+GoalInput = Literal["achieved", "goal", "difference"]
+
+
+class Features(Service):
+    """Lays the visible observation and the goal inputs side by side, not yet normalised.
+
+    Images of one height and width become the channels of one: frames, cameras and goals alike.
+    Where the level's goal space has an embedding, the goal inputs are embedded.
+    It takes NumPy arrays or tensors, and answers in kind.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        goal_inputs: Sequence[GoalInput],
+        above: Link | None,
+        network: NetworkConfig,
+        path: str,
+        space: GoalSpace | None = None,
+    ) -> None:
+        behaviour = above is not None and above.names_behaviour
+        self.embedding = space if space is not None and space.embeds else None
+        """The goal space that embeds the goal inputs, if one does."""
+        if self.embedding is not None:
+            points = Layout(leaves=(Leaf(shape=(self.embedding.size,)),))
+            spec = Spec(**{**dict(spec), "goal": points})
+        self._spec = spec
+        self._goal_inputs = ("goal",) if behaviour else goal_inputs if spec.goal.size else ()
+        self._above = above
+        precise = np.float64 in (spec.state.dtype, spec.goal.dtype)
+        self.dtype = "float64" if precise else "float32"
+        """Of the features. Large coordinates stay in float64 until they have been centred."""
+        nothing = Observation.zeros(spec, 0)
+        images = tuple(x.shape[1:] for x in self.images(nothing, nothing.achieved_goal))
+        self.has_images, pixels = bool(images), sum(map(math.prod, images))
+        start, width = spec.state.without_images.encoded_size, spec.goal.without_images.encoded_size
+        blocks = range(start, start + len(self._goal_inputs) * width, width or 1)
+        self.goal_blocks = [slice(first, first + width) for first in blocks]
+        self.numbers = blocks.stop
+        """How many entries are no part of an image. Only these are normalised."""
+        self.size = pixels + self.numbers
+        """The width of the networks' input."""
+        self.behaviour = self.goal_blocks.pop() if behaviour else None
+        """The numbers that name the option or skill. They are never normalised."""
+        switch = slice(self.size - width, self.size) if above and above.separates else None
+        private = tuple(pixels + i for i in _private(spec, network.critic_only, path))
+        named = zip(self._goal_inputs, [*self.goal_blocks, self.behaviour], strict=False)
+        views = {str(name): slice(pixels + x.start, pixels + x.stop) for name, x in named if x}
+        self.blueprint = Blueprint(self.size, switch, images, private, network, path, views)
+
+    def __call__(self, observation: Observation, goal: Array) -> Array:
+        """All that is no image, (rows, `numbers`): the state, and then each goal input."""
+        state, goals = self._spec.state.without_images, self._spec.goal.without_images
+        seen = observation.state
+        if self._above is not None:
+            seen = call(self._above.conceal, device_of(seen), seen)
+        parts = [_encode(state, seen)]
+        if self._goal_inputs:
+            embed = self.embedding.points if self.embedding else lambda x: _encode(goals, x)
+            parts += self.of_goals(embed(observation.achieved_goal), embed(goal))
+        return cast(namespace(seen).concatenate(parts, axis=1), self.dtype)
+
+    def images(self, observation: Observation, goal: Array) -> list[Array]:
+        """Each (rows, channels, height, width), in units of 1 / 255."""
+        spec, by_size = self._spec, dict[ImageShape, list[Array]]()
+        planes = spec.state.images(observation.state) + spec.pixels.images(observation.pixels)
+        for pair in zip(*map(spec.goal.images, (observation.achieved_goal, goal)), strict=True):
+            planes += self.of_goals(*(cast(image, "float32") for image in pair))
+        for image in planes:
+            by_size.setdefault(image.shape[2:], []).append(image)
+        return [namespace(group[0]).concatenate(group, 1) for group in by_size.values()]
+
+    def entries_of(self, *names: GoalInput) -> Array:
+        """Which of the networks' inputs are these goal inputs. Images are never among them."""
+        marked = np.zeros(self.size, bool)
+        for name, block in zip(self._goal_inputs, self.goal_blocks, strict=False):
+            marked[self.size - self.numbers :][block] = name in names
+        return marked
+
+    def of_goals(self, achieved: Array, goal: Array) -> list[Array]:
+        """The level's `goal_inputs`, made from goals that are encoded or embedded already."""
+        seen = {"achieved": achieved, "goal": goal}
+        if "difference" in self._goal_inputs:
+            space = self.embedding
+            seen["difference"] = (
+                call(space.difference, device_of(goal), achieved, goal)
+                if space
+                else goal - achieved
+            )
+        return [seen[name] for name in self._goal_inputs]
+
+
+class Inputs(Service):
+    """Features, normalised and on the device, after any images, which are flat and in [0, 1]."""
+
+    def __init__(
+        self, features: Features, normalizer: Normalizer | None, device: torch.device
+    ) -> None:
+        self._features = features
+        self._normalizer = normalizer
+        self._device = device
+        self.size = features.size
+
+    def __call__(self, observation: Observation, goal: Array) -> torch.Tensor:
+        features = self._features(observation, goal)
+        if self._normalizer is not None:
+            plain, features = (
+                features,
+                call(self._normalizer.normalize, device_of(features), features),
+            )
+            if (span := self._features.behaviour) is not None:
+                features[:, span] = plain[:, span]
+        numbers = as_tensor(cast(features, "float32"), self._device)
+        if not self._features.has_images:
+            return numbers
+        images = self._features.images(observation, goal)
+        flat = [torch.as_tensor(x, device=self._device).flatten(1) / 255 for x in images]
+        return torch.cat([*flat, numbers], 1)
+
+
+def _encode(layout: Layout, rows: Array) -> Array:
+    """The visible leaves of a layout without images: classes one-hot, numbers as they are."""
+    if layout.is_plain:
+        return rows
+    parts = [cast(rows[:, :0], "float32")]
+    for leaf, span in layout.spans:
+        if leaf.visible and leaf.classes:
+            hits = rows[:, span, None] == like(leaf.start + np.arange(leaf.classes), rows)
+            parts.append(hits.reshape(len(rows), leaf.encoded_size))
+        elif leaf.visible:
+            parts.append(rows[:, span])
+    return namespace(rows).concatenate(parts, axis=1)
+
+
+def _private(spec: Spec, keys: Sequence[str], path: str) -> list[int]:
+    leaves = spec.state.without_images.leaves
+    for key in keys:
+        if any(leaf.is_image and leaf.is_under([key]) for leaf in spec.pixels.leaves):
+            raise InputError(f"{path}.network.critic_only: {key} holds an image. Name numbers.")
+        if not any(leaf.visible and leaf.is_under([key]) for leaf in leaves):
+            known = [".".join(leaf.path) for leaf in leaves if leaf.visible and leaf.path]
+            raise InputError(f"{path}.network.critic_only: {unknown('input key', key, known)}")
+    hidden = np.repeat([x.is_under(keys) for x in leaves], [x.encoded_size for x in leaves] or 0)
+    return np.flatnonzero(hidden).tolist()

@@ -1,0 +1,344 @@
+"""The only training loop: collect and learn, and log, evaluate, record and save when due."""
+
+import contextlib
+import logging
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from hrl.agent import audit
+from hrl.config.run import RunConfig
+from hrl.core.errors import InputError, RunError, Stopped, describe, unknown
+from hrl.core.seeds import spawn
+from hrl.envs.contract import recorded
+from hrl.evaluation.scoring import Evaluation, fitting_task
+from hrl.run import media
+from hrl.run.progress import Progress
+from hrl.run.signals import Aborted, StopSignals
+from hrl.run.trackers import tensorboard, wandb
+from hrl.run.trackers.base import Trackers
+from hrl.store import checkpoints, files, policy, record, reuse, user_code
+from hrl.store.folder import Row, RunFolder
+from hrl.tools.diagnostics.folder import PREFIX, DiagnosticsFolder
+from hrl.tools.diagnostics.measure import Diagnostics
+from hrl.tools.diagnostics.trace import Trace
+from hrl.training.dataset import open_dataset
+from hrl.training.env_factory import EnvFactory, choose_device, working_on
+from hrl.training.step import Training, build_agent
+
+Until = Callable[[list[Row]], bool]
+log = logging.getLogger("hrl")
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished run, as `hrl.train` returns it."""
+
+    path: Path
+    """The run folder."""
+    step: int
+    """The env steps that it trained for, or the gradient steps if it was offline."""
+    metrics: list[Row]
+    """The rows of `metrics.jsonl`."""
+    video: Path | None
+    """The last video."""
+    wandb: str | None
+    """The W&B run's address or, offline, its folder."""
+    seconds: dict[str, float] = field(default_factory=dict)
+    """Where its time went: `envs`, `acting`, `sampling`, `updates`, `eval` and so on."""
+
+    @property
+    def evaluations(self) -> list[Row]:
+        """The rows of `metrics` that hold an evaluation, oldest first."""
+        return _evaluations(self.metrics)
+
+
+def run(config: RunConfig, path: Path, until: Until | None = None, quiet: bool = False) -> Result:
+    """Start the run in `path`, resume it, or find it finished."""
+    folder = RunFolder(path)
+    folder.check(config)
+    if folder.record.get("step") and not folder.config_file.exists():
+        log.warning(
+            "%s is missing, so hrl cannot tell whether this is the config that trained the run. "
+            "If it is not, choose another --out.",
+            folder.config_file,
+        )
+    is_finished = _is_finished(folder, config, until)
+    if is_finished and (edits := user_code.edits_since(folder.record, config)):
+        log.warning(
+            "your code has changed since this run was trained: %s. Its results are those of the "
+            "old code, which is in %s. To train the new code, choose another --out.",
+            edits, path / "code",
+        )  # fmt: skip
+    lacks_policy = checkpoints.exist(folder.checkpoints) and not policy.is_whole(folder.policy)
+    if not is_finished or lacks_policy:
+        threads = torch.get_num_threads()
+        with contextlib.ExitStack() as stack:
+            stack.callback(torch.set_num_threads, threads)
+            torch.set_num_threads(config.threads)
+            device = choose_device(config.device)
+            stack.enter_context(working_on(device, spawn(config.seed, "torch")))
+            runner = Runner(config, folder, stack)  # bad input fails here, before any file is made
+            stack.enter_context(files.only_writer(path, "training"))
+            folder.check(config)
+            runner.resume()
+            if lacks_policy:
+                log.warning("%s is missing or damaged, and is made again.", folder.policy)
+                runner.export()
+            if not is_finished or runner.training.step < folder.record["step"]:
+                runner.run(until, quiet)
+    elif folder.record.get("wandb_behind"):
+        with files.only_writer(path, "training"):
+            wandb.send_the_rest(config, folder)
+    noted = folder.record
+    return Result(
+        path, noted["step"], folder.rows(), folder.last_video(), noted.get("wandb"),
+        noted.get("seconds", {}),
+    )  # fmt: skip
+
+
+def rehearse(config: RunConfig, here: bool) -> None:
+    """Raise what a run would about its input, and if it is to run `here`, about this machine."""
+    factory = EnvFactory.for_training(config)
+    findings = factory.probe()
+    with contextlib.closing(findings.env), torch.random.fork_rng(devices=[]):
+        anywhere = config if here else config.model_copy(update={"device": "cpu"})
+        with open_dataset(config) as dataset:
+            reuse.load_levels(build_agent(anywhere, findings, dataset, here))
+            for _ in recorded.transitions(dataset, findings.task) if dataset else ():
+                pass
+        factory.check_backend(config, findings.env)
+        if config.log.tensorboard:
+            tensorboard.require()
+        if config.eval.every:
+            task = fitting_task(EnvFactory.for_evaluation(config), findings.task.contract)
+            one = config.eval.model_copy(update={"num_envs": 1})
+            Evaluation(config.model_copy(update={"eval": one}), task).close()
+
+
+class Runner:
+    """One launch of a run: `resume`, then `run`. `stack` closes what it opens."""
+
+    def __init__(self, config: RunConfig, folder: RunFolder, stack: contextlib.ExitStack) -> None:
+        self.config, self.folder = config, folder
+        if config.log.tensorboard:
+            tensorboard.require()
+        self._code = user_code.read(config)
+        self.signals = stack.enter_context(StopSignals())
+        self._like = policy.stored_contract(folder.policy)
+        self.training = Training(config, like=self._like)
+        stack.callback(self.training.close)
+        for notice in self.training.notices:
+            log.warning("%s", notice)
+        if not checkpoints.exist(folder.checkpoints):
+            reuse.load_levels(self.training.agent)
+        if config.eval.every:
+            task = fitting_task(EnvFactory.for_evaluation(config), self.training.task.contract)
+            self.evaluation = Evaluation(config, task, self.signals.check)
+            stack.callback(self.evaluation.close)
+        self._diagnostics = Diagnostics(self.training.agent)
+        self._diagnosed = DiagnosticsFolder(folder.path)
+        self.chores: dict[str, Callable[[], None]] = {
+            "log": self._log,
+            "eval": self._evaluate,
+            "video": self._record,
+            "checkpoint": self._save,
+        }
+        self.done_at = dict.fromkeys(self.chores, 0)
+        """The step at which each chore was last done."""
+
+    def run(self, until: Until | None, quiet: bool) -> None:
+        """Train to the end, and leave the outcome in `run.json` and with the trackers."""
+        step = self.training.step
+        try:
+            self.folder.begin(self.config, step, self.training.data_note)
+            user_code.keep(self.folder, self._code, step)
+        except OSError as error:
+            raise RunError(f"{describe(error)}. {self._what_is_kept()}") from error
+        self.tracker, self.progress = Trackers(), Progress(step, self.config.steps, quiet)
+        status, cause, is_preempted = "failed", None, False
+        try:
+            try:
+                with self.signals.at_once():  # W&B may be waiting for its server
+                    self.tracker.add(wandb.start(self.config, self.folder))
+                if self.config.log.tensorboard:
+                    self.tracker.add(tensorboard.start(self.folder.path / "tensorboard", step))
+                self._loop(until)
+                status = "done"
+            except Aborted:
+                raise  # in mid-step there is no whole state to save
+            except Stopped:
+                self.training.settle()
+                self._save()
+                raise
+        except Stopped as stop:
+            status, is_preempted = "stopped", stop.signal == signal.SIGTERM
+            raise
+        except Exception as error:
+            cause = str(error) if isinstance(error, RunError | InputError) else describe(error)
+            if isinstance(error, RunError | OSError):
+                raise RunError(f"{cause.removesuffix('.')}. {self._what_is_kept()}") from error
+            raise
+        finally:
+            self.progress.close()
+            with contextlib.suppress(OSError):  # a full disk must not hide the first error
+                kept = self.done_at["checkpoint"]
+                self.folder.note(status=status, error=cause, step=kept, seconds=self._seconds())
+            self.tracker.close("preempted" if is_preempted else status)
+
+    def _loop(self, until: Until | None) -> None:
+        training, asked_at = self.training, 0
+        training.stopwatch.lap("starting")
+        while training.step < self.config.steps:
+            self._do_chores(final=False)
+            if until is not None and self.done_at["eval"] > asked_at:
+                asked_at = self.done_at["eval"]
+                if until(_evaluations(self.folder.rows())):
+                    break
+            self.signals.check()
+            training.advance(self._next_stop())
+            self.progress.advance(training.step)
+        self._do_chores(final=True)
+        for notice in audit.never_updated(training.agent):
+            log.warning("%s", notice)
+
+    def _next_stop(self) -> int:
+        """The next step at which a chore is due, or the last."""
+        step, periods = self.training.step, (getattr(self.config, x).every for x in self.chores)
+        return min(self.config.steps, *(step + x - step % x for x in periods if x))
+
+    def _do_chores(self, final: bool) -> None:
+        if final or self._is_due("checkpoint"):
+            self.training.settle()
+        step, changed = self.training.step, False
+        for name, chore in self.chores.items():
+            last_save = final and name == "checkpoint" and (changed or step > self.done_at[name])
+            if last_save or self._is_due(name, final):
+                chore()
+                self.training.stopwatch.lap(name)
+                self.done_at[name], changed = step, True
+
+    def _is_due(self, name: str, final: bool = False) -> bool:
+        step, every, last = self.training.step, getattr(self.config, name).every, self.done_at[name]
+        return every > 0 and (step > last if final else step // every > last // every)
+
+    def resume(self) -> None:
+        """Go back to the newest whole checkpoint, if there is one, and keep no hold on it."""
+        saved = checkpoints.load(self.folder.checkpoints)
+        if saved is not None:
+            self._check_actions()
+            self.training.restore(saved["training"])
+            self.done_at = saved["done_at"]
+            log.info("resuming %s from step %s", self.folder.path, f"{self.training.step:,}")
+        self.folder.rewind_metrics(saved["metrics_size"] if saved else 0)
+        self._diagnosed.rewind(self.done_at["eval"])
+        for name, seconds in saved.get("seconds", {}).items() if saved else ():
+            self.training.stopwatch.seconds[name] += seconds
+        self._best = max(map(self._merit, _evaluations(self.folder.rows())), default=())
+        if self._best and not policy.is_whole(self.folder.best):
+            log.warning(
+                "%s is missing or damaged. It will hold the best of the evaluations to come.",
+                self.folder.best,
+            )
+            self._best = ()
+        self._began = time.monotonic() - (saved["time"] if saved else 0)
+
+    def _check_actions(self) -> None:
+        now = self.training.task.contract.spec.actions
+        if self._like is not None and str(then := self._like.spec.actions) != str(now):
+            raise InputError(
+                f"{self.config.env} has changed since this run began: its actions were {then}, "
+                f"and now are {now}. Undo that change, or choose another --out."
+            )
+
+    def _write(self, kind: str, values: dict[str, Any], **for_trackers: float) -> None:
+        step, elapsed = self.training.step, round(time.monotonic() - self._began, 3)
+        self.folder.append({"step": step, "time": elapsed, **values})
+        spent = {f"time/{name}": x for name, x in self._seconds().items() if kind == "train"}
+        self.tracker.numbers(kind, step, {"time": elapsed, **spent, **values, **for_trackers})
+
+    def _seconds(self) -> dict[str, float]:
+        return {name: round(x, 2) for name, x in self.training.stopwatch.seconds.items()}
+
+    def _log(self) -> None:
+        self._write("train", self.training.drain_metrics())
+        self.folder.note(step=self.training.step, seconds=self._seconds())
+
+    def _evaluate(self) -> None:
+        agent, options, step = self.training.agent, self.training.phase.options, self.training.step
+        trace = Trace(agent, self.evaluation.task) if self.config.eval.diagnostics else None
+        with working_on(agent.level.device):
+            scores = self.evaluation.run_trials(self.config, agent)
+            scores = scores or self.evaluation.run(agent, options, trace.add if trace else None)
+            media.save_pictures(self.training, self.evaluation, self.folder, self.tracker)
+        measured = {} if trace is None else self._diagnostics.measure(trace)
+        if trace is not None:
+            self._diagnosed.append(step, measured)
+        row = {f"eval/{name}": value for name, value in scores.items()}
+        self._write("eval", row, **{PREFIX + name: x for name, x in measured.items()})
+        self.progress.show_scores(scores)
+        if not (merit := self._merit(row)):
+            named = unknown("score", self.config.eval.best_by, scores)
+            log.warning("no best policy is kept, since eval.best_by names an %s", named)
+        elif merit >= self._best:
+            self.export(self.folder.best)
+            self._best = merit
+
+    def _merit(self, row: Row) -> tuple[float, ...]:
+        named = self.config.eval.best_by
+        keys = ("success", "return") if named is None else (named.removeprefix("eval/"),)
+        return tuple(x for key in keys if (x := row.get(f"eval/{key}")) is not None)
+
+    def _record(self) -> None:
+        self.export()
+        with working_on(self.training.agent.level.device):
+            media.save_videos(self.training, self.folder, self.tracker, self.signals.check)
+            if self.config.eval.every and self.config.eval.diagnostics:
+                media.save_maps(self.training, self.evaluation, self.folder, self.tracker)
+
+    def export(self, to: Path | None = None) -> None:
+        self.training.require_finite_weights()
+        policy.export(self.training, to or self.folder.policy)
+
+    def _save(self) -> None:
+        self.export()
+        done_at = {**self.done_at, "checkpoint": self.training.step}
+        tree = {
+            "training": self.training.snapshot(),
+            "done_at": done_at,
+            "seconds": self._seconds(),
+            "metrics_size": self.folder.metrics_size(),
+            "time": time.monotonic() - self._began,
+        }
+        lasting = {k: x for k, x in self.folder.record.items() if k in record.LASTING}
+        checkpoints.save(self.folder.checkpoints, self.training.step, tree, lasting)
+        self.done_at = done_at
+
+    def _what_is_kept(self) -> str:
+        stopped, kept = f"Stopped at step {self.training.step:,}", self.done_at["checkpoint"]
+        if not kept:
+            return f"{stopped}, before the first checkpoint."
+        return f"{stopped}; the checkpoint of step {kept:,} is kept."
+
+
+def _is_finished(folder: RunFolder, config: RunConfig, until: Until | None) -> bool:
+    if folder.record.get("status") != "done":
+        return False
+    if folder.record["step"] >= config.steps:
+        log.info(
+            "%s is finished, at step %s. A larger --steps extends it.",
+            folder.path,
+            f"{folder.record['step']:,}",
+        )
+        return True
+    rows = _evaluations(folder.rows())
+    return until is not None and bool(rows) and until(rows)
+
+
+def _evaluations(rows: list[Row]) -> list[Row]:
+    return [row for row in rows if "eval/return" in row]

@@ -1,0 +1,264 @@
+"""Playing a run's policy in an env of its own, and turning the steps into frames."""
+
+import contextlib
+import functools
+import itertools
+import logging
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hrl.config.run import starts_of
+from hrl.core.spaces import Array
+from hrl.envs.adapters.scene import CannotRender, Mark, Scene, walls_of
+from hrl.envs.contract.task import distance
+from hrl.envs.pool import LocalPool
+from hrl.evaluation.episodes import Played, Scores, place, play, repertoire
+from hrl.evaluation.stored import StoredRun, open_run
+from hrl.roles import Link
+from hrl.tools.video import drawing, encoder, outcomes
+
+DRAWN_SIZE = 400
+GRID_FRAMES = 60
+PAIR_FRAMES, PAIR_SEARCH, PAIR_STEPS = 100, 20, 10_000
+"""The most frames of a failed episode beside a solved one, and episodes and steps to find both."""
+Captions = dict[str, str]
+Paint = Callable[[Played, Array], Array]
+log = logging.getLogger("hrl")
+
+
+@dataclass(frozen=True)
+class Order:
+    """A video to be made."""
+
+    run: str
+    out: str
+    changes: dict[str, Any] = field(default_factory=dict)
+    """To the run's config, by dotted key."""
+    drawn: bool = False
+    """Draw goal space without trying the env's renderer."""
+    pair: str | None = None
+    """Where a failed episode beside a solved one is to go, if there are both."""
+
+
+def shoot(order: Order, ready: Callable[[], None] = lambda: None) -> Captions:
+    """Write the videos, and return how the episodes of each ended, by the name of its file.
+
+    `ready` is called once the policy and the env are there, before anything is rendered.
+    """
+    with open_run(order.run, order.changes, filming=True) as run:
+        film = _Film(run, seeks_pair=order.pair is not None)
+        with contextlib.closing(film.pool):
+            ready()
+            try:
+                if not order.drawn:
+                    with film.renderer() as paint:
+                        return film.write(order, paint)
+            except CannotRender as error:
+                log.warning("recording a drawn view of goal space, since %s", error)
+            return film.write(order, film.drawer())
+
+
+class _Film:
+    """Some episodes and then, if the agent has options or skills, a grid of them all."""
+
+    def __init__(self, run: StoredRun, seeks_pair: bool) -> None:
+        self._run, self._config = run, run.config.video
+        scenario = self._config.scenario
+        options = run.factory.options
+        if scenario is not None:
+            options = starts_of(run.config.eval.scenarios[scenario])[0]
+        options = {**options, **run.task_options}
+        self.pool = LocalPool(lambda: run.factory.make(render=True), 1, run.task.contract, options)
+        self._has_goals = run.task.contract.spec.goal.size > 0
+        self._links = [a.level.link for a in run.agent.levels() if a.level.link is not None]
+        self._places = list(itertools.takewhile(lambda x: x.sets_places, self._links))
+        """The links from the top whose commands are places."""
+        self._in_goal_space = self._has_goals and all(x.in_goal_space for x in self._places[:1])
+        self._space = run.agent.level.drawn_space
+        self._as_in_env = self._in_goal_space and self._space.draws_raw
+        """Whether points are in the coordinates of the env's scene and walls."""
+        self._skills = repertoire(run.agent)
+        # A first pass with no pictures finds how far and how long the episodes go.
+        self._points: dict[tuple[bool, int], list[Array]] = {}
+        self._lengths: dict[tuple[bool, int], int] = {}
+        self._scores = Scores(max(self._config.episodes, PAIR_SEARCH))
+        for tour in (False, True):
+            self._survey(tour)
+        self._pair = self._find_pair() if seeks_pair else None
+
+    def write(self, order: Order, paint: Paint) -> Captions:
+        fps, out = self.pool.envs[0].metadata.get("render_fps") or 30, Path(order.out)
+        encoder.write(self._frames(paint), out, fps)
+        captions = {out.name: outcomes.caption(self._scores.table[: self._config.episodes])}
+        if order.pair is None or self._pair is None:
+            return captions
+        most = min(self._config.max_frames, PAIR_FRAMES)
+        reels = [
+            [outcomes.shrunk(x) for x in self._episodes(paint, most, episode)]
+            for episode in self._pair
+        ]
+        table = self._scores.table[list(self._pair)]
+        if outcomes.failed_and_solved(table) == (0, 1):  # unless the env does not repeat itself
+            (path := Path(order.pair)).parent.mkdir(exist_ok=True)
+            encoder.write(outcomes.side_by_side(*reels), path, fps)
+            captions[path.name] = outcomes.caption(table, self._pair)
+        return captions
+
+    @contextlib.contextmanager
+    def renderer(self) -> Iterator[Paint]:
+        own_goals = self._as_in_env and self._run.config.task.achieved_goal is None
+        view = functools.cache(self._view)
+        with contextlib.closing(Scene(self.pool.envs[0])) as scene:
+
+            def paint(played: Played, trail: Array) -> Array:
+                in_scene = scene.takes_marks and own_goals
+                frame = scene.frame(self._marks(played) if in_scene else ())
+                size = max(2 * min(frame.shape[:2]) // 5, 1)
+                if self._places and (images := self._subgoal_images(played)):
+                    frame = drawing.inset(frame, drawing.framed(images[0][0], size))
+                elif self._places and not in_scene:
+                    frame = drawing.inset(frame, self._draw(view(size), played, trail))
+                return frame
+
+            yield paint
+
+    def drawer(self) -> Paint:
+        return functools.partial(self._draw, self._view(DRAWN_SIZE))
+
+    def _survey(self, tour: bool, only: int | None = None) -> None:
+        for played in self._play(tour, only):
+            points = self._points.setdefault(key := (tour, int(played.episodes[0])), [])
+            points += self._ends(played)
+            points += [self._space.drawn(played.outcome.goal)[0]] if self._in_goal_space else []
+            points += [self._space.drawn(x.points)[0] for x in self._subgoals(played)]
+            self._lengths[key] = int(played.steps[0])
+
+    def _find_pair(self) -> tuple[int, int] | None:
+        """Play on, through the episodes that evaluation plays, until one fails and one succeeds."""
+        more = range(self._config.episodes, min(self._run.config.eval.episodes, PAIR_SEARCH))
+        for episode in more if outcomes.reports_success(self._scores.table) else ():
+            table = self._scores.table
+            if outcomes.failed_and_solved(table) is None and table[:, 1].sum() < PAIR_STEPS:
+                self._survey(False, episode)
+        pair = outcomes.failed_and_solved(self._scores.table)
+        for episode in set(more) - set(pair or ()):  # they are not shown, so need no room
+            self._points.pop((False, episode), None)
+        return pair
+
+    def _episodes(self, paint: Paint, most: int, only: int | None = None) -> Iterator[Array]:
+        for played, trail, active in self._shown(False, most, only):
+            frame = self._captioned(paint(played, trail), played)
+            if len(active):
+                frame = drawing.timeline(frame, active, self._lengths[False, played.episodes[0]])
+            yield frame
+
+    def _frames(self, paint: Paint) -> Iterator[Array]:
+        for frame in self._episodes(paint, self._config.max_frames):
+            yield frame
+        reels: list[list[Array]] = [[] for _ in self._skills]
+        for played, trail, _ in self._shown(True, min(self._config.max_frames, GRID_FRAMES)):
+            index, label = int(played.episodes[0]), self._name(played)
+            reels[index].append(drawing.tile(paint(played, trail), label, index, len(reels)))
+        for time in range(max(map(len, reels), default=0)):
+            yield drawing.grid([reel[min(time, len(reel) - 1)] for reel in reels], frame.shape)
+
+    def _play(self, tour: bool, only: int | None = None) -> Iterator[Played]:
+        """The tour of skills, the video's episodes, or `only` one episode. Those are scored."""
+        config, pinned = self._run.config, self._skills if tour else None
+        count = len(self._skills) if tour else self._config.episodes
+        first, end = (0, count) if only is None else (only, only + 1)
+        if not tour:
+            self._scores.pop(np.arange(first, end))
+        agent, limit = self._run.agent, config.eval.max_steps
+        for played in play(agent, self.pool, end, config.seed, limit, pinned=pinned, first=first):
+            if not tour:
+                success = self._run.task.successes(played.outcome)
+                self._scores.add(played.episodes[:1], played.outcome.reward[:1], success[:1])
+            yield played
+
+    def _shown(
+        self, tour: bool, most: int, only: int | None = None
+    ) -> Iterator[tuple[Played, Array, Array]]:
+        """The steps that get a frame, the last among them, with the way and behaviours so far."""
+        for played in self._play(tour, only):
+            step, length = int(played.steps[0]), self._lengths[tour, int(played.episodes[0])]
+            if step == 1:
+                trail, active = self._ends(played)[:1], []
+            trail += self._ends(played)[1:]
+            if (behaviour := self._behaviour(played)) is not None:
+                link, command = behaviour
+                nearest = (
+                    command[0] if link.actions.discrete else (link.repertoire() @ command).argmax()
+                )
+                active.append(int(nearest))
+            if (length - step) % math.ceil(length / most) == 0:
+                yield played, np.array(trail), np.array(active)
+
+    def _ends(self, played: Played) -> list[Array]:
+        """Where the agent was before this step, and after."""
+        step, agent = played.outcome, self._run.agent
+        return [place(agent, x, step.goal)[0] for x in (step.observation, step.next_observation)]
+
+    def _behaviour(self, played: Played) -> tuple[Link, Array] | None:
+        """The highest link that picks options or skills, and its command."""
+        depth = len(self._places)
+        if depth == len(self._links) or not self._links[depth].names_behaviour:
+            return None
+        return self._links[depth], self._run.agent.commands(played.carry, played.lanes)[depth][0]
+
+    def _name(self, played: Played) -> str:
+        if (behaviour := self._behaviour(played)) is None:
+            return ""
+        return drawing.behaviour_name(*behaviour)
+
+    def _subgoals(self, played: Played) -> list[Mark]:
+        """The commands of all levels that share the top link's space."""
+        marks, commands = [], self._run.agent.commands(played.carry, played.lanes)
+        for depth, link in enumerate(self._places):
+            if depth and not link.in_goal_space:
+                break
+            colour = drawing.SUBGOALS[depth % len(drawing.SUBGOALS)]
+            marks.append(Mark(commands[depth][:1], colour, 0.75**depth))
+        return marks
+
+    def _subgoal_images(self, played: Played) -> list[Array]:
+        """Those in the top link's command, which is then a stored observation."""
+        return self._places[0].goal_layout.images(self._subgoals(played)[0].points)
+
+    def _marks(self, played: Played) -> list[Mark]:
+        observation, marks = played.outcome.next_observation[:1], self._subgoals(played)
+        goals = [played.outcome.goal[:1], *(mark.points for mark in marks)]
+        for agent, goal in zip(self._run.agent.levels(), goals, strict=False):
+            if (route := agent.level.policy.route(observation, goal)) is not None:
+                marks.insert(0, Mark(route, drawing.ROUTE, 0.45))
+            if agent.level.link is not None:
+                observation = agent.level.link.view(observation, goal)
+        return [replace(mark, points=self._space.drawn(mark.points)) for mark in marks]
+
+    def _view(self, size: int) -> drawing.GoalSpace:
+        walls = walls_of(self.pool.envs[0])[: None if self._as_in_env else 0]
+        radius = self._run.task.radius if self._space.draws_raw else self._space.radius
+        points = np.array([x for each in self._points.values() for x in each])
+        return drawing.GoalSpace(points, walls, radius, size)
+
+    def _draw(self, view: drawing.GoalSpace, played: Played, trail: Array) -> Array:
+        goal = self._space.drawn(played.outcome.goal)[0] if self._in_goal_space else None
+        return view.draw(trail, goal, self._marks(played))
+
+    def _captioned(self, frame: Array, played: Played) -> Array:
+        outcome = played.outcome
+        words = [f"episode {played.episodes[0] + 1}", f"step {played.steps[0]}"]
+        if self._has_goals:
+            measure = distance if self._as_in_env or not self._in_goal_space else self._space.gap
+            gap = measure(outcome.next_observation.achieved_goal, outcome.goal)[0]
+            words.append(f"distance {gap:.3f}")
+        else:
+            words.append(f"reward {outcome.reward[0]:.2f}")
+        success = bool(self._run.task.successes(outcome)[0] == 1)
+        words += filter(None, [self._name(played), "success" * success])
+        return drawing.caption(frame, words, success)

@@ -1,0 +1,1 @@
+"""One step of training: act in the envs, store the transitions, and update the agent."""

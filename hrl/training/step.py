@@ -1,0 +1,354 @@
+"""Everything that changes in training, and the step that changes it."""
+
+import contextlib
+import logging
+from typing import Any
+
+import numpy as np
+import torch
+
+from hrl.agent.agent import Agent
+from hrl.agent.audit import idle_modules
+from hrl.agent.builder import build, check_dataset, check_memory
+from hrl.agent.level import Prior
+from hrl.config.run import RunConfig
+from hrl.core import state
+from hrl.core.acting import PhaseSettings
+from hrl.core.batch import Batch
+from hrl.core.carry import Carry
+from hrl.core.errors import InputError, RunError
+from hrl.core.seeds import spawn
+from hrl.core.stopwatch import Stopwatch
+from hrl.data.dataset import Stream
+from hrl.envs.adapters.team import team_size
+from hrl.envs.adapters.vector import FirstOf
+from hrl.envs.contract import recorded
+from hrl.envs.contract.audit import vet
+from hrl.envs.contract.encoding import EncodingWatch
+from hrl.envs.contract.probe import Findings
+from hrl.envs.contract.translation import Contract
+from hrl.envs.pool import EnvPool
+from hrl.envs.stacks import Stack
+from hrl.evaluation.episodes import Scores, summarize
+from hrl.learn import precision
+from hrl.learn.loss import losses_of
+from hrl.ops.moments import Means
+from hrl.roles import Phase
+from hrl.training.ahead import ahead_for
+from hrl.training.dataset import open_dataset
+from hrl.training.env_factory import SHARED, EnvFactory, choose_device
+
+log = logging.getLogger("hrl")
+_NOT_REPEATABLE = "envs step asynchronously, so this run cannot be repeated or resumed exactly."
+_ONLY_PHASE = PhaseSettings()
+OFFLINE_SPAN = 64
+"""On a GPU, the most offline steps that the host queues before it looks at their results."""
+
+
+dataset_of = open_dataset
+
+
+def build_agent(
+    config: RunConfig, findings: Findings, dataset: Stream | None, here: bool = True
+) -> Agent:
+    """The agent for this env. It refuses an env that such an agent would learn wrongly from."""
+    task, own = findings.task, config.collect
+    relabels = config.agent.relabel is not None or config.agent.goals is not None
+    vet(findings, relabels, normalizes=config.agent.normalizer is not None)
+    if (
+        task.shares_simulator
+        and EnvFactory.for_training(config).collection(config, findings) != own
+    ):
+        findings.notices.append(f"{SHARED.format(config.env)} Training uses a worker for each.")
+    vectored = own.backend == "vector" or isinstance(findings.env, FirstOf)
+    if config.agent.phases is not None and (own.asynchronous or vectored):
+        raise InputError(
+            "agent.phases ends all episodes at once, which asynchronous envs and a VectorEnv "
+            "cannot. Use single envs, with no collect.wait_for or collect.wait_seconds."
+        )
+    lanes, device = config.num_envs * team_size(findings.env), choose_device(config.device)
+    steps, episodes = (dataset.steps, dataset.episodes) if dataset else (0, 0)
+    prior = Prior(steps + episodes, config.data.share, episodes)
+    digits = config.precision if precision.is_served(device) else "float32"
+    spec, below = task.contract.spec, config.agent.below
+    try:
+        agent = build(config.agent, spec, task, lanes, config.seed, device, prior, digits)
+    except InputError as error:
+        if task.contract.from_data and not spec.goal.size and below and below.relabel:
+            raise InputError(f"{error} {task.cannot_relabel}") from None  # says how to name goals
+        raise
+    if digits != config.precision:
+        findings.notices.append(
+            f"precision={config.precision} needs an NVIDIA GPU from Ampere on, so on this "
+            f"{'GPU' if agent.level.on_gpu else 'CPU'} the run uses float32."
+        )
+    findings.notices += [
+        f"precision=bf16 has no effect on {learner}, which writes its own update. tf32 would."
+        for each in agent.levels()
+        for learner in each.trainer.loaders
+        if digits == "bf16" and not losses_of(type(learner))
+    ]
+    check_dataset(agent)
+    if here:
+        check_memory(agent)
+    return agent
+
+
+class Training(state.Stateful):
+    """The agent, its envs, and their counters."""
+
+    unsaved = (
+        "pool",
+        "_ahead",
+        "notices",
+        "data_note",
+        "_lanes",
+        "_options",
+        "_trial",
+        "_closing",
+        "_fingerprint",
+        "_if_changed",
+        "_watch",
+    )
+
+    def __init__(
+        self,
+        config: RunConfig,
+        trial: PhaseSettings | None = None,
+        like: Contract | None = None,
+        collects: bool = True,
+    ) -> None:
+        """With `trial`, that is the only phase. A run that resumes is `like` its stored policy.
+
+        Unless it `collects`, it starts no envs to train in, and serves only for `restore_agent`.
+        """
+        self.config, self.stopwatch = config, Stopwatch()
+        factory = EnvFactory.for_training(config)
+        findings = factory.probe(like)
+        self.task, lanes = findings.task, config.num_envs * team_size(findings.env)
+        self.notices = findings.notices
+        self._watch = EncodingWatch(self.task.contract, config.task)
+        with open_dataset(config) as dataset:
+            self.agent = build_agent(config, findings, dataset)
+            self._fingerprint, self._if_changed = None, "this run began with a dataset."
+            self.data_note = dataset.origin if dataset else ""
+            """What the data is, where it could be taken for a published file."""
+            if dataset is not None:
+                self._fingerprint = recorded.absorb(dataset, self.task, self._absorb)
+                self._if_changed = recorded.why_changed(dataset)
+                self.notices += dataset.notices + [dataset.origin] * bool(dataset.origin)
+        self.notices += idle_modules(self.agent, config.is_offline_at(config.steps))
+        if config.collect.asynchronous:
+            self.notices.append(_NOT_REPEATABLE)
+        for agent in self.agent.levels():
+            agent.trainer.stopwatch = self.stopwatch
+        self.phases: Phase | None = self.agent.level.get("phases")
+        self.carry = Carry(lanes)
+        self.step = self.last_step = 0
+        self.episodes = np.zeros(lanes, np.int64)
+        self.scores = Scores(lanes)
+        self.finished: list[np.ndarray] = []
+        """The scores of episodes that ended since the last `drain_metrics`."""
+        self.infos = Means()
+        self._lanes, self._options, self._trial = np.arange(lanes), factory.options, trial
+        if not collects:
+            return
+        with contextlib.ExitStack() as stack:
+            backend = factory.backend(config, findings, stack)
+            self.pool = EnvPool(backend, self.task.contract, name=factory.name)
+            self._enter(self.phase)
+            self._begin_episodes(self._lanes)
+            self._ahead = ahead_for(config, self.agent, self.pool, self.notices)
+            self._closing = stack.pop_all()
+
+    @property
+    def phase(self) -> PhaseSettings:
+        """That of the latest step. The next begins only when a step is taken in it."""
+        return self._phase_at(self.last_step)
+
+    def advance(self, until: int = 0) -> None:
+        """One step of every env that is ready for one, and the updates that are due.
+
+        Offline it is one update or, on a GPU, several that do not pass the step `until`.
+        """
+        if self.config.is_offline_at(step := self.step):
+            span = OFFLINE_SPAN - step % OFFLINE_SPAN if self.agent.level.on_gpu else 1
+            end = min(step + span, until, self.config.data.offline_steps or until)
+            self.agent.learn_offline(count := max(end - step, 1))
+            self.step += count
+            return
+        before, self.last_step = self.phase, self.step
+        if (phase := self.phase) != before:
+            self._enter(phase)
+            if phase.task != before.task:
+                self.restart_levels()
+                self._begin_episodes(self._lanes)
+        self._mend()
+        lanes = np.flatnonzero(self.pool.idle)
+        if self._ahead is not None:
+            decision = self._ahead.next(self.config.steps - self.step)
+            if len(lanes):
+                self.pool.send(lanes, self.agent.actor.adopt(decision, self.carry, lanes))
+            self.stopwatch.lap("envs")
+        elif len(lanes):
+            explore = np.ones(len(lanes), bool)
+            self.pool.send(
+                lanes, self.agent.act(*self.pool.current(lanes), self.carry, lanes, explore)
+            )
+            self.stopwatch.lap("acting")
+        if overlap := self.config.collect.has_workers and self.config.collect.overlap:
+            self.agent.learn()
+        self._take_in(everything=False)
+        self.agent.learn(only_on_policy=overlap or bool(self._ahead and self._ahead.waiting))
+
+    def settle(self) -> None:
+        """Wait until no step is under way, as a checkpoint needs."""
+        if self.pool.in_flight:
+            self._take_in(everything=True)
+            self.agent.learn(only_on_policy=True)
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def restart_levels(self) -> None:
+        """Those that the phase about to begin asks for."""
+        for depth, agent in enumerate(self.agent.levels()):
+            if depth in self._phase_at(self.step).restarted:
+                agent.restart()
+
+    def drain_metrics(self) -> dict[str, float]:
+        """Training metrics since the last call. Each level below adds `below/` to its names."""
+        metrics = summarize(np.concatenate(self.finished)) if self.finished else {}
+        self.finished = []
+        metrics |= self.infos.drain()
+        for depth, agent in enumerate(self.agent.levels()):
+            own = agent.trainer.logged.drain()
+            if agent.trainer.updates:
+                own["updates"] = next(iter(agent.trainer.updates.values()))
+            for module in agent.level.modules.values():
+                own |= {f"{module.config.type_name}/{k}": v for k, v in module.metrics().items()}
+            metrics |= {"below/" * depth + name: float(value) for name, value in own.items()}
+        return {f"train/{name}": value for name, value in metrics.items()}
+
+    def require_finite_weights(self) -> None:
+        for module in self.agent.modules():
+            if not all(np.isfinite(x).all() for x in state.tensors_in(module.state_dict())):
+                raise RunError(f"{module} has NaN or infinity in its weights.")
+
+    def snapshot(self) -> dict[str, Any]:
+        """All state. Taking it changes nothing."""
+        return {
+            "training": state.save(self),
+            "task": state.save(self.task),
+            "modules": {module.path: state.save(module) for module in self.agent.modules()},
+            "replays": {path: state.save(ring) for path, ring in self._replays().items()},
+            "envs": self.pool.state_dict(),
+            "dataset": self._fingerprint,
+            "torch": torch.get_rng_state().numpy(),
+            "cuda": torch.cuda.get_rng_state().numpy() if self._on_cuda else None,
+        }
+
+    def restore_agent(self, snapshot: dict[str, Any]) -> None:
+        """All of a snapshot but its envs and the global random streams."""
+        if snapshot.get("dataset") != self._fingerprint:
+            raise InputError(self._if_changed)
+        state.load(self, snapshot["training"])
+        state.load(self.task, snapshot["task"])
+        for module in self.agent.modules():
+            state.load(module, snapshot["modules"][module.path])
+        for path, replay in self._replays().items():
+            state.load(replay, snapshot["replays"][path])
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        self.pool.check_fits(snapshot["envs"])
+        self.restore_agent(snapshot)
+        self._enter(self.phase)
+        if len(lost := self.pool.replay_episodes(snapshot["envs"])):
+            log.warning(
+                "an episode cannot be played again from its seed and actions, so this resume is "
+                "not exact: %d env(s) go on from a new episode.",
+                len(lost),
+            )
+            self._abandon(lost)
+        torch.set_rng_state(torch.from_numpy(snapshot["torch"].copy()))
+        if "cuda" in snapshot and (snapshot["cuda"] is not None) != self._on_cuda:
+            log.warning(
+                "this run moves to the %s. It keeps all that it has learned and stored, but its "
+                "random numbers and rounding differ from here on.",
+                "GPU" if self._on_cuda else "CPU",
+            )
+        elif snapshot.get("cuda") is not None:
+            torch.cuda.set_rng_state(torch.from_numpy(snapshot["cuda"].copy()))
+
+    @property
+    def _on_cuda(self) -> bool:
+        return self.agent.level.device.type == "cuda"
+
+    def _absorb(self, steps: Batch) -> None:
+        self.agent.absorb(steps)
+        check_memory(self.agent)  # only now is it known whether the data's goals take up room
+
+    def _take_in(self, everything: bool) -> None:
+        outcome = self.pool.receive(everything)
+        self.stopwatch.lap("envs")
+        if outcome is not None:
+            lanes = outcome.lanes
+            self.step += len(lanes if self.pool.team == 1 else np.unique(lanes // self.pool.team))
+            outcome.truncated |= self._phase_at(self.step).task != self.phase.task
+            try:
+                rows = self.task.transition(outcome)
+            except InputError as error:
+                raise RunError(f"{self.pool.name}: {error}") from error
+            self._watch.look(outcome)
+            self.agent.record(rows, self.carry, lanes)
+            self.scores.add(lanes, outcome.reward, self.task.successes(outcome))
+            for key in self.config.log.info:
+                self._note(key, outcome.infos)
+            self.stopwatch.lap("storing")
+            if rows.cut.any():
+                self.finished.append(self.scores.pop(lanes[rows.cut]))
+                if len(over := self.pool.finish(lanes[rows.cut])):
+                    self._begin_episodes(over)
+                    self.stopwatch.lap("envs")
+        self._mend()
+
+    def _mend(self) -> None:
+        while len(broken := self.pool.take_broken()):
+            self._abandon(broken)
+
+    def _note(self, key: str, infos: Stack) -> None:
+        """A dotted key reaches into a nested entry. Steps that lack it do not count."""
+        if not len(values := infos.entry((key,))[1]):
+            values = infos.entry(tuple(key.split(".")))[1]
+        if len(values):
+            parts = [values] if isinstance(values, np.ndarray) else list(map(np.asarray, values))
+            if any(part.dtype.kind not in "biuf" for part in parts):
+                raise InputError(f"log.info: {key!r} is not a number. Name an entry that is.")
+            total = self.infos.sums.setdefault(f"info/{key}", [0.0, 0])
+            total[0] += float(np.mean([part.mean() for part in parts])) * len(values)
+            total[1] += len(values)
+
+    def _abandon(self, lanes: np.ndarray) -> None:
+        """Their episodes end with the last row that was stored, and open commands are dropped."""
+        for replay in self._replays().values():
+            replay.end_episodes(lanes)
+        self.scores.pop(lanes)
+        self._begin_episodes(lanes)
+
+    def _phase_at(self, step: int) -> PhaseSettings:
+        return self._trial or (_ONLY_PHASE if self.phases is None else self.phases.at(step))
+
+    def _enter(self, phase: PhaseSettings) -> None:
+        self.pool.options = {**self._options, **phase.options}
+        for depth, agent in enumerate(self.agent.levels()):
+            agent.rest(phase.learning is not None and depth >= phase.learning)
+
+    def _replays(self) -> dict[str, Any]:
+        levels = [agent.level for agent in self.agent.levels()]
+        return {level.path: level.replay for level in levels if level.replay is not None}
+
+    def _begin_episodes(self, lanes: np.ndarray) -> None:
+        self.episodes[lanes] += 1
+        seeds = (spawn(self.config.seed, "env", int(x), int(self.episodes[x])) for x in lanes)
+        self.pool.reset(lanes, seeds)
+        self.carry.reset(lanes)
