@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from hrl.core.train_batch import Windows as Windows
     from hrl.data.dataset import Dataset as Dataset
     from hrl.data.replay import Replay as Replay
-    from hrl.envs.contract.scorer import Step as Step
+    from hrl.envs.task.scorer import Step as Step
     from hrl.learn.loss import loss as loss
     from hrl.nets.build import NetworkSlot as NetworkSlot
     from hrl.nets.build import build_network as build_network
@@ -102,7 +102,7 @@ _HOMES = {
     "core.train_batch": "GoalSet Request TrainBatch Windows",
     "data.dataset": "Dataset",
     "data.replay": "Replay",
-    "envs.contract.scorer": "Step",
+    "envs.task.scorer": "Step",
     "nets.build": "NetworkSlot build_network",
     "nets.mlp": "MLP",
     "run.api": "evaluate record rollout train",

@@ -13,8 +13,8 @@ from hrl.core.errors import InputError, RunError, describe
 from hrl.envs.adapters import gl
 from hrl.envs.adapters.team import team_size
 from hrl.envs.adapters.text import ARRAYS
-from hrl.envs.contract.audit import audit
-from hrl.envs.contract.probe import Findings
+from hrl.envs.checks.probe import Findings
+from hrl.envs.checks.rewards import audit
 from hrl.envs.make import MUJOCO_FIX, mujoco_is_too_new
 from hrl.envs.pool import LocalPool
 from hrl.envs.stacks import parts_of

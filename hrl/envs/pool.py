@@ -12,7 +12,7 @@ from hrl.core.errors import InputError, RunError
 from hrl.core.spaces import Array
 from hrl.envs.backends.base import Backend, Options, Starts, Steps, cause_of
 from hrl.envs.backends.teams import in_process
-from hrl.envs.contract.translation import Contract, Reading, successes
+from hrl.envs.contract.contract import Contract, Reading, successes
 from hrl.envs.make import Env
 from hrl.envs.stacks import Stack
 

@@ -15,11 +15,11 @@ from hrl.core.errors import InputError
 from hrl.core.spaces import Array, Leaf
 from hrl.envs.adapters.scene import walls_of
 from hrl.envs.backends.base import reset_env
-from hrl.envs.contract.copies import freeze_reward_statistics
-from hrl.envs.contract.task import EnvTask
-from hrl.envs.contract.translation import Contract
+from hrl.envs.checks.copies import freeze_reward_statistics
+from hrl.envs.contract.contract import Contract
 from hrl.envs.layers import is_well_known
 from hrl.envs.pool import LocalPool
+from hrl.envs.task.env_task import EnvTask
 from hrl.evaluation.adaptation import adapted_copies
 from hrl.evaluation.episodes import Played, Scores, Starts, place, play, repertoire, summarize
 from hrl.roles import Evaluator

@@ -15,7 +15,7 @@ from hrl.core import code, state, yaml_io
 from hrl.core.config import parse
 from hrl.core.errors import InputError
 from hrl.envs.adapters import gl, ogbench
-from hrl.envs.contract.task import EnvTask
+from hrl.envs.task.env_task import EnvTask
 from hrl.evaluation.scoring import fitting_task
 from hrl.store import checkpoints
 from hrl.store.folder import RunFolder

@@ -15,7 +15,7 @@ from hrl.agent import audit
 from hrl.config.run import RunConfig
 from hrl.core.errors import InputError, RunError, Stopped, describe, unknown
 from hrl.core.seeds import spawn
-from hrl.envs.contract import recorded
+from hrl.envs.offline import recorded
 from hrl.evaluation.scoring import Evaluation, fitting_task
 from hrl.run import media
 from hrl.run.progress import Progress

@@ -22,7 +22,7 @@ from hrl.core.config import parse
 from hrl.core.errors import InputError, describe
 from hrl.core.spaces import Array, Leaf
 from hrl.envs.adapters.tensors import on_host
-from hrl.envs.contract.translation import Contract
+from hrl.envs.contract.contract import Contract
 from hrl.envs.stacks import parts_of
 from hrl.roles import Task
 from hrl.store import checkpoints, files

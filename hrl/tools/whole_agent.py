@@ -21,7 +21,7 @@ from hrl.core.module import Module
 from hrl.core.spaces import Array
 from hrl.data.replay import Replay
 from hrl.envs.adapters.tensors import on_host
-from hrl.envs.contract.translation import Contract
+from hrl.envs.contract.contract import Contract
 from hrl.store import checkpoints, policy
 from hrl.store.folder import RunFolder
 from hrl.tools.diagnostics import probes

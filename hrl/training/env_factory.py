@@ -21,14 +21,14 @@ from hrl.envs.backends.base import Backend
 from hrl.envs.backends.process import ProcessWorker
 from hrl.envs.backends.teams import in_process
 from hrl.envs.backends.vector import Vectored
+from hrl.envs.checks import copies
+from hrl.envs.checks.probe import STEPS, Findings, probe
 from hrl.envs.config import CollectConfig, TaskConfig
-from hrl.envs.contract import copies
-from hrl.envs.contract.data_spaces import DataSpaces
-from hrl.envs.contract.no_env import Playback
-from hrl.envs.contract.probe import STEPS, Findings, probe
-from hrl.envs.contract.translation import Contract
+from hrl.envs.contract.contract import Contract
 from hrl.envs.layers import is_well_known
 from hrl.envs.make import Env, is_registered, make_env, make_vector
+from hrl.envs.offline.data_spaces import DataSpaces
+from hrl.envs.offline.no_env import Playback
 from hrl.roles import Learner
 from hrl.training.dataset import open_dataset
 

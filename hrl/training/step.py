@@ -22,11 +22,11 @@ from hrl.core.stopwatch import Stopwatch
 from hrl.data.dataset import Stream
 from hrl.envs.adapters.team import team_size
 from hrl.envs.adapters.vector import FirstOf
-from hrl.envs.contract import recorded
-from hrl.envs.contract.audit import vet
-from hrl.envs.contract.encoding import EncodingWatch
-from hrl.envs.contract.probe import Findings
-from hrl.envs.contract.translation import Contract
+from hrl.envs.checks.encoding import EncodingWatch
+from hrl.envs.checks.probe import Findings
+from hrl.envs.checks.rewards import vet
+from hrl.envs.contract.contract import Contract
+from hrl.envs.offline import recorded
 from hrl.envs.pool import EnvPool
 from hrl.envs.stacks import Stack
 from hrl.evaluation.episodes import Scores, summarize

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import hrl
-from hrl.envs.contract import encoding
+from hrl.envs.checks import encoding
 from tests.support.envs import Line, Point
 from tests.support.odd_envs import Board, Labelled, Rescaled, Thrust, Walk
 from tests.support.tools import IDLE, collect, sample, stored_rows, train

@@ -98,7 +98,7 @@ def test_a_bonus_is_learned_from_successes_where_the_goal_cannot_be_moved():
     ],
 )
 def test_a_reward_that_cannot_be_relabelled_is_named_before_training(env, notice, monkeypatch):
-    monkeypatch.setattr("hrl.envs.contract.audit.SEARCH_SECONDS", np.inf)
+    monkeypatch.setattr("hrl.envs.checks.rewards.SEARCH_SECONDS", np.inf)
     (said,) = collect(HER, env).notices
     assert notice in said and "task.radius" in said
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import hrl
+from hrl.envs.checks.probe import probe
 from hrl.envs.config import TaskConfig
-from hrl.envs.contract.probe import probe
 from hrl.envs.make import make_env
 from tests.support.envs import Point
 from tests.support.tools import IDLE, LINE, POINT, collect, sample, stored_rows

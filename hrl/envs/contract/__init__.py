@@ -1,1 +1,1 @@
-"""The goal contract: how an env's observations, actions and rewards become an agent's."""
+"""The conversion between an env's observations and actions and the agent's flat arrays."""

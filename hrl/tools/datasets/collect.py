@@ -21,7 +21,7 @@ from hrl.core.spaces import Array
 from hrl.data.dataset import Columns, flatten, joined
 from hrl.envs.adapters.team import Team
 from hrl.envs.backends.base import reset_env, stepped
-from hrl.envs.contract.translation import Contract
+from hrl.envs.contract.contract import Contract
 from hrl.envs.contract.units import ActionLeaf, join
 from hrl.envs.make import Env
 from hrl.envs.scripted.scripts import SCRIPTS, Script

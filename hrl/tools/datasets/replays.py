@@ -9,8 +9,8 @@ from hrl.core.config import parse
 from hrl.core.errors import InputError
 from hrl.data.dataset import Stream, flatten, stream_of
 from hrl.data.replay import Replay
-from hrl.envs.contract.recorded import goal_columns, leaf_columns
-from hrl.envs.contract.translation import Contract
+from hrl.envs.contract.contract import Contract
+from hrl.envs.offline.recorded import goal_columns, leaf_columns
 from hrl.store import checkpoints, files, policy
 from hrl.store.folder import RunFolder
 

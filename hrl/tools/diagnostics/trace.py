@@ -5,7 +5,7 @@ import numpy as np
 from hrl.agent.agent import Agent
 from hrl.core.batch import Batch, concatenate
 from hrl.core.carry import Carry
-from hrl.envs.contract.task import EnvTask
+from hrl.envs.task.env_task import EnvTask
 from hrl.evaluation.episodes import Played
 from hrl.tools.diagnostics.probes import decided_group
 

@@ -8,7 +8,7 @@ import torch
 
 from hrl.core.errors import InputError
 from hrl.core.spaces import Layout, Leaf
-from hrl.envs.contract.translation import WHOLE, Contract, keys_of
+from hrl.envs.contract.contract import WHOLE, Contract, keys_of
 from hrl.envs.stacks import Entry, Listed, Path, Stack
 from hrl.tools.export.arrays import Traced, as_tensor
 

@@ -14,7 +14,7 @@ from hrl.core.batch import Observation
 from hrl.core.carry import Carry
 from hrl.core.errors import InputError
 from hrl.core.spaces import Array, Leaf
-from hrl.envs.contract.translation import Contract
+from hrl.envs.contract.contract import Contract
 from hrl.roles.link import Commands
 from hrl.tools.export.arrays import Traced, as_tensor
 from hrl.tools.export.inputs import EnvInputs

@@ -15,8 +15,8 @@ import numpy as np
 from hrl.config.run import starts_of
 from hrl.core.spaces import Array
 from hrl.envs.adapters.scene import CannotRender, Mark, Scene, walls_of
-from hrl.envs.contract.task import distance
 from hrl.envs.pool import LocalPool
+from hrl.envs.task.env_task import distance
 from hrl.evaluation.episodes import Played, Scores, place, play, repertoire
 from hrl.evaluation.stored import StoredRun, open_run
 from hrl.roles import Link

@@ -14,9 +14,9 @@ import numpy as np
 from hrl.core.batch import Batch
 from hrl.core.spaces import Array
 from hrl.envs import layers
-from hrl.envs.contract.probe import Findings
-from hrl.envs.contract.task import exact
+from hrl.envs.checks.probe import Findings
 from hrl.envs.pool import LocalPool, Outcome
+from hrl.envs.task.env_task import exact
 from hrl.roles.task import euclidean
 
 

@@ -14,13 +14,13 @@ from hrl.core.errors import InputError, RunError, unknown
 from hrl.core.spaces import Array
 from hrl.core.state import State, Stateful
 from hrl.envs.config import TaskConfig
-from hrl.envs.contract.goal_functions import GoalFunctions
-from hrl.envs.contract.monitor import Evidence, RewardMonitor, SettingsFollower
-from hrl.envs.contract.scorer import HAS, Scorer, Step
-from hrl.envs.contract.translation import SUCCESS_KEYS as SUCCESS_KEYS
-from hrl.envs.contract.translation import Contract, successes
+from hrl.envs.contract.contract import SUCCESS_KEYS as SUCCESS_KEYS
+from hrl.envs.contract.contract import Contract, successes
 from hrl.envs.pool import Outcome
 from hrl.envs.stacks import rows_of
+from hrl.envs.task.goal_functions import GoalFunctions
+from hrl.envs.task.monitor import Evidence, RewardMonitor, SettingsFollower
+from hrl.envs.task.scorer import HAS, Scorer, Step
 from hrl.roles import Task
 from hrl.roles.task import euclidean
 

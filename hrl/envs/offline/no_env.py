@@ -16,10 +16,10 @@ from hrl.core.errors import InputError, describe
 from hrl.core.spaces import Array
 from hrl.envs.config import TaskConfig
 from hrl.envs.contract.actions import action_parts, counts_of, mask_source
-from hrl.envs.contract.data_spaces import DataSpaces
-from hrl.envs.contract.translation import Contract, Info, keys_of, reader
+from hrl.envs.contract.contract import Contract, Info, keys_of, reader
 from hrl.envs.contract.units import ActionLeaf, ActionUnits, NestedUnits
 from hrl.envs.make import Env
+from hrl.envs.offline.data_spaces import DataSpaces
 
 
 class Playback(gymnasium.Env[Any, Any]):

@@ -17,9 +17,9 @@ from hrl.core.spaces import Array
 from hrl.envs import layers
 from hrl.envs.adapters.team import Team
 from hrl.envs.backends.base import Options, reset_env
+from hrl.envs.checks.probe import Findings, Statistics
 from hrl.envs.config import TaskConfig
 from hrl.envs.contract.actions import describe_actions, pack_masks
-from hrl.envs.contract.probe import Findings, Statistics
 from hrl.envs.make import Env
 from hrl.envs.stacks import copied, each_action
 

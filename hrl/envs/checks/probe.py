@@ -11,16 +11,17 @@ from hrl.core.errors import InputError
 from hrl.envs.adapters.team import Team
 from hrl.envs.adapters.vector import FirstOf
 from hrl.envs.backends.base import reset_env
+from hrl.envs.checks import encoding
 from hrl.envs.config import TaskConfig
-from hrl.envs.contract import encoding, no_env
-from hrl.envs.contract.description import describe_env
-from hrl.envs.contract.goal_functions import GOAL_KEYS, GoalFunctions
-from hrl.envs.contract.scorer import Scorer, Step
-from hrl.envs.contract.task import EnvTask, find_radius, on_goal
-from hrl.envs.contract.translation import Contract
+from hrl.envs.contract.contract import Contract
+from hrl.envs.contract.describe import describe_env
 from hrl.envs.make import Env
+from hrl.envs.offline import no_env
 from hrl.envs.pool import LocalPool, Outcome
 from hrl.envs.stacks import Listed, copied
+from hrl.envs.task.env_task import EnvTask, find_radius, on_goal
+from hrl.envs.task.goal_functions import GOAL_KEYS, GoalFunctions
+from hrl.envs.task.scorer import Scorer, Step
 
 STEPS = 23
 EPISODE = 6

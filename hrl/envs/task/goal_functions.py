@@ -17,10 +17,10 @@ from gymnasium.vector import VectorEnv
 from hrl.core.spaces import Array, Layout
 from hrl.envs.adapters.tensors import on_host
 from hrl.envs.adapters.vector import FirstOf
-from hrl.envs.contract.scorer import Scorer, Step
 from hrl.envs.layers import layers
 from hrl.envs.make import Env
 from hrl.envs.stacks import copied, lane_of
+from hrl.envs.task.scorer import Scorer, Step
 
 GOAL_KEYS = ("achieved_goal", "desired_goal")
 NOISE = 0.05

@@ -17,10 +17,10 @@ from hrl.core.batch import Batch, concatenate
 from hrl.core.errors import InputError, RunError
 from hrl.core.spaces import Array
 from hrl.envs import layers
-from hrl.envs.contract.bench import Bench, CannotMove, Trial
-from hrl.envs.contract.monitor import FIX, SettingsFollower
-from hrl.envs.contract.probe import Findings
-from hrl.envs.contract.task import SUCCESS_KEYS, EnvTask
+from hrl.envs.checks.probe import Findings
+from hrl.envs.checks.trials import Bench, CannotMove, Trial
+from hrl.envs.task.env_task import SUCCESS_KEYS, EnvTask
+from hrl.envs.task.monitor import FIX, SettingsFollower
 
 LADDER = (0.0, 0.01, 0.05, 0.15, 0.4, 1.0)
 """Where the goal is put: 0 is where the step ends, and 1 where the env had it."""

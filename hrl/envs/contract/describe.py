@@ -10,7 +10,7 @@ from hrl.core.errors import InputError, describe, unknown
 from hrl.core.spaces import Actions, Layout, Leaf, Spec
 from hrl.envs.config import TaskConfig
 from hrl.envs.contract.actions import describe_actions, mask_source
-from hrl.envs.contract.translation import WHOLE, Contract, Info, Source, keys_of, reader
+from hrl.envs.contract.contract import WHOLE, Contract, Info, Source, keys_of, reader
 from hrl.envs.layers import package
 from hrl.envs.make import Env
 from hrl.envs.stacks import Path, parts_of

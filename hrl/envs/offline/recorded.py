@@ -11,10 +11,10 @@ from hrl.core.batch import Batch, Observation, take
 from hrl.core.spaces import Array, Layout, Leaf
 from hrl.data.dataset import NOT_FINITE, Columns, Dataset, Place, Stream, actions_of, columns_of
 from hrl.envs.contract.actions import pack_masks
-from hrl.envs.contract.scorer import Step
-from hrl.envs.contract.task import ACTION, EnvTask
-from hrl.envs.contract.translation import WHOLE, Source
+from hrl.envs.contract.contract import WHOLE, Source
 from hrl.envs.contract.units import ActionLeaf, join
+from hrl.envs.task.env_task import ACTION, EnvTask
+from hrl.envs.task.scorer import Step
 
 _FIX = (
     "Name the env that recorded it, with the same env_kwargs and wrappers, or make the data fit "

@@ -14,7 +14,7 @@ import numpy as np
 from hrl.core.errors import InputError
 from hrl.core.spaces import Array, Layout, Leaf, Spec
 from hrl.envs.config import TaskConfig
-from hrl.envs.contract.translation import Contract, keys_of
+from hrl.envs.contract.contract import Contract, keys_of
 from hrl.envs.layers import layers, package
 from hrl.envs.make import Env
 from hrl.envs.pool import Outcome

@@ -1,0 +1,1 @@
+"""Probing an env before training, to describe its task and to refuse what cannot work."""

@@ -1,0 +1,1 @@
+"""Reading a dataset as an env's transitions, with or without that env."""

@@ -1,0 +1,1 @@
+"""An env's rewards and terminations, for any goal."""
