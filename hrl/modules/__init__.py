@@ -1,11 +1,16 @@
-"""The built-in modules. Importing this package registers them."""
+"""The built-in modules. Importing this package registers them.
 
-from hrl.modules.behaviours import Latent, Option
-from hrl.modules.bodies import BodyFrame, flipped
-from hrl.modules.bonuses import ICM, RND, Outward
-from hrl.modules.corrections import HindsightActions, OffPolicyCorrection
-from hrl.modules.dynamics import Dyna
-from hrl.modules.explore import (
+    planning/   upper levels that search a graph
+    goals/      goal spaces, hindsight relabelling, goal selection and densities
+    rewards/    shaping, curiosity, skill rewards and reward scaling
+    explore/    action noise and random actions
+    learners/   algorithms with their actors and critics, and their loss terms and normalizers
+    links/      how a level commands the level below: subgoals, options, skills, action chunks
+
+A sub-package imports only from those that are listed after it.
+"""
+
+from hrl.modules.explore.explorers import (
     EpsilonRandom,
     GaussianNoise,
     GoExplore,
@@ -13,9 +18,10 @@ from hrl.modules.explore import (
     Roam,
     Warmup,
 )
-from hrl.modules.flow_policy import BestOfFlow
+from hrl.modules.explore.random_policy import RandomPolicy
 from hrl.modules.goals.coordinates import Coordinates
 from hrl.modules.goals.densities import FlowDensity, Histogram, KernelDensity
+from hrl.modules.goals.relabel import AnySkill, Hindsight, NearbyGoals
 from hrl.modules.goals.scores import (
     Intermediate,
     MinDensity,
@@ -27,36 +33,42 @@ from hrl.modules.goals.scores import (
 from hrl.modules.goals.selection import GoalScore
 from hrl.modules.goals.step_embedding import StepEmbedding
 from hrl.modules.goals.value_distance import ValueDistance
-from hrl.modules.horizons import ActionChunk, ChunkPlayer, OptionValues
 from hrl.modules.learners.a2c import A2C, ActorCritic
 from hrl.modules.learners.acer import ACER
 from hrl.modules.learners.bc import BC, WeightedBC
 from hrl.modules.learners.bcq import BCQ, DiscreteBCQ
+from hrl.modules.learners.body_frame import BodyFrame, flipped
 from hrl.modules.learners.crl import CRL
 from hrl.modules.learners.ddpg import DDPG, TD3
 from hrl.modules.learners.dqn import DQN
+from hrl.modules.learners.dyna import Dyna
+from hrl.modules.learners.flow_policy import BestOfFlow
 from hrl.modules.learners.gciql import GCIQL
 from hrl.modules.learners.gcivl import GCIVL
 from hrl.modules.learners.hiql import HIQL, HIQLSubgoal
 from hrl.modules.learners.iqn import IQN
+from hrl.modules.learners.loss_terms import ActionPenalty, Cloning, SelfImitation
+from hrl.modules.learners.normalizers import RunningNormalizer
 from hrl.modules.learners.option_critic import BestOption, OptionCritic
 from hrl.modules.learners.pcl import PCL
 from hrl.modules.learners.ppo import PPO
+from hrl.modules.learners.priorities import Prioritized
 from hrl.modules.learners.qrl import QRL
 from hrl.modules.learners.reinforce import Reinforce
 from hrl.modules.learners.sac import SAC
-from hrl.modules.losses import ActionPenalty, Cloning, SelfImitation
+from hrl.modules.links.action_chunk import ActionChunk, ChunkPlayer
+from hrl.modules.links.corrections import HindsightActions, OffPolicyCorrection
+from hrl.modules.links.options import Latent, Option
+from hrl.modules.links.subgoal import Subgoal
+from hrl.modules.links.task_family import TaskFamily
 from hrl.modules.networks import MetricResidual, MLPNetwork
-from hrl.modules.normalizers import RewardScale, RunningNormalizer, ValueRange
-from hrl.modules.phases import TaskFamily
 from hrl.modules.planning.latent_planner import LatentPlanner
 from hrl.modules.planning.planner import Planner
-from hrl.modules.priorities import Prioritized
-from hrl.modules.relabel import AnySkill, Hindsight, NearbyGoals
-from hrl.modules.scripted import RandomPolicy
-from hrl.modules.shaping import CheapMoves, DistanceTerm, StallCost
-from hrl.modules.skills import DIAYN, METRA
-from hrl.modules.subgoal import Subgoal
+from hrl.modules.rewards.curiosity import ICM, RND, Outward
+from hrl.modules.rewards.option_values import OptionValues
+from hrl.modules.rewards.scaling import RewardScale, ValueRange
+from hrl.modules.rewards.shaping import CheapMoves, DistanceTerm, StallCost
+from hrl.modules.rewards.skills import DIAYN, METRA
 
 __all__ = [
     "A2C",

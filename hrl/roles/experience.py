@@ -85,6 +85,8 @@ class Stage(Module):
 
     reads_observations: bool = True
     """Whether it may need more of an observation than its achieved goal."""
+    sets_bounds: bool = False
+    """Whether it sets `batch.bounds`, the range to which learners clip their value targets."""
 
     @abc.abstractmethod
     def process(self, batch: Batch) -> Batch:

@@ -93,7 +93,7 @@ def test_a_restored_ring_is_the_same_ring(capacity, history):
 @settings(max_examples=25)
 @given(st.integers(1, 60), histories, st.integers(1, 5), st.booleans(), st.integers(0, 99))
 def test_every_sampler_gives_the_same_bits_in_tensors(capacity, history, n, relabel, seed):
-    shares = dict.fromkeys(hrl.modules.relabel.SOURCES, 0.125)
+    shares = dict.fromkeys(hrl.modules.goals.relabel.SOURCES, 0.125)
     request = hrl.Request(gamma=0.9, n_step=n, replacement=seed > 20, windows=hrl.Windows(n, 2))
     samples = []
     for device in (None, torch.device("cpu")):

@@ -1,1 +1,1 @@
-"""Goal spaces, and agents that choose their own goals."""
+"""Goal spaces, hindsight relabelling, goal selection and density estimates."""

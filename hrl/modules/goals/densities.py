@@ -16,7 +16,7 @@ from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
 from hrl.data.replay import Replay
 from hrl.learn.loss import loss
-from hrl.modules.side_learners import SideLearner
+from hrl.modules.learners.side_learners import SideLearner
 from hrl.nets.novelty import Flow
 from hrl.ops.densities import CELLS, cell_of, kernel_log_density, kernel_widths
 from hrl.roles import Density, GoalSpace, Learner, Observer, Task

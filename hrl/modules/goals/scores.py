@@ -14,7 +14,7 @@ from hrl.learn.loss import LossValue, loss
 from hrl.learn.optim import Adam
 from hrl.modules.goals.densities import kernel_estimate
 from hrl.modules.goals.selection import GoalScore
-from hrl.modules.side_learners import SideLearner
+from hrl.modules.learners.side_learners import SideLearner
 from hrl.nets.mlp import MLP
 from hrl.nets.novelty import Distillation
 from hrl.roles import Density

@@ -15,7 +15,7 @@ from hrl.core.schedule import ScheduledProbability, value_at
 from hrl.core.spaces import Array
 from hrl.data.replay import Replay
 from hrl.modules.goals.densities import BANDWIDTH, SAMPLES, default_cell, require_goals
-from hrl.modules.shaping import DistanceTerm
+from hrl.modules.rewards.shaping import DistanceTerm
 from hrl.ops.densities import CELLS, cell_of, kernel_log_density, kernel_widths
 from hrl.roles import GoalSelector, GoalSpace, Observer, Task, Valuer
 from hrl.roles.inputs import Inputs

@@ -15,7 +15,7 @@ from hrl.core.spaces import Array
 from hrl.core.train_batch import GoalSet, Request, TrainBatch
 from hrl.learn.loss import LossValue, loss
 from hrl.modules.learners.base import OffPolicy, blueprint, goal_entries, require_actions
-from hrl.modules.subgoal import Subgoal, subgoal_link
+from hrl.modules.links.subgoal import Subgoal, subgoal_link
 from hrl.nets.build import NetworkSlot, Plan, beside
 from hrl.nets.heads import Critics
 from hrl.ops.objectives import expectile_loss

@@ -1,1 +1,1 @@
-"""An upper level that plans over landmarks."""
+"""Upper levels that plan by searching a graph."""

@@ -15,8 +15,8 @@ from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
 from hrl.core.state import State
 from hrl.data.replay import Replay
+from hrl.modules.links.subgoal import route_link, subgoal_link
 from hrl.modules.planning.move_graph import GROWTH, MoveGraph, jumps_among, spread_out
-from hrl.modules.subgoal import route_link, subgoal_link
 from hrl.roles import Observer, Policy, Task
 
 CHOOSING, TASK, FRONTIER, ROAMING = range(4)

@@ -14,9 +14,9 @@ from hrl.core.limits import Count
 from hrl.core.registry import register
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
+from hrl.modules.links.subgoal import route_link
 from hrl.modules.planning.landmarks import Landmarks, Routes
-from hrl.modules.shaping import DistanceTerm
-from hrl.modules.subgoal import route_link
+from hrl.modules.rewards.shaping import DistanceTerm
 from hrl.roles import Learner, Observer, Policy, Task, Valuer
 from hrl.roles.inputs import Inputs
 

@@ -14,8 +14,8 @@ from hrl.core.module import Module
 from hrl.core.state import Service
 from hrl.data.transitions import Transitions
 from hrl.learn.optim import Adam
-from hrl.modules.corrections import HindsightActions, OffPolicyCorrection
-from hrl.modules.losses import SelfImitation
+from hrl.modules.learners.loss_terms import SelfImitation
+from hrl.modules.links.corrections import HindsightActions, OffPolicyCorrection
 from hrl.ops.returns import advantages
 from hrl.roles import GoalSpace, Link, Policy, Stage, Transform
 from hrl.tools.diagnostics import probes

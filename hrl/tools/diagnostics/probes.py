@@ -12,7 +12,7 @@ from hrl.core.batch import Observation
 from hrl.core.carry import Carry
 from hrl.core.spaces import Array
 from hrl.modules.learners.base import ActionValuer
-from hrl.modules.shaping import DistanceTerm
+from hrl.modules.rewards.shaping import DistanceTerm
 from hrl.roles import Valuer
 from hrl.training.env_factory import working_on
 

@@ -15,8 +15,8 @@ from hrl.core.registry import register
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
 from hrl.data.replay import Replay
-from hrl.modules.behaviours import BehaviourLink
-from hrl.modules.subgoal import Subgoal
+from hrl.modules.links.options import BehaviourLink
+from hrl.modules.links.subgoal import Subgoal
 from hrl.roles import GoalSpace, Learner, Relabeler, Task
 
 SOURCES = (

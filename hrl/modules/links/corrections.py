@@ -10,8 +10,7 @@ from hrl.core.config import ModuleConfig
 from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.data.replay import Replay
-from hrl.modules.normalizers import ValueRange
-from hrl.modules.subgoal import subgoal_link
+from hrl.modules.links.subgoal import subgoal_link
 from hrl.roles import Learner, Link, Phase, Policy, Source, Stage
 from hrl.roles.inputs import Inputs
 
@@ -48,7 +47,7 @@ class HindsightActions(Stage):
     def setup(self) -> None:
         self.link = subgoal_link(self)
         _require_off_policy(self)
-        ranges: list[ValueRange] = self.find(ValueRange)
+        ranges: list[Stage] = [x for x in self.find(Stage) if x.sets_bounds]
         bounded = any(map(self._follows, ranges))
         if self.link.config.test_rate and self.config.penalty is None and not bounded:
             raise self.refuse("needs a `penalty`, or a `value-range` stage before it.")

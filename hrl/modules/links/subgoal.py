@@ -15,7 +15,7 @@ from hrl.core.registry import register
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Actions, Array, Layout, Leaf
 from hrl.core.state import State
-from hrl.modules.goals.anchors import Anchors
+from hrl.modules.links.anchors import Anchors
 from hrl.ops.moments import Recent
 from hrl.roles import GoalSpace, Learner, Link, Observer, Task
 

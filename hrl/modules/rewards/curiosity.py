@@ -21,7 +21,7 @@ from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
 from hrl.data.replay import Replay
 from hrl.learn.loss import LossValue, loss
-from hrl.modules.side_learners import LearnedReward
+from hrl.modules.learners.side_learners import LearnedReward
 from hrl.nets.build import NetworkSlot, Plan
 from hrl.nets.mlp import MLP
 from hrl.nets.novelty import EMBEDDING, Distillation

@@ -15,8 +15,8 @@ from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
 from hrl.learn.loss import LossValue, loss
-from hrl.modules.behaviours import BehaviourLink
-from hrl.modules.side_learners import LearnedReward
+from hrl.modules.learners.side_learners import LearnedReward
+from hrl.modules.links.options import BehaviourLink
 from hrl.nets.build import NetworkSlot, Plan
 from hrl.ops.distributions import categorical
 from hrl.roles import Evaluator, Task

@@ -10,7 +10,7 @@ from hrl.core.config import OptionalConfig
 from hrl.core.registry import register
 from hrl.core.schedule import ScheduledProbability, value_at
 from hrl.core.spaces import Array
-from hrl.modules.normalizers import ValueRange
+from hrl.modules.rewards.scaling import ValueRange
 from hrl.roles import GoalSpace, Observer, Stage, Task
 
 MISFIT = 0.2

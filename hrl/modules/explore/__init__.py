@@ -1,0 +1,1 @@
+"""Explorers, which change a policy's actions in training, and the random policy."""

@@ -1,0 +1,1 @@
+"""Links, by which a level commands the level below, and what only hierarchies need."""

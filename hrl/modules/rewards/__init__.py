@@ -1,0 +1,1 @@
+"""Stages that change sampled rewards: shaping, curiosity, skill rewards and scaling."""
