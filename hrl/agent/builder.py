@@ -9,8 +9,8 @@ from hrl.agent.config import AgentConfig
 from hrl.agent.level import NO_PRIOR, Level, Prior
 from hrl.agent.updates import learner_of
 from hrl.core import machine
-from hrl.core.blueprint import NetworkConfig
 from hrl.core.errors import InputError
+from hrl.core.input_spec import NetworkConfig
 from hrl.core.module import Module
 from hrl.core.spaces import Spec
 from hrl.learn.precision import Precision

@@ -7,8 +7,8 @@ import pydantic
 from pydantic import SerializeAsAny
 
 from hrl import roles
-from hrl.core.blueprint import NetworkConfig
 from hrl.core.config import Config, ModuleConfig
+from hrl.core.input_spec import NetworkConfig
 from hrl.core.module import Module
 from hrl.core.registry import slot
 from hrl.roles.inputs import GoalInput

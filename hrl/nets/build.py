@@ -10,9 +10,9 @@ from pydantic import SerializeAsAny
 from torch import Tensor, nn
 
 from hrl.core import registry
-from hrl.core.blueprint import Blueprint
 from hrl.core.config import ModuleConfig, leave_out
 from hrl.core.errors import InputError, describe, unknown
+from hrl.core.input_spec import InputSpec
 from hrl.core.module import Module
 from hrl.core.network import Network, Sizes
 from hrl.nets.mlp import MLP
@@ -29,10 +29,10 @@ def beside(inputs: Tensor, *more: Tensor) -> Tensor:
     return torch.cat([inputs.expand(*more[0].shape[:-1], -1), *more], dim=-1)
 
 
-def blueprint_of(owner: Module) -> Blueprint:
+def blueprint_of(owner: Module) -> InputSpec:
     """That of the inputs of its level."""
     features: Features = owner.need(Features)
-    return replace(features.blueprint, mixes_goals=any(x.is_image for x in owner.spec.goal.leaves))
+    return replace(features.input_spec, mixes_goals=any(x.is_image for x in owner.spec.goal.leaves))
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Plan:
         layers = keys.get("hidden", (256, 256)), keys.get("layer_norm", False)
         return cls(*layers, keys.get(role), f"{owner.path}.{role}", extra)
 
-    def head(self, inputs: Blueprint, size: int, outputs: int) -> nn.Module:
+    def head(self, inputs: InputSpec, size: int, outputs: int) -> nn.Module:
         """The layers after the torso, which gives `size` numbers."""
         if self.network is not None:
             try:
@@ -64,7 +64,7 @@ class Plan:
                 leave_out(self.network, self.key, error)
         return MLP(size + sum(self.extra.values()), self.hidden, outputs, self.layer_norm)
 
-    def build(self, inputs: Blueprint, outputs: int, for_actor: bool = False) -> nn.Module:
+    def build(self, inputs: InputSpec, outputs: int, for_actor: bool = False) -> nn.Module:
         """The whole network, from [..., inputs + extra] to [..., outputs]."""
         return assemble(inputs, lambda size: self.head(inputs, size, outputs), for_actor)
 
@@ -72,7 +72,7 @@ class Plan:
 class ByName(nn.Module):
     """Cuts flat rows into the arguments that a `Network` asks for."""
 
-    def __init__(self, plan: Plan, inputs: Blueprint, size: int, outputs: int) -> None:
+    def __init__(self, plan: Plan, inputs: InputSpec, size: int, outputs: int) -> None:
         super().__init__()
         assert plan.network is not None
         cls, key = registry.lookup(plan.network.type_name), plan.key
@@ -115,7 +115,7 @@ class ByName(nn.Module):
         self,
         asked: list[str],
         views: Mapping[str, object],
-        inputs: Blueprint,
+        inputs: InputSpec,
         extra: Mapping[str, int],
     ) -> None:
         for name in asked:
@@ -138,7 +138,7 @@ class ByName(nn.Module):
                 raise InputError(f"{self._name} is given `{name}` here. Add it to its forward.")
 
 
-def _views(inputs: Blueprint, size: int, extra: Mapping[str, int]) -> dict[str, list[slice]]:
+def _views(inputs: InputSpec, size: int, extra: Mapping[str, int]) -> dict[str, list[slice]]:
     """Where each named argument lies among `size` inputs and the `extra` ones after them."""
     shift = size - inputs.size  # a torso changes only what lies in front of the goals
     apart = inputs.switch is None and not inputs.config.torso

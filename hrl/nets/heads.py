@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from hrl.core.blueprint import Blueprint
+from hrl.core.input_spec import InputSpec
 from hrl.nets.build import Plan, beside
 from hrl.nets.mlp import MLP, require_room
 from hrl.nets.torso import assemble
@@ -19,7 +19,7 @@ COSINES = 64
 class Critics(nn.Module):
     """An ensemble of independent networks that each value an action."""
 
-    def __init__(self, count: int, inputs: Blueprint, plan: Plan) -> None:
+    def __init__(self, count: int, inputs: InputSpec, plan: Plan) -> None:
         super().__init__()
         self.members = nn.ModuleList([plan.build(inputs, 1)])
         require_room(count * sum(x.numel() for x in self.parameters()), f"{count} of {plan.key}")
@@ -36,7 +36,7 @@ class ActionVAE(nn.Module):
     """A conditional variational autoencoder of actions in [-1, 1]."""
 
     def __init__(
-        self, inputs: Blueprint, actions: int, size: int, hidden: Sequence[int], layer_norm: bool
+        self, inputs: InputSpec, actions: int, size: int, hidden: Sequence[int], layer_norm: bool
     ) -> None:
         super().__init__()
         self.size = size
@@ -58,7 +58,7 @@ class QNetwork(nn.Module):
     """One value for each discrete action. Dueling heads: Wang et al. 2016, arXiv 1511.06581."""
 
     def __init__(
-        self, inputs: Blueprint, actions: int, plan: Plan, dueling: bool, quantiles: bool = False
+        self, inputs: InputSpec, actions: int, plan: Plan, dueling: bool, quantiles: bool = False
     ) -> None:
         super().__init__()
         self.dueling, outputs = dueling, actions + dueling
@@ -110,7 +110,7 @@ class _EachLevel(nn.Module):
         return self.network(beside(x[:, : self._size], levels)).transpose(0, 1).flatten(1)
 
 
-def actor(inputs: Blueprint, outputs: int, plan: Plan, more: int = 0) -> nn.Module:
+def actor(inputs: InputSpec, outputs: int, plan: Plan, more: int = 0) -> nn.Module:
     """The parameters of a distribution. An MLP's is at first about the same in every state."""
 
     def head(size: int) -> nn.Module:
@@ -125,7 +125,7 @@ def actor(inputs: Blueprint, outputs: int, plan: Plan, more: int = 0) -> nn.Modu
 class PolicyAndValue(nn.Module):
     """The parameters of an action distribution and a state's value. With no `critic`, one net."""
 
-    def __init__(self, inputs: Blueprint, outputs: int, policy: Plan, critic: Plan | None) -> None:
+    def __init__(self, inputs: InputSpec, outputs: int, policy: Plan, critic: Plan | None) -> None:
         super().__init__()
         self.actor = actor(inputs, outputs, policy, more=critic is None)
         self.critic = None if critic is None else critic.build(inputs, 1)

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_sequence
 
-from hrl.core.blueprint import Blueprint
 from hrl.core.errors import InputError
+from hrl.core.input_spec import InputSpec
 from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
 from hrl.nets.torso import Torso
@@ -15,7 +15,7 @@ from hrl.nets.torso import Torso
 class Memory(nn.Module):
     """Passes inputs on as they are. It stands in where a level has no `network.memory`."""
 
-    def __init__(self, inputs: Blueprint) -> None:
+    def __init__(self, inputs: InputSpec) -> None:
         super().__init__()
         self.outputs = inputs
 
@@ -35,7 +35,7 @@ class Memory(nn.Module):
 class Recurrent(Memory):
     """A GRU or an LSTM on the torso. What follows sees its output, and the torso's too."""
 
-    def __init__(self, inputs: Blueprint) -> None:
+    def __init__(self, inputs: InputSpec) -> None:
         super().__init__(inputs)
         c = inputs.config
         if inputs.private:
@@ -49,7 +49,7 @@ class Recurrent(Memory):
         options = inputs.switch and slice(size - inputs.switch.stop + inputs.switch.start, size)
         shift, mixed = size - inputs.size, inputs.mixes_goals or bool(c.torso)
         views = {k: slice(x.start + shift, x.stop + shift) for k, x in inputs.goal_views.items()}
-        self.outputs = Blueprint(
+        self.outputs = InputSpec(
             size, options, path=inputs.path, goal_views={} if mixed else views, mixes_goals=mixed
         )
 
@@ -102,5 +102,5 @@ class Recurrent(Memory):
         return outputs, torch.cat(after, -1)[0]
 
 
-def memory_for(inputs: Blueprint) -> Memory:
+def memory_for(inputs: InputSpec) -> Memory:
     return Recurrent(inputs) if inputs.config.memory else Memory(inputs)

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from hrl.core import code
-from hrl.core.blueprint import Blueprint, ImageShape
 from hrl.core.errors import InputError, describe
+from hrl.core.input_spec import ImageShape, InputSpec
 
 LARGE_CONV = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 """From 48 pixels up: the layers of Mnih et al. 2015, here with padding."""
@@ -28,7 +28,7 @@ def convolutions(shape: ImageShape, layers: Sequence[tuple[int, int, int]] | Non
     return stack
 
 
-class Waves(nn.Module):
+class FourierFeatures(nn.Module):
     """Sines, and then cosines, of 2x, 4x, ... 2^octaves x: from [B, size] to [B, 2 octaves size].
 
     An MLP learns sharp edges slowly, and so lets values leak through thin walls. With these
@@ -51,7 +51,7 @@ class Waves(nn.Module):
 class Torso(nn.Module):
     """Encodes inputs as [..., size]. An option's one-hot index, and any action, pass unchanged."""
 
-    def __init__(self, inputs: Blueprint, for_actor: bool) -> None:
+    def __init__(self, inputs: InputSpec, for_actor: bool) -> None:
         super().__init__()
         c, where = inputs.config, f"{inputs.path}.network"
         self._images = inputs.images
@@ -68,7 +68,7 @@ class Torso(nn.Module):
         self.register_buffer("shown", shown[sum(map(math.prod, inputs.images)) :], persistent=False)
         self._goals = min([self._end, *(x.start for x in inputs.goal_views.values())])
         width = self._end - self._goals
-        self.waves = Waves(width, c.octaves) if c.octaves and width else None
+        self.waves = FourierFeatures(width, c.octaves) if c.octaves and width else None
         self.layers: nn.Module = nn.Identity()
         if c.torso:
             self.layers = _users(f"{where}.torso", c.torso, width := self._width(), (width,))
@@ -102,7 +102,7 @@ class Switched(nn.Module):
         return (outputs * x[..., None, self._switch]).sum(-1)
 
 
-def assemble(inputs: Blueprint, head: Callable[[int], nn.Module], for_actor: bool) -> nn.Module:
+def assemble(inputs: InputSpec, head: Callable[[int], nn.Module], for_actor: bool) -> nn.Module:
     """A torso, where one is needed, and then `head(width)`. Each option gets a head of its own."""
     if inputs.config.memory:
         raise InputError(

@@ -9,8 +9,8 @@ import torch
 
 from hrl.core.arrays import call, cast, device_of, like, namespace
 from hrl.core.batch import Observation, as_tensor
-from hrl.core.blueprint import Blueprint, ImageShape, NetworkConfig
 from hrl.core.errors import InputError, unknown
+from hrl.core.input_spec import ImageShape, InputSpec, NetworkConfig
 from hrl.core.spaces import Array, Layout, Leaf, Spec
 from hrl.core.state import Service
 from hrl.roles import GoalSpace, Link, Normalizer
@@ -63,7 +63,7 @@ class Features(Service):
         private = tuple(pixels + i for i in _private(spec, network.critic_only, path))
         named = zip(self._goal_inputs, [*self.goal_blocks, self.behaviour], strict=False)
         views = {str(name): slice(pixels + x.start, pixels + x.stop) for name, x in named if x}
-        self.blueprint = Blueprint(self.size, switch, images, private, network, path, views)
+        self.input_spec = InputSpec(self.size, switch, images, private, network, path, views)
 
     def __call__(self, observation: Observation, goal: Array) -> Array:
         """All that is no image, (rows, `numbers`): the state, and then each goal input."""

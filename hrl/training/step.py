@@ -24,7 +24,7 @@ from hrl.envs.adapters.team import team_size
 from hrl.envs.adapters.vector import FirstOf
 from hrl.envs.checks.encoding import EncodingWatch
 from hrl.envs.checks.probe import Findings
-from hrl.envs.checks.rewards import vet
+from hrl.envs.checks.rewards import validate
 from hrl.envs.contract.contract import Contract
 from hrl.envs.offline import recorded
 from hrl.envs.pool import EnvPool
@@ -54,7 +54,7 @@ def build_agent(
     """The agent for this env. It refuses an env that such an agent would learn wrongly from."""
     task, own = findings.task, config.collect
     relabels = config.agent.relabel is not None or config.agent.goals is not None
-    vet(findings, relabels, normalizes=config.agent.normalizer is not None)
+    validate(findings, relabels, normalizes=config.agent.normalizer is not None)
     if (
         task.shares_simulator
         and EnvFactory.for_training(config).collection(config, findings) != own

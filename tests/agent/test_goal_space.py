@@ -80,7 +80,7 @@ def test_stored_rows_follow_the_embedding_when_it_moves(n_step):
     space.changed()
     matrix, batch = space.matrix.numpy(), sample(training, depth=1)
     rows = top.below.replay.gather(np.asarray(batch.rows))
-    view = top.below.features.blueprint.goal_views["difference"]
+    view = top.below.features.input_spec.goal_views["difference"]
     offset = (rows.goal - rows.observation.achieved_goal) @ matrix
     left = (rows.goal - rows.next_observation.achieved_goal) @ matrix
     assert batch.inputs[:, view].numpy() == pytest.approx(offset, abs=1e-4)
@@ -141,7 +141,7 @@ def test_subgoals_can_be_images():
     upper, lower = rows_by_level(training)
     assert lower.goal.dtype == np.uint8
     assert (upper.action[1:, None] == upper.next_observation.pixels).all(2).any(1).all()
-    view = training.agent.level.below.features.blueprint.goal_views["difference"]
+    view = training.agent.level.below.features.input_spec.goal_views["difference"]
     assert sample(training, 8, depth=1).inputs[:, view.start :].shape == (8, 3)
 
 

@@ -85,7 +85,7 @@ def test_gymnasiums_image_wrappers_are_named_in_the_config(monkeypatch):
     ]
     settings = {"wrappers": wrappers, "env_kwargs": {"render_mode": "rgb_array"}}
     training = collect({"learner": IDLE}, "hrl/Catch-v0", 8, task={"frames": 2}, **settings)
-    assert training.agent.level.features.blueprint.images == ((2, 20, 30),)
+    assert training.agent.level.features.input_spec.images == ((2, 20, 30),)
     assert training.episodes[0] == 2
     monkeypatch.setitem(machine.sys.modules, "cv2", None)
     with pytest.raises(hrl.InputError, match="`pixels` extra"):
@@ -97,7 +97,7 @@ def test_images_in_a_dict_and_as_goals_reach_an_encoder_unnormalised():
     agent = {"learner": {**IDLE, "type": "ddpg"}, "normalizer": "running", "relabel": "her"}
     training = collect(agent, PAINTED, 50)
     level, batch = training.agent.level, sample(training, 64)
-    assert level.features.blueprint.images == ((2, 8, 8), (6, 6, 6))
+    assert level.features.input_spec.images == ((2, 8, 8), (6, 6, 6))
     assert level.get("normalizer").mean.shape == (2,)
     achieved, goal = batch.next_inputs[:, 128:-2].view(64, 2, 3, 36).unbind(1)
     assert (goal.sum(2) == 1).all() and (goal[:, 0] == goal[:, 2]).all()

@@ -33,7 +33,7 @@ _DEPENDS = (
 )
 
 
-def vet(findings: Findings, relabels: bool, normalizes: bool) -> None:
+def validate(findings: Findings, relabels: bool, normalizes: bool) -> None:
     """Refuse, or add notices for, the traits of an env that concern this kind of agent."""
     for kept in findings.statistics:
         if kept.of == "observations" or (

@@ -15,7 +15,7 @@ from hrl.envs.contract.actions import pack_masks
 from hrl.envs.contract.units import ActionLeaf, Units, leaves_of
 from hrl.envs.stacks import Entry, Listed, Misfit, Path, Stack, as_stack, required
 
-Source = tuple[float, ...] | tuple[str, ...] | str
+GoalSource = tuple[float, ...] | tuple[str, ...] | str
 Info = Mapping[str, Any]
 WHOLE = "."
 """As a goal's source: the whole observation."""
@@ -36,8 +36,8 @@ class Contract(Config):
 
     spec: Spec
     units: Units
-    achieved_goal: Source | None = None
-    desired_goal: Source | None = None
+    achieved_goal: GoalSource | None = None
+    desired_goal: GoalSource | None = None
     action_mask: str | None = None
     from_data: bool = False
     """Whether it was worked out from a dataset, with no env."""
@@ -162,14 +162,14 @@ def _entry(source: str, observations: Stack, infos: Stack) -> Entry:
     return observations.entry(tuple(source.split(".")))
 
 
-def keys_of(source: Source | None) -> list[str]:
+def keys_of(source: GoalSource | None) -> list[str]:
     """The observation keys that a goal source reads directly."""
     items = source if isinstance(source, tuple) else [source]
     texts = [x for x in items if isinstance(x, str) and x != WHOLE]
     return [x for x in texts if ":" not in x and not x.startswith("info.")]
 
 
-def reader(source: Source | None) -> Callable[[Any, Info], Any]:
+def reader(source: GoalSource | None) -> Callable[[Any, Info], Any]:
     """A function that reads this source from one (observation, info)."""
     if source is None:
         return lambda observation, info: None

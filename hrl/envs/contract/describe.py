@@ -10,7 +10,7 @@ from hrl.core.errors import InputError, describe, unknown
 from hrl.core.spaces import Actions, Layout, Leaf, Spec
 from hrl.envs.config import TaskConfig
 from hrl.envs.contract.actions import describe_actions, mask_source
-from hrl.envs.contract.contract import WHOLE, Contract, Info, Source, keys_of, reader
+from hrl.envs.contract.contract import WHOLE, Contract, GoalSource, Info, keys_of, reader
 from hrl.envs.layers import package
 from hrl.envs.make import Env
 from hrl.envs.stacks import Path, parts_of
@@ -91,7 +91,7 @@ def _leaf(path: Path, space: spaces.Space[Any], task: TaskConfig) -> Leaf | None
 
 def _goal_sources(
     space: spaces.Space[Any], task: TaskConfig, usual: Mapping[str, str]
-) -> list[Source | None]:
+) -> list[GoalSource | None]:
     keys = space.spaces if isinstance(space, spaces.Dict) else {}
     names = ("achieved_goal", "desired_goal")
     sources = [getattr(task, name) or (name if name in keys else usual.get(name)) for name in names]
@@ -105,8 +105,8 @@ def _goal_sources(
 
 def _goal_layout(
     leaves: list[Leaf],
-    achieved: Source | None,
-    desired: Source | None,
+    achieved: GoalSource | None,
+    desired: GoalSource | None,
     observation: Any,
     info: Info,
 ) -> Layout:

@@ -11,7 +11,7 @@ from hrl.core.batch import Batch, Observation, take
 from hrl.core.spaces import Array, Layout, Leaf
 from hrl.data.dataset import NOT_FINITE, Columns, Dataset, Place, Stream, actions_of, columns_of
 from hrl.envs.contract.actions import pack_masks
-from hrl.envs.contract.contract import WHOLE, Source
+from hrl.envs.contract.contract import WHOLE, GoalSource
 from hrl.envs.contract.units import ActionLeaf, join
 from hrl.envs.task.env_task import ACTION, EnvTask
 from hrl.envs.task.scorer import Step
@@ -211,7 +211,7 @@ class _Piece:
         self.place.refuse_any(name, ~np.isfinite(self.columns[name]), NOT_FINITE)
         return self.columns[name]
 
-    def _goal(self, source: Source | None, name: str, required: bool) -> Array | None:
+    def _goal(self, source: GoalSource | None, name: str, required: bool) -> Array | None:
         """Goals, [slots, goal], from `source` or else from `infos[name]`. None if not recorded."""
         layout = self.task.contract.spec.goal
         if source is None:
@@ -232,7 +232,7 @@ class _Piece:
             raise self.place.fault(_key(source), f"is missing, and is the {name}. {_FIX}")
         return None
 
-    def _read(self, source: Source) -> Any:
+    def _read(self, source: GoalSource) -> Any:
         if isinstance(source, tuple):
             if not isinstance(source[0], str):
                 return np.tile(source, (self.slots, 1))
@@ -251,11 +251,11 @@ def _are_bytes(values: Array) -> bool:
     return bool(values.max() > 1 and (np.clip(values, 0, 255).round() == values).all())
 
 
-def _is_direct(source: Source) -> bool:
+def _is_direct(source: GoalSource) -> bool:
     return isinstance(source, str) and ":" not in source
 
 
-def _key(source: Source) -> str:
+def _key(source: GoalSource) -> str:
     """The column that a source reads."""
     if not _is_direct(source) or source == WHOLE:
         return "observations"
@@ -271,7 +271,7 @@ def _find(tree: Any, path: tuple[str, ...]) -> Any:
     return tree
 
 
-def goal_columns(source: Source | None, name: str, layout: Layout, rows: Array) -> Columns:
+def goal_columns(source: GoalSource | None, name: str, layout: Layout, rows: Array) -> Columns:
     """For export: replay's goals, [slots, goal], as the columns that `source` reads."""
     if source is None:
         return {}

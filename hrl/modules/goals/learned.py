@@ -10,8 +10,8 @@ from torch import Tensor
 
 from hrl.core.arrays import move
 from hrl.core.batch import Batch
-from hrl.core.blueprint import Blueprint, NetworkConfig
 from hrl.core.config import ModuleConfig
+from hrl.core.input_spec import InputSpec, NetworkConfig
 from hrl.core.limits import Count, Rate, Rows, Width, Widths
 from hrl.core.schedule import LearningRate
 from hrl.core.spaces import Array
@@ -69,7 +69,7 @@ class LearnedSpace(GoalSpace, Learner, Observer):
         images = tuple(x.shape[1:] for x in layout.images(np.zeros((0, layout.size))))
         numbers, pixels = layout.without_images.encoded_size, sum(map(math.prod, images))
         views = {"goal": slice(pixels, pixels + numbers)} if c.network.octaves else {}
-        inputs = Blueprint(pixels + numbers, None, images, (), c.network, self.path, views)
+        inputs = InputSpec(pixels + numbers, None, images, (), c.network, self.path, views)
         self.encoder = Plan.of(self, "encoder").build(inputs, c.size).to(self.device)
         self.shown = frozen_copy(self.encoder)
         self.moments = Moments(numbers)

@@ -7,7 +7,7 @@ import pydantic
 import torch
 from torch import Tensor, nn
 
-from hrl.core.blueprint import Blueprint
+from hrl.core.input_spec import InputSpec
 from hrl.core.registry import register
 from hrl.core.schedule import Probability, value_at
 from hrl.core.train_batch import TrainBatch
@@ -48,7 +48,7 @@ class A2C(Stochastic, Valuer):
     config: Config
     unsaved = ("bonus",)
 
-    def build(self, inputs: Blueprint) -> list[nn.Module]:
+    def build(self, inputs: InputSpec) -> list[nn.Module]:
         c, width = self.config, policies.width(self.spec.actions)
         blueprint(self, "it has a `shared_torso`" if c.shared_torso else None)
         if c.shared_torso and c.critic is not None:

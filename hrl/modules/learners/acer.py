@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from hrl.core.arrays import like, takes_tensors
-from hrl.core.blueprint import Blueprint
+from hrl.core.input_spec import InputSpec
 from hrl.core.limits import Count
 from hrl.core.registry import register
 from hrl.core.schedule import value_at
@@ -51,7 +51,7 @@ class ACER(Replaying):
     average: nn.Module
     average_memory: Memory
 
-    def build(self, inputs: Blueprint) -> list[nn.Module]:
+    def build(self, inputs: InputSpec) -> list[nn.Module]:
         require_actions(self, "discrete", "continuous")
         actions = self.spec.actions
         self.actor = heads.actor(inputs, policies.width(actions), Plan.of(self, "actor"))

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from hrl.core.acting import Decision, PolicyInput
 from hrl.core.arrays import like, takes_tensors
-from hrl.core.blueprint import Blueprint
 from hrl.core.config import ModuleConfig
+from hrl.core.input_spec import InputSpec
 from hrl.core.limits import MAX_ACTIVATIONS, Count, Rows, Span, Widths
 from hrl.core.module import Module
 from hrl.core.schedule import LearningRate, Probability, ScheduledRate
@@ -40,7 +40,7 @@ def require_actions(learner: Learner, *kinds: str) -> None:
         )
 
 
-def blueprint(learner: Module, critic_acts: str | None = None) -> Blueprint:
+def blueprint(learner: Module, critic_acts: str | None = None) -> InputSpec:
     """That of its level's inputs. `critic_acts` says why its critic bears on acting, if it does."""
     inputs = blueprint_of(learner)
     if critic_acts and inputs.private:

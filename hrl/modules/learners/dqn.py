@@ -9,7 +9,7 @@ from torch import Tensor
 
 from hrl.core.acting import Decision, PolicyInput
 from hrl.core.arrays import like, takes_tensors
-from hrl.core.blueprint import Blueprint
+from hrl.core.input_spec import InputSpec
 from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request, TrainBatch, Windows
@@ -53,7 +53,7 @@ class DQN(OffPolicy):
         self.memory = memory_for(blueprint(self, "it acts on its values"))
         self.q = self.make_network(self.memory.outputs)
 
-    def make_network(self, inputs: Blueprint) -> QNetwork:
+    def make_network(self, inputs: InputSpec) -> QNetwork:
         return QNetwork(
             inputs, self.spec.actions.size, Plan.of(self, "critic"), self.config.dueling
         )

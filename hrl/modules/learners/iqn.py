@@ -4,7 +4,7 @@ import pydantic
 import torch
 from torch import Tensor
 
-from hrl.core.blueprint import Blueprint
+from hrl.core.input_spec import InputSpec
 from hrl.core.limits import Count, Widths
 from hrl.core.registry import register
 from hrl.core.train_batch import TrainBatch
@@ -36,7 +36,7 @@ class IQN(DQN):
 
     config: Config
 
-    def make_network(self, inputs: Blueprint) -> QNetwork:
+    def make_network(self, inputs: InputSpec) -> QNetwork:
         plan, actions = Plan.of(self, "critic"), self.spec.actions.size
         return QNetwork(inputs, actions, plan, self.config.dueling, quantiles=True)
 

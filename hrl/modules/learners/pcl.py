@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hrl.core.blueprint import Blueprint
+from hrl.core.input_spec import InputSpec
 from hrl.core.limits import Span
 from hrl.core.registry import register
 from hrl.core.schedule import Scheduled, value_at
@@ -38,7 +38,7 @@ class PCL(Replaying, Valuer):
 
     config: Config
 
-    def build(self, inputs: Blueprint) -> list[nn.Module]:
+    def build(self, inputs: InputSpec) -> list[nn.Module]:
         plans = Plan.of(self, "actor"), Plan.of(self, "critic")
         self.network = PolicyAndValue(inputs, policies.width(self.spec.actions), *plans)
         return [self.network]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from torch import Tensor, nn
 
-from hrl.core.blueprint import Blueprint
+from hrl.core.input_spec import InputSpec
 from hrl.core.registry import register
 from hrl.core.schedule import value_at
 from hrl.core.train_batch import Request, TrainBatch
@@ -34,7 +34,7 @@ class Reinforce(Stochastic):
     config: Config
     pure = False  # no two rollouts are of one length
 
-    def build(self, inputs: Blueprint) -> list[nn.Module]:
+    def build(self, inputs: InputSpec) -> list[nn.Module]:
         blueprint(self, "it has no critic")
         self.actor = heads.actor(inputs, policies.width(self.spec.actions), Plan.of(self, "actor"))
         return [self.actor]

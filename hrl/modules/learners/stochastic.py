@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from hrl.core.acting import Decision, PolicyInput
 from hrl.core.arrays import copy, is_marked, move, takes_tensors
-from hrl.core.blueprint import Blueprint
 from hrl.core.config import ModuleConfig
+from hrl.core.input_spec import InputSpec
 from hrl.core.limits import Rows, Widths
 from hrl.core.schedule import Probability, Scheduled, value_at
 from hrl.core.spaces import Array
@@ -74,7 +74,7 @@ class Stochastic(ReleasedStochastic, Policy):
         return value_at(self.config.lr, self.steps)
 
     @abc.abstractmethod
-    def build(self, inputs: Blueprint) -> list[nn.Module]:
+    def build(self, inputs: InputSpec) -> list[nn.Module]:
         """Create the networks, and list those that learn."""
 
     @abc.abstractmethod

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from hrl.core.arrays import like, move, takes_tensors
 from hrl.core.batch import Batch, Observation
-from hrl.core.blueprint import Blueprint
 from hrl.core.config import ModuleConfig
+from hrl.core.input_spec import InputSpec
 from hrl.core.registry import register
 from hrl.core.schedule import Probability, Scheduled, value_at
 from hrl.core.spaces import Array
@@ -107,7 +107,7 @@ class ICM(_Bonus):
         super().setup()
         hidden, actions = self.config.hidden, self.spec.actions.size
         self.links: list[Link] = self.find(Link)
-        self.encoder = Plan.of(self, "encoder").build(Blueprint(self.measure()), EMBEDDING)
+        self.encoder = Plan.of(self, "encoder").build(InputSpec(self.measure()), EMBEDDING)
         self.inverse = MLP(2 * EMBEDDING, hidden, actions, False)
         self.model = MLP(EMBEDDING + actions, hidden, EMBEDDING, False)
 

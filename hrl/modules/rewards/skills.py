@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from hrl.core.batch import Batch, Observation
-from hrl.core.blueprint import Blueprint
+from hrl.core.input_spec import InputSpec
 from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
@@ -34,7 +34,7 @@ class _SkillReward(LearnedReward):
         if not isinstance(link, BehaviourLink):
             raise self.refuse("works only at a level under `link: latent` or `link: option`.")
         self.link = link
-        self.network = Plan.of(self, "encoder").build(Blueprint(self.measure()), link.actions.size)
+        self.network = Plan.of(self, "encoder").build(InputSpec(self.measure()), link.actions.size)
 
     def seen_by_default(self, observation: Observation) -> Array:
         return self.link.position(observation)

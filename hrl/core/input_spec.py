@@ -33,7 +33,7 @@ class NetworkConfig(Config):
 
 
 @dataclass(frozen=True)
-class Blueprint(Service):
+class InputSpec(Service):
     """What a network must know of its inputs: flat images first, and then numbers."""
 
     size: int
@@ -49,9 +49,9 @@ class Blueprint(Service):
     mixes_goals: bool = False
     """Whether goals reach the network's own layers only mixed with the state, as images do."""
 
-    def of_goal(self, size: int) -> "Blueprint":
+    def of_goal(self, size: int) -> "InputSpec":
         """For a network that sees only a goal. Of all that lies in front, it gets the waves."""
         if not self.config.octaves:
-            return Blueprint(size)
+            return InputSpec(size)
         waves, views = NetworkConfig(octaves=self.config.octaves), {"achieved": slice(0, size)}
-        return Blueprint(size, config=waves, path=self.path, goal_views=views)
+        return InputSpec(size, config=waves, path=self.path, goal_views=views)
