@@ -6,9 +6,7 @@ name in `results/`.
 
 import importlib
 import importlib.util
-import subprocess
 import sys
-from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,11 +16,9 @@ if TYPE_CHECKING:  # the benchmark's peers import this package, and must not pay
 
 HERE = Path(__file__).parent
 ROOT, RESULTS = HERE.parent, HERE / "results"
-EARLIER_HER = str(ROOT / "hrl/presets/earlier/2/her.yaml")
-"""For races with a commit that had it."""
 SECTIONS = (
     "floors", "hindsight", "hierarchies", "subtasks", "options", "curiosity", "learners",
-    "datasets", "timing", "robustness", "suite", "ogbench", "tuning", "drift",
+    "datasets", "timing", "robustness", "suite", "ogbench", "tuning",
 )  # fmt: skip
 
 
@@ -33,15 +29,6 @@ def catalogue() -> dict[str, tuple[str, "Experiment | Measurement"]]:
         for section in SECTIONS
         for experiment in importlib.import_module(f"experiments.{section}").EXPERIMENTS
     }
-
-
-def checkout(commit: str, folder: Path, parts: Sequence[str] = ("hrl",)) -> Path:
-    """Fill `folder` with those parts of the repository, as that commit had them."""
-    if not folder.exists():
-        archive = subprocess.check_output(["git", "archive", commit, *parts], cwd=ROOT)
-        folder.mkdir(parents=True)
-        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-    return folder
 
 
 class _DottedNames:

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import hrl.presets
-from experiments import RESULTS, catalogue, clips, drift
+from experiments import RESULTS, catalogue, clips
 from experiments.__main__ import main
 from experiments.benchmark import __main__ as benchmark
 from experiments.benchmark import ogbench, presets, race, tables
@@ -30,7 +30,7 @@ CATALOGUE = catalogue()
 SECTIONS = {name: section for name, (section, _) in CATALOGUE.items()}
 SLOW = ("faults", "preemption", "speed", "peer_recipe", "loading", "ideas_push", "ideas_pick")
 SLOW += ("skills", "suite", "medium_maze", "bandits", "wall_maze", "offline_mazes", "tuning")
-SLOW += ("ant_maze", "image_maze", "drift")
+SLOW += ("ant_maze", "image_maze")
 
 
 def files_in(folder):
@@ -103,32 +103,6 @@ def test_the_published_steps_and_last_scores_are_the_recorded_ones():
         assert at_the_end == ", ".join(f"{x:.{2 * (abs(x) < 2)}f}" for x in scores)
 
 
-def test_older_results_were_checked_on_runs_that_learned_and_came_out_the_same():
-    rows = recorded("drift")
-    assert all(row["same weights"] == "True" and int(row["updates"]) for row in rows)
-    assert f"All {len(rows)} end with the same weights" in PUBLISHED
-
-
-def test_drift_is_found_where_training_differs(monkeypatch):
-    def train(commit, calls, folder):
-        for name in calls:
-            tools.train(
-                "ppo",
-                "CartPole-v1",
-                64,
-                folder / commit / name,
-                agent__learner__rollout=32,
-                agent__learner__lr=0.1 if commit == "other" else 0.01,
-            )
-
-    experiment = CATALOGUE["ppo_cart_pole"][1]
-    cases = [(experiment, experiment.variants[0], commit) for commit in ("same", "other")]
-    monkeypatch.setattr(drift, "train", train)
-    monkeypatch.setattr(drift, "recorded", lambda: cases)
-    monkeypatch.setattr(drift, "has_changed_since", lambda _: True)
-    assert [row["same weights"] for row in drift.measure(Path("runs"), False)] == [True, False]
-
-
 def test_the_published_flat_baselines_are_the_recorded_ones():
     for row in recorded("tuning"):
         found = re.search(rf"^\| {row['task']} \| {int(row['steps']) // 1000}k .*", PUBLISHED, re.M)
@@ -175,10 +149,9 @@ def run_benchmark(line):
 
 
 @pytest.mark.slow
-def test_the_benchmark_races_peers_and_another_commit(capsys):
-    peers = "stable_baselines3 tianshou commit"
-    figures = run_benchmark(f"--rows dqn sampling --peers {peers} --commit HEAD")
-    for other in ("stable_baselines3", "tianshou", "commit HEAD"):
+def test_the_benchmark_races_its_peers(capsys):
+    figures = run_benchmark("--rows dqn sampling --peers stable_baselines3 tianshou")
+    for other in ("stable_baselines3", "tianshou"):
         assert f"dqn: steps a second, hrl over {other}" in figures
     assert "sampling: our ms for one batch" in figures
     assert "| `dqn` | " in capsys.readouterr().out
@@ -221,16 +194,16 @@ def test_on_a_gpu_all_presets_and_its_own_tests_are_run_and_a_skip_is_no_pass(mo
         return subprocess.CompletedProcess(command, 0, "ss\n2 skipped\n" if skips else said, "")
 
     monkeypatch.setattr(subprocess, "run", run)
-    rows = [*presets.every_preset("presets", Settings("cuda", [], "", 1, False, Path(), 0))]
+    rows = [*presets.every_preset("presets", Settings("cuda", [], 1, False, Path(), 0))]
     failed = [row["what"] for row in rows if "failed" in row]
     assert failed == ["presets: agent/test_devices.py", "presets: hiro"]
     assert [row["median"] for row in rows if "median" in row] == [2, 2] + [5] * (PRESETS - 1)
 
 
 def test_on_a_gpu_hiql_is_set_against_a_figure_that_says_where_it_is_from(monkeypatch):
-    settings = Settings("cuda", ["sbx"], "old", 1, False, Path(), 0)
+    settings = Settings("cuda", ["sbx"], 1, False, Path(), 0)
     assert [*race.entrants("sac-her", settings)] == ["hrl", "sbx", "hrl with TF32"]
-    rates = {"hrl": 480, "hrl with TF32": 720, "commit old": 60}
+    rates = {"hrl": 480, "hrl with TF32": 720}
     turns = [{who: {"steps a second": rate} for who, rate in rates.items()}]
     monkeypatch.setattr(ogbench, "race", lambda name, _: race.rows(name, turns))
     rows = [x for x in ogbench.beside_ogbench("hiql-large", settings) if "OGBench" in x["what"]]

@@ -1,1 +1,1 @@
-"""hrl beside its peers, an earlier commit and some floors, on the same work."""
+"""Times hrl against other libraries and against lower bounds, on the same work."""

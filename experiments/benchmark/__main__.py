@@ -1,4 +1,4 @@
-"""Times hrl beside its peers, an earlier commit and some floors. It needs an idle Linux machine.
+"""Times hrl against other libraries and lower bounds. It needs an idle Linux machine.
 
 On a CPU each contestant has one core. With `--device cuda` every preset is checked too. Figures
 are saved as they come, and all that are on record for this hardware are printed at the end.
@@ -42,13 +42,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = parser_for("benchmark", __doc__)
     parser.add_argument("--device", choices=USUAL, default="cpu")
     parser.add_argument("--rows", nargs="+", choices=ROWS, help=f"by default {USUAL}")
-    parser.add_argument(
-        "--peers",
-        nargs="*",
-        choices=[*PEERS, "commit"],
-        help="by default those that are installed; `commit` enters the other commit in every race",
-    )
-    parser.add_argument("--commit", default="8f1a8cb", help="the commit to compare with")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, help="by default all installed ones")
     parser.add_argument("--turns", type=int, help=f"by default {TURNS}")
     parser.add_argument("--minutes", type=float, help=f"when to give up; by default {MINUTES}")
     args = parser.parse_args(argv)
@@ -59,7 +53,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     installed = [peer for peer in PEERS if importlib.util.find_spec(peer)]
     if args.peers is None:  # Tianshou's work is written for a CPU
         args.peers = [peer for peer in installed if (peer, args.device) != ("tianshou", "cuda")]
-    for peer in set(args.peers) - {*installed, "commit"}:
+    for peer in set(args.peers) - set(installed):
         parser.error(f"{peer} is missing: pip install '.[{'sbx' if peer == 'sbx' else 'peers'}]'")
     return args
 
@@ -78,7 +72,7 @@ def main(argv: list[str] | None = None) -> None:
     folder.mkdir(parents=True)
     deadline = time.monotonic() + 60 * (args.minutes or MINUTES[args.device])
     turns = args.turns or (1 if args.quick else TURNS[args.device])
-    settings = Settings(args.device, args.peers, args.commit, turns, args.quick, folder, deadline)
+    settings = Settings(args.device, args.peers, turns, args.quick, folder, deadline)
     table = (folder if args.quick else RESULTS / "benchmark") / f"{args.device}.csv"
     made_by = {"hardware": hardware(args.device), "commit": git_commit(), "turns": turns}
     made_by["torch"] = versions()["torch"]

@@ -7,8 +7,9 @@ from typing import Any
 
 import gymnasium
 
-from experiments import EARLIER_HER
+from experiments import HERE
 
+HER = str(HERE / "benchmark/her.yaml")
 ENVS, CAPACITY, START = 8, 1_000_000, 400
 """Learning starts after `START` steps, when every Fetch env has finished an episode."""
 ROLLOUT, EPOCHS = 1024, 10
@@ -64,9 +65,9 @@ CASES: dict[str, Case | PresetCase] = {
     "sac-her": Case("sac", PUSH, (256, 256, 256), 256, 1, 96, START + 400),
     "ppo": Case("ppo", "CartPole-v1", (64, 64), 256, 0, 6 * ROLLOUT, 25 * ROLLOUT),
     "dqn": Case("dqn", "CartPole-v1", (64, 64), 128, 0.25, 2400, START + 4000),
-    "her": PresetCase(EARLIER_HER, PUSH, 500, 2000),
+    "her": PresetCase(HER, PUSH, 500, 2000),
     "hiql": hiql(256, 256),
     "hiql-large": PresetCase("hiql", "PointMaze_Medium-v3", 256, 256, LARGE, offline=True),
-    "lanes": PresetCase(EARLIER_HER, "hrl/WallMaze-v0", 50 * LANES, 50 * LANES, NO_UPDATES),
+    "lanes": PresetCase(HER, "hrl/WallMaze-v0", 50 * LANES, 50 * LANES, NO_UPDATES),
 }
 """A turn of `lanes` is one whole episode, so that it includes a reset."""

@@ -15,22 +15,21 @@ from experiments import ROOT
 from experiments.benchmark.cases import CASES, MEMORY, STEPS
 
 
-def environment(*first: Path) -> dict[str, str]:
-    """For a child with one thread, which imports from `first` and then from this checkout."""
+def environment() -> dict[str, str]:
+    """The variables of a child process that uses one thread and imports from this clone."""
     threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-    paths = os.pathsep.join(map(str, (*first, ROOT)))
-    return os.environ | threads | {"PYTHONPATH": paths, "PYTHONDONTWRITEBYTECODE": ""}
+    return os.environ | threads | {"PYTHONPATH": str(ROOT), "PYTHONDONTWRITEBYTECODE": ""}
 
 
 class Contestant:
-    """With `checkout`, the package `hrl` is imported from that folder."""
+    """The parent's handle on a process that runs one library on one case."""
 
-    def __init__(self, library: str, case: str, device: str, checkout: Path = ROOT) -> None:
+    def __init__(self, library: str, case: str, device: str) -> None:
         for_jax = {"JAX_PLATFORMS": device, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, library, case, device],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True,
-            env=environment(checkout) | for_jax,
+            env=environment() | for_jax,
         )  # fmt: skip
 
     def begin(self, steps: int, cores: list[int]) -> None:

@@ -4,9 +4,7 @@ import contextlib
 import importlib.metadata
 import subprocess
 from collections.abc import Iterator
-from pathlib import Path
 
-from experiments import ROOT, checkout
 from experiments.benchmark.cases import CASES, ENVS, MEMORY, PUSH, START, STEPS, UPDATES, Case
 from experiments.benchmark.contestant import Contestant
 from experiments.benchmark.settings import Settings
@@ -19,20 +17,17 @@ Turn = dict[str, dict[str, float]]
 """The figures of each contestant."""
 
 
-def entrants(name: str, settings: Settings) -> dict[str, tuple[str, Path]]:
-    """The library and the checkout of each contestant, by its name in the table."""
-    found, shared = {"hrl": ("hrl", ROOT)}, isinstance(CASES[name], Case)
-    if shared:
-        found |= {peer: (peer, ROOT) for peer in settings.peers if peer in PEERS}
+def entrants(name: str, settings: Settings) -> dict[str, str]:
+    """Each contestant's module in `libraries`, by its name in the table."""
+    found = {"hrl": "hrl"}
+    if isinstance(CASES[name], Case):
+        found |= {peer: peer for peer in settings.peers}
     if "sbx" in found and CASES[name].env == PUSH and settings.device == "cpu":
-        found["sbx given hrl's quicker Fetch"] = "sbx_quick_fetch", ROOT
-    if not shared or "commit" in settings.peers:
-        older = checkout(settings.commit, settings.folder / "checkout")
-        found[f"commit {settings.commit}"] = "hrl", older
+        found["sbx given hrl's quicker Fetch"] = "sbx_quick_fetch"
     if name == "sac-her" and settings.device == "cpu":
-        found["products"] = "products", ROOT
+        found["products"] = "products"
     if name in ("sac-her", "hiql-large") and settings.device == "cuda":
-        found["hrl with TF32"] = "hrl_tf32", ROOT
+        found["hrl with TF32"] = "hrl_tf32"
     return found
 
 
@@ -44,8 +39,8 @@ def race(name: str, settings: Settings) -> Iterator[Row]:
         steps, full = case.steps // 50, 8 if case.offline else 1100
     with contextlib.ExitStack() as stack:
         contestants = {}
-        for number, (who, (library, path)) in enumerate(entrants(name, settings).items()):
-            contestants[who] = one = Contestant(library, name, settings.device, path)
+        for number, (who, library) in enumerate(entrants(name, settings).items()):
+            contestants[who] = one = Contestant(library, name, settings.device)
             stack.callback(one.close)
             # Where updates are slow, those that compile nothing need not make so many.
             brief = case.env == PUSH and not library.startswith(("hrl", "sbx"))

@@ -10,11 +10,10 @@ from pathlib import Path
 class Settings:
     device: str
     peers: list[str]
-    commit: str
     turns: int
     quick: bool
     folder: Path
-    """An empty one, for runs and checkouts."""
+    """An empty folder for the runs."""
     deadline: float
     """By `time.monotonic`."""
 

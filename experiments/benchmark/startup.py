@@ -6,8 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 
-from experiments import EARLIER_HER
-from experiments.benchmark.cases import PUSH
+from experiments.benchmark.cases import HER, PUSH
 from experiments.benchmark.contestant import environment
 from experiments.benchmark.settings import Settings
 from experiments.clock import spread
@@ -26,7 +25,6 @@ def marked(self, check=StopSignals.check):  # the loop calls it before each step
 StopSignals.check = marked
 main()
 """
-HER = ("train", EARLIER_HER)
 BRIEF = f"--env {PUSH} --steps 20 eval.episodes=1 eval.max_steps=1 video.every=0"
 SHORT = "--env FetchReach-v4 --wandb off eval.every=0 video.every=0"
 SHORT_STEPS = (1220, 4000)
@@ -49,7 +47,7 @@ def startup(name: str, settings: Settings) -> Iterator[Row]:
     for turn in range(settings.turns + (not settings.quick)):
         more = f"device={settings.device} --wandb offline --out startup-{turn}"
         floors.append(seconds_until_ready(settings, IMPORTS))
-        ours.append(seconds_until_ready(settings, TRAIN, *HER, *f"{BRIEF} {more}".split()))
+        ours.append(seconds_until_ready(settings, TRAIN, "train", HER, *f"{BRIEF} {more}".split()))
     floors, ours = floors[-settings.turns :], ours[-settings.turns :]
     yield spread(f"{name}: seconds to the first step, hrl", ours)
     ratios = [a / b for a, b in zip(ours, floors, strict=True)]
@@ -64,7 +62,7 @@ def short_runs(name: str, settings: Settings) -> Iterator[Row]:
         more = f"--steps {steps} agent.compile={str(compiled).lower()} --out"
         began = time.monotonic()
         subprocess.run(
-            [sys.executable, "-m", "hrl", *HER, *SHORT.split(), *more.split(), out],
+            [sys.executable, "-m", "hrl", "train", HER, *SHORT.split(), *more.split(), out],
             env=environment() | {"XDG_CACHE_HOME": f"{out}-cache"},
             check=True, capture_output=True, timeout=settings.seconds_left(),
         )  # fmt: skip

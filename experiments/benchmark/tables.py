@@ -42,7 +42,7 @@ def markdown(rows: list[Row]) -> str:
     for what, row in found.items():
         name, _, figure = what.partition(": ")
         shown = isinstance(CASES.get(name), Case) and figure.endswith(("hrl", *PEERS))
-        if not shown and MEMORY not in figure and ", commit " not in figure:
+        if not shown and MEMORY not in figure:
             others.append([f"`{name}`: {figure}", cell(row)])
     return "\n".join(_table(x) for x in (lines, others) if len(x) > 1)
 

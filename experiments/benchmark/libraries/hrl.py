@@ -1,6 +1,5 @@
-"""It reaches into the trainer, of this checkout or of an earlier commit's."""
+"""hrl as a contestant. It drives the training step directly, with no run folder."""
 
-import inspect
 import tempfile
 import time
 from typing import Any
@@ -20,11 +19,7 @@ from experiments.benchmark.cases import (
     PresetCase,
 )
 from hrl.config.resolve import resolve
-
-try:
-    from hrl.training.step import Training
-except ModuleNotFoundError:  # where commit 8f1a8cb has it
-    from hrl.run.training import Training
+from hrl.training.step import Training
 
 
 def agent_of(case: Case) -> dict[str, Any]:
@@ -64,9 +59,8 @@ class Work:
         clock.lap("waiting")
         clock.seconds.clear()
         began, end = time.perf_counter(), training.step + steps
-        until = [end] if "until" in inspect.signature(training.advance).parameters else []
         while training.step < end:
-            training.advance(*until)
+            training.advance(end)
         counts = [x for key, x in training.drain_metrics().items() if key.endswith("/updates")]
         if self.device == "cuda":
             torch.cuda.synchronize()
