@@ -14,7 +14,7 @@ from hrl.core.batch import Batch, Observation, places_in_runs
 from hrl.core.carry import Carry
 from hrl.core.module import Module
 from hrl.core.spaces import Array
-from hrl.core.state import State, Stateful
+from hrl.core.state import Stateful
 from hrl.roles import Learner, Link, Observer, Prioritizer, Stage, Transform
 from hrl.roles.link import Commands
 
@@ -26,7 +26,6 @@ class Agent(Stateful):
     `Commands` and the observation that they were given in.
     """
 
-    state_version = 3
     unsaved = ("_observers", "_transforms", "_hooks", "_decided", "_extras", "_began", "_pinned")
 
     def __init__(self, level: Level) -> None:
@@ -50,12 +49,6 @@ class Agent(Stateful):
         if level.link is not None and level.below is not None:
             self._commands = CommandStore(level.link, self._decided)
             self._hooks = hooks_of(level.link, level.below)
-
-    def migrate(self, state: State, version: int) -> State:
-        if version < 2:
-            state.pop("_pursuit", None)
-            state |= self.initial("_goal_state") if self._goal_state is None else {}
-        return {k: x for k, x in state.items() if k not in ("_ring_below", "_terminator")}
 
     def levels(self) -> Iterator["Agent"]:
         yield self

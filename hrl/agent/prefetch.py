@@ -12,7 +12,9 @@ from hrl.core.train_batch import GoalSet, TrainBatch
 
 MAX_BATCHES, MAX_ENTRIES = 16, 2**20
 """The most batches, and inputs in all, that are drawn ahead."""
-_KINDS = {kind.__name__: kind for kind in (TrainBatch, GoalSet, Batch, Observation)}
+_KINDS = {"train": TrainBatch, "goals": GoalSet, "transitions": Batch, "observation": Observation}
+"""The key under which each class is saved."""
+_KEYS = {kind: key for key, kind in _KINDS.items()}
 
 
 class Prefetch(Stateful):
@@ -51,7 +53,7 @@ class Prefetch(Stateful):
 
 
 def _flatten(value: Any) -> Any:
-    """A batch as nested dicts. The key None holds the name of a dict's class."""
-    if type(value) in _KINDS.values():
-        return {None: type(value).__name__} | _flatten(vars(value))
+    """A batch as nested dicts. The key None holds the key of a dict's class in `_KINDS`."""
+    if type(value) in _KEYS:
+        return {None: _KEYS[type(value)]} | _flatten(vars(value))
     return {k: _flatten(x) for k, x in value.items()} if isinstance(value, dict) else value

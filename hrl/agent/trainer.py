@@ -13,7 +13,7 @@ from hrl.agent.updates import launcher, updater
 from hrl.capture.launches import MOST_UPDATES
 from hrl.core.errors import RunError
 from hrl.core.spaces import Array
-from hrl.core.state import State, Stateful
+from hrl.core.state import Stateful
 from hrl.core.stopwatch import Stopwatch
 from hrl.core.train_batch import TrainBatch
 from hrl.learn import precision
@@ -28,7 +28,6 @@ LONGEST_EPISODE = 20_000
 class Trainer(Stateful):
     """Gives each learner of a level its updates, by the count of that level's transitions."""
 
-    state_version = 3
     unsaved = ("loaders", "_update", "_launches", "_unread")
 
     def __init__(self, level: Level) -> None:
@@ -38,9 +37,6 @@ class Trainer(Stateful):
             self.loaders = {x: Loader(level, level.replay, x) for x in level.filling(Learner)}
         self.restart()
         self.logged = Means()
-
-    def migrate(self, state: State, version: int) -> State:
-        return self.initial("offline", "prefetched") | state
 
     def restart(self) -> None:
         self.updates = {learner.path: 0 for learner in self.loaders}

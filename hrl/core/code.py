@@ -16,8 +16,6 @@ from hrl.core.errors import InputError, describe, unknown
 T = TypeVar("T")
 _in_memory: dict[str, Any] = {}
 _forbidden: list[Path] = []
-_MOVED = {"hrl.envs.ogbench": "hrl.envs.adapters.ogbench"}
-"""Our own modules that stored policies name by an earlier path."""
 
 
 class Missing(InputError):
@@ -95,7 +93,7 @@ def load(source: str) -> ModuleType:
         if str(Path.cwd()) not in sys.path:
             sys.path.append(str(Path.cwd()))
         importlib.invalidate_caches()
-        return importlib.import_module(_MOVED.get(source, source))
+        return importlib.import_module(source)
     except InputError:
         raise
     except Exception as error:

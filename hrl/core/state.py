@@ -1,5 +1,6 @@
 """Saved state: from objects to a tree of arrays and JSON values, and back."""
 
+import copy
 from collections import deque
 from collections.abc import Collection, Iterator
 from typing import Any, ClassVar
@@ -10,10 +11,8 @@ import torch
 from hrl.core.config import Config
 from hrl.core.errors import InputError, describe
 
+HEADER = "#"
 _SEQUENCES: dict[str, Any] = {"tuple": tuple, "set": set}
-
-
-_HEADER = "#"
 State = dict[str, Any]
 
 
@@ -80,50 +79,37 @@ class Mismatch(InputError):
 
 
 def save(owner: Stateful, without: Collection[str] = ()) -> State:
-    """The state of `owner`, with a header of its versions and of the names that it declared."""
+    """The state of `owner`, with a header that lets `load` check it.
+
+    The header has the `versions` of its classes, the attributes that were added after setup
+    (`late`), and those that are left out on purpose (`gone`).
+    """
     state = owner.state_dict(without=without) if without else owner.state_dict()
-    versions = {cls.__name__: cls.state_version for cls in _versioned(owner)}
+    versions = {key: cls.state_version for key, cls in versioned_classes(owner).items()}
     declared = state if owner._declared is None else owner._declared
     late = sorted(state.keys() - set(declared))
     services = [name for name, value in vars(owner).items() if isinstance(value, Service | list)]
     gone = sorted({*declared, *services} - {*state, *without})
     header = {"versions": versions, "late": late, "gone": gone}
-    return {_HEADER: {key: value for key, value in header.items() if value}, **state}
+    return {HEADER: {key: value for key, value in header.items() if value}, **state}
 
 
 def load(owner: Stateful, saved: State, without: Collection[str] = ()) -> None:
-    """Migrate what `save` gave, check its names, and load all of it but `without` into `owner`."""
-    state = dict(saved)
-    header = state.pop(_HEADER, {})
-    versions = dict(header.get("versions", {}))
-    for cls in _versioned(owner):
-        if (version := versions.pop(cls.__name__, 1)) < cls.state_version:
-            if "migrate" not in vars(cls):
-                raise Mismatch(
-                    f"{_name(owner)} was saved at state version {version}, and {cls.__name__} "
-                    f"is at {cls.state_version}. Give that class a `migrate(state, version)`."
-                )
-            state = cls.migrate(owner, state, version)
-        elif version > cls.state_version:
-            versions[cls.__name__] = version
-    for name, version in versions.items():
-        raise Mismatch(
-            f"{_name(owner)} was saved by version {version} of {name}, which this code does not "
-            "know. Upgrade hrl, or use the module's file as it was then."
-        )
+    """Load what `save` returned into `owner`, except the attributes in `without`.
+
+    Raises:
+        Mismatch: After any migration, its attributes differ from those of `owner`.
+    """
+    state = saved | {HEADER: copy.deepcopy(saved[HEADER] | {"pending": None})}
+    if pending := saved[HEADER].get("pending"):  # put there by `formats.migrate_states`
+        pending(owner, state)
+    header = state.pop(HEADER)
+    state = _migrate(owner, state, header.get("versions", {}))
     state = {name: value for name, value in state.items() if name not in without}
     declared = set(owner.state_dict() if owner._declared is None else owner._declared)
     missing = declared - {*state, *without, *owner.optional_state, *header.get("gone", ())}
-    unknown = state.keys() - {
-        *declared,
-        *vars(owner),
-        *owner.optional_state,
-        *header.get("late", ()),
-    }
-    if _HEADER not in saved:  # format 1 marked neither lists of services nor late attributes
-        missing = {x for x in missing if not isinstance(y := getattr(owner, x, None), list) or y}
-        unknown = unknown if missing or owner._declared is None else set()
-    if missing or unknown:
+    expected = {*declared, *vars(owner), *owner.optional_state, *header.get("late", ())}
+    if (unknown := state.keys() - expected) or missing:
         faults = [f"lacks {', '.join(sorted(missing))}"] * bool(missing)
         faults += [f"has the unknown {', '.join(sorted(unknown))}"] * bool(unknown)
         raise Mismatch(
@@ -133,9 +119,34 @@ def load(owner: Stateful, saved: State, without: Collection[str] = ()) -> None:
     owner.load_state_dict(state)
 
 
-def _versioned(owner: Stateful) -> list[type[Stateful]]:
-    """The classes of `owner` that have changed their state, parents first."""
-    return [x for x in reversed(type(owner).__mro__) if vars(x).get("state_version", 1) > 1]
+def versioned_classes(owner: Stateful) -> dict[str, type[Stateful]]:
+    """The classes of `owner` whose `state_version` is above 1, parents first.
+
+    The key is the name that a class is registered under, so that the class can be renamed. A class
+    that is not registered has no name but its own.
+    """
+    classes = [x for x in reversed(type(owner).__mro__) if vars(x).get("state_version", 1) > 1]
+    return {vars(vars(x).get("Config", x)).get("type_name") or x.__name__: x for x in classes}
+
+
+def _migrate(owner: Stateful, state: State, versions: dict[str, int]) -> State:
+    """Call the `migrate` of each class of `owner` that is newer than the saved `versions`."""
+    classes = versioned_classes(owner)
+    for key, version in versions.items():
+        if key not in classes or version > classes[key].state_version:
+            raise Mismatch(
+                f"{_name(owner)} was saved by version {version} of {key}, which this code does "
+                "not know. Use the module's file as it was then."
+            )
+    for key, cls in classes.items():
+        if (version := versions.get(key, 1)) < cls.state_version:
+            if "migrate" not in vars(cls):
+                raise Mismatch(
+                    f"{_name(owner)} was saved at state version {version}, and {cls.__name__} "
+                    f"is at {cls.state_version}. Give that class a `migrate(state, version)`."
+                )
+            state = cls.migrate(owner, state, version)
+    return state
 
 
 def _name(owner: Stateful) -> str:

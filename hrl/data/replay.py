@@ -10,7 +10,7 @@ import torch
 from hrl.core.arrays import at_most, like, move, namespace
 from hrl.core.batch import Batch, Observation
 from hrl.core.spaces import Array, Spec
-from hrl.core.state import Service, State, Stateful
+from hrl.core.state import Service, Stateful
 from hrl.core.state_file import copy_into
 
 _FACTS = ("action", "reward", "goal_free_reward", "failed", "terminated", "cut")
@@ -34,7 +34,6 @@ class Replay(Stateful, Service):
     Methods answer NumPy rows with NumPy arrays. If it has a `device`, they answer tensors in kind.
     """
 
-    state_version = 2
     unsaved = ("dataset_slots", "device", "_goal_slots", "_copies_goals")
 
     def __init__(
@@ -284,17 +283,10 @@ class Replay(Stateful, Service):
         """Each column as a view, (lanes, slots in use, ...)."""
         return {"counters": super().state_dict(["columns", *without]), "columns": self._used()}
 
-    def migrate(self, state: State, version: int) -> State:
-        """Version 1 has a list of lanes for each column. It is loaded as it is, to save a copy."""
-        return state
-
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state["counters"])
         for name, saved in state["columns"].items():
-            lanes = self.by_lane(self._column(name, saved[0]))
-            pairs = zip(lanes, saved, strict=True) if isinstance(saved, list) else [(lanes, saved)]
-            for place, values in pairs:
-                copy_into(place, values)
+            copy_into(self.by_lane(self._column(name, saved[0])), saved)
 
     def _filled(self) -> Array:
         filled = np.minimum(self.written, self.length)

@@ -11,7 +11,7 @@ from hrl.agent.builder import acting_part, build
 from hrl.config.merging import override
 from hrl.config.resolve import Overrides, read_overrides
 from hrl.config.run import RunConfig, Settings
-from hrl.core import code, state, yaml_io
+from hrl.core import code, state
 from hrl.core.config import parse
 from hrl.core.errors import InputError
 from hrl.envs.adapters import gl, ogbench
@@ -35,7 +35,7 @@ class StoredRun:
 
     def learning_agent(self) -> tuple[RunConfig, Agent] | None:
         """The agent of the last checkpoint, where evaluation needs one that can adapt."""
-        written = yaml_io.read_file(self.folder.config_file)["agent"]
+        written = self.folder.config()["agent"]
         if (
             not written.get("phases")
             or (saved := checkpoints.load(self.folder.checkpoints)) is None
@@ -59,7 +59,7 @@ def open_run(
     path: str | Path, overrides: Overrides = (), filming: bool = False
 ) -> Iterator[StoredRun]:
     folder, policy = RunFolder.with_policy(path)
-    data = yaml_io.read_file(folder.config_file)
+    data = folder.config()
     data.pop("agent", None)
     data |= {"device": "cpu", "precision": "float32"}  # those of training may not be to hand
     for key, value in read_overrides(overrides):

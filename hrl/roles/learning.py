@@ -8,7 +8,6 @@ from torch import Tensor
 
 from hrl.core.module import Module
 from hrl.core.schedule import Schedule, value_at
-from hrl.core.state import State
 from hrl.core.train_batch import Request, TrainBatch
 from hrl.learn.driver import Driver
 from hrl.learn.driver import Update as Update
@@ -28,7 +27,6 @@ class Learner(Module):
     Alternatively, declare no loss and write the whole `update`.
     """
 
-    state_version = 2
     unsaved: ClassVar[tuple[str, ...]] = ("_driver",)
     _driver: Driver
 
@@ -97,9 +95,6 @@ class Learner(Module):
         self._driver, self.gradient_steps = Driver(self), 0
         super().restart(seed)
         self._driver.build()
-
-    def migrate(self, state: State, version: int) -> State:
-        return {"gradient_steps": 0} | state if losses_of(type(self)) else state
 
     def next_update(self) -> Hashable | None:
         """For a hand-written `update` under `graphs=true`: a key for the operations it will run.

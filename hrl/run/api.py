@@ -13,7 +13,6 @@ from hrl import presets
 from hrl.config import ogbench_files
 from hrl.config.resolve import Overrides, Source, plain_overrides, read_overrides, resolve
 from hrl.config.run import RunConfig
-from hrl.core import yaml_io
 from hrl.core.errors import InputError
 from hrl.core.spaces import Array
 from hrl.evaluation.scoring import Evaluation
@@ -99,7 +98,7 @@ def evaluate(
     if env is not None:  # scenarios belong to the env that they were written for
         changes |= {"env": env, "eval.env": None, "eval.scenarios": {}, "video.scenario": None}
         changes["eval.tasks"] = ogbench_files.protocol(env).get("tasks", {})
-        stored_eval = yaml_io.read_file(RunFolder.with_policy(run)[0].config_file).get("eval")
+        stored_eval = RunFolder.with_policy(run)[0].config().get("eval")
         if stored_eval and stored_eval.get("env"):  # and so do the evaluation env's arguments
             changes["eval.env_kwargs"] = {}
     with (

@@ -237,7 +237,7 @@ class Runner:
             log.info("resuming %s from step %s", self.folder.path, f"{self.training.step:,}")
         self.folder.rewind_metrics(saved["metrics_size"] if saved else 0)
         self._diagnosed.rewind(self.done_at["eval"])
-        for name, seconds in saved.get("seconds", {}).items() if saved else ():
+        for name, seconds in saved["seconds"].items() if saved else ():
             self.training.stopwatch.seconds[name] += seconds
         self._best = max(map(self._merit, _evaluations(self.folder.rows())), default=())
         if self._best and not policy.is_whole(self.folder.best):

@@ -8,9 +8,8 @@ from typing import Any
 
 from hrl.core import state_file
 from hrl.core.errors import InputError
-from hrl.store import files
+from hrl.store import files, formats
 
-FORMAT = 2
 KEPT = 2
 log = logging.getLogger("hrl")
 
@@ -25,9 +24,8 @@ def save(folder: Path, step: int, tree: dict[str, Any], run: dict[str, Any] | No
         partial.mkdir(parents=True)
         state_file.write(tree, partial / "state.safetensors")
         files.sync(partial / "state.safetensors")
-        files.write_json(
-            partial / "checkpoint.json", {"format": FORMAT, "step": step, "run": run or {}}
-        )
+        label = {"format": formats.VERSIONS["checkpoint"], "step": step, "run": run or {}}
+        files.write_json(partial / "checkpoint.json", label)
         partial.rename(folder / f"{serial:06d}-step-{step}")
         for old in _newest_first(folder)[KEPT:]:
             shutil.rmtree(old.rename(partial))
@@ -43,8 +41,8 @@ def newest_label(folder: Path) -> tuple[int, dict[str, Any]]:
     """The `step` and the `run` that the newest checkpoint was saved with, or 0 and nothing."""
     for path in _newest_first(folder):
         with contextlib.suppress(InputError, KeyError):
-            label = files.read_versioned(path / "checkpoint.json", FORMAT)
-            return label["step"], label.get("run", {})
+            label = formats.open_json(path / "checkpoint.json", "label")
+            return label["step"], label["run"]
     return 0, {}
 
 
@@ -53,13 +51,16 @@ def load(folder: Path) -> dict[str, Any] | None:
     faults = []
     for path in _newest_first(folder):
         try:
-            files.read_versioned(path / "checkpoint.json", FORMAT)
+            version = formats.open_json(path / "checkpoint.json", "label")["format"]
             tree = state_file.read(path / "state.safetensors")
         except InputError as error:
             faults.append(str(error))
             continue
         for fault in faults:
             log.warning("%s Going back to %s.", fault, path.name)
+        parts = formats.migrate("checkpoint", tree, version)["training"]
+        objects = [*parts["modules"].values(), *parts["replays"].values()]
+        formats.migrate_states([parts["training"], parts["task"], *objects], version)
         return tree
     if faults:
         raise InputError(f"{faults[0]} No checkpoint is usable; train again with another --out.")

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import pydantic
 
 from hrl.core.errors import InputError
 
@@ -49,26 +48,6 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, data: Any) -> None:
     write_text(path, json.dumps(data, indent=2) + "\n")
-
-
-def read_versioned(
-    path: Path, newest: int, shape: type[pydantic.BaseModel] | None = None
-) -> dict[str, Any]:
-    """A JSON file that carries a `format` version, and has the entries that `shape` asks for."""
-    try:
-        data = json.loads(path.read_text(encoding="utf-8-sig"))
-        version = int(data["format"])
-        if shape is not None and version <= newest:
-            shape.model_validate(data)
-    except pydantic.ValidationError as error:
-        raise Damaged(f"{path} is damaged, in its entry {error.errors()[0]['loc'][0]!r}.") from None
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise Damaged(f"{path} is missing or damaged ({error}).") from None
-    if version > newest:
-        raise InputError(
-            f"{path} has format {version}, and this hrl reads up to {newest}. Upgrade hrl."
-        )
-    return data
 
 
 @contextlib.contextmanager

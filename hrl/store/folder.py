@@ -18,7 +18,7 @@ from hrl.config.run import RunConfig
 from hrl.core import code, yaml_io
 from hrl.core.config import parse
 from hrl.core.errors import InputError, OtherConfig
-from hrl.store import checkpoints, files, record
+from hrl.store import checkpoints, files, formats, record
 
 FREE_KEYS = (
     "steps", "threads", "device", "precision", "imports", "eval", "video", "checkpoint", "log",
@@ -68,6 +68,11 @@ class RunFolder:
         folder = cls.existing(path.parent if is_inside else path)
         return folder, path if is_inside else folder.policy
 
+    def config(self) -> dict[str, Any]:
+        """The contents of `config.yaml`, migrated to today's keys. It imports nothing."""
+        data = yaml_io.read_file(self.config_file)
+        return formats.migrate("config", data, self.record.get("format", 1))
+
     def last_video(self) -> Path | None:
         return max(self.videos.glob("step-*.mp4"), default=None)
 
@@ -100,7 +105,7 @@ class RunFolder:
             )
         if not self.config_file.exists():
             return
-        stored = yaml_io.read_file(self.config_file)
+        stored = self.config()
         with contextlib.suppress(InputError):  # fill in the keys that are newer than the run
             stored = parse(RunConfig, stored).to_data()
         if isinstance(then := stored.get("data"), dict):  # what is still to come may change
@@ -130,8 +135,10 @@ class RunFolder:
                 self.record.pop(key, None)
         self.record.setdefault("id", secrets.token_hex(8))
         self.record |= {"data_note": data_note} if data_note else {}
+        if self.record_file.exists():  # the config must not be older than run.json says
+            files.write_text(self.config_file, yaml_io.to_text(config.to_data()))
         self.note(
-            format=record.FORMAT, status="running", step=step, error=None,
+            format=formats.VERSIONS["run"], status="running", step=step, error=None,
             versions=record.versions(), git_commit=record.git_commit(), host=platform.node(),
             path=str(self.path.resolve()), command=sys.argv,
         )  # fmt: skip
@@ -193,8 +200,7 @@ class RunFolder:
 
     def _copied_from(self) -> Path | None:
         """The folder where this run was last trained, if that is another and still holds it."""
-        offline = (self.record.get("wandb") or "").rpartition("/wandb/offline-run-")[0]
-        if place := self.record.get("path") or offline:  # format 1 has no `path`
+        if place := self.record.get("path"):
             with contextlib.suppress(InputError, OSError):
                 is_there = RunFolder.existing(place).record.get("id") == self.record.get("id")
                 if is_there and not self.path.samefile(place):

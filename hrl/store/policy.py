@@ -25,11 +25,10 @@ from hrl.envs.adapters.tensors import on_host
 from hrl.envs.contract.contract import Contract
 from hrl.envs.stacks import parts_of
 from hrl.roles import Task
-from hrl.store import checkpoints, files
+from hrl.store import checkpoints, files, formats
 from hrl.training.env_factory import choose_device
 from hrl.training.step import Training
 
-FORMAT = 2
 log = logging.getLogger("hrl")
 
 
@@ -146,7 +145,7 @@ def export(training: Training, folder: Path) -> None:
         states = [state.save(module, module.training_only) for module in modules]
         state_file.write({"modules": states, "task": task}, partial, readable)
     description = {
-        "format": FORMAT,
+        "format": formats.VERSIONS["policy"],
         "imports": training.config.imports,
         "task_options": dict(training.phase.options),
         "agent": config.model_dump(mode="json"),
@@ -167,7 +166,7 @@ def task_options(folder: Path) -> dict[str, Any]:
 
 def observed(run: Path) -> list[Leaf]:
     """The arrays in the observation space of a policy's env. Older policies list none."""
-    return [parse(Leaf, x) for x in _describe(_folder_of(run)).get("observation", ())]
+    return [parse(Leaf, x) for x in _describe(_folder_of(run))["observation"]]
 
 
 def stored_contract(folder: Path) -> Contract | None:
@@ -189,7 +188,7 @@ class _Description(pydantic.BaseModel):
     imports: list[str]
     agent: dict[str, Any]
     contract: dict[str, Any]
-    observation: list[dict[str, Any]] = []
+    observation: list[dict[str, Any]]
 
 
 def _folder_of(run: Path) -> Path:
@@ -198,15 +197,17 @@ def _folder_of(run: Path) -> Path:
 
 
 def _describe(folder: Path) -> dict[str, Any]:
-    return files.read_versioned(folder / "policy.json", FORMAT, _Description)
+    return formats.open_json(folder / "policy.json", "policy", _Description)
 
 
 def _read(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     description = _describe(folder)
     try:
-        return description, state_file.read(folder / "weights.safetensors")
+        weights = state_file.read(folder / "weights.safetensors")
     except InputError as error:
         raise files.Damaged(str(error)) from None
+    formats.migrate_states(weights["modules"], description["format"])
+    return description, weights
 
 
 def load_agent(run: Path, device: str = "cpu") -> tuple[Agent, Contract]:
@@ -230,7 +231,8 @@ def load_agent(run: Path, device: str = "cpu") -> tuple[Agent, Contract]:
 
         def build() -> Agent:
             _ = contract.goal_readers  # may import the user's functions
-            config = parse(AgentConfig, description["agent"])
+            # Read again, since migrations can only now see the classes that were imported.
+            config = parse(AgentConfig, _describe(folder)["agent"])
             return Agent(Level(config, contract.spec, task, 1, 0, choose_device(device)))
 
         try:

@@ -9,9 +9,8 @@ from typing import Any
 
 import pydantic
 
-from hrl.store import files
+from hrl.store import formats
 
-FORMAT = 2
 PACKAGES = ("hrl", "torch", "numpy", "gymnasium", "gymnasium-robotics", "mujoco", "wandb")
 LASTING = ("id", "path", "code", "wandb", "wandb_run", "data_note")
 """The entries that a checkpoint keeps too, since nothing else could tell them again."""
@@ -37,7 +36,7 @@ class _Record(pydantic.BaseModel, strict=True):
 
 def read(path: Path) -> dict[str, Any]:
     """Raises `files.Damaged` if the file is missing, or is not such a record."""
-    return files.read_versioned(path, FORMAT, _Record)
+    return formats.open_json(path, "run", _Record)
 
 
 def versions() -> dict[str, str]:

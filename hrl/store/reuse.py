@@ -5,7 +5,7 @@ from typing import Any
 
 from hrl.agent.agent import Agent
 from hrl.agent.level import Level
-from hrl.core import code, state, yaml_io
+from hrl.core import code, state
 from hrl.core.errors import InputError
 from hrl.core.module import Module
 from hrl.modules.goals.coordinates import Coordinates
@@ -64,7 +64,7 @@ def _load_space(link: Link, path: str, states: Data, run: str) -> None:
     space = link.goal_space
     if space is None:
         return
-    stored = yaml_io.read_file(RunFolder.existing(run).config_file)["agent"]
+    stored = RunFolder.existing(run).config()["agent"]
     kind, saved = Coordinates.Config.type_name, None
     for depth in range(path.count(".") + 1):  # the nearest level that names one
         if stored.get("goal_space"):
@@ -88,7 +88,7 @@ def _height(level: Data) -> int:
 
 
 def _stored_level(run: str, height: int) -> tuple[str, Data]:
-    level, path = yaml_io.read_file(RunFolder.existing(run).config_file)["agent"], "agent"
+    level, path = RunFolder.existing(run).config()["agent"], "agent"
     if _height(level) < height:
         raise InputError(f"cannot load level {height + 1} from the env: {run} has fewer levels.")
     while _height(level) > height:

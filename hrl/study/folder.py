@@ -11,10 +11,10 @@ from typing import Any
 
 from hrl.core.config import parse
 from hrl.core.errors import InputError
-from hrl.store import files
+from hrl.store import files, formats
 from hrl.study.suites import Suite
 
-FORMAT = 2
+FORMAT = formats.VERSIONS["sweep"]
 """Format 2 adds a suite. A sweep without one is still written in format 1."""
 SEARCH_FILE, FINALISTS = "search.json", "finalists"
 """What a search adds to the sweep of its trials: its record, and a sweep of the best of them."""
@@ -75,7 +75,7 @@ class SweepFolder:
         self.path, self.record_file = path, path / "sweep.json"
         self.record: dict[str, Any] = {"format": 1, "runs": []}
         if self.record_file.exists():
-            self.record = files.read_versioned(self.record_file, FORMAT)
+            self.record = formats.open_json(self.record_file, "sweep")
         self._folders: dict[Path, dict[str, Path]] = {}
         self._taken: dict[Path, set[str]] = {}
         with self._reading():

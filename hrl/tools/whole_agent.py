@@ -13,7 +13,7 @@ from hrl.agent.agent import Agent
 from hrl.config.merging import override
 from hrl.config.resolve import Overrides, read_overrides
 from hrl.config.run import RunConfig
-from hrl.core import code, yaml_io
+from hrl.core import code
 from hrl.core.batch import Batch, Observation
 from hrl.core.config import parse
 from hrl.core.errors import InputError, RunError, describe
@@ -155,7 +155,7 @@ def load_agent(
         )
     if (saved := checkpoints.load(folder.checkpoints)) is None:
         raise InputError(f"{run} has no checkpoint. If it has a policy, use load_policy.")
-    data = yaml_io.read_file(folder.config_file) | {"device": str(device), "precision": "float32"}
+    data = folder.config() | {"device": str(device), "precision": "float32"}
     for key, value in read_overrides(overrides):
         if key.partition(".")[0] in ("agent", "num_envs"):
             raise InputError(

@@ -250,7 +250,7 @@ class Training(state.Stateful):
 
     def restore_agent(self, snapshot: dict[str, Any]) -> None:
         """All of a snapshot but its envs and the global random streams."""
-        if snapshot.get("dataset") != self._fingerprint:
+        if snapshot["dataset"] != self._fingerprint:
             raise InputError(self._if_changed)
         state.load(self, snapshot["training"])
         state.load(self.task, snapshot["task"])
@@ -271,13 +271,13 @@ class Training(state.Stateful):
             )
             self._abandon(lost)
         torch.set_rng_state(torch.from_numpy(snapshot["torch"].copy()))
-        if "cuda" in snapshot and (snapshot["cuda"] is not None) != self._on_cuda:
+        if (snapshot["cuda"] is not None) != self._on_cuda:
             log.warning(
                 "this run moves to the %s. It keeps all that it has learned and stored, but its "
                 "random numbers and rounding differ from here on.",
                 "GPU" if self._on_cuda else "CPU",
             )
-        elif snapshot.get("cuda") is not None:
+        elif snapshot["cuda"] is not None:
             torch.cuda.set_rng_state(torch.from_numpy(snapshot["cuda"].copy()))
 
     @property

@@ -49,7 +49,7 @@ def test_a_renamed_attribute_is_refused_until_it_is_migrated():
     counter("seen", 2, rename)
     assert go_on(8)["seen"] == 8 and go_on(9)["seen"] == 9
     counter("seen")
-    with pytest.raises(hrl.InputError, match="saved by version 2 of Counter"):
+    with pytest.raises(hrl.InputError, match="saved by version 2 of test-versioned"):
         go_on(12)
 
 

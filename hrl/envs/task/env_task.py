@@ -12,7 +12,7 @@ from hrl.core.arrays import cast, namespace
 from hrl.core.batch import Batch, concatenate
 from hrl.core.errors import InputError, RunError, unknown
 from hrl.core.spaces import Array
-from hrl.core.state import State, Stateful
+from hrl.core.state import Stateful
 from hrl.envs.config import TaskConfig
 from hrl.envs.contract.contract import SUCCESS_KEYS as SUCCESS_KEYS
 from hrl.envs.contract.contract import Contract, successes
@@ -40,7 +40,6 @@ class EnvTask(Task, Stateful):
     `compute_terminated` ends at its goal, and the radius of a dense task, come from experience.
     """
 
-    state_version = 3
     unsaved = (
         "functions", "rewarder", "ender", "failure", "follower", "info_keys", "known_radius",
         "cannot_relabel", "family", "time_limit", "reads_observations", "gain", "bonus_radius",
@@ -93,10 +92,6 @@ class EnvTask(Task, Stateful):
         """The greatest `shortfall` of a success."""
         self.nearest_miss = math.inf
         """The least distance at which a step was no success, and paid less than any."""
-
-    def migrate(self, state: State, version: int) -> State:
-        state = state | (self.initial("keys_read", "monitor") if version < 2 else {})
-        return state | {"worst_success": math.inf, "nearest_miss": math.inf}
 
     @property
     def radius(self) -> float | None:

@@ -8,7 +8,6 @@ from hrl.core.acting import Decision, PolicyInput
 from hrl.core.batch import take
 from hrl.core.registry import register
 from hrl.core.spaces import Array
-from hrl.core.state import State
 from hrl.ops.densities import hash_rows
 from hrl.roles import Policy
 
@@ -17,16 +16,12 @@ from hrl.roles import Policy
 class RandomPolicy(Policy):
     """Draws any allowed action. Acting deterministically, it draws by a hash of what it sees."""
 
-    state_version = 2
     takes_mixed_actions = True
 
     def restart(self, seed: int) -> None:
         self.seeds_each_row = False
         """Policies from the first release do, and keep to it so that they act as they did."""
         super().restart(seed)
-
-    def migrate(self, state: State, version: int) -> State:
-        return state | {"seeds_each_row": True}
 
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         actions, mask = self.spec.actions, moment.mask

@@ -37,7 +37,6 @@ class DDPG(DeterministicActor):
         """Outside training, act with the actor's mean weights over about this many updates."""
 
     config: Config
-    state_version = 2
     optional_state = ("mean_actor",)
     target_every = "actor_every"
     mean_actor: nn.Module
@@ -55,10 +54,6 @@ class DDPG(DeterministicActor):
     @updates.setter
     def updates(self, count: int) -> None:
         self.gradient_steps = count
-
-    def migrate(self, state: State, version: int) -> State:
-        state["gradient_steps"] = state.pop("updates")
-        return state
 
     def load_state_dict(self, state: State) -> None:
         """The run that a level is loaded from may not have averaged, or this one may not."""

@@ -11,7 +11,6 @@ from hrl.core.batch import Batch, Observation
 from hrl.core.config import ModuleConfig
 from hrl.core.registry import register
 from hrl.core.spaces import Array
-from hrl.core.state import State
 from hrl.ops.moments import Moments
 from hrl.roles import Normalizer, Observer
 from hrl.roles.inputs import Features
@@ -30,7 +29,6 @@ class RunningNormalizer(Normalizer, Observer):
     by the wider of the two spreads, so that neither is lost to the clip. Images are not changed.
     """
 
-    state_version = 2
     unsaved = ("_rounding",)
 
     class Config(ModuleConfig):
@@ -53,10 +51,6 @@ class RunningNormalizer(Normalizer, Observer):
         of_state = np.repeat([x.precise for x in leaves], [x.encoded_size for x in leaves] or 0)
         precise[: len(of_state)] = of_state
         self._rounding = np.where(precise, 1e-13, 1e-6)
-
-    def migrate(self, state: State, version: int) -> State:
-        """Networks that were trained on the statistics of stored goals alone keep those."""
-        return state | self.initial("sampled", "samples") | {"follows_samples": False}
 
     def observe(self, batch: Batch) -> None:
         pursued = self.features(batch.observation, batch.goal)

@@ -30,7 +30,6 @@ class Prioritized(Prioritizer, Observer):
     together share one draw. Under hindsight a row's error is that of the goal which it last had.
     """
 
-    state_version = 2
     unsaved = ("tree", "by_error")
 
     class Config(ModuleConfig):
@@ -78,11 +77,6 @@ class Prioritized(Prioritizer, Observer):
         """Views of the priorities of the slots in use."""
         parts = self._parts(self.tree.weights, self.by_error, self.replay.most_filled)
         return super().state_dict(without) | {name: capture(x) for name, x in parts.items()}
-
-    def migrate(self, state: State, version: int) -> State:
-        weights = state.pop("tree")["object"]["levels"][0]["array"].reshape(-1)
-        parts = self._parts(weights, state["by_error"]["array"], self.replay.length)
-        return state | {name: capture(x) for name, x in parts.items()}
 
     def load_state_dict(self, state: State) -> None:
         places = self._parts(self.tree.weights, self.by_error, self.replay.length)

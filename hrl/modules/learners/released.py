@@ -8,17 +8,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from torch import Tensor
 
-from hrl.core.state import State
 from hrl.core.train_batch import TrainBatch
 from hrl.roles import Learner, LossTerm
 
 
 class Released(Learner):
-    state_version = 2
     unsaved: ClassVar[tuple[str, ...]] = ("terms", "pure")
-
-    def migrate(self, state: State, version: int) -> State:
-        return {name: value for name, value in state.items() if name != "terms"}
 
     if not TYPE_CHECKING:
 

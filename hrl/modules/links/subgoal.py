@@ -14,7 +14,6 @@ from hrl.core.module import Module
 from hrl.core.registry import register
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Actions, Array, Layout, Leaf
-from hrl.core.state import State
 from hrl.modules.links.anchors import Anchors
 from hrl.ops.moments import Recent
 from hrl.roles import GoalSpace, Learner, Link, Observer, Task
@@ -45,7 +44,6 @@ class Subgoal(Link, Observer):
     Both have the same best policy.
     """
 
-    state_version = 2
     reads_observations = False
 
     class Config(ModuleConfig):
@@ -123,9 +121,6 @@ class Subgoal(Link, Observer):
         self.anchors = None if space.is_plain else Anchors(config.anchors, space)
         space.on_change(self, self._derive)
         self._derive()
-
-    def migrate(self, state: State, version: int) -> State:
-        return state | self.initial("farthest", "anchors")
 
     @property
     def sums_rewards(self) -> bool:

@@ -5,7 +5,7 @@ import scipy  # which loads its parts only when they are used
 
 from hrl.core.batch import Observation, concatenate
 from hrl.core.spaces import Array
-from hrl.core.state import State, Stateful
+from hrl.core.state import Stateful
 from hrl.roles import GoalSpace
 
 GROWTH = 1.25
@@ -19,8 +19,6 @@ class Landmarks(Stateful):
     there are more than `limit`, the spacing grows and neighbours merge, so no region is forgotten.
     """
 
-    state_version = 2
-
     def __init__(self, limit: int, space: GoalSpace) -> None:
         self.limit, self.space = limit, space
         self.spacing = 0.0
@@ -32,9 +30,6 @@ class Landmarks(Stateful):
         """How often in a row each move was tried in vain."""
         self.stalls: Array = np.zeros(0, np.int64)
         """How often in all a move from each landmark was tried in vain."""
-
-    def migrate(self, state: State, version: int) -> State:
-        return state | {"stalls": {"array": 0 * state["visits"]["array"]}}
 
     def __len__(self) -> int:
         return len(self.visits)

@@ -13,7 +13,6 @@ from hrl.core.limits import Count
 from hrl.core.registry import register
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
-from hrl.core.state import State
 from hrl.data.replay import Replay
 from hrl.modules.links.subgoal import route_link, subgoal_link
 from hrl.modules.planning.move_graph import GROWTH, MoveGraph, jumps_among, spread_out
@@ -45,7 +44,6 @@ class LatentPlanner(Policy, Observer):
     there, or stuck, it tells the explorer `roam` below to act at random for a while.
     """
 
-    state_version = 2
     reads_replay = True
 
     class Config(ModuleConfig):
@@ -82,9 +80,6 @@ class LatentPlanner(Policy, Observer):
         self.decisions = self.built_at = 0
         self.achieved = np.zeros((0, self.spec.goal.size), self.spec.goal.dtype)
         """Where subgoals are not the task's goals: the goal that each landmark achieves."""
-
-    def migrate(self, state: State, version: int) -> State:
-        return state | self.initial("achieved")
 
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         position = self.link.position(moment.observation)

@@ -7,11 +7,11 @@ from typing import Any, Literal, Self
 
 import pydantic
 
-from hrl.store import files
+from hrl.store import files, formats
 from hrl.study.folder import SEARCH_FILE
 from hrl.study.search.space import Choices, Point, Space, label
 
-FORMAT = 1
+FORMAT = formats.VERSIONS["search"]
 BEST_FILE = "best.yaml"
 WINDOW = 3
 """A score is the mean of this many last evaluations, as in a report."""
@@ -77,7 +77,7 @@ class Record(pydantic.BaseModel):
     def read(cls, folder: Path) -> Self | None:
         if not (path := folder / SEARCH_FILE).exists():
             return None
-        return cls.model_validate(files.read_versioned(path, FORMAT, cls))
+        return cls.model_validate(formats.open_json(path, "search", cls))
 
     def write(self, folder: Path) -> None:
         files.write_json(folder / SEARCH_FILE, self.model_dump(mode="json"))

@@ -4,14 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
-from hrl.core import yaml_io
 from hrl.core.config import parse
 from hrl.core.errors import InputError
 from hrl.data.dataset import Stream, flatten, stream_of
 from hrl.data.replay import Replay
 from hrl.envs.contract.contract import Contract
 from hrl.envs.offline.recorded import goal_columns, leaf_columns
-from hrl.store import checkpoints, files, policy
+from hrl.store import checkpoints, formats
 from hrl.store.folder import RunFolder
 
 
@@ -20,9 +19,9 @@ def replay_of(run: Path) -> Stream:
     folder = RunFolder.existing(run)
     if (saved := checkpoints.load(folder.checkpoints)) is None:
         raise InputError(f"{run} has no checkpoint, and so no replay.")
-    described = files.read_versioned(folder.policy / "policy.json", policy.FORMAT)
+    described = formats.open_json(folder.policy / "policy.json", "policy")
     contract = parse(Contract, described["contract"])
-    config = yaml_io.read_file(folder.config_file)
+    config = folder.config()
     level, path, spec = config["agent"], "agent", contract.spec
     while level["below"] is not None:
         if level["link"]["type"] != "subgoal" or level["link"]["entries"] or not spec.goal.size:
@@ -64,7 +63,5 @@ def replay_of(run: Path) -> Stream:
             starts = ends - columns["lengths"]
             columns[f"infos/{name[5:]}"] = np.insert(replay.read(name, rows), starts, 0, axis=0)
     if "by_error" in (ranked := saved["training"]["modules"].get(f"{path}.priorities", {})):
-        by_error = ranked["by_error"]["array"]  # (lanes, slots), or flat in the first release
-        places = divmod(rows, replay.length) if by_error.ndim == 2 else rows
-        columns["priorities"] = by_error[places]
+        columns["priorities"] = ranked["by_error"]["array"][divmod(rows, replay.length)]
     return stream_of(columns, str(run), "run")

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from hrl.core import yaml_io
 from hrl.core.errors import InputError
 from hrl.store.folder import Row, RunFolder
 from hrl.tools.diagnostics.folder import DiagnosticsFolder
@@ -27,7 +26,7 @@ class History:
     @classmethod
     def of(cls, folder: RunFolder) -> "History":
         """That of the top level."""
-        config = yaml_io.read_file(folder.config_file).get("agent")
+        config = folder.config().get("agent")
         if not isinstance(config, dict):
             raise InputError(f"{folder.config_file} has no `agent`. Restore it.")
         return cls(0, config, DiagnosticsFolder(folder.path).rows(), folder.rows())

@@ -1,0 +1,164 @@
+"""Every change to what hrl stores, oldest first. No other file knows about an older format.
+
+To rename, add or remove a saved attribute or a config key, add one entry to the last list of
+`MIGRATIONS`. `migration_types.py` has the kinds of entry, and `docs/formats.md` has examples.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from hrl.agent.agent import Agent
+from hrl.agent.prefetch import Prefetch
+from hrl.agent.trainer import Trainer
+from hrl.core.state import HEADER, State, Stateful, versioned_classes
+from hrl.data.replay import Replay
+from hrl.envs.task.env_task import EnvTask
+from hrl.modules.explore.random_policy import RandomPolicy
+from hrl.modules.learners.ddpg import DDPG
+from hrl.modules.learners.normalizers import RunningNormalizer
+from hrl.modules.learners.option_critic import OptionCritic
+from hrl.modules.links.subgoal import Subgoal
+from hrl.modules.planning.landmarks import Landmarks
+from hrl.modules.planning.latent_planner import LatentPlanner
+from hrl.roles import Learner
+from hrl.store import migration_types as m
+
+_VERSIONED_BY_NAME = {
+    "Agent", "DDPG", "EnvTask", "Landmarks", "LatentPlanner", "Learner", "Prioritized",
+    "RandomPolicy", "Released", "Replay", "RunningNormalizer", "Subgoal", "Trainer",
+}  # fmt: skip
+"""The classes of hrl's own that the headers of format 2 name."""
+
+
+def _record_path(record: m.Data) -> None:
+    """The only trace of where a run was trained was the folder of an offline W&B run."""
+    record.setdefault("path", str(record.get("wandb") or "").rpartition("/wandb/offline-run-")[0])
+
+
+def _checkpoint_entries(checkpoint: m.Data) -> None:
+    checkpoint.setdefault("seconds", {})
+    checkpoint["training"].setdefault("dataset", None)
+    checkpoint["training"].setdefault("cuda", None)
+
+
+def _stack_lanes(replay: State) -> None:
+    """A column was a list with an array for each lane. It becomes (lanes, slots, ...)."""
+    for name, lanes in replay["columns"].items():
+        if isinstance(lanes, list):
+            shape = (len(lanes), max(map(len, lanes)), *lanes[0].shape[1:])
+            replay["columns"][name] = stacked = np.zeros(shape, lanes[0].dtype)
+            for place, lane in zip(stacked, lanes, strict=True):
+                place[: len(lane)] = lane
+
+
+def _stack_levels_lanes(checkpoint: m.Data) -> None:
+    """The replays of levels are also read with no agent to load them into."""
+    for replay in checkpoint["training"]["replays"].values():
+        _stack_lanes(replay)
+
+
+def _split_priorities(checkpoint: m.Data) -> None:
+    """Priorities were a whole sum tree. They become (lanes, slots), with a dataset's apart."""
+    for path, replay in checkpoint["training"]["replays"].items():
+        saved = checkpoint["training"]["modules"].get(f"{path}.priorities", {})
+        if {"tree", "by_error"} <= saved.keys():
+            by_error, counters = saved["by_error"]["array"], replay["counters"]
+            weights = saved.pop("tree")["object"]["levels"][0]["array"].ravel()[: len(by_error)]
+            lanes = len(counters["head"]["array"]) - bool(checkpoint["training"]["dataset"])
+            end = lanes * counters["length"]
+            for name, flat in {"weights": weights, "by_error": by_error}.items():
+                saved[name] = {"array": flat[:end].reshape(lanes, -1)}
+                saved[f"dataset_{name}"] = {"array": flat[end:]}
+
+
+def _add_header(owner: Stateful, state: State) -> None:
+    """State had no header, so any empty list may be one of services, and any attribute late."""
+    if state[HEADER].pop("absent", False):
+        state[HEADER]["gone"] = [k for k, x in vars(owner).items() if isinstance(x, list) and not x]
+        state[HEADER]["late"] = [] if owner._declared is None else list(state)
+
+
+def _key_versions(owner: Stateful, state: State) -> None:
+    """Versions were keyed by class name, and hrl's own classes had them too."""
+    keys = {cls.__name__: key for key, cls in versioned_classes(owner).items()}
+    state[HEADER]["versions"] = {
+        keys.get(name, name): version
+        for name, version in state[HEADER].get("versions", {}).items()
+        if name in keys or name not in _VERSIONED_BY_NAME
+    }
+
+
+def _key_batches(owner: Prefetch, state: State) -> None:
+    """A waiting batch, and each of its parts, was tagged with the name of its class."""
+    keys = {"TrainBatch": "train", "GoalSet": "goals", "Batch": "transitions"}
+
+    def retag(node: Any) -> Any:
+        if isinstance(node, list) and len(node) == 2 and node[0] is None:
+            return [None, keys.get(node[1], node[1].lower())]
+        if isinstance(node, dict):
+            return {key: retag(item) for key, item in node.items()}
+        return [retag(item) for item in node] if isinstance(node, list) else node
+
+    state["waiting"] = retag(state["waiting"])
+
+
+def _add_stalls(owner: Landmarks, state: State) -> None:
+    state.setdefault("stalls", {"array": np.zeros_like(state["visits"]["array"])})
+
+
+MIGRATIONS: dict[int, list[m.Migration]] = {
+    # The entries under N apply to files whose version is below N.
+    2: [
+        m.EditFile("run", _record_path),
+        m.EditState(Stateful, _add_header),
+    ],
+    3: [
+        m.EditState(Stateful, _key_versions),
+        m.EditFile("label", lambda label: label.setdefault("run", {})),
+        m.EditFile("policy", lambda policy: policy.setdefault("observation", [])),
+        m.EditFile("checkpoint", _checkpoint_entries),
+        #
+        # The agent
+        m.RemovedAttribute(Agent, "_pursuit"),
+        m.RemovedAttribute(Agent, "_ring_below"),
+        m.RemovedAttribute(Agent, "_terminator"),
+        m.NewAttribute(Agent, "_goal_state"),
+        m.NewAttribute(Trainer, "offline"),
+        m.NewAttribute(Trainer, "prefetched"),
+        m.EditState(Prefetch, _key_batches),
+        #
+        # Envs and tasks
+        m.MovedCode("hrl.envs.ogbench", "hrl.envs.adapters.ogbench"),
+        m.NewAttribute(EnvTask, "keys_read"),
+        m.NewAttribute(EnvTask, "monitor"),
+        m.NewAttribute(EnvTask, "worst_success", math.inf),
+        m.NewAttribute(EnvTask, "nearest_miss", math.inf),
+        #
+        # Replay and datasets
+        m.EditFile("checkpoint", _stack_levels_lanes),
+        m.EditState(Replay, lambda _, state: _stack_lanes(state)),
+        m.EditFile("checkpoint", _split_priorities),
+        #
+        # Learners and normalizers
+        m.RenamedAttribute(DDPG, "updates", "gradient_steps"),
+        m.NewAttribute(Learner, "gradient_steps", 0),
+        m.RemovedAttribute(Learner, "terms"),
+        m.NewKey(OptionCritic, "level_start", False),
+        m.NewAttribute(RunningNormalizer, "sampled"),
+        m.NewAttribute(RunningNormalizer, "samples"),
+        m.NewAttribute(RunningNormalizer, "follows_samples", False),
+        #
+        # Links, planners and exploration
+        m.NewAttribute(Subgoal, "farthest"),
+        m.NewAttribute(Subgoal, "anchors"),
+        m.EditState(Landmarks, _add_stalls),
+        m.NewAttribute(LatentPlanner, "achieved"),
+        m.NewAttribute(RandomPolicy, "seeds_each_row", True),
+        #
+        # Training, evaluation and the rest of a run's config
+        #
+        # Sweeps and searches
+    ],
+}
