@@ -1,4 +1,4 @@
-"""What lies in front of a learner's own layers: image encoders, waves, and a user's torso."""
+"""The layers in front of a learner's own: image encoders, Fourier features and a user's torso."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -12,14 +12,14 @@ from hrl.core.errors import InputError, describe
 from hrl.core.input_spec import ImageShape, InputSpec
 
 LARGE_CONV = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
-"""From 48 pixels up: the layers of Mnih et al. 2015, here with padding."""
+"""The layers of Mnih et al. 2015, with padding. They are used for images of 48 pixels or more."""
 SMALL_CONV = ((16, 3, 2), (32, 3, 2))
 
 
 def convolutions(shape: ImageShape, layers: Sequence[tuple[int, int, int]] | None) -> nn.Module:
-    usual = LARGE_CONV if min(shape[1:]) >= 48 else SMALL_CONV
+    default = LARGE_CONV if min(shape[1:]) >= 48 else SMALL_CONV
     stack, before = nn.Sequential(), shape[0]
-    for channels, kernel, stride in usual if layers is None else layers:
+    for channels, kernel, stride in default if layers is None else layers:
         layer = nn.Conv2d(before, channels, kernel, stride, kernel // 2)
         nn.init.kaiming_normal_(layer.weight)  # or the biases would drown a mostly dark image
         nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
@@ -29,10 +29,10 @@ def convolutions(shape: ImageShape, layers: Sequence[tuple[int, int, int]] | Non
 
 
 class FourierFeatures(nn.Module):
-    """Sines, and then cosines, of 2x, 4x, ... 2^octaves x: from [B, size] to [B, 2 octaves size].
+    """Sines and cosines of 2x, 4x, ... 2^octaves x. Maps [B, size] to [B, 2 * octaves * size].
 
-    An MLP learns sharp edges slowly, and so lets values leak through thin walls. With these
-    Fourier features (arXiv 2006.10739) it tells nearby places apart.
+    An MLP learns sharp edges slowly, so values leak through thin walls. These features
+    (arXiv 2006.10739) let it tell nearby positions apart.
     """
 
     def __init__(self, size: int, octaves: int) -> None:
@@ -49,7 +49,7 @@ class FourierFeatures(nn.Module):
 
 
 class Torso(nn.Module):
-    """Encodes inputs as [..., size]. An option's one-hot index, and any action, pass unchanged."""
+    """Encodes inputs as [..., size]. An option's one-hot index and an action pass unchanged."""
 
     def __init__(self, inputs: InputSpec, for_actor: bool) -> None:
         super().__init__()
@@ -57,7 +57,7 @@ class Torso(nn.Module):
         self._images = inputs.images
         self._end = inputs.size if inputs.switch is None else inputs.switch.start
         self.encoders = nn.ModuleList(
-            _users(f"{where}.image_encoder", c.image_encoder, shape, shape)
+            _user_module(f"{where}.image_encoder", c.image_encoder, shape, shape)
             if c.image_encoder
             else convolutions(shape, c.conv)
             for shape in inputs.images
@@ -71,7 +71,7 @@ class Torso(nn.Module):
         self.waves = FourierFeatures(width, c.octaves) if c.octaves and width else None
         self.layers: nn.Module = nn.Identity()
         if c.torso:
-            self.layers = _users(f"{where}.torso", c.torso, width := self._width(), (width,))
+            self.layers = _user_module(f"{where}.torso", c.torso, width := self._width(), (width,))
         self.size = self._width() + inputs.size - self._end
 
     def forward(self, x: Tensor) -> Tensor:
@@ -85,12 +85,11 @@ class Torso(nn.Module):
         return torch.cat([seen.flatten(1), rows[:, self._end :]], 1).unflatten(0, x.shape[:-1])
 
     def _width(self) -> int:
-        with torch.no_grad():
-            return self(torch.zeros(2, self._end)).shape[1]
+        return _dry_run(self, (self._end,)).shape[1]
 
 
 class Switched(nn.Module):
-    """Separate networks, among which the one-hot entries `switch` of the input choose."""
+    """One network for each option. The one-hot entries `switch` of the input select the network."""
 
     def __init__(self, members: Iterable[nn.Module], switch: slice) -> None:
         super().__init__()
@@ -103,7 +102,7 @@ class Switched(nn.Module):
 
 
 def assemble(inputs: InputSpec, head: Callable[[int], nn.Module], for_actor: bool) -> nn.Module:
-    """A torso, where one is needed, and then `head(width)`. Each option gets a head of its own."""
+    """Build a torso if one is needed, followed by `head(width)`. Each option gets its own head."""
     if inputs.config.memory:
         raise InputError(
             f"{inputs.path}.network.memory: this learner cannot learn from sequences. Use dqn, "
@@ -126,12 +125,11 @@ def refuse_batch_norm(network: nn.Module, key: str) -> None:
         raise InputError(f"{key}: BatchNorm would mix the lanes of a batch. Use LayerNorm.")
 
 
-def _users(key: str, name: str, argument: Any, shape: tuple[int, ...]) -> nn.Module:
+def _user_module(key: str, name: str, argument: Any, shape: tuple[int, ...]) -> nn.Module:
     make = code.resolve(name)
     try:
-        made = make(argument)
-        with torch.no_grad():
-            fits = isinstance(made, nn.Module) and made.eval()(torch.zeros(2, *shape)).ndim >= 2
+        module = make(argument)
+        fits = isinstance(module, nn.Module) and _dry_run(module, shape).ndim >= 2
     except Exception as error:
         raise InputError(
             f"{key}: {name} must take {argument} and then a batch of that shape, but it raised "
@@ -139,5 +137,18 @@ def _users(key: str, name: str, argument: Any, shape: tuple[int, ...]) -> nn.Mod
         ) from error
     if not fits:
         raise InputError(f"{key}: {name} must be a torch.nn.Module that gives (rows, features).")
-    refuse_batch_norm(made, key)
-    return made
+    return module
+
+
+def _dry_run(module: nn.Module, shape: tuple[int, ...]) -> Tensor:
+    """The output for two inputs of zeros, in eval mode. Modes and buffers are left as they were."""
+    modes = [(layer, layer.training) for layer in module.modules()]
+    buffers = {k: x.clone() for k, x in module.named_buffers() if not nn.parameter.is_lazy(x)}
+    module.eval()
+    with torch.no_grad():
+        output: Tensor = module(torch.zeros(2, *shape))
+        for name, value in buffers.items():
+            module.get_buffer(name).data = value
+    for layer, mode in modes:
+        layer.training = mode
+    return output
