@@ -1,4 +1,9 @@
-"""From replay to a learner: sampling, stages and normalising, and TD errors back to priorities."""
+"""The path of a batch from replay to a learner, and of TD errors back to the priorities.
+
+    draw -> relabel -> score -> stages -> encode
+
+`Loader.rows` shows these steps in order. The trainer then gives the batch to the learner's losses.
+"""
 
 from typing import Any, NamedTuple
 
@@ -12,29 +17,31 @@ from hrl.core.batch import Batch, Observation, as_tensor
 from hrl.core.errors import RunError
 from hrl.core.spaces import Array
 from hrl.core.state import Service
-from hrl.core.train_batch import BurnIn, GoalSet, Request, TrainBatch
+from hrl.core.train_batch import BurnIn, GoalSet, TrainBatch
 from hrl.data.mixer import Mixer
 from hrl.data.replay import Replay
 from hrl.data.sampler import RolloutSampler, RowSampler, WindowSampler
 from hrl.data.transitions import Transitions
 from hrl.roles import Learner, Link, Normalizer, Prioritizer, Stage
+from hrl.roles.value_bounds import process_within_bounds
 
-WORST_SHARE = 0.9
-"""A window's error mixes its largest with its mean, as in R2D2 (Kapturowski et al. 2019)."""
+MAX_ERROR_WEIGHT = 0.9
+"""The priority of a window mixes its largest and its mean TD error, as in R2D2."""
 
 
 def require_finite(culprit: object, what: str, values: Array) -> None:
+    """Stop the run if `values` holds NaN or infinity, and name the module that produced them."""
     if not namespace(values).isfinite(values).all():
         raise RunError(f"{culprit} gave NaN or infinity in its {what}.")
 
 
 class Sampled(NamedTuple):
-    """What diagnostics read of a sample. Each array is (rows, ...), and lives where replay does."""
+    """A summary of one sample for diagnostics. Each array is (rows, ...), on replay's device."""
 
     rows: Array
     goal: Array
     reward: Array
-    """After relabelling, and before the stages. The fields that follow are as after the stages."""
+    """The reward after relabelling and before the stages. The later fields are after them."""
     staged_reward: Array
     discount: Array
     bounds: tuple[float, float] | None
@@ -43,9 +50,9 @@ class Sampled(NamedTuple):
 class Loader(Service):
     """Makes the batches of one learner.
 
-    A sample stays where replay lives. It crosses to the host only for modules that need NumPy.
-    Only the level's own learner gets priorities and sources. A raw request gets no relabelling and
-    no stages.
+    A sample stays on replay's device, and moves to the host only for modules that need NumPy.
+    Priorities and sources apply only to the level's main learner. A request with `raw` skips
+    relabelling and the stages.
     """
 
     def __init__(self, level: Level, replay: Replay, learner: Learner) -> None:
@@ -60,80 +67,86 @@ class Loader(Service):
         self.latest: Sampled | None = None
         if not replay.columns:
             replay.device = replay_device(level, replay)
-        # With no value to bootstrap from, an option's return must run on past its command.
-        runs_on = learner.request.whole_episodes and level.features.behaviour is not None
-        commanded = isinstance(level.task, Link) and not (raw or runs_on)
+        # A learner that does not bootstrap needs an option's return to continue past its command.
+        spans_commands = learner.request.whole_episodes and level.features.behaviour is not None
+        commanded = isinstance(level.task, Link) and not (raw or spans_commands)
         transitions = Transitions(replay, level.task, commanded or bool(self._relabeler), raw)
-        mixer = Mixer(replay, level.prior.share, level.listed("sources") if is_main else ())
-        self._rows = RowSampler(transitions, self._relabeler, self._stages, self._priorities, mixer)
+        self._mixer = Mixer(replay, level.prior.share, level.listed("sources") if is_main else ())
+        self._rows = RowSampler(
+            transitions, self._relabeler, self._stages, self._priorities, self._mixer
+        )
         self._windows, self._rollouts = WindowSampler(self._rows), RolloutSampler(transitions)
 
     def rows(self, count: int) -> TrainBatch:
-        """`count` transitions, in random order. Under chunked windows, each spans a chunk."""
+        """Sample `count` transitions in random order. With chunked windows, each spans a chunk."""
         request, rng = self._learner.request, self._learner.rng
         if request.windows is not None and request.windows.chunked:
-            batch = self._chunks(request, *self._windows.chunks(count, request, rng))
-        else:
-            batch = self._prepared(self._rows.sample(count, request, rng), request)
-        return self._weighted(batch, np.asarray(batch.rows))
+            return self._chunks(count)
+        from_replay = self._mixer.replay_count(count)
+        rows, goals = self._rows.pairs(from_replay, request, rng)  # draw and relabel
+        batch = self._rows.score(rows, goals, request)
+        batch = self._mixer.fill(batch, count, request, rng)  # from sources, such as a model
+        batch = self._apply_stages(batch)
+        return self._with_priorities(self._encode(batch))
 
     def windows(self) -> tuple[TrainBatch, Array]:
-        """One batch of windows, and the window that each of its rows is in, (rows,)."""
+        """Sample one batch of windows. Also returns the index of each row's window, (rows,)."""
         request, memory = self._learner.request, None
         if request.single_rows:
             return self.rows(request.batch_size), np.arange(request.batch_size)
         found = self._windows.sample(request.batch_size, request, self._learner.rng)
         if found.origins is not None and "memory" in found.batch.extras:
             memory = self._tensor(self._replay.read("extras/memory", found.origins))
-        batch, owner = self._prepared(found.batch, request), move(found.owner, None)
+        batch, owner = self._encode(self._apply_stages(found.batch)), move(found.owner, None)
         batch.continues, lengths = move(found.continues, None), move(found.lead_lengths, None)
         batch.lead_in = BurnIn(self._level.inputs(*found.lead_in), lengths, memory)
-        return self._weighted(batch, move(found.drawn, None)[owner]), owner
+        return self._with_priorities(batch, move(found.drawn, None)[owner]), owner
 
     def rollout(self, rows: Array) -> TrainBatch:
-        """The transitions at these rows of replay, in their order."""
-        batch, continues = self._rollouts.sample(rows, request := self._learner.request)
-        return self._prepared(batch, request).replace(continues=move(continues, None))
+        """Read the transitions at `rows` of replay, in that order."""
+        batch, continues = self._rollouts.sample(rows, self._learner.request)
+        return self._encode(self._apply_stages(batch)).replace(continues=move(continues, None))
 
     def report(self, batch: TrainBatch, owner: Array | None = None) -> None:
-        """Tell the prioritizer of the errors in a batch that has been learned from."""
+        """Update the priorities from the TD errors that the learner left in `batch`."""
         if self._priorities is None or batch.errors is None:
             return
         if ((errors := batch.errors.cpu().numpy()) < 0).any():
             raise self._learner.refuse(
-                f"reports no errors to {self._priorities}. Take its loss with "
+                f"reports no errors to {self._priorities}. Compute its loss with "
                 "`batch.critic_loss`, or remove the priorities."
             )
         if owner is not None:
             np.maximum.at(worst := np.zeros(owner.max() + 1), owner, errors)
             mean = np.bincount(owner, errors)[owner] / np.bincount(owner)[owner]
-            errors = WORST_SHARE * worst[owner] + (1 - WORST_SHARE) * mean
+            errors = MAX_ERROR_WEIGHT * worst[owner] + (1 - MAX_ERROR_WEIGHT) * mean
         self._priorities.reprioritize(np.asarray(batch.rows), errors)
 
-    def _weighted(self, batch: TrainBatch, drawn: Array) -> TrainBatch:
+    def _with_priorities(self, batch: TrainBatch, drawn: Array | None = None) -> TrainBatch:
+        """Add importance weights. `drawn` has the row that each was drawn by, if not itself."""
         if self._priorities is not None:
-            batch.weights = batch.reward.new_tensor(self._priorities.weights(drawn))
+            weights = self._priorities.weights(np.asarray(batch.rows) if drawn is None else drawn)
+            batch.weights = batch.reward.new_tensor(weights)
             batch.errors = torch.full_like(batch.reward, -1)
         return batch
 
-    def _staged(self, batch: Batch) -> Batch:
-        """From the first stage that needs NumPy on, a sample is on the host."""
+    def _apply_stages(self, batch: Batch) -> Batch:
+        """Run the stages in order. The sample moves to the host at the first that needs NumPy."""
         if self._relabeler is not None:
             require_finite(self._relabeler, "goals", batch.goal)
             require_finite("the task's reward function", "relabelled rewards", batch.reward)
-        device = self._replay.device
         drawn = batch.rows, batch.goal, copy(batch.reward) if self._stages else batch.reward
         for stage in self._stages:
-            if device is not None and not is_marked(stage.process):
+            if self._replay.device is not None and not is_marked(stage.process):
                 batch = move_all(batch, None)
-            batch = stage.process(batch)
+            batch = process_within_bounds(stage, batch)
             require_finite(stage, "rewards", batch.reward)
         self.latest = Sampled(*drawn, batch.reward, batch.discount, batch.bounds)
         return batch
 
-    def _prepared(self, batch: Batch, request: Request) -> TrainBatch:
-        level, replay = self._level, self._replay
-        batch = raw = self._staged(batch)
+    def _encode(self, batch: Batch) -> TrainBatch:
+        """Turn raw transitions into normalised tensors on the learner's device."""
+        level, replay, request, raw = self._level, self._replay, self._learner.request, batch
         if replay.device is not None:
             raw = move_all(batch, None) if self._keeps_raw else raw
             batch = move_all(batch, replay.device)
@@ -158,8 +171,10 @@ class Loader(Service):
             from_dataset=self._tensor(replay.in_dataset(rows)) if level.prior.slots else None,
         )
 
-    def _chunks(self, request: Request, sample: Batch, slots: Array, counted: Array) -> TrainBatch:
-        batch, replay, steps = self._prepared(sample, request), self._replay, slots.reshape(-1)
+    def _chunks(self, count: int) -> TrainBatch:
+        replay, learner = self._replay, self._learner
+        sample, slots, counted = self._windows.chunks(count, learner.request, learner.rng)
+        batch, steps = self._encode(self._apply_stages(sample)), slots.reshape(-1)
         actions: Array | torch.Tensor = replay.read("action", steps)
         if self._level.link is not None:
             actions = self._action(replay.observation(steps), actions)
@@ -170,7 +185,7 @@ class Loader(Service):
                 f"learns from chunks of stored actions, and one of {self._level.path}.stages "
                 "changes actions. Remove that stage."
             )
-        return batch
+        return self._with_priorities(batch)
 
     def _goals(self, name: str, rows: Array) -> tuple[Array, Array]:
         assert self._relabeler is not None
@@ -191,7 +206,7 @@ class Loader(Service):
         return found
 
     def _action(self, seen: Observation, stored: Any) -> torch.Tensor:
-        """Above a link, replay holds commands. This is the action that would ask for each now."""
+        """Convert stored actions. Above a link they are commands, which the link maps back."""
         if (link := self._level.link) is not None:
             stored = call(link.action, self._replay.device, seen, stored)
         return self._tensor(stored)

@@ -1,6 +1,6 @@
 """Mixing a sample from the agent's own experience, a dataset, and sources such as a model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -28,31 +28,39 @@ class Mixer:
     ) -> None:
         self._replay, self._dataset_share, self._sources = replay, dataset_share, sources
 
-    def pairs(
-        self, count: int, draw: Callable[[int, bool | None], Pairs], rng: np.random.Generator
-    ) -> Pairs:
-        """`count` pairs from `draw(n, dataset)`, whose flag is that of `Replay.draw`."""
-        if self._dataset_share is None or not self._replay.written[:-1].any():
-            return draw(count, None)
+    def split(self, count: int, rng: np.random.Generator) -> list[tuple[int, bool | None]]:
+        """Divide `count` draws from replay into pairs of a count and the flag of `Replay.draw`."""
+        if self._dataset_share is None or not self._is_split:
+            return [(count, None)]
         given = int(self._dataset_share * count + rng.random())
-        parts = [draw(n, dataset) for n, dataset in ((given, True), (count - given, False)) if n]
-        order = like(rng.permutation(count), parts[0][0])
+        return [(n, dataset) for n, dataset in ((given, True), (count - given, False)) if n]
+
+    def join(self, parts: list[Pairs], rng: np.random.Generator) -> Pairs:
+        """Shuffle together what was drawn for each part of a `split`."""
+        if not self._is_split:
+            return parts[0]
+        order = like(rng.permutation(sum(len(rows) for rows, _ in parts)), parts[0][0])
         rows, goals = (take(concatenate(list(x)), order) for x in zip(*parts, strict=True))
         return rows, goals
 
-    def transitions(
-        self, count: int, sample: Callable[[int], Batch], request: Request, rng: np.random.Generator
-    ) -> Batch:
-        """`count` transitions of the sources and of replay, of which `sample(n)` gives n."""
-        counts = {source: int(source.share * count) for source in self._sources}
-        if (own := count - sum(counts.values())) < 0:
+    def replay_count(self, count: int) -> int:
+        """How many of `count` transitions come from replay, and not from a source. At least 1."""
+        if (own := count - sum(int(x.share * count) for x in self._sources)) < 0:
             slot = self._sources[0].path.rpartition(".")[0]
             raise InputError(f"{slot}: their shares add up to more than 1.")
-        batch = sample(max(own, 1))
-        others = [self._shaped_like(batch, x.sample(n, request)) for x, n in counts.items() if n]
-        if not others:
+        return max(own, 1)
+
+    def fill(self, batch: Batch, count: int, request: Request, rng: np.random.Generator) -> Batch:
+        """Add the sources' transitions to replay's `batch`, to make `count` in random order."""
+        counts = {x: n for x in self._sources if (n := int(x.share * count))}
+        if not counts:
             return batch
+        others = [self._shaped_like(batch, x.sample(n, request)) for x, n in counts.items()]
         return concatenate([*others, batch])[like(rng.permutation(count), batch.rows)]
+
+    @property
+    def _is_split(self) -> bool:
+        return self._dataset_share is not None and bool(self._replay.written[:-1].any())
 
     def _shaped_like(self, own: Batch, other: Batch) -> Batch:
         """A source's transitions, with stand-ins for what only stored experience has."""

@@ -4,7 +4,8 @@ They work where replay lives. Random numbers are always drawn on the host, so th
 the same sample in NumPy and in tensors.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,32 +40,32 @@ class RowSampler:
 
     def sample(self, count: int, request: Request, rng: np.random.Generator) -> Batch:
         """`count` transitions, each of up to `request.n_step` steps."""
-
-        def from_replay(count: int) -> Batch:
-            rows, goals = self.pairs(count, request, rng)
-            if request.n_step == 1:
-                return self.transitions.single(rows, goals, request.gamma)
-            return self.transitions.n_step(rows, goals, request.gamma, request.n_step)[0]
-
-        return self._mixer.transitions(count, from_replay, request, rng)
+        return self.score(*self.pairs(count, request, rng), request)
 
     def pairs(
         self, count: int, request: Request, rng: np.random.Generator, starts: bool = False
     ) -> Pairs:
-        """`count` rows and their goals. With `starts`, only the first usable rows of episodes."""
+        """Draw `count` rows and relabel them. With `starts`, only the first rows of episodes."""
         relabeler, device = self._relabeler, self._replay.device
-
-        def pairs(count: int, dataset: bool | None) -> Pairs:
-            def draw(count: int) -> Array:
-                return self._draw(count, request.replacement, rng, dataset, starts)
-
+        parts: list[Pairs] = []
+        for size, dataset in self._mixer.split(count, rng):
+            draw: Callable[[int], Array] = functools.partial(
+                self._draw, request.replacement, rng, dataset, starts
+            )
             if relabeler is None:
-                return draw(count), None
-            there = device if is_marked(relabeler.pairs) else None
-            rows, goals = relabeler.pairs(lambda n: move(draw(n), there), count)
-            return move(rows, device), move(goals, device)
+                parts.append((draw(size), None))
+                continue
+            if device is not None and not is_marked(relabeler.pairs):
+                draw = _in_numpy(draw)
+            rows, goals = relabeler.pairs(draw, size)
+            parts.append((move(rows, device), move(goals, device)))
+        return self._mixer.join(parts, rng)
 
-        return self._mixer.pairs(count, pairs, rng)
+    def score(self, rows: Array, goals: Array | None, request: Request) -> Batch:
+        """The transitions at `rows`, with the rewards and terminations of `goals` if given."""
+        if request.n_step == 1:
+            return self.transitions.single(rows, goals, request.gamma)
+        return self.transitions.n_step(rows, goals, request.gamma, request.n_step)[0]
 
     def usable(self, rows: Array) -> Array:
         """Which rows have all their frames, and suit every stage."""
@@ -75,11 +76,11 @@ class RowSampler:
 
     def _draw(
         self,
-        count: int,
         replacement: bool,
         rng: np.random.Generator,
         dataset: bool | None,
         starts: bool,
+        count: int,
     ) -> Array:
         """Draws twice as many rows each time, until enough of them are usable."""
         replay, device, size = self._replay, self._replay.device, count
@@ -207,6 +208,10 @@ class RolloutSampler:
         reader = self._transitions
         rows = move(rows, reader.replay.device)
         return reader.single(rows, None, request.gamma), reader.continues(rows)
+
+
+def _in_numpy(draw: Callable[[int], Array]) -> Callable[[int], Array]:
+    return lambda count: move(draw(count), None)
 
 
 def _ragged(lengths: Array) -> tuple[Array, Array]:

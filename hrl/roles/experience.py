@@ -87,6 +87,8 @@ class Stage(Module):
     """Whether it may need more of an observation than its achieved goal."""
     sets_bounds: bool = False
     """Whether it sets `batch.bounds`, the range to which learners clip their value targets."""
+    value_shift: tuple[float, float] = (0.0, 0.0)
+    """The most that it has lowered and raised values by. hrl widens `batch.bounds` by this."""
 
     @abc.abstractmethod
     def process(self, batch: Batch) -> Batch:

@@ -81,10 +81,16 @@ class OneEntryCounts(Point):
 
 @pytest.mark.parametrize(("env", "kept"), [(Point, True), (Dense, False), (OneEntryCounts, False)])
 def test_the_distance_term_stays_only_where_it_fits_the_reward(env, kept, caplog):
-    stages = ["value-range", "cheap-moves", "distance-term"]
+    caplog.set_level("INFO", "hrl")
+    stages = ["value-range", "cheap-moves", {"type": "distance-term", "optional": True}]
     agent = collect(SHAPED | {"relabel": "her", "stages": stages}, env, 600).agent
     agent.trainer.loaders[agent.level.policy].rows(2048)
     assert bool(agent.level.get("stages.2").stride) == kept == ("left out" not in caplog.text)
+
+
+def test_a_distance_term_that_is_not_optional_stops_where_it_does_not_fit():
+    with pytest.raises(hrl.InputError, match="needs a sparse reward"):
+        sample(collect(SHAPED | {"relabel": "her"}, OneEntryCounts, 600), 2048)
 
 
 def test_cheap_moves_by_hand():

@@ -1,7 +1,6 @@
 """The one mechanism under every way of choosing goals."""
 
 import abc
-import logging
 from collections import deque
 
 import numpy as np
@@ -57,12 +56,12 @@ class GoalScore(GoalSelector, Observer):
         require_goals(self)
         self.replay: Replay = self.need(Replay)
         self.space: GoalSpace = self.need(GoalSpace)
-        task: Task = self.need(Task)
-        if task.radius is None and any("float" in leaf.dtype for leaf in self.spec.goal.leaves):
-            logging.getLogger("hrl").warning(
-                "%s cannot tell when its goals are reached, since the task shows no radius. Set "
-                "task.radius, or use the env's sparse reward.",
-                self,
+        self.task: Task = self.need(Task)
+        overrides_finished = type(self).finished is not GoalScore.finished
+        if (self.config.cutoff is not None or overrides_finished) and not self._detects_success:
+            raise self.refuse(
+                "must know when its goals are reached, but the task has no radius. Set "
+                "task.radius, or use the env's sparse reward."
             )
         if self.config.cutoff is not None:
             self.need_values()
@@ -71,7 +70,7 @@ class GoalScore(GoalSelector, Observer):
         self.judged: list[bool] = []
         self.outcomes: deque[bool] = deque(maxlen=RECENT)
         self.chosen = np.zeros((0, self.spec.goal.size), self.spec.goal.dtype)
-        self.cell, self.visited = default_cell(task), np.zeros(CELLS, bool)
+        self.cell, self.visited = default_cell(self.task), np.zeros(CELLS, bool)
 
     def need_values(self) -> None:
         """Call it in `setup` to use `values`."""
@@ -121,7 +120,7 @@ class GoalScore(GoalSelector, Observer):
             widths = kernel_widths(achieved, BANDWIDTH)
             logs = kernel_log_density(achieved[:PROBES], achieved[PROBES:], widths)
             found["entropy"] = -float(logs.mean())
-        if self.outcomes:
+        if self.outcomes and self._detects_success:
             found["success"] = float(np.mean(self.outcomes))
         return found if self.cutoff is None else found | {"cutoff": self.cutoff}
 
@@ -131,6 +130,12 @@ class GoalScore(GoalSelector, Observer):
         set_by_task = self.replay.task_goals(self.replay.draw(10, np.random.default_rng(0)))
         sets = {"achieved": self._achieved(3000), "chosen": self.chosen, "task": set_by_task}
         return {name: self.space.drawn(goals) for name, goals in sets.items()}
+
+    @property
+    def _detects_success(self) -> bool:
+        """Whether the task can say that a goal is reached: by a radius, or by an exact match."""
+        is_real = any("float" in leaf.dtype for leaf in self.spec.goal.leaves)
+        return self.task.radius is not None or not is_real
 
     def _achieved(self, count: int, rng: np.random.Generator | None = None) -> Array:
         """With no `rng`, it changes no state."""

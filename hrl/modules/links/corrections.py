@@ -13,6 +13,9 @@ from hrl.data.replay import Replay
 from hrl.modules.links.subgoal import subgoal_link
 from hrl.roles import Learner, Link, Phase, Policy, Source, Stage
 from hrl.roles.inputs import Inputs
+from hrl.roles.value_bounds import maintains_bounds
+
+NEEDS_PENALTY = "needs a `penalty`, or a `value-range` stage just before it."
 
 
 def _require_off_policy(stage: Stage, below: bool = False) -> None:
@@ -50,22 +53,23 @@ class HindsightActions(Stage):
         ranges: list[Stage] = [x for x in self.find(Stage) if x.sets_bounds]
         bounded = any(map(self._follows, ranges))
         if self.link.config.test_rate and self.config.penalty is None and not bounded:
-            raise self.refuse("needs a `penalty`, or a `value-range` stage before it.")
+            raise self.refuse(NEEDS_PENALTY)
 
+    @maintains_bounds
     def process(self, batch: Batch) -> Batch:
         missed = ~self.link.arrived(batch.next_observation, batch.action)
-        judged = batch.extras["tested"] & (batch.extras["duration"] >= self.link.period)
-        punished = missed & judged & (self.rng.random(len(batch)) < 0.5)
-        if self.config.penalty is None and batch.bounds is None:  # only levels above test
-            punished[:] = False
-        rewritten = missed & ~punished
-        batch.action[rewritten] = self.link.position(batch.next_observation)[rewritten]
-        if punished.any():
-            penalty = self.config.penalty
-            if batch.bounds is not None:
-                penalty = batch.bounds[0] if penalty is None else penalty
-                batch.bounds = (min(batch.bounds[0], penalty), batch.bounds[1])
-            batch.reward[punished], batch.discount[punished] = penalty, 0
+        tested = batch.extras["tested"] & (batch.extras["duration"] >= self.link.period)
+        penalised = missed & tested & (self.rng.random(len(batch)) < 0.5)
+        penalty = self.config.penalty
+        if batch.bounds is not None:
+            penalty = batch.bounds[0] if penalty is None else penalty
+            batch.bounds = (min(batch.bounds[0], penalty), max(batch.bounds[1], penalty))
+        if penalty is not None:
+            batch.reward[penalised], batch.discount[penalised] = penalty, 0
+            missed &= ~penalised
+        elif self.link.config.test_rate:
+            raise self.refuse(NEEDS_PENALTY)
+        batch.action[missed] = self.link.position(batch.next_observation)[missed]
         return batch
 
 

@@ -11,6 +11,7 @@ from hrl.core.registry import register
 from hrl.ops.moments import Moments
 from hrl.ops.returns import value_bounds
 from hrl.roles import Learner, Stage
+from hrl.roles.value_bounds import maintains_bounds
 
 
 @register("reward-scale")
@@ -31,6 +32,7 @@ class RewardScale(Stage):
         self.moments = Moments(1)
 
     @takes_tensors
+    @maintains_bounds
     def process(self, batch: Batch) -> Batch:
         factor = self.config.scale
         if self.config.running:
@@ -71,7 +73,9 @@ class ValueRange(Stage):
         self.low, self.high = math.inf, -math.inf
 
     @takes_tensors
+    @maintains_bounds
     def process(self, batch: Batch) -> Batch:
+        batch.extras.pop("ceiling", None)
         low, high = value_bounds(move(batch.reward, None), move(batch.discount, None))
         self.low, self.high = min(self.low, low), max(self.high, high)
         if not self.config.rescale:

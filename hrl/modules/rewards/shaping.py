@@ -1,17 +1,16 @@
 """Stages that give a sparse reward a slope: towards the goal, and towards moving at all."""
 
-import logging
-
 import pydantic
 
 from hrl.core.arrays import cast, move, takes_tensors
 from hrl.core.batch import Batch, Observation
-from hrl.core.config import OptionalConfig
+from hrl.core.config import OptionalConfig, leave_out
 from hrl.core.registry import register
 from hrl.core.schedule import ScheduledProbability, value_at
 from hrl.core.spaces import Array
 from hrl.modules.rewards.scaling import ValueRange
 from hrl.roles import GoalSpace, Observer, Stage, Task
+from hrl.roles.value_bounds import maintains_bounds
 
 MISFIT = 0.2
 """Distance does not fit the reward if it is wrong on this share of the cheap or the far steps."""
@@ -90,8 +89,13 @@ class DistanceTerm(ScheduledShaping):
         return -(gap / self.stride).clip(0, self.config.cap) if self.stride else 0 * gap
 
     @takes_tensors
+    @maintains_bounds
     def process(self, batch: Batch) -> Batch:
-        assert batch.bounds is not None
+        if batch.bounds is None:
+            raise self.refuse(
+                "needs the bounds of `value-range`, which a stage between the two has removed. "
+                "Put that stage before `value-range`."
+            )
         least, most = batch.bounds
         if self.fits:
             self._fit(batch, least)
@@ -123,12 +127,9 @@ class DistanceTerm(ScheduledShaping):
         goes_on = move(batch.discount > 0, None)
         for wrong in (cheap[far & goes_on], far[cheap & ~move(batch.failed, None)]):
             if len(wrong) >= LEAST_ROWS and wrong.mean() > MISFIT:
+                reason = "needs a sparse reward that is a threshold on this distance. Remove it."
+                leave_out(self.config, self.path, self.refuse(reason))
                 self.fits, self.stride = False, 0.0
-                logging.getLogger("hrl").log(
-                    logging.INFO if self.config.optional else logging.WARNING,
-                    "%s is left out from here on: steps far from the goal differ in cost.",
-                    self,
-                )
                 return
         steps = move(space.gap(batch.observation.achieved_goal, after), None)
         steps = steps[steps > 0.1 * radius]
@@ -161,6 +162,7 @@ class CheapMoves(ScheduledShaping):
             raise self.refuse("needs a step's own cost. Put it before `distance-term`.")
 
     @takes_tensors
+    @maintains_bounds
     def process(self, batch: Batch) -> Batch:
         share, rebate = value_at(self.config.share, self.steps), 0 * batch.reward
         if share and self.radius:
@@ -191,6 +193,7 @@ class StallCost(Shaping):
     config: Config
 
     @takes_tensors
+    @maintains_bounds
     def process(self, batch: Batch) -> Batch:
         stalled, after = batch.discount > 0, vars(batch.next_observation)
         for name in ("state", "pixels", "achieved_goal"):
