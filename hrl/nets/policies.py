@@ -36,7 +36,7 @@ def draw(
         if rng is not None:
             logits = logits + like(rng.gumbel(size=logits.shape).astype("float32"), logits)
         numbers: Any = draw(Actions(size=actions.numbers), rest, rng, rest)  # type: ignore[arg-type]
-        choices = distributions.one_hot_best(logits, actions.parts)
+        choices = distributions.one_hot_argmax(logits, actions.parts)
         return like(torch.cat([choices, numbers], 1), beside)
     sample = like(outputs, beside)[:, : actions.size]
     if rng is not None:
@@ -50,11 +50,13 @@ def draw(
     return actions.best(sample) if actions.discrete else sample
 
 
-def judge(actions: Actions, outputs: Tensor, sample: Tensor) -> tuple[Tensor, Tensor]:
+def log_prob_and_entropy(
+    actions: Actions, outputs: Tensor, sample: Tensor
+) -> tuple[Tensor, Tensor]:
     """The log-probability of samples, and the entropy. Those of a mixed action's parts add up."""
     if actions.is_mixed:
         options = actions.options
-        chances = distributions.log_chances(outputs[..., :options], actions.parts)
+        chances = distributions.log_softmax_parts(outputs[..., :options], actions.parts)
         log_prob, entropy = distributions.gaussian(
             *gaussian(outputs[..., options:]), sample[..., options:]
         )

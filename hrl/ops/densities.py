@@ -1,4 +1,4 @@
-"""Estimates of how common points are."""
+"""Density estimates: Gaussian kernels, and counts in a hashed grid."""
 
 import math
 
@@ -12,19 +12,19 @@ _CHUNK = 128
 
 
 def kernel_widths(samples: Array, bandwidth: float) -> Array:
-    """`bandwidth` deviations of each entry. One that never varies counts as having deviation 1."""
+    """Return `bandwidth` times the std of each column, [size]. A constant column has std 1."""
     std = samples.std(0, dtype=np.float64)
     rounding = 8 * np.finfo(samples.dtype).eps * np.abs(samples).max(0) + 1e-8
     return bandwidth * np.where(std <= rounding, 1, std)
 
 
 def kernel_log_density(points: Array, samples: Array, widths: Array) -> Array:
-    """log mean_j N(points; samples[j], diag(widths^2)), [N].
+    """Return the log of the mean over j of N(points; samples[j], diag(widths^2)), [N].
 
     `points` are [N, size], `samples` [M, size] and `widths` [size].
     """
-    centre = samples.mean(0)
-    a, b = (torch.as_tensor(((x - centre) / widths).astype(np.float32)) for x in (points, samples))
+    center = samples.mean(0)
+    a, b = (torch.as_tensor(((x - center) / widths).astype(np.float32)) for x in (points, samples))
     # -|a - b|^2 / 2 = a.b - |b|^2 / 2 - |a|^2 / 2, in chunks that stay in the cache.
     offsets, totals = -0.5 * b.square().sum(1), []
     for chunk in a.split(_CHUNK):
@@ -37,7 +37,7 @@ def kernel_log_density(points: Array, samples: Array, widths: Array) -> Array:
 
 
 def hash_rows(rows: Array) -> Array:
-    """One well-mixed uint64 for each row of 64-bit integers, [N, size] to [N]."""
+    """Hash each row of 64-bit integers to one uint64. [N, size] -> [N]"""
     mixed = np.zeros(len(rows), np.uint64)
     for entry in rows.view(np.uint64).T:
         mixed = (mixed + entry + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
@@ -46,6 +46,6 @@ def hash_rows(rows: Array) -> Array:
 
 
 def cell_of(points: Array, width: float) -> Array:
-    """Each point's cell in an endless grid, hashed to a number under `CELLS`, [N]."""
+    """Hash each point's cell in an unbounded grid to an index below `CELLS`. [N, size] -> [N]"""
     cells = np.floor(points / width + 0.5).astype(np.int64)
     return (hash_rows(cells) % np.uint64(CELLS)).astype(np.int64)

@@ -1,4 +1,8 @@
-"""Action distributions."""
+"""Action distributions.
+
+`parts` describes several independent discrete choices: it lists the number of options of each.
+Their logits lie side by side along the last axis.
+"""
 
 import math
 from collections.abc import Sequence
@@ -9,12 +13,11 @@ from torch import Tensor
 
 from hrl.core.spaces import Array
 
-FORBIDDEN = -1e30
-"""Finite, so that a chance of 0 times its logarithm is 0."""
+MASKED_LOGIT = -1e30  # finite, so that p * log(p) is 0 and not NaN
 
 
 def tanh_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """The action tanh(mean + std * noise), (..., size), and its log-density in [-1, 1], (...).
+    """Return the action tanh(mean + std * noise), [..., size], and its log-density, [...].
 
     Haarnoja et al. 2018, arXiv 1801.01290, appendix C.
     """
@@ -25,16 +28,16 @@ def tanh_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor,
 
 
 def gaussian(mean: Tensor, log_std: Tensor, sample: Tensor) -> tuple[Tensor, Tensor]:
-    """The log-density of `sample` and the entropy, (...), of independent entries, (..., size)."""
-    spread = log_std + 0.5 * math.log(2 * math.pi)
+    """Return a diagonal Gaussian's log-density of `sample` and its entropy. [..., size] -> [...]"""
+    log_norm = log_std + 0.5 * math.log(2 * math.pi)
     noise = (sample - mean) * (-log_std).exp()
-    return (-0.5 * noise.square() - spread).sum(-1), (spread + 0.5).sum(-1)
+    return (-0.5 * noise.square() - log_norm).sum(-1), (log_norm + 0.5).sum(-1)
 
 
 def categorical(logits: Tensor, sample: Tensor, parts: Sequence[int] = ()) -> tuple[Tensor, Tensor]:
-    """The log-probability of the index `sample` and the entropy, (...), of (..., size) logits.
+    """Return the log-probability of `sample` and the entropy, each [...], for logits [..., size].
 
-    With `parts`, these are independent choices among so many options, each with its `sample`.
+    `sample` holds indices: [...] for one choice, or [..., len(parts)] for several.
     """
     if parts:
         each = map(categorical, logits.split(list(parts), -1), sample.unbind(-1))
@@ -45,24 +48,24 @@ def categorical(logits: Tensor, sample: Tensor, parts: Sequence[int] = ()) -> tu
     return log_probs.gather(-1, sample[..., None]).squeeze(-1), entropy
 
 
-def log_chances(logits: Tensor, parts: Sequence[int]) -> Tensor:
-    """The log-probability of every option, (..., options), of choices among `parts` options."""
+def log_softmax_parts(logits: Tensor, parts: Sequence[int]) -> Tensor:
+    """Apply log-softmax within each choice. The shape stays [..., options]."""
     return torch.cat([each.log_softmax(-1) for each in logits.split(list(parts), -1)], -1)
 
 
-def one_hot_best(scores: Tensor, parts: Sequence[int]) -> Tensor:
-    """1 for the option of highest score in each choice and 0 for the others, (..., options)."""
-    marks = [
+def one_hot_argmax(scores: Tensor, parts: Sequence[int]) -> Tensor:
+    """Encode the highest-scoring option of each choice as one-hot, [..., options]."""
+    one_hots = [
         each.argmax(-1, keepdim=True) == torch.arange(each.shape[-1], device=scores.device)
         for each in scores.split(list(parts), -1)
     ]
-    return torch.cat(marks, -1).to(scores.dtype)
+    return torch.cat(one_hots, -1).to(scores.dtype)
 
 
 def with_each_option(action: Tensor, parts: Sequence[int]) -> Tensor:
-    """Mixed actions, [B, size], with each option in turn in place of its choice's own.
+    """Copy mixed actions once for each option, and select that option in the copy.
 
-    The result is [options, B, size]. The other choices and the numbers stay as they are.
+    The other choices and the continuous entries stay as they are. [B, size] -> [options, B, size]
     """
     columns, each, start = torch.arange(action.shape[-1], device=action.device), [], 0
     for count in parts:
@@ -72,14 +75,14 @@ def with_each_option(action: Tensor, parts: Sequence[int]) -> Tensor:
     return torch.cat(each)
 
 
-def allowed(scores: Tensor, mask: Tensor | Array | None) -> Tensor:
-    """Logits or values, with those of forbidden actions so low that they are never chosen.
+def mask_actions(scores: Tensor, mask: Tensor | Array | None) -> Tensor:
+    """Lower the logits or Q-values where `mask` is false, so that those actions are never chosen.
 
-    `mask` covers the first entries of `scores`. Any others, of a mixed action's numbers, stay.
+    `mask` may be shorter than `scores`: the continuous entries of a mixed action are not masked.
     """
     if mask is None:
         return scores
     forbidden = ~torch.as_tensor(mask, device=scores.device)
     if rest := scores.shape[-1] - forbidden.shape[-1]:
         forbidden = F.pad(forbidden, (0, rest))
-    return scores.masked_fill(forbidden, FORBIDDEN)
+    return scores.masked_fill(forbidden, MASKED_LOGIT)

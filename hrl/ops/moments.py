@@ -7,7 +7,7 @@ from hrl.core.state import Stateful
 
 
 class Moments(Stateful):
-    """The mean and variance of all rows so far, merged batch by batch in float64."""
+    """The running mean and variance of all rows so far, in float64."""
 
     def __init__(self, size: int) -> None:
         self.count = 0
@@ -15,7 +15,7 @@ class Moments(Stateful):
         self.variance = np.zeros(size)
 
     def add(self, rows: Array) -> None:
-        """Merge in `rows`, (count, size)."""
+        """Update the statistics with `rows`, [N, size]."""
         origin = self.mean if self.count else rows[0].astype(float)  # near the rows, for precision
         self.count += len(rows)
         share = len(rows) / self.count
@@ -30,10 +30,10 @@ class Moments(Stateful):
 
     @property
     def scale(self) -> Array:
-        return self.safe(self.std)
+        return self.divisor(self.std)
 
-    def safe(self, std: Array, rounding: Array | float = 1e-6) -> Array:
-        """`std` to divide by, or 1 where it is within the mean's relative `rounding` error."""
+    def divisor(self, std: Array, rounding: Array | float = 1e-6) -> Array:
+        """Return `std`, with 1 wherever it is no more than the mean's relative `rounding` error."""
         return np.where(std <= rounding * np.abs(self.mean) + 1e-8, 1, std)
 
     def standardize(self, rows: Array) -> Array:
@@ -41,7 +41,7 @@ class Moments(Stateful):
 
 
 class Recent(Stateful):
-    """The mean of about the last `span` rows."""
+    """An exponential moving average over about the last `span` rows."""
 
     def __init__(self, size: int, span: int = 200) -> None:
         self.count, self.span = 0, span
@@ -54,7 +54,7 @@ class Recent(Stateful):
 
 
 class Means(Stateful):
-    """Named numbers, averaged until they are drained."""
+    """Averages named metrics. `drain` returns the averages and starts again."""
 
     def __init__(self) -> None:
         self.sums: dict[str, list[float]] = {}

@@ -5,12 +5,12 @@ from torch import Tensor
 
 
 def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
-    """PPO's objective for each row, to be maximised. Schulman et al. 2017, arXiv 1707.06347."""
+    """Return PPO's objective, [B], to be maximised. Schulman et al. 2017, arXiv 1707.06347."""
     return (ratio * advantage).minimum(ratio.clamp(1 - clip, 1 + clip) * advantage)
 
 
 def quantile_huber(quantiles: Tensor, levels: Tensor, targets: Tensor, kappa: float) -> Tensor:
-    """Each row's loss, for `quantiles` at `levels`, (rows, n), and `targets`, (rows, m).
+    """Return the quantile loss, [B], of `quantiles` at `levels`, [B, n], on `targets`, [B, m].
 
     It is summed over n and averaged over m. Dabney et al. 2018, arXiv 1806.06923, equation 3.
     """
@@ -21,20 +21,19 @@ def quantile_huber(quantiles: Tensor, levels: Tensor, targets: Tensor, kappa: fl
     return ((levels[..., None] - (errors < 0).float()).abs() * huber).mean(2).sum(1)
 
 
-def within_trust(gradient: Tensor, divergence_gradient: Tensor, limit: float) -> Tensor:
-    """The nearest to `gradient`, (rows, size), along which the divergence rises by at most `limit`.
+def trust_region_projection(g: Tensor, k: Tensor, delta: float) -> Tensor:
+    """Return the z nearest to the gradient g with k . z <= delta, where k is the KL's gradient.
 
-    Wang et al. 2017, arXiv 1611.01224, equation 12.
+    g, k and z are [B, size]. Wang et al. 2017, arXiv 1611.01224, equation 12.
     """
-    k = divergence_gradient
-    excess = ((k * gradient).sum(-1) - limit).clamp(min=0) / (k.square().sum(-1) + 1e-12)
-    return gradient - excess[:, None] * k
+    excess = ((k * g).sum(-1) - delta).clamp(min=0) / (k.square().sum(-1) + 1e-12)
+    return g - excess[:, None] * k
 
 
 def expectile_loss(errors: Tensor, expectile: float, by: Tensor | None = None) -> Tensor:
-    """Squared `errors`, weighted by `expectile` where `by` (or else the error) is not negative.
+    """Weight squared `errors` by `expectile` where they are positive, and else by 1 - `expectile`.
 
-    Kostrikov et al. 2021, arXiv 2110.06169, equation 5.
+    If `by` is given, its sign decides instead. Kostrikov et al. 2021, arXiv 2110.06169, equation 5.
     """
     above = (errors if by is None else by) >= 0
     return errors.square() * (above * (2 * expectile - 1) + (1 - expectile))

@@ -13,13 +13,13 @@ def td_target(
     next_value: Tensor,
     bounds: tuple[float, float] | None = None,
 ) -> Tensor:
-    """`reward + discount * next_value`, kept within `bounds`. All are (rows,)."""
+    """Return `reward + discount * next_value`, clipped to `bounds`. All tensors are [B]."""
     target = reward.addcmul(discount, next_value)
     return target if bounds is None else target.clamp(*bounds)
 
 
 def value_bounds(reward: Array, discount: Array) -> tuple[float, float]:
-    """Bounds on any value that is built from these transitions; discounts must be under 1.
+    """Return bounds on any value built from these transitions. Discounts must be below 1.
 
     If r <= high * (1 - d) for every transition, then V' <= high gives r + d * V' <= high.
     """
@@ -27,22 +27,22 @@ def value_bounds(reward: Array, discount: Array) -> tuple[float, float]:
     return float(forever.min()), float(forever.max())
 
 
-def advantages(errors: Array, carried: Array) -> Array:
-    """Generalised advantage estimates: A[t] = errors[t] + carried[t] * A[t + 1]. All are (rows,).
+def discounted_sums(terms: Array, decay: Array) -> Array:
+    """Return S[t] = terms[t] + decay[t] * S[t + 1]. All are [T], and a decay of 0 ends a sequence.
 
-    `errors` are one-step TD errors. `carried` is gamma times lambda, or 0 where the next row does
-    not go on from this one. Schulman et al. 2016, arXiv 1506.02438.
+    Rewards and gamma give Monte Carlo returns. TD errors and gamma * lambda give generalised
+    advantage estimates (Schulman et al. 2016, arXiv 1506.02438).
     """
     total, reverse = 0.0, []
-    for error, weight in zip(errors[::-1].tolist(), carried[::-1].tolist(), strict=True):
-        reverse.append(total := error + weight * total)
+    for term, weight in zip(terms[::-1].tolist(), decay[::-1].tolist(), strict=True):
+        reverse.append(total := term + weight * total)
     return np.array(reverse[::-1], np.float32)
 
 
 def n_step_sums(terms: Tensor, discount: Tensor, continues: Array, n: int, last: Tensor) -> Tensor:
-    """For each row of some sequences: up to `n` discounted `terms`, and then `last` of that row.
+    """From each step, sum up to `n` discounted `terms`, and bootstrap from `last` at the final one.
 
-    All are (..., rows). A sum stops early where the next row does not go on from this one.
+    The tensors are [..., T]. A sum stops early where `continues`, [T], is false.
     """
     total, goes_on = terms + discount * last, torch.as_tensor(continues, device=terms.device)
     for _ in range(n - 1):
@@ -51,8 +51,8 @@ def n_step_sums(terms: Tensor, discount: Tensor, continues: Array, n: int, last:
 
 
 def retrace(errors: Array, discount: Array, traces: Array, continues: Array) -> Array:
-    """What Retrace adds to each row's Q, given one-step TD errors. All are (rows,).
+    """Return D, the Retrace target minus Q, given one-step TD errors. All arrays are [T].
 
     D[t] = errors[t] + discount[t] * traces[t + 1] * D[t + 1]. Munos et al. 2016, arXiv 1606.02647.
     """
-    return advantages(errors, discount * continues * np.roll(traces, -1))
+    return discounted_sums(errors, discount * continues * np.roll(traces, -1))

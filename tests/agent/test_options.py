@@ -247,7 +247,7 @@ def test_skills_under_options_still_see_the_position():
     training = collect({"policy": "random", "link": "option", "below": below}, steps=5)
     level = training.agent.below.below.level
     seen = stored_rows(level).observation
-    assert (level.listed("stages")[0].part(seen) == seen.state[:, :2]).all()
+    assert (level.listed("stages")[0].raw_inputs(seen) == seen.state[:, :2]).all()
 
 
 def test_a_master_that_is_restarted_before_it_learns_is_refused():

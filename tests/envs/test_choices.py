@@ -102,7 +102,7 @@ def test_random_choices_are_even_among_the_allowed():
 def test_several_choices_are_judged_as_independent():
     learner = collect({"learner": "ppo"}, SWITCHES).agent.level.policy
     chances = torch.tensor([[0.5, 0.25, 0.25, 0.5, 0.5]])
-    judged = learner.judge(chances.log(), torch.tensor([[1, 0]]))
+    judged = learner.log_prob_and_entropy(chances.log(), torch.tensor([[1, 0]]))
     assert [x.item() for x in judged] == pytest.approx([np.log(1 / 8), 2.5 * np.log(2)])
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy import special
 
-from hrl.ops.returns import advantages
+from hrl.ops.returns import discounted_sums
 from tests.support.maths import (
     DISCOUNT,
     RUNS,
@@ -27,7 +27,7 @@ def summed_errors(errors):
 
 
 def test_advantages_stop_where_nothing_is_carried():
-    assert advantages(np.array([1.0, 2, 4, 8]), np.array([0.5, 0, 0.25, 0])).tolist() == [
+    assert discounted_sums(np.array([1.0, 2, 4, 8]), np.array([0.5, 0, 0.25, 0])).tolist() == [
         2,
         2,
         6,

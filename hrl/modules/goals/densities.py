@@ -113,20 +113,22 @@ class FlowDensity(SideLearner, Density):
     def setup(self) -> None:
         require_goals(self)
         self.space: GoalSpace = self.need(GoalSpace)
-        self.flow = Flow(self.measure(), self.config.hidden, self.config.layers).to(self.device)
+        self.flow = Flow(self.init_moments(), self.config.hidden, self.config.layers).to(
+            self.device
+        )
 
-    def part(self, observation: Observation) -> Array:
+    def raw_inputs(self, observation: Observation) -> Array:
         return self.space.encode(observation.achieved_goal)
 
     def log_density(self, goals: Array) -> Array:
         with torch.no_grad():
-            logs = self.flow(self.seen(self.space.encode(goals))).cpu().numpy()
+            logs = self.flow(self.standardize(self.space.encode(goals))).cpu().numpy()
         return logs - np.log(self.moments.scale).sum()
 
     @loss(trains="flow")
     def loss(self, batch: TrainBatch) -> Tensor:
         """The negative log-likelihood of achieved goals."""
         assert batch.raw is not None
-        goals = self.seen_in(batch.raw.next_observation)
+        goals = self.network_inputs(batch.raw.next_observation)
         noise = torch.randn(goals.shape, generator=self.generator, device=self.device)
         return -self.flow(goals + self.config.noise * noise).mean()

@@ -132,13 +132,13 @@ class PredictionError(GoalScore, SideLearner):
 
     def setup(self) -> None:
         super().setup()
-        self.network = Distillation(self.measure(), self.config.hidden).to(self.device)
+        self.network = Distillation(self.init_moments(), self.config.hidden).to(self.device)
 
-    def part(self, observation: Observation) -> Array:
+    def raw_inputs(self, observation: Observation) -> Array:
         return self.space.encode(observation.achieved_goal)
 
     def score(self, start: Observation, goals: Array) -> Array:
-        return self.network(self.seen(self.space.encode(goals))).cpu().numpy()
+        return self.network(self.standardize(self.space.encode(goals))).cpu().numpy()
 
     def observe(self, batch: Batch) -> None:
         GoalScore.observe(self, batch)
@@ -148,4 +148,4 @@ class PredictionError(GoalScore, SideLearner):
     def loss(self, batch: TrainBatch) -> LossValue:
         """The predictor's squared error."""
         assert batch.raw is not None
-        return self.network(self.seen_in(batch.raw.next_observation)).mean(), {}
+        return self.network(self.network_inputs(batch.raw.next_observation)).mean(), {}

@@ -17,9 +17,9 @@ from hrl.modules.learners.stochastic import Stochastic, standardized
 from hrl.nets import policies
 from hrl.nets.build import NetworkSlot, Plan
 from hrl.nets.heads import PolicyAndValue
-from hrl.ops.distributions import allowed
+from hrl.ops.distributions import mask_actions
 from hrl.ops.moments import Moments
-from hrl.ops.returns import advantages, td_target
+from hrl.ops.returns import discounted_sums, td_target
 from hrl.roles import Valuer
 
 
@@ -93,7 +93,7 @@ class A2C(Stochastic, Valuer):
                 td_target(batch.reward, batch.discount, self.next_value(batch, arrival)) - value
             )
         carried = batch.discount.cpu().numpy() * c.gae_lambda * np.asarray(batch.continues)
-        advantage = advantages(errors.cpu().numpy(), carried)
+        advantage = discounted_sums(errors.cpu().numpy(), carried)
         returns = (advantage + value.cpu().numpy())[:, None]
         self.returns.add(returns)
         targets = {
@@ -118,7 +118,9 @@ class A2C(Stochastic, Valuer):
         """actor_loss + value_weight * (V(s) - return)^2 - bonus * entropy"""
         c = self.config
         outputs, value = self.network(self.memory.unroll(batch)[0])
-        log_prob, entropy = self.judge(allowed(outputs, batch.mask), batch.extras["sample"])
+        log_prob, entropy = self.log_prob_and_entropy(
+            mask_actions(outputs, batch.mask), batch.extras["sample"]
+        )
         logged = self.actor_loss(log_prob, batch)
         logged["critic_loss"] = (value - batch.extras["return"]).square().mean()
         logged["entropy"] = entropy.mean()

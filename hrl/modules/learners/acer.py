@@ -18,8 +18,8 @@ from hrl.modules.learners.stochastic import Replaying
 from hrl.nets import heads, policies
 from hrl.nets.build import Plan
 from hrl.nets.memory import Memory
-from hrl.ops.distributions import allowed
-from hrl.ops.objectives import within_trust
+from hrl.ops.distributions import mask_actions
+from hrl.ops.objectives import trust_region_projection
 from hrl.ops.returns import retrace, td_target
 from hrl.roles.learning import Followers
 
@@ -80,9 +80,9 @@ class ACER(Replaying):
         """(Q - its Retrace target)^2, and the policy gradient, projected into the trust region."""
         c, actions, sample = self.config, self.spec.actions, batch.extras["sample"]
         seen, arrival = self.memory.unroll(batch)
-        outputs = allowed(self.actor(seen), batch.mask)
+        outputs = mask_actions(self.actor(seen), batch.mask)
         policy = outputs.detach().requires_grad_()  # the trust region acts on its gradient
-        log_prob, entropy = self.judge(policy, sample)
+        log_prob, entropy = self.log_prob_and_entropy(policy, sample)
         ratio = self.ratio(policy, batch, sample)
         critique = self.critique_discrete if actions.discrete else self.critique_continuous
         q, value, next_value, correction = critique(batch, seen, arrival, policy)
@@ -96,9 +96,11 @@ class ACER(Replaying):
 
         (gradient,) = torch.autograd.grad(objective.sum(), policy)
         if c.trust is not None:
-            average = allowed(self.average(self.average_memory.unroll(batch)[0]), batch.mask)
+            average = mask_actions(self.average(self.average_memory.unroll(batch)[0]), batch.mask)
             drift = policies.divergence(actions, average, policy)
-            gradient = within_trust(gradient, torch.autograd.grad(drift.sum(), policy)[0], c.trust)
+            gradient = trust_region_projection(
+                gradient, torch.autograd.grad(drift.sum(), policy)[0], c.trust
+            )
         critic_loss = batch.critic_loss((q - target).square(), q - target)
         total = c.value_weight * critic_loss - (outputs * gradient).sum(1).mean()
         logged = {"actor_loss": -gain.mean(), "critic_loss": critic_loss, "value": value.mean()}
@@ -112,7 +114,7 @@ class ACER(Replaying):
         every = self.critic(seen)
         with torch.no_grad():
             chances = policy.softmax(1)
-            next_chances = allowed(self.actor(arrival), batch.next_mask).softmax(1)
+            next_chances = mask_actions(self.actor(arrival), batch.next_mask).softmax(1)
             value, next_value = (
                 (chances * every).sum(1),
                 (next_chances * self.critic(arrival)).sum(1),
@@ -136,13 +138,17 @@ class ACER(Replaying):
         taken, other = advantage[:2] - advantage[2:].mean(0)
         value = self.critic(seen).squeeze(1)
         weight = (1 - c.truncation / self.ratio(policy, batch, draws[0])).clamp(min=0)
-        correction = weight * other.detach() * self.judge(policy, draws[0])[0]
+        correction = weight * other.detach() * self.log_prob_and_entropy(policy, draws[0])[0]
         return value + taken, value.detach(), self.critic(arrival).squeeze(1), correction
 
     @torch.no_grad()
     def ratio(self, policy: Tensor, batch: TrainBatch, sample: Tensor) -> Tensor:
-        then = self.judge(batch.extras["behaviour"], sample)[0]
-        return (self.judge(policy, sample)[0] - then).clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO).exp()
+        then = self.log_prob_and_entropy(batch.extras["behaviour"], sample)[0]
+        return (
+            (self.log_prob_and_entropy(policy, sample)[0] - then)
+            .clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO)
+            .exp()
+        )
 
     def retraced(self, batch: TrainBatch, errors: Tensor, traces: Tensor | int) -> Tensor:
         parts = (errors, batch.discount, traces * torch.ones_like(errors))

@@ -15,7 +15,7 @@ from hrl.learn.loss import LossValue, loss
 from hrl.modules.learners.base import Sampling, blueprint
 from hrl.nets import policies
 from hrl.nets.build import NetworkSlot, Plan
-from hrl.ops.distributions import allowed, categorical, log_chances
+from hrl.ops.distributions import categorical, log_softmax_parts, mask_actions
 
 
 @register("bc")
@@ -43,7 +43,7 @@ class BC(Sampling):
 
     @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
-        outputs, actions = allowed(self.actor(moment.inputs), moment.mask), self.spec.actions
+        outputs, actions = mask_actions(self.actor(moment.inputs), moment.mask), self.spec.actions
         rng = moment.rng if actions.discrete else None
         return Decision(policies.draw(actions, outputs, rng, moment.goal))
 
@@ -55,7 +55,7 @@ class BC(Sampling):
 
     def misses(self, batch: TrainBatch) -> Tensor:
         """That loss for each row, [B]."""
-        outputs, actions = allowed(self.actor(batch.inputs), batch.mask), self.spec.actions
+        outputs, actions = mask_actions(self.actor(batch.inputs), batch.mask), self.spec.actions
         if actions.discrete:
             batch.outputs["logits"] = outputs
             return -categorical(outputs, batch.action, actions.parts)[0]
@@ -63,7 +63,7 @@ class BC(Sampling):
             logits, numbers = outputs.split([actions.options, actions.numbers], -1)
             chosen, taken = batch.action.split([actions.options, actions.numbers], -1)
             batch.outputs |= {"logits": logits, "action": numbers[None]}
-            log_prob = (chosen * log_chances(logits, actions.parts)).sum(-1)
+            log_prob = (chosen * log_softmax_parts(logits, actions.parts)).sum(-1)
             return F.mse_loss(numbers, taken, reduction="none").mean(-1) - log_prob
         batch.outputs["action"] = outputs[None]
         return F.mse_loss(outputs, batch.action, reduction="none").mean(-1)

@@ -20,7 +20,7 @@ from hrl.modules.learners.base import ActorAndCritics, blueprint
 from hrl.modules.learners.dqn import DQN
 from hrl.nets.build import NetworkSlot, Plan, beside
 from hrl.nets.heads import ActionVAE
-from hrl.ops.distributions import allowed
+from hrl.ops.distributions import mask_actions
 from hrl.ops.returns import td_target
 
 LATENT_CLIP = 0.5
@@ -141,12 +141,12 @@ class DiscreteBCQ(DQN):
         return dataclasses.replace(super().request, needs_dataset=True)
 
     def options(self, seen: Tensor, mask: Tensor | Array | None) -> Tensor:
-        logits = allowed(self.imitation(seen), mask)
+        logits = mask_actions(self.imitation(seen), mask)
         return logits - logits.amax(-1, keepdim=True) >= math.log(self.config.threshold or 1e-300)
 
     @loss(trains="imitation")
     def imitation_loss(self, batch: TrainBatch) -> LossValue:
         """-log pi(a | s), plus a penalty on squared logits."""
         logits = batch.outputs["logits"] = self.imitation(batch.inputs)
-        fit = F.cross_entropy(allowed(logits, batch.mask), batch.action)
+        fit = F.cross_entropy(mask_actions(logits, batch.mask), batch.action)
         return fit + self.config.logit_penalty * logits.square().mean(), {"imitation_loss": fit}

@@ -18,7 +18,7 @@ from hrl.modules.learners.base import OffPolicy, blueprint, require_actions
 from hrl.nets.build import NetworkSlot, Plan
 from hrl.nets.heads import QNetwork
 from hrl.nets.memory import Memory, Recurrent, memory_for
-from hrl.ops.distributions import allowed
+from hrl.ops.distributions import mask_actions
 from hrl.ops.returns import n_step_sums, td_target
 
 
@@ -83,12 +83,12 @@ class DQN(OffPolicy):
         smooth = self.config.act_with_target
         seen, stored = (self.target_memory if smooth else self.memory).step(moment.inputs, carry)
         values = self.action_values(self.target_q if smooth else self.q, seen)
-        best = allowed(values, self.options(seen, moment.mask)).argmax(-1)
+        best = mask_actions(values, self.options(seen, moment.mask)).argmax(-1)
         return Decision(like(best, moment.goal), stored)
 
     def value(self, inputs: Tensor) -> Tensor:
         seen = self.memory(inputs)
-        return allowed(self.action_values(self.q, seen), self.options(seen, None)).amax(-1)
+        return mask_actions(self.action_values(self.q, seen), self.options(seen, None)).amax(-1)
 
     @loss(trains=("q", "memory"), optimizer="optimizer")
     def critic_loss(self, batch: TrainBatch) -> LossValue:
@@ -98,7 +98,7 @@ class DQN(OffPolicy):
             target_seen = self.target_memory.unroll(batch)[1]
             judge = (self.q, next_seen) if self.config.double else (self.target_q, target_seen)
             options = self.options(next_seen, batch.next_mask)
-            best = allowed(self.action_values(*judge), options).argmax(1)
+            best = mask_actions(self.action_values(*judge), options).argmax(1)
         value, losses, errors = self.losses(batch, seen, target_seen, best)
         batch.outputs |= {"value": value, "target": (value - errors).detach()}
         return batch.critic_loss(losses, errors), {"value": value.mean()}

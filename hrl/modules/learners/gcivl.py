@@ -19,7 +19,7 @@ from hrl.modules.learners.base import OffPolicy, blueprint
 from hrl.nets import policies
 from hrl.nets.build import NetworkSlot, Plan
 from hrl.nets.heads import Critics
-from hrl.ops.distributions import allowed, categorical
+from hrl.ops.distributions import categorical, mask_actions
 from hrl.ops.objectives import expectile_loss
 from hrl.ops.returns import td_target
 from hrl.roles.learning import Followers
@@ -89,7 +89,7 @@ class GCIVL(OffPolicy):
     @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         actor = self.target_actor if self.config.act_with_target else self.actor
-        outputs, actions = allowed(actor(moment.inputs), moment.mask), self.spec.actions
+        outputs, actions = mask_actions(actor(moment.inputs), moment.mask), self.spec.actions
         rng = moment.rng if actions.discrete else None
         return Decision(policies.draw(actions, outputs, rng, moment.goal))
 
@@ -112,7 +112,7 @@ class GCIVL(OffPolicy):
         with torch.no_grad():
             advantage = self.value(goals.next_inputs) - self.value(goals.inputs)
             weights = (c.sharpness * advantage).exp().clamp(max=c.max_weight)
-        outputs = allowed(self.actor(goals.inputs), batch.mask)
+        outputs = mask_actions(self.actor(goals.inputs), batch.mask)
         if actions.discrete:
             batch.outputs["logits"] = outputs
             return -(weights * categorical(outputs, batch.action, actions.parts)[0]).mean()

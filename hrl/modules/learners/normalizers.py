@@ -89,4 +89,4 @@ class RunningNormalizer(Normalizer, Observer):
                 mean[block], std[block] = sampled.mean[block], wider[block]
             std[block] = np.maximum(std[block], self.config.goal_floor * std[block].max())
         self.mean = mean.astype(self.features.dtype)
-        self.scale = (1 / stored.safe(std, self._rounding)).astype(np.float32)
+        self.scale = (1 / stored.divisor(std, self._rounding)).astype(np.float32)

@@ -14,7 +14,7 @@ from hrl.modules.learners.stochastic import Replaying
 from hrl.nets import policies
 from hrl.nets.build import Plan
 from hrl.nets.heads import PolicyAndValue
-from hrl.ops.distributions import allowed
+from hrl.ops.distributions import mask_actions
 from hrl.ops.returns import n_step_sums
 from hrl.roles import Valuer
 
@@ -54,7 +54,9 @@ class PCL(Replaying, Valuer):
         """C^2 / 2 for the value, and -C * the sum of log pi along the path for the actor."""
         c, (seen, arrival) = self.config, self.memory.unroll(batch)
         outputs, value = self.network(seen)
-        log_prob, entropy = self.judge(allowed(outputs, batch.mask), batch.extras["sample"])
+        log_prob, entropy = self.log_prob_and_entropy(
+            mask_actions(outputs, batch.mask), batch.extras["sample"]
+        )
         terms = torch.stack([batch.reward, log_prob])
         last = torch.stack([self.network.value(arrival), torch.zeros_like(value)])
         continues = np.asarray(batch.continues)

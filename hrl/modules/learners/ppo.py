@@ -50,7 +50,9 @@ class PPO(A2C):
         if self.spec.actions.kind == "discrete":  # the same, in a third of the time
             rows = like(np.arange(len(sample)), sample)
             return {"log_prob": like(outputs.log_softmax(-1), sample)[rows, sample]}
-        log_prob, _ = self.judge(outputs, torch.as_tensor(sample, device=self.device))
+        log_prob, _ = self.log_prob_and_entropy(
+            outputs, torch.as_tensor(sample, device=self.device)
+        )
         return {"log_prob": like(log_prob, sample)}
 
     def learn(self, rollout: TrainBatch) -> dict[str, Tensor]:

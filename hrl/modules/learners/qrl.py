@@ -24,7 +24,7 @@ from hrl.modules.learners.base import (
 )
 from hrl.nets.build import NetworkSlot, Plan, beside
 from hrl.nets.mlp import MLP
-from hrl.ops.distances import INTERVALS, interval_distance
+from hrl.ops.distances import COMPONENT_SIZE, interval_distance
 from hrl.roles import Normalizer
 
 
@@ -44,7 +44,7 @@ class QRL(Sampling, ActionValuer):
         """A network in place of the actor's MLP."""
         encoder: NetworkSlot = None
         """A network in place of each encoder's MLP."""
-        size: int = pydantic.Field(64, gt=0, le=2**16, multiple_of=INTERVALS)
+        size: int = pydantic.Field(64, gt=0, le=2**16, multiple_of=COMPONENT_SIZE)
         """Of the embedding: a multiple of 8."""
         far: pydantic.PositiveFloat = 500.0
         """The distance, in steps, past which the push fades."""

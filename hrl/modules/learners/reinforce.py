@@ -14,8 +14,8 @@ from hrl.modules.learners.base import blueprint
 from hrl.modules.learners.stochastic import Stochastic, standardized
 from hrl.nets import heads, policies
 from hrl.nets.build import Plan
-from hrl.ops.distributions import allowed
-from hrl.ops.returns import advantages
+from hrl.ops.distributions import mask_actions
+from hrl.ops.returns import discounted_sums
 
 
 @register("pg")
@@ -55,12 +55,12 @@ class Reinforce(Stochastic):
     def loss(self, batch: TrainBatch) -> LossValue:
         """-log pi(a | s) * return - the entropy bonus"""
         c, carried = self.config, batch.discount.cpu().numpy() * np.asarray(batch.continues)
-        returns = advantages(batch.reward.cpu().numpy(), carried)
+        returns = discounted_sums(batch.reward.cpu().numpy(), carried)
         weight = batch.reward.new_tensor(
             standardized(returns) if c.standardize_returns else returns
         )
-        outputs = allowed(self.actor(self.memory.unroll(batch)[0]), batch.mask)
-        log_prob, entropy = self.judge(outputs, batch.extras["sample"])
+        outputs = mask_actions(self.actor(self.memory.unroll(batch)[0]), batch.mask)
+        log_prob, entropy = self.log_prob_and_entropy(outputs, batch.extras["sample"])
         logged = {"actor_loss": -(log_prob * weight).mean(), "entropy": entropy.mean()}
         total = logged["actor_loss"] - value_at(c.entropy, self.steps) * logged["entropy"]
         return self.for_policy(total, outputs, batch, logged)

@@ -17,9 +17,9 @@ from hrl.learn.loss import LossValue, loss
 from hrl.modules.learners.base import ActorAndCritics
 from hrl.nets import policies
 from hrl.ops.distributions import (
-    allowed,
-    log_chances,
-    one_hot_best,
+    log_softmax_parts,
+    mask_actions,
+    one_hot_argmax,
     tanh_gaussian,
     with_each_option,
 )
@@ -84,9 +84,9 @@ class SAC(ActorAndCritics):
             return _numbers(outputs, noise)
         options = actions.options
         numbers, log_prob = _numbers(outputs[:, options:], noise[..., options:])
-        chances = log_chances(outputs[:, :options], actions.parts)
+        chances = log_softmax_parts(outputs[:, :options], actions.parts)
         gumbel = -(-torch.special.log_ndtr(noise[..., :options])).log()
-        choices = one_hot_best(chances + gumbel, actions.parts)
+        choices = one_hot_argmax(chances + gumbel, actions.parts)
         expected = (chances.exp() * chances).sum(-1).expand_as(log_prob)
         return torch.cat([choices, numbers], -1), torch.stack([log_prob, expected], -1)
 
@@ -96,7 +96,9 @@ class SAC(ActorAndCritics):
         numbers = outputs[:, actions.options : actions.size].tanh()
         if not actions.is_mixed:
             return numbers
-        return torch.cat([one_hot_best(outputs[:, : actions.options], actions.parts), numbers], -1)
+        return torch.cat(
+            [one_hot_argmax(outputs[:, : actions.options], actions.parts), numbers], -1
+        )
 
     @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
@@ -172,7 +174,7 @@ class SAC(ActorAndCritics):
         actions = self.spec.actions
         with torch.no_grad():
             values = self.critics(inputs, with_each_option(action, actions.parts)).amin(0)
-        chances = log_chances(outputs[:, : actions.options], actions.parts).exp()
+        chances = log_softmax_parts(outputs[:, : actions.options], actions.parts).exp()
         return ((chances - chances.detach()) * values.T).sum(-1)
 
     def _weighed(self, temperature: Tensor, log_prob: Tensor) -> Tensor:
@@ -192,4 +194,4 @@ def _numbers(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
 
 def _masked(actor: Actor, mask: Tensor | Array | None) -> Actor:
     """`actor`, with the logits of forbidden options so low that they are never chosen."""
-    return actor if mask is None else lambda inputs: allowed(actor(inputs), mask)
+    return actor if mask is None else lambda inputs: mask_actions(actor(inputs), mask)

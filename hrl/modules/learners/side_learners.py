@@ -1,4 +1,4 @@
-"""What the modules share that learn beside a level's learner: rewards, densities and scores."""
+"""Base classes for modules that train an auxiliary network: learned rewards, densities, scores."""
 
 import abc
 
@@ -15,34 +15,44 @@ from hrl.modules.learners.released import Released
 from hrl.ops.moments import Moments
 from hrl.roles import Observer, Stage
 
-CLIP = 10.0
+MAX_STDS = 10.0
 
 
 class SideLearner(Released, Observer):
-    """A learner beside the level's own, whose networks see a standardised part of observations."""
+    """Trains next to a level's main learner, on a standardised part of each raw observation."""
 
     class Config(ModuleConfig):
         hidden: Widths = (64, 64)
-        """The widths of its networks' hidden layers."""
+        """The widths of the hidden layers."""
         lr: pydantic.PositiveFloat = 1e-3
         """Adam's learning rate."""
         batch_size: Rows = 256
-        """Rows in an update."""
+        """The number of transitions in an update."""
         updates_per_step: Rate = 0.1
-        """Updates for each transition of this level, over all envs."""
+        """The number of updates for each transition that this level stores."""
         start: pydantic.NonNegativeInt = 1000
-        """Transitions of this level before the first update."""
+        """The number of transitions that this level stores before the first update."""
 
     config: Config
-    pure = False  # its losses standardise raw rows on the host
+    pure = False  # the losses standardise their inputs in NumPy
 
     @abc.abstractmethod
-    def part(self, observation: Observation) -> Array:
-        """What the networks see, (rows, size)."""
+    def raw_inputs(self, observation: Observation) -> Array:
+        """Select the part of the observations that the networks see, [B, size]."""
 
-    def measure(self) -> int:
-        """Start the statistics of that part, and return its size."""
-        size = self.part(Observation.zeros(self.spec, 1)).shape[1]
+    def network_inputs(self, observation: Observation) -> Tensor:
+        return self.standardize(self.raw_inputs(observation))
+
+    def standardize(self, raw_inputs: Array) -> Tensor:
+        scaled = self.moments.standardize(raw_inputs).clip(-MAX_STDS, MAX_STDS)
+        return torch.as_tensor(scaled, device=self.device)
+
+    def observe(self, batch: Batch) -> None:
+        self.moments.add(self.raw_inputs(batch.next_observation))
+
+    def init_moments(self) -> int:
+        """Create the running statistics of the inputs, and return the number of inputs."""
+        size = self.raw_inputs(Observation.zeros(self.spec, 1)).shape[1]
         self.moments = Moments(size)
         return size
 
@@ -51,32 +61,23 @@ class SideLearner(Released, Observer):
         c = self.config
         return Request(c.batch_size, c.updates_per_step, c.start, raw=True)
 
-    def observe(self, batch: Batch) -> None:
-        self.moments.add(self.part(batch.next_observation))
-
-    def seen(self, part: Array) -> Tensor:
-        return torch.as_tensor(self.moments.standardize(part).clip(-CLIP, CLIP), device=self.device)
-
-    def seen_in(self, observation: Observation) -> Tensor:
-        return self.seen(self.part(observation))
-
 
 class LearnedReward(SideLearner, Stage):
-    """A stage that learns what to pay."""
+    """A stage that computes rewards with a network that it trains."""
 
     class Config(SideLearner.Config):
         entries: tuple[pydantic.NonNegativeInt, ...] | None = pydantic.Field(None, min_length=1)
-        """Its networks see only these observation entries."""
+        """The indices of the observation entries that the networks see."""
 
     config: Config
 
     @abc.abstractmethod
-    def seen_by_default(self, observation: Observation) -> Array:
-        """What the networks see where no `entries` are given."""
+    def default_inputs(self, observation: Observation) -> Array:
+        """Select what the networks see when `entries` is not set, [B, size]."""
 
-    def part(self, observation: Observation) -> Array:
+    def raw_inputs(self, observation: Observation) -> Array:
         if (entries := self.config.entries) is None:
-            return self.seen_by_default(observation)
+            return self.default_inputs(observation)
         if max(entries) >= (size := self.spec.state.size):
             raise self.refuse(
                 f"has entries up to {max(entries)}, but the observation has only {size}, "

@@ -21,7 +21,7 @@ from hrl.modules.learners.released import ReleasedStochastic
 from hrl.nets import policies
 from hrl.nets.build import NetworkSlot
 from hrl.nets.memory import memory_for
-from hrl.ops.distributions import allowed
+from hrl.ops.distributions import mask_actions
 from hrl.roles import Policy
 
 _request = functools.cache(Request)  # it is asked for on every step
@@ -88,7 +88,7 @@ class Stochastic(ReleasedStochastic, Policy):
     @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         seen, stored = self.memory.step(moment.inputs, carry)
-        outputs = allowed(self.outputs(seen), moment.mask)
+        outputs = mask_actions(self.outputs(seen), moment.mask)
         sample = policies.draw(self.spec.actions, outputs, moment.rng, moment.goal)
         if not moment.training:
             return Decision(sample)
@@ -100,9 +100,9 @@ class Stochastic(ReleasedStochastic, Policy):
         """What to store with a sampled action about the policy that drew it, such as log pi."""
         return {}
 
-    def judge(self, outputs: Tensor, sample: Tensor) -> tuple[Tensor, Tensor]:
+    def log_prob_and_entropy(self, outputs: Tensor, sample: Tensor) -> tuple[Tensor, Tensor]:
         """log pi(sample) and the entropy, each [B]."""
-        return policies.judge(self.spec.actions, outputs, sample)
+        return policies.log_prob_and_entropy(self.spec.actions, outputs, sample)
 
     def for_policy(
         self, loss: Tensor, outputs: Tensor, batch: TrainBatch, logged: Mapping[str, Tensor]

@@ -47,7 +47,7 @@ class _Bonus(LearnedReward):
             raise self.refuse("looks its rows up in replay, and `sources` add others. Drop one.")
         self.squares = Recent(1, RECENT_ROWS)
 
-    def seen_by_default(self, observation: Observation) -> Array:
+    def default_inputs(self, observation: Observation) -> Array:
         layouts = (self.spec.state, self.spec.pixels, self.spec.goal)
         parts = zip(layouts, vars(observation).values(), strict=False)
         return np.concatenate([layout.encode(rows) for layout, rows in parts], 1)
@@ -75,10 +75,10 @@ class RND(_Bonus):
 
     def setup(self) -> None:
         super().setup()
-        self.network = Distillation(self.measure(), self.config.hidden).to(self.device)
+        self.network = Distillation(self.init_moments(), self.config.hidden).to(self.device)
 
     def error(self, steps: Batch) -> Tensor:
-        return self.network(self.seen_in(steps.next_observation))
+        return self.network(self.network_inputs(steps.next_observation))
 
     @loss(trains="network")
     def loss(self, batch: TrainBatch) -> LossValue:
@@ -107,7 +107,7 @@ class ICM(_Bonus):
         super().setup()
         hidden, actions = self.config.hidden, self.spec.actions.size
         self.links: list[Link] = self.find(Link)
-        self.encoder = Plan.of(self, "encoder").build(InputSpec(self.measure()), EMBEDDING)
+        self.encoder = Plan.of(self, "encoder").build(InputSpec(self.init_moments()), EMBEDDING)
         self.inverse = MLP(2 * EMBEDDING, hidden, actions, False)
         self.model = MLP(EMBEDDING + actions, hidden, EMBEDDING, False)
 
@@ -128,7 +128,8 @@ class ICM(_Bonus):
         )
         action, actions = torch.as_tensor(taken, device=self.device), self.spec.actions
         before, after = (
-            self.encoder(self.seen_in(x)) for x in (steps.observation, steps.next_observation)
+            self.encoder(self.network_inputs(x))
+            for x in (steps.observation, steps.next_observation)
         )
         guess = self.inverse(torch.cat([before, after], 1))
         if actions.discrete:

@@ -34,9 +34,11 @@ class _SkillReward(LearnedReward):
         if not isinstance(link, BehaviourLink):
             raise self.refuse("works only at a level under `link: latent` or `link: option`.")
         self.link = link
-        self.network = Plan.of(self, "encoder").build(InputSpec(self.measure()), link.actions.size)
+        self.network = Plan.of(self, "encoder").build(
+            InputSpec(self.init_moments()), link.actions.size
+        )
 
-    def seen_by_default(self, observation: Observation) -> Array:
+    def default_inputs(self, observation: Observation) -> Array:
         return self.link.position(observation)
 
 
@@ -57,7 +59,7 @@ class DIAYN(_SkillReward, Evaluator):
 
     def guess(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """log q(z | s') of each row, and the share of rows whose skill is the likeliest."""
-        logits = self.network(self.seen_in(batch.next_observation))
+        logits = self.network(self.network_inputs(batch.next_observation))
         skill = torch.as_tensor(batch.goal[:, 0], device=self.device).long()
         return categorical(logits, skill)[0], (logits.argmax(1) == skill).float().mean()
 
@@ -107,7 +109,9 @@ class METRA(_SkillReward):
         if self.link.actions.discrete:
             count = self.link.actions.size
             skill = (skill - 1 / count) * math.sqrt(count / (count - 1))
-        ends = torch.stack([self.seen_in(batch.observation), self.seen_in(batch.next_observation)])
+        ends = torch.stack(
+            [self.network_inputs(batch.observation), self.network_inputs(batch.next_observation)]
+        )
         before, after = self.network(ends)
         return ((after - before) * skill).sum(1), (after - before).square().sum(1)
 

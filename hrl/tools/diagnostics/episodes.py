@@ -16,7 +16,7 @@ from hrl.data.transitions import Transitions
 from hrl.learn.optim import Adam
 from hrl.modules.learners.loss_terms import SelfImitation
 from hrl.modules.links.corrections import HindsightActions, OffPolicyCorrection
-from hrl.ops.returns import advantages
+from hrl.ops.returns import discounted_sums
 from hrl.roles import GoalSpace, Link, Policy, Stage, Transform
 from hrl.tools.diagnostics import probes
 
@@ -54,7 +54,9 @@ def value_and_return(agent: Agent, steps: Batch) -> dict[str, float]:
     rows = _as_learned(agent, rows, [] if learner.request.raw else stages)
     paid = rows.reward.astype(float)
     paid[last] += rows.discount[last] * later
-    followed = advantages(paid, rows.discount * ~last)[first] + probes.potentials(agent, *start)
+    followed = discounted_sums(paid, rows.discount * ~last)[first] + probes.potentials(
+        agent, *start
+    )
     errors = np.abs(value - followed)
     return found | {"return": float(followed.mean()), "value_error": float(errors.mean())}
 
