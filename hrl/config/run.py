@@ -9,6 +9,7 @@ import hrl.modules  # noqa: F401  (registers the built-in modules)
 from hrl.agent.config import AgentConfig
 from hrl.config import arguments
 from hrl.core.config import Code, Config, Keys
+from hrl.core.device import DEVICES
 from hrl.core.errors import unknown
 from hrl.core.schedule import Probability
 from hrl.envs.config import CollectConfig, TaskConfig, Wrapper
@@ -16,7 +17,6 @@ from hrl.learn.precision import Precision
 
 MAX_STEPS = 10**18
 MAX_ENVS = 4096
-DEVICES = r"^(auto|cpu|cuda(:\d+)?)$"
 
 
 def _plain(value: Any) -> Any:

@@ -13,6 +13,7 @@ from hrl.config.resolve import Overrides, read_overrides
 from hrl.config.run import RunConfig, Settings
 from hrl.core import code, state
 from hrl.core.config import parse
+from hrl.core.device import choose_device, working_on
 from hrl.core.errors import InputError
 from hrl.envs.adapters import gl, ogbench
 from hrl.envs.task.env_task import EnvTask
@@ -20,7 +21,7 @@ from hrl.evaluation.scoring import fitting_task
 from hrl.store import checkpoints
 from hrl.store.folder import RunFolder
 from hrl.store.policy import load_agent, task_options
-from hrl.training.env_factory import EnvFactory, choose_device, working_on
+from hrl.training.env_factory import EnvFactory
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ import torch
 
 from hrl.agent import audit
 from hrl.config.run import RunConfig
+from hrl.core.device import choose_device, working_on
 from hrl.core.errors import InputError, RunError, Stopped, describe, unknown
 from hrl.core.seeds import spawn
 from hrl.envs.offline import recorded
@@ -28,7 +29,7 @@ from hrl.tools.diagnostics.folder import PREFIX, DiagnosticsFolder
 from hrl.tools.diagnostics.measure import Diagnostics
 from hrl.tools.diagnostics.trace import Trace
 from hrl.training.dataset import open_dataset
-from hrl.training.env_factory import EnvFactory, choose_device, working_on
+from hrl.training.env_factory import EnvFactory
 from hrl.training.step import Training, build_agent
 
 Until = Callable[[list[Row]], bool]
@@ -82,7 +83,7 @@ def run(config: RunConfig, path: Path, until: Until | None = None, quiet: bool =
             stack.callback(torch.set_num_threads, threads)
             torch.set_num_threads(config.threads)
             device = choose_device(config.device)
-            stack.enter_context(working_on(device, spawn(config.seed, "torch")))
+            stack.enter_context(working_on(device, spawn(config.seed, "torch"), config.precision))
             runner = Runner(config, folder, stack)  # bad input fails here, before any file is made
             stack.enter_context(files.only_writer(path, "training"))
             folder.check(config)

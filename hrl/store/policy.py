@@ -19,6 +19,7 @@ from hrl.core import code, state, state_file
 from hrl.core.batch import Batch, Observation
 from hrl.core.carry import Carry
 from hrl.core.config import parse
+from hrl.core.device import choose_device
 from hrl.core.errors import InputError, describe
 from hrl.core.spaces import Array, Leaf
 from hrl.envs.adapters.tensors import on_host
@@ -26,7 +27,6 @@ from hrl.envs.contract.contract import Contract
 from hrl.envs.stacks import parts_of
 from hrl.roles import Task
 from hrl.store import checkpoints, files, formats
-from hrl.training.env_factory import choose_device
 from hrl.training.step import Training
 
 log = logging.getLogger("hrl")

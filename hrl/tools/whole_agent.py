@@ -16,6 +16,7 @@ from hrl.config.run import RunConfig
 from hrl.core import code
 from hrl.core.batch import Batch, Observation
 from hrl.core.config import parse
+from hrl.core.device import choose_device, working_on
 from hrl.core.errors import InputError, RunError, describe
 from hrl.core.module import Module
 from hrl.core.spaces import Array
@@ -26,7 +27,6 @@ from hrl.store import checkpoints, policy
 from hrl.store.folder import RunFolder
 from hrl.tools.diagnostics import probes
 from hrl.tools.diagnostics.networks import networks_of
-from hrl.training.env_factory import choose_device, working_on
 from hrl.training.step import Training
 
 

@@ -2,15 +2,12 @@
 
 import contextlib
 import functools
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
 from hrl.agent.config import AgentConfig
-from hrl.config.run import DEVICES, RunConfig, Settings
+from hrl.config.run import RunConfig, Settings
 from hrl.core import code, registry
 from hrl.core.errors import InputError, RunError
 from hrl.envs.adapters.team import Team
@@ -204,30 +201,3 @@ def _reads_rewards(agent: AgentConfig | None) -> bool:
     kinds = [registry.lookup(module.type_name) for _, module in agent.slots()]
     reads = any(issubclass(kind, Learner) and kind.reads_rewards for kind in kinds)
     return (reads and not agent.frozen) or _reads_rewards(agent.below)
-
-
-def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    if not re.fullmatch(DEVICES, name):
-        raise InputError(f"device: must be cpu, cuda, cuda:N or auto, not {name!r}.")
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise InputError(f"device: PyTorch finds no {name}. Use device=cpu or device=auto.")
-    return device
-
-
-@contextlib.contextmanager
-def working_on(device: torch.device, seed: int | None = None) -> Iterator[None]:
-    """Make a GPU the current one, as capturing needs, and seed PyTorch's global generators.
-
-    Afterwards the current GPU and those generators are as they were.
-    """
-    with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
-        gpus = [torch.cuda.current_device()] if device.type == "cuda" else []
-        with torch.random.fork_rng(devices=gpus):
-            if seed is not None:
-                torch.default_generator.manual_seed(seed)
-                for gpu in gpus:
-                    torch.cuda.default_generators[gpu].manual_seed(seed)
-            yield

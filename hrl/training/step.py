@@ -16,6 +16,7 @@ from hrl.core import state
 from hrl.core.acting import PhaseSettings
 from hrl.core.batch import Batch
 from hrl.core.carry import Carry
+from hrl.core.device import choose_device
 from hrl.core.errors import InputError, RunError
 from hrl.core.seeds import spawn
 from hrl.core.stopwatch import Stopwatch
@@ -36,7 +37,7 @@ from hrl.ops.moments import Means
 from hrl.roles import Phase
 from hrl.training.ahead import ahead_for
 from hrl.training.dataset import open_dataset
-from hrl.training.env_factory import SHARED, EnvFactory, choose_device
+from hrl.training.env_factory import SHARED, EnvFactory
 
 log = logging.getLogger("hrl")
 _NOT_REPEATABLE = "envs step asynchronously, so this run cannot be repeated or resumed exactly."

@@ -12,8 +12,8 @@ import torch
 import hrl
 from hrl.config.resolve import resolve
 from hrl.core import state_file
+from hrl.core.device import choose_device
 from hrl.store import files
-from hrl.training.env_factory import choose_device
 from tests.support.envs import Point, Unrepeatable
 from tests.support.tools import COUNTING, LINE, collect, names_in, same, saved_state, train, weights
 

@@ -10,11 +10,11 @@ import torch
 from hrl.agent.agent import Agent
 from hrl.core.batch import Observation
 from hrl.core.carry import Carry
+from hrl.core.device import working_on
 from hrl.core.spaces import Array
 from hrl.modules.learners.base import ActionValuer
 from hrl.modules.rewards.shaping import DistanceTerm
 from hrl.roles import Valuer
-from hrl.training.env_factory import working_on
 
 
 @contextlib.contextmanager
