@@ -148,7 +148,9 @@ class Level(Service):
             return [given]
         own = self.task.goal_space
         if own is None or own.is_plain:
-            own = self._build("goal_space", registry.lookup("hrl.coordinates").Config())
+            own = self._build(
+                "goal_space", registry.lookup(registry.built_in_name("coordinates")).Config()
+            )
         return [own] if given is None else [own, given]
 
     def _connect_goal_space(self) -> None:

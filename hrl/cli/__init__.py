@@ -14,6 +14,7 @@ import click
 
 from hrl.cli import data, export, options, report, study
 from hrl.core.errors import InputError, RunError, Stopped
+from hrl.core.secrets import mask
 from hrl.run.signals import Aborted
 
 
@@ -90,10 +91,12 @@ def video(run: str, out: str | None, **settings: Any) -> None:
 
 
 @cli.command("list")
-@click.argument("kind", type=click.Choice(["modules", "presets", "envs", "suites"]), required=False)
+@click.argument(
+    "kind", type=click.Choice(["modules", "presets", "examples", "envs", "suites"]), required=False
+)
 @options.as_json
 def list_(kind: str | None, as_json: bool) -> None:
-    """List modules with their settings, presets, envs or suites."""
+    """List modules with their settings, presets, examples, envs or suites."""
     from hrl.cli import catalogue
 
     with options.nothing_on_stdout():
@@ -163,7 +166,7 @@ def main() -> None:
         error.show()
         sys.exit(2)
     except (InputError, RunError, OSError) as error:
-        log.error("error: %s", error)
+        log.error("error: %s", mask(str(error)))
         sys.exit(2 if isinstance(error, InputError) else 1)
     except Stopped as stop:
         how = (

@@ -5,6 +5,7 @@ import functools
 import inspect
 import itertools
 import json
+import shlex
 import textwrap
 from typing import Any
 
@@ -15,6 +16,13 @@ Entry = dict[str, Any]
 
 def list_presets() -> list[Entry]:
     return [{"name": n, "summary": presets.summary(path)} for n, path in presets.files().items()]
+
+
+def list_examples() -> list[Entry]:
+    return [
+        {"name": f"examples/{x.name}", "summary": presets.summary(x).split(". ")[0], "path": str(x)}
+        for x in sorted(presets.EXAMPLES.glob("*.yaml"))
+    ]
 
 
 def list_modules() -> list[Entry]:
@@ -58,7 +66,13 @@ def list_suites() -> list[Entry]:
     ]
 
 
-KINDS = {"presets": list_presets, "modules": list_modules, "envs": list_envs, "suites": list_suites}
+KINDS = {
+    "presets": list_presets,
+    "examples": list_examples,
+    "modules": list_modules,
+    "envs": list_envs,
+    "suites": list_suites,
+}
 
 
 def roles_of(cls: type) -> list[str]:
@@ -113,6 +127,8 @@ def as_text(found: dict[str, list[Entry]], detailed: bool) -> str:
             for setting in entry.get("settings", ()) if detailed else ():
                 default = f"{setting['name']}: {json.dumps(setting['default'])}"
                 lines.append(f"    {default:<28} {setting['meaning']}")
+        if kind == "examples":
+            lines.append(f"To edit them, make a copy: cp -r {shlex.quote(str(presets.EXAMPLES))} .")
     return "\n".join(lines)
 
 

@@ -1,11 +1,12 @@
-"""The envs that a Minari dataset names, as a run's defaults.
+"""Using the envs that a Minari dataset names as a run's defaults.
 
-A dataset can only choose among envs that are registered already, and among Gymnasium's own
-wrappers. Nothing that it names is imported.
+A dataset may come from anyone, so nothing that it names is imported. It can only choose among the
+envs that are already registered, and among Gymnasium's own wrappers.
 """
 
 import contextlib
 import logging
+import re
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,10 @@ from hrl.data.formats import minari
 from hrl.envs.make import find_maker
 
 Data = dict[str, Any]
+_GYMNASIUM_WRAPPER = re.compile(r"gymnasium\.wrappers(\.\w+)*:(?P<name>\w+)")
+_DISPLAY_WRAPPERS = ("RecordVideo", "HumanRendering", "RenderCollection")
+"""These do not change the data, and would write files or open windows as the dataset says."""
+_CODE_OR_VARIABLE = re.compile(r"""['"](?:[^'"\s]+\.py|[\w.]+):[A-Za-z_][^'"]*|\$\{env:\w*\}?""")
 log = logging.getLogger("hrl")
 
 
@@ -55,7 +60,7 @@ def fill_in(config: Data) -> None:
 
 
 def _fill_in_evaluation(config: Data, spec: Data, eval_spec: Data | None, own: Data) -> None:
-    """`own` are the user's `env_kwargs`. They hold here too, except where the specs differ."""
+    """Set `eval.env` and its arguments. The user's `own` ones apply where the two specs agree."""
     evaluation = config.get("eval") or {}
     if eval_spec is None or not isinstance(evaluation, dict) or "env" in evaluation:
         return
@@ -92,18 +97,32 @@ def _arguments(spec: Data, dataset: str, key: str = "--env") -> Data:
     arguments = {k: x for k, x in given.items() if k not in known.kwargs or known.kwargs[k] != x}
     if (limit := spec.get("max_episode_steps")) != known.max_episode_steps:
         arguments["max_episode_steps"] = -1 if limit is None else limit  # -1: no time limit
-    return arguments
+    return _without_code(arguments, dataset)
 
 
 def _wrappers(spec: Data, dataset: str) -> list[Data]:
     wrappers = []
     applied = len(gymnasium.registry[spec["id"]].additional_wrappers)
     for wrapper in (spec.get("additional_wrappers") or [])[applied:]:
-        module, _, name = wrapper["entry_point"].partition(":")
-        if not module.startswith("gymnasium.wrappers") or wrapper["kwargs"] is None:
+        found = _GYMNASIUM_WRAPPER.fullmatch(wrapper["entry_point"])
+        name = found["name"] if found else None
+        if name in _DISPLAY_WRAPPERS:
+            continue
+        if name not in gymnasium.wrappers.__all__ or wrapper["kwargs"] is None:
             raise InputError(
-                f"{dataset} was recorded with the wrapper {module}:{name}, and a dataset's code is "
-                "never run. If you trust it, list it and the others under `wrappers`."
+                f"{dataset} was recorded with the wrapper {wrapper['entry_point']}, and a "
+                "dataset's code is never run. If you trust it, list it and the other wrappers "
+                "under `wrappers`."
             )
-        wrappers.append({**wrapper["kwargs"], "type": name})
+        wrappers.append({**_without_code(wrapper["kwargs"], dataset), "type": name})
     return wrappers
+
+
+def _without_code(arguments: Data, dataset: str) -> Data:
+    """Refuse arguments that could make an env import code, or read an environment variable."""
+    if found := _CODE_OR_VARIABLE.search(str(arguments)):
+        raise InputError(
+            f"{dataset} passes {found[0][:80]} to its env, and a dataset's code is never run. If "
+            "you trust it, give --env, `env_kwargs` and `wrappers` yourself."
+        )
+    return arguments

@@ -1,4 +1,4 @@
-"""Changing a config that is still plain data: by another config, or by one dotted key."""
+"""Changing a config while it is still plain data: merging in another, or setting a dotted key."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,7 +12,7 @@ Data = dict[str, Any]
 
 
 def as_data(value: Any, depth: int = 0) -> Any:
-    """A copy in which configs and mappings are dicts, and tuples are lists."""
+    """Return a copy of `value` in which configs and mappings are dicts, and tuples are lists."""
     if depth > yaml_io.MAX_DEPTH:
         raise InputError(f"a config can be nested {yaml_io.MAX_DEPTH} deep, and this is deeper.")
     if isinstance(value, Config):
@@ -23,7 +23,10 @@ def as_data(value: Any, depth: int = 0) -> Any:
 
 
 def merge(base: Any, change: Any) -> Any:
-    """Mappings merge, and all else replaces. A swapped module keeps the settings that it knows."""
+    """Return `base` with `change` applied. Mappings are merged, and other values are replaced.
+
+    If a module's `type` changes, it keeps those of its settings that the new type also has.
+    """
     if isinstance(base, str) and isinstance(change, dict) and registry.knows(base):
         base = {"type": base}
     if not (isinstance(base, dict) and isinstance(change, dict)):
@@ -36,7 +39,7 @@ def merge(base: Any, change: Any) -> Any:
 
 
 def override(data: Data, key: str, value: Any) -> None:
-    """Set one dotted key in place. A module's bare name on the way becomes `{type: name}`."""
+    """Set one dotted key in place. A list's item is chosen by its position or its module's name."""
     if (depth := key.count(".") + 1) > yaml_io.MAX_DEPTH:
         raise InputError(
             f"the key {key:.40}... has {depth:,} parts, and the most is {yaml_io.MAX_DEPTH}."
@@ -73,7 +76,7 @@ def adds(key: str) -> bool:
 
 def add_to_lists(data: Data) -> None:
     """Move the modules under `stages+` to the end of `stages`, and `+stages` to its start."""
-    for path, level in _levels(data):
+    for path, level in levels(data):
         for slot in (x for x in LIST_SLOTS if level.keys() & {f"+{x}", f"{x}+"}):
             if level.get("load") and slot not in level:
                 raise InputError(
@@ -81,22 +84,22 @@ def add_to_lists(data: Data) -> None:
                     "none can be added. Write the whole list, with no `+`."
                 )
             parts = (level.pop(key, None) for key in (f"+{slot}", slot, f"{slot}+"))
-            level[slot] = [module for part in parts for module in _listed(part)]
+            level[slot] = [module for part in parts for module in as_list(part)]
 
 
 def listed_modules(data: Data) -> dict[str, list[str]]:
-    """The names in each slot that holds a list, by its dotted key."""
+    """The names of the modules in each list slot, by the slot's dotted key."""
     return {
-        f"{path}.{slot}": [_name(x) for x in _listed(level.get(slot)) if x is not None]
-        for path, level in _levels(data)
+        f"{path}.{slot}": [_name(x) for x in as_list(level.get(slot)) if x is not None]
+        for path, level in levels(data)
         for slot in LIST_SLOTS
     }
 
 
 def warn_of_dropped(before: Mapping[str, list[str]], data: Data) -> None:
-    """Who writes `agent.losses=mine` to add a module would not see that others have gone.
+    """Warn if a list has both gained and lost modules, since the user may have meant to add one.
 
-    Explorers are left out, since they are chosen as a whole.
+    Explorers are not checked, because they are normally chosen as a whole.
     """
     for key, now in listed_modules(data).items():
         dropped = [x for x in before.get(key, ()) if x not in now]
@@ -108,39 +111,39 @@ def warn_of_dropped(before: Mapping[str, list[str]], data: Data) -> None:
             )
 
 
-def _levels(data: Data) -> Iterator[tuple[str, Data]]:
+def levels(data: Data) -> Iterator[tuple[str, Data]]:
+    """Each level of the agent with its dotted key, from the top."""
     path, level = "agent", data.get("agent")
     while isinstance(level, dict):
         yield path, level
         path, level = f"{path}.below", level.get("below")
 
 
-def _listed(slot: Any) -> list[Any]:
+def as_list(slot: Any) -> list[Any]:
     return slot if isinstance(slot, list) else [] if slot is None else [slot]
 
 
 def _name(module: Any) -> str:
-    return str(module.get("type") if isinstance(module, dict) else module).removeprefix("hrl.")
+    return registry.plain_name(str(module.get("type") if isinstance(module, dict) else module))
 
 
 def _is_named(module: Any, part: str) -> bool:
-    """Whether `part` of a key means this module, which is alone in its slot, and no setting."""
+    """Whether `part` of a key names the only module of a list slot, and not one of its settings."""
     if not isinstance(module, str | dict) or _name(module) != part or not registry.knows(part):
         return False
     return part not in registry.lookup(part).Config.model_fields
 
 
 def _position(items: list[Any], part: str, key: str, by_name: bool) -> int:
-    """Which entry `part` of a key means: that of a number, or the one module of that name."""
+    """The index in `items` that `part` of a key selects, by number or by a module's name."""
     names = [_name(x) if by_name and x is not None else None for x in items]
     if part.isdecimal() and int(part) <= len(items):
         return int(part)
     if names.count(part) == 1:
         return names.index(part)
     unique = [x for x in names if x and names.count(x) == 1]
+    hint = f" A module's name works too: {', '.join(unique)}." if unique else ""
     raise InputError(
         f"{key}: that is a list of {len(items)}, so {part!r} should be a position from 0 to "
-        f"{len(items) - 1}, or {len(items)} to add to it."
-        + f" A module's name works too: {', '.join(unique)}."
-        * bool(unique)
+        f"{len(items) - 1}, or {len(items)} to add to it.{hint}"
     )

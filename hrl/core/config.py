@@ -1,4 +1,4 @@
-"""Frozen, validated configs. A field's default and its one-line meaning stand together."""
+"""The base classes of configs, and their validation. The string under a field documents it."""
 
 import logging
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ Keys = Annotated[tuple[str, ...], pydantic.BeforeValidator(_as_keys)]
 
 
 class Config(pydantic.BaseModel):
-    """Base of every config: immutable, and strict about keys that it does not know."""
+    """The base of every config. It is immutable, and refuses unknown keys."""
 
     model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -39,7 +39,7 @@ class Config(pydantic.BaseModel):
 
 
 class ModuleConfig(Config):
-    """Base of a module's config. In YAML it is a mapping whose `type` names the module."""
+    """The base of a module's config. In YAML it is a mapping whose `type` names the module."""
 
     type_name: ClassVar[str] = ""
 
@@ -49,18 +49,18 @@ class ModuleConfig(Config):
 
 
 class OptionalConfig(ModuleConfig):
-    """Of a module that only helps, so that a general preset can name it for any agent."""
+    """The config of a module that may be left out, so that a preset can name it for any env."""
 
     optional: bool = False
-    """Where it cannot work, do without it instead of refusing."""
+    """If the module cannot work with this env or agent, leave it out instead of stopping."""
 
 
 def leave_out(config: ModuleConfig, path: str, refusal: InputError) -> None:
-    """Say that an optional module is left out. For any other, raise the refusal."""
+    """Warn that an optional module is left out, or raise `refusal` if it is not optional."""
     if not (isinstance(config, OptionalConfig) and config.optional):
         raise refusal
-    logging.getLogger("hrl").info(
-        "%s (%s) cannot work here, and is left out.", path, config.type_name
+    logging.getLogger("hrl").warning(
+        "%s (%s) cannot work here, and is left out: %s", path, config.type_name, refusal
     )
 
 
@@ -68,7 +68,7 @@ C = TypeVar("C", bound=Config)
 
 
 def parse(model: type[C], data: Any) -> C:
-    """Validate `data`. The first fault is reported by its dotted path."""
+    """Validate `data` as `model`. The first error is raised as an `InputError`, with its key."""
     try:
         return model.model_validate(data)
     except pydantic.ValidationError as error:
@@ -95,13 +95,10 @@ def _check_number(key: str, value: Any, annotation: Any) -> None:
         elif isinstance(item, bool):
             if (kinds := _types_in(annotation)) & {int, float} and not kinds & {bool, Any}:
                 raise ValueError(f"{key} must be a number, not {str(item).lower()}.")
-        elif _is_grouped(item) and _types_in(annotation) & {int, float, str, Any} == {int}:
-            raise ValueError(f"{key}: {two_readings(float(item))}")
-
-
-def _is_grouped(value: Any) -> bool:
-    is_text = isinstance(value, str) and yaml_io.GROUPED.fullmatch(value) is not None
-    return is_text or isinstance(value, yaml_io.Grouped)
+        elif isinstance(item, str) and yaml_io.GROUPED.fullmatch(item):
+            kinds = _types_in(annotation)
+            if Any in kinds or kinds & {int, float, str} == {int}:
+                raise ValueError(f"{key}: {two_readings(float(item))}")
 
 
 def two_readings(number: float) -> str:
@@ -110,13 +107,13 @@ def two_readings(number: float) -> str:
 
 
 def _types_in(annotation: Any) -> set[Any]:
-    """For example {int, NoneType} for `tuple[PositiveInt, ...] | None`."""
+    """The classes in an annotation, such as {int, NoneType} for `tuple[int, ...] | None`."""
     if parts := get_args(annotation):
         return set().union(*map(_types_in, parts))
     return {annotation} if isinstance(annotation, type) else set()
 
 
 def _is_key(part: str | int) -> bool:
-    """Pydantic also lists the member of a union that it tried; users know only their keys."""
+    """Whether a part of pydantic's error location is a config key, and not a union's member."""
     members = ("int", "float", "str", "bool", "constrained-float", "constrained-int")
     return isinstance(part, int) or (part not in members and "[" not in part)

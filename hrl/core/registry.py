@@ -1,6 +1,11 @@
-"""Modules by name: the built-in ones, those in users' files, and those in installed packages."""
+"""The registry of modules by name: built-in ones, users' own, and those of installed packages.
+
+A user's module may take the name of a built-in one. The built-in module is then called `hrl.NAME`,
+which is the name that presets and stored configs use for it.
+"""
 
 import functools
+import importlib
 import importlib.metadata
 import inspect
 import logging
@@ -15,37 +20,15 @@ from hrl.core.module import Module
 from hrl.core.network import Network
 
 ENTRY_POINT_GROUP = "hrl.modules"
-NEWER = (
-    "action-chunk",
-    "best-of-flow",
-    "body-frame",
-    "cheap-moves",
-    "chunk-player",
-    "coordinates",
-    "distance-term",
-    "gcivl",
-    "latent-planner",
-    "metric-residual",
-    "mlp",
-    "option-values",
-    "outward",
-    "qrl",
-    "roam",
-    "self-imitation",
-    "stall-cost",
-    "step-embedding",
-    "value-distance",
-    "weighted-bc",
-)
-"""Built-in names that the first release left free, and that users' files may therefore have taken.
-Such a file keeps its name, and the built-in module becomes `hrl.NAME`. Presets use that form."""
-
 M = TypeVar("M", bound=type[Module] | type[Network])
 _modules: dict[str, Any] = {}
 
 
 def register(name: str) -> Callable[[M], M]:
-    """A class decorator that makes a module or a network available as `type: name`."""
+    """Return a class decorator that makes a module or a network available as `type: name`.
+
+    If a built-in module has that name, your configs get your module, and presets keep theirs.
+    """
     if not isinstance(name, str):
         raise InputError("register needs the module's name: @hrl.register('my-idea').")
 
@@ -57,11 +40,13 @@ def register(name: str) -> Callable[[M], M]:
         if inspect.isabstract(cls):
             missing = ", ".join(sorted(vars(cls)["__abstractmethods__"]))
             raise InputError(f"{cls.__name__} must define: {missing}.")
+        if not _is_built_in(cls):
+            _load_built_ins()
         old = _modules.get(name)
-        if old and name in NEWER and old.__module__.startswith("hrl."):
+        if old and _is_built_in(old) and not _is_built_in(cls):
             register(f"hrl.{name}")(old)
         # Running a file or a notebook cell again redefines the same class, which is no clash.
-        elif old and (old.__qualname__ != cls.__qualname__ or old.__module__.startswith("hrl.")):
+        elif old and old.__qualname__ != cls.__qualname__:
             raise InputError(f"{name!r} already names {old.__module__}.{old.__name__}. Rename it.")
         if "Config" not in vars(cls):
             cls.Config = pydantic.create_model("Config", __base__=cls.Config)
@@ -73,31 +58,41 @@ def register(name: str) -> Callable[[M], M]:
 
 
 def modules() -> dict[str, Any]:
-    _load_entry_points()
+    """Every registered class, by name."""
+    _load_built_ins()
+    _load_plugins()
     return dict(sorted(_modules.items()))
 
 
+def built_in_name(name: str) -> str:
+    """The name that the built-in module `name` has now: another one, if a user has taken it."""
+    return f"hrl.{name}" if f"hrl.{name}" in _modules else name
+
+
+def plain_name(name: str) -> str:
+    """A module's name as its author registered it, even if a user's module has taken that name."""
+    return name.removeprefix("hrl.")
+
+
 def knows(name: str) -> bool:
-    return name in _modules or name in modules() or name.removeprefix("hrl.") in NEWER
+    return name in _modules or plain_name(name) in _modules or plain_name(name) in modules()
 
 
 def lookup(name: str) -> Any:
     if not knows(name):
         hint = "A module of your own needs its file under `imports`."
         raise InputError(f"{unknown('module type', name, _modules)} {hint}")
-    return _modules.get(name) or _modules[name.removeprefix("hrl.")]
+    return _modules.get(name) or _modules[plain_name(name)]
 
 
 def slot(role: Any) -> pydantic.BeforeValidator:
-    """Validates a config field that holds a module which fills `role`."""
+    """Return the validator of a config field that holds a module with the given role."""
 
     def read(value: Any) -> ModuleConfig:
         if isinstance(value, str):
             value = {"type": value}
         if isinstance(value, ModuleConfig):
-            value = {"type": value.type_name} | {
-                k: getattr(value, k) for k in type(value).model_fields
-            }
+            value = {"type": value.type_name, **dict(value)}
         if not isinstance(value, Mapping) or not isinstance(value.get("type"), str):
             raise ValueError("a module needs a `type`; `hrl list modules` shows them.")
         cls = lookup(value["type"])
@@ -109,10 +104,18 @@ def slot(role: Any) -> pydantic.BeforeValidator:
     return pydantic.BeforeValidator(read)
 
 
+def _is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("hrl.")
+
+
+def _load_built_ins() -> None:
+    importlib.import_module("hrl.modules")
+
+
 @functools.cache
-def _load_entry_points() -> None:
+def _load_plugins() -> None:
     for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
         try:
             entry.load()
-        except Exception as error:  # somebody's broken package must not take the others with it
+        except Exception as error:  # one broken package must not disable the others
             logging.getLogger("hrl").warning("skipped plug-in %s: %s", entry.name, describe(error))

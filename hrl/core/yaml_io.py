@@ -1,7 +1,8 @@
-"""Reading YAML 1.2 (and so JSON) as people really write it, and writing it.
+"""Reading and writing YAML 1.2, and so JSON.
 
-Some unquoted values have two readings, and only the key that receives them can choose. The reader
-marks them as `Bare` or `Grouped`. The writer quotes such text, so what it wrote has one reading.
+A few unquoted values, such as `no` and `10k`, mean one thing in YAML 1.2 and another to the person
+who wrote them. The reader marks them as `Ambiguous`, and the key that receives one decides what it
+means. The writer quotes such text, so a file that hrl wrote has only one reading.
 """
 
 import codecs
@@ -28,56 +29,56 @@ WORDS: dict[str, bool | None] = {"None": None} | {
     for word in ("yes", "no", "on", "off")
     for spelling in (word, word.title(), word.upper())
 }
-"""Text in YAML 1.2, and what each word means in YAML 1.1 or in Python."""
+"""Words that are text in YAML 1.2, with their meaning in YAML 1.1 or in Python."""
 NUMBER_LIKE = re.compile(
     r"[-+]?(inf|\.\d+[eE][-+]?\d+|\d+(\.\d+)?[kKM%]|\d+/\d+|\d+(,\d+)+|\d+([. ]\d{3})+)|\(.*,.*\)"
 )
 """Text in YAML that people write for numbers: `inf`, `10k`, `1/3`, `0,5`, `(64, 64)`."""
 GROUPED = re.compile(r"[1-9]\d{0,2}\.000")
-
+"""A number such as `100.000`, whose point may be meant to separate thousands."""
 _NULL, _STR = "tag:yaml.org,2002:null", "tag:yaml.org,2002:str"
 
 
-class Bare(str):
-    """Unquoted text that is one of `WORDS`, or is `NUMBER_LIKE`."""
+class Ambiguous(str):
+    """An unquoted value that is one of `WORDS`, or matches `NUMBER_LIKE` or `GROUPED`."""
 
 
-class Grouped(float):
-    """A number such as `100.000`, whose point may have been meant to separate thousands."""
+def read_file(path: Path, stored: bool = False) -> dict[str, Any]:
+    """Read the mapping in a config file.
 
-
-def read_file(path: Path) -> dict[str, Any]:
-    """The mapping in a config file."""
+    Args:
+        path: A YAML or JSON file.
+        stored: Whether hrl wrote the file, in which case ambiguous values are plain text.
+    """
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}.") from None
     if len(raw) > MAX_BYTES:
-        raise InputError(f"{path} is over {MAX_BYTES:,} bytes, too large to be a config.")
-    data = copy.deepcopy(_read_bytes(raw, str(path)))
+        raise InputError(f"{path} is over {MAX_BYTES:,} bytes, which is too large for a config.")
+    data = _read_cached(raw, str(path))
     if not isinstance(data, dict):
         raise InputError(f"{path} must hold keys and values, such as 'env: FetchReach-v4'.")
-    return data
+    return _expand_aliases(data, str(path), as_text=True) if stored else copy.deepcopy(data)
 
 
 @functools.lru_cache(maxsize=64)
-def _read_bytes(raw: bytes, origin: str) -> Any:
-    """Parsing is slow, and a sweep reads the same presets for each of its runs."""
+def _read_cached(raw: bytes, origin: str) -> Any:
+    """Parsing is slow, and a sweep reads the same files for each of its runs."""
     return read_text(decode(raw), origin)
 
 
 def read_text(text: str, origin: str) -> Any:
-    """One YAML 1.2 value, in which `1e5` and `100_000` are numbers and `off` is `Bare`.
+    """Parse one YAML value. Errors name `origin`, which says where the text came from.
 
-    A key with no value at all, as when its children are commented out, is left out with a notice.
+    A key with no value, as when its children are commented out, is left out with a warning.
     """
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _Constructor
     yaml.constructor.text, yaml.constructor.origin = text, origin
     try:
-        data = yaml.load(text)
-        return _copy_within_limits(data, origin, _has_unquoted_text(data))
+        return _expand_aliases(yaml.load(text), origin)
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = str(error.problem)
@@ -85,6 +86,8 @@ def read_text(text: str, origin: str) -> Any:
             problem = "found a tab; indent with spaces"
         elif "'`'" in problem:
             problem = "found a backtick; remove the Markdown fence around the config"
+        elif "${env:" in text and "but got '{'" in problem:
+            problem = "inside brackets or braces, put ${env:NAME} in quotes"
         raise InputError(f"{origin}{line}: {problem}.") from None
     except InputError:
         raise
@@ -106,6 +109,7 @@ def to_text(data: Any) -> str:
 
 
 def decode(raw: bytes) -> str:
+    """Decode a text file as editors save it: in UTF-8, UTF-16 or Windows-1252."""
     if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         encoding = "utf-16"
     elif b"\0" in raw[:2]:
@@ -124,33 +128,25 @@ def _is_ambiguous(text: str) -> bool:
 
 
 def _is_blank(node: Any) -> bool:
-    """Nothing is written there, or only the dashes of a list whose items are commented out."""
+    """Whether a node is empty, or holds only the dashes of items that are commented out."""
     if node.id == "sequence":
         return bool(node.value) and all(x.tag == _NULL and not x.value for x in node.value)
     return node.tag == _NULL and not node.value
 
 
-def _has_unquoted_text(data: Any) -> bool:
-    """Whether the first release wrote this config. It wrote every key, and `no` for text."""
-    keys = "agent checkpoint device env_kwargs eval imports log reset_options task video wrappers"
-    if not (isinstance(data, dict) and data.keys() >= set(keys.split())):
-        return False
-    is_later = "extends" in data or "transform" in str(data.get("data"))
-    return isinstance(data.get("wandb"), dict) and not is_later
-
-
 class _Constructor(SafeConstructor):
+    """Marks ambiguous values, and catches typing mistakes that YAML would accept."""
+
     text: str
     origin: str
     lists_of_names: tuple[Any, ...] = ()
-    """The nodes of a sweep's `variants` and a suite's `tasks`, where a name can stand alone."""
+    """The nodes of a sweep's `variants` and a suite's `tasks`, where a key needs no value."""
 
     def construct_object(self, node: Any, deep: bool = False) -> Any:
         value = super().construct_object(node, deep)
-        if isinstance(value, str) and node.style is None and _is_ambiguous(value):
-            return Bare(value)
-        if isinstance(value, float) and GROUPED.fullmatch(node.value):
-            return Grouped(value)
+        is_grouped = isinstance(value, float) and GROUPED.fullmatch(node.value)
+        if is_grouped or (isinstance(value, str) and node.style is None and _is_ambiguous(value)):
+            return Ambiguous(node.value)
         written = self.text[max(node.start_mark.index - 2, 0) : node.end_mark.index]
         if isinstance(value, int) and re.fullmatch(r"\d,0\d\d", written):
             problem = f"the comma before {node.value} starts a new number; remove it"
@@ -158,7 +154,7 @@ class _Constructor(SafeConstructor):
         return value
 
     def flatten_mapping(self, node: Any) -> None:
-        """Called on each mapping before its values are built."""
+        """Drop the keys that have no value. The library calls this before it builds a mapping."""
         kept = []
         for key, value in node.value:
             if key.value in ("variants", "tasks"):
@@ -183,12 +179,13 @@ class _Constructor(SafeConstructor):
 class _Representer(SafeRepresenter):
     def represent_data(self, data: Any) -> Any:
         if isinstance(data, str) and _is_ambiguous(data):
-            return self.represent_scalar(_STR, str(data), None if isinstance(data, Bare) else "'")
-        return super().represent_data(float(data) if isinstance(data, Grouped) else data)
+            quote = None if isinstance(data, Ambiguous) else "'"
+            return self.represent_scalar(_STR, str(data), quote)
+        return super().represent_data(data)
 
 
-def _copy_within_limits(data: Any, origin: str, bare_is_text: bool) -> Any:
-    """Expand aliases into copies, so that an override changes one place only."""
+def _expand_aliases(data: Any, origin: str, as_text: bool = False) -> Any:
+    """Copy `data` so that no two places share a value, and an override changes only one."""
     count = 0
 
     def expand(value: Any, depth: int) -> Any:
@@ -198,17 +195,12 @@ def _copy_within_limits(data: Any, origin: str, bare_is_text: bool) -> Any:
             raise InputError(f"{origin} is nested too deeply or holds too many values.")
         if isinstance(value, dict):
             return {
-                str(key) if isinstance(key, Bare) else key: expand(item, depth + 1)
+                str(key) if isinstance(key, Ambiguous) else key: expand(item, depth + 1)
                 for key, item in value.items()
             }
         if isinstance(value, list):
             return [expand(item, depth + 1) for item in value]
-        if isinstance(value, Bare) and bare_is_text:
-            if value in WORDS and value is not data["wandb"].get("mode"):
-                warn_once(
-                    f"{Path(origin).resolve()} was stored by an earlier hrl, so `{value}` in it "
-                    "stays text. For a truth value, write true or false."
-                )
+        if isinstance(value, Ambiguous) and as_text:
             return str(value)
         return value if isinstance(value, str | int | float | None) else str(value)
 

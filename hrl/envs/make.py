@@ -17,7 +17,7 @@ from gymnasium.envs.registration import find_highest_version, parse_env_id
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 from packaging.version import Version
 
-from hrl.core import code, machine
+from hrl.core import code, machine, secrets
 from hrl.core.errors import InputError, describe, unknown, warn_once
 from hrl.envs.adapters import gl, joints, kitchen, minigrid, ogbench, ogbench_names
 from hrl.envs.adapters.checked import add_checks
@@ -172,7 +172,7 @@ def _call(maker: Any, name: str, kwargs: dict[str, Any]) -> Env:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=".*(render_mode|out of date).*")
-            env = maker(**kwargs)
+            env = maker(**secrets.expand(kwargs))
     except InputError:
         raise
     except Exception as error:
@@ -216,6 +216,6 @@ def _wrap(env: Env, wrapper: Mapping[str, Any]) -> Env:
     if ":" not in name and isinstance(arguments.get("shape"), list):  # YAML has no tuples
         arguments["shape"] = tuple(arguments["shape"])
     try:
-        return cls(env, **arguments)
+        return cls(env, **secrets.expand(arguments))
     except Exception as error:
         raise InputError(f"wrappers: cannot apply {name}: {describe(error)}.") from error

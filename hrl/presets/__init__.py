@@ -1,50 +1,39 @@
-"""Named agents. Each is a config file here, whose first line says what it is.
+"""Presets and examples: the config files that come with hrl. A file's first line describes it."""
 
-When a preset changes, its old file goes into a new folder under `earlier`, numbered upwards, so
-that the command which began a run still resumes it, and one that sets its keys still runs.
-"""
-
-import contextlib
-import logging
-from collections.abc import Callable
-from contextvars import ContextVar
+import copy
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
-from hrl.core.errors import InputError, OtherConfig
+from hrl.core import yaml_io
 
 HERE = Path(__file__).parent
-UNFIT = "These settings fit only an earlier preset, so that in %s is used. With today's: %s"
-log = logging.getLogger("hrl")
-T = TypeVar("T")
-_folders = ContextVar[tuple[Path, ...]]("preset folders", default=(HERE,))
+_PACKAGED_EXAMPLES = HERE.parent / "examples"
+EXAMPLES = _PACKAGED_EXAMPLES if _PACKAGED_EXAMPLES.is_dir() else HERE.parents[1] / "examples"
+"""A wheel holds the examples inside the package. A clone holds them beside it."""
 
 
 def files() -> dict[str, Path]:
-    return {x.stem: x for folder in _folders.get() for x in sorted(folder.glob("*.yaml"))}
+    return {path.stem: path for path in sorted(HERE.glob("*.yaml"))}
 
 
 def summary(path: Path) -> str:
     return path.read_text(encoding="utf-8").splitlines()[0].removeprefix("# ")
 
 
-def now_or_earlier(attempt: Callable[[], T]) -> T:
-    """Where it finds a run with another config, try it with the presets of earlier releases.
+@dataclass
+class Presets:
+    """The presets of one run, sweep or search. Each stays as it was when it was first read."""
 
-    So too, with a warning, where it sets a key that only an earlier preset had.
-    """
-    try:
-        return attempt()
-    except InputError as error:
-        earlier = sorted(HERE.glob("earlier/*"), key=lambda x: int(x.name), reverse=True)
-        for count in range(1, len(earlier) + 1):
-            token = _folders.set((HERE, *earlier[:count]))
-            try:
-                with contextlib.suppress(InputError):
-                    result = attempt()
-                    if not isinstance(error, OtherConfig):
-                        log.warning(UNFIT, earlier[count - 1], error)
-                    return result
-            finally:
-                _folders.reset(token)
-        raise
+    kept: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The contents of each preset that has been read, by name."""
+    applied: list[tuple[str, Any]] | None = None
+    """Set if a run's resolved config stands in for its preset: the overrides that it includes."""
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.kept or name in files()
+
+    def read(self, name: str) -> dict[str, Any]:
+        if name not in self.kept:
+            self.kept[name] = yaml_io.read_file(files()[name])
+        return copy.deepcopy(self.kept[name])

@@ -7,7 +7,7 @@ agent:
   explore: [{type: gaussian, std: 0.3}, {type: epsilon, p: 0.1, hold: 3}, warmup]
 paper: # OGBench (arXiv 2410.20092) and its code, over what gcbc sets
   agent:
-    learner: {size: 512, squash: clip, layer_norm: true, actor: {type: hrl.mlp, hidden: [512, 512, 512]}}
+    learner: {size: 512, squash: clip, layer_norm: true, actor: {type: mlp, hidden: [512, 512, 512]}}
     losses: [{type: cloning, weight: 0.1, gaussian: true}]
   by_env:
     pointmaze-*: {agent.losses.0.weight: 0.03}

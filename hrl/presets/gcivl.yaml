@@ -1,7 +1,7 @@
 # Goal-conditioned implicit V-learning, for a dataset and any actions.
 extends: gcbc
 agent:
-  learner: {type: hrl.gcivl, tau: 0.05}
+  learner: {type: gcivl, tau: 0.05}
   relabel:
     current: 0.2
     future: 0.5
@@ -11,7 +11,7 @@ agent:
   stages: [value-range]
 paper: # OGBench (arXiv 2410.20092) and its code, over what gcbc sets
   agent:
-    learner: {tau: 0.005, layer_norm: true, actor: {type: hrl.mlp, hidden: [512, 512, 512]}}
+    learner: {tau: 0.005, layer_norm: true, actor: {type: mlp, hidden: [512, 512, 512]}}
   by_env:
     antsoccer-* cube-* scene-* puzzle-*: {agent.learner.sharpness: 10}
     pointmaze-giant-* antmaze-giant-* humanoidmaze-*:

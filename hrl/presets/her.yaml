@@ -9,7 +9,7 @@ agent:
     tau: 0.1
     hidden: [128, 128, 128]
     layer_norm: true
-    critic: {type: hrl.metric-residual, optional: true}
+    critic: {type: metric-residual, optional: true}
     batch_size: 128
     updates_per_step: {start: 1.5, end: 0.3, after: 60_000, steps: 60_000}
     actor_every: 2
@@ -19,9 +19,9 @@ agent:
   relabel: {type: her, future: 0.6, random_task: 0.2, still_share: 0.15, rare_moves: 10}
   stages:
     - value-range
-    - {type: hrl.cheap-moves, optional: true, share: {start: 0.5, end: 0, after: 50_000, steps: 100_000}}
-    - {type: hrl.distance-term, optional: true, near_miss: {start: 0, end: 0.5, after: 30_000, steps: 10_000}}
-    - {type: hrl.self-imitation, optional: true}
+    - {type: cheap-moves, optional: true, share: {start: 0.5, end: 0, after: 50_000, steps: 100_000}}
+    - {type: distance-term, optional: true, near_miss: {start: 0, end: 0.5, after: 30_000, steps: 10_000}}
+    - {type: self-imitation, optional: true}
   losses: [{type: action-penalty, weight: 0.03}]
   explore:
     - {type: ou, std: {start: 0.4, end: 0.12, after: 30_000, steps: 60_000}, theta: 0.3, entries: 4}

@@ -26,8 +26,8 @@ paper: # OGBench (arXiv 2410.20092) and its code
     below:
       learner:
         hidden: [512, 512, 512]
-        actor: {type: hrl.mlp, hidden: [512, 512, 512]}
-        upper_actor: {type: hrl.mlp, hidden: [512, 512, 512]}
+        actor: {type: mlp, hidden: [512, 512, 512]}
+        upper_actor: {type: mlp, hidden: [512, 512, 512]}
         batch_size: 1024
         lr: 0.0003
         tau: 0.005

@@ -3,15 +3,15 @@ steps: 100_000
 num_envs: 10
 agent:
   goal_space:
-    type: hrl.step-embedding
+    type: step-embedding
     sight: 2
     detail: 1
     lr: {start: 0.001, end: 0.0001, after: 3000, steps: 3000}
-  policy: hrl.latent-planner
+  policy: latent-planner
   link: {type: subgoal, period: 1, travel: 20, reward: progress, anchors: 32}
   below:
     learner:
-      type: hrl.weighted-bc
+      type: weighted-bc
       sharpness: 1.5
       hidden: [128, 128]
       layer_norm: true
@@ -20,4 +20,4 @@ agent:
     normalizer: running
     goal_inputs: [achieved, difference]
     relabel: {type: her, future: 0.6, current: 0.4, geometric: 0.85, horizon: 20}
-    explore: [{type: epsilon, p: 0.05, hold: 2}, hrl.roam]
+    explore: [{type: epsilon, p: 0.05, hold: 2}, roam]

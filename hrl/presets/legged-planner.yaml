@@ -15,7 +15,7 @@ agent:
       updates_per_step: 0.25
       temperature: 0.1
       start: 4000
-    normalizer: hrl.body-frame
+    normalizer: body-frame
     goal_inputs: [difference]
     relabel: nearby
     stages: [{type: reward-scale, running: true}]

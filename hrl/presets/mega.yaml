@@ -18,7 +18,7 @@ agent:
   goals: {type: min-density, candidates: 300}
   relabel: {type: her, future: 0.4, current: 0.1, random_task: 0.2, random_pursued: 0.2}
   priorities: {type: prioritized, alpha: 0.7, beta: 0.2}
-  stages: [value-range, {type: hrl.stall-cost, optional: true}]
+  stages: [value-range, {type: stall-cost, optional: true}]
   losses:
     - {type: action-penalty, weight: 0.02}
     - {type: cloning, weight: 0.5, rows: all, only_better: true, optional: true}

@@ -15,4 +15,4 @@ agent:
       lr: 0.001
       entropy: 0.01
     normalizer: running
-    stages: [hrl.outward]
+    stages: [outward]

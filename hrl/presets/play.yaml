@@ -4,11 +4,11 @@ steps: 40_000
 eval: {every: 40_000}
 agent:
   learner:
-    type: hrl.gcivl
+    type: gcivl
     gamma: 0.98
     tau: 0.05
     values: 1
-    actor: {type: hrl.mlp, hidden: [256, 256, 256], layer_norm: true}
+    actor: {type: mlp, hidden: [256, 256, 256], layer_norm: true}
     sharpness: 1.0
     max_weight: 10
     fit: median
@@ -22,5 +22,5 @@ agent:
     geometric: 0.95
     sets: {actor: {future: 1.0, horizon: 20}}
   stages: [value-range]
-  link: {type: hrl.action-chunk, period: 5, overlap: true, upper_reward: last}
-  below: {policy: hrl.chunk-player}
+  link: {type: action-chunk, period: 5, overlap: true, upper_reward: last}
+  below: {policy: chunk-player}

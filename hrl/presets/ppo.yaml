@@ -9,4 +9,4 @@ agent:
     rollout: 1024
     lr: {start: 0.001, end: 0.0001, steps: 200_000}
   normalizer: running
-  stages: [hrl.outward]
+  stages: [outward]

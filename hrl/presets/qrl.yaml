@@ -1,12 +1,12 @@
 # Quasimetric RL, for a dataset: shortest ways, with no reward and no discount.
 extends: gcbc
 agent:
-  learner: {type: hrl.qrl, size: 32, multiplier_lr: 0.01}
+  learner: {type: qrl, size: 32, multiplier_lr: 0.01}
   relabel: {future: 0, random_achieved: 1.0, sets: {actor: {future: 0.5, random_achieved: 0.5}}}
   losses: [{type: cloning, weight: 0.0003}]
 paper: # OGBench (arXiv 2410.20092) and its code, over what gcbc sets
   agent:
-    learner: {size: 512, multiplier_lr: null, layer_norm: true, actor: {type: hrl.mlp, hidden: [512, 512, 512]}}
+    learner: {size: 512, multiplier_lr: null, layer_norm: true, actor: {type: mlp, hidden: [512, 512, 512]}}
     relabel: {sets: {actor: {future: 1.0, random_achieved: 0}}}
     losses: [{type: cloning, weight: 0.003, gaussian: true}]
   by_env:

@@ -9,7 +9,6 @@ from typing import Any, cast
 
 import numpy as np
 
-from hrl import presets
 from hrl.config import ogbench_files
 from hrl.config.resolve import Overrides, Source, plain_overrides, read_overrides, resolve
 from hrl.config.run import RunConfig
@@ -17,7 +16,8 @@ from hrl.core.errors import InputError
 from hrl.core.spaces import Array
 from hrl.evaluation.scoring import Evaluation
 from hrl.evaluation.stored import open_run
-from hrl.run import runner
+from hrl.presets import Presets
+from hrl.run import kept_presets, runner
 from hrl.run.runner import Result, Until
 from hrl.run.trackers.wandb_client import spread_swept, sweep_trial
 from hrl.store.folder import RunFolder
@@ -61,13 +61,12 @@ def train(
     else:
         changes = overrides if isinstance(overrides, str) else list(overrides)
 
-    def fitting() -> tuple[RunConfig, Path]:
-        config = resolve(source, changes, None, **settings)
-        path = _default_folder(source, config) if out is None else Path(out).expanduser()
-        RunFolder(path).check(config)
-        return config, path
+    def configure(presets: Presets) -> RunConfig:
+        return resolve(source, changes, None, presets=presets, **settings)
 
-    return runner.run(*presets.now_or_earlier(fitting), until, quiet)
+    path = _default_folder(source, configure(Presets())) if out is None else Path(out).expanduser()
+    config, presets = kept_presets.config_for(RunFolder(path), configure, kept_presets.read(path))
+    return runner.run(config, path, until, quiet, presets)
 
 
 def evaluate(

@@ -18,7 +18,8 @@ from hrl.core.errors import InputError, RunError, Stopped, describe, unknown
 from hrl.core.seeds import spawn
 from hrl.envs.offline import recorded
 from hrl.evaluation.scoring import Evaluation, fitting_task
-from hrl.run import media
+from hrl.presets import Presets
+from hrl.run import kept_presets, media
 from hrl.run.progress import Progress
 from hrl.run.signals import Aborted, StopSignals
 from hrl.run.trackers import tensorboard, wandb
@@ -59,7 +60,13 @@ class Result:
         return _evaluations(self.metrics)
 
 
-def run(config: RunConfig, path: Path, until: Until | None = None, quiet: bool = False) -> Result:
+def run(
+    config: RunConfig,
+    path: Path,
+    until: Until | None = None,
+    quiet: bool = False,
+    presets: Presets | None = None,
+) -> Result:
     """Start the run in `path`, resume it, or find it finished."""
     folder = RunFolder(path)
     folder.check(config)
@@ -92,6 +99,7 @@ def run(config: RunConfig, path: Path, until: Until | None = None, quiet: bool =
                 log.warning("%s is missing or damaged, and is made again.", folder.policy)
                 runner.export()
             if not is_finished or runner.training.step < folder.record["step"]:
+                kept_presets.write(path, presets or Presets())
                 runner.run(until, quiet)
     elif folder.record.get("wandb_behind"):
         with files.only_writer(path, "training"):

@@ -18,6 +18,7 @@ from hrl.config.run import RunConfig
 from hrl.core import code, yaml_io
 from hrl.core.config import parse
 from hrl.core.errors import InputError, OtherConfig
+from hrl.core.secrets import mask
 from hrl.store import checkpoints, files, formats, record
 
 FREE_KEYS = (
@@ -140,7 +141,7 @@ class RunFolder:
         self.note(
             format=formats.VERSIONS["run"], status="running", step=step, error=None,
             versions=record.versions(), git_commit=record.git_commit(), host=platform.node(),
-            path=str(self.path.resolve()), command=sys.argv,
+            path=str(self.path.resolve()), command=mask(sys.argv),
         )  # fmt: skip
         files.write_text(self.config_file, yaml_io.to_text(config.to_data()))
 

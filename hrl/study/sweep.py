@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hrl import presets
 from hrl.config.resolve import Overrides, Source, read_overrides
 from hrl.config.run import RunConfig
 from hrl.core import machine
@@ -134,7 +133,7 @@ def sweep(
         }
         return configs, numbers, _unfinished(runs, here=executor == "local")
 
-    configs, numbers, left = presets.now_or_earlier(planned)
+    configs, numbers, left = planned()
     members = [folder.member(name, seed, task) for name, task in configs for seed in numbers]
     versions.warn_of_edits(launch.records(folder.members()), configs)
     with files.only_writer(folder.path, "sweeping"), StopSignals() as signals:

@@ -111,9 +111,40 @@ def test_a_new_list_that_drops_a_presets_modules_says_so(source, overrides, is_n
     assert ("drops action-penalty" in caplog.text, "drops" in caplog.text) == (is_named, is_named)
 
 
-def test_a_missing_example_is_said_to_be_in_the_repository():
-    with pytest.raises(hrl.InputError, match="not installed with it"):
-        resolve("examples/quasimetric.yaml")
+def test_an_example_is_found_from_any_folder_unless_the_user_has_that_file():
+    assert resolve("examples/large_maze.yaml").agent.policy.type_name == "planner"
+    assert Path(resolve("sac", env="examples/ant.py:fallen").env[: -len(":fallen")]).is_file()
+    with pytest.raises(hrl.InputError, match=r"Did you mean 'examples/large_maze\.yaml'"):
+        resolve("examples/large_maize.yaml")
+    Path("examples").mkdir()
+    Path("examples/large_maze.yaml").write_text("extends: sac")
+    assert resolve("examples/large_maze.yaml") == resolve("sac")
+
+
+def test_a_file_may_extend_several_sources_and_hold_dotted_keys():
+    config = from_bytes(b"extends: [her, {steps: 7}]\nagent.explore.ou.theta: 0.5")
+    assert config == resolve("her", ["steps=7", "agent.explore.ou.theta=0.5"])
+
+
+SHADOW = """
+import hrl
+
+@hrl.register("value-range")
+class Mine(hrl.Stage):
+    def process(self, batch):
+        return batch
+"""
+
+
+def test_a_users_module_may_take_a_built_in_name_and_presets_keep_the_built_in_one(monkeypatch):
+    built_in = registry.lookup("value-range")
+    monkeypatch.setattr(registry, "_modules", registry.modules())
+    monkeypatch.setattr(built_in.Config, "type_name", "value-range")
+    Path("mine.py").write_text(SHADOW)
+    config = resolve("ddpg-her", ["imports=mine.py", "agent.stages+=value-range"])
+    presets_own, users = (registry.lookup(name) for name in names(config.agent.stages))
+    assert presets_own is built_in and users.__name__ == "Mine"
+    assert resolve(config.to_data()) == config
 
 
 def test_a_swap_drops_the_settings_that_the_new_module_lacks():
@@ -179,6 +210,8 @@ def test_a_bad_file_is_refused_with_its_cause(raw, message):
         ("her", "agent.explore.0.std={start: 1, end: 0, step: 5}", "Did you mean 'steps'"),
         ("her", "steps=true", "must be a number"),
         ("her", "steps", "should be KEY=VALUE"),
+        ("her", "env_kwargs.size=", "has no value"),
+        ("her", "wandb.name=${env:NAME}", "only in the arguments of envs"),
         ("missing.yaml", "seed=0", "no config file"),
     ],
 )
@@ -199,13 +232,6 @@ def test_a_config_survives_being_written_and_read(gamma, steps, name):
     config = resolve("sac", {"agent.learner.gamma": gamma, "steps": steps, "env_kwargs.name": name})
     Path("stored.yaml").write_text(yaml_io.to_text(config.to_data()), encoding="utf-8")
     assert resolve("stored.yaml") == config
-
-
-def lamp(colour="red", lit=True, count=3, size=(1, 1), anything=None):
-    raise AssertionError("resolving a config makes no env")
-
-
-LAMP = f"{__name__}:lamp"
 
 
 @pytest.mark.parametrize(
@@ -231,22 +257,10 @@ agent: {{phases: {{tasks: [{{a: {word}}}]}}}}
     assert list(plain_overrides(given).values()) == [truth, {"a": truth}, word]
 
 
-def test_the_envs_own_parameter_decides_and_a_guess_is_announced(caplog):
-    config = resolve("sac", ["env_kwargs={colour: off, lit: off, anything: 'off'}"], env=LAMP)
-    assert config.env_kwargs == {"colour": "off", "lit": False, "anything": "off"}
-    config = resolve("her", ["env_kwargs.continuing_task=no"], env="PointMaze_UMaze-v3")
-    assert config.env_kwargs == {"continuing_task": False} and not caplog.text
-    resolve("sac", ["env_kwargs.anything=off", "reset_options.a=0,5"], env=LAMP)
-    assert "env_kwargs.anything: off is read as false" in caplog.text
-    assert "reset_options.a: 0,5 is text" in caplog.text
-
-
-@pytest.mark.parametrize("text", ["'false'", "'no'", "N"])
-def test_text_that_seems_false_is_named_where_the_env_expects_a_truth_value(text, caplog):
-    resolve("sac", [f"env_kwargs.colour={text}"], env=LAMP)
-    assert not caplog.text
-    resolve("sac", [f"env_kwargs.lit={text}"], env=LAMP)
-    assert caplog.text.count("is text, which Python takes for true") == 1
+def test_quotes_keep_a_word_as_text_and_the_other_reading_is_announced(caplog):
+    config = resolve("sac", ["env_kwargs={colour: 'off', lit: off}"], env="missing_module:Lamp-v0")
+    assert config.env_kwargs == {"colour": "off", "lit": False}
+    assert "env_kwargs.lit: off is read as false" in caplog.text and "colour" not in caplog.text
 
 
 @pytest.mark.parametrize("text", ["no", "None", "10k", "(1, 2)"])
@@ -256,13 +270,10 @@ def test_text_from_python_stays_text_when_it_is_stored(text, caplog):
     assert not caplog.text
 
 
-def test_a_config_that_the_first_release_stored_keeps_its_meaning(caplog):
-    data = resolve("sac", {"env_kwargs.ends": "no"}, env=POINT).to_data()
-    del data["data"]["transform"]
-    assert from_bytes(yaml_io.to_text(data).replace("'no'", "no").encode()).env_kwargs == {
-        "ends": "no"
-    }
-    assert "`no` in it stays text" in caplog.text
+def test_unquoted_words_in_a_stored_config_are_text():
+    Path("config.yaml").write_text("extends: sac\nenv_kwargs: {ends: no}")
+    stored = yaml_io.read_file(Path("config.yaml"), stored=True)
+    assert resolve(stored).env_kwargs == {"ends": "no"}
 
 
 def test_a_key_whose_children_are_commented_out_changes_nothing(caplog):
@@ -294,7 +305,7 @@ def test_a_key_whose_children_are_commented_out_changes_nothing(caplog):
 )
 def test_a_number_with_two_readings_is_refused(override, message):
     with pytest.raises(hrl.InputError, match=message):
-        resolve("sac", [override], env=LAMP)
+        resolve("sac", [override])
 
 
 def test_trailing_zeros_are_fine_where_a_fraction_may_stand():

@@ -10,7 +10,7 @@ import pytest
 import hrl
 from hrl.study.folder import SweepFolder
 from tests.stored.make import MAZE, first_actions
-from tests.support.tools import ROOT, recorded, train
+from tests.support.tools import ROOT, train
 
 
 @pytest.mark.parametrize(
@@ -52,14 +52,3 @@ def test_the_command_that_began_a_gciql_run_resumes_it_with_its_tanh():
     shutil.unpack_archive(ROOT / "tests/stored/datasets-1.tar.xz", ".", filter="data")
     assert train("gciql", MAZE, 50, "gciql", eval__max_steps=5, dataset="gciql.h5").step == 50
     assert "squash: tanh" in Path("gciql/config.yaml").read_text()
-
-
-def test_a_command_that_sets_a_key_of_an_earlier_preset_gets_that_preset_and_a_warning(caplog):
-    data = recorded(MAZE, "maze.h5", 1)
-    for out, more in (("new", {}), ("old", {"agent.policy.candidates": 4})):
-        quick = {"dataset": str(data), "video.every": 0, "eval.every": 0} | more
-        hrl.train("play", MAZE, steps=2, out=out, wandb="off", overrides=quick)
-        assert ("only an earlier preset" in caplog.text) == bool(more)
-        assert ("best-of-flow" in Path(out, "config.yaml").read_text()) == bool(more)
-    with pytest.raises(hrl.InputError, match="no_such_key"):
-        hrl.train("play", MAZE, overrides=quick | {"agent.learner.no_such_key": 1})

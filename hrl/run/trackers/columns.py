@@ -9,6 +9,7 @@ from typing import Any
 
 from hrl.agent.config import LIST_SLOTS
 from hrl.config.run import RunConfig
+from hrl.core.secrets import mask
 from hrl.store.folder import FREE_KEYS, FREE_LEVEL_KEYS
 
 MODULE_LISTS = (*LIST_SLOTS, "wrappers")
@@ -20,11 +21,11 @@ def of(config: RunConfig) -> dict[str, Any]:
     For example, `agent.explore.types` is "ou, warmup", `agent.explore.ou.std` is that module's
     setting, and `agent.learner.hidden` is "256, 256".
     """
-    data = config.to_data()
+    data = mask(config.to_data())
     levels, level = 0, data["agent"]
     while level:
         levels, level = levels + 1, level["below"]
-    return {"variant": _variant(config.to_data()), "levels": levels, **_lists(data)}
+    return {"variant": _variant(mask(config.to_data())), "levels": levels, **_lists(data)}
 
 
 def _variant(data: dict[str, Any]) -> str:

@@ -9,11 +9,13 @@ import contextlib
 import json
 import logging
 import shlex
+import sys
 import urllib.parse
 from pathlib import Path
 from typing import Any
 
 from hrl.config.run import RunConfig
+from hrl.core.secrets import mask
 from hrl.run.trackers import columns
 from hrl.run.trackers.base import Tracker, complain
 from hrl.run.trackers.wandb_client import choose_mode, is_logged_in, session
@@ -176,10 +178,11 @@ def _open(config: RunConfig, path: Path, mode: Any, before: dict[str, Any]) -> t
 
     theirs, opened = client.settings, client.most_recent_active_run
     if opened is not None and opened.id == theirs.run_id:  # as in a sweep's trial function
-        opened.config.update(config.to_data(), allow_val_change=True)
+        opened.config.update(mask(config.to_data()), allow_val_change=True)
         return opened, False
     run_id = theirs.run_id or before["id"]
     patience = {key: x for key, x in PATIENCE.items() if key not in theirs.model_fields_set}
+    command, sys.argv = sys.argv, mask(sys.argv)  # the client uploads it, and has no setting for it
     try:
         return wandb.init(
             id=run_id,
@@ -188,9 +191,9 @@ def _open(config: RunConfig, path: Path, mode: Any, before: dict[str, Any]) -> t
             dir=path,
             project=own.project or theirs.project or before.get("project") or "hrl",
             entity=own.entity or theirs.entity or before.get("entity"),
-            group=own.group,
-            name=own.name or theirs.run_name or path.name,
-            config=config.to_data() | {"columns": columns.of(config)},
+            group=mask(own.group),
+            name=mask(own.name or theirs.run_name or path.name),
+            config=mask(config.to_data()) | {"columns": columns.of(config)},
             allow_val_change=True,
             reinit="create_new",
             settings={"silent": True, "console": "off", "finish_timeout_raises": True, **patience},
@@ -199,3 +202,5 @@ def _open(config: RunConfig, path: Path, mode: Any, before: dict[str, Any]) -> t
         with contextlib.suppress(Exception):
             client.assert_service().inform_finish(run_id)  # or the id stays in use
         raise
+    finally:
+        sys.argv = command

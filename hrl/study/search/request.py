@@ -5,7 +5,6 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from hrl import presets
 from hrl.config.resolve import Source
 from hrl.config.run import RunConfig
 from hrl.core import code
@@ -126,7 +125,7 @@ def prepare(
         (plan := Plan(configure, typical, asked)).join(folder)
         return plan, extremes
 
-    plan, extremes = presets.now_or_earlier(planned)
+    plan, extremes = planned()
     builds = {name: functools.partial(launch.rehearse, x, here) for name, x in extremes.items()}
     for_each("setting", builds)
     return plan
