@@ -15,7 +15,7 @@ HEAD = """# API
 
 
 def signature(name: str, function: object) -> str:
-    """Without annotations, which the docstrings put in words."""
+    """A function's signature without its annotations, since the docstrings describe the types."""
     parameters = [x for x in inspect.signature(function).parameters.values() if x.name != "self"]
     bare = [x.replace(annotation=x.empty) for x in parameters]
     return f"{name}{inspect.Signature(bare)}"
@@ -30,7 +30,7 @@ def prose(text: str | None) -> str:
 
 
 def members(cls: type) -> list[str]:
-    """Its documented attributes and methods, but for those of a parent that is public too."""
+    """The documented attributes and methods of `cls`, except those of a public parent class."""
     public = [x for x in cls.__mro__[1:] if x.__name__ in hrl.__all__]
     own = [x for x in cls.__mro__ if x.__module__.startswith("hrl.")]
     own = [x for x in own if not any(issubclass(parent, x) for parent in public)]
@@ -67,9 +67,6 @@ def page() -> str:
     others = {"NetworkSlot": "is the type of a config key that names a `Network`."}
     for name in sorted(set(hrl.__all__) - {"modules", *others}, key=str.lower):
         value = getattr(hrl, name)
-        if value.__name__ != name:
-            others[name] = f"is an earlier name of `hrl.{value.__name__}`."
-            continue
         lines = [f"\n### {name}\n"]
         lines += [f"`{signature(f'hrl.{name}', value)}`\n"] if inspect.isfunction(value) else []
         lines += [prose(inspect.getdoc(value))]

@@ -40,7 +40,7 @@ PARTNERS = {
 
 
 def learners() -> list[str]:
-    """Each entry says whether the builder accepts that combination."""
+    """The table of learners, made by asking the builder which combinations it accepts."""
     task = EnvFactory("hrl/BitFlip-v0", {}, (), {}, TaskConfig()).probe().task
     seen = Layout(leaves=(Leaf(path=("x",), shape=(2,)),))
 
@@ -97,13 +97,20 @@ def table(config: type[Config], prefix: str = "") -> list[str]:
 def page() -> str:
     lines = [HEAD, "## Presets\n", "| name | what it is |", "|---|---|"]
     lines += [f"| `{x['name']}` | {x['summary']} |" for x in catalogue.list_presets()]
-    lines += ["\n## Learners\n", "All take images, masks and a torso of your own, at any level.\n"]
+    lines += [
+        "\n## Learners\n",
+        "Every learner accepts images, action masks and your own torso, at any level.\n",
+    ]
     lines += learners()
     lines += ["\n## A run\n", *table(Settings)]
-    lines += ["\n## A level\n", "Under `agent`, `agent.below`, and so on.\n", *table(AgentConfig)]
+    lines += [
+        "\n## A level\n",
+        "These keys go under `agent`, `agent.below`, and so on.\n",
+        *table(AgentConfig),
+    ]
     lines += [
         "\n## A schedule\n",
-        "It can replace a noise, a chance, a bonus's weight or PPO's rates.\n",
+        "A [schedule](config.md#schedules) can replace many numbers, such as a noise scale.\n",
     ]
     lines += [*table(Schedule), "\n## Modules"]
     for name, cls in registry.modules().items():

@@ -23,13 +23,14 @@ from hrl.run.signals import Aborted
 def cli() -> None:
     """Hierarchical and goal-conditioned reinforcement learning.
 
-    SOURCE is a preset or a YAML file. KEY=VALUE changes one key of its config, by a dotted path.
+    SOURCE is a preset's name or a YAML file. KEY=VALUE overrides one key of its config, as in
+    agent.learner.gamma=0.9. RUN is a run folder. Start with `hrl list`.
     """
 
 
 @contextlib.contextmanager
 def _quick_imports() -> Iterator[None]:
-    """Spares the garbage collector the many objects that PyTorch's import makes, and keeps."""
+    """Pause garbage collection while PyTorch is imported, since all those objects stay alive."""
     if "torch" in sys.modules:
         yield
         return
@@ -55,21 +56,20 @@ def train(source: str, steps: str | None, overrides: tuple[str, ...], **settings
         from hrl.cli import text
         from hrl.run import api
 
-    click.echo(
-        text.result(api.train(source, overrides=options.with_budget(steps, overrides), **settings))
-    )
+    result = api.train(source, overrides=options.with_budget(steps, overrides), **settings)
+    click.echo(text.result(result))
 
 
 @cli.command("eval")
 @options.run
 @options.episodes
-@click.option("--seed", type=int, help="Chooses the episodes.  [default: the run's]")
+@click.option("--seed", type=int, help="The seed of the episodes.  [default: the run's]")
 @options.env
-@click.option("--stochastic", is_flag=True, help="Sample actions instead of taking the best.")
+@click.option("--stochastic", is_flag=True, help="Sample actions instead of acting greedily.")
 @options.as_json
 @options.overrides
 def evaluate(run: str, as_json: bool, **settings: Any) -> None:
-    """Score a run's policy."""
+    """Evaluate a run's policy."""
     from hrl.cli import text
     from hrl.run import api
 
@@ -84,7 +84,7 @@ def evaluate(run: str, as_json: bool, **settings: Any) -> None:
 @click.option("--out", metavar="FILE", help="An .mp4 or .gif.  [default: RUN/videos/policy.mp4]")
 @options.overrides
 def video(run: str, out: str | None, **settings: Any) -> None:
-    """Record a run's policy."""
+    """Record a video of a run's policy."""
     from hrl.run import api
 
     click.echo(api.record(run, out, **settings))
@@ -112,7 +112,7 @@ def list_(kind: str | None, as_json: bool) -> None:
 @options.env
 @options.overrides
 def show(source: str, env: str | None, overrides: tuple[str, ...]) -> None:
-    """Print the resolved config and the module graph. Trains nothing."""
+    """Print the resolved config and the module graph, without training."""
     from hrl.cli import text
     from hrl.config.resolve import resolve
 
@@ -125,15 +125,15 @@ def show(source: str, env: str | None, overrides: tuple[str, ...]) -> None:
 @options.env
 @click.argument("given", nargs=-1, metavar="[RUN | KEY=VALUE...]")
 def doctor(env: str | None, given: tuple[str, ...]) -> None:
-    """Say what looks wrong with a run's learning, or check the set-up and an env.
+    """Diagnose a run that does not learn, or check the installation and an env.
 
-    Without RUN, it checks versions, rendering, W&B, and the goal contract of any env.
+    Without RUN, it checks versions, rendering, W&B, and the env that --env names.
     """
     if runs := [x for x in given if "=" not in x or os.path.isdir(x)]:  # noqa: PTH112 (never raises)
         if env is not None or len(given) > 1:
             raise InputError(
-                f"{runs[0]!r} is no KEY=VALUE, and a run folder goes alone. Use `hrl doctor RUN`, "
-                "or `hrl doctor --env ID [KEY=VALUE ...]`."
+                f"{runs[0]!r} is not KEY=VALUE, and a run folder takes no other arguments. Use "
+                "`hrl doctor RUN`, or `hrl doctor --env ID [KEY=VALUE ...]`."
             )
         from hrl.tools.diagnostics.doctor import examine
 

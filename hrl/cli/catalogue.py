@@ -1,4 +1,4 @@
-"""What there is to choose from, read from the registries."""
+"""`hrl list`: the presets, examples, modules, envs and suites that a user can choose from."""
 
 import ast
 import functools
@@ -26,7 +26,6 @@ def list_examples() -> list[Entry]:
 
 
 def list_modules() -> list[Entry]:
-    import hrl.modules  # noqa: F401
     from hrl.core import registry
 
     return [
@@ -87,7 +86,7 @@ def settings_of(config: Any) -> list[Entry]:
     return [
         {
             "name": name,
-            "default": "required" if field.is_required() else _plain(field),
+            "default": "required" if field.is_required() else _default(field),
             "meaning": " ".join((field.description or meanings.get(name, "")).split()),
         }
         for name, field in config.model_fields.items()
@@ -96,7 +95,7 @@ def settings_of(config: Any) -> list[Entry]:
 
 @functools.cache
 def field_docstrings(config: type, inherited: bool = True) -> dict[str, str]:
-    """The string under each field. Pydantic can read them too, but at a cost to every import."""
+    """The docstring under each field. Pydantic can read them too, but that slows every import."""
     bases = config.__bases__[::-1] if inherited else ()
     found = {k: x for base in bases for k, x in field_docstrings(base).items()}
     if not vars(config).get("__annotations__") or config.__module__.startswith("pydantic"):
@@ -132,7 +131,7 @@ def as_text(found: dict[str, list[Entry]], detailed: bool) -> str:
     return "\n".join(lines)
 
 
-def _plain(field: Any) -> Any:
+def _default(field: Any) -> Any:
     from pydantic_core import to_jsonable_python
 
     return to_jsonable_python(field.get_default(call_default_factory=True))

@@ -12,19 +12,21 @@ import click
 source = click.argument("source")
 run = click.argument("run")
 overrides = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
-env = click.option("--env", metavar="ID", help="A Gymnasium id, or my_module:MyEnv-v0.")
-episodes = click.option("--episodes", type=click.IntRange(min=1), help="How many to play.")
+env = click.option(
+    "--env", metavar="ID", help="A Gymnasium id, my_module:MyEnv-v0, or file.py:function."
+)
+episodes = click.option("--episodes", type=click.IntRange(min=1), help="The number of episodes.")
 pool_code = click.option(
     "--pool-code",
     is_flag=True,
-    help="Count a variant's runs as one, even if your files were edited between them.",
+    help="Pool a variant's runs, even if your code was edited between them.",
 )
-as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
-steps = click.option("--steps", metavar="N", help="The budget in env steps, such as 200000 or 2e5.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+steps = click.option("--steps", metavar="N", help="Env steps to train for, such as 200000 or 2e5.")
 wandb = click.option(
     "--wandb",
     type=click.Choice(["auto", "online", "offline", "off"]),
-    help="auto, the default, is online if you are logged in.",
+    help="How to log to W&B. auto, the default, is online if you are logged in.",
 )
 
 
@@ -33,7 +35,7 @@ def with_budget(budget: str | None, given: tuple[str, ...]) -> list[str]:
 
 
 class TakesSweptKeys(click.Command):
-    """Also reads `--KEY=VALUE` as an override, which is how a W&B sweep passes its choices."""
+    """A command that also reads `--KEY=VALUE` as an override, as a W&B sweep passes it."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         own = {name for parameter in self.params for name in parameter.opts}
@@ -46,9 +48,8 @@ def _as_overrides(text: str, own: set[str]) -> list[str]:
     if not equals or not key.startswith("--"):
         return [text]
     with contextlib.suppress(ValueError, SyntaxError, TypeError):
-        if value.startswith(
-            "{" if key in own else ("{", "[")
-        ):  # as Python prints them, with None and True
+        # W&B writes lists and mappings as Python prints them, with None and True.
+        if value.startswith("{" if key in own else ("{", "[")):
             from hrl.run.trackers.wandb_client import dotted
 
             return [
@@ -60,7 +61,7 @@ def _as_overrides(text: str, own: set[str]) -> list[str]:
 
 @contextlib.contextmanager
 def nothing_on_stdout() -> Iterator[None]:
-    """Send what envs and libraries print, from Python or from C, to standard error."""
+    """Redirect what envs and libraries print, from Python or from C, to standard error."""
     sys.stdout.flush()
     saved = os.dup(1)
     os.dup2(2, 1)

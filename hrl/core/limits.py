@@ -1,23 +1,23 @@
-"""Sizes in configs, with limits that refuse a slip of the finger before it eats the machine."""
+"""Types for sizes in configs. Their upper limits catch a typo before it exhausts the memory."""
 
 from typing import Annotated
 
 import pydantic
 
 MAX_WEIGHTS = 200_000_000
-"""In one network, or in one ensemble of them."""
+"""The most weights in one network or one ensemble."""
 MAX_ACTIVATIONS = 1_000_000_000
-"""Hidden units times rows in one update."""
+"""The most hidden units times batch rows in one update."""
 MAX_RATE = 10_000
 
 Rows = Annotated[int, pydantic.Field(gt=0, le=2**20)]
-"""How many rows or samples are handled at once."""
+"""A batch size, or another number of samples that are processed at once."""
 Count = Annotated[int, pydantic.Field(gt=0, le=1024)]
-"""How many networks, proposals or repeats there are."""
+"""A number of networks, proposals or repeats."""
 Width = Annotated[int, pydantic.Field(gt=0, le=2**16)]
-"""Of a layer or a vector."""
+"""The size of a layer or a vector."""
 Span = Annotated[int, pydantic.Field(gt=0, le=2**16)]
-"""How many steps ahead of a row are read with it."""
+"""A number of consecutive steps, as in an n-step return or a window."""
 Widths = Annotated[tuple[Width, ...], pydantic.Field(max_length=1024)]
 Rate = Annotated[float, pydantic.Field(gt=0, le=MAX_RATE)]
-"""Updates for each transition."""
+"""A number of gradient steps per transition."""

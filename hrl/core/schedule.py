@@ -11,18 +11,18 @@ from hrl.core.limits import MAX_RATE, Rate
 
 
 class Schedule(Config):
-    """A value that moves from `start` to `end`, by the count of a level's own decisions."""
+    """A value that moves from `start` to `end`. Steps count the decisions of the module's level."""
 
     start: pydantic.NonNegativeFloat
-    """The value until `after`."""
+    """The value until step `after`."""
     end: pydantic.NonNegativeFloat
-    """The value from `after + steps` on."""
+    """The value from step `after + steps` on."""
     steps: pydantic.PositiveInt
     """How many decisions the change takes."""
     after: pydantic.NonNegativeInt = 0
-    """When the change begins."""
+    """The step at which the change begins."""
     shape: Literal["linear", "exponential"] = "linear"
-    """Equal differences, or equal ratios."""
+    """Whether each step changes the value by the same amount or by the same factor."""
 
     @pydantic.model_validator(mode="after")
     def _check_shape(self) -> Self:
@@ -35,14 +35,14 @@ def value_at(setting: float | Schedule, step: int) -> float:
     """The value of a plain or scheduled setting after `step` decisions."""
     if not isinstance(setting, Schedule):
         return setting
-    share = min(max((step - setting.after) / setting.steps, 0.0), 1.0)
+    progress = min(max((step - setting.after) / setting.steps, 0.0), 1.0)
     if setting.shape == "exponential":
-        return setting.start * (setting.end / setting.start) ** share
-    return setting.start + (setting.end - setting.start) * share
+        return setting.start * (setting.end / setting.start) ** progress
+    return setting.start + (setting.end - setting.start) * progress
 
 
 def total_at(setting: float | Schedule, step: int) -> float:
-    """The area under `value_at` from 0 to `step`: the count so far, if the setting is a rate."""
+    """The integral of `value_at` from 0 to `step`. For a rate, this is the total so far."""
     if not isinstance(setting, Schedule):
         return setting * step
     first, last = setting.start, value_at(setting, step)
@@ -54,6 +54,7 @@ def total_at(setting: float | Schedule, step: int) -> float:
 
 
 def _read_schedule(value: Any) -> Any:
+    """Validate a mapping as a schedule, so that its errors do not say that it is no number."""
     return Schedule.model_validate(value) if isinstance(value, Mapping) else value
 
 
@@ -69,14 +70,9 @@ def _check_rate(value: float | Schedule) -> float | Schedule:
     return value
 
 
-Scheduled = Annotated[
-    pydantic.NonNegativeFloat | Schedule, pydantic.BeforeValidator(_read_schedule)
-]
-LearningRate = Annotated[
-    pydantic.PositiveFloat | Schedule, pydantic.BeforeValidator(_read_schedule)
-]
+_READ = pydantic.BeforeValidator(_read_schedule)
+Scheduled = Annotated[pydantic.NonNegativeFloat | Schedule, _READ]
+LearningRate = Annotated[pydantic.PositiveFloat | Schedule, _READ]
 ScheduledProbability = Annotated[Scheduled, pydantic.AfterValidator(_check_probability)]
-ScheduledRate = Annotated[
-    Rate | Schedule, pydantic.BeforeValidator(_read_schedule), pydantic.AfterValidator(_check_rate)
-]
+ScheduledRate = Annotated[Rate | Schedule, _READ, pydantic.AfterValidator(_check_rate)]
 Probability = Annotated[float, pydantic.Field(ge=0, le=1)]

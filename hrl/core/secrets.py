@@ -20,10 +20,10 @@ _SECRET_NAME = re.compile(
     r"|(^|_)(pass|pwd|pw|pat|auth|bearer|jwt|sig|signature)$"
 )
 """Names whose values are always secret. Names are matched in snake_case."""
-_TOKEN_NAME = re.compile(r"token$|(^|_)(tokens|keys?)(_id)?$")
+_TOKEN_NAME = re.compile(r"token$|(^|_)(tokens|key|key_id)$")
 """Names whose values are secret if they are text: `max_tokens: 5` is no secret."""
 _DICT_KEY = re.compile(
-    r"(^|_)(obs|observation|goal|state|image|pixels?|info|mask|success|reward|action|filter)_keys?$"
+    r"(^|_)(obs|observation|goal|state|image|pixels?|info|mask|success|reward|action|filter)_key$"
 )
 """Names that choose an entry of an observation or of `info`, such as `goal_key`."""
 _URL_LOGIN = re.compile(r"(?<=://)(?!\$\{env:\w+\}@)(?P<user>[^\s/:@$]*:)?(?P<value>[^\s/]+)(?=@)")
@@ -32,7 +32,8 @@ _VALUE_IN_TEXT = re.compile(
     r""""[^"]*"|'[^']*'|\[[^]]*]|\$\{env:\w+\}|\{.*}|((Bearer|Basic|Token) )?[^\s&;}"']+"""
 )
 _BEARER = re.compile(r"(?<=\bBearer )(?P<value>[\w.~+/=-]{8,})")
-_MIN_LENGTH = 6
+_ORDINARY = re.compile(r".{0,5}|[a-z_]{1,15}")
+"""Values that are too short or too common to be replaced wherever they occur."""
 _seen: set[str] = set()
 """The secrets met in this process, which an env's error message may repeat with no name."""
 
@@ -98,7 +99,7 @@ def _hide(value: Any) -> Any:
 
 
 def _remember(secret: str) -> None:
-    if len(secret) >= _MIN_LENGTH:
+    if not _ORDINARY.fullmatch(secret):
         _seen.add(secret)
 
 
@@ -112,7 +113,9 @@ def _mask_text(text: str) -> str:
     position = 0
     while named := _NAME_IN_TEXT.search(text, position):
         position, found = named.end(), _VALUE_IN_TEXT.match(text, named.end())
-        if found and _is_secret(named[1], _typed(found[0])):
+        opener = text[: named.start()].rstrip()[-1:]  # prose also says "key: value" and KEY=VALUE
+        is_prose = named[1] == "KEY" or (named[1] == "key" and opener not in tuple("?&{,'\""))
+        if found and not is_prose and _is_secret(named[1], _typed(found[0])):
             text = text[:position] + _hide(found[0]) + text[found.end() :]
     for secret in sorted(_seen, key=len, reverse=True):
         text = text.replace(secret, MASK)

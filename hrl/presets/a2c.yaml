@@ -1,4 +1,4 @@
-# Advantage actor-critic, for discrete or continuous actions.
+# Advantage actor-critic (A2C), for discrete or continuous actions.
 steps: 300_000
 num_envs: 16
 agent:

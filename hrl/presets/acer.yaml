@@ -1,4 +1,4 @@
-# Actor-critic with experience replay, for discrete or continuous actions.
+# Actor-critic with experience replay (ACER), for discrete or continuous actions.
 steps: 200_000
 num_envs: 8
 agent:

@@ -1,4 +1,4 @@
-# Behavioural cloning of a dataset, for any actions.
+# Behavioural cloning from a dataset, for any action space.
 steps: 10_000
 eval: {every: 2000}
 agent:

@@ -1,11 +1,11 @@
-# Contrastive RL, which needs no reward: from a dataset or, with none, online.
+# Contrastive RL. It needs no reward, and trains on a dataset or online.
 extends: gcbc
 agent:
   learner: {type: crl, updates_per_step: 0.5}
   relabel: {geometric: 0.99, sets: {actor: {future: 1.0}}}
   losses: [{type: cloning, weight: 0.03}, {type: action-penalty, weight: 0.003}]
   explore: [{type: gaussian, std: 0.3}, {type: epsilon, p: 0.1, hold: 3}, warmup]
-paper: # OGBench (arXiv 2410.20092) and its code, over what gcbc sets
+paper: # OGBench (arXiv 2410.20092) and its code, added to gcbc's paper settings
   agent:
     learner: {size: 512, squash: clip, layer_norm: true, actor: {type: mlp, hidden: [512, 512, 512]}}
     losses: [{type: cloning, weight: 0.1, gaussian: true}]

@@ -1,4 +1,4 @@
-# DIAYN: eight skills that can be told apart, learned with no reward. For continuous actions.
+# DIAYN learns eight distinguishable skills without a reward. For continuous actions.
 steps: 120_000
 num_envs: 20
 eval: {every: 10_000}

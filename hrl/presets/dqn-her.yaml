@@ -1,4 +1,4 @@
-# Double dueling DQN with hindsight, for goals and discrete actions.
+# Double dueling DQN with hindsight experience replay (HER), for discrete actions.
 steps: 100_000
 num_envs: 10
 agent:

@@ -1,4 +1,4 @@
-# Recurrent DQN, for discrete actions where one observation does not tell all.
+# Recurrent DQN, for partially observable tasks with discrete actions.
 extends: dqn
 num_envs: 8
 agent:

@@ -1,4 +1,4 @@
-# SAC that learns mostly from short rollouts of a learned model, where real steps are dear.
+# SAC that learns mostly from short rollouts of a learned model, for envs that are costly to step.
 extends: sac
 steps: 20_000
 eval: {every: 1000}

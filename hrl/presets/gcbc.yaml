@@ -1,4 +1,4 @@
-# Goal-conditioned cloning: a dataset's actions, for the goals that they led to.
+# Goal-conditioned behavioural cloning from a dataset, with future states as goals.
 extends: bc
 steps: 20_000
 agent:

@@ -10,7 +10,7 @@ agent:
     sets: {actor: {future: 1.0}}
   stages: [value-range]
   losses: [{type: cloning, weight: 0.003}]
-paper: # OGBench (arXiv 2410.20092) and its code, over what gcbc sets
+paper: # OGBench (arXiv 2410.20092) and its code, added to gcbc's paper settings
   agent:
     learner: {tau: 0.005, layer_norm: true, actor: {type: mlp, hidden: [512, 512, 512]}}
     losses: [{type: cloning, weight: 0.3, gaussian: true}]
@@ -27,5 +27,5 @@ paper: # OGBench (arXiv 2410.20092) and its code, over what gcbc sets
       agent.relabel.geometric: 0.995
     point*-stitch-* ant*-stitch-* humanoid*-stitch-*:
       agent.relabel.sets.actor: {future: 0.5, random_achieved: 0.5}
-    pointmaze-* antmaze-* humanoidmaze-*: # in hindsight, only an equal state is the goal
+    pointmaze-* antmaze-* humanoidmaze-*: # a relabelled goal is reached only by the same state
       task: {radius: 0.000001, ends_at_goal: true}

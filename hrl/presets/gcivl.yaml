@@ -1,4 +1,4 @@
-# Goal-conditioned implicit V-learning, for a dataset and any actions.
+# Goal-conditioned implicit V-learning, for a dataset with any action space.
 extends: gcbc
 agent:
   learner: {type: gcivl, tau: 0.05}
@@ -9,7 +9,7 @@ agent:
     geometric: 0.99
     sets: {actor: {future: 1.0}}
   stages: [value-range]
-paper: # OGBench (arXiv 2410.20092) and its code, over what gcbc sets
+paper: # OGBench (arXiv 2410.20092) and its code, added to gcbc's paper settings
   agent:
     learner: {tau: 0.005, layer_norm: true, actor: {type: mlp, hidden: [512, 512, 512]}}
   by_env:
@@ -21,5 +21,5 @@ paper: # OGBench (arXiv 2410.20092) and its code, over what gcbc sets
       agent.relabel.sets.actor: {future: 0.5, random_achieved: 0.5}
     antmaze-*-explore-*:
       agent.relabel.sets.actor: {future: 0, random_achieved: 1}
-    pointmaze-* antmaze-* humanoidmaze-*: # in hindsight, only an equal state is the goal
+    pointmaze-* antmaze-* humanoidmaze-*: # a relabelled goal is reached only by the same state
       task: {radius: 0.000001, ends_at_goal: true}

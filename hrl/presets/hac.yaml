@@ -47,7 +47,7 @@ paper: # Levy et al. 2019 (arXiv 1712.00948) and its code, on two levels
       batch_size: 1024
       gamma: 0.98
       tau: 1 # no target networks
-      updates_per_step: 1.6 # 40 after an episode of 25 subgoals
+      updates_per_step: 1.6 # 40 updates after an episode of 25 subgoals
     normalizer: null
     goal_inputs: [achieved, goal]
     relabel: {future: 0.75, random_task: 0}

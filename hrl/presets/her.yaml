@@ -1,4 +1,4 @@
-# The best general recipe here for goals and continuous actions: DDPG with weighted hindsight.
+# The recommended preset for goals and continuous actions: DDPG with HER and several additions.
 steps: 120_000
 num_envs: 5
 task: {absorbing_failures: true}

@@ -1,4 +1,4 @@
-# Hierarchical implicit Q-learning, for a dataset: subgoals and actions from one value.
+# Hierarchical implicit Q-learning, for a dataset. One value function trains both levels.
 steps: 20_000
 eval: {every: 2000}
 agent:
@@ -22,7 +22,7 @@ paper: # OGBench (arXiv 2410.20092) and its code
   steps: 1_000_000
   eval: {every: 100_000}
   agent:
-    link: {radius: 0.000001} # in hindsight, only an equal state is the goal
+    link: {radius: 0.000001} # a relabelled goal is reached only by the same state
     below:
       learner:
         hidden: [512, 512, 512]

@@ -1,4 +1,4 @@
-# HIRO: TD3 on two levels, with relative subgoals and the off-policy correction. Needs no goals.
+# HIRO: two levels of TD3, with relative subgoals and the off-policy correction. The env needs no goals.
 steps: 300_000
 num_envs: 10
 agent:
@@ -36,7 +36,7 @@ paper: # Nachum et al. 2018 (arXiv 1805.08296)
     goal_inputs: [achieved, goal]
     stages: [off-policy-correction, {type: reward-scale, scale: 0.1}]
     losses: []
-    explore: [{type: gaussian, std: 0.1}] # 1, of subgoals within 10
+    explore: [{type: gaussian, std: 0.1}] # the paper's 1, for subgoals in [-10, 10]
     capacity: 20_000 # 200,000 env steps
     link: {period: 10}
     below:
@@ -51,5 +51,5 @@ paper: # Nachum et al. 2018 (arXiv 1805.08296)
       normalizer: null
       stages: []
       losses: []
-      explore: [{type: gaussian, std: 0.033}] # 1, of torques within 30
+      explore: [{type: gaussian, std: 0.033}] # the paper's 1, for torques in [-30, 30]
       capacity: 200_000

@@ -1,4 +1,4 @@
-# A planner in a learned space, never told what a position is. For datasets, or discrete actions.
+# A graph planner in a learned latent space, for datasets or discrete actions. It needs no coordinates.
 steps: 100_000
 num_envs: 10
 agent:

@@ -1,4 +1,4 @@
-# The planner over a body with legs, which learns to walk as it goes. For MuJoCo's free bodies.
+# A graph planner over a legged MuJoCo robot, which learns to walk during the same run.
 steps: 200_000
 num_envs: 20
 eval: {every: 50_000}

@@ -1,4 +1,4 @@
-# MEGA: hindsight, while practising the rarest goals that were reached. For far goals.
+# MEGA: HER that practises low-density achieved goals, for tasks with distant goals.
 steps: 150_000
 num_envs: 10
 agent:
@@ -32,7 +32,7 @@ paper: # Pitis et al. 2020 (arXiv 2007.02832)
   agent:
     learner:
       gamma: 0.98
-      tau: 0.00128 # 0.05 in 40 updates
+      tau: 0.00128 # equals 0.05 once every 40 updates
       hidden: [512, 512, 512]
       batch_size: 2000
       updates_per_step: 1

@@ -1,4 +1,4 @@
-# METRA: skills that travel far in every direction, learned with no reward. For continuous actions.
+# METRA learns skills that travel far in every direction, without a reward. For continuous actions.
 extends: diayn
 agent:
   link: {skills: 2, vector: true}

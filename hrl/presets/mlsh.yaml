@@ -1,4 +1,4 @@
-# MLSH: a master over two sub-policies, all PPO, trained across a family of tasks.
+# MLSH: a master policy and two sub-policies, all PPO, trained on a family of tasks.
 steps: 1_000_000
 num_envs: 20
 eval: {every: 100_000}

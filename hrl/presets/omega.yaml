@@ -1,7 +1,7 @@
-# OMEGA: as MEGA, but it moves over to the task's own goals as they come within reach.
+# OMEGA: MEGA that shifts to the task's own goals as they come within reach.
 extends: mega
 agent:
   goals: {omega: true, omega_bias: -5}
-paper: # over that of mega
+paper: # added to mega's paper settings
   agent:
     goals: {omega_bias: -3}

@@ -1,4 +1,4 @@
-# Option-critic: four options that learn when to end, under a deliberation cost.
+# Option-critic: four options with learned termination and a deliberation cost.
 steps: 300_000
 num_envs: 16
 eval: {every: 10_000}

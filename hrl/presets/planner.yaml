@@ -1,4 +1,4 @@
-# A planner over landmarks, on a level that learns to move in any direction. For navigation.
+# A planner over a graph of landmarks, with a learned low-level controller. For navigation.
 steps: 60_000
 num_envs: 10
 agent:

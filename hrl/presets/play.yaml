@@ -1,4 +1,4 @@
-# The best general recipe here for goals from data: implicit V-learning on chunks of actions.
+# The recommended preset for learning goals from a dataset: implicit V-learning on action chunks.
 extends: gcbc
 steps: 40_000
 eval: {every: 40_000}

@@ -1,4 +1,4 @@
-# PPO with a memory, for tasks where one observation does not tell all.
+# Recurrent PPO, for partially observable tasks.
 extends: ppo
 agent:
   network: {memory: gru}

@@ -1,10 +1,10 @@
-# Quasimetric RL, for a dataset: shortest ways, with no reward and no discount.
+# Quasimetric RL, for a dataset. It learns shortest-path distances, with no reward or discount.
 extends: gcbc
 agent:
   learner: {type: qrl, size: 32, multiplier_lr: 0.01}
   relabel: {future: 0, random_achieved: 1.0, sets: {actor: {future: 0.5, random_achieved: 0.5}}}
   losses: [{type: cloning, weight: 0.0003}]
-paper: # OGBench (arXiv 2410.20092) and its code, over what gcbc sets
+paper: # OGBench (arXiv 2410.20092) and its code, added to gcbc's paper settings
   agent:
     learner: {size: 512, multiplier_lr: null, layer_norm: true, actor: {type: mlp, hidden: [512, 512, 512]}}
     relabel: {sets: {actor: {future: 1.0, random_achieved: 0}}}

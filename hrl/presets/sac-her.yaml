@@ -1,10 +1,10 @@
-# SAC with plain hindsight.
+# SAC with hindsight experience replay (HER).
 extends: ddpg-her
 agent:
   learner: {type: sac, temperature: 0.1}
   losses: []
   explore: [warmup]
-paper: # The learner of Haarnoja et al. 2018 (arXiv 1812.05905), on the same hindsight
+paper: # The learner of Haarnoja et al. 2018 (arXiv 1812.05905), with the same relabelling
   steps: 1_000_000
   num_envs: 1
   agent:

@@ -1,4 +1,4 @@
-# Skew-Fit: hindsight, while practising goals spread evenly over all that was reached.
+# Skew-Fit: HER that practises goals spread uniformly over the states reached so far.
 extends: mega
 agent:
   goals: {type: skew-fit}

@@ -1,8 +1,8 @@
-# TD3 with plain hindsight.
+# TD3 with hindsight experience replay (HER).
 extends: ddpg-her
 agent:
   learner: {type: td3}
-paper: # The learner of Fujimoto et al. 2018 (arXiv 1802.09477), on the same hindsight
+paper: # The learner of Fujimoto et al. 2018 (arXiv 1802.09477), with the same relabelling
   steps: 1_000_000
   num_envs: 1
   agent:

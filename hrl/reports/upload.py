@@ -60,7 +60,7 @@ def _start(mode: Any, study: Study, title: str, out: Path) -> Any:
     theirs, place = session().settings, _place(study)
     import wandb
 
-    patience = {k: x for k, x in tracker.PATIENCE.items() if k not in theirs.model_fields_set}
+    patience = {k: x for k, x in tracker.TIMEOUTS.items() if k not in theirs.model_fields_set}
     try:
         return wandb.init(
             id=secrets.token_hex(6),  # WANDB_RUN_ID may be that of a training run

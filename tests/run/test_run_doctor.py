@@ -111,8 +111,8 @@ def test_the_command_reads_a_run_and_says_how_an_older_one_gets_diagnostics(hrl_
     [
         (["nowhere"], "not a run folder"),
         (["sweep"], "Name one of its runs"),
-        (["sweep", "seed=1"], "goes alone"),
-        (["--env", POINT, "radius"], "no KEY=VALUE"),
+        (["sweep", "seed=1"], "no other arguments"),
+        (["--env", POINT, "radius"], "not KEY=VALUE"),
     ],
 )
 def test_the_command_refuses_what_is_no_run(arguments, words, hrl_main):

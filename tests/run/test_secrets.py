@@ -31,6 +31,7 @@ def no_secrets_seen(monkeypatch):
         {"url": f"https://me:p@{SECRET}@host/path"},
         {"url": f"wss://{SECRET}@host"},
         {"url": f"https://host/?size=3&access_token={SECRET}&x=1"},
+        {"url": f"https://host/?key={SECRET}"},
         {"database": f"Server=host;Password={SECRET};"},
         {"header": f"Authorization: Bearer {SECRET}"},
         [f"env_kwargs.password=two {SECRET}"],
@@ -54,6 +55,7 @@ def test_a_secret_is_masked_by_its_name_or_its_place_in_a_url(data):
         {"url": "https://${env:TOKEN}@host:8000/a@b"},
         ["train", "examples/door_key.yaml", "env=key.py:make", "env_kwargs.max_tokens=64"],
         "agent.learner: unknown key 'gama'. Did you mean 'gamma'?",
+        "write KEY=VALUE, or `key: value` in a file. It has these keys: a, b.",
     ],
 )
 def test_other_settings_and_references_are_left_alone(data):

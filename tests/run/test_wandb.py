@@ -38,7 +38,7 @@ def server(monkeypatch):
     with wandb_server.Server() as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         monkeypatch.delenv("WANDB_MODE")
-        monkeypatch.setattr(tracker, "PATIENCE", dict(PATIENT))
+        monkeypatch.setattr(tracker, "TIMEOUTS", dict(PATIENT))
         for name, value in (server.environment | {"WANDB_API_KEY": wandb_server.KEY}).items():
             monkeypatch.setenv(name, value)
         wandb.teardown()
@@ -143,8 +143,8 @@ def test_offline_launches_sync_as_one_run_and_an_online_one_sends_what_is_left(s
 def test_with_the_server_away_at_the_start_the_run_is_logged_offline(
     server, no_viewer, caplog, monkeypatch
 ):
-    tracker.PATIENCE["init_timeout"] = 2.0
-    monkeypatch.setattr(tracker, "complain", lambda *_: tracker.PATIENCE.update(PATIENT))
+    tracker.TIMEOUTS["init_timeout"] = 2.0
+    monkeypatch.setattr(tracker, "warn_of_failure", lambda *_: tracker.TIMEOUTS.update(PATIENT))
     server.refuses = lambda request: True
     result = launch(20)
     assert f"wandb sync --include-online {result.wandb}" in caplog.text
@@ -157,13 +157,13 @@ def test_an_outage_neither_stops_nor_hangs_a_run_and_the_rest_is_sent(server, no
     def go_away(rows):
         server.refuses = lambda request: True
 
-    tracker.PATIENCE["finish_timeout"] = 1.0
+    tracker.TIMEOUTS["finish_timeout"] = 1.0
     server.refuses = lambda request: "file_stream" in request  # no row slips out before the outage
     result = launch(30, until=go_away, **{"eval.every": 10})
     assert (result.step, steps_in(server)) == (30, [])
     assert "wandb sync" in caplog.text
     server.refuses = lambda request: False
-    tracker.PATIENCE.update(PATIENT)
+    tracker.TIMEOUTS.update(PATIENT)
     launch(30)
     assert steps_in(server) == [row["step"] for row in result.metrics]
 
@@ -184,7 +184,7 @@ def test_sigterm_is_obeyed_while_the_server_is_away(server, no_viewer):
         os.kill(os.getpid(), signal.SIGTERM)
         return True
 
-    tracker.PATIENCE.update(init_timeout=3600.0, finish_timeout=1.0)
+    tracker.TIMEOUTS.update(init_timeout=3600.0, finish_timeout=1.0)
     server.refuses = signal_once
     with pytest.raises(hrl.Stopped) as stop:
         launch(30)

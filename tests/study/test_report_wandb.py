@@ -15,7 +15,7 @@ from tests.support.reports import made_up, no_figures  # noqa: F401
 
 @pytest.fixture(autouse=True)
 def _runs(monkeypatch):
-    monkeypatch.setattr(tracker, "PATIENCE", {"init_timeout": 300.0, "finish_timeout": 300.0})
+    monkeypatch.setattr(tracker, "TIMEOUTS", {"init_timeout": 300.0, "finish_timeout": 300.0})
     for name, lr in (("a", 0.5), ("b", "auto")):
         config = f"agent: {{lr: {lr}}}\nwandb: {{group: sweep-1}}"
         made_up(f"runs/{name}-s0", "A-v0", 0, 0.5, config, wandb_run={"project": "theirs"})

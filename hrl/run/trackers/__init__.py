@@ -1,1 +1,1 @@
-"""Mirrors of the run folder. No failure in one stops training."""
+"""Trackers copy a run's metrics and media to W&B or TensorBoard. They never stop training."""

@@ -1,4 +1,4 @@
-"""The interface of a tracker, and the guard around all of them."""
+"""The interface of a tracker, and a group of trackers that survives the failure of any."""
 
 import abc
 import contextlib
@@ -16,19 +16,19 @@ class Tracker(abc.ABC):
 
     @abc.abstractmethod
     def numbers(self, kind: str, step: int, values: dict[str, float]) -> None:
-        """One row of `metrics.jsonl`, of the kind `train` or `eval`."""
+        """Log one row of `metrics.jsonl`. `kind` is `train` or `eval`."""
 
     @abc.abstractmethod
     def file(self, name: str, step: int, path: Path, caption: str | None = None) -> None:
-        """A picture, or a video."""
+        """Log a picture or a video."""
 
     @abc.abstractmethod
     def close(self, status: str) -> None:
-        """The run is `done`, `failed`, `preempted` by SIGTERM, or `stopped` by Ctrl-C."""
+        """End the run as `done`, `failed`, `preempted` (SIGTERM) or `stopped` (Ctrl-C)."""
 
 
 class Trackers(Tracker):
-    """Passes everything on to several, and drops any that fails."""
+    """Forwards each call to several trackers, and drops any tracker that fails."""
 
     def __init__(self) -> None:
         self._trackers: list[Tracker] = []
@@ -37,24 +37,24 @@ class Trackers(Tracker):
         self._trackers += filter(None, [tracker])
 
     def numbers(self, kind: str, step: int, values: dict[str, float]) -> None:
-        self._tell(lambda tracker: tracker.numbers(kind, step, values))
+        self._forward(lambda tracker: tracker.numbers(kind, step, values))
 
     def file(self, name: str, step: int, path: Path, caption: str | None = None) -> None:
-        self._tell(lambda tracker: tracker.file(name, step, path, caption))
+        self._forward(lambda tracker: tracker.file(name, step, path, caption))
 
     def close(self, status: str) -> None:
-        self._tell(lambda tracker: tracker.close(status))
+        self._forward(lambda tracker: tracker.close(status))
 
-    def _tell(self, call: Callable[[Tracker], None]) -> None:
+    def _forward(self, call: Callable[[Tracker], None]) -> None:
         for tracker in list(self._trackers):
             try:
                 call(tracker)
             except Exception as error:
-                complain(tracker.name, "stopped taking data", error)
+                warn_of_failure(tracker.name, "stopped taking data", error)
                 self._trackers.remove(tracker)
                 with contextlib.suppress(Exception):
                     tracker.close("failed")
 
 
-def complain(name: str, what: str, error: Exception) -> None:
+def warn_of_failure(name: str, what: str, error: Exception) -> None:
     log.warning("%s %s (%s). The run folder still gets everything.", name, what, describe(error))

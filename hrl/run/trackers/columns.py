@@ -1,6 +1,6 @@
-"""The parts of a config that W&B cannot filter or group by, in a form that it can.
+"""Extra config entries that let W&B filter and group runs.
 
-W&B makes a column of every entry of a nested mapping, but none of what lies in a list.
+W&B makes a column for each entry of a nested mapping, but none for the items of a list.
 """
 
 import hashlib
@@ -8,6 +8,7 @@ import json
 from typing import Any
 
 from hrl.agent.config import LIST_SLOTS
+from hrl.config.merging import levels
 from hrl.config.run import RunConfig
 from hrl.core.secrets import mask
 from hrl.store.folder import FREE_KEYS, FREE_LEVEL_KEYS
@@ -16,34 +17,30 @@ MODULE_LISTS = (*LIST_SLOTS, "wrappers")
 
 
 def of(config: RunConfig) -> dict[str, Any]:
-    """`variant`, `levels`, and each list of the config under its own path, as text or by type.
+    """Return `variant`, `levels`, and each list in the config as text or by module type.
 
     For example, `agent.explore.types` is "ou, warmup", `agent.explore.ou.std` is that module's
     setting, and `agent.learner.hidden` is "256, 256".
     """
     data = mask(config.to_data())
-    levels, level = 0, data["agent"]
-    while level:
-        levels, level = levels + 1, level["below"]
-    return {"variant": _variant(mask(config.to_data())), "levels": levels, **_lists(data)}
+    lists = _lists(data)
+    return {"variant": _variant(data), "levels": len(list(levels(data))), **lists}
 
 
 def _variant(data: dict[str, Any]) -> str:
-    """A short name that runs share if they differ only in their seed, or in what a resume may."""
+    """A name shared by runs that differ only in seed, or in keys that may change on a resume."""
     for key in ("seed", *FREE_KEYS):
         group, _, name = key.rpartition(".")
         (data[group] if group else data).pop(name, None)
-    level = data["agent"]
-    acting = (level["policy"] or level["learner"])["type"]
-    while level:
+    for _, level in levels(data):
         for key in FREE_LEVEL_KEYS:
             del level[key]
-        level = level["below"]
+    acting = (data["agent"]["policy"] or data["agent"]["learner"])["type"]
     return f"{acting}-{hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:6]}"
 
 
 def _lists(data: dict[str, Any]) -> dict[str, Any]:
-    """Only the branches that lead to a list."""
+    """The branches of `data` that end in a list, with each list converted to columns."""
     found = {}
     for key, value in data.items():
         if isinstance(value, list):
@@ -54,7 +51,7 @@ def _lists(data: dict[str, Any]) -> dict[str, Any]:
 
 
 def _modules(items: list[Any]) -> dict[str, Any]:
-    """By type, so that a module has the same columns wherever it comes in the list."""
+    """Key modules by type, so that their columns do not depend on their place in the list."""
     by_type: dict[str, Any] = {}
     for item in items:
         settings = dict(item) if isinstance(item, dict) else {"type": item}

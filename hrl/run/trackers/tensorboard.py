@@ -1,4 +1,4 @@
-"""TensorBoard. It gets numbers and pictures; videos stay in the run folder."""
+"""The TensorBoard tracker. It logs metrics and pictures, but no videos and no config."""
 
 from pathlib import Path
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from hrl.core import machine
-from hrl.run.trackers.base import Tracker, complain
+from hrl.run.trackers.base import Tracker, warn_of_failure
 
 
 def require() -> Any:
@@ -18,7 +18,7 @@ def start(folder: Path, step: int) -> Tracker | None:
     try:
         return TensorBoard(folder, step)
     except OSError as error:
-        complain(TensorBoard.name, "cannot start", error)
+        warn_of_failure(TensorBoard.name, "cannot start", error)
         return None
 
 
@@ -26,7 +26,7 @@ class TensorBoard(Tracker):
     name = "TensorBoard"
 
     def __init__(self, folder: Path, step: int) -> None:
-        """What an earlier launch logged after `step` is about to be logged again, and is hidden."""
+        """Open the log, and hide what it holds after `step`, which a resumed run logs again."""
         self._writer = require().SummaryWriter(str(folder), purge_step=step + 1, flush_secs=10)
 
     def numbers(self, kind: str, step: int, values: dict[str, float]) -> None:

@@ -1,6 +1,6 @@
-"""What W&B's own client says about the user's settings, login and sweep. Nothing here goes online.
+"""Asking W&B's client about the user's settings, login and sweep, without going online.
 
-The client reads its settings files, the `WANDB_` variables and netrc. hrl reads none of them.
+The client reads its own settings files, the `WANDB_` variables and netrc, so hrl does not have to.
 """
 
 import logging
@@ -40,7 +40,7 @@ def is_logged_in() -> bool:
 
 
 def choose_mode(asked: str) -> str:
-    """`online`, `offline` or `off`. `auto` is the client's mode; `online` needs a login."""
+    """Return `online`, `offline` or `off`. `auto` follows W&B's settings and the user's login."""
     mode = asked
     if asked == "auto":
         try:
@@ -57,7 +57,7 @@ def choose_mode(asked: str) -> str:
 
 
 def sweep_trial() -> str | None:
-    """The id that a W&B sweep gave this run, if one of its agents started it."""
+    """The id of this run, if the agent of a W&B sweep started it."""
     return os.environ.get("WANDB_RUN_ID") if os.environ.get("WANDB_SWEEP_ID") else None
 
 
@@ -70,7 +70,7 @@ def spread_swept(overrides: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def dotted(key: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """`("a", {"b": 1})` as `("a.b", 1)`. A module's `type` comes before its settings."""
+    """Flatten `("a", {"b": 1})` to `("a.b", 1)`. A module's `type` comes before its settings."""
     if not isinstance(value, Mapping) or not value:
         yield key, value
         return
