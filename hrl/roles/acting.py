@@ -1,4 +1,4 @@
-"""The roles that choose actions, goals and tasks, and that judge the result."""
+"""The roles that choose actions, goals and tasks, and that add evaluation scores."""
 
 import abc
 from collections.abc import Mapping
@@ -14,42 +14,45 @@ class Policy(Module):
     """Chooses actions."""
 
     reads_replay: ClassVar[bool] = False
-    """Whether its level keeps a replay even if nothing there learns."""
+    """Whether its level needs a replay buffer even if no module there learns."""
 
     @abc.abstractmethod
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
-        """Choose an action for each of N lanes.
+        """Choose an action for each of N envs.
 
-        `carry` holds the policy's state for these lanes. Arrays with N rows that are put in it come
-        back at the next decision, and are zeros in a new episode.
+        `carry` holds the policy's acting state. An array with N rows that you put in it comes back
+        at the next decision. An env's rows are reset to zeros when its episode ends.
         """
 
     def route(self, observation: Observation, goal: Array) -> Array | None:
-        """For videos: the goals [steps, goal] that one lane plans to pass, or None."""
+        """The goals [steps, goal] on one env's planned path, which videos draw, or None."""
         return None
 
 
 class Explorer(Module):
-    """Changes actions, in training only."""
+    """Changes the policy's actions during training. It is not used in evaluation."""
 
     @abc.abstractmethod
     def explore(self, action: Array, moment: PolicyInput, carry: dict[str, Array]) -> Array:
-        """The actions to take, in the shape of `action`. `carry` is as in `Policy.act`."""
+        """Return the actions to take, in the shape of `action`.
+
+        `carry` holds arrays with one row for each env, which last until that env's episode ends.
+        """
 
 
 class GoalSelector(Module):
-    """Chooses the goal to pursue in each training episode. It sits at the top level."""
+    """Chooses the goal to pursue in each training episode. It belongs to the top level."""
 
     @abc.abstractmethod
     def choose(self, observation: Observation, task_goal: Array) -> Array:
-        """A goal [N, goal] for each episode's first observation. It may be `task_goal`."""
+        """Return a goal [N, goal] for each episode's first observation. It may be `task_goal`."""
 
     def finished(self, start: Observation, goal: Array, reached: Array) -> None:
-        """Called when episodes with a chosen goal end. `reached` [N] says if it was ever met."""
+        """Called when episodes with a chosen goal end. `reached` [N] says which ever met it."""
 
 
 class Density(Module):
-    """Estimates how common achieved goals are, for other modules to ask."""
+    """Estimates the density of achieved goals, for use by other modules."""
 
     @abc.abstractmethod
     def log_density(self, goals: Array) -> Array:
@@ -57,17 +60,17 @@ class Density(Module):
 
 
 class Phase(Module):
-    """Divides training into phases, each with its task and its learning levels.
+    """Divides training into phases, each with its own task and set of learning levels.
 
-    It sits at the top level.
+    It belongs to the top level.
     """
 
     @abc.abstractmethod
     def at(self, step: int) -> PhaseSettings:
-        """The phase after so many env steps. It must depend on nothing else."""
+        """The phase after `step` env steps. It must depend only on `step`."""
 
     def trials(self) -> list[tuple[PhaseSettings, int]]:
-        """Pairs of a phase and a count of episodes. Evaluation adapts a copy in each first."""
+        """Test tasks, each with the number of episodes for which a copy adapts before scoring."""
         return []
 
 
@@ -76,8 +79,8 @@ class Evaluator(Module):
 
     @abc.abstractmethod
     def evaluate(self, steps: Batch) -> Mapping[str, float]:
-        """Scores from all env steps of an evaluation, as this level sees them.
+        """Compute scores from all env steps of an evaluation, as this level sees them.
 
         It must not change any state. `extras["episode"]` numbers the episodes. Above a link,
-        `action` is the command in force and `extras["age"]` its age, from 1.
+        `action` is the active command and `extras["age"]` is its age in env steps, starting at 1.
         """

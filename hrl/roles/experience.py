@@ -1,7 +1,8 @@
-"""The roles on the way of the data, from a new transition to a learner's batch.
+"""The roles that handle experience, from a new transition to a learner's batch.
 
-Their methods get NumPy arrays. Where replay lives on a device, those of a relabeler, a stage or a
-normalizer that are marked with `takes_tensors` get tensors there instead.
+Their methods receive NumPy arrays. If replay is on a GPU, a method of a relabeler, a stage or a
+normalizer that is marked with `takes_tensors` receives tensors instead. An argument named `rows`
+holds the indices of transitions in replay.
 """
 
 import abc
@@ -21,100 +22,100 @@ class Transform(Module):
 
     @abc.abstractmethod
     def transform(self, batch: Batch) -> Batch:
-        """Return the same rows, changed. What it adds to a reward is kept under relabelling."""
+        """Return the changed transitions. Any reward that it adds survives relabelling."""
 
 
 class Observer(Module):
-    """Sees new experience."""
+    """Sees each new transition."""
 
     @abc.abstractmethod
     def observe(self, batch: Batch) -> None:
-        """Look at transitions as they are stored, without changing them."""
+        """Receive transitions as they are stored. It must not change them."""
 
 
 class Prioritizer(Module):
-    """Draws the rows that the level's learner gets, in place of uniform draws."""
+    """Chooses which transitions the level's learner samples, in place of uniform sampling."""
 
     @abc.abstractmethod
     def draw(self, count: int) -> Array:
-        """Draw `count` rows of replay, (count,)."""
+        """Draw the replay indices of `count` transitions, (count,)."""
 
     @abc.abstractmethod
     def weights(self, rows: Array) -> Array:
-        """The importance weight of each drawn row in the critic's loss, (rows,)."""
+        """The importance weight of each drawn transition in the critic's loss, (rows,)."""
 
     @abc.abstractmethod
     def reprioritize(self, rows: Array, errors: Array) -> None:
-        """Take note of the absolute TD errors, (rows,), of rows that were drawn."""
+        """Record the absolute TD errors, (rows,), of transitions that were drawn."""
 
 
 class Relabeler(Module):
-    """Chooses the goals that sampled rows are learned for."""
+    """Chooses new goals for sampled transitions, as in hindsight experience replay."""
 
     @abc.abstractmethod
     def goals(self, rows: Array) -> Array:
-        """A goal for each of these rows of replay, (rows, goal size)."""
+        """A goal for each of the transitions at the replay indices `rows`, (rows, goal size)."""
 
     @takes_tensors
     def pairs(self, draw: Callable[[int], Array], count: int) -> tuple[Array, Array]:
-        """`count` rows from `draw(n)`, and their goals. Override it to favour some pairs."""
+        """Return `count` indices from `draw(n)` and their goals. Override it to bias the draw."""
         rows = draw(count)
         return rows, call(self.goals, device_of(rows), rows)
 
     @takes_tensors
     def goal_set(self, name: str, rows: Array) -> tuple[Array, Array]:
-        """The goals of a named set, and after how many steps each was achieved, or else 0."""
+        """The goals of a named set, and the steps until each was achieved (0 if unknown)."""
         return call(self.goals, device_of(rows), rows), namespace(rows).zeros_like(rows)
 
 
 class Source(Module):
-    """Supplies a share of every sample of the level's learner, beside its experience."""
+    """Supplies a share of each of the learner's samples from outside replay, as a model does."""
 
     @property
     @abc.abstractmethod
     def share(self) -> float:
-        """Its share of a sample, from 0 to 1. It must be 0 while there is nothing to supply."""
+        """Its share of a sample, from 0 to 1. It must be 0 while it has nothing to supply."""
 
     @abc.abstractmethod
     def sample(self, count: int, request: Request) -> Batch:
-        """`count` transitions with their `discount` set. They go through the stages next."""
+        """Return `count` transitions with `discount` set. They then pass through the stages."""
 
 
 class Stage(Module):
-    """Changes a sample after relabelling and before normalising."""
+    """Changes sampled transitions after relabelling and before normalisation."""
 
     reads_observations: bool = True
-    """Whether it may need more of an observation than its achieved goal."""
+    """Whether it reads any part of an observation other than the achieved goal."""
     sets_bounds: bool = False
     """Whether it sets `batch.bounds`, the range to which learners clip their value targets."""
     value_shift: tuple[float, float] = (0.0, 0.0)
-    """The most that it has lowered and raised values by. hrl widens `batch.bounds` by this."""
+    """The most that it has lowered and raised any value. hrl widens `batch.bounds` by this."""
 
     @abc.abstractmethod
     def process(self, batch: Batch) -> Batch:
-        """The changed sample. It holds the rows of several updates, and may be edited in place."""
+        """Return the changed sample, which may cover several updates. Edits in place are fine."""
 
-    def _follows(self, other: "Stage") -> bool:
-        """Whether it comes after `other` in their level's stages."""
+    def comes_after(self, other: "Stage") -> bool:
+        """Whether this stage comes after `other` in their level's list of stages."""
         return (len(self.path), self.path) > (len(other.path), other.path)
 
     def usable(self, rows: Array) -> Array:
-        """Which of these rows of replay it can process. No others are sampled."""
+        """A mask of the transitions at `rows` that it can process. Only those are sampled."""
         return np.ones(len(rows), bool)
 
 
 class Normalizer(Module):
-    """Rescales what the networks see."""
+    """Rescales the networks' inputs."""
 
     @abc.abstractmethod
     def normalize(self, features: Array) -> Array:
-        """Rescaled features, (rows, `Features.numbers`). It must not change any state."""
+        """Return rescaled features, (rows, `Features.numbers`). It must not change any state."""
 
     @takes_tensors
     def observe_sample(self, observation: Observation, goals: Sequence[Array]) -> None:
-        """See a sample's observations and each set of its goals, as they are after relabelling.
+        """Receive a sample's observations and each set of its goals.
 
-        It is called before the sample is normalised.
+        It is called after relabelling and before the sample is normalised.
         """
 
     def as_affine(self) -> tuple[Array, Array, float] | None:

@@ -1,4 +1,4 @@
-"""The role that says how far apart goals are."""
+"""The role that measures distances between goals."""
 
 import functools
 from collections.abc import Callable
@@ -15,28 +15,28 @@ from hrl.core.module import Context, Module
 from hrl.core.spaces import Array, Layout
 from hrl.roles.task import Task, euclidean
 
-TREE_FROM = 200_000
-"""From this many pairs on, a k-d tree finds neighbours sooner than a table of distances."""
-PAIRS_AT_ONCE = 2**18
+MIN_PAIRS_FOR_TREE = 200_000
+"""With this many pairs or more, a k-d tree finds neighbours faster than a distance matrix."""
+PAIRS_PER_BATCH = 2**18
 
 
 class GoalSpace(Module):
-    """Embeds goals, measures the distance between them, and tests arrival.
+    """Embeds goals, measures the distance between them, and tests whether one is reached.
 
-    A *goal* is a raw row, as the env gave it and as replay stores it. A *point* is an embedded
-    goal. Only goals are stored, and they are embedded whenever they are used, so the embedding may
-    change. To learn it, subclass `Learner` as well.
+    A *goal* is raw, as the env gives it and replay stores it. A *point* is an embedded goal. Only
+    goals are stored, and they are embedded each time that they are used, so the embedding may
+    change during training. To learn it, subclass `Learner` as well.
 
-    Override any of `embed`, `distance` and `reached`. The defaults are Euclid's distance between
-    the goals' own coordinates.
+    Override any of `embed`, `distance` and `reached`. By default the distance is Euclidean, in the
+    goals' own coordinates.
     """
 
     unsaved: ClassVar[tuple[str, ...]] = ("size", "_listeners")
 
     source: Literal["achieved_goal", "state", "pixels"] | None = None
-    """The part of an observation that is a goal. By default the first of these that the env has."""
+    """The part of an observation that serves as a goal. By default, the first that the env has."""
     radius: float | None = None
-    """The `distance` that counts as arrived. By default that of the task or the link."""
+    """The `distance` within which a goal is reached. By default, the task's or the link's."""
 
     def __init__(self, config: Any, context: Context) -> None:
         self._listeners: dict[str, Callable[[], None]] = {}
@@ -44,29 +44,26 @@ class GoalSpace(Module):
 
     @takes_tensors
     def embed(self, goals: Array) -> Any:
-        """Points [N, size] for goals [N, layout.size]. They may be an array or a tensor."""
+        """Map goals [N, layout.size] to points [N, size], as an array or a tensor."""
         return goals
 
     @takes_tensors
     def distance(self, points: Array, targets: Array) -> Any:
-        """How far it is from each point to its target: [N, size] twice, to [N].
-
-        It need not be symmetric.
-        """
+        """The distance [N] from each point to its target, both [N, size]. It may be asymmetric."""
         return euclidean(points, targets)
 
     @takes_tensors
     def reached(self, points: Array, targets: Array, radius: float) -> Any:
-        """Whether each point counts as being at its target, [N]."""
+        """Whether each point has reached its target, [N]."""
         return self.between(points, targets) <= radius
 
     @takes_tensors
     def difference(self, points: Array, targets: Array) -> Any:
-        """Under an embedding: what networks see as the goal input `difference`, [N, size]."""
+        """The goal input `difference` that networks see when goals are embedded, [N, size]."""
         return targets - points
 
     def connect(self) -> None:
-        """Ask for other modules here: `setup` runs before networks and the level below exist."""
+        """Ask for other modules here. `setup` runs before networks and the level below exist."""
 
     @property
     def part(self) -> str:
@@ -81,7 +78,7 @@ class GoalSpace(Module):
 
     @property
     def layout(self) -> Layout:
-        """What a goal's row holds. `layout.encode` and `layout.images` prepare it for a network."""
+        """The layout of a goal. `layout.encode` and `layout.images` prepare one for a network."""
         return getattr(self.spec, self.part.removeprefix("achieved_"))
 
     @functools.cached_property
@@ -91,12 +88,12 @@ class GoalSpace(Module):
 
     @property
     def embeds(self) -> bool:
-        """Whether points differ from goals."""
+        """Whether `embed` is overridden, so that points differ from goals."""
         return type(self).embed is not GoalSpace.embed
 
     @property
     def is_plain(self) -> bool:
-        """Whether it changes nothing: coordinates, with Euclid's distance and the usual radius."""
+        """Whether this is the default: raw coordinates, Euclidean distance and no own radius."""
         same_test = type(self).reached is GoalSpace.reached and self.radius is None
         return self.is_euclidean and same_test and not self.embeds and self.source is None
 
@@ -106,33 +103,34 @@ class GoalSpace(Module):
 
     @takes_tensors
     def points(self, goals: Array) -> Array:
-        """`embed` as float32, checked and without gradients."""
+        """Call `embed` without gradients, check the result, and return it as float32."""
         return cast(self._checked("embed", 2, goals), "float32") if self.embeds else goals
 
     @takes_tensors
     def between(self, points: Array, targets: Array) -> Array:
-        """`distance`, checked and without gradients."""
+        """Call `distance` without gradients, and check the result, [N]."""
         if self.is_euclidean:
             return euclidean(points, targets)
         return self._checked("distance", 1, points, targets)
 
     @takes_tensors
     def gap(self, achieved: Array, goals: Array) -> Array:
-        """The distance from each achieved goal to its goal, [N]."""
+        """The distance from each achieved goal to its goal, [N]. It embeds both first."""
         return self.between(self.points(achieved), self.points(goals))
 
     @takes_tensors
     def within(self, achieved: Array, goals: Array, radius: float) -> Array:
-        """`reached`, for goals that are not yet embedded, [N]."""
+        """Whether each achieved goal has `reached` its goal, [N]. It embeds both first."""
         if type(self).reached is GoalSpace.reached:
             return self.gap(achieved, goals) <= radius
         return self._checked("reached", 1, self.points(achieved), self.points(goals), radius) != 0
 
     @takes_tensors
     def near(self, achieved: Array, goals: Array, task: Task, share: float = 1.0) -> Array:
-        """Whether goals of `task` are within `share` of the radius of each other, [N].
+        """Whether each achieved goal is within `share` of a radius of its goal in `task`, [N].
 
-        A task's radius is in its own coordinates, so an embedding is used only if it has a radius.
+        A task's radius is in the task's coordinates, so an embedding is used only if the space has
+        a radius of its own.
         """
         radius = task.radius if task.goal_space is self else self.radius
         if radius is None and self.embeds:
@@ -140,23 +138,23 @@ class GoalSpace(Module):
         return self.within(achieved, goals, share * (radius or task.radius or 0.0))
 
     def encode(self, goals: Array) -> Array:
-        """Goals as numbers for a model: points or, with no embedding, classes one-hot."""
+        """Goals as inputs for a model: points or, with no embedding, with classes one-hot."""
         return self.points(goals) if self.embeds else self.spec.goal.encode(goals)
 
     @property
     def draws_raw(self) -> bool:
-        """Whether pictures show goals as they are: with no embedding, or up to three numbers."""
+        """Whether pictures show raw goals, as they do with no embedding or up to 3 entries."""
         return not self.embeds or (self.layout.is_plain and self.layout.size <= 3)
 
     def drawn(self, goals: Array) -> Array:
-        """Where pictures and videos show these goals."""
+        """The coordinates at which pictures and videos show these goals."""
         return goals if self.draws_raw else self.points(goals)
 
     def pairwise(self, points: Array, targets: Array) -> Array:
         """The distance from each of N points to each of M targets, [N, M]."""
         if self.is_euclidean:
             return scipy.spatial.distance.cdist(points, targets)
-        table, step = np.empty((len(points), len(targets))), PAIRS_AT_ONCE // len(targets) + 1
+        table, step = np.empty((len(points), len(targets))), PAIRS_PER_BATCH // len(targets) + 1
         for first in range(0, len(points), step):
             some = points[first : first + step]
             pairs = some.repeat(len(targets), 0), np.tile(targets, (len(some), 1))
@@ -165,24 +163,28 @@ class GoalSpace(Module):
 
     def nearest(self, points: Array, targets: Array) -> tuple[Array, Array]:
         """For each of N points, the index of the nearest target, and its distance. Both are [N]."""
-        if self.is_euclidean and len(points) * len(targets) >= TREE_FROM and points.shape[1] <= 8:
+        if (
+            self.is_euclidean
+            and len(points) * len(targets) >= MIN_PAIRS_FOR_TREE
+            and points.shape[1] <= 8
+        ):
             return scipy.spatial.KDTree(targets).query(points)[::-1]
         table = self.pairwise(points, targets)
         index = table.argmin(1)
         return index, table[np.arange(len(points)), index]
 
     def on_change(self, module: Module, listener: Callable[[], None]) -> None:
-        """Have `listener` called whenever the space has learned, to renew what depends on it."""
+        """Register `listener` to be called each time that the space has learned."""
         self._listeners[module.path] = listener
 
     def changed(self) -> None:
-        """Call the listeners. The agent does so after each round of this module's updates."""
+        """Call the listeners. The agent does this after each round of this module's updates."""
         for listener in self._listeners.values():
             listener()
 
     @property
     def is_euclidean(self) -> bool:
-        """Whether the distance between points is Euclid's."""
+        """Whether the distance between points is Euclidean."""
         return type(self).distance is GoalSpace.distance
 
     def _checked(self, name: str, axes: int, rows: Array, *more: Any) -> Array:

@@ -1,4 +1,4 @@
-"""What joins two levels of a hierarchy."""
+"""The role that joins two levels of a hierarchy."""
 
 import abc
 from dataclasses import dataclass
@@ -15,32 +15,32 @@ from hrl.roles.task import Task
 
 @dataclass
 class Commands:
-    """The latest command of each of N lanes. Every array has one row for each lane."""
+    """The latest command in each of N envs. Every array has one row for each env."""
 
     lanes: Array
-    """Which lanes these are."""
+    """The indices of these envs."""
     command: Array
     """The goal of the level below."""
     goal: Array
     """The goal that the level above had when it gave the command."""
     age: Array
-    """Env steps taken under the command."""
+    """The number of env steps taken under the command."""
     reward: Array
-    """What the level above has earned during it. Only training counts this."""
+    """The reward of the level above during the command. It is counted only in training."""
     open: Array
-    """Whether it is still in force."""
+    """Whether the command is still active."""
     notes: dict[str, Array]
-    """What hooks keep with a command. It is saved, and evaluation has a copy of its own."""
+    """The hooks' state for each command. It is saved, and evaluation has its own copy."""
 
 
 class CommandHooks:
-    """The moments in a command's life. A hook keeps its state in `commands.notes`."""
+    """Hooks that are called during a command. They keep their state in `commands.notes`."""
 
     def on_open(self, commands: Commands, explore: Array, rng: np.random.Generator | None) -> None:
-        """These commands have just been given.
+        """Called when these commands have just been given.
 
-        For lanes marked in `explore`, draw from the module's own stream. For the others draw from
-        `rng`, or draw nothing if it is None.
+        For envs marked in `explore`, draw random numbers from the module's own stream. For the
+        others, draw from `rng`, or act deterministically if it is None.
         """
 
     def explores(self, commands: Commands) -> Array | bool:
@@ -48,39 +48,39 @@ class CommandHooks:
         return True
 
     def on_step(self, commands: Commands, observation: Observation, goal: Array) -> Array | bool:
-        """An env step has led to `observation`. Returns whether this hook ends each command."""
+        """Called after each env step. Returns whether to end each command."""
         return False
 
     def on_record(self, commands: Commands) -> None:
-        """In training: the level below is about to take in that step."""
+        """Called in training, just before the level below stores an env step."""
 
     def extras(self, commands: Commands) -> dict[str, Array]:
-        """Arrays to store in `Batch.extras`, for those of these commands that have ended."""
+        """Arrays to store in `Batch.extras` for the commands that have ended."""
         return {}
 
     def dataset_extras(self, below: Batch, over: Array) -> dict[str, Array]:
-        """The same for a dataset's steps, `below`: one row for each step that is marked `over`."""
+        """Arrays for `Batch.extras` from a dataset's steps, one row for each marked `over`."""
         return {}
 
 
 class Link(Module, Task, CommandHooks):
-    """Says what a level's action means to the level below, when it ends, and what it pays there.
+    """Defines a level's action as a task for the level below: its goal, reward and end.
 
     An action becomes a *command*. The command is stored as the upper level's action, and is the
     goal of the level below. Set `actions` and `goal_layout` in `setup`, and write `command`,
-    `action` and `is_over`. By default the level below is paid what the upper level is paid.
+    `action` and `is_over`. By default the level below gets the same reward as the upper level.
     """
 
     actions: Actions
-    """What the level above chooses from. Set it in `setup`."""
+    """The action space of the upper level. Set it in `setup`."""
     goal_layout: Layout
-    """The goals of the level below. Set it in `setup`."""
+    """The layout of the lower level's goals. Set it in `setup`."""
     in_goal_space: bool = False
     """Whether commands are goals of the same kind as this level's own."""
     names_behaviour: bool = False
-    """Whether commands are options or skills, which the networks below see just as they are."""
+    """Whether commands are options or skills. The networks below then see them unnormalised."""
     separates: bool = False
-    """Whether the level below has networks of its own for each command."""
+    """Whether the level below has separate networks for each command."""
 
     @property
     def asks_terminator(self) -> bool:
@@ -89,25 +89,25 @@ class Link(Module, Task, CommandHooks):
 
     @property
     def test_rate(self) -> float:
-        """The share of commands that are carried out with no exploration below."""
+        """The share of commands that run with no exploration in the levels below."""
         return 0.0
 
     @property
     def sums_rewards(self) -> bool:
-        """Whether the level above earns every reward during a command, or only the last."""
+        """Whether the upper level's reward is the sum over a command, or the last step's."""
         return True
 
     @property
     def cuts(self) -> int:
-        """In how many ways the top level cuts a dataset into commands, each from a step later on.
+        """The number of start offsets used to split a dataset's trajectories into commands.
 
-        It may be at most the length of a command that nothing ends early.
+        It must not exceed the full length of a command. Only the top level's link is asked.
         """
         return 1
 
     @property
     def sets_places(self) -> bool:
-        """Whether commands are comparable with the achieved goals below, so videos mark them."""
+        """Whether commands are comparable with achieved goals below. Videos then mark them."""
         seen = Observation.zeros(self.spec, 1)
         width = self.view(seen, seen.achieved_goal).achieved_goal.shape[1]
         return not self.names_behaviour and width == self.goal_layout.size
@@ -118,18 +118,21 @@ class Link(Module, Task, CommandHooks):
 
     @abc.abstractmethod
     def command(self, observation: Observation, action: Array) -> Array:
-        """What `action` asks for, [N, goal_layout.size], in a form whose meaning never changes."""
+        """Map actions to commands, [N, goal_layout.size].
+
+        Commands are stored in replay, so their meaning must not change during training.
+        """
 
     @abc.abstractmethod
     def action(self, observation: Observation, command: Array) -> Array:
-        """The action that would ask for `command` now. Learners get it in place of the command."""
+        """Map commands back to the actions that would give them now. Learners train on these."""
 
     @abc.abstractmethod
     def is_over(self, observation: Observation, command: Array, age: Array) -> Array:
         """Whether each command has ended, `age` env steps after it was given, [N]."""
 
     def command_towards(self, observation: Observation, goal: Array, action: Array) -> Array:
-        """As `command`, for a link that needs this level's goal too."""
+        """Map actions to commands, given this level's goal. By default it calls `command`."""
         return self.command(observation, action)
 
     @takes_tensors
@@ -141,11 +144,11 @@ class Link(Module, Task, CommandHooks):
         return batch.failed
 
     def in_hindsight(self, steps: Batch, ends: Array) -> tuple[Array, Array]:
-        """For a dataset's steps, in order: a command that explains each, and whether it is over.
+        """Infer a command for each of a dataset's ordered steps, and whether it ends there.
 
-        No command may outlast a step marked in `ends`.
+        Every command must end at a step that is marked in `ends`, if not before.
         """
-        raise self.refuse("cannot tell its commands from a dataset. Use `link: subgoal`.")
+        raise self.refuse("cannot infer its commands from a dataset. Use `link: subgoal`.")
 
     def lower_spec(self) -> Spec:
         """The spaces of the level below."""
@@ -157,17 +160,17 @@ class Link(Module, Task, CommandHooks):
 
     @takes_tensors
     def conceal(self, state: Array) -> Array:
-        """The state as the networks below see it."""
+        """The state as the networks below see it, for example with some entries set to zero."""
         return state
 
     def repertoire(self) -> Array:
-        """One action for each behaviour, to show them all."""
+        """One action for each option or skill, so that videos and pictures can show them all."""
         return np.empty(0)
 
 
 class Terminator(Module):
-    """Knows when an option should end. It sits at the level below the option link."""
+    """Decides when an option ends. It belongs to the level below the option link."""
 
     @abc.abstractmethod
     def termination(self, inputs: Tensor) -> Tensor:
-        """The chance of ending here, [N]."""
+        """The probability that the option ends at each of these inputs, [N]."""

@@ -1,4 +1,4 @@
-"""Explorers. Continuous actions are in [-1, 1] here, whatever the env's bounds."""
+"""Explorers. Continuous actions are in [-1, 1] here, whatever the env's bounds are."""
 
 import math
 
@@ -15,8 +15,8 @@ from hrl.roles import Explorer, GoalSpace, Link, Task
 
 
 def _random_where(chosen: Array, action: Array, explorer: Explorer, moment: PolicyInput) -> Array:
-    """`action`, with random allowed actions in the lanes marked in `chosen`."""
-    if not isinstance(chosen, np.ndarray):  # counting those lanes would wait for the device
+    """Replace `action` by a random allowed action in the envs marked in `chosen`."""
+    if not isinstance(chosen, np.ndarray):  # counting those envs would wait for the device
         drawn = explorer.spec.actions.random(len(action), explorer.rng)
         return _where(chosen, like(drawn, action), action)
     mask = None if moment.mask is None else moment.mask[chosen]
@@ -24,7 +24,7 @@ def _random_where(chosen: Array, action: Array, explorer: Explorer, moment: Poli
     return action
 
 
-def _held_where(
+def _hold_random_where(
     chosen: Array,
     hold: int,
     action: Array,
@@ -32,13 +32,13 @@ def _held_where(
     moment: PolicyInput,
     carry: dict[str, Array],
 ) -> Array:
-    """As `_random_where`, but a random action is repeated until it was taken `hold` times."""
+    """Start a random action in the envs marked in `chosen`, and repeat it `hold` times."""
     if "left" not in carry:
         carry["left"] = like(np.zeros(len(action), np.int64), action)
         carry["held"] = namespace(action).zeros_like(action)
     left, held = carry["left"], carry["held"]
     start = (left == 0) & chosen
-    if moment.mask is not None:  # an action that is no longer allowed is let go
+    if moment.mask is not None:  # an action that is no longer allowed is not repeated
         left *= explorer.spec.actions.allows(held, moment.mask)
     carry["held"] = _random_where(start, held, explorer, moment)
     left += start * hold
@@ -46,23 +46,23 @@ def _held_where(
     return _where(holding, carry["held"], action)
 
 
-def _where(lanes: Array, these: Array, others: Array) -> Array:
-    return namespace(these).where(lanes[:, None] if these.ndim > 1 else lanes, these, others)
+def _where(envs: Array, these: Array, others: Array) -> Array:
+    return namespace(these).where(envs[:, None] if these.ndim > 1 else envs, these, others)
 
 
-class _Uniform(Explorer):
-    """Replaces whole actions by random ones, which suits any kind of action."""
+class RandomActions(Explorer):
+    """The base of explorers that replace whole actions, and so suit any action space."""
 
     takes_mixed_actions = True
 
 
 @register("warmup")
-class Warmup(_Uniform):
+class Warmup(RandomActions):
     """Acts uniformly at random at the start of training."""
 
     class Config(ModuleConfig):
         steps: pydantic.NonNegativeInt = 1000
-        """How many of this level's decisions are random."""
+        """The number of this level's decisions that are random."""
 
     config: Config
 
@@ -73,7 +73,9 @@ class Warmup(_Uniform):
         return action
 
 
-class _Noise(Explorer):
+class ActionNoise(Explorer):
+    """The base of explorers that add noise to continuous actions."""
+
     def setup(self) -> None:
         if (actions := self.spec.actions).options:
             kind = "discrete" if actions.discrete else "mixed"
@@ -83,12 +85,12 @@ class _Noise(Explorer):
 
 
 @register("gaussian")
-class GaussianNoise(_Noise):
+class GaussianNoise(ActionNoise):
     """Adds independent Gaussian noise."""
 
     class Config(ModuleConfig):
         std: Scheduled = 0.1
-        """The noise's deviation."""
+        """The standard deviation of the noise."""
 
     config: Config
 
@@ -99,16 +101,16 @@ class GaussianNoise(_Noise):
 
 
 @register("ou")
-class OrnsteinUhlenbeckNoise(_Noise):
+class OrnsteinUhlenbeckNoise(ActionNoise):
     """Adds noise that is correlated in time: x becomes (1 - theta) x + std N(0, 1)."""
 
     class Config(ModuleConfig):
         std: Scheduled = 0.2
-        """The deviation of each step's new noise."""
+        """The standard deviation of each step's new noise."""
         theta: float = pydantic.Field(0.15, gt=0, le=1)
-        """The share of the noise that fades in a step."""
+        """The share of the noise that decays in a step."""
         entries: pydantic.PositiveInt | None = None
-        """An action with more entries than this gets less in each, and noise of the same length."""
+        """For actions with more entries than this, scale the noise down to keep the same norm."""
 
     config: Config
 
@@ -122,30 +124,32 @@ class OrnsteinUhlenbeckNoise(_Noise):
 
 
 @register("epsilon")
-class EpsilonRandom(_Uniform):
-    """Now and then takes a uniformly random action, and may hold it for some steps."""
+class EpsilonRandom(RandomActions):
+    """Takes a uniformly random action with probability `p`, and may repeat it for some steps."""
 
     class Config(ModuleConfig):
         p: ScheduledProbability = 0.1
-        """The chance of starting a random action."""
+        """The probability of starting a random action."""
         hold: pydantic.PositiveInt = 1
-        """For how many decisions it is repeated."""
+        """The number of decisions for which a random action is repeated."""
 
     config: Config
 
     @takes_tensors
     def explore(self, action: Array, moment: PolicyInput, carry: dict[str, Array]) -> Array:
         drawn = self.rng.random(len(action)) < value_at(self.config.p, moment.step)
-        return _held_where(like(drawn, action), self.config.hold, action, self, moment, carry)
+        return _hold_random_where(
+            like(drawn, action), self.config.hold, action, self, moment, carry
+        )
 
 
 @register("roam")
-class Roam(_Uniform):
-    """Takes random actions, and holds each, while the level above says `roam` in its extras."""
+class Roam(RandomActions):
+    """Takes repeated random actions while the level above sets `roam` in its decision's extras."""
 
     class Config(ModuleConfig):
         hold: pydantic.PositiveInt = 4
-        """For how many decisions a random action is repeated."""
+        """The number of decisions for which a random action is repeated."""
 
     config: Config
 
@@ -156,18 +160,20 @@ class Roam(_Uniform):
     def explore(self, action: Array, moment: PolicyInput, carry: dict[str, Array]) -> Array:
         if "roam" not in moment.above:
             raise self.refuse("is never told to roam. Put `latent-planner` above it, or remove it.")
-        return _held_where(moment.above["roam"], self.config.hold, action, self, moment, carry)
+        return _hold_random_where(
+            moment.above["roam"], self.config.hold, action, self, moment, carry
+        )
 
 
 @register("go-explore")
-class GoExplore(_Uniform):
-    """Once the goal is reached, acts more and more randomly (as in arXiv 2007.02832)."""
+class GoExplore(RandomActions):
+    """Acts more and more randomly once the goal is reached, as MEGA does (arXiv 2007.02832)."""
 
     class Config(ModuleConfig):
         growth: Probability = 0.1
-        """What each decision at the goal adds to the chance of a random action in its episode."""
+        """Each decision at the goal adds this to the episode's probability of a random action."""
         hold: pydantic.PositiveInt = 1
-        """For how many decisions a random action is repeated, which carries it further."""
+        """The number of decisions for which a random action is repeated, to get further."""
 
     config: Config
 
@@ -182,4 +188,4 @@ class GoExplore(_Uniform):
         there = self.task.near(*pair) if space.is_plain else space.near(*pair, self.task)
         carry["visits"] = carry.get("visits", 0) + there.astype(np.int64)
         random = self.rng.random(len(action)) < self.config.growth * carry["visits"]
-        return _held_where(random, self.config.hold, action, self, moment, carry)
+        return _hold_random_where(random, self.config.hold, action, self, moment, carry)

@@ -1,4 +1,4 @@
-"""Policies that do not learn."""
+"""A policy that acts at random."""
 
 import zlib
 
@@ -14,7 +14,7 @@ from hrl.roles import Policy
 
 @register("random")
 class RandomPolicy(Policy):
-    """Draws any allowed action. Acting deterministically, it draws by a hash of what it sees."""
+    """Draws any allowed action. When it must be deterministic, it draws by a hash of its inputs."""
 
     takes_mixed_actions = True
 

@@ -6,4 +6,4 @@ from hrl.roles import GoalSpace
 
 @register("coordinates")
 class Coordinates(GoalSpace):
-    """Goals are their own coordinates, and distance is Euclid's. An empty slot means the same."""
+    """Measures Euclidean distance in the goals' own coordinates. It is the default goal space."""

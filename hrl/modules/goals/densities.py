@@ -1,4 +1,4 @@
-"""Models of how common achieved goals are, as services to other modules."""
+"""Density estimates of achieved goals, for goal selectors and prioritized replay."""
 
 import math
 
@@ -25,6 +25,7 @@ BANDWIDTH, SAMPLES = 0.1, 2000
 
 
 def require_goals(module: Module) -> None:
+    """Refuse `module` if its level has no goals."""
     if not module.spec.goal.size:
         raise module.refuse("needs goals, and the env has none. Name them under `task`.")
 
@@ -32,7 +33,7 @@ def require_goals(module: Module) -> None:
 def kernel_estimate(
     module: Module, replay: Replay, goals: Array, bandwidth: float = BANDWIDTH, count: int = SAMPLES
 ) -> Array:
-    """The log-density of `goals` among fresh samples of what was achieved."""
+    """The log-density [N] of `goals`, by a kernel estimate on a fresh sample of achieved goals."""
     if not len(replay):
         return np.zeros(len(goals))
     space: GoalSpace = module.need(GoalSpace)
@@ -42,19 +43,19 @@ def kernel_estimate(
 
 
 def default_cell(task: Task) -> float:
-    """The width of a cell in the goals' own coordinates."""
+    """The default width of a grid cell, in the goals' own coordinates."""
     return 2 * (task.radius or 0.5)
 
 
 @register("kde")
 class KernelDensity(Density):
-    """A Gaussian kernel estimate of achieved goals, on a sample drawn anew for every question."""
+    """A Gaussian kernel density estimate of achieved goals, on a fresh sample for each query."""
 
     class Config(ModuleConfig):
         bandwidth: pydantic.PositiveFloat = BANDWIDTH
-        """The kernel's deviation, as a share of each entry's."""
+        """The kernel's standard deviation, as a share of each entry's standard deviation."""
         samples: Rows = SAMPLES
-        """How many achieved goals it rests on. Its cost does not grow with replay."""
+        """The number of achieved goals in a sample. The cost does not grow with replay."""
 
     config: Config
 
@@ -68,7 +69,7 @@ class KernelDensity(Density):
 
 @register("histogram")
 class Histogram(Density, Observer):
-    """Counts every achieved goal in a grid with no bounds. It is for up to some 20,000 cells."""
+    """Counts every achieved goal in an unbounded grid. It suits up to about 20,000 cells."""
 
     class Config(ModuleConfig):
         cell: pydantic.PositiveFloat | None = None
@@ -104,9 +105,10 @@ class FlowDensity(SideLearner, Density):
 
     class Config(SideLearner.Config):
         layers: Count = pydantic.Field(4, ge=2)
-        """How many couplings there are."""
+        """The number of coupling layers."""
         noise: pydantic.PositiveFloat = 0.05
-        """Added in training, in deviations, so that constant entries have a finite density."""
+        """Training noise, in standard deviations, so that constant entries have a finite density.
+        """
 
     config: Config
 

@@ -1,4 +1,4 @@
-"""What the goal spaces that learn from replay share."""
+"""The base class of goal spaces that learn from replay."""
 
 import math
 from typing import ClassVar, Literal
@@ -23,40 +23,40 @@ from hrl.nets.build import NetworkSlot, Plan
 from hrl.ops.moments import Moments
 from hrl.roles import GoalSpace, Learner, Link, Observer
 
-GAIN = 10.0
-"""A network's outputs are near 1, and points lie tens of steps apart."""
-KEPT = 12
+OUTPUT_SCALE = 10.0
+"""Scales the encoder's outputs, which are near 1, to points that lie tens of steps apart."""
+CACHED_BATCHES = 12
 
 
 class LearnedSpace(GoalSpace, Learner, Observer):
-    """An encoder of vectors or images, whose distances are in env steps.
+    """An encoder of vectors or images, whose distances are measured in env steps.
 
-    Other modules see a copy of it that is renewed every `renew` updates.
+    Other modules see a frozen copy of it, `shown`, which is refreshed every `renew` updates.
     """
 
     class Config(ModuleConfig):
         source: Literal["achieved_goal", "state", "pixels"] | None = None
-        """What is embedded. By default the first of these that the env has."""
+        """The part of an observation that is embedded. By default, the first that the env has."""
         size: Width = 16
-        """Entries in a point."""
+        """The number of entries in an embedding."""
         encoder: NetworkSlot = None
-        """A network in place of the MLP."""
+        """A network to use in place of the MLP."""
         hidden: Widths = (128, 128)
         """The widths of the hidden layers."""
         layer_norm: bool = True
         """Use LayerNorm in the hidden layers."""
         network: NetworkConfig = NetworkConfig()
-        """What lies in front of those layers, such as convolutions."""
+        """The layers before the hidden ones, such as convolutions."""
         lr: LearningRate = 1e-3
         """Adam's learning rate. A schedule counts gradient steps."""
         batch_size: Rows = 64
-        """Windows or pairs in an update."""
+        """The number of windows or pairs in an update."""
         updates_per_step: Rate = 0.1
         """Updates for each env step, over all envs."""
         start: pydantic.NonNegativeInt = 500
         """Env steps before the first update."""
         renew: Count = 50
-        """Updates between changes of the space that the other modules see."""
+        """The number of updates between refreshes of the copy that other modules see."""
 
     config: Config
     radius = 1.0
@@ -78,7 +78,7 @@ class LearnedSpace(GoalSpace, Learner, Observer):
         self._recent: dict[tuple[object, bytes], Array] = {}
 
     def connect(self) -> None:
-        """It learns from the rows of the level below, if it can, since those are shorter."""
+        """Use the lower level's replay if possible, since its transitions are shorter."""
         below: list[Replay] = self.find(Replay, below=True)
         links: list[Link] = self.find(Link)
         self._is_below = bool(below) and links[0].goal_space is self
@@ -86,7 +86,7 @@ class LearnedSpace(GoalSpace, Learner, Observer):
 
     @property
     def request(self) -> Request:
-        """Only its cadence counts, since `update` draws rows of its own."""
+        """This sets only when updates happen, since `update` draws its own transitions."""
         links: list[Link] = self.find(Link)
         c, period = self.config, getattr(links[0], "period", 1) if links else 1
         return Request(1, c.updates_per_step * period, math.ceil(c.start / period), raw=True)
@@ -103,10 +103,12 @@ class LearnedSpace(GoalSpace, Learner, Observer):
         self._recent.clear()
 
     def embed(self, goals: Array) -> Array:
-        """Rewards, arrivals and networks all ask for the same goals, so the latest are kept."""
+        """Embed goals, with a cache: rewards, arrival tests and networks ask for the same ones."""
         if (key := (goals.dtype, goals.tobytes())) not in self._recent:
-            points = GAIN * self.shown(self._inputs(goals))
-            self._recent = dict([*self._recent.items()][-KEPT:]) | {key: move(points, None)}
+            points = OUTPUT_SCALE * self.shown(self._inputs(goals))
+            self._recent = dict([*self._recent.items()][-CACHED_BATCHES:]) | {
+                key: move(points, None)
+            }
         return self._recent[key].copy()
 
     def changed(self) -> None:
@@ -121,7 +123,7 @@ class LearnedSpace(GoalSpace, Learner, Observer):
         return seen.achieved_goal if self._is_below else self.achieved(seen)
 
     def _env_steps(self, rows: Array, ahead: Array) -> Array:
-        """How long it took from each of B rows to those that lie so many `ahead`, [B, K]."""
+        """The env steps [B, K] from each of B transitions to those that lie `ahead` of it."""
         if "extras/duration" not in (replay := self._replays[0]).columns:
             return ahead
         spanned = replay.shift(rows[:, None], np.minimum(np.arange(ahead.max()), ahead[:, -1:]))
@@ -129,7 +131,7 @@ class LearnedSpace(GoalSpace, Learner, Observer):
         return np.take_along_axis(elapsed, ahead, 1)
 
     def _inputs(self, goals: Array) -> Tensor:
-        """Flat images in [0, 1], and then standardised numbers."""
+        """The encoder's inputs: flattened images in [0, 1], and then standardised numbers."""
         numbers = (self.layout.without_images.encode(goals) - self.mean) / self.scale
         images = [x.reshape(len(x), -1) / np.float32(255) for x in self.layout.images(goals)]
         joined = np.concatenate([*images, numbers], 1, dtype=np.float32)
@@ -137,5 +139,5 @@ class LearnedSpace(GoalSpace, Learner, Observer):
 
 
 def lengths(vectors: Tensor) -> Tensor:
-    """Along the last axis, with a gradient even at 0."""
+    """The Euclidean norm along the last axis, with a finite gradient at 0."""
     return (vectors.square().sum(-1) + 1e-6).sqrt()

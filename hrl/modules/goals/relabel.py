@@ -1,4 +1,4 @@
-"""Relabelling: learning from rows for other goals than those that were pursued."""
+"""Goal relabelling: learning from transitions under other goals than the ones pursued."""
 
 import functools
 from collections.abc import Callable
@@ -22,21 +22,21 @@ from hrl.roles import GoalSpace, Learner, Relabeler, Task
 SOURCES = (
     "future", "final", "episode", "random_task", "random_achieved", "random_pursued", "current",
 )  # fmt: skip
-CANDIDATES = 8
-"""Pairs looked at for each one kept, where still pairs are drawn less often."""
-LEAST_WEIGHT = 0.02
-"""Of a still pair beside a moving one, so that the first few moves do not fill every sample."""
+OVERSAMPLING = 8
+"""With `still_share` or `rare_moves`, this many transitions are drawn for each one kept."""
+MIN_STILL_WEIGHT = 0.02
+"""The least weight of a still transition, so that the first few moves do not fill every sample."""
 
 
 class GoalMix(BaseConfig):
-    """The chance that a row gets each kind of goal. The rest keep the goal that was pursued."""
+    """The probability of each kind of new goal. The other transitions keep their goal."""
 
     future: Probability = 0.8
-    """A goal achieved later in the row's episode."""
+    """A goal achieved later in the same episode."""
     final: Probability = 0.0
-    """The last goal achieved in the row's episode."""
+    """The last goal achieved in the same episode."""
     episode: Probability = 0.0
-    """A goal achieved at any time in the row's episode."""
+    """A goal achieved at any time in the same episode."""
     random_task: Probability = 0.0
     """A goal that the task set, anywhere in replay."""
     random_achieved: Probability = 0.0
@@ -44,13 +44,13 @@ class GoalMix(BaseConfig):
     random_pursued: Probability = 0.0
     """A goal pursued anywhere in replay."""
     current: Probability = 0.0
-    """The goal that the row's own action achieved."""
+    """The goal that the transition itself achieved."""
     horizon: pydantic.PositiveInt | None = None
-    """Future goals are at most this many decisions ahead. By default, any number."""
+    """Future goals are at most this many decisions ahead. By default there is no limit."""
     geometric: float | None = pydantic.Field(None, ge=0, lt=1)
-    """Futures are not uniform: each is this many times as likely as the one before it."""
+    """Draw future goals geometrically: each step is this times as likely as the one before."""
     offset: pydantic.PositiveInt | None = None
-    """Futures are just this many decisions ahead, or at the episode's end."""
+    """Take the future goal exactly this many decisions ahead, or at the episode's end."""
 
     @functools.cached_property
     def limits(self) -> list[float]:
@@ -70,20 +70,21 @@ class GoalMix(BaseConfig):
 class Hindsight(Relabeler):
     """Hindsight experience replay, with any mixture of goals (arXiv 1707.01495).
 
-    Each share is the chance that a sampled row gets that kind of goal. The rows that are left
-    keep the goal that was pursued. Unlike in the paper, goals are drawn anew for every sample
-    instead of being stored as copies, and unfinished episodes are used too.
+    Each share is the probability that a sampled transition gets that kind of goal. The rest keep
+    the goal that was pursued. Unlike in the paper, goals are drawn for every sample and not stored
+    as copies, and unfinished episodes are used too.
     """
 
     class Config(GoalMix, ModuleConfig):
         still_share: float = pydantic.Field(1.0, gt=0, le=1)
-        """Draw rows whose achieved goal does not move less often, down to this share."""
+        """Undersample transitions whose achieved goal stays still, down to this share."""
         still_within: pydantic.PositiveFloat = 0.4
-        """Still means within this share of the task's radius."""
+        """An achieved goal is still if it moves less than this share of the task's radius."""
         rare_moves: float = pydantic.Field(1.0, ge=1)
-        """Draw rows that move in a rare direction, as in a lift, up to this many times as often."""
+        """Oversample moves in a rare direction, such as a lift, by up to this factor."""
         sets: dict[str, GoalMix] = {}  # noqa: RUF012
-        """Other mixtures, from `future` to `offset`, for the sets of goals that a learner names."""
+        """A separate mixture, with the keys `future` to `offset`, for each goal set of the learner.
+        """
 
     config: Config
 
@@ -105,60 +106,63 @@ class Hindsight(Relabeler):
 
     @takes_tensors
     def goals(self, rows: Array) -> Array:
-        return self._mix(self.config, rows, self._ahead(self.config, rows))[0]
+        return self._mix(self.config, rows, self._future_offsets(self.config, rows))[0]
 
     @takes_tensors
     def goal_set(self, name: str, rows: Array) -> tuple[Array, Array]:
         mix = self.config.sets.get(name, self.config)
-        return self._mix(mix, rows, self._ahead(mix, rows))
+        return self._mix(mix, rows, self._future_offsets(mix, rows))
 
     @takes_tensors
     def pairs(self, draw: Callable[[int], Array], count: int) -> tuple[Array, Array]:
         if self.config.still_share == self.config.rare_moves == 1:
             return super().pairs(draw, count)
-        rows = draw(CANDIDATES * count)
-        ahead = self._ahead(self.config, rows)
+        rows = draw(OVERSAMPLING * count)
+        ahead = self._future_offsets(self.config, rows)
         now, later = self.replay.read("achieved_goal", rows), self._achieved(rows, ahead)
         total = np.cumsum(self._weights(now, later))
-        marks = (np.arange(count) + self.rng.random()) * (total[-1] / count)
+        thresholds = (np.arange(count) + self.rng.random()) * (total[-1] / count)
         kept = like(
-            self.rng.permutation(np.searchsorted(total, marks).clip(max=len(rows) - 1)), rows
+            self.rng.permutation(np.searchsorted(total, thresholds).clip(max=len(rows) - 1)), rows
         )
         return rows[kept], self._mix(self.config, rows[kept], ahead[kept])[0]
 
     def _weights(self, now: Array, later: Array) -> Array:
-        """How often to draw each pair of achieved goals, [N]. Those that moved average 1.
+        """The sampling weight of each pair of achieved goals, [N]. Moving pairs average 1.
 
-        A move's rarity is 1 + its mean square, with each axis over that of all these moves.
+        A move's rarity is 1 + its mean square, with each axis scaled by its mean square over all
+        moves.
         """
         c, points = self.config, self.space.points
         still = move(self.space.near(now, later, self.task, c.still_within), None)
         odds = c.still_share / max(1 - c.still_share, 1e-9) * (~still).sum() / max(still.sum(), 1)
-        weights = np.where(still, np.clip(odds, LEAST_WEIGHT, 1), 1.0)
+        weights = np.where(still, np.clip(odds, MIN_STILL_WEIGHT, 1), 1.0)
         if c.rare_moves > 1 and not still.all():
             moves = move(cast(points(later), "float64") - points(now), None)[~still] ** 2
-            usual = moves.mean(0)
-            rarity = np.minimum(1 + (moves / (usual + 1e-6 * usual.max())).mean(1), c.rare_moves)
+            mean_square = moves.mean(0)
+            rarity = np.minimum(
+                1 + (moves / (mean_square + 1e-6 * mean_square.max())).mean(1), c.rare_moves
+            )
             weights[~still] = rarity / rarity.mean()
         return weights
 
-    def _ahead(self, mix: GoalMix, rows: Array) -> Array:
-        """How many steps ahead each row's future goal is: from 1 to the end of its episode."""
+    def _future_offsets(self, mix: GoalMix, rows: Array) -> Array:
+        """The steps from each transition to its future goal: from 1 to the episode's end."""
         most = self.replay.steps_left(rows)
         most = at_most(most, mix.horizon) if mix.horizon else most
         if mix.geometric is not None:
             return like(self.rng.geometric(1 - mix.geometric, len(rows)) - 1, rows) % most + 1
-        return at_most(most, mix.offset) if mix.offset else self._below(most) + 1
+        return at_most(most, mix.offset) if mix.offset else self._randint(most) + 1
 
-    def _below(self, limits: Array) -> Array:
-        """A uniform whole number from 0 up to each limit. The limits need not be on the host."""
+    def _randint(self, limits: Array) -> Array:
+        """A uniform integer below each limit. The limits may be on a GPU."""
         return like(self.rng.integers(2**31, size=len(limits)), limits) * limits >> 31
 
     def _achieved(self, rows: Array, steps: Array | int) -> Array:
         return self.replay.read("achieved_goal", self.replay.shift(rows, steps))
 
     def _mix(self, mix: GoalMix, rows: Array, ahead: Array) -> tuple[Array, Array]:
-        """A goal for each row, and after how many steps it was achieved, if that is known, or 0."""
+        """Return a goal for each transition, and the steps until it was achieved (0 if unknown)."""
         goals, steps = self.replay.read("goal", rows), namespace(rows).zeros_like(ahead)
         kinds = np.array(mix.limits).searchsorted(self.rng.random(len(rows)), side="right")
         for kind, name in enumerate(SOURCES):
@@ -179,7 +183,7 @@ class Hindsight(Relabeler):
             return self._achieved(rows, replay.steps_left(rows))
         if source == "episode":
             left = replay.steps_left(rows)
-            return self._achieved(rows, left - self._below(replay.steps_before(rows) + left))
+            return self._achieved(rows, left - self._randint(replay.steps_before(rows) + left))
         others = replay.draw(len(rows), self.rng, device=device_of(rows))
         if source == "random_achieved":
             return replay.achieved_by(others)
@@ -188,10 +192,10 @@ class Hindsight(Relabeler):
 
 @register("nearby")
 class NearbyGoals(Relabeler):
-    """Gives each row a random subgoal within reach, so that every step teaches every direction.
+    """Gives each transition a random subgoal within reach, so every step teaches every direction.
 
-    It is for the level under a subgoal link that pays by distance or progress. Where the goal space
-    has an embedding, the subgoal is the stored goal that is nearest to the random point.
+    It is for the level under a subgoal link whose reward is `distance` or `progress`. If the goal
+    space has an embedding, the subgoal is the stored goal that is nearest to the random point.
     """
 
     def setup(self) -> None:
@@ -211,11 +215,11 @@ class NearbyGoals(Relabeler):
 
 @register("any-skill")
 class AnySkill(Relabeler):
-    """Gives rows a random option or skill, so that each learns where the others have been."""
+    """Relabels transitions with a random option or skill, so each learns in the others' states."""
 
     class Config(ModuleConfig):
         share: Probability = 0.5
-        """The share of rows that get one."""
+        """The share of transitions that are relabelled."""
 
     config: Config
 

@@ -1,4 +1,4 @@
-"""Scores for choosing goals."""
+"""The built-in goal selectors. Each is a score for candidate goals."""
 
 import numpy as np
 import pydantic
@@ -23,7 +23,7 @@ from hrl.roles.inputs import Inputs
 
 @register("uniform")
 class Uniform(GoalScore):
-    """Pursues any goal that was achieved before: the baseline."""
+    """Pursues a uniformly drawn achieved goal. It is the baseline for other selectors."""
 
     def score(self, start: Observation, goals: Array) -> Array:
         return np.zeros(len(goals))  # candidates come in random order
@@ -31,10 +31,10 @@ class Uniform(GoalScore):
 
 @register("min-density")
 class MinDensity(GoalScore):
-    """MEGA: pursues the rarest achieved goal (arXiv 2007.02832).
+    """MEGA: pursues the achieved goal of lowest density (arXiv 2007.02832).
 
-    It asks its level's density module, or else makes a kernel estimate, on 2,000 samples where the
-    paper has 10,000.
+    It uses its level's density module if there is one. Otherwise it makes a kernel density estimate
+    from 2,000 samples, where the paper uses 10,000.
     """
 
     def setup(self) -> None:
@@ -56,7 +56,7 @@ class SkewFit(MinDensity):
 
     class Config(GoalScore.Config):
         power: pydantic.NonNegativeFloat = 1.0
-        """With 1, goals are spread evenly over all that was reached."""
+        """The exponent. With 1, goals are uniform over the region that has been reached."""
 
     config: Config
 
@@ -66,7 +66,7 @@ class SkewFit(MinDensity):
 
 @register("min-value")
 class MinValue(GoalScore):
-    """Pursues the achieved goal that the learner values least."""
+    """Pursues the achieved goal of lowest value, like the MinQ baseline of arXiv 2007.02832."""
 
     def setup(self) -> None:
         super().setup()
@@ -85,9 +85,9 @@ class Intermediate(GoalScore):
 
     class Config(GoalScore.Config):
         success: Probability = 0.5
-        """The chance of success to aim for."""
+        """The predicted probability of success to aim for."""
         episodes: pydantic.PositiveInt = 200
-        """How many of the latest episodes the predictor learns from, once after each."""
+        """The number of recent episodes that the predictor trains on, with one update for each."""
         hidden: Widths = (64, 64)
         """The widths of its hidden layers."""
         lr: pydantic.PositiveFloat = 1e-3
@@ -122,7 +122,7 @@ class Intermediate(GoalScore):
 
 @register("prediction-error")
 class PredictionError(GoalScore, SideLearner):
-    """Pursues the achieved goal that random network distillation knows least (arXiv 1810.12894)."""
+    """Pursues the achieved goal with the highest RND prediction error (arXiv 1810.12894)."""
 
     class Config(GoalScore.Config, SideLearner.Config):
         updates_per_step: Rate = 0.02

@@ -1,4 +1,4 @@
-"""The one mechanism under every way of choosing goals."""
+"""Goal selection by scoring candidates, which every built-in selector builds on."""
 
 import abc
 from collections import deque
@@ -19,9 +19,9 @@ from hrl.ops.densities import CELLS, cell_of, kernel_log_density, kernel_widths
 from hrl.roles import GoalSelector, GoalSpace, Observer, Task, Valuer
 from hrl.roles.inputs import Inputs
 
-JUDGED, EASY, HARD = 10, 0.7, 0.3
-"""The cutoff moves after this many goals, if their share of success is this high or low."""
-RECENT, PROBES = 100, 200
+CUTOFF_WINDOW, HIGH_SUCCESS, LOW_SUCCESS = 10, 0.7, 0.3
+"""The cutoff moves when the success rate over this many goals is this high or this low."""
+LOGGED_GOALS, QUERY_POINTS = 100, 200
 
 
 class GoalScore(GoalSelector, Observer):
@@ -36,21 +36,21 @@ class GoalScore(GoalSelector, Observer):
 
     class Config(ModuleConfig):
         candidates: Rows = 100
-        """How many achieved goals are drawn from replay for each episode."""
+        """The number of achieved goals that are drawn from replay for each episode."""
         cutoff: float | None = None
-        """Drop candidates of lower value. It falls by 1 while most goals are reached, and back."""
+        """Drop candidates whose value is below this. It falls while most goals are reached."""
         task_share: ScheduledProbability = 0.0
-        """The least chance of pursuing the task's goal instead."""
+        """The least probability of pursuing the task's goal instead."""
         omega: bool = False
-        """Raise that chance to 1 / max(KL(task goals, achieved goals) + `omega_bias`, 1)."""
+        """Raise that probability to 1 / max(KL(task goals, achieved goals) + `omega_bias`, 1)."""
         omega_bias: float = -3.0
-        """Lower values move over to the task's goals sooner."""
+        """A lower value switches to the task's goals sooner."""
 
     config: Config
 
     @abc.abstractmethod
     def score(self, start: Observation, goals: Array) -> Array:
-        """How worthwhile each goal is from its first observation, [N]. The highest wins."""
+        """The score [N] of each candidate goal, given the episode's first observation."""
 
     def setup(self) -> None:
         require_goals(self)
@@ -68,22 +68,22 @@ class GoalScore(GoalSelector, Observer):
         self.cutoff, self.least_value = self.config.cutoff, 0.0
         self.task_share, self.transitions = 0.0, 0
         self.judged: list[bool] = []
-        self.outcomes: deque[bool] = deque(maxlen=RECENT)
+        self.outcomes: deque[bool] = deque(maxlen=LOGGED_GOALS)
         self.chosen = np.zeros((0, self.spec.goal.size), self.spec.goal.dtype)
         self.cell, self.visited = default_cell(self.task), np.zeros(CELLS, bool)
 
     def need_values(self) -> None:
-        """Call it in `setup` to use `values`."""
+        """Ask for the level's value function. Call it in `setup` if `score` uses `values`."""
         if not self.find(Valuer):
             raise self.refuse(
-                "asks what goals are worth, but its level has no learner that knows. Use a "
+                "needs the values of goals, but its level has no value function. Use a "
                 "score such as `min-density`, with cutoff=null."
             )
         self.valuer: Valuer = self.need(Valuer)
         self.inputs: Inputs = self.need(Inputs)
 
     def values(self, start: Observation, goals: Array) -> Array:
-        """What the learner expects from each first observation for its goal, [N]."""
+        """The learner's value of each first observation for its goal, [N]."""
         learned = self.valuer.value(self.inputs(start, goals)).cpu().numpy()
         terms: list[DistanceTerm] = self.find(DistanceTerm)
         return sum((term.potential(start, goals) for term in terms), learned)
@@ -95,19 +95,23 @@ class GoalScore(GoalSelector, Observer):
             self.task_share = max(least, self._omega()) if self.config.omega else least
             if (own := self.rng.random(len(goal)) >= self.task_share).any():
                 with torch.no_grad():
-                    goal[own] = self._best(observation[own])
-                self.chosen = np.concatenate([self.chosen, goal[own]])[-RECENT:]
+                    goal[own] = self._best_candidates(observation[own])
+                self.chosen = np.concatenate([self.chosen, goal[own]])[-LOGGED_GOALS:]
         return goal
 
     def finished(self, start: Observation, goal: Array, reached: Array) -> None:
         self.outcomes.extend(reached.tolist())
         for outcome in reached.tolist():
-            self.judged = [*self.judged, outcome][-JUDGED:]
-            share = sum(self.judged) / JUDGED
-            if self.cutoff is not None and len(self.judged) == JUDGED and not HARD < share < EASY:
+            self.judged = [*self.judged, outcome][-CUTOFF_WINDOW:]
+            share = sum(self.judged) / CUTOFF_WINDOW
+            if (
+                self.cutoff is not None
+                and len(self.judged) == CUTOFF_WINDOW
+                and not LOW_SUCCESS < share < HIGH_SUCCESS
+            ):
                 lower = max(self.cutoff - 1, min(self.cutoff, self.least_value - 1))
                 higher = min(self.cutoff + 1, self.config.cutoff or 0.0)
-                self.cutoff, self.judged = lower if share >= EASY else higher, []
+                self.cutoff, self.judged = lower if share >= HIGH_SUCCESS else higher, []
 
     def observe(self, batch: Batch) -> None:
         self.transitions += len(batch)
@@ -116,9 +120,9 @@ class GoalScore(GoalSelector, Observer):
     def metrics(self) -> dict[str, float]:
         found = {"coverage": float(self.visited.sum()), "task_share": self.task_share}
         if len(self.replay):
-            achieved = self.space.encode(self._achieved(SAMPLES + PROBES))
+            achieved = self.space.encode(self._achieved(SAMPLES + QUERY_POINTS))
             widths = kernel_widths(achieved, BANDWIDTH)
-            logs = kernel_log_density(achieved[:PROBES], achieved[PROBES:], widths)
+            logs = kernel_log_density(achieved[:QUERY_POINTS], achieved[QUERY_POINTS:], widths)
             found["entropy"] = -float(logs.mean())
         if self.outcomes and self._detects_success:
             found["success"] = float(np.mean(self.outcomes))
@@ -138,33 +142,35 @@ class GoalScore(GoalSelector, Observer):
         return self.task.radius is not None or not is_real
 
     def _achieved(self, count: int, rng: np.random.Generator | None = None) -> Array:
-        """With no `rng`, it changes no state."""
+        """Draw `count` achieved goals from replay. With no `rng`, it changes no state."""
         return self.replay.achieved_by(self.replay.draw(count, rng or np.random.default_rng(0)))
 
-    def _best(self, observation: Observation) -> Array:
-        count, each = len(observation), self.config.candidates
+    def _best_candidates(self, observation: Observation) -> Array:
+        count, candidates = len(observation), self.config.candidates
         start, goals = (
-            observation[np.arange(count).repeat(each)],
-            self._achieved(count * each, self.rng),
+            observation[np.arange(count).repeat(candidates)],
+            self._achieved(count * candidates, self.rng),
         )
         scores = np.asarray(self.score(start, goals), np.float64)
         if scores.shape != (len(goals),):
             raise self.refuse(f"gave scores of shape {scores.shape}, not {(len(goals),)}.")
         if np.isnan(scores).any():
             raise RunError(f"{self} gave NaN in its scores.")
-        scores = scores.reshape(count, each)
+        scores = scores.reshape(count, candidates)
         if self.cutoff is not None:
-            values = self.values(start, goals).reshape(count, each)
+            values = self.values(start, goals).reshape(count, candidates)
             self.least_value = float(values.min())
             within = values >= np.minimum(self.cutoff, values.max(1, keepdims=True))
             scores = np.where(within, scores, -np.inf)
-        return goals[np.arange(count) * each + scores.argmax(1)]
+        return goals[np.arange(count) * candidates + scores.argmax(1)]
 
     def _omega(self) -> float:
-        """Both densities use one kernel, so the divergence is finite for a fixed goal too."""
+        """OMEGA's share of task goals. One kernel serves both densities, so the KL is finite."""
         encode = self.space.encode
         achieved = encode(self._achieved(SAMPLES, self.rng))
         wanted = encode(self.replay.task_goals(self.replay.draw(SAMPLES, self.rng)))
         widths = kernel_widths(achieved, BANDWIDTH)
-        own, other = (kernel_log_density(wanted[:PROBES], x, widths) for x in (wanted, achieved))
+        own, other = (
+            kernel_log_density(wanted[:QUERY_POINTS], x, widths) for x in (wanted, achieved)
+        )
         return 1 / max(float((own - other).mean()) + self.config.omega_bias, 1)

@@ -1,4 +1,4 @@
-"""A goal space that learns to count steps."""
+"""A learned goal space in which distances count env steps."""
 
 import numpy as np
 import pydantic
@@ -10,41 +10,42 @@ from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
 from hrl.learn.loss import LossValue, Scalars, loss
-from hrl.modules.goals.learned import GAIN, LearnedSpace, lengths
+from hrl.modules.goals.learned import OUTPUT_SCALE, LearnedSpace, lengths
 
 WINDOW = 4
-"""Observations in a window. Each pair of them is a known number of steps apart."""
-NEAR = 5.0
-"""Unrelated observations are pushed apart hardest within about this many steps."""
-FINE = 0.2
-"""With `detail`, related ones are pushed apart hardest within about this share of a step."""
+"""The number of observations in a window. Each pair is a known number of steps apart."""
+PUSH_SCALE = 5.0
+"""Unrelated observations are pushed apart most strongly within about this many steps."""
+DETAIL_SCALE = 0.2
+"""With `detail`, related observations are pushed apart most within this share of a step."""
 
 
 @register("step-embedding")
 class StepEmbedding(LearnedSpace):
     """An embedding of vectors or images in which distances count env steps, up to about `far`.
 
-    It pushes unrelated observations apart, as far as it can while two that were k steps apart stay
-    within k of each other. That is the objective of quasimetric RL (arXiv 2304.01203), here with
-    Euclid's distance. Entries that no action changes smoothly, such as noise, come to be ignored.
-    A rare step that is far too long, as through a portal, hardly counts.
+    It pushes unrelated observations apart, under the constraint that two which were k steps apart
+    stay within a distance of k. This is the objective of quasimetric RL (arXiv 2304.01203), but
+    with Euclidean distance. It learns to ignore entries that actions do not change smoothly, such
+    as noise. A rare, very long step, such as one through a portal, has little effect.
 
-    Other modules see a copy of the encoder that is renewed every `renew` updates.
+    Other modules see a copy of the encoder that is refreshed every `renew` updates.
     """
 
     class Config(LearnedSpace.Config):
         far: pydantic.PositiveFloat = 60.0
-        """The distance at which the push ends."""
+        """The distance beyond which unrelated observations are no longer pushed apart."""
         stride: Span = 8
         """The most steps between two neighbours in a window."""
         slack: float = pydantic.Field(0.02, gt=0, lt=1)
-        """About the mean square of the share by which pairs may be too far apart."""
+        """The allowed mean square of the relative excess distance of related pairs."""
         detail: pydantic.NonNegativeFloat = 0.0
-        """Also push related observations apart, up to a step. It keeps a corridor's width."""
+        """The weight of pushing related observations up to a step apart. It keeps corridors wide.
+        """
         sight: pydantic.PositiveFloat | None = None
-        """Networks see the `difference` to a goal cut to this length, and so mostly a direction."""
+        """Clip the `difference` that networks see to this length, leaving mostly a direction."""
         multiplier_lr: pydantic.PositiveFloat = 0.01
-        """That of the logarithm of the weight that holds pairs together."""
+        """The learning rate of the log of the constraint's Lagrange multiplier."""
 
     config: Config
 
@@ -70,20 +71,20 @@ class StepEmbedding(LearnedSpace):
 
     @loss(trains="encoder")
     def encoder_loss(self, batch: TrainBatch) -> LossValue:
-        """-log(NEAR + d) for unrelated pairs, and multiplier * log(1 + excess^2) for related ones.
+        """-log(PUSH_SCALE + d) if unrelated, and multiplier * log(1 + excess^2) if related.
 
-        The excess of two observations k steps apart is max(d / k - 1, 0). Related pairs also
-        add -detail * log(FINE + min(d, 1)).
+        The excess of two observations k steps apart is max(d / k - 1, 0). Related pairs also add
+        -detail * log(DETAIL_SCALE + min(d, 1)).
         """
-        points, steps = GAIN * self.encoder(batch.extras["windows"]), batch.extras["steps"]
+        points, steps = OUTPUT_SCALE * self.encoder(batch.extras["windows"]), batch.extras["steps"]
         apart = (steps[:, :, None] - steps[:, None]).abs().clamp(min=1)
         related = lengths(points[:, :, None] - points[:, None])
         excess = (related / apart - 1).relu().square()
         pairs = WINDOW * (WINDOW - 1) * len(points)
         others = lengths(torch.stack([points - points.roll(n, 0) for n in range(1, 5)]))
-        push = (NEAR + others.clamp(max=self.config.far)).log().mean()
+        push = (PUSH_SCALE + others.clamp(max=self.config.far)).log().mean()
         if self.config.detail:
-            fine = (FINE + related.clamp(max=1)).log().triu(1).sum() * 2 / pairs
+            fine = (DETAIL_SCALE + related.clamp(max=1)).log().triu(1).sum() * 2 / pairs
             push = push + self.config.detail * fine
         batch.outputs["excess"] = bounded = (excess / (1 + excess)).sum().detach() / pairs
         multiplier = self.log_multiplier.detach().exp()

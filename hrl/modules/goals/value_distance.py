@@ -11,28 +11,28 @@ from hrl.core.arrays import namespace, takes_tensors
 from hrl.core.registry import register
 from hrl.core.train_batch import TrainBatch
 from hrl.learn.loss import LossValue, Scalars, loss
-from hrl.modules.goals.learned import GAIN, LearnedSpace
+from hrl.modules.goals.learned import OUTPUT_SCALE, LearnedSpace
 from hrl.ops.objectives import expectile_loss
 
 
 @register("value-distance")
 class ValueDistance(LearnedSpace):
-    """The steps of the best way to a goal, which may differ from those of the way back.
+    """A learned, asymmetric distance: the number of steps on the shortest path to a goal.
 
-    It learns the value of -1 a step until the goal, by implicit V-learning as `gcivl` does, so it
-    joins ways from different episodes. The distance is the d for which that value is
-    -(1 - gamma^d) / (1 - gamma). The value is its own, and so does not depend on what its level's
-    learner is paid. d is Euclid's distance in the first half of two points, plus the most that an
-    entry of the second half falls (as in arXiv 2208.08133).
+    It learns the value of a reward of -1 for each step until the goal, by implicit V-learning as
+    `gcivl` does, so it stitches paths from different episodes. The distance is the d for which that
+    value is -(1 - gamma^d) / (1 - gamma). It does not depend on the reward of its level's learner.
+    d is a metric residual (arXiv 2208.08133): the Euclidean distance in the first half of two
+    embeddings, plus the largest decrease of an entry in the second half.
     """
 
     class Config(LearnedSpace.Config):
         size: int = pydantic.Field(16, ge=2, le=4096)
-        """Entries in a point."""
+        """The number of entries in an embedding."""
         gamma: float = pydantic.Field(0.99, gt=0, lt=1)
-        """For each env step. Distances far beyond 1 / (1 - gamma) all look alike."""
+        """The discount for each env step. Distances far beyond 1 / (1 - gamma) all look alike."""
         expectile: float = pydantic.Field(0.9, gt=0, lt=1)
-        """0.5 counts the steps that the stored behaviour takes, and more those of a better one."""
+        """With 0.5 it counts the steps of the stored behaviour, and with more, of a better one."""
         tau: float = pydantic.Field(0.05, gt=0, le=1)
         """How far the target encoder moves towards the encoder in an update."""
 
@@ -47,8 +47,8 @@ class ValueDistance(LearnedSpace):
     @takes_tensors
     def distance(self, points: Any, targets: Any) -> Any:
         gap, half, xp = points - targets, self.config.size // 2, namespace(points)
-        both_ways = xp.sqrt((gap[..., :half] ** 2).sum(-1) + 1e-12)
-        return both_ways + xp.amax(gap[..., half:], -1).clip(min=0)
+        symmetric = xp.sqrt((gap[..., :half] ** 2).sum(-1) + 1e-12)
+        return symmetric + xp.amax(gap[..., half:], -1).clip(min=0)
 
     def update(self, batch: TrainBatch) -> Scalars:
         replay, count = self._replays[0], self.config.batch_size
@@ -63,13 +63,13 @@ class ValueDistance(LearnedSpace):
     def encoder_loss(self, batch: TrainBatch) -> LossValue:
         """The expectile loss of V(s, g) against the value of the distance d(s', g) + 1.
 
-        Each row has four goals: s', a later state, and those of two other rows. The targets say
-        which side an error is on.
+        Each transition has four goals: s', a later state, and two from other transitions. The
+        target encoder decides which side of the expectile an error is on.
         """
         seen, steps = batch.extras["seen"], batch.extras["steps"]
-        now = self._distances(GAIN * self.encoder(seen))[0]
+        now = self._distances(OUTPUT_SCALE * self.encoder(seen))[0]
         with torch.no_grad():
-            before, after = self._distances(GAIN * self.target_encoder(seen))
+            before, after = self._distances(OUTPUT_SCALE * self.target_encoder(seen))
             target = self._value(steps + after)
         errors, side = target - self._value(now), target - self._value(before)
         return expectile_loss(errors, self.config.expectile, side).mean(), {"distance": now.mean()}

@@ -1,7 +1,7 @@
-"""What a body with legs needs: to see from where it stands, and to know a fall.
+"""For legged robots: inputs in the torso's frame, and a test for falling over.
 
-Both read the torso's orientation from the observation: the first four entries in a row that make a
-unit quaternion (w, x, y, z). MuJoCo's free bodies report it so.
+Both read the torso's orientation from the observation. It is the first four consecutive entries
+that form a unit quaternion (w, x, y, z), as MuJoCo's free bodies report it.
 """
 
 from collections.abc import Mapping
@@ -20,10 +20,10 @@ from hrl.ops.moments import Moments
 from hrl.roles import Normalizer, Observer, Task
 from hrl.roles.inputs import Features
 
-LEAST_UPRIGHT = 0.4
-"""The cosine of the greatest tilt that is no fall: about 66 degrees."""
-STUDIED = 4000
-"""The meaning of the entries is settled after this many steps."""
+MIN_UPRIGHT_COSINE = 0.4
+"""A tilt with a smaller cosine than this, about 66 degrees, is a fall."""
+DETECTION_STEPS = 4000
+"""The orientation and velocity entries are identified in this many first steps."""
 NO_BODY = (
     "finds no orientation in the observation: four entries in a row that make a unit quaternion. "
     "For an agent with no torso, use the preset `planner`."
@@ -31,32 +31,33 @@ NO_BODY = (
 
 
 def flipped(step: Any) -> Array:
-    """For `task.failure`: whether the torso has tipped over after an `hrl.Step`."""
+    """A function for `task.failure`: whether the torso has tipped over after an `hrl.Step`."""
     before, after = (
         np.asarray(x["observation"] if isinstance(x, Mapping) else x)
         for x in (step.observation, step.next_observation)
     )
     if not (found := _are_quaternions(after)).any(-1).all():
         raise InputError(f"flipped {NO_BODY}")
-    first = (found * (1 + _are_quaternions(before))).argmax(-1)  # twice is no accident
-    turn = _rotations(np.take_along_axis(after, first[..., None] + np.arange(4), -1))
-    return turn[..., 2, 2] < LEAST_UPRIGHT
+    first = (found * (1 + _are_quaternions(before))).argmax(-1)  # prefer a match at both steps
+    rotation = _rotations(np.take_along_axis(after, first[..., None] + np.arange(4), -1))
+    return rotation[..., 2, 2] < MIN_UPRIGHT_COSINE
 
 
 @register("body-frame")
 class BodyFrame(Normalizer, Observer):
-    """Shows velocity and subgoal in the torso's own frame, so that one gait serves every heading.
+    """Gives velocity and subgoal in the torso's frame, so that one gait serves every heading.
 
-    It learns from its first steps which entries are the orientation, and which the velocity: those
-    that follow the moves of the achieved goal. Entries that are mostly 0, such as contact forces,
-    are left out, and the rest are standardised. Goals must be places in a plane.
+    From the first steps it identifies the entries that are the orientation, and those that are the
+    velocity, which correlate with the moves of the achieved goal. Entries that are mostly 0, such
+    as contact forces, are masked, and the rest are standardised. Goals must be positions in a
+    plane.
     """
 
     class Config(ModuleConfig):
         sight: pydantic.PositiveFloat = 8.0
-        """In the radii of its level's goals: beyond this, only a goal's direction is shown."""
+        """Beyond this many of its level's goal radii, networks see only a goal's direction."""
         clip: pydantic.PositiveFloat = 5.0
-        """The most deviations from the mean that the networks see."""
+        """Inputs are clipped at this many standard deviations from the mean."""
 
     config: Config
 
@@ -70,34 +71,34 @@ class BodyFrame(Normalizer, Observer):
                 "needs goals of two numbers, x and y, and `goal_inputs: [difference]` at its level."
             )
         self.is_unit = np.ones(size - 3, bool)
-        """For each entry: whether it and the next three have always made a unit quaternion."""
+        """For each entry, whether it and the next three have always formed a unit quaternion."""
         self.products, self.squares = np.zeros((size, 2)), np.zeros(size)
-        """Sums over steps, of each entry times the move along x and y, and times itself."""
+        """Sums over steps of each entry times the move along x and y, and of its square."""
         self.zeros, self.steps = np.zeros(size, int), 0
         self.orientation = self.velocity = 0
-        """Where each begins among the entries."""
+        """The index of the first entry of the orientation, and of the velocity."""
         self.moments, self.radius = Moments(size), 1.0
 
     def observe(self, batch: Batch) -> None:
         state = self.spec.state.without_images.encode(batch.next_observation.state)
-        if self.steps < STUDIED:
-            self._study(
+        if self.steps < DETECTION_STEPS:
+            self._detect_entries(
                 state, batch.next_observation.achieved_goal - batch.observation.achieved_goal
             )
-        self.moments.add(self._turned(state)[0])
+        self.moments.add(self._in_body_frame(state)[0])
         self.radius = self.task.radius or self.radius
 
     def normalize(self, features: Array) -> Array:
-        state, turn = self._turned(features[:, :-2])
+        state, rotation = self._in_body_frame(features[:, :-2])
         scaled = self.moments.standardize(state).clip(-self.config.clip, self.config.clip)
-        offset = np.einsum("ni,nij->nj", features[:, -2:], turn[:, :2, :2]) / self.radius
+        offset = np.einsum("ni,nij->nj", features[:, -2:], rotation[:, :2, :2]) / self.radius
         distance = np.linalg.norm(features[:, -2:], axis=1, keepdims=True) / self.radius
         scaled *= 2 * self.zeros <= self.steps
         # The tilt takes three of the orientation's four places, and the distance the last.
         scaled[:, [self.orientation + 3]] = (2 * distance / self.config.sight).clip(max=2) - 1
         return np.hstack([scaled, 2 * offset / (distance + 0.5)], dtype=np.float32)
 
-    def _study(self, state: Array, move: Array) -> None:
+    def _detect_entries(self, state: Array, move: Array) -> None:
         self.is_unit &= _are_quaternions(state).all(0)
         if not self.is_unit.any():
             raise self.refuse(NO_BODY)
@@ -106,29 +107,32 @@ class BodyFrame(Normalizer, Observer):
             self.squares + (state**2).sum(0),
         )
         self.zeros, self.steps = self.zeros + (state == 0).sum(0), self.steps + len(state)
-        follows = self.products / np.sqrt(self.squares + 1e-12)[:, None]
-        found = int(self.is_unit.argmax()), int((follows[:-2, 0] + follows[1:-1, 1]).argmax())
+        correlation = self.products / np.sqrt(self.squares + 1e-12)[:, None]
+        found = (
+            int(self.is_unit.argmax()),
+            int((correlation[:-2, 0] + correlation[1:-1, 1]).argmax()),
+        )
         if found != (self.orientation, self.velocity):
             (self.orientation, self.velocity), self.moments = found, Moments(len(self.zeros))
 
-    def _turned(self, state: Array) -> tuple[Array, Array]:
-        """The state, with the way up and the velocity as the torso has them, and its rotation."""
+    def _in_body_frame(self, state: Array) -> tuple[Array, Array]:
+        """Return the state with the up axis and velocity in the torso's frame, and the rotation."""
         state, at, moving = state.copy(), self.orientation, slice(self.velocity, self.velocity + 3)
-        turn = _rotations(state[:, at : at + 4])
-        state[:, moving] = np.einsum("ni,nij->nj", state[:, moving], turn)
-        state[:, at : at + 3] = turn[:, 2]
-        return state, turn
+        rotation = _rotations(state[:, at : at + 4])
+        state[:, moving] = np.einsum("ni,nij->nj", state[:, moving], rotation)
+        state[:, at : at + 3] = rotation[:, 2]
+        return state, rotation
 
 
 def _are_quaternions(rows: Array) -> Array:
-    """[..., size] to [..., size - 3]"""
+    """Whether each run of four entries is a unit quaternion: [..., size] to [..., size - 3]."""
     if rows.shape[-1] < 4:
         return np.zeros((*rows.shape[:-1], 0), bool)
     return abs(sliding_window_view(np.square(rows, dtype=float), 4, -1).sum(-1) - 1) < 1e-6
 
 
 def _rotations(quaternions: Array) -> Array:
-    """From the torso's frame to the world's, [..., 3, 3]."""
+    """The rotation matrices from the torso's frame to the world's, [..., 3, 3]."""
     w, x, y, z = np.moveaxis(quaternions, -1, 0)
     half = [
         [0.5 - y * y - z * z, x * y - w * z, x * z + w * y],

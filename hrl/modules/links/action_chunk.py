@@ -16,18 +16,19 @@ from hrl.roles import Link, Policy, Task
 
 @register("action-chunk")
 class ActionChunk(Link):
-    """The level's action is `period` env actions, played open loop (arXiv 2507.07969).
+    """The level's action is a chunk of `period` env actions, run open loop (arXiv 2507.07969).
 
-    Any learner for continuous actions then values whole chunks, which gives n-step returns with no
-    off-policy bias, and its gamma applies once for each. Put `policy: chunk-player` below. Unlike
-    in the paper, online chunks never overlap.
+    Any learner for continuous actions then learns the value of whole chunks, which gives n-step
+    returns with no off-policy bias. Its gamma applies once for each chunk. Put `policy:
+    chunk-player` in the level below. Unlike in the paper, chunks that are collected online never
+    overlap.
     """
 
     class Config(ModuleConfig):
         period: Count = 5
-        """Env steps in a chunk."""
+        """The number of env steps in a chunk."""
         upper_reward: Literal["sum", "last"] = "sum"
-        """Whether a chunk earns all its rewards, or the last step's. Hindsight needs `last`."""
+        """Whether a chunk's reward is the sum or the last step's. Hindsight needs `last`."""
         overlap: bool = False
         """At the top level, begin a chunk at every step of a dataset, as the paper does."""
 
@@ -52,7 +53,7 @@ class ActionChunk(Link):
         return False
 
     def view(self, observation: Observation, goal: Array) -> Observation:
-        """Below, the goal is a chunk, and nothing counts as achieved."""
+        """The lower level's goal is the chunk, so its achieved goal is all zeros."""
         nothing = np.zeros((len(observation), self.goal_layout.size), np.float32)
         return observation.replace(achieved_goal=nothing)
 

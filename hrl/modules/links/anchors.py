@@ -1,4 +1,4 @@
-"""A sample of past moves, which ties the points of a goal space to real observations."""
+"""A sample of past transitions, which maps points of a goal space back to real observations."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from hrl.roles import GoalSpace
 
 
 class Anchors(Stateful):
-    """Up to `limit` moves as raw goals, drawn evenly from all that were added (a reservoir)."""
+    """A reservoir sample of up to `limit` transitions, each as a raw start goal and end goal."""
 
     def __init__(self, limit: int, space: GoalSpace) -> None:
         self.limit, self.space, self.added = limit, space, 0
@@ -21,7 +21,7 @@ class Anchors(Stateful):
         return len(self.duration)
 
     def add(self, start: Array, end: Array, duration: Array, rng: np.random.Generator) -> None:
-        """Offer N moves: `start` and `end` are [N, goal], and `duration` [N] is in env steps."""
+        """Offer N transitions. `start` and `end` are [N, goal], and `duration` [N] is env steps."""
         free = min(self.limit - len(self), len(duration))
         slots = rng.integers(self.added + 1 + np.arange(free, len(duration)))
         taken = slots < self.limit
@@ -32,14 +32,15 @@ class Anchors(Stateful):
         self.added += len(duration)
 
     def embed(self) -> tuple[Array, Array]:
-        """The moves' first and last points in the space as it is now."""
+        """Return the current embeddings of the starts and ends, and update `pace` and `extent`."""
         space = self.space
         start, end = space.points(self.start), space.points(self.end)
         self.pace = float((space.between(start, end) / self.duration).max())
+        """At the last `embed`: the longest distance in one env step, and the rough diameter."""
         outermost = space.pairwise(start[:1], end).argmax()
         self.extent = float(space.pairwise(start, end[[outermost]]).max())
         return start, end
 
     def nearest(self, points: Array) -> Array:
-        """For each point, the kept goal whose embedding is nearest to it, [N, goal]."""
+        """For each point, the stored goal whose embedding is nearest to it, [N, goal]."""
         return self.end[self.space.nearest(points, self.space.points(self.end))[0]]

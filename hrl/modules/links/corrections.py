@@ -1,4 +1,4 @@
-"""Stages that keep an upper level's old rows true while the level below changes."""
+"""Stages that correct an upper level's old transitions for changes in the level below."""
 
 import numpy as np
 import pydantic
@@ -22,28 +22,27 @@ def _require_off_policy(stage: Stage, below: bool = False) -> None:
     learners: list[Learner] = stage.find(Learner, below=below)
     if learners and learners[0].request.rollout:
         raise stage.refuse(
-            f"works on old rows, but {learners[0]} learns from rollouts. Remove the stage."
+            f"corrects old transitions, but {learners[0]} learns on-policy. Remove the stage."
         )
 
 
 @register("hindsight-actions")
 class HindsightActions(Stage):
-    """HAC's hindsight actions and subgoal-test penalties (arXiv 1712.00948).
+    """HAC's hindsight actions and subgoal-testing penalties (arXiv 1712.00948).
 
-    A subgoal that was missed is replaced by the point that was reached, as if the level below were
-    perfect. Where a missed subgoal was a test, the paper stores that row and a penalty row; here
-    each draw gives one of the two with equal chance. The penalty row keeps the subgoal that was
-    asked for, and does not bootstrap. A test that was cut short is not judged. A command that
-    is given during a test further up counts as a test.
+    A missed subgoal is replaced by the point that was reached, as if the level below were perfect.
+    For a missed subgoal that was tested, the paper stores both that transition and a penalty
+    transition. Here each draw gives one of the two with equal probability. The penalty transition
+    keeps the original subgoal, and does not bootstrap. A test that was cut short gets no penalty. A
+    command that is given during a test at a higher level counts as a test too.
 
-    The `hac` preset departs from the paper further: its subgoals are relative and hold a position
-    only, with no velocity, and its top level does not terminate at the task's goal unless the env
-    does.
+    The `hac` preset departs further from the paper. Its subgoals are relative and hold only a
+    position, with no velocity, and its top level terminates at the goal only if the env does.
     """
 
     class Config(ModuleConfig):
         penalty: float | None = pydantic.Field(None, le=0)
-        """What a failed test pays. By default the least value, from a `value-range` before this."""
+        """The reward of a failed test. By default, the lower bound of an earlier `value-range`."""
 
     config: Config
 
@@ -51,7 +50,7 @@ class HindsightActions(Stage):
         self.link = subgoal_link(self)
         _require_off_policy(self)
         ranges: list[Stage] = [x for x in self.find(Stage) if x.sets_bounds]
-        bounded = any(map(self._follows, ranges))
+        bounded = any(map(self.comes_after, ranges))
         if self.link.config.test_rate and self.config.penalty is None and not bounded:
             raise self.refuse(NEEDS_PENALTY)
 
@@ -75,20 +74,20 @@ class HindsightActions(Stage):
 
 @register("off-policy-correction")
 class OffPolicyCorrection(Stage):
-    """HIRO's correction: the subgoal that best explains what was done below (arXiv 1805.08296).
+    """HIRO's correction: picks the subgoal that best explains the actions below (arXiv 1805.08296).
 
-    The candidates are the subgoal that was asked for, the point that was reached, and Gaussian
-    draws around that point. Each is a fixed target along the stored states, and is scored by the
-    squared difference between the stored actions and those of today's lower policy, in [-1, 1].
+    The candidates are the original subgoal, the point that was reached, and Gaussian draws around
+    that point. Each is held fixed along the stored states. Its score is the squared difference
+    between the stored actions and those of the current lower policy, both in [-1, 1].
     """
 
     class Config(ModuleConfig):
         draws: int = pydantic.Field(8, ge=0, le=1024)
-        """How many candidates are random."""
+        """The number of random candidates."""
         spread: pydantic.PositiveFloat = 0.5
-        """Their deviation, as a share of half the bounds' width."""
+        """Their standard deviation, as a share of half the width of the subgoal bounds."""
         steps: pydantic.PositiveInt | None = None
-        """Score only this many evenly spaced steps of a command, for speed. By default all."""
+        """Score only this many evenly spaced steps of a command, for speed. By default, all."""
 
     config: Config
 
@@ -113,9 +112,9 @@ class OffPolicyCorrection(Stage):
             )
         _require_off_policy(self, below=True)
         if self.find(Source):
-            raise self.refuse("needs the steps below each row, which `sources` lack. Drop one.")
+            raise self.refuse("needs the lower level's steps, which `sources` lack. Remove one.")
         if self.find(Phase):
-            raise self.refuse("needs every step below, and `phases` rest that level. Drop one.")
+            raise self.refuse("needs every step below, and `phases` pause that level. Remove one.")
         if self.lower_replay.length < 2 * (self.link.period + 1):
             raise self.refuse("needs whole commands in the replay below. Raise its `capacity`.")
 
@@ -129,12 +128,12 @@ class OffPolicyCorrection(Stage):
         noise = self.rng.normal(0, self.config.spread, (self.config.draws, *realised.shape))
         actions = [realised, *(realised + noise).clip(-1, 1)]
         candidates = np.stack([batch.action, *(link.command(start, x) for x in actions)])
-        best = self.misfit(batch, candidates).argmin(0)
+        best = self.action_error(batch, candidates).argmin(0)
         batch.action = candidates[best, np.arange(len(batch))]
         return batch
 
-    def misfit(self, batch: Batch, candidates: Array) -> Array:
-        """The squared error [candidates, N] of absolute subgoals [candidates, N, goal]."""
+    def action_error(self, batch: Batch, candidates: Array) -> Array:
+        """The squared error [candidates, N] of each absolute subgoal [candidates, N, goal]."""
         counts = batch.extras["below_count"]
         scored = np.minimum(counts, self.config.steps or counts)
         owner, nth = np.nonzero(np.arange(scored.max()) < scored[:, None])

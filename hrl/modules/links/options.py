@@ -1,4 +1,4 @@
-"""The links by which a level picks a behaviour for the level below: an option, or a skill."""
+"""Links whose command is an option (Sutton et al. 1999) or a latent skill."""
 
 from typing import Literal
 
@@ -17,26 +17,26 @@ SHOWN_VECTORS = 8
 
 
 class BehaviourLink(Link, Observer, Evaluator):
-    """The base of links whose command names a behaviour: an option or a skill.
+    """The base of links whose command selects a behaviour: an option or a skill.
 
-    The level below gets the command as its goal, and the same reward as this level unless one of
-    its stages replaces that. This level's achieved goal, and with `show_goal` its goal, are
+    The level below gets the command as its goal. It gets the same reward as this level, unless one
+    of its stages replaces that. This level's achieved goal, and with `show_goal` its goal, are
     appended to the observation below.
     """
 
     class Config(ModuleConfig):
         period: pydantic.PositiveInt | None = 10
-        """The most env steps that a command lasts. With null, up to a whole episode."""
+        """The most env steps that a command lasts. With null, it may last a whole episode."""
         upper_reward: Literal["sum", "last"] = "sum"
-        """Whether this level earns all its rewards during a command, or the last step's."""
+        """Whether this level's reward is the sum over a command, or the last step's."""
         show_goal: bool = True
-        """Whether the level below sees this level's goal, and is done when that is reached."""
+        """Whether the level below sees this level's goal, and terminates when that is reached."""
 
     config: Config
     names_behaviour = True
 
-    def offer(self, actions: Actions) -> None:
-        """Call it in `setup`, with the behaviours that the level above chooses from."""
+    def set_behaviours(self, actions: Actions) -> None:
+        """Set the upper level's action space. Subclasses call it in `setup`."""
         self.actions = actions
         self.above: Task = self.need(Task)
         leaf = Leaf(shape=(), dtype="int64", classes=actions.size)
@@ -61,7 +61,7 @@ class BehaviourLink(Link, Observer, Evaluator):
         return observation.replace(state=state, achieved_goal=nowhere)
 
     def position(self, seen: Observation) -> Array:
-        """This level's achieved goal in an observation below. With no goals, the whole state."""
+        """This level's achieved goal, read from an observation below. With no goals, the state."""
         state, goal = self.spec.state, self.spec.goal
         if isinstance(self.above, BehaviourLink):
             return self.above.position(seen.replace(state=seen.state[:, : state.size]))
@@ -100,23 +100,24 @@ class BehaviourLink(Link, Observer, Evaluator):
             self.usage.add(self.goal_layout.encode(batch.action) * duration)
 
     def metrics(self) -> dict[str, float]:
-        return _described(self.length.mean[0], self.usage.mean) if self.length.count else {}
+        return _usage_metrics(self.length.mean[0], self.usage.mean) if self.length.count else {}
 
     def evaluate(self, steps: Batch) -> dict[str, float]:
-        """Choosing the same behaviour again counts as a new command."""
+        """Log the use of behaviours. Choosing the same one again counts as a new command."""
         length = len(steps) / (steps.extras["age"] == 1).sum()
-        return _described(
+        return _usage_metrics(
             length, self.goal_layout.encode(steps.action).sum(0) * self.actions.discrete
         )
 
 
 @register("option")
 class Option(BehaviourLink):
-    """The level's action picks one of several separate policies below, with one normalizer."""
+    """The level's action selects one of several separate policies below. They share a normalizer.
+    """
 
     class Config(BehaviourLink.Config):
         options: int = pydantic.Field(2, ge=2, le=256)
-        """How many there are."""
+        """The number of options."""
         learned_end: bool = False
         """Also end a command when the level below chooses to, as `option-critic` does."""
 
@@ -124,7 +125,7 @@ class Option(BehaviourLink):
     separates = True
 
     def setup(self) -> None:
-        self.offer(Actions(size=self.config.options, discrete=True))
+        self.set_behaviours(Actions(size=self.config.options, discrete=True))
 
     @property
     def asks_terminator(self) -> bool:
@@ -137,20 +138,20 @@ class Latent(BehaviourLink):
 
     class Config(BehaviourLink.Config):
         skills: int = pydantic.Field(8, ge=2, le=1024)
-        """How many there are, or how many entries a vector has."""
+        """The number of discrete skills, or of entries in a skill vector."""
         vector: bool = False
-        """Whether a skill is a vector."""
+        """Whether a skill is a unit vector, and not an index."""
         show_goal: bool = False
-        """Whether the level below sees this level's goal, and is done when that is reached."""
+        """Whether the level below sees this level's goal, and terminates when that is reached."""
 
     config: Config
 
     def setup(self) -> None:
-        self.offer(Actions(size=self.config.skills, discrete=not self.config.vector))
+        self.set_behaviours(Actions(size=self.config.skills, discrete=not self.config.vector))
 
 
-def _described(length: float, time: Array) -> dict[str, float]:
-    """`in_use` is the effective number of behaviours: e to the entropy of their shares of time."""
+def _usage_metrics(length: float, time: Array) -> dict[str, float]:
+    """`in_use` is the effective number of behaviours: exp of the entropy of their time shares."""
     if not time.any():
         return {"length": float(length)}
     shares = time.astype(np.float64) / time.sum()

@@ -1,4 +1,4 @@
-"""The link by which a level sets subgoals for the level below."""
+"""The link by which a level sets subgoals for the level below, as in HIRO and HAC."""
 
 from typing import Any, Literal, Self
 
@@ -28,20 +28,21 @@ class Bounds(BaseConfig):
 
 @register("subgoal")
 class Subgoal(Link, Observer):
-    """The level's action is a point in goal space, for the level below to reach.
+    """The level's action is a subgoal: a point in goal space for the level below to reach.
 
-    A command is stored as an absolute goal. A relative subgoal therefore keeps its target as the
-    agent moves, which is HIRO's goal transition, and stored rows stay true when bounds grow.
+    A command is stored as an absolute goal. A relative subgoal therefore stays in place as the
+    agent moves, which is HIRO's goal transition, and old transitions stay valid when the bounds
+    grow.
 
-    Where the goal space has an embedding, the command is the stored observation whose embedding is
-    nearest to the chosen point. Rewards and actions are worked out from it when a row is sampled.
+    If the goal space has an embedding, the command is the stored observation whose embedding is
+    nearest to the chosen point. Rewards and actions are computed from it at sampling time.
 
-    With `sparse` or `distance` rewards, a failure is absorbing: the level below is paid the worst
+    With `sparse` or `distance` rewards, a failure is absorbing. The level below gets the worst
     reward for ever after, so that it never gains by falling over.
 
-    `progress` suits subgoals that are many steps away, and hardly tells a near miss from a hit. So
-    where `max_radii` cuts the reach to a share w, the reward is w `progress` + (1 - w) `distance`.
-    Both have the same best policy.
+    `progress` suits subgoals that are many steps away, but hardly separates a near miss from a hit.
+    So if `max_radii` cuts the reach to a share w, the reward is w `progress` + (1 - w) `distance`.
+    Both have the same optimal policy.
     """
 
     reads_observations = False
@@ -50,33 +51,33 @@ class Subgoal(Link, Observer):
         period: pydantic.PositiveInt = 25
         """The most env steps that a command lasts."""
         per_episode: pydantic.PositiveInt | None = None
-        """Shorten the period, if need be, so that the env's time limit holds this many."""
+        """Shorten the period if necessary, so that an episode holds at least this many commands."""
         end_on_arrival: bool = False
-        """End a command, and the task of the level below, once the subgoal is reached."""
+        """End a command, and terminate the level below, when the subgoal is reached."""
         relative: bool = True
-        """Whether an action is an offset from where the agent is, or a place."""
+        """Whether an action is an offset from the agent's position, or an absolute position."""
         entries: tuple[pydantic.NonNegativeInt, ...] | None = None
-        """Set subgoals in these observation entries. By default in goal space, or else in all."""
+        """The observation entries in which subgoals are set. By default the goal, or else all."""
         bounds: Bounds | None = None
-        """The offsets or places allowed, as `{low, high}`. By default taken from experience."""
+        """The allowed offsets or positions, as `{low, high}`. By default, from experience."""
         travel: pydantic.PositiveInt | None = None
-        """Offsets from experience reach this many steps at top speed. By default a period."""
+        """Bounds from experience cover this many env steps at top speed. By default, a period."""
         max_radii: pydantic.PositiveFloat | None = None
-        """And at most this many of the task's radii, though never less than one step."""
+        """Limit those bounds to this many of the task's radii, but to no less than one step."""
         radius: pydantic.PositiveFloat | None = None
-        """How near is arrived. By default half the task's radius, or a quarter of the reach."""
+        """A subgoal is reached within this. By default half the task's, or a quarter of reach."""
         reward: Literal["sparse", "distance", "progress"] = "distance"
-        """What the level below is paid: -1/0, minus the distance left, or the distance gained."""
+        """The lower level's reward: -1/0, minus the remaining distance, or the distance gained."""
         upper_reward: Literal["sum", "last"] = "sum"
-        """Whether this level earns all its rewards during a command, or the last step's."""
+        """Whether this level's reward is the sum over a command, or the last step's."""
         hide: tuple[pydantic.NonNegativeInt, ...] = ()
         """Observation entries that the networks below do not see."""
         hide_position: bool = False
-        """Also hide every entry that has always equalled an entry of the subgoal's space."""
+        """Also hide each observation entry that has always equalled an entry of the position."""
         test_rate: Probability = 0.0
-        """The share of commands that are carried out with no exploration below."""
+        """The share of commands that run with no exploration in the levels below."""
         anchors: Rows = 1000
-        """In a goal space other than coordinates: how many moves are kept, to find subgoals in."""
+        """In a goal space other than coordinates, the transitions kept as candidate subgoals."""
 
         @pydantic.model_validator(mode="after")
         def _check_entries(self) -> Self:
@@ -112,15 +113,15 @@ class Subgoal(Link, Observer):
         """The greatest change of each entry in one env step."""
         self.lowest, self.highest = np.full(size, np.inf, kind), np.full(size, -np.inf, kind)
         self.farthest = 0.0
-        """The greatest distance that there has been to a subgoal."""
+        """The greatest distance to a subgoal so far."""
         compared = self.goal_layout.size if config.hide_position or not space.embeds else 0
         self.mirrors = np.full((state.size, compared), config.hide_position)
         """Whether each entry of the observation has always equalled each entry of the position."""
         self.recent = Recent(2)
-        """Whether commands were reached, and their length."""
+        """Running means of whether commands were reached, and of their length."""
         self.anchors = None if space.is_plain else Anchors(config.anchors, space)
-        space.on_change(self, self._derive)
-        self._derive()
+        space.on_change(self, self._update_bounds)
+        self._update_bounds()
 
     @property
     def sums_rewards(self) -> bool:
@@ -139,7 +140,7 @@ class Subgoal(Link, Observer):
 
     @property
     def stride(self) -> float:
-        """About the longest distance that a subgoal can ask for."""
+        """The approximate distance to the farthest subgoal that an action can select."""
         if self.anchors is None:
             return float(self.reach.max())
         return min(self.anchors.pace * (self.config.travel or self.period), self.anchors.extent)
@@ -159,7 +160,7 @@ class Subgoal(Link, Observer):
 
     @takes_tensors
     def position(self, observation: Observation) -> Array:
-        """Where the agent is, as a goal of the level below, [N, goal_layout.size]."""
+        """The agent's position, as a goal of the level below, [N, goal_layout.size]."""
         if self.in_goal_space:
             return observation.achieved_goal
         if self.anchors is not None:
@@ -167,7 +168,7 @@ class Subgoal(Link, Observer):
         return observation.state[:, like(self.entries, observation.state)]
 
     def goal_at(self, points: Array) -> Array:
-        """The goals at these points, or under an embedding the stored goals nearest to them."""
+        """The goals at these points. With an embedding, the stored goals nearest to them."""
         if self.anchors is not None and self.goal_space.embeds:
             return self.anchors.nearest(points)
         return points.astype(self.goal_layout.dtype)
@@ -178,7 +179,7 @@ class Subgoal(Link, Observer):
         return self.goal_at(self._origin(observation) + self.half_width * action)
 
     def command_towards(self, observation: Observation, goal: Array, action: Array) -> Array:
-        """Under an embedding, this level's own goal is a subgoal too if it is the nearest."""
+        """With an embedding, this level's own goal is a candidate subgoal too."""
         command, space = self.command(observation, action), self.goal_space
         if not (space.embeds and self.in_goal_space):
             return command
@@ -188,13 +189,13 @@ class Subgoal(Link, Observer):
 
     @takes_tensors
     def action(self, observation: Observation, command: Array) -> Array:
-        """A subgoal that is out of bounds is pulled in along its direction."""
+        """A subgoal that is out of bounds is scaled back along its direction."""
         offset, xp = self.goal_space.points(command) - self._origin(observation), namespace(command)
         action = offset / like(np.where(self.half_width > 0, self.half_width, np.inf), offset)
         return cast(action / xp.amax(abs(action), axis=1, keepdims=True).clip(min=1), "float32")
 
     def arrived(self, observation: Observation, command: Array) -> Array:
-        """Whether the agent is at each subgoal, [N]."""
+        """Whether the agent has reached each subgoal, [N]."""
         return self.near(self.position(observation), command)
 
     @takes_tensors
@@ -206,7 +207,7 @@ class Subgoal(Link, Observer):
         return over | self.arrived(observation, command) if self.config.end_on_arrival else over
 
     def in_hindsight(self, steps: Batch, ends: Array) -> tuple[Array, Array]:
-        """Each command lasts a period, and asks for where the agent was a `travel` later."""
+        """Each command lasts a period. Its subgoal is the position `travel` steps later."""
         index, last = np.arange(len(steps)), last_in_runs(ends)
         age = places_in_runs(ends) % self.period
         there = np.minimum(index - age + (self.config.travel or self.period) - 1, last)
@@ -227,7 +228,7 @@ class Subgoal(Link, Observer):
         if self.config.reward == "distance":
             return -left
         before = self.goal_space.gap(batch.observation.achieved_goal, batch.goal)
-        return self._reach_left * before - left
+        return self._reach_share * before - left
 
     @takes_tensors
     def ends(self, batch: Batch) -> Array:
@@ -236,12 +237,12 @@ class Subgoal(Link, Observer):
         return self.reached(batch)
 
     def failure_value(self, least_reward: float, gamma: float) -> float:
-        """The worst reward over 1 - gamma, or with no discount, times the period."""
+        """The worst reward times 1 / (1 - gamma), or times the period if gamma is 1."""
         if type(self).reward is not Subgoal.reward:
             return 0.0
         horizon = 1 / (1 - gamma) if gamma < 1 else self.period
         if self.config.reward == "progress":
-            return (self._reach_left - 1) * self.farthest * horizon
+            return (self._reach_share - 1) * self.farthest * horizon
         worst = -1.0 if self.config.reward == "sparse" else -self.farthest
         return min(worst, least_reward) * horizon
 
@@ -250,16 +251,16 @@ class Subgoal(Link, Observer):
         duration = batch.extras["duration"]
         reached = self.arrived(batch.next_observation, batch.action)
         self.recent.add(np.stack([reached, duration], 1))
-        if not self.drifts:  # else old distances mean nothing
+        if not self.drifts:  # in a space that learns, old distances are meaningless
             gaps = [self.goal_space.gap(x, batch.action).max() for x in (start, end)]
             self.farthest = max(self.farthest, *map(float, gaps))
         if self.config.hide_position:
             self.mirrors &= (batch.next_observation.state[:, :, None] == end[:, None]).all(0)
         if self.anchors is None:
-            self._measure(start, end, duration)
+            self._update_ranges(start, end, duration)
         else:
             self.anchors.add(start, end, duration, self.rng)
-        self._derive()
+        self._update_bounds()
 
     def metrics(self) -> dict[str, float]:
         reach_rate, length = self.recent.mean.tolist()
@@ -270,37 +271,37 @@ class Subgoal(Link, Observer):
         return np.maximum(self.highest - self.lowest, 0).astype(np.float32)
 
     @property
-    def _whole_reach(self) -> Array:
+    def _uncapped_reach(self) -> Array:
         return np.minimum(self.speed * (self.config.travel or self.period), self._span)
 
     @property
-    def _reach_left(self) -> float:
+    def _reach_share(self) -> float:
         """The share of the reach that `max_radii` leaves."""
         if self.config.max_radii is None or self.config.bounds or not self.reach.any():
             return 1.0
-        return float(self.reach.max() / self._whole_reach.max())
+        return float(self.reach.max() / self._uncapped_reach.max())
 
     def _origin(self, observation: Observation) -> Array:
-        """The point that the action 0 asks for. With no bounds yet, it is where the agent is."""
+        """The point that the action 0 selects. Before there are bounds, it is the position."""
         centre = like(self.centre, observation.state)
         if not self.config.relative and (self.config.bounds or self.recent.count):
             return centre
         here = call(self.position, device_of(observation.state), observation)
         return self.goal_space.points(here) + centre
 
-    def _measure(self, start: Array, end: Array, duration: Array) -> None:
+    def _update_ranges(self, start: Array, end: Array, duration: Array) -> None:
         speed = np.abs(end - start).astype(np.float32) / duration[:, None].astype(np.float32)
         self.speed = np.maximum(self.speed, speed.max(0))
         self.lowest = np.minimum(self.lowest, np.minimum(start, end).min(0))
         self.highest = np.maximum(self.highest, np.maximum(start, end).max(0))
 
-    def _derive(self) -> None:
-        """Bounds come from the config or from experience: declared spaces are often infinite."""
+    def _update_bounds(self) -> None:
+        """Take the bounds from the config or from experience: declared ones are often infinite."""
         config, zeros = self.config, np.zeros_like(self.speed)
         if self.anchors:  # measured anew, since the space may have changed
             self.speed, self.lowest, self.highest = zeros, zeros + np.inf, zeros - np.inf
-            self._measure(*self.anchors.embed(), self.anchors.duration)
-        span, self.reach = self._span, self._whole_reach
+            self._update_ranges(*self.anchors.embed(), self.anchors.duration)
+        span, self.reach = self._span, self._uncapped_reach
         if config.max_radii and self.in_goal_space and self.anchors is None and self.task.radius:
             most = np.maximum(self.speed, np.float32(config.max_radii * self.task.radius))
             self.reach = np.minimum(self.reach, most)
@@ -317,10 +318,10 @@ class Subgoal(Link, Observer):
         self.shown[list(config.hide)] = False
 
     def _layout(self) -> Layout:
-        """That of the goals below."""
+        """The layout of the lower level's goals."""
         space, entries = self.goal_space, self.entries
         if not space.is_plain and self.config.entries is not None:
-            raise self.refuse(f"has `entries`, but {space} says what a subgoal is. Drop one.")
+            raise self.refuse(f"has `entries`, but {space} defines the subgoals. Remove one.")
         layout = self.spec.goal if self.in_goal_space else self.spec.state
         layout = layout if space.is_plain or self.in_goal_space else space.layout
         if space.embeds:
@@ -351,7 +352,7 @@ class Subgoal(Link, Observer):
 
 
 def subgoal_link(module: Module) -> Subgoal:
-    """The subgoal link under a module's level."""
+    """The subgoal link of a module's level. It refuses the module if there is none."""
     links: list[Link] = module.find(Link)
     if not links or not isinstance(links[0], Subgoal):
         raise module.refuse("works only at a level with `link: subgoal`. Move it, or remove it.")
@@ -359,10 +360,10 @@ def subgoal_link(module: Module) -> Subgoal:
 
 
 def route_link(planner: Module) -> Subgoal:
-    """The same for a planner, whose subgoals lie on the way to its level's own goal."""
+    """The subgoal link of a planner's level. Its subgoals must be of the level's goal type."""
     if not (link := subgoal_link(planner)).in_goal_space:
         raise planner.refuse(
-            "plans a way to the goal, so it needs an env with goals, and subgoals of the same "
+            "plans a path to the goal, so it needs an env with goals, and subgoals of the same "
             "kind: no `entries` in the link. Name the goals under `task`, or use `hiro`."
         )
     return link

@@ -1,4 +1,4 @@
-"""Training across a family of tasks."""
+"""Training across a family of tasks, as in meta-learning shared hierarchies (MLSH)."""
 
 from typing import Any, Self
 
@@ -9,34 +9,34 @@ from hrl.core.config import ModuleConfig
 from hrl.core.registry import register
 from hrl.roles import Phase, Task
 
-RESERVED = 2**20
-"""Task numbers under this are kept for evaluation."""
+FIRST_TRAINING_TASK = 2**20
+"""Task numbers below this are reserved for evaluation."""
 
 
 @register("task-family")
 class TaskFamily(Phase):
-    """MLSH's schedule: on each new task a fresh master learns alone, then all (arXiv 1710.09767).
+    """MLSH's schedule: on each task a new master learns alone, then all levels (arXiv 1710.09767).
 
-    Unlike in the paper, all envs are on one task at a time, and tasks come in turn. A lower
+    Unlike in the paper, all envs run one task at a time, and the tasks come in turn. A lower-level
     rollout that is longer than `joint` spans several tasks, as the paper's gradients do. On an env
-    with one task, it does nothing.
+    with only one task, all levels always learn together.
     """
 
     class Config(ModuleConfig):
         warmup: pydantic.NonNegativeInt = 3000
-        """Env steps on each task in which the top level learns alone."""
+        """The env steps on each task in which only the top level learns."""
         joint: pydantic.PositiveInt = 1000
-        """Env steps after those in which all levels learn."""
+        """The env steps after the warm-up in which all levels learn."""
         restart: bool = True
-        """Whether the top level starts afresh on each task."""
+        """Whether the top level is reinitialised on each task."""
         tasks: tuple[dict[str, Any], ...] = ()
-        """The reset options of each task. By default the env's own family, if it has one."""
+        """The reset options of each task. By default, the env's own family if it declares one."""
         unseen: tuple[dict[str, Any], ...] = ()
-        """Beside `tasks`: those to evaluate on. By default the same ones."""
+        """The reset options of the tasks to evaluate on. By default, `tasks`."""
         trials: pydantic.NonNegativeInt = 4
-        """In an env's own family: how many unseen tasks to evaluate on."""
+        """With the env's own family, the number of unseen tasks to evaluate on."""
         trial_episodes: pydantic.PositiveInt = 100
-        """For how many episodes a copy of the top level adapts to each before it is scored."""
+        """The episodes for which a copy of the top level adapts to a task before it is scored."""
 
         @pydantic.model_validator(mode="after")
         def _check_tasks(self) -> Self:
@@ -49,7 +49,7 @@ class TaskFamily(Phase):
     def setup(self) -> None:
         task: Task = self.need(Task)
         self.option = task.family
-        self.first = int(self.rng.integers(RESERVED, 2**30))
+        self.first = int(self.rng.integers(FIRST_TRAINING_TASK, 2**30))
 
     def at(self, step: int) -> PhaseSettings:
         c = self.config

@@ -1,7 +1,7 @@
-"""Rewards for novelty, added to the task's.
+"""Intrinsic rewards for novelty, which are added to the task's reward.
 
-By default they look at the whole observation and the achieved goal. They are worked out anew for
-every sample. Of an n-step return, only the first step earns one.
+By default they see the whole observation and the achieved goal. They are recomputed for every
+sample. In an n-step return, only the first step gets a bonus.
 """
 
 import abc
@@ -30,22 +30,24 @@ from hrl.ops.moments import Moments, Recent
 from hrl.roles import Link, Source, Stage
 from hrl.roles.inputs import Features
 
-MOST = 5.0
-RECENT_ROWS = 20_000
+MAX_NOVELTY = 5.0
+NOVELTY_WINDOW = 20_000
 
 
-class _Bonus(LearnedReward):
+class NoveltyBonus(LearnedReward):
+    """Adds a model's prediction error to the reward, divided by its recent root mean square."""
+
     class Config(LearnedReward.Config):
         weight: Scheduled = 0.5
-        """What a step of typical novelty earns. None earns over five times that."""
+        """The bonus for a step of typical novelty. No bonus exceeds five times this."""
 
     config: Config
 
     def setup(self) -> None:
         self.replay: Replay = self.need(Replay)
         if self.find(Source):
-            raise self.refuse("looks its rows up in replay, and `sources` add others. Drop one.")
-        self.squares = Recent(1, RECENT_ROWS)
+            raise self.refuse("needs stored transitions, and `sources` add others. Remove one.")
+        self.squares = Recent(1, NOVELTY_WINDOW)
 
     def default_inputs(self, observation: Observation) -> Array:
         layouts = (self.spec.state, self.spec.pixels, self.spec.goal)
@@ -54,23 +56,23 @@ class _Bonus(LearnedReward):
 
     @abc.abstractmethod
     def error(self, steps: Batch) -> Tensor:
-        """How surprising each single step is."""
+        """The prediction error of each one-step transition, [N]."""
 
     def process(self, batch: Batch) -> Batch:
         with torch.no_grad():
             error = self.error(self.replay.gather(batch.rows)).cpu().numpy()
         self.squares.add(np.square(error, dtype=np.float64)[:, None])
-        novelty = np.minimum(error / (np.sqrt(self.squares.mean[0]) or 1.0), MOST)
+        novelty = np.minimum(error / (np.sqrt(self.squares.mean[0]) or 1.0), MAX_NOVELTY)
         bonus = value_at(self.config.weight, self.moments.count) * novelty
         return batch.replace(reward=(batch.reward + bonus).astype(np.float32), bounds=None)
 
 
 @register("rnd")
-class RND(_Bonus):
-    """Random network distillation: pays for states that are hard to predict (arXiv 1810.12894).
+class RND(NoveltyBonus):
+    """Random network distillation: rewards states that are hard to predict (arXiv 1810.12894).
 
     Unlike in the paper, errors are scaled by their recent root mean square, and the bonus shares
-    the task's value, discount and episode ends.
+    the task's value function, discount and terminations.
     """
 
     def setup(self) -> None:
@@ -88,18 +90,18 @@ class RND(_Bonus):
 
 
 @register("icm")
-class ICM(_Bonus):
-    """Intrinsic curiosity: pays for a forward model's error (arXiv 1705.05363).
+class ICM(NoveltyBonus):
+    """The intrinsic curiosity module: rewards a forward model's error (arXiv 1705.05363).
 
     The model predicts features that are trained to reveal the action. Unlike in the paper, only
-    that inverse loss shapes the features, and errors are scaled by their recent root mean square.
+    that inverse loss trains the features, and errors are scaled by their recent root mean square.
     """
 
-    class Config(_Bonus.Config):
+    class Config(NoveltyBonus.Config):
         forward_share: Probability = 0.2
         """The forward model's share of the loss."""
         encoder: NetworkSlot = None
-        """A network in place of the MLP that makes the features."""
+        """A network to use in place of the MLP that computes the features."""
 
     config: Config
 
@@ -116,7 +118,7 @@ class ICM(_Bonus):
 
     @loss(trains=("encoder", "inverse", "model"))
     def loss(self, batch: TrainBatch) -> LossValue:
-        """A mix of the forward model's and the inverse model's."""
+        """(1 - forward_share) * the inverse loss + forward_share * the forward loss."""
         assert batch.raw is not None
         forward, inverse = (part.mean() for part in self._losses(batch.raw))
         logged = {"forward_loss": forward, "inverse_loss": inverse}
@@ -143,10 +145,10 @@ class ICM(_Bonus):
 
 @register("outward")
 class Outward(Stage):
-    """Pays for unusual states, but only until the task shows a second reward or ends an episode.
+    """Rewards unusual states, until the task gives two different rewards or terminates.
 
-    Until then all advantages are noise. A policy that follows them may settle down for good, and
-    never find the goal. The bonus is the mean square of the standardised inputs, less its mean.
+    Until then all advantages are noise, and a policy that follows them may converge without ever
+    finding the goal. The bonus is the mean square of the standardised inputs, minus its batch mean.
     """
 
     class Config(ModuleConfig):

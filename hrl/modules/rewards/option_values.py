@@ -12,19 +12,19 @@ from hrl.roles import Learner, Link, Relabeler, Source, Stage, Task
 
 @register("option-values")
 class OptionValues(Stage):
-    """Values that count `steps` stored steps as one, as in OTA (arXiv 2505.12737).
+    """Treats `steps` stored steps as one step of the value function (OTA, arXiv 2505.12737).
 
-    A row bootstraps from that many steps on, or from where its goal or its episode ends if that is
-    sooner. It is discounted once and paid the last step's reward alone, so it is for rewards that
-    say whether a goal is reached. Far goals then keep distinct values. Unlike in the paper, `hiql`
-    trains both of its actors on this one value.
+    A transition bootstraps from `steps` steps later, or from where it reaches its goal or its
+    episode ends if that is sooner. It is discounted once and gets only the last step's reward, so
+    it suits rewards that say whether a goal is reached. Distant goals then keep distinct values.
+    Unlike in the paper, `hiql` trains both of its actors on this one value.
     """
 
     unsaved = ("_transitions", "_relabels", "_gamma")
 
     class Config(ModuleConfig):
         steps: Span = 5
-        """Decisions in an option."""
+        """The number of this level's decisions in an option."""
 
     config: Config
 
@@ -38,7 +38,7 @@ class OptionValues(Stage):
             raise self.refuse(f"takes the place of n-step returns. Set {learner.path}.n_step=1.")
         if request.rollout or request.windows is not None or self.find(Source):
             raise self.refuse(
-                "needs single rows of replay: no rollouts, sequences or `sources`. Remove it."
+                "needs single transitions: no rollouts, sequences or `sources`. Remove it."
             )
         self._relabels, self._gamma = bool(self.find(Relabeler)), request.gamma
         holds_goal = self._relabels or isinstance(task, Link)

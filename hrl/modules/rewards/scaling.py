@@ -16,13 +16,13 @@ from hrl.roles.value_bounds import maintains_bounds
 
 @register("reward-scale")
 class RewardScale(Stage):
-    """Multiplies rewards by a constant, after dividing by their running size if asked."""
+    """Multiplies rewards by a constant, and optionally divides them by their running magnitude."""
 
     reads_observations = False
 
     class Config(ModuleConfig):
         scale: pydantic.PositiveFloat = 1.0
-        """The factor."""
+        """The constant by which rewards are multiplied."""
         running: bool = False
         """Also divide by the root mean square of the rewards sampled so far."""
 
@@ -48,12 +48,12 @@ class RewardScale(Stage):
 
 @register("value-range")
 class ValueRange(Stage):
-    """Maps every task's values to [-1 / (1 - gamma), 0], and tells the learner these bounds.
+    """Rescales rewards so that values lie in [-1 / (1 - gamma), 0], and gives learners the bounds.
 
-    The range comes from the transitions sampled so far, so it holds for any reward. The map is
-    affine in the values, and so keeps the best policy. A sparse task comes out as -1/0 whether it
-    pays 0/1 or -1/0, in whatever units, and whether or not it ends at the goal. Put it after any
-    stage that adds to rewards.
+    The range is measured on the transitions sampled so far, so it holds for any reward. The map is
+    affine in the values, and so preserves the optimal policy. A sparse task comes out as -1/0
+    whether its rewards are 0/1 or -1/0, in any units, and whether or not it terminates at the goal.
+    If a later stage changes rewards, the bounds widen to match.
     """
 
     reads_observations = False
@@ -61,7 +61,7 @@ class ValueRange(Stage):
 
     class Config(ModuleConfig):
         rescale: bool = True
-        """If false, leave rewards as they are and only report their bounds."""
+        """If false, rewards are not changed, and only the bounds on their values are set."""
 
     config: Config
 
@@ -85,7 +85,7 @@ class ValueRange(Stage):
         if span > 1e-4 * abs(self.high):
             shifted = batch.reward - self.high * (1 - batch.discount)
             batch.reward = shifted * (self.horizon / span)
-        else:  # one outcome so far: take it for the worst, as a sparse task's miss is
+        else:  # only one value so far: treat it as the worst, like a miss in a sparse task
             batch.reward = self.horizon * (batch.discount - 1)
         batch.bounds = (-self.horizon, 0.0)
         return batch

@@ -1,4 +1,4 @@
-"""Stages that give a sparse reward a slope: towards the goal, and towards moving at all."""
+"""Reward shaping for sparse goal tasks: towards the goal, and towards moving at all."""
 
 import pydantic
 
@@ -12,13 +12,13 @@ from hrl.modules.rewards.scaling import ValueRange
 from hrl.roles import GoalSpace, Observer, Stage, Task
 from hrl.roles.value_bounds import maintains_bounds
 
-MISFIT = 0.2
-"""Distance does not fit the reward if it is wrong on this share of the cheap or the far steps."""
-LEAST_ROWS = 50
+MAX_MISMATCH = 0.2
+"""The distance fits the reward if they disagree on at most this share of transitions."""
+MIN_TRANSITIONS = 50
 
 
 class Shaping(Stage):
-    """A stage that follows `value-range`, and so sees a cost of up to 1 for each step."""
+    """The base of stages that come after `value-range`, where a step costs at most 1."""
 
     reads_observations = False
 
@@ -26,20 +26,22 @@ class Shaping(Stage):
         if not self.spec.goal.size:
             raise self.refuse("needs goals, and its level has none. Remove it.")
         ranges: list[ValueRange] = self.find(ValueRange)
-        if not any(x.config.rescale and self._follows(x) for x in ranges):
-            raise self.refuse("counts in steps. Put `value-range` before it in the stages.")
+        if not any(x.config.rescale and self.comes_after(x) for x in ranges):
+            raise self.refuse(
+                "needs rewards of -1 for each step. Put `value-range` before it in the stages."
+            )
         self.task: Task = self.need(Task)
         self.space: GoalSpace = self.need(GoalSpace)
 
     @property
     def radius(self) -> float | None:
-        """How near counts as there, by the goal space's distance, if that is known."""
+        """The distance in goal space within which a goal is reached, or None if unknown."""
         own = self.task.goal_space is self.space or not self.space.embeds
         return self.space.radius or (self.task.radius if own else None)
 
 
 class ScheduledShaping(Shaping, Observer):
-    """One that counts its level's decisions in `steps`, for a setting that is a schedule."""
+    """A shaping stage that counts its level's decisions in `steps`, for scheduled settings."""
 
     def setup(self) -> None:
         super().setup()
@@ -51,27 +53,27 @@ class ScheduledShaping(Shaping, Observer):
 
 @register("distance-term")
 class DistanceTerm(ScheduledShaping):
-    """Makes the value P + the critic, where P = -min(distance to the goal / stride, `cap`).
+    """Potential-based shaping by the distance to the goal (Ng et al. 1999).
 
-    The critic then starts from a slope towards the goal, and learns only what is left. It is
-    potential-based shaping (Ng et al. 1999), so the best policy stays the same. A stride is the
-    task's radius or, if that is more, twice the usual move of a step.
+    The potential is P = -min(distance / stride, `cap`), where a stride is the larger of the task's
+    radius and twice the mean move in a step. The true value is P plus the critic's output, so the
+    critic starts with a slope towards the goal. The optimal policy does not change.
 
-    A goal with many entries is never hit by chance, and so P alone is learned away. `near_miss`
-    keeps a real slope there. It can change the best policy: behind a wall it pays to wait beside
-    the goal. So it is by default not for goals that may be places.
+    A goal with many entries is never reached by chance, and the critic then learns to cancel P.
+    `near_miss` adds a real reward near such goals. It can change the optimal policy, since waiting
+    behind a wall beside the goal is rewarded. So by default it is off for goals of up to 3 entries.
 
-    It counts in steps, so it follows `value-range`. It does without P while the task shows no
-    radius, and for good once rewards turn out not to be sparse, or not to go by this distance.
+    It must come after `value-range`. P is 0 until the task has a radius. If the reward is not a
+    threshold on this distance, the run stops, or with `optional` it continues without P.
     """
 
     class Config(OptionalConfig):
         cap: pydantic.PositiveFloat = 6.0
-        """The most steps that the distance can count for."""
+        """The greatest magnitude of the potential, in steps."""
         near_miss: ScheduledProbability = 0.0
-        """The share of a step's cost that is taken off beside the goal, and none at `cap` radii."""
+        """The share of a step's cost that is removed at the goal. It falls to 0 at `cap` radii."""
         near_miss_entries: pydantic.PositiveInt = 4
-        """That is done only for goals with at least this many entries."""
+        """`near_miss` applies only to goals with at least this many entries."""
 
     config: Config
 
@@ -84,7 +86,7 @@ class DistanceTerm(ScheduledShaping):
 
     @takes_tensors
     def potential(self, observation: Observation, goal: Array) -> Array:
-        """P of each row, [N]. Add it to what the learner's `value` gives."""
+        """The potential P of each observation, [N]. Add it to the learner's `value`."""
         gap = cast(self.space.gap(observation.achieved_goal, goal), "float32")
         return -(gap / self.stride).clip(0, self.config.cap) if self.stride else 0 * gap
 
@@ -101,13 +103,13 @@ class DistanceTerm(ScheduledShaping):
             self._fit(batch, least)
         later = self.potential(batch.next_observation, batch.next_goal)
         now = self.potential(batch.observation, batch.goal)
-        batch.reward = batch.reward - self._rebate(batch) * batch.reward.clip(None, 0)
+        batch.reward = batch.reward - self._near_miss_share(batch) * batch.reward.clip(None, 0)
         batch.reward += batch.discount * later - now
         batch.bounds, batch.extras["ceiling"] = (least, most + self.config.cap), most - now
         return batch
 
-    def _rebate(self, batch: Batch) -> Array | float:
-        """The share of each row's cost that `near_miss` takes off."""
+    def _near_miss_share(self, batch: Batch) -> Array | float:
+        """The share of each transition's cost that `near_miss` removes, [N]."""
         c, radius = self.config, self.radius
         share = value_at(c.near_miss, self.steps) * (self.space.size >= c.near_miss_entries)
         if not (share and radius and self.stride):
@@ -118,6 +120,7 @@ class DistanceTerm(ScheduledShaping):
         )
 
     def _fit(self, batch: Batch, least_value: float) -> None:
+        """Check that the distance explains the sample's rewards, and update the stride."""
         space, after = self.space, batch.next_observation.achieved_goal
         if not (radius := self.radius):
             return
@@ -126,7 +129,7 @@ class DistanceTerm(ScheduledShaping):
         cheap = move(reward > 0.9 * least_value * (1 - batch.discount), None)
         goes_on = move(batch.discount > 0, None)
         for wrong in (cheap[far & goes_on], far[cheap & ~move(batch.failed, None)]):
-            if len(wrong) >= LEAST_ROWS and wrong.mean() > MISFIT:
+            if len(wrong) >= MIN_TRANSITIONS and wrong.mean() > MAX_MISMATCH:
                 reason = "needs a sparse reward that is a threshold on this distance. Remove it."
                 leave_out(self.config, self.path, self.refuse(reason))
                 self.fits, self.stride = False, 0.0
@@ -139,27 +142,27 @@ class DistanceTerm(ScheduledShaping):
 
 @register("cheap-moves")
 class CheapMoves(ScheduledShaping):
-    """Takes a share off the cost of each step in which the achieved goal moves.
+    """Reduces the cost of each step in which the achieved goal moves.
 
-    Hindsight learns nothing about an object until the agent moves it. This makes the agent seek
-    out the object and keep hold of it. Being at the goal still costs least, but the best way there
-    may change, so let `share` fall to 0. A step that ends the episode gets no rebate, and nor does
-    any while the task shows no radius.
+    Hindsight learns nothing about an object until the agent moves it. This stage encourages the
+    agent to find the object and keep hold of it. Being at the goal still costs least, but the
+    optimal path may change, so schedule `share` to fall to 0. It does not change a step that
+    terminates, nor any step until the task has a radius.
     """
 
     class Config(OptionalConfig):
         share: ScheduledProbability = 0.5
-        """Of a step's cost. It may be a schedule."""
+        """The share of a step's cost that is removed. It may be a schedule."""
         full_move: pydantic.PositiveFloat = 0.2
-        """A move of this share of the radius gets the whole rebate, and a shorter one its part."""
+        """A move of this share of the radius gets the full reduction. A shorter one gets less."""
 
     config: Config
 
     def setup(self) -> None:
         super().setup()
         terms: list[DistanceTerm] = self.find(DistanceTerm)
-        if any(map(self._follows, terms)):
-            raise self.refuse("needs a step's own cost. Put it before `distance-term`.")
+        if any(map(self.comes_after, terms)):
+            raise self.refuse("needs each step's unshaped cost. Put it before `distance-term`.")
 
     @takes_tensors
     @maintains_bounds
@@ -177,18 +180,19 @@ class CheapMoves(ScheduledShaping):
 
 @register("stall-cost")
 class StallCost(Shaping):
-    """Makes a step dearer if it changes nothing that the agent sees, as a push into a wall may.
+    """Raises the cost of a step that leaves the observation unchanged, such as a push into a wall.
 
-    Such a step costs only a little more than the best one, less than the critic's error beside a
-    thin wall, and a deterministic policy that takes it once takes it for ever. Where steps are
-    deterministic and fully observed, the best policy stalls only at the goal, and stays the same.
+    Without it, such a step is only slightly worse than the best one, by less than the critic's
+    error near a thin wall. A deterministic policy that takes it once then takes it for ever. In a
+    deterministic, fully observed env, the optimal policy and its values do not change, so the value
+    bounds stay as they are.
     """
 
     reads_observations = True
 
     class Config(OptionalConfig):
         factor: float = pydantic.Field(4.0, ge=1)
-        """By how much the cost of such a step is multiplied."""
+        """The factor by which the cost of such a step is multiplied."""
 
     config: Config
 
