@@ -10,143 +10,81 @@
 A sub-package imports only from those that are listed after it.
 """
 
-from hrl.modules.explore.explorers import (
-    EpsilonRandom,
-    GaussianNoise,
-    GoExplore,
-    OrnsteinUhlenbeckNoise,
-    Roam,
-    Warmup,
-)
-from hrl.modules.explore.random_policy import RandomPolicy
-from hrl.modules.goals.coordinates import Coordinates
-from hrl.modules.goals.densities import FlowDensity, Histogram, KernelDensity
-from hrl.modules.goals.relabel import AnySkill, Hindsight, NearbyGoals
-from hrl.modules.goals.scores import (
-    Intermediate,
-    MinDensity,
-    MinValue,
-    PredictionError,
-    SkewFit,
-    Uniform,
-)
-from hrl.modules.goals.selection import GoalScore
-from hrl.modules.goals.step_embedding import StepEmbedding
-from hrl.modules.goals.value_distance import ValueDistance
-from hrl.modules.learners.a2c import A2C, ActorCritic
-from hrl.modules.learners.acer import ACER
-from hrl.modules.learners.bc import BC, WeightedBC
-from hrl.modules.learners.bcq import BCQ, DiscreteBCQ
-from hrl.modules.learners.body_frame import BodyFrame, flipped
-from hrl.modules.learners.crl import CRL
-from hrl.modules.learners.ddpg import DDPG, TD3
-from hrl.modules.learners.dqn import DQN
-from hrl.modules.learners.dyna import Dyna
-from hrl.modules.learners.flow_policy import BestOfFlow
-from hrl.modules.learners.gciql import GCIQL
-from hrl.modules.learners.gcivl import GCIVL
-from hrl.modules.learners.hiql import HIQL, HIQLSubgoal
-from hrl.modules.learners.iqn import IQN
-from hrl.modules.learners.loss_terms import ActionPenalty, Cloning, SelfImitation
-from hrl.modules.learners.normalizers import RunningNormalizer
-from hrl.modules.learners.option_critic import BestOption, OptionCritic
-from hrl.modules.learners.pcl import PCL
-from hrl.modules.learners.ppo import PPO
-from hrl.modules.learners.priorities import Prioritized
-from hrl.modules.learners.qrl import QRL
-from hrl.modules.learners.reinforce import Reinforce
-from hrl.modules.learners.sac import SAC
-from hrl.modules.links.action_chunk import ActionChunk, ChunkPlayer
-from hrl.modules.links.corrections import HindsightActions, OffPolicyCorrection
-from hrl.modules.links.options import Latent, Option
-from hrl.modules.links.subgoal import Subgoal
-from hrl.modules.links.task_family import TaskFamily
-from hrl.modules.networks import MetricResidual, MLPNetwork
-from hrl.modules.planning.latent_planner import LatentPlanner
-from hrl.modules.planning.planner import Planner
-from hrl.modules.rewards.curiosity import ICM, RND, Outward
-from hrl.modules.rewards.option_values import OptionValues
-from hrl.modules.rewards.scaling import RewardScale, ValueRange
-from hrl.modules.rewards.shaping import CheapMoves, DistanceTerm, StallCost
-from hrl.modules.rewards.skills import DIAYN, METRA
-
-__all__ = [
-    "A2C",
-    "ACER",
-    "BC",
-    "BCQ",
-    "CRL",
-    "DDPG",
-    "DIAYN",
-    "DQN",
-    "GCIQL",
-    "GCIVL",
-    "HIQL",
-    "ICM",
-    "IQN",
-    "METRA",
-    "PCL",
-    "PPO",
-    "QRL",
-    "RND",
-    "SAC",
-    "TD3",
-    "ActionChunk",
-    "ActionPenalty",
-    "ActorCritic",
-    "AnySkill",
-    "BestOfFlow",
-    "BestOption",
-    "BodyFrame",
-    "CheapMoves",
-    "ChunkPlayer",
-    "Cloning",
-    "Coordinates",
-    "DiscreteBCQ",
-    "DistanceTerm",
-    "Dyna",
-    "EpsilonRandom",
-    "FlowDensity",
-    "GaussianNoise",
-    "GoExplore",
-    "GoalScore",
-    "HIQLSubgoal",
-    "Hindsight",
-    "HindsightActions",
-    "Histogram",
-    "Intermediate",
-    "KernelDensity",
-    "Latent",
-    "LatentPlanner",
-    "MLPNetwork",
-    "MetricResidual",
-    "MinDensity",
-    "MinValue",
-    "NearbyGoals",
-    "OffPolicyCorrection",
-    "Option",
-    "OptionCritic",
-    "OptionValues",
-    "OrnsteinUhlenbeckNoise",
-    "Outward",
-    "Planner",
-    "PredictionError",
-    "Prioritized",
-    "RandomPolicy",
-    "Reinforce",
-    "RewardScale",
-    "Roam",
-    "RunningNormalizer",
-    "SelfImitation",
-    "SkewFit",
-    "StallCost",
-    "StepEmbedding",
-    "Subgoal",
-    "TaskFamily",
-    "Uniform",
-    "ValueDistance",
-    "ValueRange",
-    "Warmup",
-    "WeightedBC",
-    "flipped",
-]
+from hrl.modules.explore.explorers import EpsilonRandom as EpsilonRandom
+from hrl.modules.explore.explorers import GaussianNoise as GaussianNoise
+from hrl.modules.explore.explorers import GoExplore as GoExplore
+from hrl.modules.explore.explorers import OrnsteinUhlenbeckNoise as OrnsteinUhlenbeckNoise
+from hrl.modules.explore.explorers import Roam as Roam
+from hrl.modules.explore.explorers import Warmup as Warmup
+from hrl.modules.explore.random_policy import RandomPolicy as RandomPolicy
+from hrl.modules.goals.coordinates import Coordinates as Coordinates
+from hrl.modules.goals.densities import FlowDensity as FlowDensity
+from hrl.modules.goals.densities import Histogram as Histogram
+from hrl.modules.goals.densities import KernelDensity as KernelDensity
+from hrl.modules.goals.relabel import AnySkill as AnySkill
+from hrl.modules.goals.relabel import Hindsight as Hindsight
+from hrl.modules.goals.relabel import NearbyGoals as NearbyGoals
+from hrl.modules.goals.scores import Intermediate as Intermediate
+from hrl.modules.goals.scores import MinDensity as MinDensity
+from hrl.modules.goals.scores import MinValue as MinValue
+from hrl.modules.goals.scores import PredictionError as PredictionError
+from hrl.modules.goals.scores import SkewFit as SkewFit
+from hrl.modules.goals.scores import Uniform as Uniform
+from hrl.modules.goals.selection import GoalScore as GoalScore
+from hrl.modules.goals.step_embedding import StepEmbedding as StepEmbedding
+from hrl.modules.goals.value_distance import ValueDistance as ValueDistance
+from hrl.modules.learners.a2c import A2C as A2C
+from hrl.modules.learners.a2c import ActorCritic as ActorCritic
+from hrl.modules.learners.acer import ACER as ACER
+from hrl.modules.learners.bc import BC as BC
+from hrl.modules.learners.bc import WeightedBC as WeightedBC
+from hrl.modules.learners.bcq import BCQ as BCQ
+from hrl.modules.learners.bcq import DiscreteBCQ as DiscreteBCQ
+from hrl.modules.learners.body_frame import BodyFrame as BodyFrame
+from hrl.modules.learners.body_frame import flipped as flipped
+from hrl.modules.learners.crl import CRL as CRL
+from hrl.modules.learners.ddpg import DDPG as DDPG
+from hrl.modules.learners.ddpg import TD3 as TD3
+from hrl.modules.learners.dqn import DQN as DQN
+from hrl.modules.learners.dyna import Dyna as Dyna
+from hrl.modules.learners.flow_policy import BestOfFlow as BestOfFlow
+from hrl.modules.learners.gciql import GCIQL as GCIQL
+from hrl.modules.learners.gcivl import GCIVL as GCIVL
+from hrl.modules.learners.hiql import HIQL as HIQL
+from hrl.modules.learners.hiql import HIQLSubgoal as HIQLSubgoal
+from hrl.modules.learners.iqn import IQN as IQN
+from hrl.modules.learners.loss_terms import ActionPenalty as ActionPenalty
+from hrl.modules.learners.loss_terms import Cloning as Cloning
+from hrl.modules.learners.loss_terms import SelfImitation as SelfImitation
+from hrl.modules.learners.normalizers import RunningNormalizer as RunningNormalizer
+from hrl.modules.learners.option_critic import BestOption as BestOption
+from hrl.modules.learners.option_critic import OptionCritic as OptionCritic
+from hrl.modules.learners.pcl import PCL as PCL
+from hrl.modules.learners.ppo import PPO as PPO
+from hrl.modules.learners.priorities import Prioritized as Prioritized
+from hrl.modules.learners.qrl import QRL as QRL
+from hrl.modules.learners.reinforce import Reinforce as Reinforce
+from hrl.modules.learners.sac import SAC as SAC
+from hrl.modules.links.action_chunk import ActionChunk as ActionChunk
+from hrl.modules.links.action_chunk import ChunkPlayer as ChunkPlayer
+from hrl.modules.links.corrections import HindsightActions as HindsightActions
+from hrl.modules.links.corrections import OffPolicyCorrection as OffPolicyCorrection
+from hrl.modules.links.options import Latent as Latent
+from hrl.modules.links.options import Option as Option
+from hrl.modules.links.subgoal import Subgoal as Subgoal
+from hrl.modules.links.task_family import TaskFamily as TaskFamily
+from hrl.modules.networks import MetricResidual as MetricResidual
+from hrl.modules.networks import MLPNetwork as MLPNetwork
+from hrl.modules.planning.latent_planner import LatentPlanner as LatentPlanner
+from hrl.modules.planning.planner import Planner as Planner
+from hrl.modules.rewards.curiosity import ICM as ICM
+from hrl.modules.rewards.curiosity import RND as RND
+from hrl.modules.rewards.curiosity import Outward as Outward
+from hrl.modules.rewards.option_values import OptionValues as OptionValues
+from hrl.modules.rewards.scaling import RewardScale as RewardScale
+from hrl.modules.rewards.scaling import ValueRange as ValueRange
+from hrl.modules.rewards.shaping import CheapMoves as CheapMoves
+from hrl.modules.rewards.shaping import DistanceTerm as DistanceTerm
+from hrl.modules.rewards.shaping import StallCost as StallCost
+from hrl.modules.rewards.skills import DIAYN as DIAYN
+from hrl.modules.rewards.skills import METRA as METRA

@@ -12,6 +12,7 @@ import numpy as np
 from hrl.agent.agent import Agent
 from hrl.agent.prefetch import Prefetch
 from hrl.agent.trainer import Trainer
+from hrl.core.carry import Carry
 from hrl.core.state import HEADER, State, Stateful, versioned_classes
 from hrl.data.replay import Replay
 from hrl.envs.task.env_task import EnvTask
@@ -108,6 +109,15 @@ def _add_stalls(owner: Landmarks, state: State) -> None:
     state.setdefault("stalls", {"array": np.zeros_like(state["visits"]["array"])})
 
 
+def _rename_plan_keys(owner: Carry, state: State) -> None:
+    """A planner's carry called its `mode` an errand, and the `end` of its path `there`."""
+    for _, group in state["groups"]["dict"]:
+        names = {name for name, _ in group["dict"]}
+        if names >= {"errand", "left", "target"} or names >= {"there", "best", "waited"}:
+            renamed = {"errand": "mode", "there": "end"}
+            group["dict"] = [[renamed.get(name, name), array] for name, array in group["dict"]]
+
+
 MIGRATIONS: dict[int, list[m.Migration]] = {
     # The entries under N apply to files whose version is below N.
     2: [
@@ -154,6 +164,7 @@ MIGRATIONS: dict[int, list[m.Migration]] = {
         m.NewAttribute(Subgoal, "farthest"),
         m.NewAttribute(Subgoal, "anchors"),
         m.EditState(Landmarks, _add_stalls),
+        m.EditState(Carry, _rename_plan_keys),
         m.NewAttribute(LatentPlanner, "achieved"),
         m.NewAttribute(RandomPolicy, "seeds_each_row", True),
         #

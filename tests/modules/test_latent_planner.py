@@ -44,18 +44,20 @@ def planner_on(*walks, times=10, failing=(), **settings):
     return collect(agent, dataset=path).agent.level.policy
 
 
-def graph_of(points, moves, jumps=(), mishaps=(), in_vain=()):
+def graph_of(points, moves, jumps=(), failures=(), abandoned=()):
     graph = MoveGraph(PLANE)
     graph.lay(np.float32(points), 0.5)
     steps, is_jump = np.array([*moves, *jumps]).T, np.arange(len(moves) + len(jumps)) >= len(moves)
-    graph.join(steps, is_jump, np.array(mishaps, int), np.array(in_vain, int).reshape(-1, 2).T, 10)
+    graph.join(
+        steps, is_jump, np.array(failures, int), np.array(abandoned, int).reshape(-1, 2).T, 10
+    )
     return graph
 
 
 def test_the_chance_of_each_move_by_hand():
     points = [(0, 0), (1, 0), (1, 2), (9, 9), (9, 8), (-9, 9)]
     moves = 3 * [(0, 1)] + [(1, 0), (1, 1)] + 2 * [(1, 2)]
-    graph = graph_of(points, moves, [(2, 3), (2, 4), (2, 5)], mishaps=[1], in_vain=[(0, 1)])
+    graph = graph_of(points, moves, [(2, 3), (2, 4), (2, 5)], failures=[1], abandoned=[(0, 1)])
     chances = dict(zip(map(tuple, graph.edges.T.tolist()), np.exp(-graph.risk), strict=True))
     assert chances == pytest.approx(
         {
@@ -69,7 +71,7 @@ def test_the_chance_of_each_move_by_hand():
         }
     )
     risk = -np.log(chances[0, 1] * chances[1, 2])
-    assert graph.way(0, 2, 9) == ([1, 2], pytest.approx(1 + 2 + 10 * risk))
+    assert graph.path(0, 2, 9) == ([1, 2], pytest.approx(1 + 2 + 10 * risk))
 
 
 def test_a_single_lucky_jump_is_judged_by_those_from_around_it():
@@ -161,10 +163,10 @@ def test_landmarks_are_spread_out_and_cover_every_point(seed, limit, least):
 
 
 def test_twenty_thousand_landmarks_keep_no_table_of_pairs(monkeypatch):
-    monkeypatch.setattr(move_graph, "KEPT_SEARCHES", 2)
+    monkeypatch.setattr(move_graph, "CACHED_SEARCHES", 2)
     line = np.arange(20_000)
     graph = graph_of(np.stack([line, 0 * line], 1), np.stack([line[:-1], line[1:]], 1))
-    assert [graph.way(0, there, 2)[0] for there in (1, 5, 19_999)] == [[1], [1, 2], [1, 2]]
+    assert [graph.path(0, there, 2)[0] for there in (1, 5, 19_999)] == [[1], [1, 2], [1, 2]]
     kept = [*vars(graph).values(), *(x for pair in graph._searches.values() for x in pair)]
     assert sum(getattr(x, "nbytes", 0) for x in kept) < 150 * len(graph)
 

@@ -14,7 +14,7 @@ from hrl.core.schedule import ScheduledProbability, value_at
 from hrl.core.spaces import Array
 from hrl.data.replay import Replay
 from hrl.modules.goals.densities import BANDWIDTH, SAMPLES, default_cell, require_goals
-from hrl.modules.rewards.shaping import DistanceTerm
+from hrl.modules.rewards.shaping import true_values
 from hrl.ops.densities import CELLS, cell_of, kernel_log_density, kernel_widths
 from hrl.roles import GoalSelector, GoalSpace, Observer, Task, Valuer
 from hrl.roles.inputs import Inputs
@@ -84,9 +84,7 @@ class GoalScore(GoalSelector, Observer):
 
     def values(self, start: Observation, goals: Array) -> Array:
         """The learner's value of each first observation for its goal, [N]."""
-        learned = self.valuer.value(self.inputs(start, goals)).cpu().numpy()
-        terms: list[DistanceTerm] = self.find(DistanceTerm)
-        return sum((term.potential(start, goals) for term in terms), learned)
+        return true_values(self.valuer, start, goals)
 
     def choose(self, observation: Observation, task_goal: Array) -> Array:
         goal = task_goal.copy()

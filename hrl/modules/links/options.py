@@ -112,8 +112,7 @@ class BehaviourLink(Link, Observer, Evaluator):
 
 @register("option")
 class Option(BehaviourLink):
-    """The level's action selects one of several separate policies below. They share a normalizer.
-    """
+    """The level's action selects one of several separate policies below, with one normalizer."""
 
     class Config(BehaviourLink.Config):
         options: int = pydantic.Field(2, ge=2, le=256)

@@ -1,4 +1,4 @@
-"""A bounded graph of places that were visited, and shortest paths in it."""
+"""The graph of `planner`: a bounded set of landmarks that grows online, and its shortest paths."""
 
 import numpy as np
 import scipy  # which loads its parts only when they are used
@@ -9,14 +9,14 @@ from hrl.core.state import Stateful
 from hrl.roles import GoalSpace
 
 GROWTH = 1.25
-"""By how much the spacing grows when landmarks are merged."""
+"""The factor by which the spacing grows when landmarks are merged."""
 
 
 class Landmarks(Stateful):
     """Observations whose achieved goals lie at least `spacing` apart, and the moves between them.
 
     Only raw observations are kept, and `space` embeds them whenever distances are needed. When
-    there are more than `limit`, the spacing grows and neighbours merge, so no region is forgotten.
+    end are more than `limit`, the spacing grows and neighbours merge, so no region is forgotten.
     """
 
     def __init__(self, limit: int, space: GoalSpace) -> None:
@@ -27,9 +27,9 @@ class Landmarks(Stateful):
         self.travelled = np.zeros((0, 0), bool)
         """Whether the agent has gone straight from landmark i to landmark j."""
         self.failures: Array = np.zeros((0, 0), np.int32)
-        """How often in a row each move was tried in vain."""
+        """The number of consecutive failures of each move."""
         self.stalls: Array = np.zeros(0, np.int64)
-        """How often in all a move from each landmark was tried in vain."""
+        """The total number of failed moves from each landmark."""
 
     def __len__(self) -> int:
         return len(self.visits)
@@ -44,7 +44,7 @@ class Landmarks(Stateful):
         return self.seen["achieved_goal"]
 
     def gaps(self) -> Array:
-        """The distance from each landmark to each, [L, L]."""
+        """The distance between each pair of landmarks, [L, L]."""
         points = self.space.points(self.points)
         gaps = self.space.pairwise(points, points).clip(min=1e-12)  # 0 would mean no edge
         np.fill_diagonal(gaps, 0)
@@ -55,10 +55,10 @@ class Landmarks(Stateful):
         return self.space.nearest(self.space.points(goals), self.space.points(self.points))
 
     def walk(self, start: Observation, end: Observation, spacing: float) -> None:
-        """Add N moves to the graph. A place over `spacing` from every landmark becomes one.
+        """Add N moves to the graph. A place farther than `spacing` from all landmarks becomes one.
 
-        Whenever new or merged landmarks change which one the agent is at, the old one is joined to
-        the new one. So an unbroken walk always gives a connected graph.
+        If new or merged landmarks change the one that the agent is at, the old one is joined to the
+        new one. An unbroken trajectory therefore always gives a connected graph.
         """
         left, known = np.zeros(len(start), np.int64), np.zeros(len(start), bool)
         if len(self):
@@ -77,15 +77,15 @@ class Landmarks(Stateful):
             self.travelled[left, b] = True
 
     def fail(self, start: Array, end: Array, lasting: bool = True) -> None:
-        """Count a failure for the moves between the landmarks at these goals, [N, goal].
+        """Count a failure of each move between the landmarks nearest to these goals, [N, goal].
 
-        If it is `lasting`, it counts as a stall too.
+        If it is `lasting`, it is added to `stalls` too.
         """
         np.add.at(self.failures, (left := self.nearest(start)[0], self.nearest(end)[0]), 1)
         np.add.at(self.stalls, left, lasting)
 
     def _cover(self, observations: Observation) -> Array:
-        """Lay landmarks until all these are near one. Returns the nearest landmark of each."""
+        """Add landmarks until each observation is near one. Returns the nearest for each."""
         if not len(self):
             self._append(observations[:1])
         points = self.space.points(observations.achieved_goal)
@@ -107,21 +107,21 @@ class Landmarks(Stateful):
             setattr(self, name, np.pad(getattr(self, name), (0, len(observations))))
 
     def _merge(self, spacing: float) -> Array:
-        """Keep landmarks that are `spacing` apart. Returns the new index of each old one."""
+        """Keep only landmarks that are `spacing` apart. Returns the new index of each old one."""
         self.spacing = float(spacing)
         if not len(self):
             return np.zeros(0, np.int64)
         gaps, keep = self.gaps(), np.zeros(len(self), bool)
         for i in range(len(self)):
             keep[i] = not (gaps[i, keep] <= spacing).any()
-        home, count = gaps[:, keep].argmin(1), int(keep.sum())
+        new_index, count = gaps[:, keep].argmin(1), int(keep.sum())
         a, b = np.nonzero(self.travelled)
         self.travelled = np.zeros((count, count), bool)
-        self.travelled[home[a], home[b]] = True
+        self.travelled[new_index[a], new_index[b]] = True
         self.failures, self.stalls = self.failures[np.ix_(keep, keep)], self.stalls[keep]
-        self.visits = np.bincount(home, self.visits, count).astype(np.int64)
+        self.visits = np.bincount(new_index, self.visits, count).astype(np.int64)
         self.seen = vars(self.observations[keep])
-        return home
+        return new_index
 
 
 class Routes(Stateful):
@@ -132,37 +132,40 @@ class Routes(Stateful):
         self.points = np.zeros((0, space.layout.size), space.layout.dtype)
         """The landmarks' achieved goals, not embedded."""
         self.cost = np.zeros((0, 0), np.float32)
-        """From each landmark to each: infinite where there is no way."""
+        """The cost of the shortest path between each pair, or infinity if there is none."""
         self.next = np.zeros((0, 0), np.int16)
         """From each landmark, the next one on the way to each."""
 
     def plan(self, points: Array, edges: Array) -> None:
-        """`edges[i, j]` is the cost of going straight from i to j, or 0 where there is no edge."""
-        # On the reversed graph, the landmark before i on the way from j is the one after i to j.
+        """Find all shortest paths. `edges[i, j]` is the cost from i to j, or 0 for no edge."""
+        # On the reversed graph, the predecessor of i from j is the successor of i towards j.
         graph = scipy.sparse.csr_array(edges.T)
         cost, before = scipy.sparse.csgraph.dijkstra(graph, return_predecessors=True)
         stay = np.arange(len(points))[:, None]
         self.points = points.copy()
         self.cost = cost.T.astype(np.float32)
         self.next = np.where(before.T < 0, stay, before.T).astype(np.int16)
+        """`next[i, j]` is the landmark that follows i on the path to j."""
 
     def ends(self, position: Array, goal: Array) -> tuple[Array, Array]:
-        """Where each of N routes begins and ends, as two arrays of landmarks.
+        """The indices of the first and the last landmark of each of N paths.
 
-        It begins at the nearest one. It ends at the nearest to the goal that can be got to.
+        The first is the nearest to `position`. The last is the reachable one nearest to `goal`.
         """
         space = self.space
-        marks, target = space.points(self.points), space.points(goal)
-        both = space.nearest(np.concatenate([space.points(position), target]), marks)[0]
-        here, there = np.split(both, 2)
-        if (cut_off := np.isinf(self.cost[here, there])).any():
-            gaps = space.pairwise(target[cut_off], marks)
-            there[cut_off] = np.where(np.isinf(self.cost[here[cut_off]]), np.inf, gaps).argmin(1)
-        return here, there
+        landmarks, target = space.points(self.points), space.points(goal)
+        both = space.nearest(np.concatenate([space.points(position), target]), landmarks)[0]
+        here, end = np.split(both, 2)
+        if (unreachable := np.isinf(self.cost[here, end])).any():
+            gaps = space.pairwise(target[unreachable], landmarks)
+            end[unreachable] = np.where(
+                np.isinf(self.cost[here[unreachable]]), np.inf, gaps
+            ).argmin(1)
+        return here, end
 
-    def path(self, here: int, there: int) -> list[int]:
-        """The landmarks from one to the other, with both."""
+    def path(self, here: int, end: int) -> list[int]:
+        """The landmarks on the path from `here` to `end`, including both."""
         path = [here]
-        while (following := int(self.next[path[-1], there])) != path[-1]:
+        while (following := int(self.next[path[-1], end])) != path[-1]:
             path.append(following)
         return path

@@ -1,6 +1,7 @@
 """Reward shaping for sparse goal tasks: towards the goal, and towards moving at all."""
 
 import pydantic
+import torch
 
 from hrl.core.arrays import cast, move, takes_tensors
 from hrl.core.batch import Batch, Observation
@@ -9,7 +10,8 @@ from hrl.core.registry import register
 from hrl.core.schedule import ScheduledProbability, value_at
 from hrl.core.spaces import Array
 from hrl.modules.rewards.scaling import ValueRange
-from hrl.roles import GoalSpace, Observer, Stage, Task
+from hrl.roles import GoalSpace, Observer, Stage, Task, Valuer
+from hrl.roles.inputs import Inputs
 from hrl.roles.value_bounds import maintains_bounds
 
 MAX_MISMATCH = 0.2
@@ -138,6 +140,15 @@ class DistanceTerm(ScheduledShaping):
         steps = steps[steps > 0.1 * radius]
         self.moved, self.moves = self.moved + float(steps.sum()), self.moves + len(steps)
         self.stride = max(float(radius), 2 * self.moved / max(self.moves, 1))
+
+
+def true_values(valuer: Valuer, observation: Observation, goal: Array) -> Array:
+    """The values [N] that `valuer` has learned, plus the potential of any `distance-term`."""
+    inputs: Inputs = valuer.need(Inputs)
+    terms: list[DistanceTerm] = valuer.find(DistanceTerm)
+    with torch.no_grad():
+        learned = valuer.value(inputs(observation, goal)).cpu().numpy()
+    return sum((term.potential(observation, goal) for term in terms), learned)
 
 
 @register("cheap-moves")
