@@ -160,7 +160,7 @@ def test_a_loaded_level_brings_the_space_that_its_goals_are_in():
     ("agent", "env", "message"),
     [
         ({"learner": IDLE}, LINE, "only `link: subgoal`"),
-        (two_levels(entries=[0]), POINT, "says what a subgoal is"),
+        (two_levels(entries=[0]), POINT, "defines the subgoals"),
         ({"learner": IDLE, "modules": ["histogram"]}, POINT, "Use `kde`"),
     ],
 )

@@ -19,7 +19,7 @@ def explored(module, step=0, carry=None):
     )
 
 
-def test_schedules():
+def test_a_schedule_has_the_right_value_at_each_step():
     linear = Schedule(start=1, end=0.2, steps=100, after=50)
     assert [value_at(linear, n) for n in (0, 50, 100, 999)] == pytest.approx([1, 1, 0.6, 0.2])
     assert value_at(Schedule(start=1, end=0.01, steps=10, shape="exponential"), 5) == pytest.approx(

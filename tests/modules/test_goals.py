@@ -242,7 +242,7 @@ def test_bonuses_work_with_any_learner(preset, env):
     ("source", "env", "overrides", "message"),
     [
         ("sac", LINE, ["agent.goals=min-density"], "needs goals"),
-        ("planner", POINT, ["agent.goals=min-value"], "no learner that knows"),
+        ("planner", POINT, ["agent.goals=min-value"], "has no value function"),
         ("hac", POINT, ["agent.below.goals=uniform"], "Move it to agent.goals"),
         ("her", POINT, ["agent.priorities={type: prioritized, rarity: 1}"], "needs a Density"),
         ("planner", POINT, ["agent.priorities=prioritized"], "Replay"),
@@ -253,13 +253,17 @@ def test_what_cannot_work_is_refused(source, env, overrides, message):
         Training(resolve(source, overrides, env=env))
 
 
-def test_a_task_with_no_radius_gets_a_notice(caplog):
-    collect({"learner": IDLE, "goals": "uniform"}, POINT, env_kwargs={"dense": True})
-    assert "Set task.radius" in caplog.text
+def test_success_is_not_logged_while_the_task_has_no_radius():
+    agent = {"learner": IDLE, "goals": "uniform"}
+    selector = collect(agent, POINT, env_kwargs={"dense": True}).agent.level.get("goals")
+    selector.outcomes.append(False)
+    assert "success" not in selector.metrics()
+    selector.task = collect(agent, POINT, task={"radius": 0.5}).agent.level.task
+    assert selector.metrics()["success"] == 0
 
 
 @pytest.mark.parametrize("signal", ["reward", "terminated"])
-def test_outward_pays_for_unusual_states_until_the_task_shows_something(signal):
+def test_outward_rewards_unusual_states_until_the_task_gives_a_signal(signal):
     level = collect({"learner": IDLE, "stages": ["outward"]}, LINE, 4, num_envs=1).agent.level
 
     def paid(shows):

@@ -32,7 +32,7 @@ FLOW = {"type": "best-of-flow", "hidden": [5], "candidates": 4, "steps": 2, "lr"
 
 
 @pytest.mark.parametrize("on_device", [False, True])
-def test_an_option_is_paid_and_discounted_once_and_stops_at_its_goal(on_device):
+def test_an_option_is_rewarded_and_discounted_once_and_stops_at_its_goal(on_device):
     agent = {
         "learner": IDLE | {"gamma": 0.9},
         "relabel": {"type": "her", "future": 0, "episode": 1},
@@ -86,7 +86,7 @@ def test_a_chunk_is_played_in_order_and_then_another_is_chosen():
             assert action[0] == pytest.approx(planned, abs=1e-6)
 
 
-def test_the_flow_learns_the_way_from_noise_to_the_action_and_the_critic_picks():
+def test_the_flow_learns_the_path_from_noise_to_the_action_and_the_critic_picks():
     flow, b = learner_for("td3", slots={"policy": FLOW}, actor_every=1)
     learner, old, generator = flow.need(hrl.Learner), arrays(flow.velocity), torch.Generator()
     generator.set_state(flow.generator.get_state())
@@ -138,7 +138,7 @@ def test_an_exported_flow_keeps_the_critic_that_it_asks(preset, more):
     assert (trained == exported).all()
 
 
-def test_the_three_work_together_online_and_resume_exactly():
+def test_chunks_flows_and_option_values_work_together_online_and_resume_exactly():
     slots = {f"agent__{key}": x for key, x in (CHUNKS | {"policy": FLOW}).items()}
     assert resumes_exactly("sac", POINT, 90, 50, agent__stages="option-values", **slots)
 
@@ -148,7 +148,7 @@ def test_the_three_work_together_online_and_resume_exactly():
     [
         ({"stages": ["value-range", "option-values"]}, POINT, "Put it first"),
         ({"stages": "option-values", "learner": IDLE | {"n_step": 2}}, POINT, "n_step=1"),
-        ({"stages": "option-values", "learner": "ppo"}, POINT, "single rows of replay"),
+        ({"stages": "option-values", "learner": "ppo"}, POINT, "needs single transitions"),
         ({"relabel": "her", **CHUNKS}, POINT, "upper_reward=last"),
         (CHUNKS, BITS, "needs continuous actions"),
         ({"policy": "chunk-player"}, POINT, "below `link: action-chunk`"),

@@ -54,7 +54,7 @@ def graph_of(points, moves, jumps=(), failures=(), abandoned=()):
     return graph
 
 
-def test_the_chance_of_each_move_by_hand():
+def test_the_success_probability_of_each_move_matches_its_formula():
     points = [(0, 0), (1, 0), (1, 2), (9, 9), (9, 8), (-9, 9)]
     moves = 3 * [(0, 1)] + [(1, 0), (1, 1)] + 2 * [(1, 2)]
     graph = graph_of(points, moves, [(2, 3), (2, 4), (2, 5)], failures=[1], abandoned=[(0, 1)])
@@ -88,12 +88,12 @@ def test_a_one_way_passage_is_taken_forwards_and_not_backwards():
     assert decide(planner, (0, 2), (0, 0))[0] == (2, 2)
 
 
-def test_a_way_on_which_episodes_fail_is_avoided_unless_risk_is_free():
+def test_a_path_on_which_episodes_fail_is_avoided():
     walks, failing = (U, SHORT_CUT), [[(0, 0), (0, 1), (0, 1)]]
     assert route(planner_on(*walks, failing=failing), (0, 0), (0, 2)) == U
 
 
-def test_with_no_penalty_the_shortest_way_is_taken():
+def test_with_no_penalty_the_shortest_path_is_taken():
     planner = planner_on(U, SHORT_CUT, failing=[[(0, 0), (0, 1), (0, 1)]], penalty=0)
     assert route(planner, (0, 0), (0, 2)) == SHORT_CUT
 
@@ -111,7 +111,7 @@ def test_a_goal_that_is_cut_off_is_approached_as_far_as_the_graph_goes():
     assert decide(planner, (2, 0), (6, 0))[0] == (6, 0)
 
 
-def test_a_lane_that_is_held_up_tries_other_landmarks_and_reports_it_once():
+def test_a_stalled_env_tries_other_landmarks_and_reports_the_stall_once():
     planner, carry = planner_on(U, U[::-1], patience=2), {}
     tries = [decide(planner, (1, 0), (0, 2), carry) for _ in range(8)]
     assert [aim for aim, _ in tries[:6:2]] == [(2, 1), (2, 0), (2, 2)]
@@ -133,7 +133,7 @@ def test_a_move_that_the_level_below_keeps_failing_at_becomes_risky():
     assert graph.edges[:, graph.risk > before].T.tolist() == [[here, there]]
 
 
-def test_in_training_a_lane_goes_to_the_least_visited_landmark_and_roams_from_there():
+def test_in_training_an_env_goes_to_the_least_visited_landmark_and_roams_from_there():
     planner, carry = planner_on(*99 * [U[:-1]], U, times=1, frontier=1, roam=3), {}
     planner.graph.visits[planner.graph.visits == 0] = 99
     assert not decide(planner, (0, 0), (1, 0), carry, training=True)[1].extras["roam"]
@@ -172,7 +172,7 @@ def test_twenty_thousand_landmarks_keep_no_table_of_pairs(monkeypatch):
 
 
 @pytest.mark.parametrize(("steps", "length"), [(999, 2.5), (30, 6)])
-def test_a_jump_is_told_when_it_is_short_and_rare_or_long_and_common(steps, length):
+def test_a_jump_is_detected_when_it_is_short_and_rare_or_long_and_common(steps, length):
     lengths = np.tile([*np.linspace(0.5, 1, steps - 1), 1.1, length], 9)
     assert (jumps_among(lengths) == (lengths == length)).all()
 
@@ -181,13 +181,13 @@ def test_standing_still_does_not_make_every_step_a_jump():
     assert jumps_among(np.array([0.0] * 999 + [1] * 99 + [9])).nonzero()[0].tolist() == [1098]
 
 
-def test_a_picture_of_the_graph_lays_a_bent_way_out_by_its_length():
+def test_a_picture_of_the_graph_lays_out_a_bent_path_by_its_length():
     graph = planner_on(U).graph
     order = [graph.nearest(np.float32([x]))[0] for x in U]
     assert cdist(*2 * [graph.flat_layout()[order]])[0] == pytest.approx(range(7), abs=1e-4)
 
 
-def test_weighted_cloning_by_hand():
+def test_weighted_cloning_minimises_the_reward_weighted_error():
     learner, batch = learner_for("weighted-bc", sharpness=0.5)
     old, centred = arrays(learner.actor), (batch.reward - batch.reward.mean()).numpy()
     weights = np.exp(0.5 * (centred / abs(centred).mean()).clip(-2, 2))
@@ -220,7 +220,7 @@ class Whole(hrl.GoalSpace):
     source = "state"
 
 
-def test_over_whole_observations_the_way_to_a_place_leads_past_the_key():
+def test_over_whole_observations_the_path_to_a_place_leads_past_the_key():
     """The place x = 2 was reached only with the key, which lies at x = -2."""
     states = np.float32([(0, 0), (1, 0), (0, 0), (-1, 0), (-2, 1), (-1, 1), (0, 1), (1, 1), (2, 1)])
     places = states * np.float32([1, 0])

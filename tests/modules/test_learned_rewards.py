@@ -32,7 +32,7 @@ def update(stage, rows):
     return stage.update(hrl.TrainBatch(*[None] * 5, raw=rows))
 
 
-def test_diayn():
+def test_diayn_matches_its_formulas():
     stage, rows, _, x2 = stage_and_rows("diayn", link={"skills": 3})
     skill, before = rows.goal[:, 0].astype(int), arrays(stage.network)
 
@@ -47,7 +47,7 @@ def test_diayn():
 
 
 @pytest.mark.parametrize("vector", [True, False])
-def test_metra(vector):
+def test_metra_matches_its_formulas(vector):
     stage, rows, x, x2 = stage_and_rows("metra", link={"skills": 2, "vector": vector}, multiplier=3)
     for weight in stage.network.parameters():
         weight.data *= 3
@@ -71,7 +71,7 @@ def bonus_of(error):
     return 0.5 * error / np.sqrt((error**2).mean())
 
 
-def test_rnd():
+def test_rnd_matches_its_formulas():
     stage, rows, _, x2 = stage_and_rows("rnd")
     w1, b1, w2, b2, *_ = fixed = arrays(stage.network.target)
     hidden = x2 @ w1.T + b1
@@ -91,7 +91,7 @@ def test_rnd():
 
 
 @pytest.mark.parametrize("env", [LINE, COUNTING])
-def test_icm(env):
+def test_icm_matches_its_formulas(env):
     stage, rows, x, x2 = stage_and_rows("icm", env)
     encoder, inverse, model = (arrays(net) for net in (stage.encoder, stage.inverse, stage.model))
     action = rows.action if env == LINE else np.eye(2)[rows.action]

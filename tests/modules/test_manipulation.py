@@ -21,7 +21,7 @@ from tests.support.tools import (
 SHAPED = {"learner": {**IDLE, "gamma": 0.9}, "stages": ["value-range", "distance-term"]}
 
 
-def test_the_quasimetric_by_hand():
+def test_the_quasimetric_matches_its_formula():
     module = hrl.modules.MetricResidual
     critic = module(module.Config(hidden=(), size=2), hrl.Sizes(1, inputs=1, action=1))
     with torch.no_grad():
@@ -32,7 +32,7 @@ def test_the_quasimetric_by_hand():
     assert values.tolist() == [-(1 + 9) / 2 - 2, -(1 + 9) / 2 - 5]
 
 
-def test_the_distance_term_by_hand():
+def test_the_distance_term_adds_the_change_in_potential():
     training = collect(SHAPED, steps=4, task={"radius": 0.5}, num_envs=1)
     level = training.agent.level
     batch = stored_rows(level)
@@ -93,7 +93,7 @@ def test_a_distance_term_that_is_not_optional_stops_where_it_does_not_fit():
         sample(collect(SHAPED | {"relabel": "her"}, OneEntryCounts, 600), 2048)
 
 
-def test_cheap_moves_by_hand():
+def test_cheap_moves_reduces_the_cost_in_proportion_to_the_move():
     module = {"type": "cheap-moves", "share": {"start": 1, "end": 0, "steps": 10}}
     agent = SHAPED | {"stages": ["value-range", module]}
     level = collect(agent, steps=6, task={"radius": 0.5}, num_envs=1).agent.level
@@ -134,7 +134,7 @@ def test_a_rare_direction_is_drawn_more_often():
     assert weights.mean() == pytest.approx(1)
 
 
-def test_self_imitation_by_hand():
+def test_self_imitation_matches_its_formula():
     agent = {"learner": IDLE, "stages": [{"type": "self-imitation", "ahead": 1, "weight": 2}]}
     level = collect(agent, steps=4, num_envs=1, task={"radius": 1e-3}).agent.level
     module, rows = level.get("stages.0"), stored_rows(level)
@@ -160,7 +160,7 @@ def test_self_imitation_by_hand():
         ({"learner": {**IDLE, "actor": "metric-residual"}}, POINT, "is a critic"),
     ],
 )
-def test_a_wrong_place_is_refused(agent, env, message):
+def test_a_stage_in_the_wrong_place_is_refused(agent, env, message):
     with pytest.raises(hrl.InputError, match=message):
         collect({"learner": IDLE} | agent, env)
 
@@ -178,13 +178,13 @@ def test_an_optional_module_is_left_out_where_it_cannot_work(caplog):
 
 
 @pytest.mark.parametrize("kind", ["td3", "sac"])
-def test_they_work_together_under_other_learners(kind):
+def test_shaping_stages_work_together_under_other_learners(kind):
     more = {"agent__learner": {"type": kind, "critic": "metric-residual", "start": 8}}
     more |= {"agent__learner__hidden": [8], "agent__learner__critic__hidden": [8]}
     assert resumes_exactly("her", POINT, 40, 25, agent__device_replay=kind == "sac", **more)
 
 
-def test_they_work_below_a_planner_that_asks_the_critic():
+def test_shaping_stages_work_below_a_planner_that_asks_the_critic():
     below = {
         "agent__below__stages": ["value-range", "cheap-moves", "distance-term", "self-imitation"],
         "agent__below__learner__critic": {"type": "metric-residual", "hidden": [8]},

@@ -54,7 +54,7 @@ def route(planner, start, goal):
     return [tuple(point) for point in planner.route(seen(start), np.array([goal])).tolist()]
 
 
-def test_a_landmark_where_moves_keep_failing_is_passed_by_though_its_moves_get_made():
+def test_a_landmark_with_repeated_stalls_is_avoided_even_if_its_moves_sometimes_work():
     planner = planner_after(U, SHORT_CUT, stall_cost=3)
     for lasting, way in ((False, SHORT_CUT), (True, SHORT_CUT), (True, U)):
         planner.landmarks.fail(np.array([[0.0, 1]]), np.array([[0.0, 2]]), lasting)
@@ -63,7 +63,7 @@ def test_a_landmark_where_moves_keep_failing_is_passed_by_though_its_moves_get_m
         assert route(planner, (0, 0), (0, 2)) == way
 
 
-def test_a_gap_in_the_graph_is_guessed_across_only_where_there_is_no_other_way():
+def test_an_untried_move_is_used_only_if_there_is_no_other_path():
     apart = [(0, 0), (1, 0)], [(2, 0), (3, 0)]
     assert route(planner_after(*apart), (0, 0), (3, 0)) == apart[0]
     assert route(planner_after(*apart, guesses=True), (0, 0), (3, 0)) == [*apart[0], *apart[1]]
@@ -71,7 +71,7 @@ def test_a_gap_in_the_graph_is_guessed_across_only_where_there_is_no_other_way()
     assert route(planner_after(hook, guesses=True), (0, 0), (0, 1)) == hook
 
 
-def test_subgoals_follow_the_way_that_was_travelled_in_either_direction():
+def test_subgoals_follow_a_travelled_path_in_either_direction():
     planner = planner_after(U)
     assert route(planner, (0, 2), (0, 0)) == U[::-1]
     assert decide(planner, (0.1, 0), (0, 2))[0] == (2, 0)

@@ -44,7 +44,9 @@ def test_each_kind_of_goal_gets_its_share(settings, expected):
 @pytest.mark.parametrize(
     ("still_rows", "share", "expected"), [(3, 0.2, 0.2), (1, 0.9, 0.5), (50, 0.2, 0.5)]
 )
-def test_still_rows_are_thinned_to_their_share_but_at_most_fifty_fold(still_rows, share, expected):
+def test_still_transitions_are_thinned_to_their_share_but_at_most_fifty_fold(
+    still_rows, share, expected
+):
     replay = episode(episode(Replay(99, 1), [5, 6]), [0] * (still_rows + 1))
     module, rng = hindsight(replay, future=1, still_share=share), np.random.default_rng(0)
     rows, goals = module.pairs(lambda count: replay.draw(count, rng), 8000)

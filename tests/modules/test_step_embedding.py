@@ -21,7 +21,7 @@ def space_in(agent=None, data=None, steps=0, **settings):
 
 
 @pytest.mark.parametrize("detail", [0, 2])
-def test_the_update_by_hand(detail):
+def test_the_step_embeddings_update_matches_its_formula(detail):
     space, rng = space_in(far=9.0, detail=detail)[1], np.random.default_rng(0)
     windows, steps = rng.normal(size=(6, 4, 2)), np.array([[0, 1, 3, 3]] * 6)
     windows[:, 1] = windows[:, 0] + 0.1  # some pairs lie within a step
@@ -69,7 +69,7 @@ def test_above_a_link_it_counts_env_steps_and_not_commands(below):
     assert space.request.updates_by(500 + 10) == pytest.approx(0.1 * (3 * 510 - 500), abs=1)
 
 
-def test_others_see_a_change_only_when_the_space_is_renewed():
+def test_other_modules_see_a_change_only_when_the_space_is_refreshed():
     training, space = space_in(data=walk(range(12)), renew=3)
     goals, seen, told = np.float32([[2, 0], [7, 0]]), [], []
     space.on_change(space, lambda: told.append(space.gradient_steps))
@@ -101,7 +101,7 @@ def test_distances_come_to_count_steps_whatever_the_units_and_the_noise():
     assert space.gap(places[time == 20][:15], places[time == 20][15:]).mean() < 1
 
 
-def test_the_value_distances_update_by_hand():
+def test_the_value_distances_update_matches_its_formula():
     space, rng = space_in(type="value-distance", size=4, gamma=0.9)[1], np.random.default_rng(0)
     seen, steps = rng.normal(size=(3, 5, 2)), np.array([1, 1, 2, 3, 1])
     for weight in space.target_encoder.parameters():
@@ -129,7 +129,7 @@ def test_the_value_distances_update_by_hand():
     assert_adam_step(old, arrays(space.encoder), loss)
 
 
-def test_the_value_distance_joins_episodes_and_knows_that_the_way_back_is_longer():
+def test_the_value_distance_joins_episodes_and_learns_that_the_return_path_is_longer():
     """Each episode is three steps of a ring that is walked one way only."""
     ring = np.exp(2j * np.pi * np.arange(8) / 8).view(float).reshape(8, 2)
     places = ring[(np.arange(8)[:, None] + np.arange(4)).ravel() % 8]
@@ -144,7 +144,7 @@ def test_the_value_distance_joins_episodes_and_knows_that_the_way_back_is_longer
 
 @pytest.mark.parametrize("kind", ["step-embedding", "value-distance"])
 @pytest.mark.parametrize("preset", ["hac", "hiro", "hiql", "mega", "planner"])
-def test_one_key_puts_it_under_a_preset(preset, kind):
+def test_one_key_puts_a_learned_space_under_a_preset(preset, kind):
     data = {"dataset": recorded(), "steps": 12} if preset == "hiql" else {"steps": 60}
     rows = train(preset, agent__goal_space=TINY | {"type": kind}, **data).metrics
     assert rows[0][f"train/{kind}/distance"] > 0
@@ -156,12 +156,12 @@ def test_the_value_distance_takes_images_and_resumes_exactly():
     assert resumes_exactly("planner", "hrl/ImageMaze-v0", 40, 17, agent__goal_space=space)
 
 
-def test_a_run_with_it_resumes_exactly_on_a_device():
+def test_a_run_with_a_learned_space_resumes_exactly_on_a_device():
     assert resumes_exactly("her", POINT, 60, 27, agent__goal_space=TINY, agent__device_replay=True)
 
 
 @pytest.mark.parametrize("learner", ["weighted-bc", "ddpg"])
-def test_its_learning_rate_and_a_learners_may_fall_with_their_gradient_steps(learner):
+def test_learning_rate_schedules_count_gradient_steps(learner):
     lr = {"start": 0.01, "end": 0.002, "steps": 8}
     agent = {"learner": {"type": learner, "hidden": [4], "lr": lr}, "relabel": "her"}
     training, space = space_in(agent, walk(range(12)), steps=5, lr=lr)
