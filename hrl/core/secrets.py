@@ -26,7 +26,10 @@ _DICT_KEY = re.compile(
     r"(^|_)(obs|observation|goal|state|image|pixels?|info|mask|success|reward|action|filter)_key$"
 )
 """Names that choose an entry of an observation or of `info`, such as `goal_key`."""
-_URL_LOGIN = re.compile(r"(?<=://)(?!\$\{env:\w+\}@)(?P<user>[^\s/:@$]*:)?(?P<value>[^\s/]+)(?=@)")
+_URL_LOGIN = re.compile(
+    r"(?<=://)(?!\$\{env:\w+\}@)(?P<user>[^\s/:@$]*:)?"
+    r"(?P<value>[^\s/]+|(?<=:)(?!\d+/)[^\s@]+)(?=@)"  # a slash is allowed, unless after a port
+)
 _NAME_IN_TEXT = re.compile(r"""(?<![\w.-])([\w.-]+)(=|["']: *|: +)""")
 _VALUE_IN_TEXT = re.compile(
     r""""[^"]*"|'[^']*'|\[[^]]*]|\$\{env:\w+\}|\{.*}|((Bearer|Basic|Token) )?[^\s&;}"']+"""
@@ -79,11 +82,13 @@ def _read_variable(reference: re.Match[str]) -> str:
 
 
 def _is_secret(name: str, value: Any) -> bool:
-    name = re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", name.rpartition(".")[2]).lower()
-    if _SECRET_NAME.search(name):
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", name).lower()
+    parts = name.split(".")
+    if any(map(_SECRET_NAME.search, parts)):
         return True
-    is_text = any(isinstance(x, str) for x in (value if isinstance(value, list) else [value]))
-    return is_text and bool(_TOKEN_NAME.search(name)) and not _DICT_KEY.search(name)
+    items = list(value.values()) if isinstance(value, Mapping) else value
+    is_text = any(isinstance(x, str) for x in (items if isinstance(items, list) else [items]))
+    return is_text and bool(_TOKEN_NAME.search(parts[-1])) and not _DICT_KEY.search(parts[-1])
 
 
 def _hide(value: Any) -> Any:
