@@ -14,46 +14,39 @@ from hrl.core.spaces import Array
 from hrl.roles import Explorer, GoalSpace, Link, Task
 
 
-def _random_where(chosen: Array, action: Array, explorer: Explorer, moment: PolicyInput) -> Array:
-    """Replace `action` by a random allowed action in the envs marked in `chosen`."""
-    if not isinstance(chosen, np.ndarray):  # counting those envs would wait for the device
-        drawn = explorer.spec.actions.random(len(action), explorer.rng)
-        return _where(chosen, like(drawn, action), action)
-    mask = None if moment.mask is None else moment.mask[chosen]
-    action[chosen] = explorer.spec.actions.random(int(chosen.sum()), explorer.rng, mask)
-    return action
-
-
-def _hold_random_where(
-    chosen: Array,
-    hold: int,
-    action: Array,
-    explorer: Explorer,
-    moment: PolicyInput,
-    carry: dict[str, Array],
-) -> Array:
-    """Start a random action in the envs marked in `chosen`, and repeat it `hold` times."""
-    if "left" not in carry:
-        carry["left"] = like(np.zeros(len(action), np.int64), action)
-        carry["held"] = namespace(action).zeros_like(action)
-    left, held = carry["left"], carry["held"]
-    start = (left == 0) & chosen
-    if moment.mask is not None:  # an action that is no longer allowed is not repeated
-        left *= explorer.spec.actions.allows(held, moment.mask)
-    carry["held"] = _random_where(start, held, explorer, moment)
-    left += start * hold
-    carry["left"] = left - (holding := left > 0) * 1
-    return _where(holding, carry["held"], action)
-
-
-def _where(envs: Array, these: Array, others: Array) -> Array:
-    return namespace(these).where(envs[:, None] if these.ndim > 1 else envs, these, others)
-
-
 class RandomActions(Explorer):
     """The base of explorers that replace whole actions, and so suit any action space."""
 
     takes_mixed_actions = True
+
+    def _randomize(self, chosen: Array, action: Array, moment: PolicyInput) -> Array:
+        """Replace `action` by a random allowed action in the envs marked in `chosen`."""
+        if not isinstance(chosen, np.ndarray):  # counting those envs would wait for the device
+            drawn = self.spec.actions.random(len(action), self.rng)
+            return _where(chosen, like(drawn, action), action)
+        mask = None if moment.mask is None else moment.mask[chosen]
+        action[chosen] = self.spec.actions.random(int(chosen.sum()), self.rng, mask)
+        return action
+
+    def _hold(
+        self, chosen: Array, hold: int, action: Array, moment: PolicyInput, carry: dict[str, Array]
+    ) -> Array:
+        """Start a random action in the envs marked in `chosen`, and take it `hold` times."""
+        if "left" not in carry:
+            carry["left"] = like(np.zeros(len(action), np.int64), action)
+            carry["held"] = namespace(action).zeros_like(action)
+        left, held = carry["left"], carry["held"]
+        start = (left == 0) & chosen
+        if moment.mask is not None:  # an action that is no longer allowed is not repeated
+            left *= self.spec.actions.allows(held, moment.mask)
+        carry["held"] = self._randomize(start, held, moment)
+        left += start * hold
+        carry["left"] = left - (holding := left > 0) * 1
+        return _where(holding, carry["held"], action)
+
+
+def _where(envs: Array, these: Array, others: Array) -> Array:
+    return namespace(these).where(envs[:, None] if these.ndim > 1 else envs, these, others)
 
 
 @register("warmup")
@@ -69,7 +62,7 @@ class Warmup(RandomActions):
     @takes_tensors
     def explore(self, action: Array, moment: PolicyInput, carry: dict[str, Array]) -> Array:
         if (left := self.config.steps - moment.step) > 0:
-            return _random_where(like(np.arange(len(action)) < left, action), action, self, moment)
+            return self._randomize(like(np.arange(len(action)) < left, action), action, moment)
         return action
 
 
@@ -138,9 +131,7 @@ class EpsilonRandom(RandomActions):
     @takes_tensors
     def explore(self, action: Array, moment: PolicyInput, carry: dict[str, Array]) -> Array:
         drawn = self.rng.random(len(action)) < value_at(self.config.p, moment.step)
-        return _hold_random_where(
-            like(drawn, action), self.config.hold, action, self, moment, carry
-        )
+        return self._hold(like(drawn, action), self.config.hold, action, moment, carry)
 
 
 @register("roam")
@@ -160,9 +151,7 @@ class Roam(RandomActions):
     def explore(self, action: Array, moment: PolicyInput, carry: dict[str, Array]) -> Array:
         if "roam" not in moment.above:
             raise self.refuse("is never told to roam. Put `latent-planner` above it, or remove it.")
-        return _hold_random_where(
-            moment.above["roam"], self.config.hold, action, self, moment, carry
-        )
+        return self._hold(moment.above["roam"], self.config.hold, action, moment, carry)
 
 
 @register("go-explore")
@@ -188,4 +177,4 @@ class GoExplore(RandomActions):
         there = self.task.near(*pair) if space.is_plain else space.near(*pair, self.task)
         carry["visits"] = carry.get("visits", 0) + there.astype(np.int64)
         random = self.rng.random(len(action)) < self.config.growth * carry["visits"]
-        return _hold_random_where(random, self.config.hold, action, self, moment, carry)
+        return self._hold(random, self.config.hold, action, moment, carry)

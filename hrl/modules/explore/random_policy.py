@@ -20,7 +20,7 @@ class RandomPolicy(Policy):
 
     def restart(self, seed: int) -> None:
         self.seeds_each_row = False
-        """Policies from the first release do, and keep to it so that they act as they did."""
+        """True in policies saved by the first release, whose actions came from another hash."""
         super().restart(seed)
 
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:

@@ -15,7 +15,7 @@ class Anchors(Stateful):
         self.start = np.zeros((0, space.layout.size), space.layout.dtype)
         self.end, self.duration = self.start.copy(), np.zeros(0, np.int64)
         self.pace = self.extent = 0.0
-        """As of the last `embed`: the greatest distance in one env step, and about that in all."""
+        """At the last `embed`: the longest distance in one env step, and the rough diameter."""
 
     def __len__(self) -> int:
         return len(self.duration)
@@ -36,7 +36,6 @@ class Anchors(Stateful):
         space = self.space
         start, end = space.points(self.start), space.points(self.end)
         self.pace = float((space.between(start, end) / self.duration).max())
-        """At the last `embed`: the longest distance in one env step, and the rough diameter."""
         outermost = space.pairwise(start[:1], end).argmax()
         self.extent = float(space.pairwise(start, end[[outermost]]).max())
         return start, end

@@ -134,7 +134,7 @@ class Routes(Stateful):
         self.cost = np.zeros((0, 0), np.float32)
         """The cost of the shortest path between each pair, or infinity if there is none."""
         self.next = np.zeros((0, 0), np.int16)
-        """From each landmark, the next one on the way to each."""
+        """`next[i, j]` is the landmark that follows i on the path to j."""
 
     def plan(self, points: Array, edges: Array) -> None:
         """Find all shortest paths. `edges[i, j]` is the cost from i to j, or 0 for no edge."""
@@ -145,7 +145,6 @@ class Routes(Stateful):
         self.points = points.copy()
         self.cost = cost.T.astype(np.float32)
         self.next = np.where(before.T < 0, stay, before.T).astype(np.int16)
-        """`next[i, j]` is the landmark that follows i on the path to j."""
 
     def ends(self, position: Array, goal: Array) -> tuple[Array, Array]:
         """The indices of the first and the last landmark of each of N paths.

@@ -166,9 +166,8 @@ class Planner(PathPlanner):
         if self.config.edges == "critic":
             edges = self._steps_by_critic(gaps)
         else:
-            edges = np.where(
-                landmarks.travelled | landmarks.travelled.T, gaps**self.config.edge_power, 0
-            )
+            travelled = landmarks.travelled | landmarks.travelled.T
+            edges = np.where(travelled, gaps**self.config.edge_power, 0)
         if self.link.drifts and self.link.anchors:
             # An edge longer than any move was made while the space still confused two places.
             edges[gaps > 3 * landmarks.spacing + self.link.anchors.pace * self.link.period] = 0
