@@ -24,19 +24,19 @@ NetworkSlot: TypeAlias = Annotated[SerializeAsAny[ModuleConfig], registry.slot(N
 VIEWS = [name for name in Sizes.__dataclass_fields__ if name not in ("outputs", "hidden")]
 
 
-def beside(inputs: Tensor, *more: Tensor) -> Tensor:
+def cat_inputs(inputs: Tensor, *more: Tensor) -> Tensor:
     """`inputs`, [B, size], in front of each of `more`, which are [..., B, size]."""
     return torch.cat([inputs.expand(*more[0].shape[:-1], -1), *more], dim=-1)
 
 
-def blueprint_of(owner: Module) -> InputSpec:
+def input_spec_of(owner: Module) -> InputSpec:
     """That of the inputs of its level."""
     features: Features = owner.need(Features)
     return replace(features.input_spec, mixes_goals=any(x.is_image for x in owner.spec.goal.leaves))
 
 
 @dataclass(frozen=True)
-class Plan:
+class NetworkSpec:
     """What one of a learner's networks is to be, whatever its inputs and outputs."""
 
     hidden: Sequence[int]
@@ -49,7 +49,7 @@ class Plan:
     """The names and widths of what follows the level's inputs, such as `action`."""
 
     @classmethod
-    def of(cls, owner: Module, role: str, **extra: int) -> "Plan":
+    def of(cls, owner: Module, role: str, **extra: int) -> "NetworkSpec":
         """From the keys `role`, `hidden` and `layer_norm` of a module's config."""
         keys = dict(owner.config)
         layers = keys.get("hidden", (256, 256)), keys.get("layer_norm", False)
@@ -72,7 +72,7 @@ class Plan:
 class ByName(nn.Module):
     """Cuts flat rows into the arguments that a `Network` asks for."""
 
-    def __init__(self, plan: Plan, inputs: InputSpec, size: int, outputs: int) -> None:
+    def __init__(self, plan: NetworkSpec, inputs: InputSpec, size: int, outputs: int) -> None:
         super().__init__()
         assert plan.network is not None
         cls, key = registry.lookup(plan.network.type_name), plan.key
@@ -165,7 +165,7 @@ class _Separate(nn.Module):
         self.layers = layers
 
     def forward(self, inputs: Tensor, *extra: Tensor) -> Tensor:
-        return self.layers(beside(inputs, *extra) if extra else inputs)
+        return self.layers(cat_inputs(inputs, *extra) if extra else inputs)
 
 
 def build_network(owner: Module, role: str, outputs: int, **extra: int) -> nn.Module:
@@ -186,5 +186,7 @@ def build_network(owner: Module, role: str, outputs: int, **extra: int) -> nn.Mo
     """
     for name in extra.keys() - VIEWS:
         raise owner.refuse(f"builds a network with an {unknown('input', name, VIEWS)}")
-    layers = Plan.of(owner, role, **extra).build(blueprint_of(owner), outputs, role == "actor")
+    layers = NetworkSpec.of(owner, role, **extra).build(
+        input_spec_of(owner), outputs, role == "actor"
+    )
     return _Separate(layers).to(owner.device)

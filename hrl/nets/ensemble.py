@@ -1,4 +1,4 @@
-"""Several Gaussian predictors, run as one."""
+"""An ensemble of Gaussian MLPs with stacked weights, for dynamics models."""
 
 import itertools
 from collections.abc import Sequence
@@ -21,8 +21,8 @@ class Ensemble(nn.Module):
         self.biases = nn.ParameterList(torch.zeros(members, 1, b) for _, b in pairs)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """For (members, rows, inputs): means, their log-deviations, and the logit of one event."""
+        """Map [members, B, inputs] to the means, the log stds and a termination logit."""
         for i, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             x = bias.baddbmm(F.silu(x) if i else x, weight)
-        (mean, spread), (low, high) = x[..., :-1].chunk(2, -1), LOG_STD_RANGE
-        return mean, low + (high - low) * spread.sigmoid(), x[..., -1]
+        (mean, raw_std), (low, high) = x[..., :-1].chunk(2, -1), LOG_STD_RANGE
+        return mean, low + (high - low) * raw_std.sigmoid(), x[..., -1]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from hrl.core.input_spec import InputSpec
-from hrl.nets.build import Plan, beside
+from hrl.nets.build import NetworkSpec, cat_inputs
 from hrl.nets.mlp import MLP, require_room
 from hrl.nets.torso import assemble
 
@@ -17,17 +17,17 @@ COSINES = 64
 
 
 class Critics(nn.Module):
-    """An ensemble of independent networks that each value an action."""
+    """An ensemble of independent Q-networks for continuous actions."""
 
-    def __init__(self, count: int, inputs: InputSpec, plan: Plan) -> None:
+    def __init__(self, count: int, inputs: InputSpec, spec: NetworkSpec) -> None:
         super().__init__()
-        self.members = nn.ModuleList([plan.build(inputs, 1)])
-        require_room(count * sum(x.numel() for x in self.parameters()), f"{count} of {plan.key}")
-        self.members.extend(plan.build(inputs, 1) for _ in range(count - 1))
+        self.members = nn.ModuleList([spec.build(inputs, 1)])
+        require_room(count * sum(x.numel() for x in self.parameters()), f"{count} of {spec.key}")
+        self.members.extend(spec.build(inputs, 1) for _ in range(count - 1))
 
     def forward(self, inputs: Tensor, action: Tensor, first_only: bool = False) -> Tensor:
-        """Values, [critics, ..., B], for inputs [B, size] and actions [..., B, size]."""
-        x = beside(inputs, action)
+        """Return Q, [critics, ..., B], for inputs [B, size] and actions [..., B, size]."""
+        x = cat_inputs(inputs, action)
         members = itertools.islice(self.members, 1 if first_only else None)
         return torch.stack([member(x) for member in members]).squeeze(-1)
 
@@ -40,40 +40,45 @@ class ActionVAE(nn.Module):
     ) -> None:
         super().__init__()
         self.size = size
-        self.encoder = Plan(hidden, layer_norm, extra={"action": actions}).build(
-            inputs, 2 * size, True
-        )
-        self.decoder = Plan(hidden, layer_norm, extra={"latent": size}).build(inputs, actions, True)
+        encoder = NetworkSpec(hidden, layer_norm, extra={"action": actions})
+        decoder = NetworkSpec(hidden, layer_norm, extra={"latent": size})
+        self.encoder = encoder.build(inputs, 2 * size, for_actor=True)
+        self.decoder = decoder.build(inputs, actions, for_actor=True)
 
     def encode(self, inputs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        """The latent's mean and log-deviation."""
-        mean, log_std = self.encoder(beside(inputs, action)).chunk(2, -1)
+        """Return the latent's mean and log std."""
+        mean, log_std = self.encoder(cat_inputs(inputs, action)).chunk(2, -1)
         return mean, log_std.clamp(-4, 15)
 
     def decode(self, inputs: Tensor, latent: Tensor) -> Tensor:
-        return self.decoder(beside(inputs, latent)).tanh()
+        return self.decoder(cat_inputs(inputs, latent)).tanh()
 
 
 class QNetwork(nn.Module):
-    """One value for each discrete action. Dueling heads: Wang et al. 2016, arXiv 1511.06581."""
+    """Q for each discrete action. Dueling heads: Wang et al. 2016, arXiv 1511.06581."""
 
     def __init__(
-        self, inputs: InputSpec, actions: int, plan: Plan, dueling: bool, quantiles: bool = False
+        self,
+        inputs: InputSpec,
+        actions: int,
+        spec: NetworkSpec,
+        dueling: bool,
+        quantiles: bool = False,
     ) -> None:
         super().__init__()
         self.dueling, outputs = dueling, actions + dueling
 
         def head(size: int) -> nn.Module:
             if not quantiles:
-                return plan.head(inputs, size, outputs)
-            if plan.network is None:
-                return _Quantiles(size, plan.hidden, outputs, plan.layer_norm)
-            return _EachLevel(replace(plan, extra={"level": 1}).head(inputs, size, outputs), size)
+                return spec.head(inputs, size, outputs)
+            if spec.network is None:
+                return _Quantiles(size, spec.hidden, outputs, spec.layer_norm)
+            return _EachLevel(replace(spec, extra={"level": 1}).head(inputs, size, outputs), size)
 
         self.mlp = assemble(inputs, head, for_actor=False)
 
     def forward(self, inputs: Tensor, levels: Tensor | None = None) -> Tensor:
-        """(rows, actions) or, for the quantiles at `levels`, (rows, levels, actions)."""
+        """Return Q, [B, actions], or the quantiles at `levels`, [B, levels, actions]."""
         if levels is None:
             out = self.mlp(inputs)
         else:
@@ -85,7 +90,7 @@ class QNetwork(nn.Module):
 
 
 class _Quantiles(nn.Module):
-    """Gates its first layer by an embedding of each level that follows the input."""
+    """IQN's network. Its input is the state followed by the quantile levels."""
 
     def __init__(self, inputs: int, hidden: Sequence[int], outputs: int, layer_norm: bool) -> None:
         super().__init__()
@@ -94,12 +99,12 @@ class _Quantiles(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         inputs, levels = x[:, : self.state.in_features], x[:, self.state.in_features :]
-        waves = (levels[..., None] * (math.pi * torch.arange(COSINES, device=x.device))).cos()
-        return self.rest(self.state(inputs).relu()[:, None] * self.level(waves).relu()).flatten(1)
+        cosines = (levels[..., None] * (math.pi * torch.arange(COSINES, device=x.device))).cos()
+        return self.rest(self.state(inputs).relu()[:, None] * self.level(cosines).relu()).flatten(1)
 
 
 class _EachLevel(nn.Module):
-    """Calls a network once for each quantile level that follows its `size` inputs."""
+    """Applies a user's network to each quantile level that follows the `size` inputs."""
 
     def __init__(self, network: nn.Module, size: int) -> None:
         super().__init__()
@@ -107,25 +112,27 @@ class _EachLevel(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         levels = x[:, self._size :].T[..., None]
-        return self.network(beside(x[:, : self._size], levels)).transpose(0, 1).flatten(1)
+        return self.network(cat_inputs(x[:, : self._size], levels)).transpose(0, 1).flatten(1)
 
 
-def actor(inputs: InputSpec, outputs: int, plan: Plan, more: int = 0) -> nn.Module:
-    """The parameters of a distribution. An MLP's is at first about the same in every state."""
+def actor(inputs: InputSpec, outputs: int, spec: NetworkSpec, more: int = 0) -> nn.Module:
+    """Build a stochastic actor with `more` further outputs. An MLP's last layer starts small."""
 
     def head(size: int) -> nn.Module:
-        made = plan.head(inputs, size, outputs + more)
-        for parameter in made.layers[-1].parameters() if isinstance(made, MLP) else ():
+        layers = spec.head(inputs, size, outputs + more)
+        for parameter in layers.layers[-1].parameters() if isinstance(layers, MLP) else ():
             parameter.data[:outputs] *= 0.01
-        return made
+        return layers
 
     return assemble(inputs, head, for_actor=True)
 
 
 class PolicyAndValue(nn.Module):
-    """The parameters of an action distribution and a state's value. With no `critic`, one net."""
+    """An actor and a state-value critic. With no `critic`, V is the actor's last output."""
 
-    def __init__(self, inputs: InputSpec, outputs: int, policy: Plan, critic: Plan | None) -> None:
+    def __init__(
+        self, inputs: InputSpec, outputs: int, policy: NetworkSpec, critic: NetworkSpec | None
+    ) -> None:
         super().__init__()
         self.actor = actor(inputs, outputs, policy, more=critic is None)
         self.critic = None if critic is None else critic.build(inputs, 1)

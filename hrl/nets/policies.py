@@ -1,10 +1,11 @@
-"""Reading a network's outputs as a distribution over a level's actions."""
+"""Interprets an actor's outputs as a distribution over a level's actions."""
 
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.distributions import Normal, kl_divergence
 
 from hrl.core.arrays import like
 from hrl.core.spaces import Actions, Array
@@ -14,22 +15,25 @@ LOG_STD_START, LOG_STD_RANGE = -0.5, (-5.0, 1.0)
 
 
 def width(actions: Actions) -> int:
-    """How many outputs an actor needs: a logit for each option, then means, then log-deviations."""
+    """Count an actor's outputs: a logit for each option, then the means, then the log stds."""
     return actions.options + 2 * actions.numbers
 
 
 def gaussian(outputs: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean and the log-deviation."""
-    mean, spread = outputs.chunk(2, -1)
-    return mean, (spread + LOG_STD_START).clamp(*LOG_STD_RANGE)
+    """Split continuous outputs into the mean and the clipped log std."""
+    mean, raw_std = outputs.chunk(2, -1)
+    return mean, (raw_std + LOG_STD_START).clamp(*LOG_STD_RANGE)
 
 
 def draw(
-    actions: Actions, outputs: Tensor, rng: np.random.Generator | None, beside: Array | None = None
+    actions: Actions,
+    outputs: Tensor,
+    rng: np.random.Generator | None,
+    template: Array | None = None,
 ) -> Array:
-    """A sample or, with no `rng`, the likeliest action. Continuous ones are not yet clipped.
+    """Sample actions or, with no `rng`, take the mode. Continuous actions are not clipped.
 
-    It is a NumPy array, unless `beside` is a tensor.
+    The result is a tensor if `template` is one, and otherwise a NumPy array.
     """
     if actions.is_mixed:
         logits, rest = outputs[:, : actions.options], outputs[:, actions.options :]
@@ -37,15 +41,13 @@ def draw(
             logits = logits + like(rng.gumbel(size=logits.shape).astype("float32"), logits)
         numbers: Any = draw(Actions(size=actions.numbers), rest, rng, rest)  # type: ignore[arg-type]
         choices = distributions.one_hot_argmax(logits, actions.parts)
-        return like(torch.cat([choices, numbers], 1), beside)
-    sample = like(outputs, beside)[:, : actions.size]
+        return like(torch.cat([choices, numbers], 1), template)
+    sample = like(outputs, template)[:, : actions.size]
     if rng is not None:
-        noise = (rng.gumbel if actions.discrete else rng.normal)(size=sample.shape).astype(
-            "float32"
-        )
-        noise = like(noise, beside)
+        draw_noise = rng.gumbel if actions.discrete else rng.normal
+        noise = like(draw_noise(size=sample.shape).astype("float32"), template)
         if not actions.discrete:
-            noise = noise * like(gaussian(outputs)[1].exp(), beside)
+            noise = noise * like(gaussian(outputs)[1].exp(), template)
         sample = sample + noise
     return actions.best(sample) if actions.discrete else sample
 
@@ -53,27 +55,24 @@ def draw(
 def log_prob_and_entropy(
     actions: Actions, outputs: Tensor, sample: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The log-probability of samples, and the entropy. Those of a mixed action's parts add up."""
+    """Return log pi(sample) and the entropy, each [B], summed over a mixed action's parts."""
     if actions.is_mixed:
         options = actions.options
-        chances = distributions.log_softmax_parts(outputs[..., :options], actions.parts)
+        log_probs = distributions.log_softmax_parts(outputs[..., :options], actions.parts)
         log_prob, entropy = distributions.gaussian(
             *gaussian(outputs[..., options:]), sample[..., options:]
         )
-        log_prob = log_prob + (sample[..., :options] * chances).sum(-1)
-        return log_prob, entropy - (chances.exp() * chances).sum(-1)
+        log_prob = log_prob + (sample[..., :options] * log_probs).sum(-1)
+        return log_prob, entropy - (log_probs.exp() * log_probs).sum(-1)
     if actions.discrete:
         return distributions.categorical(outputs, sample, actions.parts)
     return distributions.gaussian(*gaussian(outputs), sample)
 
 
 def divergence(actions: Actions, first: Tensor, second: Tensor) -> Tensor:
-    """KL(first || second) for each row, of single choices or continuous actions."""
-    kinds = torch.distributions
+    """Return KL(first || second), [B], for one discrete choice or for continuous actions."""
     if actions.discrete:
         first, second = first.log_softmax(-1), second.log_softmax(-1)
         return (first.exp() * (first - second)).sum(-1)
-    p, q = (
-        kinds.Normal(m, s.exp(), validate_args=False) for m, s in map(gaussian, (first, second))
-    )
-    return kinds.kl_divergence(p, q).sum(-1)
+    p, q = (Normal(m, s.exp(), validate_args=False) for m, s in map(gaussian, (first, second)))
+    return kl_divergence(p, q).sum(-1)

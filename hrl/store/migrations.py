@@ -18,6 +18,8 @@ from hrl.data.replay import Replay
 from hrl.envs.task.env_task import EnvTask
 from hrl.modules.explore.random_policy import RandomPolicy
 from hrl.modules.learners.ddpg import DDPG
+from hrl.modules.learners.gcivl import GCIVL
+from hrl.modules.learners.hiql import HIQL
 from hrl.modules.learners.normalizers import RunningNormalizer
 from hrl.modules.learners.option_critic import OptionCritic
 from hrl.modules.links.subgoal import Subgoal
@@ -155,6 +157,10 @@ MIGRATIONS: dict[int, list[m.Migration]] = {
         m.RenamedAttribute(DDPG, "updates", "gradient_steps"),
         m.NewAttribute(Learner, "gradient_steps", 0),
         m.RemovedAttribute(Learner, "terms"),
+        m.RenamedAttribute(GCIVL, "judges", "value_nets"),
+        m.RenamedAttribute(GCIVL, "target_judges", "target_value_nets"),
+        m.RenamedAttribute(HIQL, "judges", "value_nets"),
+        m.RenamedAttribute(HIQL, "target_judges", "target_value_nets"),
         m.NewKey(OptionCritic, "level_start", False),
         m.NewAttribute(RunningNormalizer, "sampled"),
         m.NewAttribute(RunningNormalizer, "samples"),

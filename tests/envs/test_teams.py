@@ -30,7 +30,7 @@ def test_advantages_follow_each_agents_own_life():
     learner = {"type": "ppo", "rollout": 20, "gamma": 0.5, "gae_lambda": 1.0}
     training = collect({"learner": learner | {"standardize_advantages": False}}, RELAY)
     ppo, seen = training.agent.level.policy, []
-    ppo.learn, ppo.value_of = lambda x: seen.append(x) or {}, lambda x: 0 * x[:, 0]
+    ppo.optimize, ppo.feature_value = lambda x: seen.append(x) or {}, lambda x: 0 * x[:, 0]
     while not seen:
         training.advance()
     expected = [(k + 1) * (2 - 0.5 ** (LAST[k] - t - 1)) for k, t in seen[0].inputs.int().tolist()]

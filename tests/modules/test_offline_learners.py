@@ -153,7 +153,7 @@ def test_gciql_needs_no_goals_where_the_env_has_none():
 def test_gaussian_cloning_is_minus_the_log_likelihood_but_for_a_constant():
     learner, b = offline("crl", losses=[{"type": "cloning", "gaussian": True}], squash="clip")
     b.action = b.action.repeat(1, 2)
-    mean, (term,) = torch.full((1, ROWS, 4), 1.5), learner.terms
+    mean, (term,) = torch.full((1, ROWS, 4), 1.5), learner._driver.terms
     likelihood = (stats.norm(1.5).logpdf(b.action) - stats.norm.logpdf(0)).sum(1).mean()
     assert term.loss(mean, b) == pytest.approx(-likelihood, 1e-5)
 
@@ -161,7 +161,9 @@ def test_gaussian_cloning_is_minus_the_log_likelihood_but_for_a_constant():
 @pytest.mark.parametrize("env", [POINT, BITS])
 def test_gcivl(env):
     learner, b = offline("gcivl", env, max_weight=1.5)
-    judges, targets, actor = map(arrays, (learner.judges, learner.target_judges, learner.actor))
+    value_nets, targets, actor = map(
+        arrays, (learner.value_nets, learner.target_value_nets, learner.actor)
+    )
     goals = b.sets["actor"]
 
     def v(weights, inputs):
@@ -174,7 +176,7 @@ def test_gcivl(env):
         return np.mean(side * (q - v(weights, b.inputs)) ** 2)
 
     logged = learner.update(b)
-    now = arrays(learner.judges)
+    now = arrays(learner.value_nets)
     factors = np.exp(10 * (v(now, goals.next_inputs) - v(now, goals.inputs)).mean(0))
     assert factors.min() < 1.5 < factors.max() and len(set(side)) == 2
 
@@ -186,9 +188,9 @@ def test_gcivl(env):
             likelihood = (stats.norm(outputs).logpdf(b.action) - stats.norm.logpdf(0)).sum(1)
         return -np.mean(np.minimum(factors, 1.5) * likelihood)
 
-    assert logged["critic_loss"] == pytest.approx(value_loss(judges), 1e-4)
+    assert logged["critic_loss"] == pytest.approx(value_loss(value_nets), 1e-4)
     assert logged["actor_loss"] == pytest.approx(actor_loss(actor), 1e-4)
-    assert_adam_step(judges, now, value_loss)
+    assert_adam_step(value_nets, now, value_loss)
     assert_adam_step(actor, arrays(learner.actor), actor_loss)
 
 
@@ -196,7 +198,7 @@ def test_gcivl_can_clone_the_median_and_act_with_a_slow_average():
     settings = {"fit": "median", "sharpness": 0, "actor_tau": 0.25, "act_with_target": True}
     learner, b = offline("gcivl", POINT, **settings)
     goals, actor, average = b.sets["actor"], arrays(learner.actor), arrays(learner.target_actor)
-    slow_judges = arrays(learner.target_judges)
+    slow_value_nets = arrays(learner.target_value_nets)
 
     def actor_loss(weights):
         likelihood = stats.laplace(forward(weights, goals.inputs)).logpdf(b.action) + np.log(2)
@@ -204,7 +206,7 @@ def test_gcivl_can_clone_the_median_and_act_with_a_slow_average():
 
     assert learner.update(b)["actor_loss"] == pytest.approx(actor_loss(actor), 1e-4)
     assert_adam_step(actor, arrays(learner.actor), actor_loss)
-    followers = (average, "actor", 0.25), (slow_judges, "judges", learner.config.tau)
+    followers = (average, "actor", 0.25), (slow_value_nets, "value_nets", learner.config.tau)
     for old, name, tau in followers:
         now, followed = (arrays(getattr(learner, x)) for x in (f"target_{name}", name))
         assert now[0] == pytest.approx(old[0] + tau * (followed[0] - old[0]), abs=1e-6)
@@ -320,8 +322,8 @@ def test_crl(has_dataset):
 def test_hiql(space):
     above = {"policy": "hiql-subgoal", "link": {"type": "subgoal"}}
     learner, b = offline("hiql", above=above, subgoal_space=space, upper_sharpness=20, max_weight=2)
-    judges, targets, actor, upper = map(
-        arrays, (learner.judges, learner.target_judges, learner.actor, learner.upper)
+    value_nets, targets, actor, upper = map(
+        arrays, (learner.value_nets, learner.target_value_nets, learner.actor, learner.upper)
     )
     low, high = b.sets["actor"], b.sets["subgoal"]
 
@@ -338,10 +340,10 @@ def test_hiql(space):
     q = b.reward.numpy() + b.discount.numpy() * v(targets, b.next_inputs)
     side = np.where(q.min(0) >= v(targets, b.inputs).mean(0), 0.7, 0.3)
     low_gain, high_gain = (
-        (v(judges, x.next_inputs) - v(judges, x.inputs)).mean(0) for x in (low, high)
+        (v(value_nets, x.next_inputs) - v(value_nets, x.inputs)).mean(0) for x in (low, high)
     )
-    low_seen = seen(judges, low.inputs)
-    wanted = np.hstack([high.waypoint, code(judges, high.waypoint_inputs)])
+    low_seen = seen(value_nets, low.inputs)
+    wanted = np.hstack([high.waypoint, code(value_nets, high.waypoint_inputs)])
 
     def value_loss(weights):
         return np.mean(side * (q - v(weights, b.inputs)) ** 2)
@@ -356,7 +358,7 @@ def test_hiql(space):
 
     logged = learner.update(b)
     for name, loss, old, new in (
-        ("critic_loss", value_loss, judges, learner.judges),
+        ("critic_loss", value_loss, value_nets, learner.value_nets),
         ("lower_loss", lower_loss, actor, learner.actor),
         ("upper_loss", upper_loss, upper, learner.upper),
     ):

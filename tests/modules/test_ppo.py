@@ -5,6 +5,7 @@ import pytest
 import torch
 from scipy import special
 
+from hrl.learn.optim import Adam
 from hrl.ops.returns import discounted_sums
 from tests.support.maths import (
     DISCOUNT,
@@ -99,8 +100,6 @@ def test_the_learning_rate_follows_its_schedule():
 
 
 def test_a_long_gradient_is_shortened():
-    from hrl.nets.optim import Adam
-
     weight = torch.zeros(2, requires_grad=True)
     optimizer = Adam([weight], 0.1)
     optimizer.minimize((weight * torch.tensor([3.0, 4.0])).sum(), max_norm=0.5)

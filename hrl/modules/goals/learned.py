@@ -19,7 +19,7 @@ from hrl.core.state import State
 from hrl.core.train_batch import Request
 from hrl.data.replay import Replay
 from hrl.learn.optim import frozen_copy
-from hrl.nets.build import NetworkSlot, Plan
+from hrl.nets.build import NetworkSlot, NetworkSpec
 from hrl.ops.moments import Moments
 from hrl.roles import GoalSpace, Learner, Link, Observer
 
@@ -70,7 +70,7 @@ class LearnedSpace(GoalSpace, Learner, Observer):
         numbers, pixels = layout.without_images.encoded_size, sum(map(math.prod, images))
         views = {"goal": slice(pixels, pixels + numbers)} if c.network.octaves else {}
         inputs = InputSpec(pixels + numbers, None, images, (), c.network, self.path, views)
-        self.encoder = Plan.of(self, "encoder").build(inputs, c.size).to(self.device)
+        self.encoder = NetworkSpec.of(self, "encoder").build(inputs, c.size).to(self.device)
         self.shown = frozen_copy(self.encoder)
         self.moments = Moments(numbers)
         self.mean, self.scale = self.moments.mean, self.moments.scale

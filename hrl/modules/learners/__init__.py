@@ -1,1 +1,4 @@
-"""Learners. Each file has the same order: config, networks, acting, losses."""
+"""Learners. Each has the same order: config, losses, acting, construction.
+
+In docstrings, B is the batch size, and a prime marks the next state (s') or a target network (Q').
+"""

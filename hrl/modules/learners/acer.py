@@ -5,18 +5,17 @@ import pydantic
 import torch
 from torch import Tensor, nn
 
-from hrl.core.arrays import like, takes_tensors
-from hrl.core.input_spec import InputSpec
+from hrl.core.arrays import like
 from hrl.core.limits import Count
 from hrl.core.registry import register
 from hrl.core.schedule import value_at
 from hrl.core.spaces import Array
-from hrl.core.train_batch import TrainBatch
+from hrl.core.train_batch import Request, TrainBatch
 from hrl.learn.loss import LossValue, loss
 from hrl.modules.learners.base import require_actions
-from hrl.modules.learners.stochastic import Replaying
+from hrl.modules.learners.policy_gradient import PolicyGradient, SequenceReplayConfig
 from hrl.nets import heads, policies
-from hrl.nets.build import Plan
+from hrl.nets.build import NetworkSpec
 from hrl.nets.memory import Memory
 from hrl.ops.distributions import mask_actions
 from hrl.ops.objectives import trust_region_projection
@@ -27,130 +26,135 @@ MAX_LOG_RATIO = 20.0
 
 
 @register("acer")
-class ACER(Replaying):
+class ACER(PolicyGradient):
     """Actor-critic with experience replay (arXiv 1611.01224).
 
-    It has Retrace targets, truncated importance weights with their bias correction, a trust region
-    around the average policy and, for continuous actions, the stochastic dueling critic. Many envs
-    and one learner take the place of the paper's asynchronous workers. Unlike there, it uses Adam
-    and a fixed number of replays, the trust region acts on logits and not on probabilities, the
-    deviation of continuous actions is learned, and V learns only through Q.
+    It has Retrace targets, truncated importance weights with bias correction, a trust region around
+    the average policy and, for continuous actions, the stochastic dueling critic. Many envs and one
+    learner take the place of the paper's asynchronous workers. Unlike in the paper, it uses Adam
+    and a fixed number of replays, the trust region acts on logits and not on probabilities, the std
+    of continuous actions is learned, and V learns only through Q.
     """
 
-    class Config(Replaying.Config):
+    class Config(SequenceReplayConfig):
         truncation: pydantic.PositiveFloat = 10.0
-        """The largest importance weight."""
+        """The bound c at which importance weights are truncated."""
         trust: pydantic.PositiveFloat | None = 0.1
-        """How fast a row's gradient may lead away from the average policy. With null, freely."""
+        """The trust region's delta: the most that a gradient may raise the KL. null disables it."""
         tau: float = pydantic.Field(0.01, gt=0, le=1)
         """How far the average policy moves towards the policy in an update."""
         samples: Count = 5
-        """For continuous actions: the draws that centre the critic's advantage."""
+        """For continuous actions: the number of samples that center the dueling advantage."""
 
     config: Config
+    pure = False  # batches of sequences differ in length, and Retrace runs in NumPy
     average: nn.Module
     average_memory: Memory
 
-    def build(self, inputs: InputSpec) -> list[nn.Module]:
+    @loss(trains="trained", parts=("actor", "critic"))
+    def loss(self, batch: TrainBatch) -> LossValue:
+        """(Q - Q_ret)^2, and the policy gradient g, projected into the trust region."""
+        c, actions, sample = self.config, self.spec.actions, batch.extras["sample"]
+        features, next_features = self.memory.unroll(batch)
+        params = mask_actions(self.actor(features), batch.mask)
+        phi = params.detach().requires_grad_()  # the trust region acts on gradients of this
+        log_prob, entropy = self.log_prob_and_entropy(phi, sample)
+        rho = self._importance_weight(phi, batch, sample)
+        critic = self._discrete_critic if actions.discrete else self._continuous_critic
+        q, v, correction = critic(batch, features, phi)
+
+        next_v = self._next_value(batch, next_features)
+        delta = (td_target(batch.reward, batch.discount, next_v) - q).detach()
+        traces = rho if actions.discrete else rho ** (1 / actions.size)
+        q_ret = q.detach() + _retrace(batch, delta, traces.clamp(max=1))
+        q_opc = q_ret if actions.discrete else q.detach() + _retrace(batch, delta, rho.new_ones(1))
+        gain = rho.clamp(max=c.truncation) * (q_opc - v) * log_prob + correction
+
+        (g,) = torch.autograd.grad((gain + value_at(c.entropy, self.steps) * entropy).sum(), phi)
+        if c.trust is not None:
+            average = mask_actions(self.average(self.average_memory.unroll(batch)[0]), batch.mask)
+            (k,) = torch.autograd.grad(policies.divergence(actions, average, phi).sum(), phi)
+            g = trust_region_projection(g, k, c.trust)
+        critic_loss = batch.critic_loss((q - q_ret).square(), q - q_ret)
+        total = c.value_weight * critic_loss - (params * g).sum(1).mean()
+        batch.outputs |= {"value": q, "target": q_ret}
+        self.share_with_terms(params, batch)
+        logged = {"actor_loss": -gain.mean(), "critic_loss": critic_loss, "value": v.mean()}
+        return total, logged | {"entropy": entropy.mean()}
+
+    def _discrete_critic(self, batch: TrainBatch, s: Tensor, phi: Tensor) -> tuple[Tensor, ...]:
+        """Return Q(s, a), V(s) and the bias correction, each [B], by summing over actions."""
+        q = self.critic(s)
+        with torch.no_grad():
+            pi, mu = phi.softmax(1), batch.extras["behaviour"].softmax(1)
+            v = (pi * q).sum(1)
+            weights = (pi - self.config.truncation * mu).clamp(min=0) * (q - v[:, None])
+        stored_q = q.gather(1, batch.extras["sample"][:, None]).squeeze(1)
+        return stored_q, v, (weights * phi.log_softmax(1)).sum(1)
+
+    def _continuous_critic(self, batch: TrainBatch, s: Tensor, phi: Tensor) -> tuple[Tensor, ...]:
+        """Return Q(s, a), V(s) and the bias correction, each [B], by sampling actions from pi."""
+        c, (mean, log_std) = self.config, policies.gaussian(phi.detach())
+        shape = (1 + c.samples, *mean.shape)  # the first sample is for the correction
+        noise = torch.randn(shape, generator=self.generator, device=self.device)
+        draws = mean + log_std.exp() * noise
+        actions = torch.cat([batch.extras["sample"][None], draws]).clamp(-1, 1)
+        (advantage,) = self.advantage(s, actions)
+        stored, drawn = advantage[:2] - advantage[2:].mean(0)
+        v = self.critic(s).squeeze(1)
+        weight = (1 - c.truncation / self._importance_weight(phi, batch, draws[0])).clamp(min=0)
+        correction = weight * drawn.detach() * self.log_prob_and_entropy(phi, draws[0])[0]
+        return v + stored, v.detach(), correction
+
+    def _next_value(self, batch: TrainBatch, next_features: Tensor) -> Tensor:
+        with torch.no_grad():  # EVAL self.actor, self.critic
+            if not self.spec.actions.discrete:
+                return self.critic(next_features).squeeze(1)
+            pi = mask_actions(self.actor(next_features), batch.next_mask).softmax(1)
+            return (pi * self.critic(next_features)).sum(1)
+
+    @torch.no_grad()
+    def _importance_weight(self, phi: Tensor, batch: TrainBatch, action: Tensor) -> Tensor:
+        """Return rho = pi(a | s) / mu(a | s), [B], where mu is the behaviour policy."""
+        log_mu = self.log_prob_and_entropy(batch.extras["behaviour"], action)[0]
+        log_pi = self.log_prob_and_entropy(phi, action)[0]
+        return (log_pi - log_mu).clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO).exp()
+
+    def policy_params(self, features: Tensor) -> Tensor:
+        return self.actor(features)
+
+    def behaviour_extras(self, params: Tensor, sample: Array) -> dict[str, Array]:
+        return {"behaviour": like(params, sample)}
+
+    def setup(self) -> None:
+        super().setup()
         require_actions(self, "discrete", "continuous")
-        actions = self.spec.actions
-        self.actor = heads.actor(inputs, policies.width(actions), Plan.of(self, "actor"))
-        self.critic = Plan.of(self, "critic").build(inputs, actions.size if actions.discrete else 1)
-        if actions.discrete:
-            return [self.actor, self.critic]
-        self.advantage = heads.Critics(1, inputs, Plan.of(self, "advantage", action=actions.size))
-        return [self.actor, self.critic, self.advantage]
+        inputs, actions = self.memory.outputs, self.spec.actions
+        self.actor = heads.actor(inputs, policies.width(actions), NetworkSpec.of(self, "actor"))
+        self.critic = NetworkSpec.of(self, "critic").build(
+            inputs, actions.size if actions.discrete else 1
+        )
+        if not actions.discrete:
+            spec = NetworkSpec.of(self, "advantage", action=actions.size)
+            self.advantage = heads.Critics(1, inputs, spec)
+
+    @property
+    def trained(self) -> list[nn.Module]:
+        dueling = [] if self.spec.actions.discrete else [self.advantage]
+        return [self.actor, self.critic, *dueling, self.memory]
 
     def followers(self) -> Followers:
         return {"averaging": (self.config.tau, {"average": "actor", "average_memory": "memory"})}
 
     @property
+    def request(self) -> Request:
+        return self.config.request()
+
+    @property
     def training_only(self) -> tuple[str, ...]:
         return ("optimizer", "critic", "advantage", "average", "average_memory")
 
-    def outputs(self, seen: Tensor) -> Tensor:
-        return self.actor(seen)
 
-    @takes_tensors
-    def behaviour(self, outputs: Tensor, sample: Array) -> dict[str, Array]:
-        return {"behaviour": like(outputs, sample)}
-
-    @loss(trains="trained", parts=("actor", "critic"))
-    def loss(self, batch: TrainBatch) -> LossValue:
-        """(Q - its Retrace target)^2, and the policy gradient, projected into the trust region."""
-        c, actions, sample = self.config, self.spec.actions, batch.extras["sample"]
-        seen, arrival = self.memory.unroll(batch)
-        outputs = mask_actions(self.actor(seen), batch.mask)
-        policy = outputs.detach().requires_grad_()  # the trust region acts on its gradient
-        log_prob, entropy = self.log_prob_and_entropy(policy, sample)
-        ratio = self.ratio(policy, batch, sample)
-        critique = self.critique_discrete if actions.discrete else self.critique_continuous
-        q, value, next_value, correction = critique(batch, seen, arrival, policy)
-
-        errors = (td_target(batch.reward, batch.discount, next_value) - q).detach()
-        traces = ratio if actions.discrete else ratio ** (1 / actions.size)
-        target = q.detach() + self.retraced(batch, errors, traces.clamp(max=1))
-        judged = target if actions.discrete else q.detach() + self.retraced(batch, errors, 1)
-        gain = ratio.clamp(max=c.truncation) * (judged - value) * log_prob + correction
-        objective = gain + value_at(c.entropy, self.steps) * entropy
-
-        (gradient,) = torch.autograd.grad(objective.sum(), policy)
-        if c.trust is not None:
-            average = mask_actions(self.average(self.average_memory.unroll(batch)[0]), batch.mask)
-            drift = policies.divergence(actions, average, policy)
-            gradient = trust_region_projection(
-                gradient, torch.autograd.grad(drift.sum(), policy)[0], c.trust
-            )
-        critic_loss = batch.critic_loss((q - target).square(), q - target)
-        total = c.value_weight * critic_loss - (outputs * gradient).sum(1).mean()
-        logged = {"actor_loss": -gain.mean(), "critic_loss": critic_loss, "value": value.mean()}
-        batch.outputs |= {"value": q, "target": target}
-        return self.for_policy(total, outputs, batch, logged | {"entropy": entropy.mean()})
-
-    def critique_discrete(
-        self, batch: TrainBatch, seen: Tensor, arrival: Tensor, policy: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Q of the stored action, V here and next, and the bias correction to the objective."""
-        every = self.critic(seen)
-        with torch.no_grad():
-            chances = policy.softmax(1)
-            next_chances = mask_actions(self.actor(arrival), batch.next_mask).softmax(1)
-            value, next_value = (
-                (chances * every).sum(1),
-                (next_chances * self.critic(arrival)).sum(1),
-            )
-            excess = chances - self.config.truncation * batch.extras["behaviour"].softmax(1)
-            weights = excess.clamp(min=0) * (every - value[:, None])  # pi (1 - c / rho) (Q - V)
-        q = every.gather(1, batch.extras["sample"][:, None]).squeeze(1)
-        return q, value, next_value, (weights * policy.log_softmax(1)).sum(1)
-
-    def critique_continuous(
-        self, batch: TrainBatch, seen: Tensor, arrival: Tensor, policy: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The same. The first of the policy's fresh draws is for the correction."""
-        c, (mean, log_std) = self.config, policies.gaussian(policy.detach())
-        noise = torch.randn(
-            c.samples + 1, *mean.shape, generator=self.generator, device=self.device
-        )
-        draws = mean + log_std.exp() * noise
-        tried = torch.cat([batch.extras["sample"][None], draws]).clamp(-1, 1)
-        (advantage,) = self.advantage(seen, tried)
-        taken, other = advantage[:2] - advantage[2:].mean(0)
-        value = self.critic(seen).squeeze(1)
-        weight = (1 - c.truncation / self.ratio(policy, batch, draws[0])).clamp(min=0)
-        correction = weight * other.detach() * self.log_prob_and_entropy(policy, draws[0])[0]
-        return value + taken, value.detach(), self.critic(arrival).squeeze(1), correction
-
-    @torch.no_grad()
-    def ratio(self, policy: Tensor, batch: TrainBatch, sample: Tensor) -> Tensor:
-        then = self.log_prob_and_entropy(batch.extras["behaviour"], sample)[0]
-        return (
-            (self.log_prob_and_entropy(policy, sample)[0] - then)
-            .clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO)
-            .exp()
-        )
-
-    def retraced(self, batch: TrainBatch, errors: Tensor, traces: Tensor | int) -> Tensor:
-        parts = (errors, batch.discount, traces * torch.ones_like(errors))
-        own, discount, kept = (part.cpu().numpy() for part in parts)
-        return errors.new_tensor(retrace(own, discount, kept, np.asarray(batch.continues)))
+def _retrace(batch: TrainBatch, delta: Tensor, traces: Tensor) -> Tensor:
+    errors, discount, kept = (x.cpu().numpy() for x in (delta, batch.discount, traces))
+    return delta.new_tensor(retrace(errors, discount, kept, np.asarray(batch.continues)))

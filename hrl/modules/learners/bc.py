@@ -1,6 +1,4 @@
-"""Behavioural cloning."""
-
-import dataclasses
+"""Behavioural cloning and reward-weighted regression."""
 
 import pydantic
 import torch.nn.functional as F
@@ -12,21 +10,22 @@ from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request, TrainBatch
 from hrl.learn.loss import LossValue, loss
-from hrl.modules.learners.base import Sampling, blueprint
+from hrl.modules.learners.base import ReplayConfig, input_spec, replay_request
 from hrl.nets import policies
-from hrl.nets.build import NetworkSlot, Plan
+from hrl.nets.build import NetworkSlot, NetworkSpec
 from hrl.ops.distributions import categorical, log_softmax_parts, mask_actions
+from hrl.roles import Learner, Policy
 
 
 @register("bc")
-class BC(Sampling):
-    """Behavioural cloning, which under hindsight is goal-conditioned (arXiv 1912.06088).
+class BC(Learner, Policy):
+    """Behavioural cloning. With hindsight relabelling it is goal-conditioned (arXiv 1912.06088).
 
-    Continuous actions are fitted by their squared error, and discrete ones by their likelihood.
-    For mixed actions the two losses are added.
+    The loss is the squared error for continuous actions, the cross-entropy for discrete ones, and
+    their sum for mixed ones.
     """
 
-    class Config(Sampling.Config):
+    class Config(ReplayConfig):
         actor: NetworkSlot = None
         """A network in place of the actor's MLP."""
 
@@ -34,12 +33,26 @@ class BC(Sampling):
     reads_rewards = False
     takes_mixed_actions = True
 
-    def setup(self) -> None:
-        self.actor = Plan.of(self, "actor").build(blueprint(self), self.spec.actions.size, True)
+    @loss(trains="actor", optimizer="optimizer")
+    def actor_loss(self, batch: TrainBatch) -> LossValue:
+        """-log pi(a | s), or (pi(s) - a)^2 for continuous actions"""
+        losses = self.cloning_losses(batch)
+        return batch.critic_loss(losses, losses), {}
 
-    @property
-    def request(self) -> Request:
-        return dataclasses.replace(super().request, needs_dataset=True)
+    def cloning_losses(self, batch: TrainBatch) -> Tensor:
+        """Return the loss of each transition, [B]."""
+        outputs, actions = mask_actions(self.actor(batch.inputs), batch.mask), self.spec.actions
+        if actions.discrete:
+            batch.outputs["logits"] = outputs
+            return -categorical(outputs, batch.action, actions.parts)[0]
+        if actions.is_mixed:
+            logits, mean = outputs.split([actions.options, actions.numbers], -1)
+            choices, continuous = batch.action.split([actions.options, actions.numbers], -1)
+            batch.outputs |= {"logits": logits, "action": mean[None]}
+            log_prob = (choices * log_softmax_parts(logits, actions.parts)).sum(-1)
+            return F.mse_loss(mean, continuous, reduction="none").mean(-1) - log_prob
+        batch.outputs["action"] = outputs[None]
+        return F.mse_loss(outputs, batch.action, reduction="none").mean(-1)
 
     @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
@@ -47,50 +60,37 @@ class BC(Sampling):
         rng = moment.rng if actions.discrete else None
         return Decision(policies.draw(actions, outputs, rng, moment.goal))
 
-    @loss(trains="actor", optimizer="optimizer")
-    def actor_loss(self, batch: TrainBatch) -> LossValue:
-        """-log pi(a | s), or for continuous actions the mean of (actor(s) - a)^2."""
-        losses = self.misses(batch)
-        return batch.critic_loss(losses, losses), {}
+    def setup(self) -> None:
+        inputs, size = input_spec(self), self.spec.actions.size
+        self.actor = NetworkSpec.of(self, "actor").build(inputs, size, for_actor=True)
 
-    def misses(self, batch: TrainBatch) -> Tensor:
-        """That loss for each row, [B]."""
-        outputs, actions = mask_actions(self.actor(batch.inputs), batch.mask), self.spec.actions
-        if actions.discrete:
-            batch.outputs["logits"] = outputs
-            return -categorical(outputs, batch.action, actions.parts)[0]
-        if actions.is_mixed:
-            logits, numbers = outputs.split([actions.options, actions.numbers], -1)
-            chosen, taken = batch.action.split([actions.options, actions.numbers], -1)
-            batch.outputs |= {"logits": logits, "action": numbers[None]}
-            log_prob = (chosen * log_softmax_parts(logits, actions.parts)).sum(-1)
-            return F.mse_loss(numbers, taken, reduction="none").mean(-1) - log_prob
-        batch.outputs["action"] = outputs[None]
-        return F.mse_loss(outputs, batch.action, reduction="none").mean(-1)
+    @property
+    def request(self) -> Request:
+        return replay_request(self, self.config, needs_dataset=True)
 
 
 @register("weighted-bc")
 class WeightedBC(BC):
-    """Reward-weighted regression (Peters and Schaal 2007), online too, and for any actions.
+    """Reward-weighted regression (Peters and Schaal 2007), online or offline, for any actions.
 
-    It clones stored actions, the more the better their own step paid. It looks no further ahead,
-    so it suits the level under a link that pays by `progress`, with hindsight. Online it needs
-    an explorer, or it has only its own actions to clone.
+    It clones stored actions, weighted by their one-step reward. It looks no further ahead, so it
+    suits the level under a link with `reward: progress`, together with hindsight. Like `ddpg`, it
+    leaves the exploration of continuous actions to the level's explorers.
     """
 
     class Config(BC.Config):
         sharpness: pydantic.NonNegativeFloat = 1.0
-        """A row's weight is exp(sharpness x z): its reward in mean deviations, from -2 to 2."""
+        """The inverse temperature alpha: weights are exp(alpha * the standardised reward)."""
 
     config: Config
     reads_rewards = True
 
+    def cloning_losses(self, batch: TrainBatch) -> Tensor:
+        centered = batch.reward - batch.reward.mean()
+        z = (centered / (centered.abs().mean() + 1e-8)).clamp(-2, 2)
+        weights = (self.config.sharpness * z).exp()
+        return weights / weights.mean() * super().cloning_losses(batch)
+
     @property
     def request(self) -> Request:
-        return dataclasses.replace(super().request, needs_dataset=False)
-
-    def misses(self, batch: TrainBatch) -> Tensor:
-        centred = batch.reward - batch.reward.mean()
-        scores = (centred / (centred.abs().mean() + 1e-8)).clamp(-2, 2)
-        weights = (self.config.sharpness * scores).exp()
-        return weights / weights.mean() * super().misses(batch)
+        return replay_request(self, self.config)

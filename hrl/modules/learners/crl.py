@@ -1,6 +1,5 @@
 """Contrastive reinforcement learning."""
 
-import dataclasses
 import math
 from typing import Literal
 
@@ -17,102 +16,93 @@ from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request, TrainBatch
 from hrl.learn.loss import LossValue, loss
-from hrl.modules.learners.base import (
-    ActionValuer,
-    Sampling,
-    Squash,
-    blueprint,
-    goal_entries,
-    require_actions,
-    squashed,
-    unit_gain,
-)
-from hrl.nets.build import NetworkSlot, Plan, beside
+from hrl.modules.learners import base
+from hrl.nets.build import NetworkSlot, NetworkSpec, cat_inputs
+from hrl.roles import Learner, Policy
 
 
 @register("crl")
-class CRL(Sampling, ActionValuer):
-    """Contrastive RL (arXiv 2206.07568): a critic that tells a row's own future from others'.
+class CRL(Learner, Policy, base.ActionValuer):
+    """Contrastive RL (arXiv 2206.07568), whose critic is f(s, a, g) = phi(s, a) . psi(g).
 
-    It needs no reward. The main goals must be futures, whose `geometric` ratio is its discount,
-    and the actor learns for the set `actor`. Unlike in the paper, there is one critic, scores are
-    divided by the root of their size, and the actor is deterministic: explorers do its exploring,
-    and a `cloning` term holds it near a dataset.
+    It needs no reward. The critic takes the relabelled goals as positives; the preset draws them
+    from the future, with `relabel.geometric` as the discount. The actor learns on the goal set
+    `actor`. Unlike in the paper, there is one critic, f is divided by sqrt(size), and the actor is
+    deterministic: explorers explore for it, and a `cloning` term keeps it near a dataset.
     """
 
-    class Config(Sampling.Config):
+    class Config(base.ReplayConfig):
         actor: NetworkSlot = None
         """A network in place of the actor's MLP."""
         critic: NetworkSlot = None
-        """A network in place of the MLP that gives a state and an action their vector."""
+        """A network in place of the MLP of phi(s, a)."""
         encoder: NetworkSlot = None
-        """The same for a goal, which it gets as its `state`."""
+        """A network in place of the MLP of psi(g). It gets the goal as its `state` argument."""
         size: Width = 64
-        """Of the vectors whose product is the critic's score."""
+        """The size of the representations phi and psi."""
         objective: Literal["auto", "binary", "infonce"] = "auto"
-        """Judge each pair alone, or rank a row's. `auto` is `binary` where there is a dataset."""
+        """Binary NCE or InfoNCE. `auto` is `binary` with a dataset, and `infonce` without."""
         logsumexp_penalty: pydantic.NonNegativeFloat = 0.1
-        """Under `infonce`, the weight that keeps each row's total score near 1."""
-        squash: Squash = "tanh"
-        """How actions are bounded. OGBench has `clip`, which needs a `cloning` term."""
+        """Under `infonce`: the weight of the penalty on the squared logsumexp of the logits."""
+        squash: base.Squash = "tanh"
+        """How actions are bounded. OGBench uses `clip`, together with a `cloning` term."""
 
     config: Config
     reads_rewards = False
 
-    def setup(self) -> None:
-        require_actions(self, "continuous")
-        c, inputs, actions = self.config, blueprint(self), self.spec.actions.size
-        self.goal_columns = goal_entries(self, "goal").nonzero()[:, 0]
-        self.goal_free = 1 - goal_entries(self, "goal", "difference")
-        self.actor = Plan.of(self, "actor").build(inputs, actions, for_actor=True)
-        self.encoders = nn.ModuleList([
-            Plan.of(self, "critic", action=actions).build(inputs, c.size),
-            Plan.of(self, "encoder").build(inputs.of_goal(len(self.goal_columns)), c.size),
-        ])  # fmt: skip
+    @loss(trains="encoders")
+    def critic_loss(self, batch: TrainBatch) -> LossValue:
+        """Classify the logits f(s_i, a_i, g_j), [B, B]. The positives are those with i = j."""
+        c, (phi, psi) = self.config, self.encode(batch.inputs, batch.action)
+        logits = phi @ psi.T
+        if c.objective == "binary" or (c.objective == "auto" and batch.from_dataset is not None):
+            losses = (F.softplus(logits).sum(1) - logits.diagonal()) / len(logits)
+        else:
+            log_norm = logits.logsumexp(1)
+            losses = log_norm - logits.diagonal() + c.logsumexp_penalty * log_norm.square()
+        batch.outputs["value"] = logits.diagonal()
+        return batch.critic_loss(losses, losses), {"value": logits.diagonal().mean()}
 
-    @property
-    def request(self) -> Request:
-        return dataclasses.replace(super().request, goals={"actor": 1})
-
-    @property
-    def training_only(self) -> tuple[str, ...]:
-        return (*super().training_only, *(() if self.consulted else ("encoders",)))
-
-    @property
-    def acting_config(self) -> ModuleConfig:
-        unused = {} if self.consulted else {"critic": None, "encoder": None}
-        return self.config.model_copy(update=unused)
-
-    @takes_tensors
-    def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
-        action, _ = squashed(self.actor(moment.inputs), self.config.squash)
-        return Decision(like(action, moment.goal))
+    @loss(trains="actor")
+    def actor_loss(self, batch: TrainBatch) -> LossValue:
+        """-f(s, pi(s, g), g) / mean |f|, on the goal set `actor`"""
+        inputs = batch.sets["actor"].inputs
+        action, for_terms = base.squash(self.actor(inputs), self.config.squash)
+        batch.outputs["action"] = for_terms[None]
+        return -base.normalized_mean(self.action_value(inputs, action)), {}
 
     def encode(self, inputs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        """The vectors phi(s, a) and psi(g), each [B, size]."""
-        doing = self.encoders[0](beside(inputs * self.goal_free, action))
-        return doing / math.sqrt(self.config.size), self.encoders[1](inputs[:, self.goal_columns])
+        """Return phi(s, a) / sqrt(size) and psi(g), each [B, size]."""
+        phi = self.encoders[0](cat_inputs(inputs * self.goal_free, action))
+        return phi / math.sqrt(self.config.size), self.encoders[1](inputs[:, self.goal_columns])
 
     def action_value(self, inputs: Tensor, actions: Tensor) -> Tensor:
         return torch.mul(*self.encode(inputs, actions)).sum(-1)
 
-    @loss(trains="encoders")
-    def critic_loss(self, batch: TrainBatch) -> LossValue:
-        """Classify the scores phi(s_i, a_i) . psi(g_j), [B, B]: only i = j is a true future."""
-        c, (doing, goals) = self.config, self.encode(batch.inputs, batch.action)
-        scores = doing @ goals.T
-        if c.objective == "binary" or (c.objective == "auto" and batch.from_dataset is not None):
-            losses = (F.softplus(scores).sum(1) - scores.diagonal()) / len(scores)
-        else:
-            total = scores.logsumexp(1)
-            losses = total - scores.diagonal() + c.logsumexp_penalty * total.square()
-        batch.outputs["value"] = scores.diagonal()
-        return batch.critic_loss(losses, losses), {"value": scores.diagonal().mean()}
+    @takes_tensors
+    def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
+        action, _ = base.squash(self.actor(moment.inputs), self.config.squash)
+        return Decision(like(action, moment.goal))
 
-    @loss(trains="actor")
-    def actor_loss(self, batch: TrainBatch) -> LossValue:
-        """-phi(s, actor(s, g)) . psi(g), over its mean size, for the goals of the set `actor`."""
-        inputs = batch.sets["actor"].inputs
-        action, for_terms = squashed(self.actor(inputs), self.config.squash)
-        batch.outputs["action"] = for_terms[None]
-        return -unit_gain(self.action_value(inputs, action)), {}
+    def setup(self) -> None:
+        base.require_actions(self, "continuous")
+        c, inputs, actions = self.config, base.input_spec(self), self.spec.actions.size
+        self.goal_columns = base.goal_mask(self, "goal").nonzero()[:, 0]
+        self.goal_free = 1 - base.goal_mask(self, "goal", "difference")
+        self.actor = NetworkSpec.of(self, "actor").build(inputs, actions, for_actor=True)
+        phi = NetworkSpec.of(self, "critic", action=actions).build(inputs, c.size)
+        psi = NetworkSpec.of(self, "encoder").build(inputs.of_goal(len(self.goal_columns)), c.size)
+        self.encoders = nn.ModuleList([phi, psi])
+
+    @property
+    def request(self) -> Request:
+        return base.replay_request(self, self.config, goals={"actor": 1})
+
+    @property
+    def training_only(self) -> tuple[str, ...]:
+        return (*super().training_only, *(() if self.critic_acts else ("encoders",)))
+
+    @property
+    def acting_config(self) -> ModuleConfig:
+        unused = {} if self.critic_acts else {"critic": None, "encoder": None}
+        return self.config.model_copy(update=unused)

@@ -1,7 +1,5 @@
 """Deep Q-learning."""
 
-import dataclasses
-
 import pydantic
 import torch
 import torch.nn.functional as F
@@ -14,107 +12,105 @@ from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request, TrainBatch, Windows
 from hrl.learn.loss import LossValue, loss
-from hrl.modules.learners.base import OffPolicy, blueprint, require_actions
-from hrl.nets.build import NetworkSlot, Plan
+from hrl.modules.learners import base
+from hrl.nets.build import NetworkSlot, NetworkSpec
 from hrl.nets.heads import QNetwork
 from hrl.nets.memory import Memory, Recurrent, memory_for
 from hrl.ops.distributions import mask_actions
 from hrl.ops.returns import n_step_sums, td_target
+from hrl.roles import Learner, Policy, Valuer
 
 
 @register("dqn")
-class DQN(OffPolicy):
+class DQN(Learner, Policy, Valuer):
     """Deep Q-network (Mnih et al. 2015), double (arXiv 1509.06461) and dueling (1511.06581).
 
-    Unlike in the papers, it uses Adam, the target network follows softly instead of being copied,
-    and the dueling heads share every hidden layer. The loss is Huber's. With a memory it is DRQN
-    (arXiv 1507.06527), whose windows begin from a stored state and a burn-in, as R2D2's do.
+    Unlike in the papers, it uses Adam, the target network is a Polyak average and not a periodic
+    copy, and the dueling heads share every hidden layer. With a memory it is DRQN (arXiv
+    1507.06527), whose windows start from a stored state and a burn-in, as in R2D2.
     """
 
-    class Config(OffPolicy.Config):
+    class Config(base.TDConfig):
         critic: NetworkSlot = None
-        """A network in place of the MLP. It gives a value for each action, after V if `dueling`."""
+        """A network in place of the MLP. It outputs V if `dueling`, then a value per action."""
         double: bool = True
-        """Choose the next action with the online network, and value it with the target."""
+        """Choose the next action with the online network, and evaluate it with the target."""
         dueling: bool = True
-        """Learn a state's value and each action's advantage apart."""
+        """Learn V(s) and the advantages A(s, a) as separate outputs."""
         window: pydantic.PositiveInt | None = 16
-        """With a memory, a batch has `batch_size` windows of so many rows. With null, episodes."""
+        """With a memory: the length of a batch's `batch_size` windows. null is whole episodes."""
         burn_in: int = pydantic.Field(8, ge=0, le=10_000)
-        """How many steps before a window warm the memory up."""
+        """The number of steps before a window that warm up the memory."""
 
     config: Config
     with_targets = ("q", "memory")
     target_q: QNetwork
     target_memory: Memory
 
-    def setup(self) -> None:
-        require_actions(self, "discrete")
-        self.memory = memory_for(blueprint(self, "it acts on its values"))
-        self.q = self.make_network(self.memory.outputs)
+    @loss(trains=("q", "memory"), optimizer="optimizer")
+    def critic_loss(self, batch: TrainBatch) -> LossValue:
+        """Huber(Q(s, a) - r - gamma * Q'(s', a')), with a' = argmax Q(s', .)"""
+        s, next_s = self.memory.unroll(batch)
+        with torch.no_grad():  # EVAL self.q
+            target_s = self.target_memory.unroll(batch)[1]
+            chooser = (self.q, next_s) if self.config.double else (self.target_q, target_s)
+            mask = self.action_mask(next_s, batch.next_mask)
+            next_action = mask_actions(self.q_values(*chooser), mask).argmax(1)
+        q, losses, errors = self.td_losses(batch, s, target_s, next_action)
+        batch.outputs |= {"value": q, "target": (q - errors).detach()}
+        return batch.critic_loss(losses, errors), {"value": q.mean()}
 
-    def make_network(self, inputs: InputSpec) -> QNetwork:
-        return QNetwork(
-            inputs, self.spec.actions.size, Plan.of(self, "critic"), self.config.dueling
-        )
+    def td_losses(
+        self, batch: TrainBatch, s: Tensor, next_s: Tensor, next_action: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return Q(s, a), the loss and the TD error, each [B]."""
+        next_q = self.target_q(next_s).gather(1, next_action[:, None]).squeeze(1)
+        target = self.bootstrap(batch, next_q)
+        q = self.q(s).gather(1, batch.action[:, None]).squeeze(1)
+        return q, F.huber_loss(q, target, reduction="none"), q - target
 
-    @property
-    def request(self) -> Request:
-        if not isinstance(self.memory, Recurrent):
-            return super().request
-        windows = Windows(self.config.window, self.config.burn_in)
-        return dataclasses.replace(super().request, windows=windows)
+    def bootstrap(self, batch: TrainBatch, next_q: Tensor) -> Tensor:
+        """Return n-step targets. Replay sums the rewards of single transitions, not of windows."""
+        if batch.continues is None:
+            return td_target(batch.reward, batch.discount, next_q, batch.bounds)
+        n = self.config.n_step
+        target = n_step_sums(batch.reward, batch.discount, batch.continues, n, next_q)
+        return target if batch.bounds is None else target.clamp(*batch.bounds)
 
-    @property
-    def training_only(self) -> tuple[str, ...]:
-        idle = "" if self.config.act_with_target else "target_"
-        return (*super().training_only, f"{idle}q", f"{idle}memory")
+    def q_values(self, network: QNetwork, s: Tensor) -> Tensor:
+        """Return Q(s, a) for every action, [B, actions]."""
+        return network(s)
 
-    def action_values(self, q: QNetwork, seen: Tensor) -> Tensor:
-        """Q of every action, [B, actions]."""
-        return q(seen)
-
-    def options(self, seen: Tensor, mask: Tensor | Array | None) -> Tensor | Array | None:
-        """The actions to choose among, or None for all."""
+    def action_mask(self, s: Tensor, mask: Tensor | Array | None) -> Tensor | Array | None:
+        """Return the actions to maximise over, [B, actions], or None for all."""
         return mask
 
     @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
-        smooth = self.config.act_with_target
-        seen, stored = (self.target_memory if smooth else self.memory).step(moment.inputs, carry)
-        values = self.action_values(self.target_q if smooth else self.q, seen)
-        best = mask_actions(values, self.options(seen, moment.mask)).argmax(-1)
-        return Decision(like(best, moment.goal), stored)
+        use_target = self.config.act_with_target
+        s, extras = (self.target_memory if use_target else self.memory).step(moment.inputs, carry)
+        q = self.q_values(self.target_q if use_target else self.q, s)
+        action = mask_actions(q, self.action_mask(s, moment.mask)).argmax(-1)
+        return Decision(like(action, moment.goal), extras)
 
     def value(self, inputs: Tensor) -> Tensor:
-        seen = self.memory(inputs)
-        return mask_actions(self.action_values(self.q, seen), self.options(seen, None)).amax(-1)
+        s = self.memory(inputs)
+        return mask_actions(self.q_values(self.q, s), self.action_mask(s, None)).amax(-1)
 
-    @loss(trains=("q", "memory"), optimizer="optimizer")
-    def critic_loss(self, batch: TrainBatch) -> LossValue:
-        """Huber(Q(s, a) - r - discount * Q'(s', argmax Q(s', .))), where Q' is the target."""
-        seen, next_seen = self.memory.unroll(batch)
-        with torch.no_grad():
-            target_seen = self.target_memory.unroll(batch)[1]
-            judge = (self.q, next_seen) if self.config.double else (self.target_q, target_seen)
-            options = self.options(next_seen, batch.next_mask)
-            best = mask_actions(self.action_values(*judge), options).argmax(1)
-        value, losses, errors = self.losses(batch, seen, target_seen, best)
-        batch.outputs |= {"value": value, "target": (value - errors).detach()}
-        return batch.critic_loss(losses, errors), {"value": value.mean()}
+    def setup(self) -> None:
+        base.require_actions(self, "discrete")
+        self.memory = memory_for(base.input_spec(self, no_critic_only="it acts on its values"))
+        self.q = self.build_q(self.memory.outputs, NetworkSpec.of(self, "critic"))
 
-    def losses(
-        self, batch: TrainBatch, seen: Tensor, target_seen: Tensor, best: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Each row's value, loss and TD error, all [B], given the `best` next action."""
-        target = self.target(batch, self.target_q(target_seen).gather(1, best[:, None]).squeeze(1))
-        value = self.q(seen).gather(1, batch.action[:, None]).squeeze(1)
-        return value, F.huber_loss(value, target, reduction="none"), value - target
+    def build_q(self, inputs: InputSpec, spec: NetworkSpec) -> QNetwork:
+        return QNetwork(inputs, self.spec.actions.size, spec, self.config.dueling)
 
-    def target(self, batch: TrainBatch, next_value: Tensor) -> Tensor:
-        """Single rows come with their n-step returns. In sequences, those are summed here."""
-        if batch.continues is None:
-            return td_target(batch.reward, batch.discount, next_value, batch.bounds)
-        n = self.config.n_step
-        target = n_step_sums(batch.reward, batch.discount, batch.continues, n, next_value)
-        return target if batch.bounds is None else target.clamp(*batch.bounds)
+    @property
+    def request(self) -> Request:
+        c = self.config
+        windows = Windows(c.window, c.burn_in) if isinstance(self.memory, Recurrent) else None
+        return base.replay_request(self, c, windows=windows)
+
+    @property
+    def training_only(self) -> tuple[str, ...]:
+        return (*super().training_only, *base.idle_copies(self.config, "q", "memory"))

@@ -1,4 +1,4 @@
-"""A flow policy, from whose samples a critic picks the best."""
+"""A flow-matching policy whose samples a critic ranks."""
 
 import pydantic
 import torch
@@ -11,31 +11,28 @@ from hrl.core.limits import Count, Widths
 from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
-from hrl.modules.learners.base import ActionValuer, blueprint
-from hrl.nets.build import NetworkSlot, Plan, beside
+from hrl.modules.learners.base import ActionValuer, input_spec
+from hrl.nets.build import NetworkSlot, NetworkSpec, cat_inputs
 from hrl.roles import LossTerm, Policy
 
 
 @register("best-of-flow")
 class BestOfFlow(Policy, LossTerm):
-    """Clones stored actions by flow matching, and takes the best of several (arXiv 2506.04168).
+    """Clones stored actions by flow matching, and acts by rejection sampling (arXiv 2506.04168).
 
-    As a level's `policy` it acts in place of the learner's actor, and learns from the learner's
-    batches and main goals. Every candidate is like the data, so there is no weight of cloning to
-    tune, and two good ways are not averaged into a bad one. The learner's targets stay its own.
-    Outside training the candidates start from the same noise every time, so that acting repeats.
+    As a level's `policy`, it acts in place of the learner's actor and trains on the learner's
+    batches. The learner's targets do not change. Every candidate resembles the data, so there is no
+    cloning weight to tune, and two good modes are not averaged into a bad action. Outside training
+    the candidates start from fixed noise, so that acting is deterministic.
     """
-
-    trains = ("velocity",)
-    unsaved = ("_critic",)
 
     class Config(ModuleConfig):
         candidates: Count = 32
-        """Samples for the learner's critic to choose from. With 1, it needs no critic."""
+        """The number of samples that the learner's critic ranks. With 1, no critic is needed."""
         steps: Count = 10
-        """Euler steps from noise to an action."""
+        """The number of Euler steps from noise to an action."""
         actor: NetworkSlot = None
-        """A network in place of the velocity's MLP. It also gets `action` and `time`."""
+        """A network in place of the velocity field's MLP. It also gets `action` and `time`."""
         hidden: Widths = (256, 256)
         """The widths of the hidden layers."""
         layer_norm: bool = False
@@ -44,33 +41,23 @@ class BestOfFlow(Policy, LossTerm):
         """Adam's learning rate."""
 
     config: Config
+    trains = ("velocity",)
+    unsaved = ("_critic",)
 
-    def setup(self) -> None:
-        if self.spec.actions.discrete:
-            raise self.refuse("needs continuous actions, and these are discrete. Remove it.")
-        count, size = self.config.candidates, self.spec.actions.size
-        critics: list[ActionValuer] = self.find(ActionValuer) if count > 1 else []
-        if count > 1 and not critics:
-            raise self.refuse(
-                "needs a learner that values actions, such as gciql, qrl, crl or td3. Or set "
-                f"{self.path}.candidates=1."
-            )
-        self._critic = critics[0] if critics else None
-        if self._critic is not None:
-            self._critic.consulted = True
-        inputs = blueprint(self, "a critic picks its actions" if critics else None)
-        self.velocity = Plan.of(self, "actor", action=size, time=1).build(inputs, size, True)
-        self.fixed_noise = torch.randn(count, 1, size).to(self.device)
-
-    @property
-    def training_only(self) -> tuple[str, ...]:
-        return ("optimizer",)
+    def loss(self, action: Tensor, batch: TrainBatch) -> Tensor:
+        """(v(s, x_t, t) - (a - x_0))^2, with x_0 ~ N(0, 1) and x_t = x_0 + t * (a - x_0)"""
+        x_0 = torch.randn(batch.action.shape, generator=self.generator, device=self.device)
+        t = torch.rand((len(x_0), 1), generator=self.generator, device=self.device)
+        target = batch.action - x_0
+        return (
+            (self.velocity(cat_inputs(batch.inputs, x_0 + t * target, t)) - target).square().mean()
+        )
 
     def sample(self, inputs: Tensor, x: Tensor) -> Tensor:
-        """Carry the noise `x`, [candidates, B, action], to actions."""
+        """Integrate the flow from the noise `x`, [candidates, B, action], to actions."""
         for step in range(steps := self.config.steps):
-            time = torch.full_like(x[..., :1], step / steps)
-            x = x + self.velocity(beside(inputs, x, time)) / steps
+            t = torch.full_like(x[..., :1], step / steps)
+            x = x + self.velocity(cat_inputs(inputs, x, t)) / steps
         return x.clamp(-1, 1)
 
     @takes_tensors
@@ -84,9 +71,24 @@ class BestOfFlow(Policy, LossTerm):
         rows = torch.arange(len(inputs), device=inputs.device)
         return Decision(like(actions[best, rows], moment.goal))
 
-    def loss(self, action: Tensor, batch: TrainBatch) -> Tensor:
-        """(v(s, x, t) - (a - noise))^2, where x lies a share t of the way from the noise to a."""
-        noise = torch.randn(batch.action.shape, generator=self.generator, device=self.device)
-        time = torch.rand((len(noise), 1), generator=self.generator, device=self.device)
-        way = batch.action - noise
-        return (self.velocity(beside(batch.inputs, noise + time * way, time)) - way).square().mean()
+    def setup(self) -> None:
+        if self.spec.actions.discrete:
+            raise self.refuse("needs continuous actions, and these are discrete. Remove it.")
+        count, size = self.config.candidates, self.spec.actions.size
+        critics: list[ActionValuer] = self.find(ActionValuer) if count > 1 else []
+        if count > 1 and not critics:
+            raise self.refuse(
+                "needs a learner that values actions, such as gciql, qrl, crl or td3. Or set "
+                f"{self.path}.candidates=1."
+            )
+        self._critic = critics[0] if critics else None
+        if self._critic is not None:
+            self._critic.critic_acts = True
+        inputs = input_spec(self, no_critic_only="a critic picks its actions" if critics else None)
+        velocity = NetworkSpec.of(self, "actor", action=size, time=1)
+        self.velocity = velocity.build(inputs, size, for_actor=True)
+        self.fixed_noise = torch.randn(count, 1, size).to(self.device)
+
+    @property
+    def training_only(self) -> tuple[str, ...]:
+        return ("optimizer",)

@@ -1,8 +1,9 @@
-"""Extra terms of the actor's loss."""
+"""Terms that are added to the actor's loss."""
 
 from typing import Literal
 
 import pydantic
+import torch
 from torch import Tensor
 
 from hrl.core.arrays import at_most, cast, takes_tensors
@@ -16,118 +17,127 @@ from hrl.modules.learners.ddpg import DDPG
 from hrl.modules.learners.sac import SAC
 from hrl.roles import GoalSpace, Learner, LossTerm, Stage, Task
 
-NO_FILTER = "needs ddpg, td3 or sac, whose critic filters the actions."
+NO_Q_FILTER = "needs the critic of ddpg, td3 or sac to filter the actions that it clones."
+
+
+@register("action-penalty")
+class ActionPenalty(LossTerm):
+    """Penalises the mean squared action, which keeps a tanh actor from saturating."""
+
+    class Config(ModuleConfig):
+        weight: pydantic.NonNegativeFloat = 0.1
+        """The term's weight in the actor's loss."""
+
+    config: Config
+
+    def loss(self, action: Tensor, batch: TrainBatch) -> Tensor:
+        return self.config.weight * action.square().mean()
+
+    def setup(self) -> None:
+        _require_continuous(self)
+
+
+@register("cloning")
+class Cloning(LossTerm):
+    """Behavioural cloning: the squared error to the stored actions (arXiv 1709.10089).
+
+    The paper takes half the sum over demonstrations. This is the mean over action entries and over
+    the whole batch, in which transitions that are not cloned count as 0.
+    """
+
+    class Config(OptionalConfig):
+        weight: pydantic.NonNegativeFloat = 1.0
+        """The term's weight in the actor's loss."""
+        rows: Literal["dataset", "all"] = "dataset"
+        """Clone only the dataset's actions, or the agent's own past actions too."""
+        only_better: bool = False
+        """The Q-filter: clone an action only if the critic prefers it to the actor's."""
+        gaussian: bool = False
+        """Take half the sum over action entries, which is -log pi under a Gaussian with std 1."""
+
+    config: Config
+    unsaved = ("needs_dataset",)
+
+    def loss(self, action: Tensor, batch: TrainBatch) -> Tensor:
+        c, errors = self.config, (action - batch.action).square().mean(-1)
+        if c.gaussian:
+            errors = errors * (action.shape[-1] / 2)
+        if c.rows == "dataset":
+            errors = errors * (0 if batch.from_dataset is None else batch.from_dataset)
+        if c.only_better:
+            errors = errors * _q_filter(self, action, batch)
+        return c.weight * errors.mean()
+
+    def setup(self) -> None:
+        _require_continuous(self)
+        self.needs_dataset = self.config.rows == "dataset"
+        if self.config.only_better:
+            self.learner = _learner_with_q_filter(self)
+
+
+@register("self-imitation")
+class SelfImitation(Stage, LossTerm):
+    """Clones the agent's own past actions that led towards the goal and that the critic prefers.
+
+    As a stage, it marks the transitions after which the achieved goal came nearer to the goal. As a
+    loss term, it adds the squared error to the stored action for those that also pass the Q-filter
+    (arXiv 1709.10089).
+    """
+
+    class Config(OptionalConfig):
+        weight: pydantic.NonNegativeFloat = 1.0
+        """The term's weight in the actor's loss."""
+        ahead: Span = 10
+        """The number of decisions after which the distance to the goal is measured again."""
+        least_gain: pydantic.NonNegativeFloat = 0.4
+        """The distance must fall by more than this share of the task's success radius."""
+
+    config: Config
+    reads_observations = False
+
+    def loss(self, action: Tensor, batch: TrainBatch) -> Tensor:
+        cloned = batch.extras["led_nearer"] * _q_filter(self, action, batch)
+        return self.config.weight * ((action - batch.action).square().mean(-1) * cloned).mean()
+
+    @takes_tensors
+    def process(self, batch: Batch) -> Batch:
+        replay, distance, c = self.replay, self.space.gap, self.config
+        later = replay.shift(batch.rows, at_most(replay.steps_left(batch.rows), c.ahead))
+        gain = distance(batch.observation.achieved_goal, batch.goal)
+        gain = gain - distance(replay.read("achieved_goal", later), batch.goal)
+        threshold = c.least_gain * (self.space.radius or self.task.radius or 0.0)
+        batch.extras["led_nearer"] = cast((gain > threshold) & (batch.rows >= 0), "float32")
+        return batch
+
+    def setup(self) -> None:
+        _require_continuous(self)
+        if ".stages." not in self.path or not self.spec.goal.size:
+            raise self.refuse("needs goals. Put it in `stages`, at a level that has them.")
+        self.learner = _learner_with_q_filter(self)
+        self.replay: Replay = self.need(Replay)
+        self.task: Task = self.need(Task)
+        self.space: GoalSpace = self.need(GoalSpace)
+
+
+def _q_filter(term: Cloning | SelfImitation, action: Tensor, batch: TrainBatch) -> Tensor:
+    """Return whether Q(s, stored action) > Q(s, the actor's action), [B]."""
+    if batch.advantage is not None:
+        return batch.advantage > 0
+    if not isinstance(term.learner, DDPG | SAC):
+        raise term.refuse(f"{NO_Q_FILTER} Or set `batch.advantage` in your learner's actor loss.")
+    with torch.no_grad():  # a subclass has replaced the loss that computes the advantage
+        q = term.learner.critics(batch.inputs, torch.stack([batch.action, action[0]])).amin(0)
+    return q[0] > q[1]
+
+
+def _learner_with_q_filter(term: Cloning | SelfImitation) -> Learner:
+    """An optional term drops out now. Any other may yet get `batch.advantage` from the learner."""
+    learner: Learner = term.need(Learner)
+    if term.config.optional and not isinstance(learner, DDPG | SAC):
+        raise term.refuse(NO_Q_FILTER)
+    return learner
 
 
 def _require_continuous(term: LossTerm) -> None:
     if term.spec.actions.discrete:
         raise term.refuse("works on continuous actions, and these are discrete. Remove it.")
-
-
-@register("action-penalty")
-class ActionPenalty(LossTerm):
-    """The mean squared action, which keeps a tanh actor from saturating."""
-
-    class Config(ModuleConfig):
-        weight: pydantic.NonNegativeFloat = 0.1
-        """The term's weight beside the value."""
-
-    config: Config
-
-    def setup(self) -> None:
-        _require_continuous(self)
-
-    def loss(self, action: Tensor, batch: TrainBatch) -> Tensor:
-        return self.config.weight * action.square().mean()
-
-
-@register("cloning")
-class Cloning(LossTerm):
-    """The mean squared distance from the stored actions, as in Nair et al. 2018 (arXiv 1709.10089).
-
-    Unlike in the paper, where it is half a sum over demonstrations, it is a mean over action
-    entries and over the whole batch, in which other rows count as 0.
-    """
-
-    class Config(OptionalConfig):
-        weight: pydantic.NonNegativeFloat = 1.0
-        """The term's weight beside the value."""
-        rows: Literal["dataset", "all"] = "dataset"
-        """Clone the dataset's actions, or the agent's own past ones too."""
-        only_better: bool = False
-        """Clone an action only where the critic values it above the actor's."""
-        gaussian: bool = False
-        """Take half the sum over action entries: -log pi under a Gaussian of deviation 1."""
-
-    config: Config
-    unsaved = ("needs_dataset",)
-
-    def setup(self) -> None:
-        _require_continuous(self)
-        self.needs_dataset = self.config.rows == "dataset"
-
-    def loss(self, action: Tensor, batch: TrainBatch) -> Tensor:
-        gaps = (action - batch.action).square().mean(-1)
-        if self.config.gaussian:
-            gaps = gaps * (action.shape[-1] / 2)
-        if self.config.rows == "dataset":
-            gaps = gaps * (0 if batch.from_dataset is None else batch.from_dataset)
-        if self.config.only_better:
-            if batch.advantage is None:
-                if self.config.optional:
-                    return 0 * gaps.mean()
-                raise self.refuse("needs ddpg, td3 or sac for `only_better`. Set it to false.")
-            gaps = gaps * (batch.advantage > 0)
-        return self.config.weight * gaps.mean()
-
-
-@register("self-imitation")
-class SelfImitation(Stage, LossTerm):
-    """Clones the agent's own actions where they led nearer to the goal and beat the actor's.
-
-    As a stage it marks the rows after which the achieved goal came nearer to the row's goal. As a
-    loss term it adds the mean squared distance from the stored action on those of them whose action
-    the critic values above the actor's. The filter by value is that of arXiv 1709.10089.
-    """
-
-    reads_observations = False
-
-    class Config(OptionalConfig):
-        weight: pydantic.NonNegativeFloat = 1.0
-        """The term's weight beside the value."""
-        ahead: Span = 10
-        """How many decisions later the distance is measured again."""
-        least_gain: pydantic.NonNegativeFloat = 0.4
-        """Nearer means by more than this share of the task's radius."""
-
-    config: Config
-
-    def setup(self) -> None:
-        _require_continuous(self)
-        if ".stages." not in self.path or not self.spec.goal.size:
-            raise self.refuse(
-                "marks rows by their goals. Put it in `stages`, at a level with goals."
-            )
-        if self.config.optional and not isinstance(self.need(Learner), DDPG | SAC):
-            raise self.refuse(NO_FILTER)
-        self.replay: Replay = self.need(Replay)
-        self.task: Task = self.need(Task)
-        self.space: GoalSpace = self.need(GoalSpace)
-
-    @takes_tensors
-    def process(self, batch: Batch) -> Batch:
-        replay, gap, c = self.replay, self.space.gap, self.config
-        later = replay.shift(batch.rows, at_most(replay.steps_left(batch.rows), c.ahead))
-        gain = gap(batch.observation.achieved_goal, batch.goal)
-        gain = gain - gap(replay.read("achieved_goal", later), batch.goal)
-        least = c.least_gain * (self.space.radius or self.task.radius or 0.0)
-        batch.extras["led_nearer"] = cast((gain > least) & (batch.rows >= 0), "float32")
-        return batch
-
-    def loss(self, action: Tensor, batch: TrainBatch) -> Tensor:
-        if batch.advantage is None:
-            if self.config.optional:  # under a subclass with an actor's loss of its own
-                return 0 * action.sum()
-            raise self.refuse(NO_FILTER)
-        chosen = batch.extras["led_nearer"] * (batch.advantage > 0)
-        return self.config.weight * ((action - batch.action).square().mean(-1) * chosen).mean()

@@ -15,27 +15,27 @@ from hrl.ops.moments import Moments
 from hrl.roles import Normalizer, Observer
 from hrl.roles.inputs import Features
 
-SAMPLES_APART, ROWS_MEASURED = 16, 512
-"""Past the first few, one sample in so many is measured, and at most so many of its rows."""
+MEASURE_EVERY, MAX_MEASURED = 16, 512
+"""After the first few samples, only every 16th is measured, and at most 512 of its transitions."""
 
 
 @register("running")
 class RunningNormalizer(Normalizer, Observer):
-    """Standardises observations and goals by their running mean and deviation, and clips them.
+    """Standardises observations and goals by their running mean and std, and clips them.
 
-    Each entry x becomes clip((x - mean) / std). Observations are measured as they are stored.
-    Goal inputs are measured twice: as they are stored, which is what acting sees, and in samples,
-    after relabelling and with every set of goals. They are centred on the samples' mean and scaled
-    by the wider of the two spreads, so that neither is lost to the clip. Images are not changed.
+    Each entry x becomes clip((x - mean) / std). Images are not changed. Goals have two
+    distributions: the stored goals, which acting sees, and the relabelled goals in samples, which
+    learning sees. They are centered on the sampled mean and scaled by the wider of the two spreads,
+    so that the clip erases neither.
     """
 
     unsaved = ("_rounding",)
 
     class Config(ModuleConfig):
         clip: pydantic.PositiveFloat = 5.0
-        """The most deviations from the mean that the networks see."""
+        """The bound on standardised values, in stds from the mean."""
         goal_floor: pydantic.NonNegativeFloat = 0.1
-        """No goal entry counts as varying less than this share of the one that varies most."""
+        """The smallest std of a goal entry, as a share of the largest std among goal entries."""
 
     config: Config
 
@@ -63,10 +63,10 @@ class RunningNormalizer(Normalizer, Observer):
         if not (self.follows_samples and self.features.goal_blocks):
             return
         self.samples += 1
-        if self.samples < SAMPLES_APART or self.samples % SAMPLES_APART == 0:
-            some = slice(None, None, math.ceil(len(observation) / ROWS_MEASURED))
+        if self.samples < MEASURE_EVERY or self.samples % MEASURE_EVERY == 0:
+            subset = slice(None, None, math.ceil(len(observation) / MAX_MEASURED))
             for goal in goals:
-                self.sampled.add(move(self.features(observation[some], goal[some]), None))
+                self.sampled.add(move(self.features(observation[subset], goal[subset]), None))
             self._rescale()
 
     @takes_tensors
@@ -76,8 +76,8 @@ class RunningNormalizer(Normalizer, Observer):
         return scaled.clip(-self.config.clip, self.config.clip)
 
     def as_affine(self) -> tuple[Array, Array, float] | None:
-        changed = type(self).normalize is not RunningNormalizer.normalize
-        return None if changed else (self.mean, self.scale, self.config.clip)
+        overridden = type(self).normalize is not RunningNormalizer.normalize
+        return None if overridden else (self.mean, self.scale, self.config.clip)
 
     def _rescale(self) -> None:
         stored, sampled = self.moments, self.sampled

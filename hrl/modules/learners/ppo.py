@@ -5,13 +5,14 @@ import pydantic
 import torch
 from torch import Tensor
 
-from hrl.core.arrays import like, takes_tensors
+from hrl.core.arrays import like
 from hrl.core.batch import places_in_runs
 from hrl.core.limits import Count
 from hrl.core.registry import register
 from hrl.core.schedule import Probability, Scheduled
 from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
+from hrl.learn.loss import Scalars
 from hrl.modules.learners.a2c import A2C
 from hrl.nets.memory import Recurrent
 from hrl.ops.objectives import clipped_surrogate
@@ -19,64 +20,58 @@ from hrl.ops.objectives import clipped_surrogate
 
 @register("ppo")
 class PPO(A2C):
-    """Proximal policy optimisation with generalised advantages (arXiv 1707.06347).
+    """Proximal policy optimisation (arXiv 1707.06347): `a2c` with a clipped loss and many epochs.
 
-    Unlike in the paper, layers use ReLU, the deviation of continuous actions depends on the state,
-    and the critic predicts returns standardised by their running mean and deviation. A continuous
-    sample is clipped to its bounds for the env, and learned from as it was drawn. For mixed actions
-    one ratio covers the whole action, where H-PPO (arXiv 1903.01344) clips its two parts apart.
+    Unlike in the paper, layers use ReLU, the std of continuous actions depends on the state, and
+    the critic predicts returns that are standardised by their running mean and std. For mixed
+    actions one ratio covers the whole action, where H-PPO (arXiv 1903.01344) clips two.
     """
 
     class Config(A2C.Config):
         gae_lambda: Probability = 0.95
-        """How far advantages trust rewards over values."""
+        """GAE's lambda: 0 gives one-step TD errors, and 1 gives Monte Carlo advantages."""
         rollout: pydantic.PositiveInt = 2048
-        """Transitions of this level between updates, over all envs."""
+        """The number of transitions of this level between updates, over all envs."""
         lr: Scheduled = 3e-4
-        """Adam's learning rate."""
+        """Adam's learning rate. A schedule counts transitions."""
         epochs: Count = 10
-        """Passes over each rollout."""
+        """The number of passes over each rollout."""
         batch_size: pydantic.PositiveInt = 256
-        """About how many rows are in a gradient step."""
+        """The approximate number of transitions in a minibatch."""
         clip: pydantic.PositiveFloat = 0.2
-        """How far the probability of an action may change before it stops paying."""
+        """Epsilon: the probability ratio is clipped to [1 - clip, 1 + clip]."""
         window: pydantic.PositiveInt = 32
-        """With a memory: the most rows that are learned as one sequence, from its stored state."""
+        """With a memory: the longest sequence that is unrolled from one stored state."""
 
     config: Config
 
-    @takes_tensors
-    def behaviour(self, outputs: Tensor, sample: Array) -> dict[str, Array]:
-        if self.spec.actions.kind == "discrete":  # the same, in a third of the time
-            rows = like(np.arange(len(sample)), sample)
-            return {"log_prob": like(outputs.log_softmax(-1), sample)[rows, sample]}
-        log_prob, _ = self.log_prob_and_entropy(
-            outputs, torch.as_tensor(sample, device=self.device)
-        )
-        return {"log_prob": like(log_prob, sample)}
-
-    def learn(self, rollout: TrainBatch) -> dict[str, Tensor]:
-        """`epochs` passes over shuffled minibatches, in which sequences stay whole."""
+    def optimize(self, rollout: TrainBatch) -> Scalars:
+        """Make `epochs` passes over minibatches. Sequences are shuffled as wholes."""
         c, count, results = self.config, len(rollout.reward), []
         window = c.window if isinstance(self.memory, Recurrent) else 1
-        rollout = rollout.replace(continues=_cut(np.asarray(rollout.continues), window))
-        run = np.cumsum(np.append(0, ~np.asarray(rollout.continues)[:-1]))
+        continues = np.asarray(rollout.continues)
+        continues = continues & ((places_in_runs(~continues) + 1) % window > 0)
+        rollout = rollout.replace(continues=continues)
+        sequence = np.cumsum(np.append(0, ~continues[:-1]))  # the sequence of each transition
         parts = np.array_split(np.arange(count), max(round(count / c.batch_size), 1))
         for _ in range(c.epochs):
-            rank = self.rng.permutation(run[-1] + 1).argsort()
-            shuffled = rollout[rank[run].argsort(kind="stable")]
+            rank = self.rng.permutation(sequence[-1] + 1).argsort()
+            shuffled = rollout[rank[sequence].argsort(kind="stable")]
             results += [self.descend(shuffled[part[0] : part[-1] + 1]) for part in parts]
         return {name: torch.stack([r[name] for r in results]).mean() for name in results[0]}
 
     def actor_loss(self, log_prob: Tensor, batch: TrainBatch) -> dict[str, Tensor]:
-        """-min(ratio * A, clip(ratio) * A), where ratio = pi(a | s) / old pi(a | s)."""
+        """-min(ratio * A, clip(ratio) * A), where ratio = pi(a | s) / pi_old(a | s)"""
         clip, ratio = self.config.clip, (log_prob - batch.extras["log_prob"]).clamp(max=20).exp()
         return {
             "actor_loss": -clipped_surrogate(ratio, batch.extras["advantage"], clip).mean(),
             "clipped": ((ratio - 1).abs() > clip).float().mean(),
         }
 
-
-def _cut(continues: Array, window: int) -> Array:
-    """So that no run has more than `window` rows."""
-    return continues & ((places_in_runs(~continues) + 1) % window > 0)
+    def behaviour_extras(self, params: Tensor, sample: Array) -> dict[str, Array]:
+        """Store log pi_old(a | s) under the policy that drew the action, in eval mode."""
+        if self.spec.actions.kind == "discrete":  # three times as fast as the general case
+            rows = like(np.arange(len(sample)), sample)
+            return {"log_prob": like(params.log_softmax(-1), sample)[rows, sample]}
+        log_prob, _ = self.log_prob_and_entropy(params, torch.as_tensor(sample, device=self.device))
+        return {"log_prob": like(log_prob, sample)}

@@ -17,30 +17,30 @@ from hrl.data.replay import Replay
 from hrl.data.sum_tree import SumTree
 from hrl.roles import Density, Observer, Prioritizer
 
-MOST_FAVOUR = 10.0
-TYPICAL_ROWS = 256
+MAX_RARITY_FACTOR = 10.0
+REFERENCE_SAMPLES = 256
 
 
 @register("prioritized")
 class Prioritized(Prioritizer, Observer):
-    """Draws rows in proportion to a power of their last TD error (arXiv 1511.05952).
+    """Prioritized replay: samples transitions in proportion to |TD error|^alpha (arXiv 1511.05952).
 
-    New rows get the highest priority so far, and a dataset's rows their own if it has any. Unlike
-    in the paper, weights are scaled by the largest in their sample, and the updates that are due
-    together share one draw. Under hindsight a row's error is that of the goal which it last had.
+    New transitions get the highest priority so far, unless a dataset gives them their own. Unlike
+    in the paper, importance weights are divided by the largest in their sample, and updates that
+    are due together share one sample. With hindsight, the error is that of the latest goal.
     """
 
     unsaved = ("tree", "by_error")
 
     class Config(ModuleConfig):
         alpha: Probability = 0.6
-        """The power. With 0, errors do not count."""
+        """The exponent of the TD error. 0 gives uniform sampling."""
         beta: ScheduledProbability = 0.4
-        """How fully importance weights undo the preference for large errors."""
+        """The exponent of the importance weights. 1 fully corrects the bias of the sampling."""
         epsilon: pydantic.PositiveFloat = 1e-3
-        """Added to every error."""
+        """A constant that is added to every error, so that no priority is 0."""
         rarity: Probability = 0.0
-        """Also favour rare achieved goals, by this power of a density module's inverse."""
+        """Also multiply priorities by density(achieved goal)^-rarity, from a density module."""
 
     config: Config
 
@@ -50,7 +50,7 @@ class Prioritized(Prioritizer, Observer):
         size: int = self.replay.size
         self.tree = SumTree(size)
         self.by_error = np.zeros(size, np.float32)
-        """The part of each priority that weights undo. Favouring rare goals is meant to bias."""
+        """Each priority without its rarity factor, which importance weights must not undo."""
         self.highest, self.steps = 1.0, 0
 
     def observe(self, batch: Batch) -> None:
@@ -69,35 +69,35 @@ class Prioritized(Prioritizer, Observer):
 
     def reprioritize(self, rows: Array, errors: Array) -> None:
         self.by_error[rows] = (errors + self.config.epsilon) ** self.config.alpha
-        priority = self.by_error[rows] * self._favour(rows)
+        priority = self.by_error[rows] * self._rarity_factor(rows)
         self.highest = max(self.highest, float(self.by_error[rows].max()))
         self.tree.set(rows, priority)
 
     def state_dict(self, without: Collection[str] = ()) -> dict[str, Any]:
-        """Views of the priorities of the slots in use."""
-        parts = self._parts(self.tree.weights, self.by_error, self.replay.most_filled)
+        """Save the priorities of the filled slots only, as views."""
+        parts = self._views(self.tree.weights, self.by_error, self.replay.most_filled)
         return super().state_dict(without) | {name: capture(x) for name, x in parts.items()}
 
     def load_state_dict(self, state: State) -> None:
-        places = self._parts(self.tree.weights, self.by_error, self.replay.length)
+        places = self._views(self.tree.weights, self.by_error, self.replay.length)
         super().load_state_dict({name: x for name, x in state.items() if name not in places})
         for name, place in places.items():
             copy_into(place, state[name]["array"])
         self.tree.add_up()
 
-    def _parts(self, weights: Array, by_error: Array, slots: int) -> dict[str, Array]:
-        """The first `slots` of each lane, (lanes, slots), and all of a dataset."""
+    def _views(self, weights: Array, by_error: Array, slots: int) -> dict[str, Array]:
+        """Return views of the first `slots` of each lane, [lanes, slots], and of the dataset."""
         replay = self.replay
         dataset = slice(replay.size - replay.dataset_slots, replay.size)
         parts = {"dataset_weights": weights[dataset], "dataset_by_error": by_error[dataset]}
         whole = {"weights": weights, "by_error": by_error}
         return parts | {name: replay.by_lane(x)[:, :slots] for name, x in whole.items()}
 
-    def _favour(self, rows: Array) -> Array | float:
-        """Beside the typical row, and at most tenfold either way."""
+    def _rarity_factor(self, rows: Array) -> Array | float:
+        """Return (median density / density)^rarity for each transition, within 0.1 to 10."""
         if self.density is None:
             return 1.0
-        both = np.concatenate([rows, self.replay.draw(TYPICAL_ROWS, self.rng)])
+        both = np.concatenate([rows, self.replay.draw(REFERENCE_SAMPLES, self.rng)])
         logs = self.density.log_density(self.replay.achieved_by(both))
         rarer = self.config.rarity * (np.median(logs[len(rows) :]) - logs[: len(rows)])
-        return np.exp(rarer.clip(-np.log(MOST_FAVOUR), np.log(MOST_FAVOUR)))
+        return np.exp(rarer.clip(-np.log(MAX_RARITY_FACTOR), np.log(MAX_RARITY_FACTOR)))

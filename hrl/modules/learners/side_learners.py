@@ -11,14 +11,13 @@ from hrl.core.config import ModuleConfig
 from hrl.core.limits import Rate, Rows, Widths
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request
-from hrl.modules.learners.released import Released
 from hrl.ops.moments import Moments
-from hrl.roles import Observer, Stage
+from hrl.roles import Learner, Observer, Stage
 
 MAX_STDS = 10.0
 
 
-class SideLearner(Released, Observer):
+class SideLearner(Learner, Observer):
     """Trains next to a level's main learner, on a standardised part of each raw observation."""
 
     class Config(ModuleConfig):

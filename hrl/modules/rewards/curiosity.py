@@ -22,7 +22,7 @@ from hrl.core.train_batch import TrainBatch
 from hrl.data.replay import Replay
 from hrl.learn.loss import LossValue, loss
 from hrl.modules.learners.side_learners import LearnedReward
-from hrl.nets.build import NetworkSlot, Plan
+from hrl.nets.build import NetworkSlot, NetworkSpec
 from hrl.nets.mlp import MLP
 from hrl.nets.novelty import EMBEDDING, Distillation
 from hrl.ops.distributions import categorical
@@ -109,7 +109,9 @@ class ICM(NoveltyBonus):
         super().setup()
         hidden, actions = self.config.hidden, self.spec.actions.size
         self.links: list[Link] = self.find(Link)
-        self.encoder = Plan.of(self, "encoder").build(InputSpec(self.init_moments()), EMBEDDING)
+        self.encoder = NetworkSpec.of(self, "encoder").build(
+            InputSpec(self.init_moments()), EMBEDDING
+        )
         self.inverse = MLP(2 * EMBEDDING, hidden, actions, False)
         self.model = MLP(EMBEDDING + actions, hidden, EMBEDDING, False)
 

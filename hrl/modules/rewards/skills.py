@@ -17,7 +17,7 @@ from hrl.core.train_batch import TrainBatch
 from hrl.learn.loss import LossValue, loss
 from hrl.modules.learners.side_learners import LearnedReward
 from hrl.modules.links.options import BehaviourLink
-from hrl.nets.build import NetworkSlot, Plan
+from hrl.nets.build import NetworkSlot, NetworkSpec
 from hrl.ops.distributions import categorical
 from hrl.roles import Evaluator, Task
 
@@ -36,7 +36,7 @@ class SkillReward(LearnedReward):
         if not isinstance(link, BehaviourLink):
             raise self.refuse("works only at a level under `link: latent` or `link: option`.")
         self.link = link
-        self.network = Plan.of(self, "encoder").build(
+        self.network = NetworkSpec.of(self, "encoder").build(
             InputSpec(self.init_moments()), link.actions.size
         )
 

@@ -1,3 +1,0 @@
-"""The optimizer lives in `hrl.learn.optim`."""
-
-from hrl.learn.optim import Adam as Adam
