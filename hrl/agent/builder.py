@@ -181,7 +181,7 @@ def _check_network(level: Level) -> None:
         raise InputError(f"{key} shapes a learner's networks, and its level has none.{there}")
     if (network.conv is not None or network.image_encoder) and not level.features.has_images:
         raise InputError(
-            f"{key} has layers for images, which are uint8 arrays, and there are none."
+            f"{key} has layers for images, and there are none. Name their keys in task.images."
         )
     if level.config.full_stacks and any(x.request.rollout for x in level.filling(Learner)):
         raise InputError(f"a rollout has every row. Set {level.path}.full_stacks=false.")

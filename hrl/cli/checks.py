@@ -1,5 +1,7 @@
 """The checks of `hrl doctor`. Each line is `ok`, a `note`, or a `problem` with its fix."""
 
+import contextlib
+import json
 import zlib
 from collections.abc import Iterator
 
@@ -13,8 +15,8 @@ from hrl.core.errors import InputError, RunError, describe
 from hrl.envs.adapters import gl
 from hrl.envs.adapters.team import team_size
 from hrl.envs.adapters.text import ARRAYS
-from hrl.envs.checks.probe import Findings
-from hrl.envs.checks.rewards import audit
+from hrl.envs.adapters.vector import FirstOf
+from hrl.envs.checks.findings import Findings
 from hrl.envs.make import MUJOCO_FIX, mujoco_is_too_new
 from hrl.envs.pool import LocalPool
 from hrl.envs.stacks import parts_of
@@ -23,7 +25,25 @@ from hrl.store import record
 from hrl.training.env_factory import SHARED, EnvFactory
 
 Line = tuple[str, str]
-LONGEST_TRIAL = 2000
+MAX_STEPS, EARLIER_STEPS = 2000, 200
+FACTS = {
+    "reward_scale": "step multiplies compute_reward by {:.4g}, and so does relabelling",
+    "goal_bonus": "step adds {:.4g} at the goal, and so does relabelling",
+    "goal_scale": "a wrapper changes the goals' units, which relabelling undoes",
+    "reward_settings": "compute_reward reads these, and relabelling follows them",
+}
+NOT_SEEDED = (
+    "a seed does not repeat an episode, so runs are not reproducible. Call "
+    "super().reset(seed=seed), and draw every random number from self.np_random."
+)
+NOT_RESET = (
+    "an episode depends on the episodes before it, so a resumed run will differ from one that was "
+    "never stopped. For an exact resume, make reset restore all of the env's state."
+)
+NEVER_ENDS = (
+    f"an episode did not end within {MAX_STEPS} steps. If it never does, add "
+    "'wrappers=[{type: TimeLimit, max_episode_steps: 200}]'."
+)
 
 
 def run(env: str | None, overrides: tuple[str, ...]) -> Iterator[Line]:
@@ -32,15 +52,15 @@ def run(env: str | None, overrides: tuple[str, ...]) -> Iterator[Line]:
     if config.env is not None:
         factory = EnvFactory.for_training(config)
         try:
-            findings = factory.probe()
-            yield from _contract(findings)
-            yield from _numbers(findings)
+            findings = factory.probe(agent=config.agent)
+            yield from _inputs_and_actions(findings)
+            yield from _task(findings)
             yield from _copies(factory, findings)
             yield from _episodes(factory, findings)
         except (InputError, RunError) as error:
             yield "problem", str(error)
         except Exception as error:
-            yield "problem", f"the env raised {describe(error)}. Mend its reset or its step."
+            yield "problem", f"the env raised {describe(error)}. Fix its reset or its step."
 
 
 def _installation() -> Iterator[Line]:
@@ -61,97 +81,89 @@ def _installation() -> Iterator[Line]:
     yield "ok", f"W&B: {login}; runs are {wandb.choose_mode('auto')} by default"
 
 
-def _contract(findings: Findings) -> Iterator[Line]:
-    task, spec = findings.task, findings.task.contract.spec
-    if not findings.statistics:
-        audit(findings)
-    seen = [leaf for leaf in spec.state.leaves + spec.pixels.leaves if leaf.visible]
-    inputs = ", ".join(
-        f"{'.'.join(x.path) or 'observation'} {list(x.shape)}" for x in dict.fromkeys(seen)
-    )
+def _inputs_and_actions(findings: Findings) -> Iterator[Line]:
+    contract, env = findings.task.contract, findings.env
+    spec, units = contract.spec, contract.action_leaves[0].units
+    leaves = {x: x.name for x in spec.state.leaves + spec.pixels.leaves}
+    inputs = ", ".join(f"{x.name} {list(x.shape)}" for x in leaves if x.visible)
     yield "ok", f"networks see: {inputs or 'the goals alone'}"
-    preset = {"continuous": "sac", "discrete": "dqn"}.get(spec.actions.kind, "ppo")
+    for leaf, name in (leaves | {x: ".".join(("goal", *x.path)) for x in spec.goal.leaves}).items():
+        if leaf.precise:
+            yield "ok", f"{name} is kept in float64, since float32 is too coarse (task.precise)"
+        elif leaf.is_image and leaf.classes:
+            yield "ok", f"{name} is a grid of {leaf.classes} categories, not pixels (task.symbols)"
+        elif leaf.is_bytes and leaf.top < 255:
+            yield "note", f"{name} is divided by {leaf.top}, not 255. For ids, set task.symbols."
+        elif leaf.is_image:
+            image = list(leaf.planes(np.zeros((1, leaf.size))).shape[1:])
+            yield "ok", f"{name} is an image of {image} (task.images, task.channels_last)"
+    for path, space in parts_of(env.observation_space):
+        if not isinstance(space, ARRAYS):
+            yield "note", f"{'.'.join(path)} is no array, so the networks do not see it"
     yield "ok", f"actions: {spec.actions}"
-    if source := task.contract.action_mask:
-        yield "ok", f"only actions that {source} allows are taken"
-    if (size := team_size(findings.env)) > 1:
+    if isinstance(env.action_space, Box) and not env.action_space.is_bounded():
+        span = f"{min(units.low):g} to {max(units.high):g}"
+        yield "ok", f"the action space is unbounded, and the agent uses {span} (task.action_bounds)"
+    if contract.action_mask:
+        yield "ok", f"only actions that {contract.action_mask} allows are taken"
+    if (size := team_size(env)) > 1:
         yield "ok", f"{size} agents share one policy"
+
+
+def _task(findings: Findings) -> Iterator[Line]:
+    task, spec = findings.task, findings.task.contract.spec
     if task.cannot_relabel:
+        preset = {"continuous": "sac", "discrete": "dqn"}.get(spec.actions.kind, "ppo")
         yield "note", f"no hindsight: {task.cannot_relabel} Without it, use `{preset}`."
     else:
         radius = f"reached within {task.radius:g}" if task.radius else "no radius found yet"
         ending = "ends" if task.ends_at_goal else "has not been seen to end"
         yield "ok", f"goals: {spec.goal.size} entries, {radius}; the task {ending} at the goal"
-        for text in findings.mended:
-            yield "ok", text
-        for text in findings.wrong:
-            yield "problem", text
-        if task.monitored and not findings.wrong:
-            yield "ok", "training checks relabelled rewards against what step pays"
+    for key, value in task.facts.model_dump(mode="json", exclude_none=True).items():
+        shown = json.dumps(value, separators=(",", ":")).replace('"', "")
+        is_notable = key in FACTS and value and (key, value) != ("reward_scale", 1)
+        meaning = f": {FACTS[key].format(value)}" if is_notable else ""
+        yield "ok", f"task.facts.{key}={shown}{meaning}"
+    if findings.wrong_rewards:
+        yield "problem", findings.wrong_rewards
     if keys := sorted(task.keys_read):
         yield "ok", f"replay keeps these entries of info for the reward: {', '.join(keys)}"
-    if findings.reports_success:
-        yield "ok", "the env reports success"
-    else:
+    if all(np.isnan(task.successes(step)).all() for step in findings.steps):
         yield "note", "no success was reported. Set info['is_success'], or task.success."
-    for notice in findings.notices + findings.slow + findings.untested:
-        yield "note", notice
-
-
-def _numbers(findings: Findings) -> Iterator[Line]:
-    contract, env = findings.task.contract, findings.env
-    spec, units = contract.spec, contract.action_leaves[0].units
-    named = {x: ".".join(x.path) or "observation" for x in spec.state.leaves + spec.pixels.leaves}
-    goals = {x: ".".join(("goal", *x.path)) for x in spec.goal.leaves}
-    for leaf, name in (*named.items(), *goals.items()):
-        if leaf.precise:
-            yield "ok", f"{name} is kept in float64, as float32 would lose its moves (task.precise)"
-        elif leaf.is_image and leaf.classes:
-            yield "ok", f"{name} is a grid of {leaf.classes} categories, not pixels (task.symbols)"
-        elif leaf.is_image and leaf.top < 255:
-            yield "note", f"{name} is divided by {leaf.top}, not 255. For ids, set task.symbols."
-    for path, space in parts_of(env.observation_space):
-        if not isinstance(space, ARRAYS):
-            yield "note", f"{'.'.join(path)} is no array, so the networks do not see it"
-    if isinstance(env.action_space, Box) and not env.action_space.is_bounded():
-        span = f"{min(units.low):g} to {max(units.high):g}"
-        yield "ok", f"the action space is unbounded, and the agent uses {span} (task.action_bounds)"
+    else:
+        yield "ok", "the env reports success"
+    yield from (("note", notice) for notice in findings.notices)
 
 
 def _copies(factory: EnvFactory, findings: Findings) -> Iterator[Line]:
-    if findings.task.shares_simulator:
+    if findings.task.facts.shares_simulator:
         yield "note", f"{SHARED.format(factory.name)} Training then uses a worker for each."
     for kept in findings.statistics:
         yield "problem" if kept.of == "observations" else "note", str(kept)
 
 
 def _episodes(factory: EnvFactory, findings: Findings) -> Iterator[Line]:
-    """Play one episode on two envs, one after the other, with the same seed and actions."""
-    episodes = []
-    for _ in range(2):
-        pool = LocalPool(factory.make, 1, findings.task.contract, factory.options, factory.name)
-        checksum = 0
-        for step in pool.wander(1, np.random.default_rng(0), LONGEST_TRIAL):
-            for values in (*vars(step.next_observation).values(), step.next_goal):
-                checksum = zlib.crc32(values.tobytes(), checksum)
-        episodes.append(checksum)
-        pool.close()
-    same, ended = episodes[0] == episodes[1], not pool.idle.any()
-    if same:
-        yield "ok", "a seed repeats an episode, so resuming is exact"
+    """A resume replays an episode in a new env, so compare a new env with a used one."""
+    (first, ended), (second, _), (used, _) = (_play(factory, findings, n) for n in (0, 0, 3))
+    if first != second:
+        yield "note", NOT_SEEDED
+    elif first != used:
+        yield "note", NOT_RESET
+    elif isinstance(findings.env, FirstOf):
+        yield "ok", "a seed repeated an episode. A VectorEnv resumes from new episodes all the same"
     else:
-        yield (
-            "note",
-            (
-                "a seed does not repeat an episode, so runs are not reproducible. Call "
-                "super().reset(seed=seed), and draw every random number from self.np_random."
-            ),
-        )
+        yield "ok", "a seed repeated an episode in a new env and in a used one, as a resume needs"
     if not ended:
-        yield (
-            "note",
-            (
-                f"an episode did not end within {LONGEST_TRIAL} steps. If it never does, add "
-                "'wrappers=[{type: TimeLimit, max_episode_steps: 200}]'."
-            ),
-        )
+        yield "note", NEVER_ENDS
+
+
+def _play(factory: EnvFactory, findings: Findings, earlier_episodes: int) -> tuple[int, bool]:
+    """The checksum of a seeded episode that follows some others in a new env, and if it ended."""
+    pool = LocalPool(factory.make, 1, findings.task.contract, factory.options, factory.name)
+    with contextlib.closing(pool):
+        for seed in range(earlier_episodes, -1, -1):
+            checksum, most = 0, EARLIER_STEPS if seed else MAX_STEPS
+            for step in pool.wander(seed, np.random.default_rng(seed), most):
+                for values in (*vars(step.next_observation).values(), step.next_goal, step.reward):
+                    checksum = zlib.crc32(values.tobytes(), checksum)
+    return checksum, not pool.idle.any()

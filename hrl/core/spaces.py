@@ -1,9 +1,9 @@
-"""What a level sees and does, described without Gymnasium so that it can be stored as JSON."""
+"""A level's observations and actions, described without Gymnasium so that JSON can store them."""
 
 import itertools
 import math
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -15,9 +15,28 @@ from hrl.core.config import Config
 Array = npt.NDArray[Any]
 
 
-def _beside(values: Array, rows: Any) -> Any:
+def _like(values: Array, rows: Any) -> Any:
     """`values` as a tensor if `rows` is one. Env workers import this module, and never PyTorch."""
     return values if isinstance(rows, np.ndarray) else rows.new_tensor(values)
+
+
+def nest(items: Iterable[tuple[Sequence[Any], Any]], into: dict[Any, Any] | None = None) -> Any:
+    """Nested dicts from (path, value) pairs. A value whose path is empty is returned alone."""
+    tree = {} if into is None else into
+    for path, value in items:
+        if not path:
+            return value
+        node = tree
+        for key in path[:-1]:
+            node = node.setdefault(key, {})
+        node[path[-1]] = value
+    return tree
+
+
+def split_columns(rows: Array, widths: Iterable[int]) -> list[Array]:
+    """[N, sum(widths)] as one array [N, width] for each width."""
+    ends = [0, *itertools.accumulate(widths)]
+    return [rows[:, start:end] for start, end in itertools.pairwise(ends)]
 
 
 class Leaf(Config):
@@ -27,36 +46,47 @@ class Leaf(Config):
     shape: tuple[int, ...]
     dtype: str = "float32"
     classes: int = 0
-    """The number of values that each entry has, if it is discrete or a grid of ids, else 0."""
+    """The number of values that each entry can take, if it is discrete or a grid of ids, else 0."""
     start: int = 0
-    """The least of those values."""
+    """The least value of a discrete entry."""
     visible: bool = True
     """Whether the networks see it."""
     precise: bool = False
-    """Whether float32 would lose its moves, as with map coordinates. It is then kept in float64."""
-    top: int = 255
-    """The value of an image that the networks see as 1."""
+    """Whether it is stored in float64, because float32 would round its changes away."""
+    image: bool = False
+    """Whether it is an image although its dtype is not uint8. It is stored in float32."""
+    top: int | float = 255
+    """The pixel value that the networks see as 1."""
     channels_last: bool = False
     """Whether an image's last axis holds its channels even if it is longer than 4."""
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.path) or "observation"
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     @property
-    def is_image(self) -> bool:
+    def is_bytes(self) -> bool:
+        """Whether it is an image or a grid of uint8."""
         return self.dtype == "uint8" and len(self.shape) >= 2
+
+    @property
+    def is_image(self) -> bool:
+        return self.image or self.is_bytes
 
     @property
     def encoded_size(self) -> int:
         return self.visible * (self.classes or 1) * self.size
 
     def is_under(self, keys: Iterable[str]) -> bool:
-        """Whether one of these dotted keys names it, or something that holds it."""
+        """Whether one of these dotted keys names this leaf or a dict that holds it."""
         return any(f"{'.'.join(self.path)}.".startswith(f"{key}.") for key in keys)
 
     def planes(self, rows: Array) -> Array:
-        """An image's flat rows as [N, channels, height, width], in units of 1 / 255.
+        """An image's flat rows as [N, channels, height, width], scaled so that `top` becomes 255.
 
         A last axis of at most 4 holds colours. A grid of ids gets one channel for each id.
         """
@@ -65,14 +95,14 @@ class Leaf(Config):
             images = images.swapaxes(-1, -2).swapaxes(-2, -3)
         channels, size = math.prod(images.shape[1:-2]), images.shape[-2:]
         if self.classes:
-            ids = _beside(np.arange(self.classes, dtype=np.uint8).reshape(-1, 1, 1), rows)
-            images = (images[..., None, :, :] == ids) * _beside(np.array([255], np.uint8), rows)
+            ids = _like(np.arange(self.classes, dtype=np.uint8).reshape(-1, 1, 1), rows)
+            images = (images[..., None, :, :] == ids) * _like(np.array([255], np.uint8), rows)
         elif self.top != 255:
             images = images * np.float32(255 / self.top)
         return images.reshape(len(rows), channels * (self.classes or 1), *size)
 
     def pick(self, tree: Any) -> Any:
-        """Its part of a nested value."""
+        """This leaf's part of a nested value."""
         for key in self.path:
             tree = tree[key] if isinstance(tree, Mapping) else tree[int(key)]
         return tree
@@ -89,9 +119,9 @@ class Layout(Config):
 
     @cached_property
     def dtype(self) -> type[np.generic]:
-        images = bool(self.leaves) and all(leaf.is_image for leaf in self.leaves)
+        is_bytes = bool(self.leaves) and all(leaf.is_bytes for leaf in self.leaves)
         precise = any(leaf.precise for leaf in self.leaves)
-        return np.uint8 if images else np.float64 if precise else np.float32
+        return np.uint8 if is_bytes else np.float64 if precise else np.float32
 
     @cached_property
     def spans(self) -> list[tuple[Leaf, slice]]:
@@ -104,9 +134,9 @@ class Layout(Config):
 
     @cached_property
     def without_images(self) -> "Layout":
-        """The same rows, with images out of the networks' sight."""
-        seen = [{**dict(x), "visible": x.visible and not x.is_image} for x in self.leaves]
-        return Layout(leaves=tuple(Leaf(**fields) for fields in seen))
+        """This layout with its images hidden from the networks."""
+        hidden = (x.model_copy(update={"visible": False}) if x.is_image else x for x in self.leaves)
+        return Layout(leaves=tuple(hidden))
 
     @cached_property
     def is_plain(self) -> bool:
@@ -114,15 +144,12 @@ class Layout(Config):
         return all(x.visible and not x.classes and not x.is_image for x in self.leaves)
 
     def pack(self, trees: list[Any]) -> Array:
-        """Copy nested values into rows, (len(trees), size)."""
-        rows = np.empty((len(trees), self.size), self.dtype)
-        for leaf, span in self.spans:
-            values = [leaf.pick(tree) for tree in trees] if leaf.path else trees
-            rows[:, span] = np.asarray(values).reshape(len(trees), span.stop - span.start)
-        return rows
+        """Copy N nested values into rows, [N, size]."""
+        stacked = nest((x.path, [x.pick(tree) for tree in trees]) for x in self.leaves)
+        return self.pack_batch(stacked, len(trees))
 
     def pack_batch(self, tree: Any, count: int) -> Array:
-        """The same, from one nested value whose leaves have a batch axis in front."""
+        """Copy one nested value, whose leaves have a batch axis, into rows, [count, size]."""
         rows = np.empty((count, self.size), self.dtype)
         for leaf, span in self.spans:
             rows[:, span] = np.reshape(leaf.pick(tree), (count, leaf.size))
@@ -130,16 +157,9 @@ class Layout(Config):
 
     def unpack(self, rows: Array, into: dict[str, Any] | None = None) -> Any:
         """The nested value of `rows`, each leaf in its own dtype with a batch axis in front."""
-        tree = {} if into is None else into
-        for leaf, span in self.spans:
-            value = rows[:, span].reshape(len(rows), *leaf.shape).astype(leaf.dtype)
-            if not leaf.path:
-                return value
-            node = tree
-            for key in leaf.path[:-1]:
-                node = node.setdefault(key, {})
-            node[leaf.path[-1]] = value
-        return tree
+        count, spans = len(rows), self.spans
+        items = ((x.path, rows[:, s].reshape(count, *x.shape).astype(x.dtype)) for x, s in spans)
+        return nest(items, into)
 
     def encode(self, rows: Array) -> Array:
         """The visible leaves as floats, [N, encoded_size]: classes one-hot, images in [0, 1]."""
@@ -159,7 +179,7 @@ class Layout(Config):
         return np.concatenate(parts, axis=1, dtype=np.result_type(self.dtype, np.float32))
 
     def images(self, rows: Array) -> list[Array]:
-        """The visible images, each (rows, channels, height, width), from 0 to 255."""
+        """The visible images, each [N, channels, height, width], from 0 to 255."""
         return [x.planes(rows[:, span]) for x, span in self.spans if x.visible and x.is_image]
 
 
@@ -174,7 +194,7 @@ class Actions(Config):
     size: int
     discrete: bool = False
     parts: tuple[int, ...] = ()
-    """Where an action is several choices at once: how many options each has."""
+    """The number of options of each choice, if an action is several choices at once."""
     masked: bool = False
     """Whether observations say which of the options are allowed."""
 
@@ -196,12 +216,12 @@ class Actions(Config):
 
     @property
     def options(self) -> int:
-        """How many options its choices have in all, which is the width of a mask."""
+        """The total number of options of all choices, which is the width of a mask."""
         return self.size if self.discrete else sum(self.parts)
 
     @property
     def numbers(self) -> int:
-        """How many continuous entries it has."""
+        """The number of continuous entries."""
         return self.size - self.options
 
     @property
@@ -216,7 +236,7 @@ class Actions(Config):
         return (self.size,)
 
     def random(self, count: int, rng: np.random.Generator, mask: Array | None = None) -> Array:
-        """Uniform draws, among the options that `mask`, (count, options), allows."""
+        """`count` uniformly random actions, among those that `mask`, [count, options], allows."""
         if not self.discrete:
             numbers = rng.uniform(-1, 1, (count, self.numbers)).astype(np.float32)
             if not self.parts:
@@ -227,26 +247,25 @@ class Actions(Config):
         return self.best(np.where(mask, rng.random((count, self.size)), -1))
 
     def best(self, scores: Array) -> Array:
-        """The discrete actions whose options have the highest `scores`, (rows, size)."""
+        """The discrete actions whose options have the highest `scores`, [N, size]."""
         if not self.parts:
             return scores.argmax(1)
         best = [part.argmax(1) for part in self.split(scores)]
         return (np if isinstance(scores, np.ndarray) else sys.modules["torch"]).stack(best, 1)
 
     def separate(self, action: Array) -> tuple[Array, Array]:
-        """Any kind of action as the index of each choice, [N, choices], and [N, numbers]."""
+        """Split actions of any kind into indices, [N, choices], and numbers, [N, numbers]."""
         if self.discrete:
             indices = action if self.parts else action[:, None]
             return indices, indices[:, :0]
         return self.best(action) if self.parts else action[:, :0], action[:, self.options :]
 
     def split(self, options: Array) -> list[Array]:
-        """The columns of (rows, size) that belong to each choice."""
-        ends = [0, *itertools.accumulate(self.parts or [self.size])]
-        return [options[:, start:end] for start, end in itertools.pairwise(ends)]
+        """Split [N, size] into the columns of each choice."""
+        return split_columns(options, self.parts or [self.size])
 
     def columns(self, action: Array) -> Array:
-        """Where the options of discrete actions lie among all `size`, (rows, choices)."""
+        """The column of each chosen option among all `size` options, [N, choices]."""
         return action + np.cumsum((0, *self.parts[:-1])) if self.parts else action[:, None]
 
     def allows(self, action: Array, mask: Array) -> Array:
@@ -254,7 +273,7 @@ class Actions(Config):
         return np.take_along_axis(mask, self.columns(action), 1).min(1)
 
     def encode(self, action: Array) -> Array:
-        """Actions as inputs of a network, (rows, size): discrete ones one-hot."""
+        """Actions as inputs of a network, [N, size]. Discrete actions become one-hot."""
         if not self.discrete:
             return action
         return (self.columns(action)[..., None] == np.arange(self.size)).sum(1, dtype=np.float32)
@@ -266,7 +285,7 @@ class Spec(Config):
     state: Layout
     pixels: Layout = Layout()
     goal: Layout = Layout()
-    """Has size 0 where there are no goals."""
+    """Its size is 0 if there are no goals."""
     actions: Actions
     frames: int = 1
     """How many env steps `pixels` shows, oldest first."""

@@ -98,7 +98,8 @@ class Replay(Stateful, Service):
     def _slot_bytes(self, spec: Spec) -> int:
         layouts = (spec.state, spec.pixels, spec.goal, spec.goal)
         seen = sum(layout.size * np.dtype(layout.dtype).itemsize for layout in layouts)
-        seen += spec.mask_size - spec.pixels.size + spec.pixels.size // self.frames
+        older = spec.pixels.size - spec.pixels.size // self.frames
+        seen += spec.mask_size - older * np.dtype(spec.pixels.dtype).itemsize
         action = math.prod(spec.actions.shape) * (8 if spec.actions.discrete else 4)
         return seen + action + _FIXED_BYTES - 3 * 4 * (0 < self.dataset_slots < 2**31)
 

@@ -1,4 +1,4 @@
-"""How an env and its goals are written down."""
+"""The config sections that describe an env's task, and where its copies run."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
@@ -22,39 +22,79 @@ GoalSource = Annotated[
 ]
 
 
+Calls = Literal["batched", "row_by_row", "never"]
+
+
+class TaskFacts(Config):
+    """What probing finds out about an env. A fact that is set here is used as it is."""
+
+    tolerance: pydantic.PositiveFloat | None = None
+    """The distance within which the env's reward counts a goal as reached."""
+    ends_at_goal: bool | None = None
+    """Whether the env terminates at its goal. If probing cannot tell, experience decides."""
+    reward_scale: float | None = None
+    """The factor by which the env's `step` multiplies its `compute_reward`."""
+    goal_bonus: float | None = None
+    """The reward that the env's `step` adds at the goal."""
+    bonus_radius: pydantic.PositiveFloat | None = None
+    """The distance within which that bonus is given, if it is not the tolerance."""
+    goal_scale: tuple[float, ...] | None = None
+    """`compute_reward` takes `goal_scale * goal + goal_shift`, if a wrapper changes the units."""
+    goal_shift: tuple[float, ...] | None = None
+    """The offset in that conversion of goals to the units of `compute_reward`."""
+    reward_settings: tuple[str, ...] | None = None
+    """The env's attributes that `compute_reward` reads, each as `Class.attribute`."""
+    info_keys: tuple[str, ...] | None = None
+    """The entries of `info` that the reward function reads and that every step has."""
+    reward_calls: Calls | None = None
+    """How the reward function is called."""
+    termination_calls: Calls | None = None
+    """How the env's `compute_terminated` is called."""
+    shares_simulator: bool | None = None
+    """Whether all copies of the env in one process drive the same simulator."""
+
+
 class TaskConfig(Config):
     """What counts as the observation, the goal and the reward. Goal envs need none of it."""
 
     inputs: Keys | None = None
-    """The observation's keys that feed the networks. By default, all but the goal's."""
+    """The observation's keys that feed the networks. By default, all but those of the goals."""
     achieved_goal: GoalSource | None = None
     """A key, a list of keys, `info.KEY`, a function of the observation, or `.` for all of it."""
     desired_goal: GoalSource | None = None
-    """The same, or a fixed list of numbers."""
+    """Where the goal is, in any form that `achieved_goal` takes, or a fixed list of numbers."""
     radius: pydantic.PositiveFloat | None = None
-    """Pay 0 within this distance of the goal and -1 elsewhere, in place of the env's reward."""
+    """Replace the env's reward by 0 within this distance of the goal, and -1 elsewhere."""
     reward: Code | None = None
-    """A function of an `hrl.Step`, in place of the env's reward."""
+    """A function of an `hrl.Step` that replaces the env's reward."""
     failure: Code | None = None
     """A function of an `hrl.Step`. Where it is true, a training episode ends as failed."""
     success: Code | None = None
-    """A key of `info`, or a function of an `hrl.Step`, in place of the env's own success flag."""
+    """A key of `info`, or a function of an `hrl.Step`, that replaces the env's success flag."""
     absorbing_failures: bool = False
-    """In learning, a failure goes on paying its goal's reward for ever, where that is negative."""
+    """Learn a failure as an absorbing state that repeats its reward, if that is negative."""
     ends_at_goal: bool | None = None
-    """Whether reaching a goal ends the task. By default, found out from the env."""
+    """Whether reaching a goal ends the task. By default, it does if the env terminates there."""
     action_mask: str | None = "auto"
     """A key, or `info.KEY`, that says which actions are allowed. `auto` looks for `action_mask`."""
     action_scale: float = pydantic.Field(default=1.0, gt=0, le=1)
-    """The share of each continuous action's range, about its middle, that the agent uses."""
+    """The share of each continuous action's range, around its middle, that the agent uses."""
     action_bounds: tuple[float, float] | None = None
     """The least and the greatest action, where the env's action space has no bounds."""
     precise: bool | None = None
-    """Store float64 observations and goals as such. By default, where float32 would lose moves."""
+    """Store float64 observations and goals as float64. By default, if float32 is too coarse."""
+    images: Keys | None = None
+    """The keys that are images though not uint8, or `.` for all. By default, judged by shape."""
+    channels_last: bool | None = None
+    """Whether an image's last axis holds channels though over 4 long. By default, by its shape."""
     symbols: int | None = pydantic.Field(default=None, ge=0, le=256)
-    """How many ids the uint8 grids hold, each a category. 0 means pixels. By default, found out."""
+    """How many ids the uint8 grids hold, each a category. 0 means pixels. By default, probed."""
     frames: int = pydantic.Field(default=1, ge=1, le=64)
-    """How many of the latest images the networks see. An episode's first pads its first stacks."""
+    """How many of the latest images the networks see. An episode's first image fills any gap."""
+    strict: bool = True
+    """Stop if relabelled rewards or stored observations are found to be wrong. If false, warn."""
+    facts: TaskFacts = TaskFacts()
+    """Values that replace what probing would find."""
 
 
 class CollectConfig(Config):
@@ -63,7 +103,7 @@ class CollectConfig(Config):
     backend: Literal["local", "process", "ray", "vector"] = "local"
     """In this process, in worker processes, in Ray actors, or in the env's own `VectorEnv`."""
     workers: pydantic.PositiveInt | None = None
-    """How many share the envs. By default one for each spare core, or each env if asynchronous."""
+    """The number of workers. By default one for each spare core, or each env if asynchronous."""
     overlap: bool = True
     """Update while workers step. Acting then lags one step behind, so results differ from local."""
     wait_for: pydantic.PositiveInt | None = None
@@ -75,7 +115,7 @@ class CollectConfig(Config):
     hang_after: float = pydantic.Field(default=120.0, gt=0, le=1e6)
     """Seconds without an answer after which a worker is restarted."""
     restarts: pydantic.NonNegativeInt = 3
-    """How many restarts of workers a launch survives."""
+    """How often workers may be restarted before the run fails."""
     address: str | None = None
     """The Ray cluster to join. By default RAY_ADDRESS, or else a local one is started."""
 
@@ -88,8 +128,8 @@ class CollectConfig(Config):
         return self.wait_for is not None or self.wait_seconds is not None
 
     def worker_count(self, envs: int) -> int:
-        usual = envs if self.asynchronous else max(machine.cores() - 1, 1)
-        return min(self.workers or usual, envs) if self.has_workers else 0
+        default = envs if self.asynchronous else max(machine.cores() - 1, 1)
+        return min(self.workers or default, envs) if self.has_workers else 0
 
     @pydantic.model_validator(mode="after")
     def _check_backend(self) -> Self:

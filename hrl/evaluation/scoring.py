@@ -41,7 +41,7 @@ class Evaluation:
         self.task = task
         # A simulator that copies share is left to one env here, as training then uses workers.
         self._count = (
-            1 if task.shares_simulator else min(config.eval.num_envs, config.eval.episodes)
+            1 if task.facts.shares_simulator else min(config.eval.num_envs, config.eval.episodes)
         )
         self._envs = [freeze_reward_statistics(self._factory.make())]
         self.walls = walls_of(first := self._envs[0])

@@ -1,44 +1,41 @@
-"""What goals pay, and when they end a task."""
+"""The role that gives the reward and the termination of a transition for any goal."""
 
 import abc
-from typing import TYPE_CHECKING
+from typing import Any
 
 from hrl.core.arrays import call, cast, device_of, is_marked, namespace, takes_tensors
 from hrl.core.batch import Batch
 from hrl.core.spaces import Array
 from hrl.core.state import Service
 
-if TYPE_CHECKING:
-    from hrl.roles.goal_space import GoalSpace
-
 
 def euclidean(a: Array, b: Array) -> Array:
-    """The distance between rows, [..., size] to [...]. Float64 is subtracted as float64."""
+    """The distance between rows, from [..., size] to [...]. Float64 inputs keep their precision."""
     xp = namespace(a)
     gap = (a if a.dtype == xp.float64 else cast(a, "float32")) - b
     return xp.sqrt((gap * gap).sum(-1))
 
 
 class Task(Service, abc.ABC):
-    """Scores transitions for any goal. The env provides it at the top, and a link below."""
+    """Scores transitions for any goal. The top level gets the env's, and others their link."""
 
     cannot_relabel: str | None = None
     """Why rewards cannot be computed for other goals, if they cannot."""
     time_limit: int | None = None
-    """The most env steps that it lasts, if that is known."""
+    """The most env steps in an episode, if that is known."""
     family: str | None = None
-    """In a family of tasks: the reset option that chooses one, by a whole number."""
+    """For a family of tasks, the name of the reset option that selects one by its index."""
     absorbing_failures: bool = False
-    """Whether a failed row's reward for its goal is paid for ever, where it is negative."""
+    """Whether a failure is learned as an absorbing state that repeats its negative reward."""
     reads_observations: bool = True
     """Whether scoring may need more of an observation than its achieved goal."""
-    goal_space: "GoalSpace | None" = None
-    """The space in which it measures goals, if it has one. Its level inherits that space."""
+    goal_space: Any = None
+    """The `GoalSpace` in which it measures goals, or None. Its level inherits that space."""
 
     @property
     @abc.abstractmethod
     def radius(self) -> float | None:
-        """How near to a goal counts as there, if that is known."""
+        """The distance within which a goal counts as reached, if that is known."""
 
     @property
     def is_dense(self) -> bool:
@@ -64,7 +61,7 @@ class Task(Service, abc.ABC):
         """Whether each transition ends the task by reaching `batch.goal`, [N]."""
 
     def failure_value(self, least_reward: float, gamma: float) -> float:
-        """The value of the state after a failure. A failed row pays `reward + gamma * value`.
+        """The value of the state after a failure. A failed row gets `reward + gamma * value`.
 
         `least_reward` is the lowest one-step reward in the sample.
         """
@@ -78,6 +75,6 @@ class Task(Service, abc.ABC):
 
     @takes_tensors
     def near(self, achieved_goal: Array, goal: Array) -> Array:
-        """Whether these are within the radius of each other, [N]."""
+        """Whether each achieved goal is within the radius of its goal, [N]."""
         xp = namespace(goal)
         return euclidean(xp.asarray(achieved_goal), xp.asarray(goal)) <= (self.radius or 0.0)

@@ -114,7 +114,7 @@ def run(
 def rehearse(config: RunConfig, here: bool) -> None:
     """Raise what a run would about its input, and if it is to run `here`, about this machine."""
     factory = EnvFactory.for_training(config)
-    findings = factory.probe()
+    findings = factory.probe(agent=config.agent)
     with contextlib.closing(findings.env), torch.random.fork_rng(devices=[]):
         anywhere = config if here else config.model_copy(update={"device": "cpu"})
         with open_dataset(config) as dataset:

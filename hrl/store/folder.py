@@ -24,6 +24,7 @@ from hrl.store import checkpoints, files, formats, record
 FREE_KEYS = (
     "steps", "threads", "device", "precision", "imports", "eval", "video", "checkpoint", "log",
     "wandb", "collect.workers", "collect.hang_after", "collect.restarts", "collect.address",
+    "task.strict",
 )  # fmt: skip
 """What may differ when a run is resumed."""
 FREE_LEVEL_KEYS = ("device_replay", "graphs", "compile")

@@ -143,6 +143,7 @@ MIGRATIONS: dict[int, list[m.Migration]] = {
         #
         # Envs and tasks
         m.MovedCode("hrl.envs.ogbench", "hrl.envs.adapters.ogbench"),
+        m.NewKey("task", "strict", False),
         m.NewAttribute(EnvTask, "keys_read"),
         m.NewAttribute(EnvTask, "monitor"),
         m.NewAttribute(EnvTask, "worst_success", math.inf),

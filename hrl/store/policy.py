@@ -149,10 +149,11 @@ def export(training: Training, folder: Path) -> None:
         "imports": training.config.imports,
         "task_options": dict(training.phase.options),
         "agent": config.model_dump(mode="json"),
+        "task_facts": training.task.facts.model_dump(mode="json", exclude_none=True),
         "contract": training.task.contract.model_dump(mode="json"),
         "observation": [
             {"path": path, "shape": [*map(int, space.shape)], "dtype": space.dtype.name}
-            for path, space in parts_of(training.task.functions.env.observation_space)
+            for path, space in parts_of(training.task.env.observation_space)
             if space.shape is not None and space.dtype is not None and space.dtype.kind in "biuf"
         ],
     }

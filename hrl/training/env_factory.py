@@ -18,8 +18,8 @@ from hrl.envs.backends.base import Backend
 from hrl.envs.backends.process import ProcessWorker
 from hrl.envs.backends.teams import in_process
 from hrl.envs.backends.vector import Vectored
-from hrl.envs.checks import copies
-from hrl.envs.checks.probe import STEPS, Findings, probe
+from hrl.envs.checks.findings import Findings
+from hrl.envs.checks.probe import STEPS, probe
 from hrl.envs.config import CollectConfig, TaskConfig
 from hrl.envs.contract.contract import Contract
 from hrl.envs.layers import is_well_known
@@ -73,7 +73,7 @@ class EnvFactory:
         """`config.collect`, but with a process for each env if they would share a simulator."""
         own, count = config.collect, config.num_envs
         alone = count == 1 and not (config.eval.every or config.video.every)
-        if not findings.task.shares_simulator or alone:
+        if not findings.task.facts.shares_simulator or alone:
             return own
         if own.backend == "vector" or isinstance(findings.env, FirstOf):
             raise InputError(
@@ -101,7 +101,7 @@ class EnvFactory:
         """The envs to train in. `stack` closes them."""
         own, count = self.collection(config, findings), config.num_envs
         made, probed = (self.name, self.kwargs, self.wrappers), findings.env
-        settings = findings.task.follower.addresses if findings.task.follower else ()
+        settings = findings.task.settings.addresses
         self.check_backend(config, probed)
         backend: Backend
         if own.has_workers:
@@ -120,17 +120,14 @@ class EnvFactory:
         stack.callback(backend.close)
         return backend
 
-    def probe(self, like: Contract | None = None) -> Findings:
+    def probe(self, like: Contract | None = None, agent: AgentConfig | None = None) -> Findings:
         """Try a copy of the env. With `like`, observations are encoded as for that policy."""
         env = self.make()
+        make_copy = None if is_registered(self.name) and is_well_known(env) else self.make
         try:
-            findings = probe(env, self.task, self.options, like)
+            return probe(env, self.task, self.options, like, _relabels(agent), make_copy)
         except RunError as error:
             raise RunError(f"{self.name}, in its first {STEPS} steps: {error}") from error
-        findings.statistics = copies.find_statistics(env, self.options)
-        if not (is_registered(self.name) and is_well_known(env)):
-            copies.check_sharing(findings, self.make)
-        return findings
 
 
 @dataclass(frozen=True)
@@ -157,14 +154,14 @@ class DatasetFactory(EnvFactory):
     def make(self, render: bool = False) -> Env:
         return Playback(self._found, self.task)
 
-    def probe(self, like: Contract | None = None) -> Findings:
+    def probe(self, like: Contract | None = None, agent: AgentConfig | None = None) -> Findings:
         """As for an env, but that only `task.radius` or `task.reward` can score another goal.
 
         It ignores `like`, since a run resumes only on the same data, which gives the same contract.
         """
         playback = self.make()
         try:
-            findings = probe(playback, self.task)
+            findings = probe(playback, self.task, relabels=_relabels(agent))
         except InputError as error:
             raise InputError(f"with no env, the spaces are those of the dataset: {error}") from None
         task, found = findings.task, self._found
@@ -178,9 +175,9 @@ class DatasetFactory(EnvFactory):
                 f"{self.name} has no observations `achieved_goal` and `desired_goal`. Name them, "
                 "as in task.achieved_goal=. task.desired_goal=info.goal."
             )
-        elif is_scored or not task.needs_rewards:
+        elif not (is_scored or task.needs_rewards):
             task.cannot_relabel = None
-        else:
+        elif not is_scored:
             task.cannot_relabel = (
                 "with no env, nothing says when a goal is reached. Set task.radius to that "
                 "distance, or task.reward to a function."
@@ -192,6 +189,10 @@ class DatasetFactory(EnvFactory):
             *found.doubts(),
         ]
         return findings
+
+
+def _relabels(agent: AgentConfig | None) -> bool:
+    return agent is not None and (agent.relabel is not None or agent.goals is not None)
 
 
 def _reads_rewards(agent: AgentConfig | None) -> bool:

@@ -24,8 +24,7 @@ from hrl.data.dataset import Stream
 from hrl.envs.adapters.team import team_size
 from hrl.envs.adapters.vector import FirstOf
 from hrl.envs.checks.encoding import EncodingWatch
-from hrl.envs.checks.probe import Findings
-from hrl.envs.checks.rewards import validate
+from hrl.envs.checks.findings import Findings, validate
 from hrl.envs.contract.contract import Contract
 from hrl.envs.offline import recorded
 from hrl.envs.pool import EnvPool
@@ -54,10 +53,9 @@ def build_agent(
 ) -> Agent:
     """The agent for this env. It refuses an env that such an agent would learn wrongly from."""
     task, own = findings.task, config.collect
-    relabels = config.agent.relabel is not None or config.agent.goals is not None
-    validate(findings, relabels, normalizes=config.agent.normalizer is not None)
+    validate(findings, normalizes=config.agent.normalizer is not None)
     if (
-        task.shares_simulator
+        task.facts.shares_simulator
         and EnvFactory.for_training(config).collection(config, findings) != own
     ):
         findings.notices.append(f"{SHARED.format(config.env)} Training uses a worker for each.")
@@ -125,7 +123,7 @@ class Training(state.Stateful):
         """
         self.config, self.stopwatch = config, Stopwatch()
         factory = EnvFactory.for_training(config)
-        findings = factory.probe(like)
+        findings = factory.probe(like, config.agent)
         self.task, lanes = findings.task, config.num_envs * team_size(findings.env)
         self.notices = findings.notices
         self._watch = EncodingWatch(self.task.contract, config.task)

@@ -49,12 +49,12 @@ class GlobalNoise(Point):
 
 @pytest.mark.parametrize("env", [OneArm, UnrepeatableArm, LastOneConnects, OneConnection])
 def test_a_shared_simulator_is_noticed(env):
-    assert probed(env).task.shares_simulator
+    assert probed(env).task.facts.shares_simulator
 
 
 @pytest.mark.parametrize("env", [Point, Line, Counting, Unrepeatable, GlobalNoise, "CartPole-v1"])
 def test_independent_copies_are_left_alone(env):
-    assert not probed(env).task.shares_simulator
+    assert not probed(env).task.facts.shares_simulator
 
 
 class UnseededBits(BitFlip):
@@ -63,7 +63,7 @@ class UnseededBits(BitFlip):
 
 
 def test_chance_in_an_unseeded_env_is_no_sign_of_a_shared_simulator():
-    assert not any(probed(lambda: UnseededBits(30)).task.shares_simulator for _ in range(5))
+    assert not any(probed(lambda: UnseededBits(30)).task.facts.shares_simulator for _ in range(5))
 
 
 def test_a_function_that_always_gives_the_same_env_is_refused():

@@ -20,7 +20,7 @@ def _only_the_env(monkeypatch):
     [
         (f"{ODD}:with_bonus", "", "ok", "adds 7 at the goal"),
         (f"{ODD}:with_shaping", "", "problem", "depends on the goal"),
-        (f"{ODD}:Curriculum", "", "ok", "reads `steps`"),
+        (f"{ODD}:Curriculum", "", "ok", "reward_settings=[Curriculum.steps]"),
         (f"{ODD}:ReadsSuccess", "", "note", "info['is_success']"),
         (POINT, f"wrappers=[{ODD}:Rescaled]", "ok", "units"),
         (f"{ODD}:OneArm", "", "note", "same simulator"),
@@ -29,6 +29,8 @@ def _only_the_env(monkeypatch):
         (LINE, f"wrappers=[{ODD}:Centred]", "problem", "Centred keeps statistics"),
         (LINE, "wrappers=[NormalizeReward]", "note", "statistics of rewards"),
         (f"{ODD}:Walk", "env_kwargs.origin=6000000.5", "ok", "float64"),
+        (f"{ODD}:KeepsMomentum", "", "note", "depends on the episodes before it"),
+        (POINT, "", "ok", "task.facts.tolerance=0.2"),
         (f"{ODD}:Board", "env_kwargs.high=5", "ok", "6 categories"),
         (f"{ODD}:Board", "env_kwargs.high=255", "note", "divided by 5"),
         (LINE, "wrappers=[ClipAction]", "ok", "uses -1 to 10"),

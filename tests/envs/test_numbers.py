@@ -41,10 +41,15 @@ def test_goals_on_a_map_keep_their_moves_and_their_rewards():
     assert (training.task.reward(rows) == rows.reward).all()
 
 
-def test_digits_that_are_lost_all_the_same_are_named(caplog):
+def test_digits_that_are_lost_all_the_same_are_named():
     assert "2**53" in collect(DQN, lambda: Walk(2**60, 1, "int64")).notices[0]
     assert "normalizer" in collect(DQN | {"normalizer": None}, lambda: Walk(6e6, 0.01)).notices[0]
-    collect(DQN, lambda: Walk(6e6, 0.01, late=100), 200)
+
+
+def test_a_number_that_outgrows_float32_stops_the_run(caplog):
+    with pytest.raises(hrl.RunError, match=r"task\.precise=true"):
+        collect(DQN, lambda: Walk(6e6, 0.01, late=100), 200)
+    collect(DQN, lambda: Walk(6e6, 0.01, late=100), 200, task={"strict": False})
     assert caplog.text.count("task.precise=true") == 1
 
 
@@ -73,7 +78,7 @@ def test_minigrid_has_categories_and_needs_no_settings():
 def test_a_resumed_run_keeps_the_encoding_that_it_began_with(monkeypatch):
     settings = {"env": Board, "env_kwargs": {"high": 5}}
     with monkeypatch.context() as patch:
-        patch.setattr(encoding, "fitted", lambda contract, *_: contract)
+        patch.setattr(encoding, "fit", lambda contract, *_: contract)
         train("dqn", steps=10, **settings)
     assert train("dqn", steps=20, **settings).step == 20
     spec = json.loads(Path("run/policy/policy.json").read_text())["contract"]["spec"]

@@ -1,3 +1,7 @@
+import itertools
+import json
+import time
+
 import gymnasium
 import numpy as np
 import pytest
@@ -7,7 +11,7 @@ from hrl.data.transitions import Transitions
 from hrl.envs.make import make_env
 from tests.support.envs import Point
 from tests.support.odd_envs import Curriculum, Paid, ReadsSuccess, Rescaled, with_bonus
-from tests.support.tools import IDLE, collect, resumes_exactly, stored_rows
+from tests.support.tools import IDLE, collect, resumes_exactly, stored_rows, train
 
 HER = {"learner": IDLE, "relabel": "her", "explore": ["warmup"]}
 
@@ -51,6 +55,11 @@ class HiddenGoal(Paid):
     )
 
 
+class GlobalChance(Paid):
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=np.random.randint(2**30))
+
+
 @pytest.mark.parametrize(
     ("env", "at_goal", "away"),
     [
@@ -88,19 +97,54 @@ def test_a_bonus_is_learned_from_successes_where_the_goal_cannot_be_moved():
 
 
 @pytest.mark.parametrize(
-    ("env", "notice"),
+    ("env", "cause"),
     [
         (lambda: Paid(lambda env, x, *_: x - 0.1 * env.gap), "depends on the goal, so"),
         (lambda: Paid(lambda env, x, _, hit: x - 9 * (env.t == 20 and not hit)), "last step"),
-        (lambda: Paid(lambda env, x, *_: -9.0 if env.t == 3 else x), "where it pays -9"),
-        (lambda: HiddenGoal(bonus_and_cost), "could not be tested"),
-        (lambda: Repeat(Point()), "the wrapper Repeat pays for several steps"),
+        (lambda: Paid(lambda env, x, *_: -9.0 if env.t == 3 else x), "where it gives -9"),
+        (lambda: Repeat(Point()), "the wrapper Repeat sums the rewards"),
+        (lambda: Shaping(Point()), "depends on the goal, so"),
+        (lambda: GlobalChance(lambda env, x, *_: x - 0.1 * env.gap), "depends on the goal, so"),
     ],
 )
-def test_a_reward_that_cannot_be_relabelled_is_named_before_training(env, notice, monkeypatch):
-    monkeypatch.setattr("hrl.envs.checks.rewards.SEARCH_SECONDS", np.inf)
-    (said,) = collect(HER, env).notices
-    assert notice in said and "task.radius" in said
+def test_a_reward_that_cannot_be_relabelled_is_refused_before_training(env, cause):
+    with pytest.raises(hrl.InputError, match=f"{cause}.*task.radius"):
+        collect(HER, env)
+    assert cause in collect(HER, env, task={"strict": False}).notices[0]
+    assert not collect(HER, env, task={"radius": 0.2}).notices
+
+
+def test_a_cost_that_cannot_be_tested_gets_a_notice():
+    assert "could not be tested" in collect(HER, lambda: HiddenGoal(bonus_and_cost)).notices[0]
+
+
+def test_a_fact_in_the_config_replaces_what_probing_cannot_find():
+    task = {"facts": {"goal_bonus": 7}}
+    _, rows, rewards = relabelled(lambda: HiddenGoal(bonus_and_cost), task=task)
+    assert rewards == pytest.approx(7 - cost(rows.action), abs=1e-4)
+
+
+def test_probing_does_not_depend_on_the_clock(monkeypatch):
+    monkeypatch.setattr(time, "monotonic", itertools.count(step=100.0).__next__)
+    with pytest.raises(hrl.InputError, match="last step"):
+        collect(HER, lambda: Paid(lambda env, x, _, hit: x - 9 * (env.t == 20 and not hit)))
+
+
+def scaled():
+    return Paid(lambda env, reward, *_: 4 * reward, dense=True)
+
+
+def test_the_facts_are_saved_with_the_policy_and_kept_on_a_resume():
+    policy = json.loads((train("her", scaled, 10).path / "policy/policy.json").read_text())
+    assert policy["task_facts"]["reward_scale"] == 4
+    task = collect(HER, Point).task
+    task.load_state_dict(collect(HER, scaled).task.state_dict())
+    assert task.facts.reward_scale == 4
+
+
+class Shaping(gymnasium.RewardWrapper):
+    def reward(self, reward):
+        return reward - np.linalg.norm(self.env.position - self.env.goal)
 
 
 class Repeat(gymnasium.Wrapper):
@@ -110,19 +154,45 @@ class Repeat(gymnasium.Wrapper):
 
 
 @pytest.mark.parametrize(
-    ("late", "warning"),
-    [(lambda env, hit: 7 * hit, "pays +7"), (lambda env, hit: -env.gap, "follows the distance")],
+    ("late", "message"),
+    [(lambda env, hit: 7 * hit, r"gives \+7"), (lambda env, hit: -env.gap, "follows the distance")],
 )
-def test_a_reward_that_changes_in_training_gets_one_warning(late, warning, caplog):
+def test_a_reward_that_changes_in_training_stops_the_run(late, message):
     begun = []
     training = collect(
         HER, lambda: Paid(lambda env, x, _, hit: x + len(begun) * late(env, hit)), 400, num_envs=20
     )
-    assert not training.notices and not caplog.text
+    assert not training.notices
     begun.append(True)
-    for _ in range(60):
-        training.advance()
-    assert caplog.text.count("relabelled rewards are wrong") == 1 and warning in caplog.text
+    with pytest.raises(hrl.RunError, match=f"{message}.*task.radius"):
+        for _ in range(60):
+            training.advance()
+
+
+class Tightens(Point):
+    """The tolerance shrinks after each success, or with `early` before each step's reward."""
+
+    tolerance, early = 1.5, False
+
+    def step(self, action):
+        self.tolerance *= 0.97 if self.early else 1
+        seen, reward, *flags, _ = super().step(action)
+        self.tolerance *= 0.7 if reward == 0 and not self.early else 1
+        return seen, reward, *flags, {"is_success": reward == 0}
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return (np.linalg.norm(achieved_goal - desired_goal, axis=-1) <= self.tolerance) - 1.0
+
+
+class TightensEarly(Tightens):
+    early = True
+
+
+@pytest.mark.parametrize("env", [Tightens, TightensEarly])
+def test_a_tolerance_that_tightens_leaves_no_trace_in_stored_rewards(env):
+    training, rows, rewards = relabelled(env, 200)
+    assert training.task.radius < 1 and (rows.reward == 0).any()
+    assert not rows.goal_free_reward.any() and (rewards == 0).all()
 
 
 @pytest.mark.parametrize(

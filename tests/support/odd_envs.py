@@ -47,6 +47,16 @@ class Curriculum(Point):
         return (gap <= (0.7 if self.steps <= 100 else 0.2)) - 1.0
 
 
+class KeepsMomentum(Point):
+    """Its reset forgets the velocity, so an episode depends on the one before."""
+
+    velocity = 0.0
+
+    def step(self, action):
+        self.velocity = 0.5 * self.velocity + 0.5 * action
+        return super().step(self.velocity)
+
+
 class ReadsSuccess(Point):
     def compute_reward(self, achieved_goal, desired_goal, info):
         return np.asarray(info["is_success"]) - 1.0

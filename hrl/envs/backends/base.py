@@ -136,6 +136,7 @@ class InProcess(SingleEnvs):
             env.close()
 
     def _step(self, env: Env, action: Any) -> Stepped:
+        before = read_settings(env, self._settings) if self._settings else None
         if len(results := env.step(action)) != 5:
             raise InputError(
                 f"the env's step gave {len(results)} values. As in Gymnasium, return "
@@ -143,7 +144,8 @@ class InProcess(SingleEnvs):
             )
         step = stepped(*results)
         if self._settings:
-            return step._replace(info={**step.info, SETTINGS: read_settings(env, self._settings)})
+            settings = [before, read_settings(env, self._settings)]
+            return step._replace(info={**step.info, SETTINGS: settings})
         return step
 
 

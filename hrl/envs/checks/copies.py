@@ -1,23 +1,21 @@
-"""Finding out whether copies of an env are independent, and whether a new one is like an old."""
+"""Testing whether copies of an env are independent, and whether its wrappers keep statistics."""
 
 import contextlib
 import copy
-import random
-import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 import optree
-import torch
 from gymnasium.vector import AsyncVectorEnv, VectorEnv, VectorWrapper
 
 from hrl.core.spaces import Array
 from hrl.envs import layers
 from hrl.envs.adapters.team import Team
 from hrl.envs.backends.base import Options, reset_env
-from hrl.envs.checks.probe import Findings, Statistics
+from hrl.envs.checks.findings import Findings, Statistics
+from hrl.envs.checks.trials import global_generators
 from hrl.envs.config import TaskConfig
 from hrl.envs.contract.actions import describe_actions, pack_masks
 from hrl.envs.make import Env
@@ -25,35 +23,36 @@ from hrl.envs.stacks import copied, each_action
 
 STEPS = 6
 ROUNDS = 5
-"""How often a second copy must seem to change the first, so that it is not chance."""
-EPISODES, SLOW = 20, 0.1
-"""How many rescaled episodes a wrapper gets, unless it takes so many seconds for one."""
-KEPT = {"observations": "obs_rms", "rewards": "return_rms"}
-"""Where Gymnasium's normalizers keep their statistics."""
+"""How often a second copy must seem to change the first, to rule out chance."""
+EPISODES = 20
+"""How many rescaled episodes a wrapper is shown."""
+RUNNING_STATISTICS = {"observations": "obs_rms", "rewards": "return_rms"}
+"""The attributes in which Gymnasium's normalizers keep their statistics."""
 _WRAPPERS = gymnasium.Wrapper | VectorWrapper
 
 
-def check_sharing(findings: Findings, make: Callable[[], Env]) -> None:
-    """Set `task.shares_simulator` if a second copy cannot be made, or changes the first.
+def shares_simulator(findings: Findings, make: Callable[[], Env]) -> bool:
+    """Whether a second copy of the env cannot be made, or changes the first.
 
-    An env that allows no second is closed, to make room for the next. It can still score.
+    An env that allows no second copy is closed, to make room for the next. It can still score.
     """
     env, options = findings.env, findings.options
     if isinstance(env, Team):
-        return
+        return False
     try:
         alone = [_play(env, options, 0)[0]]
     except (Exception, SystemExit):  # training will report it
-        return
+        return False
     try:
         other = make()
     except (Exception, SystemExit):  # the first was made in just this way
-        findings.task.shares_simulator = findings.is_closed = True
+        findings.is_closed = True
         env.close()
-        return
+        return True
 
     def disturb(turn: int) -> None:
-        with _global_streams_kept(), contextlib.suppress(Exception, SystemExit):
+        # Copies that only draw from the same global generator share no simulator.
+        with global_generators(turn), contextlib.suppress(Exception, SystemExit):
             _play(other, options, 100 + turn, 4)
 
     try:
@@ -65,29 +64,29 @@ def check_sharing(findings: Findings, make: Callable[[], Env]) -> None:
             shared = _is_disturbed(alone, disturbed)
     except (Exception, SystemExit):  # an env that fails by itself is for training to report
         shared = _works(other, options) and not _works(env, options)
-    findings.task.shares_simulator = shared
     if not shared:  # or closing the copy might close the simulator
         with contextlib.suppress(Exception):
             other.close()
+    return shared
 
 
 def find_statistics(env: Env, options: Options) -> list[Statistics]:
-    """Gymnasium's normalizers are known by their attributes, and the user's own by a test."""
+    """Gymnasium's normalizers are found by their attributes, and a user's wrappers by a test."""
     chain = layers.layers(env)
     found = [
         Statistics(type(layer).__name__, of, scales=True)
         for layer in chain
-        for of, name in KEPT.items()
+        for of, name in RUNNING_STATISTICS.items()
         if name in vars(layer) and getattr(layer, "update_running_mean", True)
     ]
-    if isinstance(far := chain[-1], AsyncVectorEnv):
-        for of, name in KEPT.items():
-            if far.call("has_wrapper_attr", name)[0] and far.get_attr("update_running_mean")[0]:
+    if isinstance(inner := chain[-1], AsyncVectorEnv):
+        for of, name in RUNNING_STATISTICS.items():
+            if inner.call("has_wrapper_attr", name)[0] and inner.get_attr("update_running_mean")[0]:
                 found.append(Statistics(f"Normalize{of.title()[:-1]}", of, scales=True))
     for layer in chain:
         if isinstance(layer, _WRAPPERS) and layers.is_own(layer):
             with contextlib.suppress(Exception, SystemExit):  # not every wrapper can be copied
-                kinds = set(_remembered(layer, options)) - {x.of for x in found}
+                kinds = set(_statistics_kept(layer, options)) - {x.of for x in found}
                 found += [Statistics(type(layer).__name__, of) for of in sorted(kinds)]
     return found
 
@@ -108,7 +107,7 @@ def _works(env: Env, options: Options) -> bool:
 
 
 def _is_disturbed(alone: list[Array], disturbed: list[Array]) -> bool:
-    """Each is the observations of one play from the same seed, [T + 1, size]."""
+    """Whether a second copy changed the episodes. Each is [T + 1, size], from the same seed."""
     length = min(map(len, alone + disturbed))
     a, b = (np.array([x[:length] for x in plays]) for plays in (alone, disturbed))
     slack = 1e-3 * np.ptp(a[0], axis=0).max() + 1e-12
@@ -121,32 +120,30 @@ def _is_disturbed(alone: list[Array], disturbed: list[Array]) -> bool:
     return bool(usual.size > 6 and np.median(moves) > 2 * usual.max())
 
 
-def _remembered(wrapper: Any, options: Options) -> Iterator[str]:
-    """What a wrapper keeps statistics of.
+def _statistics_kept(wrapper: Any, options: Options) -> Iterator[str]:
+    """Yields `observations`, `rewards` or both, if the wrapper keeps statistics of them.
 
-    Three copies of it each get one recorded episode again and again, but the last gets a rescaled
-    one in between. Noise and schedules part the first two as much as they part the last.
+    Three copies of it see one recorded episode many times, and at first the third sees it rescaled.
+    Statistics set only the third apart, whereas noise also separates the first two.
     """
-    tape = _Tape(wrapper.env)
-    kept = {id(x): x for x in layers.layers(wrapper.env)} | {id(wrapper.env): tape}
+    recording = _RecordedEnv(wrapper.env)
+    kept = {id(x): x for x in layers.layers(wrapper.env)} | {id(wrapper.env): recording}
     recorder, *copies = (copy.deepcopy(wrapper, dict(kept)) for _ in range(4))
     _play(recorder, options, 0)
-    tape.is_playing, began = True, time.monotonic()
-    _play(recorder, options, 0)
-    count, outputs = EPISODES if time.monotonic() - began < SLOW else 2, []
+    recording.is_playing, outputs = True, []
     for each, factor in zip(copies, (1, 1, 3), strict=True):
-        for episode in range(2 * count):
-            tape.factor = factor if episode < count else 1
+        for episode in range(2 * EPISODES):
+            recording.factor = factor if episode < EPISODES else 1
             output = _play(each, options, 0, goals=False)
         outputs.append(output)
-    for of, first, second, last in zip(KEPT, *outputs, strict=True):
+    for of, first, second, last in zip(RUNNING_STATISTICS, *outputs, strict=True):
         chance = 3 * np.abs(second - first).max() + 1e-3 * np.abs(last).max()
         if np.abs(last - second).max() > chance:
             yield of
 
 
-class _Tape:
-    """Stands for an env. It records one episode, and then gives that whatever it is asked."""
+class _RecordedEnv:
+    """Records one episode of an env, and then repeats it whatever the actions, times `factor`."""
 
     def __init__(self, env: Any) -> None:
         self.is_playing, self.factor = False, 1
@@ -187,33 +184,27 @@ def _play(
 ) -> tuple[Array, Array]:
     """The flat observations, [T + 1, size], and the rewards, [T], of a short random episode."""
     observation, info = reset_env(env, seed, options)
-    seen, paid = [_flat(observation, goals)], []
+    seen, rewards = [_flat(observation, goals)], []
     actions = copy.deepcopy(env.action_space)  # a class may hold one for all its instances
     actions.seed(seed)
     for turn in range(steps):
         between(turn)
-        mask = None if isinstance(env, VectorEnv) else _mask(observation, info)
-        action = actions.sample() if mask is None else _allowed(env, actions, mask)
+        holders = [] if isinstance(env, VectorEnv) else [observation, info]
+        masks = [x["action_mask"] for x in holders if isinstance(x, Mapping) and "action_mask" in x]
+        action = _sample_allowed(env, actions, masks[0]) if masks else actions.sample()
         observation, reward, terminated, truncated, info = env.step(action)
         seen.append(_flat(observation, goals))
-        paid.append(np.ravel(reward)[0])
+        rewards.append(np.ravel(reward)[0])
         if np.any(terminated) or np.any(truncated):
             break
-    return np.array(seen), np.array(paid, float)
+    return np.array(seen), np.array(rewards, float)
 
 
-def _allowed(env: Env, space: Any, mask: Any) -> Any:
+def _sample_allowed(env: Env, space: Any, mask: Any) -> Any:
     """A random action that `mask` allows, drawn by the generator of `space`."""
-    if not isinstance(space, gymnasium.spaces.Dict | gymnasium.spaces.Tuple):
-        return space.sample(np.asarray(mask, np.int8))
     actions, units = describe_actions(env, TaskConfig(action_bounds=(-1, 1)))
     allowed = pack_masks([mask], actions, units, "action_mask") if actions.options else None
     return each_action(units.convert(actions.random(1, space.np_random, allowed)))[0]
-
-
-def _mask(*holders: Any) -> Any:
-    masks = [x["action_mask"] for x in holders if isinstance(x, Mapping) and "action_mask" in x]
-    return masks[0] if masks else None
 
 
 def _flat(observation: Any, goals: bool) -> Array:
@@ -221,16 +212,3 @@ def _flat(observation: Any, goals: bool) -> Array:
         observation = {key: x for key, x in observation.items() if key != "desired_goal"}
     leaves = [np.ravel(leaf) for leaf in optree.tree_leaves(observation)]
     return np.concatenate([x for x in leaves if x.dtype.kind in "biuf"], dtype=float)
-
-
-@contextlib.contextmanager
-def _global_streams_kept() -> Iterator[None]:
-    """Copies that only draw from the same global generator share no simulator."""
-    shared: Any = np.random
-    numpy_state, python_state = shared.get_state(), random.getstate()
-    with torch.random.fork_rng(devices=[]):
-        try:
-            yield
-        finally:
-            shared.set_state(numpy_state)
-            random.setstate(python_state)

@@ -1,7 +1,7 @@
 """Choosing how each array is stored and shown to the networks, so that it keeps its meaning.
 
-Float32 has about seven digits, which is too few for map coordinates or timestamps. And a uint8
-grid may hold object ids, which dividing by 255 would make all but equal.
+Float32 has about seven digits, which is too few for map coordinates or timestamps. A uint8 grid may
+hold object ids, which dividing by 255 would make almost equal.
 """
 
 import itertools
@@ -11,86 +11,91 @@ from typing import Any
 
 import numpy as np
 
-from hrl.core.errors import InputError
+from hrl.core.errors import InputError, RunError
 from hrl.core.spaces import Array, Layout, Leaf, Spec
 from hrl.envs.config import TaskConfig
-from hrl.envs.contract.contract import Contract, keys_of
+from hrl.envs.contract.actions import UNBOUNDED
+from hrl.envs.contract.contract import Contract
+from hrl.envs.contract.describe import MOST_IDS
 from hrl.envs.layers import layers, package
 from hrl.envs.make import Env
 from hrl.envs.pool import Outcome
 from hrl.envs.stacks import parts_of
 
-MOST_IDS = 32
-"""A uint8 grid whose values stay under this is taken to hold ids."""
-BOARD, MOST_BOARD_IDS = 16, 128
-"""The same for a grid with sides of at most `BOARD`, which is seldom a picture."""
+BOARD_SIDE, MOST_BOARD_IDS = 16, 128
+"""A grid with sides of at most `BOARD_SIDE` is seldom a picture, so it may hold more ids."""
 LARGE = 1e5
-"""Numbers from this size up are always kept in float64."""
+"""Numbers of this size or more are always kept in float64."""
 MINIGRID_IDS = 11
-CHECK_EVERY, PATIENCE = 7, 8
+CHECK_EVERY, MAX_LOST_CHANGES = 7, 8
+FLOAT32_EPSILON = 2.0**-23
 log = logging.getLogger("hrl")
 
 
-def fitted(contract: Contract, env: Env, task: TaskConfig, steps: Sequence[Outcome]) -> Contract:
-    """`contract` with the encoding that these steps call for."""
-    declared = dict(parts_of(env.observation_space))
+def fit(contract: Contract, env: Env, task: TaskConfig, steps: Sequence[Outcome]) -> Contract:
+    """`contract` with the encoding that suits the values in these steps."""
+    declared: dict[Any, Any] = dict(parts_of(env.observation_space))
     is_minigrid = any(package(layer) == "minigrid" for layer in layers(env))
-    root = tuple(key for name in keys_of(contract.achieved_goal)[:1] for key in name.split("."))
-    spans = dict(contract.spec.goal.spans)
+    root, spans = contract.goal_roots[0] or (), dict(contract.spec.goal.spans)
 
-    def refit(leaf: Leaf, is_goal: bool) -> dict[str, Any]:
+    def fields(leaf: Leaf, is_goal: bool) -> dict[str, Any]:
         if is_goal:
             after = np.array([x.exact_achieved[0, spans[leaf]] for x in steps])
             before = np.array([x.exact_goal[0, spans[leaf]] for x in steps])
-            moves = np.diff(after, axis=0)[[_follows(*pair) for pair in itertools.pairwise(steps)]]
+            follows = [
+                np.array_equal(a.next_observation.achieved_goal[0], b.observation.achieved_goal[0])
+                for a, b in itertools.pairwise(steps)
+            ]
+            changes = np.diff(after, axis=0)[follows]
         else:
             before = np.array([np.ravel(leaf.pick(x.raw_observation(0))) for x in steps])
             after = np.array([np.ravel(leaf.pick(x.raw_next_observations[0])) for x in steps])
+            changes = after.astype(float) - before
         values = np.concatenate([before, after])
         if leaf.is_image:
-            space: Any = declared.get(root * is_goal + leaf.path)
-            most = 255 if space is None else int(space.high.max())
-            return _grid(leaf, values, most, task.symbols, is_minigrid)
+            space = declared[root * is_goal + leaf.path]
+            high = float(np.abs([space.low, space.high], dtype=float).max())
+            if leaf.is_bytes:
+                return _grid(leaf, values, int(high), task.symbols, is_minigrid)
+            return {"top": (high if high < UNBOUNDED else float(np.abs(values).max())) or 1.0}
         is_rounded = leaf.dtype == "float32" and (values == values.astype(np.float32)).all()
         if leaf.classes or np.dtype(leaf.dtype).itemsize < 4 or is_rounded:
             return {}
-        precise = task.precise
-        if precise is None:
-            precise = _loses(values, moves if is_goal else after.astype(float) - before)
-        return _precise(leaf, precise)
+        precise = _needs_float64(values, changes) if task.precise is None else task.precise
+        return _precision(leaf, precise)
 
-    return _changed(contract, refit)
+    return _with_leaves(contract, fields)
 
 
-def encoded_like(contract: Contract, stored: Contract) -> Contract:
+def reuse(contract: Contract, stored: Contract) -> Contract:
     """`contract` with the encoding of a stored policy, wherever their arrays match."""
-    ours, theirs = (_action_keys(x) for x in (stored, contract))
-    if ours != theirs:
+    policy_action, env_action = (_action_keys(x) for x in (stored, contract))
+    if policy_action != env_action:
         raise InputError(
-            f"the env's action is {theirs}, and the policy's is {ours}. Use an env "
+            f"the env's action is {env_action}, and the policy's is {policy_action}. Use an env "
             "with the same action space, in the same order."
         )
     spec = stored.spec
     known = {(x.path, x.shape, False): x for x in (*spec.state.leaves, *spec.pixels.leaves)}
     known |= {(x.path, x.shape, True): x for x in spec.goal.leaves}
 
-    def adopt(leaf: Leaf, is_goal: bool) -> dict[str, Any]:
+    def fields(leaf: Leaf, is_goal: bool) -> dict[str, Any]:
         other = known.get((leaf.path, leaf.shape, is_goal), leaf)
         if leaf.is_image:
             return {name: getattr(other, name) for name in ("classes", "top", "channels_last")}
-        return _precise(leaf, other.precise)
+        return _precision(leaf, other.precise)
 
-    return _changed(contract, adopt)
+    return _with_leaves(contract, fields)
 
 
-def limits(contract: Contract, env: Env, steps: Sequence[Outcome]) -> Iterator[str]:
-    """Notices of the digits that are lost even so."""
-    spec, seen = contract.spec, steps[0].raw_next_observations[0]
+def notices(contract: Contract, env: Env, steps: Sequence[Outcome]) -> Iterator[str]:
+    """Notices about digits that even float64 storage cannot keep."""
+    spec, observation = contract.spec, steps[0].raw_next_observations[0]
     if not any(leaf.precise for leaf in (*spec.state.leaves, *spec.goal.leaves)):
         return
     for path, space in parts_of(env.observation_space):
         name = ".".join(path) or "the observation"
-        values = np.asarray(Leaf(path=path, shape=()).pick(seen))
+        values = np.asarray(Leaf(path=path, shape=()).pick(observation))
         if values.dtype.kind in "iu" and np.abs(values).max(initial=0) > 2**53:
             yield f"{name} is past 2**53, where float64 loses its last digits. Subtract an origin."
         if space.dtype == np.float32 and values.dtype == float and np.abs(values).max() >= LARGE:
@@ -101,35 +106,36 @@ def limits(contract: Contract, env: Env, steps: Sequence[Outcome]) -> Iterator[s
 
 
 class EncodingWatch:
-    """Looks at a lane now and then, and warns once where the env has outgrown its encoding."""
+    """Samples one env every few steps, and stops the run if its values outgrow their encoding."""
 
     def __init__(self, contract: Contract, task: TaskConfig) -> None:
-        spec, self._calls = contract.spec, 0
+        spec, self._calls, self._strict = contract.spec, 0, task.strict
         leaves = dict.fromkeys((*spec.state.leaves, *spec.pixels.leaves))
-        self._grids = [x for x in leaves if x.is_image and (x.classes or x.top < 255)]
-        self._streaks: dict[Leaf | None, Any] = {}
-        """For each rounded leaf, and None for the goal: how many moves in a row were lost."""
+        self._grids = [x for x in leaves if x.is_bytes and (x.classes or x.top < 255)]
+        self._lost: dict[Leaf | None, Any] = {}
+        """For each rounded leaf, and under None the goal: how many changes in a row were lost."""
         if task.precise is None and spec.state.dtype is np.float32:
-            self._streaks |= {x: 0 for x in leaves if x.dtype in ("float64", "int64") and x.visible}
+            wide = (x for x in spec.state.leaves if x.dtype in ("float64", "int64") and x.visible)
+            self._lost |= dict.fromkeys(wide, 0)
         if task.precise is None and spec.goal.size and spec.goal.dtype is np.float32:
-            self._streaks[None] = 0
+            self._lost[None] = 0
         self._last: Outcome | None = None
 
     def look(self, outcome: Outcome) -> None:
         last, self._last, self._calls = self._last, outcome, self._calls + 1
-        if self._calls % CHECK_EVERY or last is None or not (self._streaks or self._grids):
+        if self._calls % CHECK_EVERY or last is None or not (self._lost or self._grids):
             return
         row = self._calls // CHECK_EVERY % len(outcome.lanes)
         after = outcome.raw_next_observations[row]
         for leaf in list(self._grids):
             if (most := np.max(leaf.pick(after))) >= (leaf.classes or 4 * leaf.top):
                 self._grids.remove(leaf)
-                log.warning(
-                    "the observation %s was taken for a grid of small ids, but now holds %d. Set "
-                    "task.symbols to the number of ids, or to 0 for pixels, and train anew.",
-                    ".".join(leaf.path) or "array", most,
-                )  # fmt: skip
-        for key in list(self._streaks):
+                self._report(
+                    f"{leaf.name} was taken for a grid of small ids, but now holds {most}. Set "
+                    "task.symbols to the number of ids, or to 0 for pixels, and start a new run.",
+                    loses_data=leaf.classes > 0,
+                )
+        for key in list(self._lost):
             now = outcome.exact_achieved[row] if key is None else np.ravel(key.pick(after))
             if np.abs(now).max(initial=0) < 1024:
                 continue
@@ -139,19 +145,20 @@ class EncodingWatch:
                 self._count(key, last.exact_achieved[row], now)
 
     def _count(self, key: Leaf | None, before: Array, now: Array) -> None:
-        move, size = np.abs(now.astype(float) - before), np.abs(now)
-        moved = move > 1e-12 * size
-        lost = (size >= 1024) & (_rounding(size) > 0.05 * move)
-        streak = self._streaks[key]
-        self._streaks[key] = streak = np.where(moved, (streak + 1) * lost, streak)
-        if streak.max() >= PATIENCE:
-            del self._streaks[key]
-            name = "achieved_goal" if key is None else ".".join(key.path) or "the observation"
-            log.warning(
-                "%s has reached %.3g, where float32 loses its moves. Set task.precise=true to keep "
-                "it in float64, and train anew.",
-                name, size[streak.argmax()],
-            )  # fmt: skip
+        change, size, streak = np.abs(now.astype(float) - before), np.abs(now), self._lost[key]
+        is_lost = (size >= 1024) & (FLOAT32_EPSILON * size > 0.05 * change)
+        self._lost[key] = streak = np.where(change > 1e-12 * size, (streak + 1) * is_lost, streak)
+        if streak.max() >= MAX_LOST_CHANGES:
+            del self._lost[key]
+            self._report(
+                f"{key.name if key else 'achieved_goal'} has reached {size[streak.argmax()]:.3g}, "
+                "where float32 rounds its changes away. Set task.precise=true, and start a new run."
+            )
+
+    def _report(self, problem: str, loses_data: bool = True) -> None:
+        if self._strict and loses_data:
+            raise RunError(f"{problem} To go on all the same, set task.strict=false.")
+        log.warning("%s", problem)
 
 
 def _action_keys(contract: Contract) -> str:
@@ -160,64 +167,49 @@ def _action_keys(contract: Contract) -> str:
     return ", ".join(named) if leaves[0].path else "one array"
 
 
-def _precise(leaf: Leaf, precise: bool) -> dict[str, Any]:
-    """An env may give float64 where it declares float32."""
-    widened = precise and leaf.dtype == "float32"
-    return {"precise": precise, "dtype": "float64" if widened else leaf.dtype}
+def _precision(leaf: Leaf, precise: bool) -> dict[str, Any]:
+    """A precise leaf is widened, since an env may give float64 where it declares float32."""
+    is_widened = precise and leaf.dtype == "float32"
+    return {"precise": precise, "dtype": "float64" if is_widened else leaf.dtype}
 
 
-def _follows(first: Outcome, second: Outcome) -> bool:
-    return np.array_equal(
-        first.next_observation.achieved_goal[0], second.observation.achieved_goal[0]
-    )
-
-
-def _rounding(size: Array) -> Array:
-    """The gap between neighbouring float32 numbers of this size, within a factor of 2."""
-    return size * 2.0**-23
-
-
-def _loses(values: Array, moves: Array) -> bool:
-    """Whether float32 is too coarse for these values, [N, size], or their moves, [M, size]."""
+def _needs_float64(values: Array, changes: Array) -> bool:
+    """Whether float32 is too coarse for these values, [N, size], or their changes, [M, size]."""
     size, spread = np.abs(values.astype(float)).max(0), np.ptp(values.astype(float), axis=0)
     if size.max(initial=0) >= LARGE or (values == values.astype(np.float32)).all():
         return bool(size.max(initial=0) >= LARGE)
-    move = np.abs(moves).max(0, initial=0)
-    scale = np.where(move > 1e-12 * size, move, np.where(spread > 1e-12 * size, spread, np.inf))
-    by_entry = (size >= 16) & (_rounding(size) > 0.01 * scale)
-    as_a_whole = _rounding(size.max()) > 1e-3 * spread.max() > 1e-12 * size.max()
+    change, least = np.abs(changes).max(0, initial=0), 1e-12 * size
+    scale = np.where(change > least, change, np.where(spread > least, spread, np.inf))
+    by_entry = (size >= 16) & (FLOAT32_EPSILON * size > 0.01 * scale)
+    as_a_whole = FLOAT32_EPSILON * size.max() > 1e-3 * spread.max() > least.max()
     return bool(by_entry.any() or as_a_whole)
 
 
 def _grid(
     leaf: Leaf, frames: Array, declared: int, symbols: int | None, is_minigrid: bool
 ) -> dict[str, Any]:
-    """Ids become categories if their number is known, and else are scaled to their own range."""
-    shape, seen = leaf.shape, int(frames.max())
-    fields: dict[str, Any] = {
-        "channels_last": len(shape) == 3 and 4 < shape[2] < shape[0] == shape[1]
-    }
+    """Ids become categories if their number is known, and otherwise are scaled to their range."""
+    seen = int(frames.max())
     if symbols is not None:
-        return fields | {"classes": symbols}
+        return {"classes": symbols}
     if is_minigrid and 0 < seen < MINIGRID_IDS:
-        return fields | {"classes": MINIGRID_IDS}
+        return {"classes": MINIGRID_IDS}
     if seen <= declared < MOST_IDS:
-        return fields | {"classes": declared + 1}
-    if (
-        seen < (MOST_BOARD_IDS if max(shape) <= BOARD else MOST_IDS)
-        and np.ptp(frames, axis=1).any()
-    ):
-        return fields | {"top": seen}
-    return fields | {"top": declared if seen <= declared else 255}
+        return {"classes": declared + 1}
+    most_ids = MOST_BOARD_IDS if max(leaf.shape) <= BOARD_SIDE else MOST_IDS
+    if seen < most_ids and np.ptp(frames, axis=1).any():
+        return {"top": seen}
+    return {"top": declared if seen <= declared else 255}
 
 
-def _changed(contract: Contract, change: Callable[[Leaf, bool], dict[str, Any]]) -> Contract:
+def _with_leaves(contract: Contract, fields: Callable[[Leaf, bool], dict[str, Any]]) -> Contract:
+    """`contract` with each leaf updated by `fields(leaf, is_goal)`."""
+
     def layout(name: str) -> Layout:
         leaves = getattr(contract.spec, name).leaves
-        new = {x: Leaf(**dict(x) | change(x, name == "goal")) for x in dict.fromkeys(leaves)}
+        new = {x: x.model_copy(update=fields(x, name == "goal")) for x in dict.fromkeys(leaves)}
         return Layout(leaves=tuple(new[leaf] for leaf in leaves))
 
-    fields = {name: getattr(contract, name) for name in Contract.model_fields}
     layouts: dict[str, Any] = {name: layout(name) for name in ("state", "pixels", "goal")}
-    fields["spec"] = Spec(**dict(contract.spec) | layouts)
-    return Contract(**fields)
+    kept = {name: getattr(contract, name) for name in Contract.model_fields}
+    return Contract(**kept | {"spec": Spec(**dict(contract.spec) | layouts)})

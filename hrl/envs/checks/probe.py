@@ -1,8 +1,8 @@
-"""Finding out, from a few random steps before training, how an env keeps the goal contract."""
+"""Probing an env before training. It uses fixed seeds and step counts, and never the clock."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,77 +11,24 @@ from hrl.core.errors import InputError
 from hrl.envs.adapters.team import Team
 from hrl.envs.adapters.vector import FirstOf
 from hrl.envs.backends.base import reset_env
-from hrl.envs.checks import encoding
+from hrl.envs.checks import copies, encoding
+from hrl.envs.checks.findings import Findings
+from hrl.envs.checks.rewards import check_relabelling
+from hrl.envs.checks.trials import global_generators
+from hrl.envs.checks.wrappers import WrapperTrace
 from hrl.envs.config import TaskConfig
 from hrl.envs.contract.contract import Contract
-from hrl.envs.contract.describe import describe_env
+from hrl.envs.contract.describe import GOAL_KEYS, describe_env
 from hrl.envs.make import Env
 from hrl.envs.offline import no_env
 from hrl.envs.pool import LocalPool, Outcome
 from hrl.envs.stacks import Listed, copied
-from hrl.envs.task.env_task import EnvTask, find_radius, on_goal
-from hrl.envs.task.goal_functions import GOAL_KEYS, GoalFunctions
+from hrl.envs.task.env_task import EnvTask, find_tolerance, on_goal
 from hrl.envs.task.scorer import Scorer, Step
 
 STEPS = 23
 EPISODE = 6
-"""Steps between resets, so that several goals are seen."""
-
-
-class Statistics(NamedTuple):
-    """A wrapper whose output depends on what it saw in earlier episodes."""
-
-    wrapper: str
-    of: str
-    """`observations` or `rewards`."""
-    scales: bool = False
-    """Whether it is known to rescale them. It might only add to them, as a novelty bonus does."""
-
-    def __str__(self) -> str:
-        keeps = f"the wrapper {self.wrapper} keeps statistics of {self.of}"
-        if self.of == "rewards":
-            return (
-                f"{keeps}, so the scale of rewards drifts, differs between envs, and starts again "
-                "on a resume. Remove it, or scale by a fixed number with TransformReward."
-            )
-        return (
-            f"{keeps}, which each copy of the env starts without, so the policy would see other "
-            "numbers in evaluation and once loaded. Remove it, and set agent.normalizer=running, "
-            "whose statistics are saved with the policy."
-        )
-
-
-@dataclass
-class Findings:
-    """What is known of an env before training."""
-
-    task: EnvTask
-    env: Env
-    """The one that the task scores with."""
-    options: Mapping[str, Any] | None
-    steps: list[Outcome]
-    notices: list[str] = field(default_factory=list)
-    """What works, but not as well as it could, and how to mend it."""
-    slow: list[str] = field(default_factory=list)
-    """The notices about slow scoring, which only concern an agent that relabels."""
-    mended: list[str] = field(default_factory=list)
-    """What relabelling does so that it pays as `step` does."""
-    wrong: list[str] = field(default_factory=list)
-    """Why relabelled rewards are wrong all the same."""
-    untested: list[str] = field(default_factory=list)
-    """Why they might be."""
-    statistics: list[Statistics] = field(default_factory=list)
-    is_closed: bool = False
-    """Whether `env` can no longer be played."""
-
-    @property
-    def reports_success(self) -> bool:
-        return any(not np.isnan(self.task.successes(step)).all() for step in self.steps)
-
-    @property
-    def has_real_goals(self) -> bool:
-        """Whether goals are real numbers, so that there are goals between any two."""
-        return all(np.dtype(x.dtype).kind == "f" for x in self.task.contract.spec.goal.leaves)
+"""The steps between resets, which are few so that several goals are seen."""
 
 
 def probe(
@@ -89,21 +36,65 @@ def probe(
     config: TaskConfig,
     options: Mapping[str, Any] | None = None,
     like: Contract | None = None,
+    relabels: bool = False,
+    make_copy: Callable[[], Env] | None = None,
 ) -> Findings:
-    """The task of `env`. It keeps `env` for scoring, so nothing else may use that env.
+    """Describe the task of `env`. The task keeps `env` for scoring, so nothing else may use it.
 
-    With `like`, observations are encoded as for that stored policy.
+    With `like`, observations are encoded as for that stored policy. With `relabels`, the rewards of
+    other goals are checked. With `make_copy`, copies are tested for a shared simulator.
     """
+    trace = WrapperTrace(env)
+    with global_generators(seed=0):
+        plain = _plain_contract(env, config, options, like)
+        with trace.recording():
+            steps = _random_steps(LocalPool(lambda: env, 1, plain, options))
+    unseen = config.action_mask == "auto" and plain.action_mask is None
+    if unseen and plain.spec.actions.options and "action_mask" in steps[0].infos[0]:
+        raise InputError(
+            "the env's step gives info['action_mask'], but its reset does not. Give it there too, "
+            "or set task.action_mask=null."
+        )
+    contract = encoding.reuse(plain, like) if like else encoding.fit(plain, env, config, steps)
+    task = EnvTask(env, contract, config, config.facts, dict.fromkeys(config.facts.info_keys or ()))
+    findings = Findings(task, options, steps, relabels, [*encoding.notices(contract, env, steps)])
+    if task.failure_fn is not None:  # so that a wrong function or key is refused before training
+        task.failure_fn.one(task.raw_step(steps[0], 0))
+    for step in steps if config.success else ():
+        task.successes(step)
+    try:
+        _probe_functions(findings, trace)
+    except InputError as error:
+        if not task.uses_env_reward:
+            raise
+        findings.task.keys_read.clear()  # only an agent that relabels needs the env's functions
+        task = findings.add(reward_calls="never", termination_calls="never", info_keys=())
+        task.cannot_relabel = str(error)
+    if (declared := env.metadata.get("ends_at_goal")) is not None:
+        findings.add(ends_at_goal=declared)
+    findings.statistics = copies.find_statistics(env, options)
+    if config.facts.shares_simulator is None:
+        shared = make_copy is not None and copies.shares_simulator(findings, make_copy)
+        findings.add(shares_simulator=shared)
+    if relabels and not any(x.scales or x.of == "observations" for x in findings.statistics):
+        check_relabelling(findings, trace.repeater)
+    return findings
+
+
+def _plain_contract(
+    env: Env, config: TaskConfig, options: Mapping[str, Any] | None, like: Contract | None
+) -> Contract:
+    """The contract as the spaces declare it, before any values have been seen."""
     if isinstance(env, Team) and (config.failure or config.ends_at_goal):
         raise InputError(
             "task.failure and task.ends_at_goal end an agent's episode, which in a PettingZoo env "
             "only the env can do. Remove them."
         )
-    start = reset_env(env, 0, options)
+    observation, info = reset_env(env, 0, options)
     if like is not None and like.from_data:
-        plain = no_env.adopted(like, env, config, *start)
+        plain = no_env.adopted(like, env, config, observation, info)
     else:
-        plain = describe_env(env, config, *start)
+        plain = describe_env(env, config, observation, info, like)
         if isinstance(env, no_env.Playback):
             plain = plain.model_copy(update={"from_data": True})
     if plain.action_mask and isinstance(env, FirstOf) and env.vector.num_envs > 1:
@@ -111,33 +102,7 @@ def probe(
             "evaluation gives all copies in a VectorEnv one action, which their masks may forbid. "
             "Give the function that makes it a parameter `num_envs`."
         )
-    with (functions := GoalFunctions(env)).recording():
-        steps = _random_steps(LocalPool(lambda: env, 1, plain, options))
-    unseen = config.action_mask == "auto" and plain.action_mask is None
-    if unseen and plain.spec.actions.options and "action_mask" in steps[0].infos[0]:
-        raise InputError(
-            "the env's step gives info['action_mask'], but its reset does not. Give it there too, "
-            "or set task.action_mask=null."
-        )
-    if like is None:
-        contract = encoding.fitted(plain, env, config, steps)
-    else:
-        contract = encoding.encoded_like(plain, like)
-    task = EnvTask(functions, contract, config)
-    findings = Findings(task, env, options, steps, [*encoding.limits(contract, env, steps)])
-    if task.failure is not None:
-        task.failure.one(task.raw_step(steps[0], 0))
-    for step in steps if config.success else ():
-        task.successes(step)  # so that a wrong key or function is refused before training
-    try:
-        _study_scoring(findings)
-    except InputError as error:
-        if not task.uses_env_reward:
-            raise
-        task.rewarder = task.ender = None  # only an agent that relabels has to care
-        task.keys_read.clear()
-        task.cannot_relabel, task.info_keys = str(error), []
-    return findings
+    return plain
 
 
 def _random_steps(pool: LocalPool) -> list[Outcome]:
@@ -149,75 +114,71 @@ def _random_steps(pool: LocalPool) -> list[Outcome]:
     return steps
 
 
-def _study_scoring(findings: Findings) -> None:
-    task, steps, contract = findings.task, findings.steps, findings.task.contract
-    are_the_envs = (contract.achieved_goal, contract.desired_goal) == GOAL_KEYS
-    if task.rewarder is not None and task.uses_env_reward and are_the_envs:
-        if wrapper := task.functions.fit_units(contract.spec.goal):
-            raise InputError(
-                f"the wrapper {wrapper} changes the goals in a way that cannot be undone, and "
-                "compute_reward expects the old ones. Give the wrapper a compute_reward of its "
-                "own, or set task.radius or task.reward."
-            )
-        if task.functions.units is not None:
-            findings.mended.append("a wrapper changes the goals' units, which relabelling undoes")
-    if task.ender is not None and not _answers(task.ender, task, steps[0]):
-        task.ender = None
-    scorers = [scorer for scorer in (task.rewarder, task.ender) if scorer is not None]
-    for step in (task.raw_step(outcome, 0) for outcome in steps):
-        for scorer in scorers:  # which notes the keys of info that it reads, on the goal and off
+def _probe_functions(findings: Findings, trace: WrapperTrace) -> None:
+    """Find out how to call the reward and termination functions, and their tolerance."""
+    task, contract = findings.task, findings.task.contract
+    env_rewards = task.reward_fn is not None and task.uses_env_reward
+    has_own_goals = (contract.achieved_goal, contract.desired_goal) == GOAL_KEYS
+    if env_rewards and has_own_goals and task.facts.goal_scale is None:
+        task = findings.add(**trace.goal_units(contract.spec.goal))
+    steps = [task.raw_step(outcome, 0) for outcome in findings.steps]
+    if task.termination_fn is None or not _is_implemented(task.termination_fn, steps[0]):
+        task = findings.add(termination_calls="never")
+    scorers = {"reward_calls": task.reward_fn, "termination_calls": task.termination_fn}
+    for step in steps:
+        for scorer in filter(None, scorers.values()):  # this records the keys of info that it reads
             scorer.one(step)
             scorer.one(replace(step, goal=step.achieved_goal))
-    first = task.raw_step(steps[0], 0)
-    if task.rewarder is not None and task.uses_env_reward and _remembers(task.rewarder, first):
+    if env_rewards and task.reward_fn and _remembers(task.reward_fn, steps[0]):
         raise InputError(
-            f"{task.rewarder.name} depends on its previous call. Make it a function of its "
+            f"{task.reward_fn.name} depends on its previous call. Make it a function of its "
             "arguments alone, or set task.radius."
         )
-    task.info_keys = sorted(k for k in task.keys_read if all(k in x.infos[0] for x in steps))
+    usual_keys = sorted(key for key in task.keys_read if all(key in x.info for x in steps))
+    task, rows = findings.add(info_keys=usual_keys), findings.examples()
 
-    real = task.examples(steps)
-    achieved = real.next_observation.achieved_goal
-    goals = (real.goal, achieved, np.roll(achieved, 1, axis=0), np.roll(achieved, EPISODE, axis=0))
-    trials = concatenate([real.replace(goal=goal) for goal in goals])
-    for scorer in scorers:
-        scorer.try_batches(task.steps(trials), len(trials))
-    if task.ender is not None:
-        _simplify_ending(findings, real, trials)
-    if task.cannot_relabel is None and task.known_radius is None and findings.has_real_goals:
-        task.known_radius = find_radius(task.reached, real)
-    for scorer in scorers:
-        if scorer in (task.rewarder, task.ender) and not scorer.takes_batches:
-            findings.slow.append(
-                f"{scorer.name} does not give a batch the values that it gives single rows, so it "
-                "is called row by row. For speed, write it along the last axis (axis=-1)."
-            )
+    achieved = rows.next_observation.achieved_goal
+    goals = (rows.goal, achieved, np.roll(achieved, 1, axis=0), np.roll(achieved, EPISODE, axis=0))
+    relabelled = concatenate([rows.replace(goal=goal) for goal in goals])
+    calls: dict[str, Any] = dict.fromkeys(scorers, "never")
+    for fact, function in scorers.items():
+        if function is not None:
+            batched = function.works_on_batches(task.steps(relabelled), len(relabelled))
+            calls[fact] = "batched" if batched else "row_by_row"
+    if findings.add(**calls).termination_fn is not None:
+        findings.add(**_termination_facts(findings, rows, relabelled))
+    task = findings.task
+    if task.cannot_relabel is None and task.tolerance is None and findings.has_real_goals:
+        findings.add(tolerance=find_tolerance(task.reached, rows))
 
 
-def _answers(scorer: Scorer, task: EnvTask, outcome: Outcome) -> bool:
-    """Base classes declare `compute_terminated` and leave it unwritten."""
+def _is_implemented(scorer: Scorer, step: Step) -> bool:
+    """Base classes declare `compute_terminated`, and many envs leave it unimplemented."""
     try:
-        return not np.isnan(scorer.one(task.raw_step(outcome, 0)))
+        return not np.isnan(scorer.one(step))
     except InputError:
         return False
 
 
 def _remembers(scorer: Scorer, step: Step) -> bool:
-    """As one does that pays for progress since the distance that it last saw."""
-    there = replace(step, goal=step.achieved_goal)
-    _, first, second, _, last = map(scorer.one, (step, step, step, there, step))
+    """Whether a function depends on its previous call, as one that rewards progress does."""
+    on_its_goal = replace(step, goal=step.achieved_goal)
+    _, first, second, _, last = map(scorer.one, (step, step, step, on_its_goal, step))
     return first == second != last
 
 
-def _simplify_ending(findings: Findings, real: Batch, trials: Batch) -> None:
-    """Stop calling a `compute_terminated` that never ends at the goal, or that rewards tell."""
+def _termination_facts(findings: Findings, rows: Batch, relabelled: Batch) -> dict[str, Any]:
+    """`compute_terminated` is dropped if it is false on the goal, or is slow and redundant."""
     task = findings.task
-    assert task.ender is not None
-    if not task.reached(on_goal(real)).all():
-        task.ender = None
-    elif not task.ender.takes_batches and task.rewarder is not None:
-        tests = (task.reached, task.pays_in_full)
-        radii = {find_radius(test, real) for test in tests if findings.has_real_goals}
-        if len(radii) < 2 and (task.reached(trials) == task.pays_in_full(trials)).all():
-            task.ender = None
-            task.ended_at_goal = 2**62  # no experience can outweigh the env's own word
+    if not task.reached(on_goal(rows)).all():
+        return {"termination_calls": "never"}
+
+    def has_full_reward(batch: Batch) -> Any:
+        return task.shortfall(batch) <= 0
+
+    if task.facts.termination_calls == "row_by_row" and task.reward_fn is not None:
+        tests = (task.reached, has_full_reward)
+        tolerances = {find_tolerance(test, rows) for test in tests if findings.has_real_goals}
+        if len(tolerances) < 2 and (task.reached(relabelled) == has_full_reward(relabelled)).all():
+            return {"termination_calls": "never", "ends_at_goal": True}
+    return {"ends_at_goal": True}

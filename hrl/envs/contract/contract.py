@@ -174,7 +174,7 @@ def reader(source: GoalSource | None) -> Callable[[Any, Info], Any]:
     if source is None:
         return lambda observation, info: None
     if isinstance(source, tuple):
-        if not keys_of(source) and not isinstance(source[0], str):
+        if not isinstance(source[0], str):
             return lambda observation, info: np.array(source)
         readers = [reader(key) for key in source if isinstance(key, str)]
         return lambda o, info: np.concatenate([np.ravel(read(o, info)) for read in readers])

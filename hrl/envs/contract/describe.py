@@ -1,4 +1,4 @@
-"""Working out an env's contract from its spaces and the `task` section of the config."""
+"""Building an env's contract from its spaces and the `task` section of the config."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from hrl.core.errors import InputError, describe, unknown
-from hrl.core.spaces import Actions, Layout, Leaf, Spec
+from hrl.core.spaces import Layout, Leaf, Spec
 from hrl.envs.config import TaskConfig
 from hrl.envs.contract.actions import describe_actions, mask_source
 from hrl.envs.contract.contract import WHOLE, Contract, GoalSource, Info, keys_of, reader
@@ -15,15 +15,24 @@ from hrl.envs.layers import package
 from hrl.envs.make import Env
 from hrl.envs.stacks import Path, parts_of
 
+GOAL_KEYS = ("achieved_goal", "desired_goal")
+MOST_IDS = 32
+"""A uint8 grid whose values stay under this is taken to hold ids."""
+MIN_IMAGE_SIDE = 16
+"""A smaller array that is not uint8 is more likely a table than an image."""
 
-def describe_env(env: Env, task: TaskConfig, observation: Any, info: Info) -> Contract:
-    """The contract of an env, from its spaces and one of its observations."""
+
+def describe_env(
+    env: Env, task: TaskConfig, observation: Any, info: Info, like: Contract | None = None
+) -> Contract:
+    """The contract of an env. With `like`, its images are those of that stored policy."""
     space = env.observation_space
-    leaves = [leaf for path, part in parts_of(space) if (leaf := _leaf(path, part, task))]
+    leaves = [leaf for path, part in parts_of(space) if (leaf := _leaf(path, part, task, like))]
     achieved, desired = _goal_sources(space, task, env.metadata.get("goals", {}))
     actions, units = describe_actions(env, task)
     mask = mask_source(task.action_mask, actions, leaves, info)
-    for key in (*(task.inputs or ()), *keys_of(achieved), *keys_of(desired), *keys_of(mask)):
+    sources = (task.inputs, task.images, achieved, desired, mask)
+    for key in (key for source in sources for key in keys_of(source)):
         if not any(leaf.is_under([key]) for leaf in leaves):
             known = {".".join(x.path[: n + 1]) for x in leaves for n in range(len(x.path))}
             raise InputError(f"task: {unknown('observation key', key, known)}")
@@ -36,18 +45,18 @@ def describe_env(env: Env, task: TaskConfig, observation: Any, info: Info) -> Co
         named = leaf.is_under(task.inputs or ())
         visible = named or (task.inputs is None and not is_goal)
         if visible or task.reward is not None:
-            stored.append(Leaf(**{**dict(leaf), "visible": visible}))
+            stored.append(leaf.model_copy(update={"visible": visible}))
     images = tuple(leaf for leaf in stored if leaf.is_image)
     if task.frames > 1 and not images:
         raise InputError(
-            "task.frames stacks images, which are uint8 arrays, and the observation has none. "
+            "task.frames stacks images, and the observation has none. Name them in task.images. "
             "For numbers, use the wrapper FrameStackObservation, or agent.network.memory."
         )
     spec = Spec(
         state=Layout(leaves=tuple(leaf for leaf in stored if not leaf.is_image)),
         pixels=Layout(leaves=images * task.frames),
         goal=_goal_layout(leaves, achieved, desired, observation, info),
-        actions=Actions(**{**dict(actions), "masked": mask is not None}),
+        actions=actions.model_copy(update={"masked": mask is not None}),
         frames=task.frames,
         mask_size=actions.options * (mask is not None),
     )
@@ -66,8 +75,8 @@ def describe_env(env: Env, task: TaskConfig, observation: Any, info: Info) -> Co
     return contract
 
 
-def _leaf(path: Path, space: spaces.Space[Any], task: TaskConfig) -> Leaf | None:
-    """None for a part that is no array and is left out, as MiniGrid's mission is by default."""
+def _leaf(path: Path, space: Any, task: TaskConfig, like: Contract | None) -> Leaf | None:
+    """The leaf for a space. None if it is no array and is left out, as MiniGrid's mission is."""
     if isinstance(space, spaces.Discrete):
         return Leaf(
             path=path, shape=(), dtype="int64", classes=int(space.n), start=int(space.start)
@@ -76,7 +85,9 @@ def _leaf(path: Path, space: spaces.Space[Any], task: TaskConfig) -> Leaf | None
         start, end = int(space.start.min()), int((space.start + space.nvec).max())
         return Leaf(path=path, shape=space.shape, dtype="int64", classes=end - start, start=start)
     if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return Leaf(path=path, shape=space.shape, dtype=str(space.dtype))
+        leaf = Leaf(path=path, shape=space.shape, dtype=str(space.dtype))
+        is_grid = isinstance(space, spaces.Box) and len(space.shape) >= 2
+        return _as_image(leaf, space, task, like) if is_grid else leaf
     if task.inputs is None:
         left_out = package(space) == "minigrid"
     else:
@@ -89,14 +100,39 @@ def _leaf(path: Path, space: spaces.Space[Any], task: TaskConfig) -> Leaf | None
     )
 
 
+def _as_image(leaf: Leaf, space: Any, task: TaskConfig, like: Contract | None) -> Leaf:
+    """`leaf`, marked as an image if it is one. It has at least two axes."""
+    *rest, width, last = leaf.shape
+    # The channels are the axis that differs from a square's two sides, or else the shortest.
+    is_last = bool(rest) and (4 < rest[-1] == width != last or last < min(rest[-1], width))
+    if task.channels_last is not None:
+        is_last = bool(rest) and task.channels_last
+    if like is not None:
+        stored = like.spec.state.leaves + like.spec.pixels.leaves + like.spec.goal.leaves
+        is_image = any(x.is_image and x.shape == leaf.shape for x in stored) and not any(
+            (x.path, x.is_image) == (leaf.path, False) for x in stored
+        )
+    elif task.images is not None:
+        is_image = WHOLE in task.images or leaf.is_under(task.images)
+    else:
+        side = min(rest[-1], width) if rest and (is_last or last <= 4) else min(width, last)
+        low, high = space.low.min(), space.high.max()
+        is_uniform = (space.low == low).all() and (space.high == high).all()
+        has_shades = space.dtype.kind == "f" or space.dtype == np.uint16 or high >= 255
+        signs = bool(rest) + bool(low >= 0)  # a channel axis, and brightness that starts at 0
+        is_image = is_uniform and has_shades and side * signs >= MIN_IMAGE_SIDE
+    if not (is_image or leaf.is_bytes):
+        return leaf
+    return leaf.model_copy(update={"image": not leaf.is_bytes, "channels_last": is_last})
+
+
 def _goal_sources(
-    space: spaces.Space[Any], task: TaskConfig, usual: Mapping[str, str]
+    space: spaces.Space[Any], task: TaskConfig, declared: Mapping[str, str]
 ) -> list[GoalSource | None]:
     keys = space.spaces if isinstance(space, spaces.Dict) else {}
-    names = ("achieved_goal", "desired_goal")
-    sources = [getattr(task, name) or (name if name in keys else usual.get(name)) for name in names]
+    sources = [getattr(task, x) or (x if x in keys else declared.get(x)) for x in GOAL_KEYS]
     if sources.count(None) == 1 and (task.achieved_goal or task.desired_goal):
-        missing = names[sources.index(None)]
+        missing = GOAL_KEYS[sources.index(None)]
         raise InputError(f"task: the env has no {missing} either. Set task.{missing} too.")
     if None in sources and task.radius is not None:
         raise InputError("task.radius needs goals. Set task.achieved_goal and task.desired_goal.")
@@ -120,7 +156,7 @@ def _goal_layout(
         if isinstance(source, str) and keys_of(source):
             under = [leaf for leaf in leaves if leaf.is_under([source])]
             depth = source.count(".") + 1
-            sides.append([Leaf(**{**dict(leaf), "path": leaf.path[depth:]}) for leaf in under])
+            sides.append([leaf.model_copy(update={"path": leaf.path[depth:]}) for leaf in under])
             continue
         try:
             value = reader(source)(observation, info)

@@ -1,15 +1,14 @@
 """Converting between the agent's actions and the env's own, which may be nested."""
 
 import functools
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from hrl.core.arrays import cast, like
+from hrl.core.arrays import cast, like, namespace
 from hrl.core.config import Config
-from hrl.core.spaces import Actions, Array, Leaf
+from hrl.core.spaces import Actions, Array, Leaf, nest, split_columns
 
 
 class ActionUnits(Config):
@@ -19,13 +18,23 @@ class ActionUnits(Config):
     high: tuple[float, ...] = ()
     shape: tuple[int, ...] = ()
     dtype: str = "int64"
+    ids: tuple[tuple[int, ...], ...] = ()
+    """For each choice, the env's id of every option, if the ids are not consecutive."""
 
     @functools.cached_property
     def _limits(self) -> tuple[Array, Array]:
         return np.array(self.low), np.array(self.high)
 
     def convert(self, action: Array) -> Array:
-        """From the agent's actions to the env's, with a batch axis in front. Tensors stay such."""
+        """Convert a batch of the agent's actions to the env's. Tensors stay tensors."""
+        if self.ids:  # a sum over one-hot vectors, since export cannot trace an index
+            index = action.reshape(len(action), len(self.ids))
+            picked = [
+                ((index[:, i, None] == like(np.arange(len(x)), index)) * like(np.array(x), index))
+                for i, x in enumerate(self.ids)
+            ]
+            ids = namespace(action).stack([x.sum(1) for x in picked], 1)
+            return cast(ids, self.dtype).reshape(len(action), *self.shape)
         low = like(self._limits[0], action)
         if not self.high:
             return cast(action + low, self.dtype).reshape(len(action), *self.shape)
@@ -36,7 +45,10 @@ class ActionUnits(Config):
         return cast(scaled, self.dtype).reshape(len(action), *self.shape)
 
     def revert(self, given: Array) -> tuple[Array, Array]:
-        """From the env's actions, (rows, entries), to the agent's, and which entries are amiss."""
+        """Convert the env's actions, [N, entries], to the agent's. Also marks invalid entries."""
+        if self.ids:
+            hits = [given[:, i, None] == np.array(x) for i, x in enumerate(self.ids)]
+            return np.stack([x.argmax(1) for x in hits], 1), ~np.stack([x.any(1) for x in hits], 1)
         low, high = self._limits
         if not self.high:
             return (given - low).astype(np.int64), given != np.round(given)
@@ -45,7 +57,7 @@ class ActionUnits(Config):
         return action.clip(-1, 1).astype(np.float32), np.abs(action) > 1 + 1e-4
 
     def pack(self, given: Array) -> Array:
-        """The env's actions as one array, which they are already."""
+        """Actions that are not nested are one array already."""
         return given
 
     unpack = pack
@@ -66,17 +78,17 @@ class ActionLeaf(Config):
 
     @property
     def counts(self) -> tuple[int, ...]:
-        """How many options each of its choices has. Empty if it is continuous."""
+        """The number of options of each choice. It is empty for a continuous array."""
         return (self.actions.parts or (self.actions.size,)) if self.actions.discrete else ()
 
     @property
     def bounds(self) -> tuple[Array, Array]:
         """The least and the greatest value of each entry in the env's units, each [entries]."""
-        low = np.array(self.units.low)
-        return low, np.array(self.units.high) if self.units.high else low + self.counts - 1
+        low, high = np.array(self.units.low), self.units.high or [x[-1] for x in self.units.ids]
+        return low, np.array(high) if high else low + self.counts - 1
 
     def pick(self, action: Any) -> Any:
-        """Its part of a nested action."""
+        """This leaf's part of a nested action."""
         return Leaf(path=self.keys, shape=()).pick(action)
 
 
@@ -87,7 +99,7 @@ class NestedUnits(Config):
 
     @functools.cached_property
     def actions(self) -> Actions:
-        """Mixed only if there are both choices and numbers."""
+        """The agent's actions, which are mixed if there are both choices and numbers."""
         parts = tuple(count for leaf in self.leaves for count in leaf.counts)
         size = sum(leaf.actions.size for leaf in self.leaves)
         discrete = size == sum(parts)
@@ -96,7 +108,7 @@ class NestedUnits(Config):
 
     @property
     def shape(self) -> tuple[int]:
-        """That of a row of `pack`."""
+        """The shape of one row that `pack` returns."""
         return (sum(len(leaf.units.low) for leaf in self.leaves),)
 
     @property
@@ -104,10 +116,10 @@ class NestedUnits(Config):
         return "float64"
 
     def convert(self, action: Array) -> Any:
-        """From the agent's actions to the env's dicts and tuples, each array [N, ...]."""
+        """Convert the agent's actions to the env's dicts and tuples of arrays, each [N, ...]."""
         indices, numbers = self.actions.separate(action)
-        choices = _split(indices, [len(x.counts) for x in self.leaves])
-        amounts = _split(numbers, [len(x.units.high) for x in self.leaves])
+        choices = split_columns(indices, [len(x.counts) for x in self.leaves])
+        amounts = split_columns(numbers, [len(x.units.high) for x in self.leaves])
         return self._nest([
             leaf.units.convert(index if leaf.counts else amount)
             for leaf, index, amount in zip(self.leaves, choices, amounts, strict=True)
@@ -119,19 +131,13 @@ class NestedUnits(Config):
         return np.hstack([x.reshape(len(x), -1) for x in arrays], dtype=self.dtype)
 
     def unpack(self, rows: Array) -> Any:
-        """The reverse of `pack`."""
+        """The env's nested actions, from rows that `pack` returned."""
         units = [leaf.units for leaf in self.leaves]
-        pairs = zip(_split(rows, [len(x.low) for x in units]), units, strict=True)
+        pairs = zip(split_columns(rows, [len(x.low) for x in units]), units, strict=True)
         return self._nest([x.reshape(len(x), *own.shape).astype(own.dtype) for x, own in pairs])
 
     def _nest(self, arrays: list[Array]) -> Any:
-        tree: dict[Any, Any] = {}
-        for leaf, values in zip(self.leaves, arrays, strict=True):
-            node = tree
-            for key in leaf.path[:-1]:
-                node = node.setdefault(key, {})
-            node[leaf.path[-1]] = values
-        return _with_tuples(tree)
+        return _with_tuples(nest(zip((leaf.path for leaf in self.leaves), arrays, strict=True)))
 
 
 Units = ActionUnits | NestedUnits
@@ -154,13 +160,8 @@ def join(actions: Actions, leaves: Sequence[ActionLeaf], reverted: Sequence[Arra
     return np.hstack([*indices, *numbers]).reshape(-1, *actions.shape)
 
 
-def _split(rows: Array, widths: list[int]) -> list[Array]:
-    ends = [0, *itertools.accumulate(widths)]
-    return [rows[:, start:end] for start, end in itertools.pairwise(ends)]
-
-
 def _with_tuples(node: Any) -> Any:
-    """Dicts whose keys are positions become tuples."""
+    """A nested value in which dicts whose keys are positions have become tuples."""
     if not isinstance(node, Mapping):
         return node
     items = {key: _with_tuples(item) for key, item in node.items()}

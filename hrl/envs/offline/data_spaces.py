@@ -8,9 +8,9 @@ from gymnasium import spaces
 from hrl.core.errors import InputError
 from hrl.core.spaces import Array
 from hrl.data.dataset import Stream, actions_of, columns_of, nest
-from hrl.envs.checks.encoding import MOST_IDS
 from hrl.envs.config import TaskConfig
 from hrl.envs.contract.actions import UNBOUNDED, action_parts
+from hrl.envs.contract.describe import MOST_IDS
 
 MOST_OPTIONS = 4096
 """Integers that span more than this are not taken for categories."""

@@ -94,7 +94,7 @@ class _Piece:
         batch = Batch(
             seen[before], goal[before], self._actions(), np.zeros(len(data), np.float32),
             seen[after], goal[after], np.zeros(len(data), np.float32), ended, ended, cut,
-            {key: self._info(key)[after].astype(np.float64) for key in task.info_keys},
+            {key: self._info(key)[after].astype(np.float64) for key in task.facts.info_keys or ()},
         )  # fmt: skip
         if task.config.reward is not None:
             batch.info[ACTION] = contract.units.pack(contract.units.convert(batch.action))
@@ -108,10 +108,10 @@ class _Piece:
         task, paid = self.task, self.data.rewards
         if paid is not None and has_goals and task.uses_env_reward:
             batch.reward = paid.astype(np.float32)
-            if task.rewarder is not None:
+            if task.reward_fn is not None:
                 steady = (batch.goal == batch.next_goal).all(1)
                 batch.goal_free_reward = ((paid - task.reward(batch)) * steady).astype(np.float32)
-        elif task.rewarder is not None or task.config.radius is not None:
+        elif task.reward_fn is not None or task.config.radius is not None:
             batch.reward = task.reward(batch).astype(np.float32)
             self.place.refuse_any("rewards", ~np.isfinite(batch.reward), NOT_FINITE)
         elif task.needs_rewards:
@@ -129,14 +129,14 @@ class _Piece:
                 task.count_endings(at_goal, batch.terminated)
             at_goal &= task.ends_at_goal
             batch.failed, batch.terminated = batch.failed & ~at_goal, batch.terminated | at_goal
-        if task.failure is not None:
+        if task.failure_fn is not None:
             known, data = task.steps(batch), self.data
             steps = Step(
                 take(data.observations, self.before), task.contract.units.convert(batch.action),
                 take(data.observations, self.before + 1), known.achieved_goal, known.goal,
                 take(data.infos, self.before + 1),
             )  # fmt: skip
-            batch.failed = batch.failed | (task.failure.many(steps, len(batch)) != 0)
+            batch.failed = batch.failed | (task.failure_fn.many(steps, len(batch)) != 0)
             batch.terminated = batch.terminated | batch.failed
 
     def _actions(self) -> Array:
@@ -179,7 +179,7 @@ class _Piece:
                 raise self.place.fault(
                     key, f"has shape {shape}, and the env's {leaf.shape}. {_FIX}"
                 )
-            if leaf.is_image and values.dtype != np.uint8 and not _are_bytes(values):
+            if leaf.is_bytes and values.dtype != np.uint8 and not _are_bytes(values):
                 raise self.place.fault(key, f"is {values.dtype}, and the env's is uint8. {_FIX}")
             if leaf.classes:
                 known = np.isin(values, np.arange(leaf.classes) + leaf.start)

@@ -13,8 +13,8 @@ from hrl.core.errors import InputError, describe, unknown
 from hrl.data import formats
 from hrl.data.dataset import Dataset, Stream, columns_of, dataset_of, flatten, stream_of
 from hrl.data.formats import hdf5, minari, npz, tables
+from hrl.envs.contract.contract import SUCCESS_KEYS
 from hrl.envs.offline import recorded
-from hrl.envs.task.env_task import SUCCESS_KEYS
 from hrl.store import files
 from hrl.tools.datasets.replays import replay_of
 from hrl.training.dataset import transformed

@@ -127,7 +127,7 @@ def _draw(leaf: Leaf, count: int, rng: np.random.Generator) -> Array:
     shape = (count, *leaf.shape)
     if np.dtype(leaf.dtype).kind == "f":
         return rng.normal(size=shape).astype(leaf.dtype)
-    values = leaf.classes or (leaf.top + 1 if leaf.is_image else 2)
+    values = leaf.classes or (int(leaf.top) + 1 if leaf.is_image else 2)
     return (leaf.start + rng.integers(values, size=shape)).astype(leaf.dtype)
 
 

@@ -43,7 +43,9 @@ class Step(nn.Module):
         """The same for the state, which is zeros when an episode starts."""
         self.state[STARTED] = Leaf(shape=(), dtype="bool")
         if (spec := contract.spec).frames > 1:
-            self.state[FRAMES] = Leaf(shape=(spec.pixels.size,), dtype="uint8")
+            self.state[FRAMES] = Leaf(
+                shape=(spec.pixels.size,), dtype=np.dtype(spec.pixels.dtype).name
+            )
         action = np.zeros((1, *spec.actions.shape), int if spec.actions.discrete else np.float32)
         self.actions = [*named_actions(contract.units.convert(action))]
         """The names of the outputs that come before the next state."""

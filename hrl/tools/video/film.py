@@ -16,10 +16,10 @@ from hrl.config.run import starts_of
 from hrl.core.spaces import Array
 from hrl.envs.adapters.scene import CannotRender, Mark, Scene, walls_of
 from hrl.envs.pool import LocalPool
-from hrl.envs.task.env_task import distance
 from hrl.evaluation.episodes import Played, Scores, place, play, repertoire
 from hrl.evaluation.stored import StoredRun, open_run
 from hrl.roles import Link
+from hrl.roles.task import euclidean
 from hrl.tools.video import drawing, encoder, outcomes
 
 DRAWN_SIZE = 400
@@ -254,7 +254,7 @@ class _Film:
         outcome = played.outcome
         words = [f"episode {played.episodes[0] + 1}", f"step {played.steps[0]}"]
         if self._has_goals:
-            measure = distance if self._as_in_env or not self._in_goal_space else self._space.gap
+            measure = euclidean if self._as_in_env or not self._in_goal_space else self._space.gap
             gap = measure(outcome.next_observation.achieved_goal, outcome.goal)[0]
             words.append(f"distance {gap:.3f}")
         else:
