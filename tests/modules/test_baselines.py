@@ -36,7 +36,7 @@ def draws(learner, kind, *shapes):
     return [kind(shape, generator=copy).numpy() for shape in shapes]
 
 
-def test_one_iqn_step():
+def test_iqn_descends_the_quantile_huber_loss():
     counts = {"acting_samples": 2, "online_samples": 3, "target_samples": 4}
     learner = learner_for(COUNTING, type="iqn", dueling=False, kappa=0.5, **counts, **SETTINGS)
     batch = rollout_for(learner, X, X2, learner.q).replace(continues=None)
@@ -64,7 +64,7 @@ def test_one_iqn_step():
 
 
 @pytest.mark.parametrize("env", [LINE, COUNTING])
-def test_one_reinforce_step(env):
+def test_reinforce_weights_log_probabilities_by_the_return(env):
     learner = learner_for(env, type="pg", entropy=0.1, standardize_returns=False, **UNCLIPPED)
     batch = rollout_for(learner, X, X2, learner.actor)
     reward = batch.reward.numpy()
@@ -110,7 +110,7 @@ def test_reinforce_says_so_when_episodes_do_not_end():
 
 @pytest.mark.parametrize("env", [LINE, COUNTING])
 @pytest.mark.parametrize(("kind", "reach"), [("a2c", 3), ("actor-critic", 1)])
-def test_one_actor_critic_step(env, kind, reach):
+def test_a2c_weights_log_probabilities_by_the_n_step_advantage(env, kind, reach):
     learner = learner_for(env, type=kind, standardize_advantages=False, **UNCLIPPED)
     batch, before = rollout_for(learner, X, X2, learner.network), arrays(learner.network)
     value, ahead = (forward(before[4:], x)[:, 0] for x in (X, X2))
@@ -131,7 +131,7 @@ def test_one_actor_critic_step(env, kind, reach):
 
 
 @pytest.mark.parametrize("env", [LINE, COUNTING])
-def test_one_pcl_step(env):
+def test_pcl_descends_the_squared_path_inconsistency(env):
     learner = learner_for(env, type="pcl", entropy=0.3, path=2, **UNCLIPPED)
     batch = rollout_for(learner, X, X2, learner.network)
 
@@ -166,7 +166,7 @@ def slopes(function, outputs):
 
 
 @pytest.mark.parametrize("env", [LINE, COUNTING])
-def test_one_acer_step(env):
+def test_acer_uses_retrace_bias_correction_and_a_trust_region(env):
     settings = {"truncation": 1.1, "trust": 0.002, "samples": 3, "entropy": 0.05}
     learner = learner_for(env, type="acer", **settings, **UNCLIPPED)
     batch = rollout_for(learner, X, X2, learner.actor)
@@ -249,7 +249,7 @@ def dyna_after(steps, learner="ddpg", env=LINE, **settings):
     return training, training.agent.level.get("sources.0")
 
 
-def test_one_step_of_the_model():
+def test_dyna_descends_the_beta_nll():
     training, dyna = dyna_after(40, members=2, batch_size=20, hidden=[5], lr=0.01)
     batch, every = training.agent.trainer.loaders[dyna].rows(40), stored_rows(training.agent.level)
 

@@ -50,7 +50,7 @@ def peek_noise(learner, *shapes):
 
 
 @pytest.mark.parametrize("bounds", [None, (-0.5, 0.5)])
-def test_ddpg(bounds):
+def test_ddpg_fits_the_clipped_td_target_and_maximises_q(bounds):
     learner, b = learner_for("ddpg", losses=[{"type": "action-penalty", "weight": 0.7}])
     b.bounds, old = bounds, copy.deepcopy([learner.actor, learner.critics, learner.target_actor])
     next_action = np.tanh(forward(arrays(learner.target_actor), b.next_inputs))
@@ -74,7 +74,7 @@ def test_ddpg(bounds):
     assert arrays(learner.target_actor)[0] == pytest.approx(followed, abs=1e-6)
 
 
-def test_td3():
+def test_td3_smooths_its_targets_and_delays_its_actor():
     learner, b = learner_for("td3", target_noise=0.6)
     noise = (0.6 * peek_noise(learner, (ROWS, 2))[0]).clip(-0.5, 0.5)
     action = (np.tanh(forward(arrays(learner.target_actor), b.next_inputs)) + noise).clip(-1, 1)
@@ -95,7 +95,7 @@ def test_td3():
     )
 
 
-def test_sac():
+def test_sac_follows_the_soft_bellman_target_and_tunes_its_temperature():
     learner, b = learner_for("sac", temperature=0.3)
     b.bounds = (0.0, 0.0)  # entropy voids them
     noise, actor = peek_noise(learner, (ROWS, 2), (ROWS, 2)), arrays(learner.actor)
@@ -128,7 +128,7 @@ def test_sac():
 
 @pytest.mark.parametrize("double", [False, True])
 @pytest.mark.parametrize("dueling", [False, True])
-def test_dqn(double, dueling):
+def test_dqn_descends_the_huber_loss_of_its_td_error(double, dueling):
     learner, b = learner_for("dqn", BITS, double=double, dueling=dueling)
 
     def q(weights, inputs):

@@ -40,7 +40,7 @@ def chances_of(outputs, mask=True):
     return np.hstack([special.softmax(logits[:, own], 1) for own in CHOICES])
 
 
-def test_one_ppo_step():
+def test_ppo_clips_one_ratio_for_a_mixed_action():
     learner = collect({"learner": {"type": "ppo", **SETTINGS, "entropy": 0.1}}, deep)
     learner = learner.agent.level.policy
     x, x2 = np.random.default_rng(1).normal(size=(2, 6, 4))
@@ -69,7 +69,7 @@ def test_one_ppo_step():
 
 
 @pytest.mark.parametrize("masked", [False, True])
-def test_one_sac_step(masked):
+def test_sac_sums_over_options_and_tunes_two_temperatures(masked):
     learner, b = learner_for("sac", deep, choice_entropy=0.3)
     learner.log_temperature.data = torch.tensor([0.5, 2.0]).log()
     mask, next_mask = (MASK, MASK[::-1].copy()) if masked else (np.ones((6, 7), bool),) * 2
@@ -118,7 +118,7 @@ def test_one_sac_step(masked):
     assert learner.log_temperature.tolist() == pytest.approx(moved, abs=1e-5)
 
 
-def test_one_cloning_step():
+def test_bc_adds_cross_entropy_to_squared_error():
     learner, b = learner_for("bc", deep, dataset=recorded(deep, episodes=1))
     before, action = arrays(learner.actor), b.action.numpy()
 

@@ -46,7 +46,7 @@ def test_cloning_of_continuous_and_of_discrete_actions(tmp_path):
     assert learner.update(b)["actor_loss"] == pytest.approx(-np.log(chances).mean(), 1e-4)
 
 
-def test_bcq():
+def test_bcq_maximises_q_over_perturbed_samples_of_its_vae():
     learner, b = offline("bcq", LINE, proposals=3, perturbation=0.3)
     old, noise = copy.deepcopy(learner.vae), peek_noise(learner, (ROWS, 4), (3, ROWS, 4), (ROWS, 4))
     actor, critics = arrays(learner.actor), copy.deepcopy(learner.critics)
@@ -87,7 +87,7 @@ def test_bcq():
     assert action == pytest.approx(options[picked, range(ROWS)], abs=1e-5)
 
 
-def test_discrete_bcq():
+def test_discrete_bcq_maximises_q_over_likely_actions():
     learner, b = offline("discrete-bcq", BITS, dueling=False, threshold=0.8)
     q, target_q, imitation = map(arrays, (learner.q, learner.target_q, learner.imitation))
     chances = special.softmax(forward(imitation, b.next_inputs), 1)
@@ -113,7 +113,7 @@ def test_discrete_bcq():
 
 
 @pytest.mark.parametrize("squash", ["tanh", "clip"])
-def test_gciql(squash):
+def test_gciql_fits_an_expectile_of_q_and_maximises_normalised_q(squash):
     term = {"type": "cloning", "weight": 0.3}
     learner, b = offline("gciql", losses=[term], squash=squash)
     b.sets["actor"].inputs *= 6  # so that some outputs are out of bounds
@@ -126,18 +126,18 @@ def test_gciql(squash):
         error = taken - forward(weights, b.inputs)[:, 0]
         return np.mean(np.abs(0.9 - (error < 0)) * error**2)
 
-    def judged(weights):
+    def q_and_action(weights):
         outputs = forward(weights, b.sets["actor"].inputs)
         assert 0 < (np.abs(outputs) > 1).mean() < 1
         action = np.tanh(outputs) if squash == "tanh" else outputs
         return values(learner.critics, b.sets["actor"].inputs, action.clip(-1, 1)).min(0), action
 
     def actor_loss(weights):
-        q, action = judged(weights)
+        q, action = q_and_action(weights)
         return -q.mean() / size + 0.3 * np.mean((action - b.action.numpy()) ** 2)
 
     logged = learner.update(b)
-    size = np.abs(judged(actor)[0]).mean()
+    size = np.abs(q_and_action(actor)[0]).mean()
     assert logged["critic_loss"] == pytest.approx(critic_loss, 1e-4)
     assert logged["value_loss"] == pytest.approx(value_loss(state_value), 1e-4)
     assert_adam_step(state_value, arrays(learner.state_value), value_loss)
@@ -159,7 +159,7 @@ def test_gaussian_cloning_is_minus_the_log_likelihood_but_for_a_constant():
 
 
 @pytest.mark.parametrize("env", [POINT, BITS])
-def test_gcivl(env):
+def test_gcivl_fits_an_expectile_of_td_targets_and_clones_by_advantage(env):
     learner, b = offline("gcivl", env, max_weight=1.5)
     value_nets, targets, actor = map(
         arrays, (learner.value_nets, learner.target_value_nets, learner.actor)
@@ -229,7 +229,7 @@ def test_the_interval_distance_is_the_length_of_a_union():
 
 
 @pytest.mark.parametrize("has_state", [False, True])
-def test_qrl(has_state):
+def test_qrl_maximises_distances_under_the_step_constraint(has_state):
     agent = {"learner": {"type": "qrl", "hidden": [5], "lr": 0.01, "size": 16, "far": 10}}
     agent |= {"relabel": "her", "losses": {"type": "cloning", "weight": 0.3}}
     task = {} if has_state else {"inputs": []}
@@ -291,7 +291,7 @@ def test_under_a_normalizer_qrl_sees_no_distance_from_a_state_to_itself():
 
 
 @pytest.mark.parametrize("has_dataset", [True, False])
-def test_crl(has_dataset):
+def test_crl_uses_binary_nce_on_a_dataset_and_infonce_online(has_dataset):
     learner, b = offline("crl", size=4)
     b.from_dataset = b.from_dataset if has_dataset else None
     encoders, actor = arrays(learner.encoders), arrays(learner.actor)
@@ -319,7 +319,7 @@ def test_crl(has_dataset):
 
 
 @pytest.mark.parametrize("space", [None, 3])
-def test_hiql(space):
+def test_hiql_trains_both_actors_by_the_advantage_of_one_value(space):
     above = {"policy": "hiql-subgoal", "link": {"type": "subgoal"}}
     learner, b = offline("hiql", above=above, subgoal_space=space, upper_sharpness=20, max_weight=2)
     value_nets, targets, actor, upper = map(

@@ -38,7 +38,7 @@ def test_advantages_stop_where_nothing_is_carried():
 
 @pytest.mark.parametrize("env", [LINE, COUNTING])
 @pytest.mark.parametrize("shared", [False, True])
-def test_one_ppo_step(env, shared):
+def test_ppo_descends_the_clipped_surrogate_with_gae(env, shared):
     config = {"type": "ppo", **SETTINGS, "entropy": 0.1, "shared_torso": shared}
     learner = collect({"learner": config}, env).agent.level.policy
     x, x2 = np.random.default_rng(1).normal(size=(2, 6, 2))
@@ -107,7 +107,7 @@ def test_a_long_gradient_is_shortened():
 
 
 @pytest.mark.parametrize("switches", [False, True])
-def test_one_option_critic_step(switches):
+def test_the_option_critic_bootstraps_from_the_value_upon_arrival(switches):
     """With `switches`, the episode of rows 3 and 4 goes on in row 5, under another option."""
     agent = {
         "policy": "best-option",
