@@ -25,6 +25,7 @@ class Adjacency(hrl.LossTerm, hrl.Learner):
 
     request = hrl.Request(batch_size=128, updates_per_step=1, start=100, raw=True)
     reads_raw = True
+    pure = True  # it only computes with tensors, so its updates may be compiled
 
     def setup(self):
         link = self.need(hrl.modules.Subgoal).config

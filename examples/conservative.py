@@ -27,6 +27,7 @@ class Conservative(hrl.LossTerm):
         """How many actions are drawn for each row."""
 
     joins = "critic"
+    pure = True  # it only computes with tensors, so its updates may be compiled
 
     def setup(self):
         self.learner = self.need(hrl.Learner)

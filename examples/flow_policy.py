@@ -30,6 +30,7 @@ class FlowPolicy(hrl.Learner, hrl.Policy):
         """Euler steps from noise to action."""
 
     request = hrl.Request(batch_size=256, needs_dataset=True)
+    pure = True  # it only computes with tensors, so its updates may be compiled
 
     def setup(self):
         size = self.spec.actions.size

@@ -28,6 +28,7 @@ class StepSpace(hrl.GoalSpace, hrl.Learner):
 
     request = hrl.Request(batch_size=256, updates_per_step=0.2, start=200, raw=True)
     radius = 1.0
+    pure = True  # it only computes with tensors, so its updates may be compiled
 
     def setup(self):
         self.encoder = hrl.MLP(self.layout.size, [64], self.config.size).to(self.device)

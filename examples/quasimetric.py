@@ -24,6 +24,8 @@ class Quasimetric(hrl.Network):
         size: int = 16
         """Entries in each of the two parts."""
 
+    pure = True  # it only computes with tensors, so its updates may be compiled
+
     def setup(self):
         sizes, layers = self.sizes, (self.config.hidden, 2 * self.config.size)
         self.start = hrl.MLP(sizes.inputs + sizes.action, *layers, layer_norm=True)

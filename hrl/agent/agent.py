@@ -154,6 +154,11 @@ class Agent(Stateful):
             agent.trainer.catch_up(agent.steps, only_on_policy)
             agent._announce_space(before)
 
+    def report_updates(self) -> dict[str, str]:
+        """Log and return, by each learner's path, whether its updates are compiled, or why not."""
+        updaters = [x for agent in self.levels() for x in agent.trainer.updaters.items()]
+        return {learner.path: updater.report() for learner, updater in updaters}
+
     def rest(self, resting: bool) -> None:
         """Stop or start storing rows at this level, and with that its updates."""
         if resting and not self.resting and (replay := self.level.replay) is not None:

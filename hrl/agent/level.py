@@ -14,6 +14,7 @@ from hrl.core.module import Context, Module
 from hrl.core.spaces import Spec
 from hrl.core.state import Service
 from hrl.data.replay import Replay
+from hrl.learn.modes import Modes, networks_of
 from hrl.learn.precision import Precision
 from hrl.roles import GoalSpace, Learner, Link, Policy, Task
 from hrl.roles.inputs import Features, Inputs
@@ -81,6 +82,7 @@ class Level(Service):
         self._make_room_for_rollouts()  # before any module takes the ring's size
         self.modules = {name: x for name in self._configs if (x := self.get(name)) is not None}
         self.policy: Policy = self.get("policy") or self.get("learner")
+        Modes(networks_of(self.policy))  # a policy that is no learner acts in eval mode too
         self.inputs = self._inputs()
         self._connect_goal_space()
         self._complete = True

@@ -1,6 +1,5 @@
 """When the learners of a level are due their updates."""
 
-import contextlib
 import math
 
 import numpy as np
@@ -9,14 +8,13 @@ import torch
 from hrl.agent.level import Level
 from hrl.agent.loader import Loader
 from hrl.agent.prefetch import Prefetch
-from hrl.agent.updates import launcher, updater
-from hrl.capture.launches import MOST_UPDATES
+from hrl.agent.updates import Updater
+from hrl.capture.graphs import COMPILE_FROM
 from hrl.core.errors import RunError
 from hrl.core.spaces import Array
 from hrl.core.state import Stateful
 from hrl.core.stopwatch import Stopwatch
 from hrl.core.train_batch import TrainBatch
-from hrl.learn import precision
 from hrl.ops.moments import Means
 from hrl.roles import Learner
 
@@ -28,7 +26,7 @@ LONGEST_EPISODE = 20_000
 class Trainer(Stateful):
     """Gives each learner of a level its updates, by the count of that level's transitions."""
 
-    unsaved = ("loaders", "_update", "_launches", "_unread")
+    unsaved = ("loaders", "updaters", "_unread")
 
     def __init__(self, level: Level) -> None:
         self._level, self.stopwatch = level, Stopwatch()
@@ -40,8 +38,7 @@ class Trainer(Stateful):
 
     def restart(self) -> None:
         self.updates = {learner.path: 0 for learner in self.loaders}
-        self._update = {x: updater(self._level, x) for x in self.loaders}
-        self._launches = {x: launcher(self._level, x) for x in self.loaders}
+        self.updaters = {x: Updater(self._level, x) for x in self.loaders}
         self._unread: list[tuple[Learner, str, torch.Tensor]] = []
         """The scalars of the latest updates, which are still on the device."""
         self.prefetched = {
@@ -96,7 +93,8 @@ class Trainer(Stateful):
             return
         with torch.no_grad():
             device = self._level.device
-            values = torch.stack([torch.as_tensor(v, device=device) for *_, v in named]).tolist()
+            scalars = [torch.as_tensor(x, device=device) for *_, x in named]
+            values = torch.stack([x.reshape(()) if x.ndim else x for x in scalars]).tolist()
         main = self._level.get("learner")
         for (learner, name, _), value in zip(named, values, strict=True):
             if not math.isfinite(value):
@@ -150,19 +148,12 @@ class Trainer(Stateful):
     def _learn(self, learner: Learner, sample: TrainBatch, size: int | None = None) -> None:
         """An update on each `size` rows of a sample, or one on all of it."""
         self.stopwatch.lap("sampling")
-        update = vars(learner).get("update", self._update[learner])  # one set on it later wins
-        launches = None if "update" in vars(learner) else self._launches[learner]
-        size = size or len(sample.reward)
-        with precision.tf32() if self._level.precision == "tf32" else contextlib.nullcontext():
-            for part in _parts(sample, MOST_UPDATES * size) if launches else [sample]:
-                together = launches and launches.update(part, size)
-                for scalars in together or map(update, _parts(part, size)):
-                    self.updates[learner.path] += 1
-                    self._unread += [(learner, name, value) for name, value in scalars.items()]
+        updater = self.updaters[learner]
+        for scalars in updater.update(sample, size or len(sample.reward)):
+            self.updates[learner.path] += 1
+            self._unread += [(learner, name, value) for name, value in scalars.items()]
+        if getattr(learner, "gradient_steps", self.updates[learner.path]) > COMPILE_FROM:
+            updater.report()
         if not self._level.on_gpu or sample.errors is not None:  # no NaN may become a priority
             self.read_scalars()
         self.stopwatch.lap("updates")
-
-
-def _parts(sample: TrainBatch, size: int) -> list[TrainBatch]:
-    return [sample] if len(sample.reward) <= size else sample.split(size)

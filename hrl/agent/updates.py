@@ -1,110 +1,112 @@
-"""Joining loss terms to their learners, and choosing which updates are captured."""
+"""How each learner's updates run: in plain PyTorch, from a recording, or several at once."""
 
+import contextlib
 import functools
-import itertools
 import logging
+from collections.abc import Iterator
 
 from hrl.agent.level import Level
-from hrl.capture.graphs import COMPILE_FROM, Graphs
-from hrl.capture.launches import Launches
+from hrl.capture.graphs import Graphs
+from hrl.capture.launches import MAX_UPDATES, Launches
 from hrl.core.errors import InputError, unknown
+from hrl.core.state import Service
 from hrl.core.train_batch import TrainBatch
 from hrl.learn import precision
-from hrl.learn.driver import Update
 from hrl.learn.loss import Scalars, losses_of
 from hrl.roles import Learner, LossTerm
 
 log = logging.getLogger("hrl")
 
 
-def loss_names(learner: Learner) -> set[str]:
-    return {name for loss in losses_of(type(learner)) for name in loss.names}
-
-
 def learner_of(term: LossTerm, level: Level) -> Learner | None:
-    """The first at its level with the loss that it joins, or None if a module applies it itself."""
-    learners = sorted(level.filling(Learner), key=lambda x: x is not level.get("learner"))
-    for learner in learners:
-        if term.joins in loss_names(learner):
+    """Return the learner whose loss a term joins, or None if some module applies the term."""
+    names = {
+        learner: {name for loss in losses_of(type(learner)) for name in loss.names}
+        for learner in sorted(level.filling(Learner), key=lambda x: x is not level.get("learner"))
+    }
+    for learner, losses in names.items():
+        if term.joins in losses:
             return learner
     if any(term in found for found in level.needs.values()):
         return None
-    names = {name for learner in learners for name in loss_names(learner)}
-    other = f" Its `joins` is an {unknown('loss', term.joins, names)}" if names else ""
+    known = set().union(*names.values())
+    other = f" Its `joins` is an {unknown('loss', term.joins, known)}" if known else ""
     raise InputError(
         f"{term} adds to the {term.joins}'s loss, but {level.policy} has no {term.joins}.{other} "
         f"Or set {level.path}.losses=null."
     )
 
 
-def updater(level: Level, learner: Learner) -> Update:
-    """The function that makes one of a learner's updates."""
-    wanted = level.config.graphs
-    if level.config.network.memory:  # the shapes of sequences vary
-        wanted = False
-    if not losses_of(type(learner)):
-        return _hand_written(learner) if wanted else _plain(level, learner)
-    if wanted is None:  # on a CPU, convolutions gain nothing
-        wanted = level.device.type != "cpu" or not level.features.has_images
-    driver = learner._driver
-    if level.precision == "bf16":
-        driver.forward = functools.partial(precision.bf16, level.device)
-    terms = [term for term in level.filling(LossTerm) if learner_of(term, level) is learner]
+class Updater(Service):
+    """Makes one learner's updates in the fastest way that gives plain PyTorch's result."""
 
-    def capture(work: Update) -> Update:
-        return Graphs(
-            work,
-            learner.generator,
-            lambda: driver.due,
-            name=str(learner),
-            count=(lambda: learner.gradient_steps) if level.config.compile else None,
-            compiled=lambda: vars(learner).setdefault("_compiled", []),
-            audited=driver.has_users_code,
-            on_fallback=driver.give_up_capture,
-            generators=[term.generator for term in terms],
-        ).update
+    def __init__(self, level: Level, learner: Learner) -> None:
+        self._learner, self._driver, self._tf32 = (
+            learner,
+            learner._driver,
+            level.precision == "tf32",
+        )
+        self._why_plain, self._reported = _why_plain(level, learner), ""
+        self.graphs: Graphs | None = None
+        self.launches: Launches | None = None
+        if level.precision == "bf16":
+            self._driver.autocast = functools.partial(precision.bf16, level.device)
+        if self._driver.losses:
+            terms = level.filling(LossTerm)
+            self._driver.terms = [term for term in terms if learner_of(term, level) is learner]
+        self._driver.build()
+        if self._why_plain is None:
+            self.graphs = Graphs(self._driver, level.config.compile)
+            self._driver.run = self.graphs.update
+            if level.on_gpu:
+                self.launches = Launches(self._driver, self.graphs)
 
-    driver.attach(terms, capture if wanted and learner.pure else None)
-    return learner.update if driver.captured else _plain(level, learner)
+    @property
+    def status(self) -> str:
+        """Whether the updates are compiled, and if not, why."""
+        return self.graphs.status if self.graphs else f"not compiled, since {self._why_plain}"
+
+    def report(self) -> str:
+        """Return the status, and log it unless it is the one that was logged last."""
+        if (status := self.status) != self._reported:
+            self._reported = status
+            log.info("%s: updates are %s.", self._learner, status)
+        return status
+
+    def update(self, sample: TrainBatch, size: int) -> list[Scalars]:
+        """Make an update on each `size` rows of a sample, and return the scalars of each."""
+        results: list[Scalars] = []
+        with precision.tf32() if self._tf32 else contextlib.nullcontext(), self._mode():
+            for part in _split(sample, MAX_UPDATES * size) if self.launches else [sample]:
+                together = self.launches and self.launches.update(part, size)
+                results += together or map(self._learner.update, _split(part, size))
+        return results
+
+    @contextlib.contextmanager
+    def _mode(self) -> Iterator[None]:
+        """All of a user's own `update` runs in train mode. In hrl's, only `descend` does."""
+        if getattr(self._learner.update, "__module__", "").startswith("hrl."):
+            yield
+            return
+        self._driver.refresh()
+        with self._driver.modes.training():
+            yield
 
 
-def launcher(level: Level, learner: Learner) -> Launches | None:
-    """After `updater`: on a GPU, what makes several captured updates at once, if it can be done."""
-    if not level.on_gpu or type(learner).update is not Learner.update or learner.has_schedule:
-        return None
-    driver = learner._driver
-    generators = [x.generator for x in (learner, *driver.terms)]
-    return Launches(driver, generators) if driver.captured else None
-
-
-def _plain(level: Level, learner: Learner) -> Update:
-    """`learner.update`, which says why it is not captured once a run is long enough to feel it."""
+def _why_plain(level: Level, learner: Learner) -> str | None:
+    """Return why a learner's updates are not even recorded, or None if they are."""
     if level.config.graphs is False:
-        return learner.update
+        return f"{level.path}.graphs is false"
     if level.config.network.memory:
-        why = "it has a memory, and sequences vary in shape"
-    elif not losses_of(type(learner)):
-        why = "it declares no loss with @hrl.loss"
-    elif not learner.pure:
-        why = "its losses need Python on every update"
-    else:
-        why = "on a CPU, convolutions would gain nothing"
-    calls, said = itertools.count(1), False
-
-    def update(batch: TrainBatch) -> Scalars:
-        nonlocal said
-        if not said and getattr(learner, "gradient_steps", next(calls)) >= COMPILE_FROM:
-            said = True
-            log.info("%s: updates are not captured or compiled, since %s.", learner, why)
-        return learner.update(batch)
-
-    return update
+        return "it has a memory, and sequences vary in shape"
+    if not losses_of(type(learner)):
+        return "it declares no loss with @hrl.loss"
+    if not learner.pure:
+        return "its losses need Python on every update"
+    if level.config.graphs is None and level.device.type == "cpu" and level.features.has_images:
+        return "on a CPU, convolutions would gain nothing"
+    return None
 
 
-def _hand_written(learner: Learner) -> Update:
-    """Such an update may do anything, so it is captured only if `graphs` is set."""
-    graphs = functools.partial(Graphs, generator=learner.generator, name=str(learner))
-    learner.capture_steps(lambda step: graphs(step).update)
-    if not learner.request.single_rows:
-        return learner.update
-    return graphs(learner.update, next_kind=learner.next_update, replayed=learner.replayed).update
+def _split(sample: TrainBatch, size: int) -> list[TrainBatch]:
+    return [sample] if len(sample.reward) <= size else sample.split(size)

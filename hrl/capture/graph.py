@@ -1,82 +1,73 @@
-"""One kind of update: recorded, checked, and run again on new batches."""
+"""One kind of update, recorded once and then replayed on new batches."""
 
+import contextlib
 import copy
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from hrl.capture import cuda
 from hrl.capture.compiler import Unavailable
 from hrl.capture.playback import Play, player
 from hrl.capture.program import compiled
+from hrl.capture.purity import Purity
 from hrl.capture.tape import Tape, address, addresses
 from hrl.core.train_batch import TrainBatch
-from hrl.roles import Update
+from hrl.learn.driver import Driver
+from hrl.learn.guard import Guard
+from hrl.learn.loss import Scalars
 
-Scalars = Mapping[str, Tensor]
 _FLOATS = (float, np.floating)
-_SETTLED = 3
-"""The uses after which a graph replays. The first lets libraries and users' code set themselves
-up, the second is the recording, and the third is its first audit."""
 
 
 class Graph:
-    """A recording of `work`, on tensors of its own into which each new batch is copied.
+    """A recording of `driver.update`, with tensors of its own into which each batch is copied.
 
-    When `compiling`, what a recording changed is undone and the compiled form makes that update
-    too. So an update's arithmetic does not depend on when the process began.
+    The first update runs plainly, to see whether it is pure, and the second is recorded. When
+    `compiling`, the first is recorded at once. It is then undone and repeated by the compiled code,
+    so that its rounding does not depend on when the process was started or resumed.
     """
 
-    def __init__(
-        self,
-        work: Update,
-        replayed: Callable[[], None],
-        generators: list[torch.Generator],
-        compiling: bool,
-    ) -> None:
-        self._work, self._replayed, self._generators = work, replayed, generators
-        self._compiling, self._uses = compiling, 0
-        self._period: int | None = None
+    def __init__(self, driver: Driver, compiling: bool) -> None:
+        self._driver, self._compiling, self._is_new = driver, compiling, True
         self._own: list[Tensor] = []
-        """One for each tensor of a batch, and for each float, which can then change too."""
+        """One for each tensor of a batch, and for each float, which may then change too."""
         self._floats: dict[int, float] = {}
+        """The value that each float's tensor holds now, by its index in `_own`."""
         self._read: list[int] = []
         self._written: list[int] = []
-        self._outline: list[tuple[str, str]] = []
         self._scalars: Scalars = {}
         self._play: Play | None = None
+        self.guard: Guard | None = None
+        """Once there is a recording: it is valid for as long as this guard sees no change."""
+        self.generators: list[torch.Generator] = []
+        """The random generators that the recording draws from."""
         self.obstacle: str | None = None
-        """Why it must not be used again."""
-        self.failure: str | None = None
-        """Why it could not be compiled, and is played back through PyTorch instead."""
+        """Why this update cannot be replayed."""
+        self.compiler_error: str | None = None
+        """Why it could not be compiled, and is replayed through PyTorch instead."""
 
-    def run(self, batch: TrainBatch, given: list[Any], period: int | None) -> Scalars:
-        """Make one update. `given` is from `flatten`, and a new `period` calls for an audit."""
-        self._uses += 1
-        audit = period is not None and (period != self._period or self._uses == _SETTLED)
-        self._period = period
-        if self._uses == 1:
-            self._own = [self._like(value, batch.reward) for value in given]
-            if not self._compiling:
-                return _aside(self._work, batch)
-        if audit or self._uses < _SETTLED:
-            self._copy_in(given, [*range(len(given))])
-            scalars = self._record(_with(batch, iter(self._own)))
-        else:
+    def run(self, batch: TrainBatch, given: list[Any]) -> Scalars:
+        """Make one update. `given` holds the batch's tensors and floats, from `flatten`."""
+        if self._play is not None:
             self._copy_in(given, self._read)
-            if self._play is None:
-                self._play = self._cuda_graph(_with(batch, iter(self._own)))
-            else:
-                self._replayed()
             self._play()
             scalars = self._scalars
+        elif self._is_new and not self._compiling:
+            self._is_new = False
+            return self._run_python(batch)[0]
+        else:
+            self._own = [self._like(value, batch.reward) for value in given]
+            self._copy_in(given, [*range(len(given))])
+            scalars = self._record(_with(batch, iter(self._own)))
         for i in self._written:
             if i in self._floats:
-                self._floats[i] = math.nan  # equal to nothing, so it is copied in again
+                self._floats[i] = math.nan  # which equals nothing, so it is copied in again
             else:
                 given[i].copy_(self._own[i])
         return {name: value.clone() for name, value in scalars.items()}
@@ -95,73 +86,42 @@ class Graph:
         if tensors := [i for i in which if i not in self._floats]:
             torch._foreach_copy_([self._own[i] for i in tensors], [given[i] for i in tensors])
 
+    def _run_python(self, batch: TrainBatch, tape: Tape | None = None) -> tuple[Scalars, Purity]:
+        """Make an update through its Python, and note any obstacle to replaying it."""
+        self._driver.modes.set(self._driver.modes.is_training)  # undo a user's call of `train`
+        purity = Purity([self._driver.learner, *self._driver.terms])
+        recording = tape or contextlib.nullcontext()
+        with cuda.warming_up(batch.reward.device) as waits, purity.watching(), recording:
+            scalars = self._driver.update(batch)
+        self.obstacle = purity.obstacle or (tape and tape.obstacle) or next(iter(waits), None)
+        return scalars, purity
+
     def _record(self, batch: TrainBatch) -> Scalars:
-        """Make an update through the Python, and keep its recording or compare it with the last."""
-        tape = Tape(undoable=self._compiling)
-
-        def recorded(batch: TrainBatch) -> Scalars:
-            with tape:
-                return self._work(batch)
-
-        scalars = {name: value.detach() for name, value in _aside(recorded, batch).items()}
+        """Make an update through its Python, and keep what it takes to replay it."""
+        tape = Tape(batch.reward.device, undoable=self._compiling)
+        scalars, purity = self._run_python(batch, tape)
         self._written = [i for i, x in enumerate(self._own) if address(x) in tape.changed]
-        outline, is_first = tape.outline(scalars.values()), self._uses < _SETTLED
-        self.obstacle = tape.obstacle or (None if is_first else _change(self._outline, outline))
         if self.obstacle is not None:
             return scalars
-        if is_first:
-            self._keep(tape, scalars)
-            self._outline = outline
-        if self._play is None or not self._compiling:
-            return scalars
-        tape.undo()
-        self._play()
-        return self._scalars
-
-    def _keep(self, tape: Tape, scalars: Scalars) -> None:
-        kept = [*scalars.values()]
-        used = addresses(itertools.chain(kept, *(step.tensors() for step in tape.steps)))
+        self.guard, self._scalars, kept = purity.guard(), scalars, [*scalars.values()]
+        self.generators = tape.generators
+        used = addresses(itertools.chain(kept, *(x.tensors() for x in tape.operations)))
         self._read = [i for i, x in enumerate(self._own) if address(x) in used and x.numel()]
-        if any(x.is_cuda for x in self._own):
-            return
-        self._scalars = scalars
-        if self._compiling and self.failure is None:
+        if batch.reward.is_cuda:
+            with cuda.capturing(batch.reward.device, tape.generators) as graph:
+                self._scalars = self._driver.update(batch)
+            self._play = graph.replay
+            return scalars
+        if self._compiling:
             try:
                 self._play = compiled(tape, kept)
-                return
+                tape.undo()
+                self._play()
+                return scalars
             except Unavailable as error:
-                self.failure = str(error)
+                self.compiler_error = str(error)
         self._play = player(tape, kept)
-
-    def _cuda_graph(self, batch: TrainBatch) -> Play:
-        """Capturing runs the Python, but no kernel."""
-        graph = torch.cuda.CUDAGraph()
-        for generator in self._generators:
-            graph.register_generator_state(generator)
-        with torch.cuda.graph(graph):
-            self._scalars = {name: value.detach() for name, value in self._work(batch).items()}
-        return graph.replay
-
-
-def _change(old: list[tuple[str, str]], new: list[tuple[str, str]]) -> str | None:
-    for before, now in zip(old, new, strict=False):  # each ends with its results
-        if before[0] != now[0]:
-            return f"its Python took another branch, to `{now[0]}` in place of `{before[0]}`"
-        if before != now:
-            return f"it gives `{now[0]}` another Python number, or another tensor, than before"
-    return None
-
-
-def _aside(work: Update, batch: TrainBatch) -> Scalars:
-    """On CUDA, an update on a stream of its own, as those before a capture must be."""
-    if not batch.reward.is_cuda:
-        return work(batch)
-    stream = torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        scalars = work(batch)
-    torch.cuda.synchronize()
-    return scalars
+        return scalars
 
 
 def flatten(value: Any, given: list[Any]) -> list[Hashable]:
@@ -184,7 +144,7 @@ def flatten(value: Any, given: list[Any]) -> list[Hashable]:
 
 
 def _with(value: Any, tensors: Iterator[Tensor]) -> Any:
-    """A copy of a nested value, with `tensors` in the places that `flatten` finds."""
+    """Return a copy of a nested value, with `tensors` in the places that `flatten` finds."""
     if isinstance(value, (Tensor, *_FLOATS)):
         return next(tensors)
     if not (items := {name: _with(item, tensors) for name, item in _items(value)}):

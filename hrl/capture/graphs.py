@@ -1,108 +1,97 @@
-"""Which of a learner's updates run from a recording, and in what form.
+"""Choosing, for each update of a learner, between a recording and plain PyTorch.
 
-On CUDA a recording becomes a CUDA graph. On a CPU it is played back through PyTorch at first, and
+On CUDA a recording becomes a CUDA graph. On a CPU it is replayed through PyTorch at first, and
 compiled once the learner has made `COMPILE_FROM` gradient steps.
 """
 
-import logging
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable
 from typing import Any
 
-import torch
-
-from hrl.capture.graph import Graph, Scalars, flatten
+from hrl.capture.graph import Graph, flatten
 from hrl.core.state import Service
 from hrl.core.train_batch import TrainBatch
-from hrl.roles import Update
+from hrl.learn.driver import Driver
+from hrl.learn.loss import Scalars
 
-log = logging.getLogger("hrl")
 COMPILE_FROM = 300
 """The count of gradient steps at which compiling begins, so that short runs never wait for it."""
-MOST = 8
-"""The most kinds of update that one learner has captured. Any others run plainly."""
-AUDIT_EVERY = 1000
-"""Gradient steps between audits. Before the first, there is one whenever the count has doubled."""
+MAX_GRAPHS = 8
+"""The most kinds of update that are recorded for one learner. Any others run plainly."""
+SHORT_LIFE, MAX_SHORT_LIVES = 100, 3
+"""Recording costs as much as about 100 updates. A learner stops recording once 3 recordings in a
+row have been outdated sooner than that."""
 
 
 class Graphs(Service):
-    """Makes one update for each call of `update`, from a recording of `work` wherever it can.
+    """Makes a driver's updates, from a recording wherever that is certain to give the same result.
 
-    There is a `Graph` for each kind of update and each shape of batch.
+    It keeps a `Graph` for each combination of losses that are due and each shape of batch.
 
-    Args:
-        work: One update. It returns scalars to log.
-        generator: The random generator that it draws from.
-        next_kind: Equal for updates that run the same operations. None is never recorded.
-        replayed: Called when a recording runs in place of `work`.
-        name: Whose updates these are, for messages.
-        count: The saved count of gradient steps. Without it, nothing is compiled.
-        compiled: A saved list, in which to note the kinds of update that are compiled. Compiled
-            updates round differently, so a resumed run must make the same choices.
-        audited: Record `work` again from time to time, to see that it still does the same.
-        on_fallback: Told why a kind of update cannot be replayed. By default that is logged.
-        generators: Any other generators that `work` draws from.
+    Compiled code rounds differently from PyTorch, so a resumed run must compile the same updates.
+    Two attributes of the learner save those choices: `_compiled` lists the kinds of update that are
+    compiled, and `_uncaptured` is set once recording has been given up.
     """
 
-    def __init__(
-        self,
-        work: Update,
-        generator: torch.Generator,
-        next_kind: Callable[[], Hashable | None] = lambda: 0,
-        replayed: Callable[[], None] = lambda: None,
-        *,
-        name: str = "a learner",
-        count: Callable[[], int] | None = None,
-        compiled: Callable[[], list[str]] = list,
-        audited: bool = True,
-        on_fallback: Callable[[str], None] | None = None,
-        generators: Iterable[torch.Generator] = (),
-    ) -> None:
-        self._work, self._next_kind, self._replayed = work, next_kind, replayed
-        self._generators, self._name, self._count = [generator, *generators], name, count
-        self._compiled = compiled
-        self._audited, self._on_fallback = audited, on_fallback or self._say_fallback
-        self._calls, self._compiling, self._said = 0, False, set[str]()
-        self.graphs: dict[Hashable, Graph | None] = {}
-        """None for a kind of update that runs plainly."""
+    def __init__(self, driver: Driver, compile: bool) -> None:
+        self._driver, self._saved = driver, vars(driver.learner)
+        self._may_compile = compile and driver.learner.device.type == "cpu"
+        self._compiling, self._recorded_at, self._short_lives = False, 0, 0
+        self._some_plain = False
+        self.graphs: dict[Hashable, Graph] = {}
+
+    @property
+    def status(self) -> str:
+        """How the updates run, in words that follow "updates are"."""
+        if reason := self._saved.get("_uncaptured"):
+            why = reason if isinstance(reason, str) else "they could not be replayed earlier"
+            return f"not compiled, since {why}"
+        errors = [graph.compiler_error for graph in self.graphs.values() if graph.compiler_error]
+        if errors:
+            return f"replayed but not compiled, since they cannot be compiled here: {errors[0]}"
+        if self._compiling or self._driver.learner.device.type != "cpu":
+            how = "compiled" if self._compiling else "compiled to CUDA graphs"
+        elif self._may_compile:
+            how = f"replayed, and will be compiled from update {COMPILE_FROM}"
+        else:
+            how = "replayed but not compiled, since compile=false"
+        return how + ", except for batches of rare shapes" * self._some_plain
 
     def update(self, batch: TrainBatch) -> Scalars:
-        if (kind := self._next_kind()) is None:
-            return self._work(batch)
-        self._calls += 1
-        count = self._count() if self._count else self._calls
-        compiling = self._count is not None and count >= COMPILE_FROM and batch.reward.is_cpu
+        if "_uncaptured" in self._saved:
+            return self._driver.update(batch)
+        compiling = self._may_compile and self._driver.learner.gradient_steps >= COMPILE_FROM
         if compiling != self._compiling:
             self._compiling, self.graphs = compiling, {}
         given: list[Any] = []
-        key = kind, *flatten(batch, given)
-        if (graph := self.graphs[key] if key in self.graphs else self._admit(key)) is None:
-            return self._work(batch)
-        period = min(count, AUDIT_EVERY).bit_length() + count // AUDIT_EVERY
-        scalars = graph.run(batch, given, period if self._audited else None)
+        key = self._driver.due, *flatten(batch, given)
+        graph = self.graphs.get(key)
+        if graph and graph.guard and (changed := graph.guard.change()):
+            self._discard_recordings(changed)
+            return self.update(batch)
+        if (graph := graph or self._admit(key)) is None:
+            self._some_plain = True
+            return self._driver.update(batch)
+        scalars = graph.run(batch, given)
         if graph.obstacle is not None:
-            self.graphs[key] = None
-            self._on_fallback(graph.obstacle)
-        elif graph.failure is not None:
-            self._say(f"updates are slower, since they cannot be compiled here: {graph.failure}")
+            self._saved["_uncaptured"], self.graphs = graph.obstacle, {}
         return scalars
 
+    def _discard_recordings(self, changed: str) -> None:
+        now = self._driver.learner.gradient_steps
+        self._short_lives = self._short_lives + 1 if now - self._recorded_at < SHORT_LIFE else 0
+        self._recorded_at, self.graphs = now, {}
+        if self._short_lives == MAX_SHORT_LIVES:
+            self._saved["_uncaptured"] = f"{changed} keeps changing between updates"
+
     def _admit(self, key: Hashable) -> Graph | None:
+        """Return a new graph for this kind of update, unless there are too many kinds."""
         if self._compiling:
-            if repr(key) not in (kinds := self._compiled()) and len(kinds) < MOST:
+            kinds = self._saved.setdefault("_compiled", [])
+            if repr(key) not in kinds and len(kinds) < MAX_GRAPHS:
                 kinds.append(repr(key))
             admitted = repr(key) in kinds
         else:
-            admitted = len(self.graphs) < MOST
-        if not admitted:
-            self._say("batches vary in shape, so some updates are not captured.", logging.INFO)
-            return None
-        self.graphs[key] = Graph(self._work, self._replayed, self._generators, self._compiling)
-        return self.graphs[key]
-
-    def _say_fallback(self, reason: str) -> None:
-        self._say(f"updates are slower, since they cannot be captured: {reason}.")
-
-    def _say(self, message: str, level: int = logging.WARNING) -> None:
-        if message not in self._said:
-            self._said.add(message)
-            log.log(level, "%s: %s", self._name, message)
+            admitted = len(self.graphs) < MAX_GRAPHS
+        if admitted:
+            self.graphs[key] = Graph(self._driver, self._compiling)
+        return self.graphs.get(key)

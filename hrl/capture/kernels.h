@@ -53,6 +53,7 @@ INLINE double logistic(double x) { return 1 / (1 + exponential(-x)); }
 INLINE double tanh_of(double x) { return x * x < 1e-8 ? x : 2 * logistic(2 * x) - 1; }
 
 // Within its scope, floats under 1e-38 count as 0. Adam's moments decay to them, and they are slow.
+// Only Adam may use it: in a loss, the logarithm of such a float would become infinite.
 struct FlushDenormals {
 #if defined(__x86_64__)
     unsigned before = __builtin_ia32_stmxcsr();
@@ -72,7 +73,6 @@ int (*threads)();
 template <class Job> INLINE void share(bool worthwhile, Index count, Job job) {
     Index next = 0;
     auto work = [&] {
-        FlushDenormals flush;
         for (Index i; (i = __atomic_fetch_add(&next, 1, __ATOMIC_RELAXED)) < count;) job(i);
     };
     void (*call)(void *) = [](void *f) { (*(decltype(work) *)f)(); };
@@ -331,6 +331,7 @@ INLINE double power(double base, Index n) {
 // One step of Adam (arXiv 1412.6980, algorithm 1) on n weights. `step` is already counted.
 KERNEL adam(Index n, float *__restrict weight, float *__restrict grad, float *__restrict mean,
             float *__restrict square, float *step, double *lr, double beta1, double beta2, float eps) {
+    FlushDenormals flush;
     float rate = *lr / (1 - power(beta1, *step));
     float unbias = 1 / __builtin_sqrt(1 - power(beta2, *step));
     float new1 = 1 - beta1, new2 = 1 - beta2, old2 = beta2;

@@ -1,69 +1,85 @@
-"""Several of a learner's updates as one CUDA graph, so that the host does its part once for all."""
+"""Several of a learner's updates as one CUDA graph, so that the host launches them all at once."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 import optree
 import torch
 from torch import Tensor
 
-from hrl.capture.graphs import MOST
+from hrl.capture import cuda
+from hrl.capture.graph import Graph
+from hrl.capture.graphs import MAX_GRAPHS, Graphs
 from hrl.core.arrays import TREES
 from hrl.core.state import Service
 from hrl.core.train_batch import TrainBatch
 from hrl.learn.driver import Driver
 from hrl.learn.loss import Scalars
+from hrl.roles import Learner
 
-MOST_UPDATES = 16
-"""In one launch."""
+MAX_UPDATES = 16
+"""The most updates in one launch."""
 WARM_UP = 3
-"""How often a series of updates is made one by one first. That shows that it can be captured."""
+"""How often a series of updates is first made one by one, which shows that it can be replayed."""
 ALIGNED = 64
-"""Batches of a multiple of so many rows are aligned alike within a sample and alone. CUDA's
-libraries choose kernels by alignment, so only those are sure to round alike in both places."""
-Plan = tuple[tuple[bool, ...], ...]
-"""`Driver.due` for each update."""
+"""A batch of a multiple of this many rows has the same memory alignment within a sample as alone.
+CUDA's libraries choose kernels by alignment, so only such batches round alike in both places."""
+Schedule = tuple[tuple[bool, ...], ...]
+"""`Driver.due` for each update of a launch."""
 
 
 class Launches(Service):
-    """Makes the updates of a sample as `driver.step` would, for a learner whose code is built in.
+    """Makes the updates of a whole sample, with the same result as `driver.step` on each batch.
 
     Since the results are the same either way, a resumed run need not group its updates alike.
     """
 
-    def __init__(self, driver: Driver, generators: Sequence[torch.Generator]) -> None:
-        self._driver, self._generators, self._captured = driver, generators, driver.captured
+    def __init__(self, driver: Driver, graphs: Graphs) -> None:
+        self._driver, self._graphs = driver, graphs
+        self._recordings: list[Graph] = []
+        """The recordings of single updates, whose guards also cover the launches."""
         self._met = Counter[Hashable]()
-        self._launches: dict[Hashable, _Launch] = {}
+        self.launches: dict[Hashable, _Launch] = {}
 
     def update(self, sample: TrainBatch, size: int) -> list[Scalars] | None:
-        """An update on each `size` rows. None means that the caller must make them one by one."""
+        """Make an update on each `size` rows, or return None if they must be made one by one."""
         driver, learner = self._driver, self._driver.learner
         count, rest = divmod(len(sample.reward), size)
         if count < 2 or rest or size % ALIGNED or not (sample.errors is sample.raw is None):
             return None
         driver.refresh()
-        if driver.captured is not self._captured:  # a network has been replaced
-            self._captured, self._met, self._launches = driver.captured, Counter(), {}
-        if driver.has_users_code or "_uncaptured" in vars(learner):
+        if (recordings := [*self._graphs.graphs.values()]) != self._recordings:
+            self._recordings, self._met, self.launches = recordings, Counter(), {}
+        if not recordings or any(not x.guard or x.guard.change() for x in recordings):
             return None
-        plan = tuple(driver.due_at(learner.gradient_steps + i) for i in range(count))
+        if not _has_usual_updates(learner):
+            return None
+        schedule = tuple(driver.due_at(learner.gradient_steps + i) for i in range(count))
         leaves, structure = optree.tree_flatten(sample, namespace=TREES)  # type: ignore[arg-type, var-annotated]
-        if (key := (plan, size, structure)) not in self._launches:
+        if (key := (schedule, size, structure)) not in self.launches:
             self._met[key] += 1
-            if self._met[key] <= WARM_UP or len(self._launches) >= MOST:
+            if self._met[key] <= WARM_UP or len(self.launches) >= MAX_GRAPHS:
                 return None
-            self._launches[key] = _Launch(driver, self._generators, sample, plan)
+            generators = [generator for x in recordings for generator in x.generators]
+            self.launches[key] = _Launch(driver, generators, sample, schedule)
         learner.gradient_steps += count
-        return self._launches[key].run(leaves)
+        return self.launches[key].run(leaves)
+
+
+def _has_usual_updates(learner: Learner) -> bool:
+    """Whether no Python of the learner's own runs between updates, and its rate is constant."""
+    return isinstance(getattr(learner.config, "lr", None), int | float) and all(
+        getattr(getattr(learner, name), "__func__", None) is getattr(Learner, name)
+        for name in ("update", "descend", "learning_rate")
+    )
 
 
 class _Launch:
     """One graph, on tensors of its own into which each sample is copied."""
 
     def __init__(
-        self, driver: Driver, generators: Sequence[torch.Generator], sample: Any, plan: Plan
+        self, driver: Driver, generators: list[torch.Generator], sample: Any, schedule: Schedule
     ) -> None:
         def own(leaf: Any) -> Any:
             if isinstance(leaf, Tensor):
@@ -73,14 +89,12 @@ class _Launch:
         self._own, structure = optree.tree_flatten(sample, namespace=TREES)
         self._own = [*map(own, self._own)]
         whole: Any = structure.unflatten(self._own)
-        batches = whole.replace(bounds=None).split(len(whole.reward) // len(plan))
-        self._graph, results = torch.cuda.CUDAGraph(), []
-        for generator in generators:
-            self._graph.register_generator_state(generator)
-        with torch.cuda.graph(self._graph):  # this runs the Python, but no kernel
-            for due, batch in zip(plan, batches, strict=True):
+        batches = whole.replace(bounds=None).split(len(whole.reward) // len(schedule))
+        results = []
+        with cuda.capturing(whole.reward.device, generators) as self._graph:
+            for due, batch in zip(schedule, batches, strict=True):
                 driver.due = due
-                results.append(driver.work(batch.replace(bounds=whole.bounds)))
+                results.append(driver.update(batch.replace(bounds=whole.bounds)))
             self._values = torch.stack([x for result in results for x in result.values()])
         self._names = [list(result) for result in results]
 

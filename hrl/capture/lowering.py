@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hrl.capture.loops import Call, NoKernel, loop, names_in
-from hrl.capture.tape import Step, leaves
+from hrl.capture.tape import Operation, leaves
 
 Arguments = dict[str, Any]
 _COMPARISONS = {
@@ -87,32 +87,32 @@ _SEEN_IN_RESULT = {
 _RULES: dict[str, Callable[..., list[Call]]] = {}
 
 
-def name_of(step: Step) -> str:
+def name_of(op: Operation) -> str:
     """Its operation's name, which is the same whether or not it works in place."""
-    return step.operation.overloadpacket.__name__.removesuffix("_")
+    return op.function.overloadpacket.__name__.removesuffix("_")
 
 
-def lower(step: Step) -> list[Call] | list[Step]:
-    """Calls that do what `step` does, or `step` itself if PyTorch has to."""
-    name, arguments = name_of(step), step.named()
+def lower(op: Operation) -> list[Call] | list[Operation]:
+    """Calls that do what `op` does, or `op` itself if PyTorch has to."""
+    name, arguments = name_of(op), op.named()
     try:
-        if step.operation.namespace != "aten" or "out" in arguments:
+        if op.function.namespace != "aten" or "out" in arguments:
             raise NoKernel
         if name == "cat":  # a level with no goal joins parts of width 0
             arguments["tensors"] = [x for x in arguments["tensors"] if x.numel()]
-        if not all(x.is_cpu and x.numel() for x in leaves([[*arguments.values()], step.results])):
+        if not all(x.is_cpu and x.numel() for x in leaves([[*arguments.values()], op.results])):
             raise NoKernel
         if name in _RULES:
-            return _RULES[name](arguments, *step.results)
+            return _RULES[name](arguments, *op.results)
         if name in _LOSSES:
-            return _loss(_LOSSES[name], arguments, step.written()[0])
+            return _loss(_LOSSES[name], arguments, op.written()[0])
         if name in _REDUCTIONS:
-            return _fold(step.written()[0], name, arguments, arguments.get("dim"))
-        if name.startswith("_foreach_") and not step.results:
-            return _for_each(name.removeprefix("_foreach_"), arguments, step.written())
-        return [_entrywise(name, arguments, step.written()[0])]
+            return _fold(op.written()[0], name, arguments, arguments.get("dim"))
+        if name.startswith("_foreach_") and not op.results:
+            return _for_each(name.removeprefix("_foreach_"), arguments, op.written())
+        return [_entrywise(name, arguments, op.written()[0])]
     except NoKernel:
-        return [step]
+        return [op]
 
 
 def _entrywise(name: str, a: Arguments, out: Tensor) -> Call:

@@ -11,7 +11,7 @@ from hrl.capture import compiler
 from hrl.capture.loops import TYPES, Call, literal
 from hrl.capture.lowering import lower, name_of
 from hrl.capture.playback import Play, bound, in_turn, share_memory
-from hrl.capture.tape import Step, Tape, address, addresses
+from hrl.capture.tape import Operation, Tape, address, addresses
 
 
 def compiled(tape: Tape, kept: list[Tensor]) -> Play:
@@ -20,13 +20,13 @@ def compiled(tape: Tape, kept: list[Tensor]) -> Play:
     Raises `compiler.Unavailable` if this machine cannot compile it.
     """
     temporary = tape.made - addresses(kept)
-    program = _lowered(_needed(tape.steps, temporary), temporary)
+    program = _lowered(_needed(tape.operations, temporary), temporary)
     groups = [[*group] for _, group in itertools.groupby(program, type)]
     library = compiler.load(_source(groups))
     share_memory(program, temporary)
     calls: list[Play] = []
     for number, group in enumerate(groups):
-        if isinstance(group[0], Step):
+        if isinstance(group[0], Operation):
             calls += map(bound, group)  # type: ignore[arg-type]
             continue
         tensors = [x for call in group for x in call.tensors()]
@@ -36,28 +36,28 @@ def compiled(tape: Tape, kept: list[Tensor]) -> Play:
     return calls[0] if [type(group[0]) for group in groups] == [Call] else in_turn(calls)
 
 
-def _needed(steps: list[Step], temporary: set[int]) -> list[Step]:
-    """The steps that have an effect: on a tensor that lasts, or on a random generator."""
+def _needed(operations: list[Operation], temporary: set[int]) -> list[Operation]:
+    """The operations that have an effect: on a tensor that lasts, or on a random generator."""
     unread, needed = set(temporary), []
-    for step in reversed(steps):
-        if step.is_random or not addresses(step.written()) <= unread:
-            unread -= addresses(step.tensors())
-            needed.append(step)
+    for op in reversed(operations):
+        if op.is_random or not addresses(op.written()) <= unread:
+            unread -= addresses(op.tensors())
+            needed.append(op)
     return needed[::-1]
 
 
-def _lowered(steps: list[Step], temporary: set[int]) -> list[Call | Step]:
-    """Each step as C++ calls where it has them, with ReLU done by the call that makes its input.
+def _lowered(operations: list[Operation], temporary: set[int]) -> list[Call | Operation]:
+    """Each op as C++ calls where it has them, with ReLU done by the call that makes its input.
 
     A product skips the zeros that a ReLU leaves in either of its factors, or in its result.
     """
-    last_use = {address(x): step for step in steps for x in step.tensors()}
-    program: list[Call | Step] = []
-    for step in steps:
-        if not _absorbed(program, step, temporary, last_use):
-            program += lower(step)
-    relus = [step for step in steps if name_of(step) in ("relu", "threshold_backward")]
-    sparse = addresses(x for step in relus for x in step.written())
+    last_use = {address(x): op for op in operations for x in op.tensors()}
+    program: list[Call | Operation] = []
+    for op in operations:
+        if not _absorbed(program, op, temporary, last_use):
+            program += lower(op)
+    relus = [op for op in operations if name_of(op) in ("relu", "threshold_backward")]
+    sparse = addresses(x for op in relus for x in op.written())
     for call in (x for x in program if isinstance(x, Call)):
         if not call.function.startswith("product<"):
             continue
@@ -71,21 +71,22 @@ def _lowered(steps: list[Step], temporary: set[int]) -> list[Call | Step]:
 
 
 def _absorbed(
-    program: list[Call | Step], step: Step, temporary: set[int], last_use: dict[int, Step]
+    program: list[Call | Operation],
+    op: Operation,
+    temporary: set[int],
+    last_use: dict[int, Operation],
 ) -> bool:
-    """If `step` is a ReLU or its gradient, have the call that makes its input do that as well."""
-    name, a = name_of(step), step.named()
+    """If `op` is a ReLU or its gradient, have the call that makes its input do that as well."""
+    name, a = name_of(op), op.named()
     if name == "relu":
         x, option, value = a["self"], "relu", True
-    elif name == "threshold_backward" and a["threshold"] == 0 and step.results:
+    elif name == "threshold_backward" and a["threshold"] == 0 and op.results:
         x, option, value = a["grad_output"], "gate", a["self"]
     else:
         return False
-    if any(
-        not y.is_contiguous() or (y.shape, y.dtype) != (x.shape, x.dtype) for y in step.tensors()
-    ):
+    if any(not y.is_contiguous() or (y.shape, y.dtype) != (x.shape, x.dtype) for y in op.tensors()):
         return False
-    if step.results and (address(x) not in temporary or last_use[address(x)] is not step):
+    if op.results and (address(x) not in temporary or last_use[address(x)] is not op):
         return False  # `x` would no longer be written, and something else reads it
     for call in reversed(program):
         if address(x) in addresses(call.tensors()):
@@ -104,7 +105,7 @@ def _absorbed(
         return False
     if option == "gate" and address(a["self"]) == address(x):
         return False
-    call.arguments |= {option: value, "out": step.written()[0].view(out.shape)}
+    call.arguments |= {option: value, "out": op.written()[0].view(out.shape)}
     return True
 
 
@@ -113,9 +114,9 @@ def _source(groups: list[list[Any]]) -> str:
     loops: dict[str, str] = {}
     lines = []
     for number, group in enumerate(groups):
-        if isinstance(group[0], Step):
+        if isinstance(group[0], Operation):
             continue
-        lines += [f'extern "C" void stretch{number}(void **p) {{', "    FlushDenormals flush;"]
+        lines.append(f'extern "C" void stretch{number}(void **p) {{')
         index = itertools.count()
         for call in group:
             name = call.function

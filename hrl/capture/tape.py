@@ -15,10 +15,10 @@ _HANDS_OVER_VALUES = {"numpy", "tolist", "data_ptr", "__array__", "__dlpack__", 
 
 
 @dataclass
-class Step:
+class Operation:
     """One PyTorch operation, with the tensors that it was given and those that it made."""
 
-    operation: Any
+    function: Any
     arguments: list[Any]
     keywords: dict[str, Any]
     results: list[Tensor | None]
@@ -26,7 +26,7 @@ class Step:
 
     def named(self) -> dict[str, Any]:
         """Every argument by its name, defaults included."""
-        defaults = _defaults(self.operation)
+        defaults = _defaults(self.function)
         return defaults | dict(zip(defaults, self.arguments, strict=False)) | self.keywords
 
     def tensors(self) -> list[Tensor]:
@@ -35,11 +35,11 @@ class Step:
 
     def written(self) -> list[Tensor]:
         """Its results, and the arguments that it changes."""
-        return [*leaves([[self.named()[x] for x in _changed_by(self.operation)], self.results])]
+        return [*leaves([[self.named()[x] for x in _changed_by(self.function)], self.results])]
 
     @property
     def is_random(self) -> bool:
-        return torch.Tag.nondeterministic_seeded in self.operation.tags
+        return torch.Tag.nondeterministic_seeded in self.function.tags
 
 
 @functools.cache
@@ -61,26 +61,24 @@ def _changed_by(operation: Any) -> list[str]:
 class Tape(TorchDispatchMode):
     """Records the operations that run within `with Tape() as tape:`.
 
-    A tensor is known by the address of its memory, so a view needs no step of its own. Tensors from
+    A tensor is known by the address of its memory, so a view needs no op of its own. Tensors from
     outside, such as weights, are later read and written where they lie.
     """
 
-    def __init__(self, undoable: bool = False) -> None:
+    def __init__(self, device: torch.device, undoable: bool = False) -> None:
         super().__init__()
-        self.steps: list[Step] = []
+        self.operations: list[Operation] = []
         self.made: set[int] = set()
         """The addresses of the tensors that were made while recording."""
         self.changed: set[int] = set()
         """The addresses of the tensors that were changed in place."""
         self.obstacle: str | None = None
-        """Why running the steps again would not do what the Python did."""
-        self._undoable, self._reads = undoable, _Reads(self)
+        """Why running the operations again would not do what the Python did."""
+        self.generators: list[torch.Generator] = []
+        """The random generators that were drawn from, other than PyTorch's default ones."""
+        self._device, self._undoable, self._reads = device, undoable, _Reads(self)
         self._memory: dict[int, tuple[torch.UntypedStorage, torch.UntypedStorage]] = {}
-        self._generators: list[tuple[torch.Generator, Tensor]] = []
-
-    @property
-    def repeatable(self) -> bool:
-        return self.obstacle is None
+        self._random_states: list[tuple[torch.Generator, Tensor]] = []
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -95,57 +93,42 @@ class Tape(TorchDispatchMode):
         self._reads.__exit__(*error)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        step = Step(func, list(args), kwargs or {}, [])
-        self.obstacle = self.obstacle or _obstacle(step)
-        changed = step.written()
+        op = Operation(func, list(args), kwargs or {}, [])
+        self.obstacle = self.obstacle or _obstacle(op)
+        if self._device.type != "cpu":
+            self.obstacle = self.obstacle or gpu_obstacle(op)
+        if op.is_random and (generator := op.named().get("generator")) is not None:
+            self.generators.append(generator)
+        changed = op.written()
         if self._undoable:
-            self._back_up(step, changed)
+            self._back_up(op, changed)
         self.changed |= addresses(changed) - {0}
-        result = func(*args, **step.keywords)
+        result = func(*args, **op.keywords)
         results = [*result] if isinstance(result, tuple | list) else [result]
-        if new := addresses(leaves(results)) - {0, *addresses(step.tensors())}:
-            step.results = results
+        if new := addresses(leaves(results)) - {0, *addresses(op.tensors())}:
+            op.results = results
             self.made |= new
-        if (new or changed) and self.repeatable:
-            self.steps.append(Step(func, *_aliases([args, step.keywords, step.results])))
+        if (new or changed) and self.obstacle is None:
+            self.operations.append(Operation(func, *_aliases([args, op.keywords, op.results])))
         return result
 
-    def _back_up(self, step: Step, changed: list[Tensor]) -> None:
+    def _back_up(self, op: Operation, changed: list[Tensor]) -> None:
         for tensor in changed:
             if address(tensor) not in self.made and address(tensor) not in self._memory:
                 storage = tensor.untyped_storage()
                 self._memory[address(tensor)] = storage, storage.clone()
-        if step.is_random:
-            generator = step.named().get("generator") or torch.default_generator
-            self._generators.append((generator, generator.get_state()))
+        if op.is_random:
+            generator = op.named().get("generator") or torch.default_generator
+            self._random_states.append((generator, generator.get_state()))
 
     def undo(self) -> None:
         """Restore the outside tensors and the random generators that an `undoable` tape changed."""
         while self._memory:
             storage, before = self._memory.popitem()[1]
             storage.copy_(before)
-        while self._generators:
-            generator, state = self._generators.pop()
+        while self._random_states:
+            generator, state = self._random_states.pop()
             generator.set_state(state)
-
-    def outline(self, results: Iterable[Tensor]) -> list[tuple[str, str]]:
-        """The name and arguments of each step. Tapes with equal outlines do the same."""
-        numbers: dict[int, int] = {}
-
-        def plain(x: Any) -> Any:
-            if isinstance(x, list):
-                return [plain(item) for item in x]
-            if not isinstance(x, Tensor):
-                return getattr(x, "_cdata", x)  # a generator's identity
-            place = address(x)
-            place = -numbers.setdefault(place, len(numbers)) if place in self.made else place
-            return place, x.storage_offset(), x.shape, x.stride(), x.dtype
-
-        lines = [
-            (x.operation.__name__, [x.arguments, [*x.keywords], [*x.keywords.values()], x.results])
-            for x in self.steps
-        ]
-        return [(name, repr(plain(x))) for name, x in [*lines, ("the results", [*results])]]
 
 
 class _Reads(TorchFunctionMode):
@@ -157,23 +140,38 @@ class _Reads(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if (name := getattr(func, "__name__", "")) in _HANDS_OVER_VALUES:
-            self._tape.obstacle = self._tape.obstacle or f"it reads a tensor with `{name}`"
+            self._tape.obstacle = self._tape.obstacle or f"its update reads a tensor with `{name}`"
         return func(*args, **kwargs or {})
 
 
-def _obstacle(step: Step) -> str | None:
-    operation, name = step.operation, step.operation.overloadpacket.__name__
+def _obstacle(op: Operation) -> str | None:
+    operation, name = op.function, op.function.overloadpacket.__name__
     if operation is torch.ops.aten.index.Tensor:
-        masked = any(x.dtype in (torch.bool, torch.uint8) for x in leaves(step.arguments[1]))
-        return "it selects entries by a mask, so shapes vary" if masked else None
+        masked = any(x.dtype in (torch.bool, torch.uint8) for x in leaves(op.arguments[1]))
+        return "its update selects entries by a mask, so shapes vary" if masked else None
     if "sparse" in name or name in ("set_", "resize_"):
-        return f"it calls `{name}`, which moves a tensor's memory"
+        return f"its update calls `{name}`, which moves a tensor's memory"
     if name == "lift_fresh":
-        return "it makes a tensor from Python or NumPy values"
+        return "its update makes a tensor from Python or NumPy values"
     if name == "_local_scalar_dense":
-        return "it reads a tensor's value in Python, as `.item()` and `if tensor:` do"
+        return "its update reads a tensor's value in Python, as `.item()` and `if tensor:` do"
     if _DEPENDS_ON_VALUES & {*operation.tags}:
-        return f"it calls `{name}`, whose shape or result Python can read"
+        return f"its update calls `{name}`, whose shape or result Python can read"
+    return None
+
+
+def gpu_obstacle(op: Operation) -> str | None:
+    """Return why a CUDA graph cannot hold this operation, which a replay on a CPU could."""
+    name, arguments = op.function.overloadpacket.__name__, op.named()
+    devices = {x.device.type for x in op.tensors()} | {str(arguments.get("device") or "")}
+    if "cpu" in devices:
+        return f"its update gives `{name}` a tensor on the host. Create it with device=self.device"
+    indices = leaves(arguments.get("indices")) if "index_put" in name else ()
+    if any(x.dtype in (torch.bool, torch.uint8) for x in indices):
+        return "its update writes through a mask. Use `torch.where`"
+    checks_std = name == "normal" and isinstance(arguments.get("std"), Tensor)
+    if checks_std or (name.lstrip("_").startswith("linalg_") and "norm" not in name):
+        return f"its update calls `{name}`, which checks its values on the host"
     return None
 
 

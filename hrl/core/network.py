@@ -41,10 +41,13 @@ class Network(nn.Module):
     filled by name, from those of `Sizes`: `forward(self, state, goal, action)`, for example. Each
     is normalised and [B, size], and the result is [B, sizes.outputs]. The learner applies any tanh.
 
-    It stays in `eval` mode, so dropout is off, and BatchNorm is refused.
+    It is in train mode during updates, and in eval mode in acting and as a target network.
     """
 
     Config: ClassVar[type[ModuleConfig]] = ModuleConfig
+    pure: ClassVar[bool] = False
+    """Write `pure = True` in your own class to keep the learner's updates compiled. That promises
+    that `forward` only computes with tensors."""
 
     def __init__(self, config: ModuleConfig, sizes: Sizes) -> None:
         super().__init__()

@@ -1,86 +1,71 @@
-"""The one place where losses become gradient steps: optimizers, targets, cadence and capture."""
+"""The one place where a learner's losses become gradient steps."""
 
 import contextlib
-import logging
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import optree
 import torch
 from torch import Tensor, nn
 
 from hrl.core.arrays import move_all
 from hrl.core.state import Service
 from hrl.core.train_batch import TrainBatch
+from hrl.learn.guard import Guard
 from hrl.learn.loss import Loss, Scalars, losses_of
+from hrl.learn.modes import Modes, layers_with_statistics, networks_of
 from hrl.learn.optim import Adam, Polyak, frozen_copy
-from hrl.learn.purity import Watch, is_users
 
 Update = Callable[[TrainBatch], Scalars]
-log = logging.getLogger("hrl")
 
 
 class Driver(Service):
-    """Steps the losses of one learner.
+    """Runs the declared losses of one learner, with their optimizers and target networks.
 
-    The optimizers and target networks that it makes are attributes of the learner, and so are
-    saved with it. One that the learner has set itself is left alone.
+    The optimizers and targets become attributes of the learner, so they are saved with it.
     """
 
     def __init__(self, learner: Any) -> None:
         self.learner, self.losses = learner, losses_of(learner.__class__)
         self.terms: Sequence[Any] = ()
-        self.captured: Update | None = None
+        """The loss terms that are added to the learner's losses."""
         self.due: tuple[bool, ...] = ()
-        """For each loss, and then for the targets: whether this update steps it."""
-        self.ready = False
-        """Whether the learner's `setup` is over."""
-        self.forward: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
-        """The context in which losses are worked out. Gradients and steps are taken outside it."""
-        self._capture: Callable[[Update], Update] | None = None
-        self._made: dict[str, tuple[Any, list[Any]]] = {}
-        """Each attribute that it has set, with what that was made from."""
-        self._networks: dict[str, Any] = {}
-        self._checked: set[str] = set()
+        """For each loss, and lastly for the targets: whether the current update steps it."""
+        self.run: Update = self.update
+        """What `step` calls: `update` itself, or a function that replays a recording of it."""
+        self.autocast: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
+        """The context in which losses are computed. Gradients and steps are taken outside it."""
+        self._made: dict[str, Any] = {}
+        """The attributes that it has set on the learner."""
+        self._copied: dict[str, nn.Module] = {}
+        """For each target network, the online network that it was copied from."""
+        self._checked: set[tuple[Any, str]] = set()
         self._lr: float | None = None
 
-    def attach(self, terms: Sequence[Any], capture: Callable[[Update], Update] | None) -> None:
-        """Give it the terms that join its losses, and a function that captures an update."""
-        self.terms, self._capture = terms, capture
-        self.build()
-
-    def build(self, partial: bool = False) -> None:
-        """Make optimizers and targets for the learner's networks. `partial` skips absent ones."""
-        learner, self.ready = self.learner, not partial
-        networks = {k: x for k, x in vars(learner).items() if isinstance(x, nn.Module)}
-        for network in networks.values():
+    def build(self) -> None:
+        """Create optimizers and targets, or bring them in line with the learner's networks."""
+        learner = self.learner
+        for network in networks_of(learner) if self.losses else ():
             network.to(learner.device)
-        self._followers = learner.followers()
-        for group, (tau, copies) in self._followers.items():
-            for copy, name in copies.items():
-                parameters = self.parameters([name], trainable=False)
-                self._provide(copy, parameters, frozen_copy, getattr(learner, name))
-            pairs = [(getattr(learner, a), getattr(learner, b)) for a, b in copies.items()]
-            self._provide(group, [x for pair in pairs for x in pair], Polyak, tau, *pairs)
+        self._target_groups = learner.followers() if self.losses else {}
+        for group, (tau, copies) in self._target_groups.items():
+            pairs = [self._target_and_online(*names) for names in copies.items()]
+            self._set(group, Polyak(tau, *pairs))
         for loss in self.losses:
-            if partial and not all(hasattr(learner, name) for name in loss.trains):
-                continue
-            parameters = self.parameters(loss.trains)
-            lr = self._own_lr(loss) or learner.learning_rate()
-            self._provide(loss.optimizer, parameters, Adam, parameters, lr)
-        self._networks = networks | {
-            k: x for k, x in vars(learner).items() if isinstance(x, nn.Module)
-        }
-        layers = [x for owner in (learner, *self.terms) for x in _layers(owner)]
-        users = [*filter(is_users, dict.fromkeys([learner, *self.terms, *layers]))]
-        self._watch, self.has_users_code = Watch(users), bool(users)
-        self.captured = self._capture and self._capture(self._watched_work)
+            self._build_optimizer(loss)
+        owners = [learner, *self.terms]
+        self.modes = Modes(network for owner in owners for network in networks_of(owner))
+        self._left_in_eval = {x: self._untrained_statistics(x) for x in self.losses}
+        self._config, self._guard = learner.config, _guard_weights(owners, self.modes.layers)
 
     def discard(self) -> None:
-        """Take what it has made off the learner."""
+        """Remove its optimizers and targets from the learner."""
         for name in self._made:
             vars(self.learner).pop(name, None)
 
-    def parameters(self, names: Sequence[str], trainable: bool = True) -> list[Tensor]:
+    def parameters(self, names: Sequence[str]) -> list[Tensor]:
+        """Return the parameters of these attributes of the learner, frozen ones included."""
         found: list[Tensor] = []
         for name in names:
             value = getattr(self.learner, name, None)
@@ -90,112 +75,132 @@ class Driver(Service):
                         f"trains or copies `{name}`, which is no network. Set self.{name} in setup."
                     )
                 found += [part] if isinstance(part, Tensor) else part.parameters()
-        found = [x for x in dict.fromkeys(found) if x.requires_grad or not trainable]
-        if trainable and not found:
-            raise self.learner.refuse(f"trains `{names[0]}`, which has no weights that can learn.")
-        return found
+        return list(dict.fromkeys(found))
 
     def refresh(self) -> None:
-        """Follow any change to the learner's networks and to its learning rate."""
-        learner, own = self.learner, vars(self.learner)
-        if any(own.get(name) is not network for name, network in self._networks.items()):
+        """Follow any change to the learner's networks, config or learning rate."""
+        learner = self.learner
+        if learner.config is not self._config:
+            self._lr = None
             self.build()
-        if (lr := learner.learning_rate()) != self._lr:
-            for loss in self.losses if self._lr is not None or learner.has_schedule else ():
-                own[loss.optimizer].lr = self._own_lr(loss) or lr
+        elif self._guard.change():
+            self.build()
+        if self.losses and (lr := learner.learning_rate()) != self._lr:
+            for loss in self.losses:
+                vars(learner)[loss.optimizer].lr = self._own_lr(loss) or lr
             self._lr = lr
 
-    def _own_lr(self, loss: Loss) -> float | None:
-        return getattr(self.learner.config, f"{loss.names[0]}_lr", None)
-
     def due_at(self, gradient_steps: int) -> tuple[bool, ...]:
-        """`due` for the update that follows so many."""
+        """Return `due` for the update that follows so many gradient steps."""
         periods = [*(loss.every for loss in self.losses), self.learner.target_every]
         numbers = [getattr(self.learner.config, x) if isinstance(x, str) else x for x in periods]
         return tuple((gradient_steps + 1) % period == 0 for period in numbers)
 
     def step(self, batch: TrainBatch) -> Scalars:
-        """One update: a step down each loss that is due, and then the targets."""
-        learner, own = self.learner, vars(self.learner)
+        """Make the learner's next update, and count it."""
+        learner = self.learner
         self.refresh()
         self.due = self.due_at(learner.gradient_steps)
         if learner.pure and batch.raw is not None:
             batch = batch.replace(raw=move_all(batch.raw, learner.device))
-        if self.captured and "_uncaptured" not in own and (name := self._watch.changed()):
-            self.give_up_capture(f"its loss uses {name}, a Python value that changes")
-        plain = self.captured is None or "_uncaptured" in own
-        scalars = self.work(batch) if plain else self.captured(batch)  # type: ignore[misc]
+        scalars = self.run(batch)
         learner.gradient_steps += 1
         return scalars
 
-    def give_up_capture(self, reason: str) -> None:
-        """Run plain updates from here on. That is saved, so a resumed run does the same."""
-        self.learner._uncaptured = True
-        log.warning(
-            "%s runs without capture, and so slower: %s. Keep what changes in tensors, changed in "
-            "place, or set %s.graphs=false.",
-            self.learner, reason, self.learner.path.rpartition(".")[0],
-        )  # fmt: skip
+    def update(self, batch: TrainBatch) -> Scalars:
+        """Take a gradient step on each loss that is due, and then move the targets.
 
-    def _watched_work(self, batch: TrainBatch) -> Scalars:
-        with self._watch.recording():
-            return self.work(batch)
-
-    def work(self, batch: TrainBatch) -> Scalars:
-        """The part of an update that is on tensors, and so can be captured."""
+        This is the part of an update that works on tensors, and so can be recorded.
+        """
         batch, logged = batch.replace(outputs=_Outputs()), dict[str, Tensor]()
-        for loss, due in zip(self.losses, self.due, strict=False):
-            with self.forward():
-                result: Any = getattr(self.learner, loss.method)(batch) if due else (None, {})
-            value, more = result if isinstance(result, tuple) else (result, {})
-            if value is not None or not isinstance(result, tuple):
-                logged |= {loss.method: value, **self._descend(loss, value, batch)}
-            logged |= more
-        for group in self._followers if self.due[-1] else ():
+        for loss in itertools.compress(self.losses, self.due):
+            with self.modes.training(besides=self._left_in_eval[loss]):
+                with self.autocast():
+                    result: Any = getattr(self.learner, loss.method)(batch)
+                value, more = result if isinstance(result, tuple) else (result, {})
+                if value is not None or not isinstance(result, tuple):
+                    logged |= {loss.method: value, **self._minimize(loss, value, batch)}
+                logged |= more
+        for group in self._target_groups if self.due[-1] else ():
             vars(self.learner)[group].step()
-        return {name: torch.as_tensor(value).detach() for name, value in logged.items()}
+        return {name: torch.as_tensor(value).detach().squeeze() for name, value in logged.items()}
 
-    def _descend(self, loss: Loss, value: Tensor, batch: TrainBatch) -> Scalars:
-        """One step down a loss and its terms. Returns the terms' values."""
+    def _minimize(self, loss: Loss, value: Tensor, batch: TrainBatch) -> Scalars:
+        """Take one step on a loss and the terms that join it. Return the terms' values."""
         stored = None if batch.action is None else batch.action[None]
-        own = batch.outputs.get("action", stored)
-        with self.forward():
+        proposed = batch.outputs.get("action", stored)
+        with self.autocast():
             terms = {
-                x: x.loss(own if x.joins == "actor" else stored, batch)
+                x: x.loss(proposed if x.joins == "actor" else stored, batch)
                 for x in self.terms
                 if x.joins in loss.names
             }
         optimizers = [vars(self.learner)[loss.optimizer], *(x.optimizer for x in terms if x.trains)]
-        if loss.method not in self._checked:
-            self._check(loss, value, terms, [x for each in optimizers for x in each.parameters])
+        for owner, result in {self.learner: value, **terms}.items():
+            if (owner, loss.method) not in self._checked:
+                self._check(owner, loss, result, optimizers)
         limit = getattr(self.learner.config, "max_grad_norm", None)
         optimizers[0].minimize(sum(terms.values(), value), limit, optimizers[1:])
         return {term.config.type_name: added for term, added in terms.items()}
 
-    def _check(
-        self, loss: Loss, value: Any, terms: dict[Any, Tensor], parameters: list[Tensor]
-    ) -> None:
-        """On the first step of a loss: it is a scalar, and it and its terms train something."""
-        for owner, result in {self.learner: value, **terms}.items():
-            name = loss.method if owner is self.learner else "loss"
-            if owner is not self.learner and isinstance(result, int | float):
-                result = torch.tensor(result)
-            if not isinstance(result, Tensor) or result.numel() != 1:
-                raise owner.refuse(f"must return one number from `{name}`. Take the mean.")
-            if _weights_under(result).isdisjoint(parameters):
-                why = f"has no gradient from `{name}` to {', '.join(loss.trains)}"
-                if owner is self.learner:
-                    raise owner.refuse(f"{why}. Check `trains`, and any detach or no_grad.")
-                if not owner.needs_dataset:
-                    log.warning("%s %s of %s, so it trains nothing.", owner, why, self.learner)
-        self._checked.add(loss.method)
+    def _check(self, owner: Any, loss: Loss, value: Any, optimizers: list[Adam]) -> None:
+        """Refuse a loss or a term that is no scalar, or that trains none of the loss's weights."""
+        is_term = owner is not self.learner
+        name = "loss" if is_term else loss.method
+        if is_term and isinstance(value, int | float):
+            value = torch.tensor(value)
+        if not isinstance(value, Tensor) or value.numel() != 1:
+            raise owner.refuse(f"must return one number from `{name}`. Take the mean.")
+        weights = [x for optimizer in optimizers for x in optimizer.parameters if x.requires_grad]
+        reached = _graph_leaves(value)
+        if not reached.isdisjoint(weights) or (is_term and owner.needs_dataset):
+            self._checked.add((owner, loss.method))
+        elif weights and (not is_term or reached or value != 0):  # a term may not be due yet
+            raise owner.refuse(
+                f"has no gradient from `{name}` to {', '.join(loss.trains)}, so it trains nothing. "
+                f"Check `{'joins' if is_term else 'trains'}`, and any detach or no_grad."
+            )
 
-    def _provide(self, name: str, sources: list[Any], make: Any, *arguments: Any) -> None:
-        own = vars(self.learner)
-        made, before = self._made.get(name, (None, []))
-        if name not in own or (own[name] is made and [*map(id, before)] != [*map(id, sources)]):
-            own[name] = make(*arguments)
-            self._made[name] = own[name], sources
+    def _build_optimizer(self, loss: Loss) -> None:
+        learner, parameters = self.learner, self.parameters(loss.trains)
+        if loss.optimizer in self._made:
+            vars(learner)[loss.optimizer].set_parameters(parameters)
+        elif not any(x.requires_grad for x in parameters):
+            raise learner.refuse(f"trains `{loss.trains[0]}`, which has no weights that can learn.")
+        elif loss.optimizer not in vars(learner):
+            self._lr = learner.learning_rate()
+            self._set(loss.optimizer, Adam(parameters, self._own_lr(loss) or self._lr))
+
+    def _target_and_online(self, target_name: str, online_name: str) -> tuple[nn.Module, nn.Module]:
+        """The target is copied anew if the online network has been replaced or reshaped."""
+        shapes = [x.shape for x in self.parameters([online_name])]
+        target, online = vars(self.learner).get(target_name), getattr(self.learner, online_name)
+        if (
+            target is None
+            or self._copied.setdefault(target_name, online) is not online
+            or shapes != [x.shape for x in target.parameters()]
+        ):
+            target = frozen_copy(online).to(self.learner.device)  # `to` flattens an RNN's weights
+            self._set(target_name, target)
+            self._copied[target_name] = online
+        return target.eval(), online
+
+    def _untrained_statistics(self, loss: Loss) -> set[nn.Module]:
+        """Return the BatchNorm layers of the networks that a loss uses but does not train.
+
+        They stay in eval mode. With batch statistics, a critic would give the actor no gradient for
+        its mean action, and the actor's actions would leak into the critic's running statistics.
+        """
+        owners = [(self.learner, loss), *((x, x) for x in self.terms if x.joins in loss.names)]
+        trained: Any = [getattr(owner, name) for owner, x in owners for name in x.trains]
+        networks = [x for x in optree.tree_leaves(trained) if isinstance(x, nn.Module)]
+        return layers_with_statistics(self.modes.layers) - layers_with_statistics(networks)
+
+    def _set(self, name: str, value: Any) -> None:
+        vars(self.learner)[name] = self._made[name] = value
+
+    def _own_lr(self, loss: Loss) -> float | None:
+        return getattr(self.learner.config, f"{loss.names[0]}_lr", None)
 
 
 class _Outputs(dict[str, Tensor]):
@@ -205,13 +210,23 @@ class _Outputs(dict[str, Tensor]):
         )
 
 
-def _layers(owner: object) -> Iterator[nn.Module]:
-    for value in vars(owner).values():
-        yield from value.modules() if isinstance(value, nn.Module) else ()
+def _guard_weights(owners: list[Any], layers: list[nn.Module]) -> Guard:
+    """Watch for a network, layer or parameter that is replaced, moved, frozen or unfrozen."""
+    guard = Guard()
+    for owner in owners:
+        for name, value in vars(owner).items():
+            if isinstance(value, nn.Module) or (isinstance(value, Tensor) and value.requires_grad):
+                guard.watch_attribute(owner, name)
+    for layer in layers:
+        guard.watch_items(layer._modules, "layers")
+        guard.watch_items(layer._parameters, "parameters")
+        for parameter in layer.parameters(recurse=False):
+            guard.watch_tensor(parameter, "parameters")
+    return guard
 
 
-def _weights_under(value: Tensor) -> set[Tensor]:
-    """The leaves of its autograd graph."""
+def _graph_leaves(value: Tensor) -> set[Tensor]:
+    """Return the parameters that a tensor has a gradient to."""
     seen, stack = set(), [value.grad_fn]
     while stack:
         if (node := stack.pop()) is not None and node not in seen:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, TypeAlias
 
 import torch
-from pydantic import SerializeAsAny
+from pydantic import Field, SerializeAsAny
 from torch import Tensor, nn
 
 from hrl.core import registry
@@ -15,11 +15,15 @@ from hrl.core.errors import InputError, describe, unknown
 from hrl.core.input_spec import InputSpec
 from hrl.core.module import Module
 from hrl.core.network import Network, Sizes
+from hrl.learn.modes import eval_mode
 from hrl.nets.mlp import MLP
-from hrl.nets.torso import assemble, refuse_batch_norm
+from hrl.nets.torso import assemble
 from hrl.roles.inputs import Features
 
-NetworkSlot: TypeAlias = Annotated[SerializeAsAny[ModuleConfig], registry.slot(Network)] | None
+NetworkSlot: TypeAlias = Annotated[
+    Annotated[SerializeAsAny[ModuleConfig], registry.slot(Network)] | None,
+    Field(validate_default=True),
+]
 """The type of a config key that names a `Network`."""
 VIEWS = [name for name in Sizes.__dataclass_fields__ if name not in ("outputs", "hidden")]
 
@@ -85,9 +89,8 @@ class ByName(nn.Module):
         self._outputs = outputs
         try:
             sizes = Sizes(outputs, hidden=tuple(plan.hidden), **widths)
-            self.network = cls(plan.network, sizes).eval()
-            refuse_batch_norm(self.network, key)
-            with torch.no_grad():
+            self.network = cls(plan.network, sizes)
+            with torch.no_grad(), eval_mode(self.network):
                 self(torch.zeros(3, size + sum(plan.extra.values())))
         except InputError:
             raise

@@ -1,5 +1,7 @@
 """The recurrent layer, for acting step by step and for learning from sequences."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -9,6 +11,7 @@ from hrl.core.errors import InputError
 from hrl.core.input_spec import InputSpec
 from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
+from hrl.learn.modes import eval_mode
 from hrl.nets.torso import Torso
 
 
@@ -69,10 +72,12 @@ class Recurrent(Memory):
         firsts, runs = ends + 1 - lengths, np.arange(len(ends))
         run = runs.repeat(lengths)
         time = np.arange(len(run)) - firsts[run]
-        rows, last = self.torso(batch.inputs), self.torso(batch.next_inputs[ends])
+        rows = self.torso(batch.inputs)
+        with eval_mode(self.torso):  # these give targets, and BatchNorm cannot train on one row
+            last, start = self.torso(batch.next_inputs[ends]), self._start(batch, firsts)
         padded = rows.new_zeros(lengths.max() + 1, len(runs), rows.shape[1])
         padded[time, run], padded[lengths, runs] = rows, last
-        seen, _ = self._seen(padded, self._start(batch, firsts))
+        seen, _ = self._seen(padded, start)
         return seen[time, run], seen[time + 1, run]
 
     @torch.no_grad()
@@ -94,12 +99,15 @@ class Recurrent(Memory):
         outputs, state = self._run(steps, state)
         return torch.cat([outputs, steps], -1), state
 
-    def _run(self, steps: object, state: Tensor) -> tuple[Tensor, Tensor]:
-        if not self._is_lstm:
-            outputs, after = self.cell(steps, state[None].contiguous())
-            return outputs, after[0]
-        outputs, after = self.cell(steps, tuple(x.contiguous() for x in state[None].chunk(2, -1)))
-        return outputs, torch.cat(after, -1)[0]
+    def _run(self, steps: Any, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Run the cell in float32. Under any autocast, cuDNN would run it in float16."""
+        with torch.autocast(state.device.type, enabled=False):
+            if not self._is_lstm:
+                outputs, after = self.cell(steps.float(), state[None].contiguous())
+                return outputs, after[0]
+            halves = tuple(x.contiguous() for x in state[None].chunk(2, -1))
+            outputs, after = self.cell(steps.float(), halves)
+            return outputs, torch.cat(after, -1)[0]
 
 
 def memory_for(inputs: InputSpec) -> Memory:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hrl.core.errors import InputError
@@ -47,15 +46,14 @@ class MLP(nn.Module):
             and not torch.is_grad_enabled()
         ):
             return torch.cat([MLP.forward(self, part) for part in x.split(CACHED_ROWS)])
-        # For networks this small, calling a Module per layer costs as much as the arithmetic.
-        parts: Any = self._modules
+        parts: Any = self._modules  # `self.layers` is a slow lookup beside such small products
         (*hidden, last), norms = parts["layers"], iter(parts["norms"])
         for layer in hidden:
-            x = F.linear(x, layer.weight, layer.bias)
+            x = layer(x)
             if (norm := next(norms, None)) is not None:
-                x = F.layer_norm(x, x.shape[-1:], norm.weight, norm.bias)
+                x = norm(x)
             x = x.relu()  # in place, autograd would copy inputs that have more than two axes
         if torch.is_autocast_enabled(kind := "cuda" if x.is_cuda else "cpu"):
             with torch.autocast(kind, enabled=False):  # in bf16, values near 100 are 0.5 apart
-                return F.linear(x.float(), last.weight, last.bias)
-        return F.linear(x, last.weight, last.bias)
+                return last(x.float())
+        return last(x)

@@ -120,11 +120,6 @@ def assemble(inputs: InputSpec, head: Callable[[int], nn.Module], for_actor: boo
     return top if torso is None else nn.Sequential(torso, top)
 
 
-def refuse_batch_norm(network: nn.Module, key: str) -> None:
-    if any(isinstance(x, nn.modules.batchnorm._BatchNorm) for x in network.modules()):
-        raise InputError(f"{key}: BatchNorm would mix the lanes of a batch. Use LayerNorm.")
-
-
 def _user_module(key: str, name: str, argument: Any, shape: tuple[int, ...]) -> nn.Module:
     make = code.resolve(name)
     try:

@@ -16,7 +16,6 @@ from hrl.roles.experience import Transform as Transform
 from hrl.roles.goal_space import GoalSpace as GoalSpace
 from hrl.roles.learning import Learner as Learner
 from hrl.roles.learning import LossTerm as LossTerm
-from hrl.roles.learning import Update as Update
 from hrl.roles.learning import Valuer as Valuer
 from hrl.roles.link import Link as Link
 from hrl.roles.link import Terminator as Terminator

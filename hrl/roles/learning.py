@@ -1,16 +1,15 @@
 """The roles that learn."""
 
 import abc
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Mapping
 from typing import ClassVar
 
 from torch import Tensor
 
 from hrl.core.module import Module
-from hrl.core.schedule import Schedule, value_at
+from hrl.core.schedule import value_at
 from hrl.core.train_batch import Request, TrainBatch
 from hrl.learn.driver import Driver
-from hrl.learn.driver import Update as Update
 from hrl.learn.loss import Scalars, losses_of
 from hrl.learn.optim import Adam
 
@@ -20,11 +19,12 @@ Followers = dict[str, tuple[float, Mapping[str, str]]]
 class Learner(Module):
     """Learns from batches of experience. A module in any slot may fill this role too.
 
-    Create networks as attributes in `setup`, and declare losses with `hrl.loss`. Their optimizers
-    are Adam at `config.lr` or, for `actor_loss`, at any `config.actor_lr`, and so on. Gradients are
-    clipped to `config.max_grad_norm` if there is one.
+    Create networks as attributes in `setup`, and declare losses with `hrl.loss`. Each loss gets an
+    Adam optimizer at `config.lr`, or at its own rate, such as `config.actor_lr` for `actor_loss`.
+    Gradients are clipped to `config.max_grad_norm` if the config has that key. Alternatively,
+    declare no loss and write the whole `update`.
 
-    Alternatively, declare no loss and write the whole `update`.
+    Its networks are in train mode during updates, and in eval mode at all other times.
     """
 
     unsaved: ClassVar[tuple[str, ...]] = ("_driver",)
@@ -33,9 +33,10 @@ class Learner(Module):
     with_targets: ClassVar[tuple[str, ...]] = ()
     """Each of these networks gets a frozen copy, `target_NAME`, that follows at `config.tau`."""
     target_every: ClassVar[int | str] = 1
-    """Updates for each step of the targets, or the name of the config key that says so."""
+    """The number of updates between two steps of the targets, or a config key that holds it."""
     pure: bool = True
-    """Whether its losses touch only tensors. They are then captured, and `batch.raw` is tensors."""
+    """Write `pure = True` in your own class to have its losses compiled. That promises that they
+    only compute with tensors. With `pure = False`, `batch.raw` holds NumPy arrays."""
     reads_raw: bool = False
     """Whether its losses need `batch.raw`: the rows before they were normalised."""
     reads_rewards: bool = True
@@ -46,7 +47,7 @@ class Learner(Module):
     @property
     @abc.abstractmethod
     def request(self) -> Request:
-        """Which batches it is given, and how often."""
+        """The batches that it wants, and how often it wants them."""
 
     def update(self, batch: TrainBatch) -> Scalars:
         """Learn from one batch, and return scalars to log.
@@ -56,19 +57,20 @@ class Learner(Module):
         return self.descend(batch)
 
     def descend(self, batch: TrainBatch) -> Scalars:
-        """One gradient step down each declared loss, and then one step of the targets."""
+        """Take one gradient step on each declared loss, and then one step of the targets."""
         return self._driver.step(batch)
 
     def learning_rate(self) -> float:
-        """That of the next step. A `Schedule` in `config.lr` counts gradient steps by default."""
+        """Return the rate for the next step. A `Schedule` in `config.lr` counts gradient steps."""
         if not hasattr(self.config, "lr"):
             raise self.refuse("declares a loss, so its Config needs an `lr`.")
         return value_at(self.config.lr, self.gradient_steps)
 
     def followers(self) -> Followers:
-        """Groups of copies that follow networks, as `{group: (tau, {copy: network})}`.
+        """Return its groups of target networks, as `{group: (tau, {target: online})}`.
 
-        All are attribute names. A step is `copy += tau * (network - copy)`.
+        The group, the target and the online network are attribute names. Each step of the targets
+        is `target += tau * (online - target)`, and copies the online network's buffers.
         """
         if not self.with_targets:
             return {}
@@ -77,37 +79,19 @@ class Learner(Module):
         return {"targets": (self.config.tau, {f"target_{x}": x for x in self.with_targets})}
 
     @property
-    def has_schedule(self) -> bool:
-        """Whether `config.lr` changes in training."""
-        return isinstance(getattr(self.config, "lr", None), Schedule)
-
-    @property
     def training_only(self) -> tuple[str, ...]:
         return tuple(loss.optimizer for loss in losses_of(type(self)))
 
     def restart(self, seed: int) -> None:
-        if not losses_of(type(self)):
-            if type(self).update is Learner.update:
-                raise self.refuse("has no loss. Declare one with @hrl.loss, or write `update`.")
-            return super().restart(seed)
+        if losses_of(type(self)):
+            self.gradient_steps = 0
+        elif type(self).update is Learner.update:
+            raise self.refuse("has no loss. Declare one with @hrl.loss, or write `update`.")
         if "_driver" in vars(self):
             self._driver.discard()
-        self._driver, self.gradient_steps = Driver(self), 0
+        self._driver = Driver(self)
         super().restart(seed)
         self._driver.build()
-
-    def next_update(self) -> Hashable | None:
-        """For a hand-written `update` under `graphs=true`: a key for the operations it will run.
-
-        Updates with equal keys share one capture, and None is never captured.
-        """
-        return None
-
-    def capture_steps(self, captured: Callable[[Update], Update]) -> None:
-        """For the same: an update that repeats one step may wrap that step in `captured`."""
-
-    def replayed(self) -> None:
-        """For the same: do what `update` does besides its work on tensors, such as counting."""
 
 
 class LossTerm(Module):
@@ -119,18 +103,21 @@ class LossTerm(Module):
     """Networks of its own that learn by the same gradient, at its own `config.lr`."""
     reads_raw: bool = False
     """Whether it needs `batch.raw`: the rows before they were normalised, as tensors."""
+    pure: bool = False
+    """Write `pure = True` in your own class to keep the learner's updates compiled. That promises
+    that `loss` only computes with tensors."""
     needs_dataset: bool = False
     """Whether it does nothing in a run with no dataset."""
 
     @abc.abstractmethod
     def loss(self, action: Tensor, batch: TrainBatch) -> Tensor:
-        """The scalar to add.
+        """Return the scalar to add.
 
         Args:
-            action: [proposals, B, action]. In an actor's loss, its own continuous actions, with
-                their gradient. Otherwise the stored ones.
-            batch: B rows. `batch.outputs` has what the loss worked out, with gradients: `value`
-                and `target` of a critic, `logits` of a discrete actor.
+            action: [proposals, B, action]. In an actor's loss these are the actor's own continuous
+                actions, with their gradient. In any other loss they are the stored actions.
+            batch: B transitions. `batch.outputs` holds what the loss has computed, with gradients:
+                a critic's `value` and `target`, or a discrete actor's `logits`.
         """
 
     def restart(self, seed: int) -> None:
@@ -143,8 +130,8 @@ class LossTerm(Module):
 
 
 class Valuer(Module):
-    """Knows the value of states, for other modules to ask."""
+    """Estimates the value of states, for other modules to use."""
 
     @abc.abstractmethod
     def value(self, inputs: Tensor) -> Tensor:
-        """V(s, g) of its best policy, [B], for network inputs [B, inputs]."""
+        """Return V(s, g) of the greedy policy, [B], for network inputs [B, inputs]."""

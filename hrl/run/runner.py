@@ -215,6 +215,7 @@ class Runner:
         self._do_chores(final=True)
         for notice in audit.never_updated(training.agent):
             log.warning("%s", notice)
+        self.folder.note(updates=training.agent.report_updates())
 
     def _next_stop(self) -> int:
         """The next step at which a chore is due, or the last."""

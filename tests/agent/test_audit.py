@@ -67,10 +67,13 @@ def test_no_preset_has_an_idle_module():
         assert not [*idle_modules(Training(config).agent, offline=bool(data))], preset
 
 
-def test_a_term_with_no_gradient_and_a_learner_that_never_updated_are_named(caplog):
-    more = {"agent__below__losses": "test-untrained", "agent__learner__start": 500}
-    train("hiro", steps=20, **more)
-    assert "(test-untrained) has no gradient from `loss` to actor" in caplog.text
+def test_a_term_with_no_gradient_is_refused():
+    with pytest.raises(hrl.InputError, match=r"untrained\) has no gradient from `loss` to actor"):
+        train("ddpg", steps=20, agent__losses="test-untrained")
+
+
+def test_a_learner_that_never_updated_is_named(caplog):
+    train("hiro", steps=20, agent__learner__start=500)
     assert "agent.learner (td3) made no update: its level stored 3 decisions" in caplog.text
     assert "waits for 504" in caplog.text  # one update for four decisions, after the first 500
 

@@ -24,6 +24,7 @@ class Values(hrl.Learner):
 
     request = hrl.Request(batch_size=4, start=4)
     with_targets = ("v",)
+    pure = True
 
     def setup(self):
         self.v, self.r = (hrl.build_network(self, "value", 1) for _ in range(2))
@@ -62,7 +63,7 @@ def test_declared_losses_get_their_steps_their_cadence_and_their_targets():
 class Replaced(hrl.modules.DDPG):
     def setup(self):
         super().setup()
-        self.critics = copy.deepcopy(self.target_critics).requires_grad_(True)
+        self.critics = copy.deepcopy(self.critics)
 
 
 @pytest.mark.parametrize("later", [False, True])
@@ -80,7 +81,7 @@ def test_a_network_that_takes_the_place_of_another_is_trained(later):
 
 @hrl.register("test-shrink")
 class Shrink(hrl.LossTerm):
-    joins = "critic"
+    joins, pure = "critic", True
 
     def loss(self, action, batch):
         return 3 * batch.outputs["value"].square().mean()
@@ -133,7 +134,7 @@ class TowardsTheGoal(hrl.LossTerm):
     class Config(hrl.ModuleConfig):
         lr: float = 0.01
 
-    reads_raw, trains = True, ("gain",)
+    reads_raw, trains, pure = True, ("gain",), True
 
     def setup(self):
         self.gain, self.calls = torch.nn.Linear(2, 2), torch.zeros(())
@@ -144,20 +145,20 @@ class TowardsTheGoal(hrl.LossTerm):
         return (action - self.gain(gap)).square().mean()
 
 
-def test_a_users_losses_terms_and_networks_are_captured_with_the_same_bits(caplog):
+def test_a_users_pure_losses_and_terms_are_replayed_with_the_same_bits():
     states = []
     for graphs in (False, None):
         learner = {"type": "td3", "critic": {"type": "mlp", "hidden": [3]}, **SMALL}
         slots = {"losses": ["test-raw", "test-shrink"], "modules": ["test-values"]}
         training = collect({"learner": learner, "graphs": graphs, **slots})
-        term, python_ran = training.agent.level.get("losses.0"), []
+        term = training.agent.level.get("losses.0")
         before = arrays(term.gain)[0]
-        term.gain.register_forward_hook(lambda *_, ran=python_ran: ran.append(1))
         while training.step < 44:
             training.advance()
         assert term.calls == 20 and (arrays(term.gain)[0] != before).all()
         states.append([training.snapshot()["modules"], training.drain_metrics()])
-    assert len(python_ran) < 10 and same(*states) and not caplog.text
+    assert same(*states)
+    assert all(x.status.startswith("replayed,") for x in training.agent.trainer.updaters.values())
 
 
 @hrl.register("test-impure")
@@ -183,14 +184,15 @@ class Impure(hrl.LossTerm, hrl.Observer):
 
 
 @pytest.mark.parametrize("by", ["calls", "log", "rows", "scale", "rng"])
-def test_a_loss_that_uses_changing_python_values_runs_plainly_and_says_so(by, caplog):
+def test_a_loss_that_uses_changing_python_values_runs_plainly_and_says_so(by):
     states = []
     for graphs in (False, None):
         agent = {"learner": {"type": "ddpg", **SMALL}, "graphs": graphs}
         training = collect(agent | {"losses": [{"type": "test-impure", "by": by}]}, LINE, 30)
         modules = training.snapshot()["modules"]
         states.append([modules["agent.learner"]["actor"], modules["agent.losses.0"]])
-    assert same(*states) and caplog.text.count(f"Impure.{by}") == 1
+    (updater,) = training.agent.trainer.updaters.values()
+    assert same(*states) and "`Impure.loss`" in updater.status and "pure = True" in updater.status
 
 
 def test_a_run_that_gave_up_capture_resumes_exactly():

@@ -52,8 +52,8 @@ def test_on_cuda_too(preset, monkeypatch):
     training = start(preset, "cuda")
     together = trained(training, 150)
     *_, lowest = training.agent.levels()
-    assert all(x._launches for x in lowest.trainer._launches.values())
-    monkeypatch.setattr(launches, "MOST", 0)
+    assert all(x.launches.launches for x in lowest.trainer.updaters.values())
+    monkeypatch.setattr(launches, "MAX_GRAPHS", 0)
     assert same(together, trained(start(preset, "cuda"), 150))
 
 

@@ -1,5 +1,8 @@
 """Captured and compiled updates of the built-in learners, against plain ones."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -41,13 +44,13 @@ def after_updates(preset, count, **settings):
 
 
 def graphs_of(learner):
-    return [*learner._driver.captured.__self__.graphs.values()]
+    return [*learner._driver.run.__self__.graphs.values()]
 
 
 @pytest.mark.parametrize("preset", ["her", *LEARNERS])
 def test_a_tape_gives_the_same_bits_as_plain_updates(preset):
     (_, plain), (learner, taped) = (after_updates(preset, 12, graphs=x) for x in (False, None))
-    assert graphs_of(learner) and all(graphs_of(learner))
+    assert graphs_of(learner) and all(x.guard for x in graphs_of(learner))
     assert same(plain, taped)
 
 
@@ -57,7 +60,7 @@ def test_compiled_gradients_match_those_of_autograd(preset, monkeypatch):
     (plain, [_, logged]), (fast, [_, also]) = (
         after_updates(preset, 6, graphs=x) for x in (False, None)
     )
-    assert fast._compiled and all(x and x.failure is None for x in graphs_of(fast))
+    assert fast._compiled and all(x.guard and not x.compiler_error for x in graphs_of(fast))
     assert also == pytest.approx(logged, rel=1e-3, abs=1e-5)
     assert_learned_alike(fast, plain)
 
@@ -91,7 +94,9 @@ def test_users_networks_losses_and_terms_and_a_model_are_compiled_too(source, mo
         learners.append(next(x for x in training.agent.modules() if x.path == path))
         while learners[-1].gradient_steps < 6:
             training.advance()
-    assert learners[0]._compiled and all(x and x.failure is None for x in graphs_of(learners[0]))
+    assert learners[0]._compiled and all(
+        x.guard and not x.compiler_error for x in graphs_of(learners[0])
+    )
     assert_learned_alike(*learners)
 
 
@@ -99,14 +104,20 @@ def test_users_networks_losses_and_terms_and_a_model_are_compiled_too(source, mo
 def test_a_learner_that_is_not_captured_says_why_once_in_a_long_run(
     preset, why, monkeypatch, caplog
 ):
-    monkeypatch.setattr("hrl.agent.updates.COMPILE_FROM", 3)
+    monkeypatch.setattr("hrl.agent.trainer.COMPILE_FROM", 3)
     caplog.set_level("INFO", "hrl")
-    after_updates(preset, 2)
-    after_updates(preset, 6, graphs=False)
-    assert not caplog.messages
     after_updates(preset, 6)
     (message,) = caplog.messages
     assert "agent.learner" in message and why in message
+
+
+def test_even_a_short_run_says_and_records_which_learners_are_compiled(monkeypatch, caplog):
+    monkeypatch.setattr(graphs, "COMPILE_FROM", 4)
+    caplog.set_level("INFO", "hrl")
+    train("ddpg", LINE, 40, agent__stages="rnd")
+    said = json.loads(Path("run/run.json").read_text())["updates"]
+    assert said["agent.learner"] == "compiled" and "need Python" in said["agent.stages.0"]
+    assert "agent.learner (ddpg): updates are compiled." in caplog.messages
 
 
 def test_a_run_resumes_exactly_across_the_start_of_compiling_with_any_cache(monkeypatch, tmp_path):

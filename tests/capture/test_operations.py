@@ -18,9 +18,9 @@ EDGES += [math.inf, -math.inf, math.nan]
 def check(function, *inputs, threads=1, **tolerance):
     """Record on zeros, and then compare on `inputs`. Returns the compiled results."""
     fixed = [torch.zeros_like(x).requires_grad_(x.requires_grad) for x in inputs]
-    with Tape() as tape:
+    with Tape(torch.device("cpu")) as tape:
         results = [x.detach() for x in function(*fixed)]
-    assert tape.repeatable, tape.obstacle
+    assert tape.obstacle is None, tape.obstacle
     play = compiled(tape, results)
     for own, given in zip(fixed, inputs, strict=True):
         own.data.copy_(given)
@@ -161,7 +161,7 @@ def test_a_relu_network_needs_no_pytorch_and_unread_results_are_dropped(monkeypa
 def test_undoing_a_tape_restores_tensors_and_generators():
     x, generator = torch.zeros(3), torch.Generator()
     before = generator.get_state(), torch.get_rng_state()
-    with Tape(undoable=True) as tape:
+    with Tape(torch.device("cpu"), undoable=True) as tape:
         x[1:] += torch.rand(2, generator=generator)
         x += torch.rand(3)
     tape.undo()

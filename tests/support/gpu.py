@@ -48,16 +48,17 @@ def pretend(monkeypatch):
                     call()
 
     @contextlib.contextmanager
-    def capture(graph):
-        with Tape(undoable=True) as tape:
+    def capture(graph, stream):
+        with Tape(torch.device("cpu"), undoable=True) as tape:
             yield
         assert tape.obstacle is None
-        drawn = [step.named().get("generator") for step in tape.steps]
+        drawn = [op.named().get("generator") for op in tape.operations]
         assert {x._cdata for x in drawn if x is not None} <= graph.generators
         tape.undo()
-        graph.calls = [bound(step) for step in tape.steps]
+        graph.calls = [bound(op) for op in tape.operations]
 
     monkeypatch.setattr(Level, "on_gpu", True)
     monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
     monkeypatch.setattr(torch.cuda, "graph", capture)
+    monkeypatch.setattr("hrl.capture.cuda._side_stream", lambda device: None)
     return launched

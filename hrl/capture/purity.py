@@ -1,0 +1,133 @@
+"""Deciding whether replaying an update's tensor operations equals running its Python.
+
+That is certain when three things hold. Every function that the update calls is hrl's, PyTorch's or
+marked as pure by its author. The update changes no Python object. And the objects that it reads
+are still the same, which a `Guard` checks before every replay.
+"""
+
+import contextlib
+import gc
+import sys
+from collections import deque
+from collections.abc import Collection, Iterator, Sequence
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from hrl.core.module import Module
+from hrl.learn.guard import Guard
+from hrl.learn.optim import Adam, Polyak
+
+_LIBRARIES = {"torch", "numpy", "optree", "pydantic", "typing_extensions", *sys.stdlib_module_names}
+_WITH_WEIGHTS = (nn.Module, Adam, Polyak)
+
+
+class Purity:
+    """Watches the Python of one update of `owners`, which are a learner and its loss terms."""
+
+    def __init__(self, owners: Sequence[Module]) -> None:
+        self._owners = owners
+        self._names = {"config"}
+        """Every name in the functions that ran, and so every attribute that they may have read."""
+        self._pure: set[str] = set()
+        """The classes whose own body says `pure = True`, as `module:Class.`."""
+        self._trusted: set[FrameType] = set()
+        self.obstacle: str | None = None
+        """Why the update cannot be replayed."""
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        before, tracer = self.guard(everything=True), sys.gettrace()
+        with without_gc(), torch.autograd.set_multithreading_enabled(False):  # see backward hooks
+            sys.settrace(self._on_call)
+            try:
+                yield
+            finally:
+                sys.settrace(tracer)
+        self._trusted.clear()
+        if self.obstacle is None and (changed := before.change()):
+            self.obstacle = f"its update changes {changed} in Python"
+
+    def guard(self, everything: bool = False) -> Guard:
+        """Return a guard on all that the update has read, or on everything that it could."""
+        guard, seen = Guard(), set()
+        todo: list[tuple[Any, str]] = [(owner, "") for owner in self._owners]
+        hooks = vars(nn.modules.module)
+        todo += [(x, "a global hook") for name, x in hooks.items() if name.startswith("_global_")]
+        while todo:
+            value, label = todo.pop()
+            if id(value) in seen:
+                continue
+            seen.add(id(value))
+            if isinstance(value, Tensor):
+                if value.layout is torch.strided and not nn.parameter.is_lazy(value):
+                    guard.watch_tensor(value, label)
+            elif isinstance(value, dict | list | tuple | deque):
+                guard.watch_items(value, label)
+                todo += [(x, label) for x in (value.values() if isinstance(value, dict) else value)]
+            elif isinstance(value, (Module, *_WITH_WEIGHTS)):
+                names: Collection[str] = vars(value)
+                if everything or not isinstance(value, Module):
+                    guard.watch_items(vars(value), f"an attribute of {type(value).__name__}")
+                else:
+                    names = self._attributes_read(value)
+                for name in names if isinstance(value, Module) else ():
+                    guard.watch_attribute(value, name)
+                todo += [(vars(value).get(x), f"{type(value).__name__}.{x}") for x in names]
+                self._pure |= {
+                    f"{cls.__module__}:{cls.__qualname__}."
+                    for cls in type(value).__mro__
+                    if vars(cls).get("pure") is True
+                }
+        return guard
+
+    def _attributes_read(self, module: Module) -> set[str]:
+        """A module may change its other attributes, such as a counter, and keep its recording."""
+        networks = {k for k, x in vars(module).items() if isinstance(x, (Tensor, *_WITH_WEIGHTS))}
+        return networks | (self._names & set(dir(module)))
+
+    def _on_call(self, frame: FrameType, event: str, argument: Any) -> None:
+        module, code = frame.f_globals.get("__name__") or "", frame.f_code
+        package = module.partition(".")[0]
+        if package in _LIBRARIES or module.startswith(("hrl.capture.", "hrl.learn.")):
+            return
+        if package != "hrl":
+            marked = f"{module}:{code.co_qualname}".startswith(tuple(self._pure))
+            if marked or frame.f_back in self._trusted:  # pure code vouches for what it calls
+                self._trusted.add(frame)
+            elif self.obstacle is None and not _is_importing(frame):
+                self.obstacle = _not_marked(code.co_qualname)
+        self._names.update(code.co_names, [code.co_name])
+
+
+@contextlib.contextmanager
+def without_gc() -> Iterator[None]:
+    """Hold off the garbage collector, which could run any object's finalizer at any moment."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _is_importing(frame: FrameType | None) -> bool:
+    """Whether the frame belongs to an import that the update set off, as PyTorch's lazy ones do."""
+    while frame is not None and not frame.f_globals.get("__name__", "").startswith("hrl.learn."):
+        if frame.f_code.co_name == "_find_and_load":
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _not_marked(function: str) -> str:
+    owner = function.rpartition(".")[0].rpartition(".")[2]
+    if not owner or owner == "<locals>":
+        return f"its update calls your function `{function}`"
+    return (
+        f"its update calls your `{function}`. If that only computes with tensors, add "
+        f"`pure = True` to the class {owner}"
+    )

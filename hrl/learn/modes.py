@@ -1,0 +1,87 @@
+"""Train mode in updates, and eval mode at all other times."""
+
+import contextlib
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import optree
+import torch
+from torch import nn
+
+
+def networks_of(owner: object) -> list[nn.Module]:
+    """Return the networks among an object's attributes, also those inside lists and dicts."""
+    attributes: Any = list(vars(owner).values())
+    return [x for x in optree.tree_leaves(attributes) if isinstance(x, nn.Module)]
+
+
+class Modes:
+    """Switches some networks between the two modes. Creating it puts them in eval mode.
+
+    A layer that its user has put in eval mode, such as a frozen BatchNorm, stays in eval mode
+    during updates too, until the user calls its `train` again.
+    """
+
+    def __init__(self, networks: Iterable[nn.Module]) -> None:
+        self.layers = list(dict.fromkeys(x for network in networks for x in network.modules()))
+        for layer in self.layers:
+            if "train" not in vars(layer):
+                train = functools.partial(_remember_mode, layer)
+                vars(layer).update(train=train, _train_in_updates=layer.training)
+        self._with_own_train = [
+            layer
+            for layer in self.layers
+            if type(layer).train is not nn.Module.train or isinstance(layer, torch.jit.ScriptModule)
+        ]
+        self.set(training=False)
+
+    def set(self, training: bool, besides: Iterable[nn.Module] = ()) -> None:
+        """Switch modes, but leave the layers `besides` in eval mode.
+
+        For most layers this only sets a flag, which is far quicker than calling `train`.
+        """
+        self.is_training = training
+        wanted = [(vars(layer), layer._train_in_updates) for layer in self.layers]
+        for attributes, in_updates in wanted:
+            attributes["training"] = training and in_updates
+        for layer in self._with_own_train:
+            type(layer).train(layer, layer.training)
+            for attributes, in_updates in wanted:  # that call was not the user's
+                attributes["_train_in_updates"] = in_updates
+        for layer in besides:
+            layer.training = False
+
+    @contextlib.contextmanager
+    def training(self, besides: Iterable[nn.Module] = ()) -> Iterator[None]:
+        before = self.is_training
+        self.set(True, besides)
+        try:
+            yield
+        finally:
+            self.set(before)
+
+
+@contextlib.contextmanager
+def eval_mode(*networks: nn.Module) -> Iterator[None]:
+    """Run these networks in eval mode, and afterwards give each layer its former mode."""
+    layers = [layer for network in networks for layer in network.modules() if layer.training]
+    for layer in layers:
+        vars(layer)["training"] = False
+    try:
+        yield
+    finally:
+        for layer in layers:
+            vars(layer)["training"] = True
+
+
+def layers_with_statistics(networks: Iterable[nn.Module]) -> set[nn.Module]:
+    """Return the layers that keep running statistics of their batches, such as BatchNorm."""
+    layers = (layer for network in networks for layer in network.modules())
+    return {layer for layer in layers if getattr(layer, "track_running_stats", False)}
+
+
+def _remember_mode(layer: nn.Module, mode: bool = True) -> nn.Module:
+    """Take the place of `layer.train`, since `eval()` leaves no trace on a layer in eval mode."""
+    vars(layer)["_train_in_updates"] = mode
+    return type(layer).train(layer, mode)
