@@ -10,6 +10,7 @@ validation: {omitted_files: warn, anchors: warn}
 nav:
   - hrl: index.md
   - tutorial.md
+  - config.md
   - Building an agent:
       [architecture.md, modules.md, networks.md, envs.md, learners.md]
   - Methods: [hierarchies.md, options.md, curiosity.md, data.md, ogbench.md]

@@ -1,4 +1,4 @@
-"""The command that compares runs."""
+"""The command `hrl report`, which compares runs."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The commands for many runs."""
+"""The commands `hrl sweep` and `hrl status`."""
 
 import dataclasses
 import json
@@ -15,7 +15,7 @@ from hrl.core.errors import RunError
 @click.option("--seeds", metavar="0-4", help="Numbers and ranges, such as 0-4 or 1,3,7.")
 @click.option("--grid", multiple=True, metavar="KEY=A,B", help="The values of one key. Repeatable.")
 @click.option("--suite", metavar="NAME|FILE", help="A benchmark's tasks: see `hrl list suites`.")
-@click.option("--task", "tasks", multiple=True, metavar="NAME", help="Of the suite. Repeatable.")
+@click.option("--task", "tasks", multiple=True, metavar="NAME", help="A suite's task. Repeatable.")
 @click.option(
     "--search",
     multiple=True,
@@ -23,7 +23,7 @@ from hrl.core.errors import RunError
     help="Tune a key in a range, or among choices as KEY=A,B. Writes DIR/best.yaml. Repeatable.",
 )
 @click.option("--trials", type=int, metavar="N", help="How many settings a search tries.")
-@click.option("--metric", metavar="NAME", help="What it maximises.  [default: success, or return]")
+@click.option("--metric", metavar="NAME", help="To maximise.  [default: success, or return]")
 @click.option("--minimize", is_flag=True, help="Look for the lowest --metric instead.")
 @click.option("--prune/--no-prune", default=True, help="Stop hopeless trials.  [default: prune]")
 @click.option("--parallel", type=int, metavar="N", help="Trials at once.  [default: as fit]")
@@ -45,7 +45,7 @@ from hrl.core.errors import RunError
 def sweep(source: str, steps: str | None, overrides: tuple[str, ...], **settings: Any) -> None:
     """Train seeds of several variants, or search for the best settings.
 
-    Run it again to go on with what is unfinished.
+    Run it again to resume whatever is unfinished.
     """
     from hrl.cli import text
     from hrl.study.search.space import is_range

@@ -14,9 +14,11 @@ from hrl.cli.catalogue import roles_of
 from hrl.config.run import RunConfig
 from hrl.core import registry, yaml_io
 from hrl.core.module import Module
+from hrl.core.secrets import mask
+from hrl.reports.table import Table
 from hrl.run.runner import Result
-from hrl.study.plan import shown
-from hrl.study.search.record import BEST_FILE, Record
+from hrl.study.plan import format_value
+from hrl.study.search.record import BEST_FILE, SearchRecord
 from hrl.study.status import RunStatus
 from hrl.training.env_factory import EnvFactory
 
@@ -34,72 +36,66 @@ def result(run: Result) -> str:
 
 
 def scores(values: dict[str, Any]) -> str:
-    shown = {
-        k: f"{v:.3f}" if isinstance(v, float) else v for k, v in values.items() if v is not None
-    }
-    width = max(map(len, shown)) + 2
-    return "\n".join(f"{name:<{width}}{value}" for name, value in shown.items())
+    """List names and values, one on each line. Values that are None are left out."""
+    head, *rows = [
+        (name, f"{value:.3f}" if isinstance(value, float) else str(value))
+        for name, value in values.items()
+        if value is not None
+    ]
+    table = Table.of(head)
+    for row in rows:
+        table.add(row)
+    return table.as_text()
 
 
 def dataset(found: dict[str, Any]) -> str:
     lines = {key: value for key, value in found.items() if key != "arrays"}
     for key in ("length", "return"):
         lines[key] = lines[key] and "{mean:.6g} ({least:.6g} to {most:.6g})".format(**lines[key])
-    return scores(lines | {_printable(key): kind for key, kind in found["arrays"].items()})
+    return scores(lines | found["arrays"])
 
 
 def statuses(runs: list[RunStatus]) -> str:
-    table = [["variant", "task", "seed", "state", "step", "score", "left", ""]]
+    """Tabulate the state of each run. The task gets a column if there are several."""
+    several = len({run.task for run in runs} - {None}) > 1
+    table = Table.of(["variant", *["task"] * several, "seed", "state", "step", "score", "left", ""])
     for run in runs:
-        shown = [name for name in ("success", "return") if run.scores.get(name) is not None]
-        table.append([
-            _printable(run.variant), _printable(run.task or ""), str(run.seed), run.state,
+        names = [name for name in ("success", "return") if run.scores.get(name) is not None]
+        table.add([
+            run.variant, *[run.task or ""] * several, str(run.seed), run.state,
             f"{run.step:,}" + (f"/{run.steps:,}" if run.steps else ""),
-            ", ".join(f"{name} {run.scores[name]:.2f}" for name in shown),
+            ", ".join(f"{name} {run.scores[name]:.2f}" for name in names),
             "" if run.seconds_left is None else tqdm.format_interval(run.seconds_left),
-            _printable(run.cause or ""),
+            run.cause or "",
         ])  # fmt: skip
-    if len({run.task for run in runs} - {None}) < 2:
-        table = [[row[0], *row[2:]] for row in table]
-    return _aligned(table)
+    return table.as_text()
 
 
 def search(folder: str) -> str:
-    """The trials of the search in `folder`, best first, and its result. Empty if it holds none."""
-    if (record := Record.read(path := Path(folder).expanduser())) is None:
+    """Tabulate the trials of the search in `folder`, best first. Empty if it holds no search."""
+    if (record := SearchRecord.read(path := Path(folder).expanduser())) is None:
         return ""
-    table = [["trial", "state", _printable(record.metric or "score"), "fresh seeds", *record.space]]
+    table = Table.of(["trial", "state", record.metric or "score", "fresh seeds", *record.space])
     for trial in sorted(record.ranked(), key=lambda x: x.number != record.best):
-        table.append([
-            str(trial.number), trial.state, "" if trial.score is None else f"{trial.score:.4g}",
-            trial.confirmation(), *(_printable(shown(trial.settings[k])) for k in record.space),
-        ])  # fmt: skip
+        score = "" if trial.score is None else f"{trial.score:.4g}"
+        settings = [format_value(mask(trial.settings)[key]) for key in record.space]
+        table.add([str(trial.number), trial.state, score, trial.confirmation(), *settings])
     if record.best is None:
-        return _aligned(table)
+        return table.as_text()
     fresh = record.trials[record.best].confirmation()
     expected = f"\nIt scored {fresh} on fresh seeds: expect that, not the score of its trial."
     best = f"best: trial {record.best}, in {path / BEST_FILE}{expected * bool(fresh)}"
-    return f"{_aligned(table)}\n\n{best}"
-
-
-def _aligned(table: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
-
-
-def _printable(text: str) -> str:
-    """On one line, and with nothing that a terminal would obey."""
-    return "".join(x if x.isprintable() else repr(x)[1:-1] for x in " ".join(text.split()))
+    return f"{table.as_text()}\n\n{best}"
 
 
 def config_and_graph(config: RunConfig) -> str:
-    """The graph is a comment, so that the whole is a config file. With an env, it is built."""
+    """Show a config, and its module graph as a comment. With an env, the agent is built."""
     level = None
     if config.env is not None:
         task = EnvFactory.for_training(config).probe().task
         level = build(config.agent, task.contract.spec, task, 1, 0, torch.device("cpu")).level
     graph = "\n".join(f"# {line}" for line in _graph(config.agent, level, "agent", 0))
-    return f"{yaml_io.to_text(config.to_data())}\n{graph}"
+    return f"{yaml_io.to_text(mask(config.to_data()))}\n{graph}"
 
 
 def _graph(config: AgentConfig, level: Level | None, path: str, depth: int) -> Iterator[str]:

@@ -1,1 +1,1 @@
-"""From runs to figures, tables and a page."""
+"""Reports: figures, tables and a web page that compare runs."""

@@ -1,18 +1,18 @@
-"""Tables as LaTeX, which keep to a width, and in which text stays text."""
+"""Writing a `Table` as LaTeX that fits a given width, with the user's text escaped."""
 
 import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
-from hrl.reports.sheet import lines
+from hrl.reports.layout import break_lines
+from hrl.reports.table import Cell, Table
 
 SIGNATURE = "% Written by hrl report, which replaces this file while it starts with this line."
 LETTER, GAP = 4.5 / 72, 8 / 72
-"""In inches: about the width of a character in a paper's `\\small` type, and between columns."""
+"""The rough width of a character in `\\small` type, and the gap between columns, in inches."""
 HEAD_LETTERS = (16, 11)
-"""Where the heads of columns wrap. The second is used if more columns then fit."""
+"""The widths at which column heads wrap. The second is used if more columns then fit."""
 
 _GREEK = (
     "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi o pi rho varsigma "
@@ -33,27 +33,8 @@ _ANY_CHARACTER = r"""% pdfLaTeX shows a character that it has no font for by its
   \PackageWarning{hrl}{U+#2 needs LuaLaTeX or XeLaTeX, with a font that has it}[U+#2]\fi\fi}"""
 
 
-@dataclass(frozen=True)
-class Cell:
-    """A value, what follows it in smaller type, and the marks that point to notes. All are text."""
-
-    value: str = "\N{EN DASH}"
-    spread: str = ""
-    mark: str = ""
-
-
-@dataclass
-class Table:
-    """Rows with a name each, in groups that may have a heading."""
-
-    heads: list[Cell]
-    groups: dict[str, list[tuple[str, list[Cell]]]] = field(default_factory=dict)
-    notes: list[tuple[str, str]] = field(default_factory=list)
-    """The mark of each, if it has one, and its text."""
-
-
-def escaped(text: str) -> str:
-    """For any LaTeX engine and font encoding, on one line."""
+def escape(text: str) -> str:
+    """Escape text for any LaTeX engine and font encoding, and put it on one line."""
     text = " ".join(unicodedata.normalize("NFC", text).split())
     text = "".join(map(_character, text))
     text = re.sub(r"([-',])(?=\1)", r"\1\\kern0pt ", text)  # or two would join into a dash or quote
@@ -73,13 +54,14 @@ def _character(x: str) -> str:
 
 
 def as_latex(table: Table, width: float) -> str:
-    """What goes inside a `table` environment, for a line of `width` inches. It needs booktabs.
+    """Return the body of a `table` environment, for a line of `width` inches. It needs booktabs.
 
     Long names wrap, and columns that have no room continue in a block below. The widths are
     estimates, so LaTeX scales the table down if it is still too wide.
     """
-    across, body = max((_body(table, width, x) for x in HEAD_LETTERS), key=lambda x: x[0])
-    notes = [rf"{_mark(mark)}{escaped(text)}\par" for mark, text in table.notes]
+    count, body = max((_body(table, width, x) for x in HEAD_LETTERS), key=lambda x: x[0])
+    notes = [rf"{escape(' '.join(table.notes))}\par"]
+    notes += [rf"{_mark(mark)}{escape(text)}\par" for text, mark in table.footnotes.items()]
     needs_macro = any(r"\hrlchar" in line for line in (*body, *notes))
     parts = [
         SIGNATURE,
@@ -88,7 +70,7 @@ def as_latex(table: Table, width: float) -> str:
         *[_ANY_CHARACTER] * needs_macro,
         r"\providecommand\resizebox[3]{#3}",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        rf"\begin{{tabular}}{{@{{}}l{'c' * across}@{{}}}}", *body, r"\bottomrule",
+        rf"\begin{{tabular}}{{@{{}}l{'c' * count}@{{}}}}", *body, r"\bottomrule",
         r"\end{tabular}}",
         r"\par\smallskip\footnotesize\raggedright", *notes, r"\end{minipage}",
     ]  # fmt: skip
@@ -96,44 +78,44 @@ def as_latex(table: Table, width: float) -> str:
 
 
 def _body(table: Table, width: float, head_letters: int) -> tuple[int, list[str]]:
-    """How many columns of values there are side by side, and the lines inside the `tabular`."""
+    """Return the number of value columns side by side, and the lines inside the `tabular`."""
     rows = [row for group in table.groups.values() for row in group]
     heads, widths = [], []
-    for index, head in enumerate(table.heads):
-        widest = max((_cell_letters(cells[index]) for _, cells in rows), default=0)
-        text = lines(head.value, max(widest, head_letters), _letters)
-        heads.append(_stacked([*map(escaped, text)], "b", "c", head.mark))
+    for index, head in enumerate(table.heads[1:], 1):
+        widest = max((_cell_letters(row[index]) for row in rows), default=0)
+        text = break_lines(head.value, max(widest, head_letters), _letters)
+        heads.append(_stacked([*map(escape, text)], "b", "c", head.mark))
         widths.append(max(widest, max(map(_letters, text)) + len(head.mark)) * LETTER + GAP)
     room = max(0.42 * width, width - sum(widths)) / LETTER
-    names = {name: lines(name, room, _letters) for name, _ in rows}
+    names = {row[0]: break_lines(row[0].value, room, _letters) for row in rows}
     first = max(_letters(line) for own in names.values() for line in own) * LETTER
-    across, body = _across(widths, width - first), []
-    for start in range(0, len(heads), across):
-        block = slice(start, start + across)
+    count, body = _columns_per_block(widths, width - first), []
+    for start in range(0, len(heads), count):
+        block = slice(start, start + count)
         body += [r"\midrule" if start else r"\toprule", _row(["", *heads[block]]), r"\midrule"]
         for number, (heading, group) in enumerate(table.groups.items()):
             body += [r"\addlinespace"] * (number > 0)
-            for line in lines(heading, width / LETTER, _letters) if heading else ():
-                wide = rf"\multicolumn{{{across + 1}}}{{@{{}}l@{{}}}}{{\itshape {escaped(line)}}}"
+            for line in break_lines(heading, width / LETTER, _letters) if heading else ():
+                wide = rf"\multicolumn{{{count + 1}}}{{@{{}}l@{{}}}}{{\itshape {escape(line)}}}"
                 body.append(_row([wide]))
-            for name, cells in group:
-                top, *rest = map(escaped, names[name])
+            for name, *cells in group:
+                top, *rest = map(escape, names[name])
                 label = _stacked([top, *(rf"\enspace {x}" for x in rest)], "t", "l")
                 body.append(_row([label, *map(_cell, cells[block])]))
-    return across, body
+    return count, body
 
 
-def _across(widths: Sequence[float], room: float) -> int:
-    """How many columns go in a block. Blocks are filled evenly, and share their columns' widths."""
+def _columns_per_block(widths: Sequence[float], room: float) -> int:
+    """Return how many columns go in a block. Blocks are filled evenly, and share column widths."""
     for blocks in range(1, len(widths)):
-        across = math.ceil(len(widths) / blocks)
-        if sum(max(widths[n::across]) for n in range(across)) <= room:
-            return across
+        count = math.ceil(len(widths) / blocks)
+        if sum(max(widths[n::count]) for n in range(count)) <= room:
+            return count
     return 1
 
 
 def _letters(text: str) -> float:
-    """About how wide text is, in digits."""
+    """Estimate the width of text, in units of a digit's width."""
     narrow = sum(x in " .,[]()-ijlt" for x in text)
     wide = sum(x.isupper() or x in "mw=±" for x in text)
     double = sum(unicodedata.east_asian_width(x) == "W" for x in text)
@@ -141,17 +123,13 @@ def _letters(text: str) -> float:
 
 
 def _cell_letters(cell: Cell) -> float:
-    return (
-        _letters(cell.value)
-        + 0.85 * _letters(cell.spread)
-        + bool(cell.spread) * 0.5
-        + len(cell.mark)
-    )
+    spread = 0.85 * _letters(cell.spread) + 0.5 if cell.spread else 0
+    return _letters(cell.value) + spread + len(cell.mark)
 
 
 def _cell(cell: Cell) -> str:
-    spread = rf"\,{{\scriptsize{escaped(cell.spread)}}}" if cell.spread else ""
-    return f"{escaped(cell.value)}{spread}{_mark(cell.mark)}"
+    spread = rf"\,{{\scriptsize{escape(cell.spread)}}}" if cell.spread else ""
+    return f"{escape(cell.value)}{spread}{_mark(cell.mark)}"
 
 
 def _mark(mark: str) -> str:
@@ -159,7 +137,7 @@ def _mark(mark: str) -> str:
 
 
 def _stacked(text: Sequence[str], line: str, side: str, mark: str = "") -> str:
-    """Lines of LaTeX in one cell, of which the top or the bottom one is level with the row."""
+    """Stack lines in one cell. `line` says whether its top or bottom line is level with the row."""
     joined = r"\\ ".join(text) + _mark(mark)
     if len(text) == 1:
         return joined

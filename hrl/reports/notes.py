@@ -1,72 +1,77 @@
-"""What a report says in words: its method, where its data is from, and whose scores it quotes."""
+"""What a report says in words: its task, its method, its data, and whose scores it quotes."""
 
-from hrl.reports.tables import Study
-
-METHOD = (
-    "A seed's score is the mean of its last {window} values, and it reaches a threshold when "
-    "{window} in a row average that. IQM is the interquartile mean over seeds. {intervals} "
-    "are 95% bootstrap intervals, which are too narrow under about ten "
-    "seeds. A seed that failed or ended early counts with its last values."
-)
-TASKS = (
-    " Runs are compared only within a task. Over tasks, each task has the same weight, and the "
-    "bootstrap draws seeds within each."
-)
-INTERVALS = {"iqm": "Bands, and the columns low and high,", "mean": "The columns low and high"}
-MEAN = " Curves are the mean over seeds, with a band of one sample standard deviation (std)."
-CODE = " Code is a hash of the user's files that trained a run."
+from hrl.reports.comparison import Comparison
 
 
-def method(study: Study) -> str:
-    has_code = any(curve.code for curve in study.runs)
-    text = METHOD.format(window=study.window, intervals=INTERVALS[study.statistic])
-    return (
-        text + MEAN * (study.statistic == "mean") + TASKS * (len(study.tasks) > 1) + CODE * has_code
-    )
-
-
-def on_data(study: Study) -> list[str]:
-    """Each `data_note` of the runs, with the variants and the tasks that it is about."""
-    found = []
-    for note in dict.fromkeys(curve.data_note for curve in study.runs if curve.data_note):
-        runs = [curve for curve in study.runs if curve.data_note == note]
-        names = dict.fromkeys(curve.variant for curve in runs)
-        places = dict.fromkeys(str(curve.task) for curve in runs)
-        who = f" of {', '.join(names)}" * (len(names) < len(study.variants))
-        is_clear = len(places) == len(study.tasks) or all(task in note for task in places)
-        where = "" if is_clear else f" on {', '.join(places)}"
-        found.append(f"Data{who}{where}: {note}")
-    return found
-
-
-def on_data_briefly(study: Study) -> list[str]:
-    """For under a figure or a table, where more than two notes would crowd out the rest."""
-    if len(whole := on_data(study)) <= 2:
-        return whole
-    runs = [curve for curve in study.runs if curve.data_note]
-    if len(runs) == len(study.runs):
-        return ["No run here used the benchmark's published data."]
-    names = ", ".join(dict.fromkeys(curve.variant for curve in runs))
-    places = ", ".join(dict.fromkeys(str(curve.task) for curve in runs))
-    return [f"Some runs of {names} on {places} did not use the benchmark's published data."]
-
-
-def credits(study: Study) -> list[str]:
-    """Whose the published scores are."""
-    found = [
-        f"Published scores: {suite.published.credit}"
-        for task, suite in study.suites.items()
-        if suite.published and task in suite.published.scores and suite.metrics[0] in study.metrics
+def method(comparison: Comparison) -> str:
+    """Explain how the numbers and curves were computed."""
+    sentences = [
+        *on_scores(comparison),
+        f"A run reaches a threshold when {comparison.window} values in a row average it.",
+        "Bold curves are the mean over seeds, with a band of one sample standard deviation."
+        if comparison.statistic == "mean"
+        else "Bold curves are the interquartile mean (IQM) over seeds, with its interval.",
+        "Intervals are 95% bootstrap intervals, which are too narrow under about ten seeds.",
+        "A seed that failed or ended early counts with its last values.",
     ]
-    return list(dict.fromkeys(found))
+    if len(comparison.tasks) > 1:
+        sentences.append(
+            "Runs are compared only within a task. Over tasks, each task has the same weight, and "
+            "the bootstrap draws seeds within each."
+        )
+    if any(curve.code for curve in comparison.runs):
+        sentences.append("Code is a hash of the user's files that trained a run.")
+    return " ".join(sentences)
 
 
-def on_suites(study: Study) -> list[str]:
-    """How to read the table of methods by tasks."""
-    found = [f"Each entry is the mean over seeds, and over the last {study.window} values of each."]
-    if names := dict.fromkeys(suite.name for suite in study.suites.values()):
-        found[0] += f" The notes say how runs differ from the protocol of {', '.join(names)}."
-    for name, curves in study.variants.items():
-        if len({x.code for x in curves if x.code}) > 1 and len(study.tasks) > 1:
-            found.append(f"The runs of {name} differ in your files: see the code of every seed.")
-    return [*found, *credits(study)]
+def on_scores(comparison: Comparison) -> list[str]:
+    """Name the task if there is only one, and say what a score is."""
+    notes = [f"Task: {task}." for task in comparison.tasks if task and len(comparison.tasks) == 1]
+    if comparison.window > 1:
+        notes.append(f"A run's score is the mean of its last {comparison.window} values.")
+    return notes
+
+
+def on_data(comparison: Comparison, brief: bool = False) -> list[str]:
+    """List each `data_note` of the runs, with the variants and tasks that it is about.
+
+    With `brief`, more than two notes become one sentence, which fits under a figure or table.
+    """
+    noted = [curve for curve in comparison.runs if curve.data_note]
+    texts = dict.fromkeys(str(curve.data_note) for curve in noted)
+    if brief and len(texts) > 2:
+        if len(noted) == len(comparison.runs):
+            return ["No run here used the benchmark's published data."]
+        variants = ", ".join(dict.fromkeys(curve.variant for curve in noted))
+        where = ", ".join(dict.fromkeys(str(curve.task) for curve in noted))
+        return [f"Some runs of {variants} on {where} did not use the benchmark's published data."]
+    notes = []
+    for text in texts:
+        names = dict.fromkeys(curve.variant for curve in noted if curve.data_note == text)
+        tasks = dict.fromkeys(str(curve.task) for curve in noted if curve.data_note == text)
+        who = f" of {', '.join(names)}" * (len(names) < len(comparison.variants))
+        is_clear = len(tasks) == len(comparison.tasks) or all(task in text for task in tasks)
+        where = "" if is_clear else f" on {', '.join(tasks)}"
+        notes.append(f"Data{who}{where}: {text}")
+    return notes
+
+
+def credits(comparison: Comparison) -> str:
+    """Say whose the published scores are."""
+    notes = [
+        f"Published scores: {published.credit}"
+        for task, suite in comparison.suites.items()
+        if (published := suite.published) and task in published.scores
+        if suite.metrics[0] in comparison.metrics
+    ]
+    return " ".join(dict.fromkeys(notes))
+
+
+def on_suites(comparison: Comparison) -> list[str]:
+    """Say how to read the table of tasks by methods."""
+    suites = ", ".join(dict.fromkeys(suite.name for suite in comparison.suites.values()))
+    notes = [f"Footnotes say how runs differ from the protocol of {suites}."] * bool(suites)
+    for name, curves in comparison.variants.items():
+        if len({x.code for x in curves if x.code}) > 1 and len(comparison.tasks) > 1:
+            notes.append(f"The runs of {name} differ in your files: see the code of every seed.")
+    return notes

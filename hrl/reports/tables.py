@@ -1,189 +1,222 @@
-"""The numbers of a report."""
+"""Arranging a report's numbers into the tables that the page, Markdown and LaTeX show."""
 
-import functools
-import itertools
 import math
-from collections.abc import Callable, Container, Iterator, Mapping
-from dataclasses import dataclass, replace
-
-import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
 from hrl.core.spaces import Array
-from hrl.ops.statistics import (
-    improvement,
-    improvement_interval,
-    interquartile_interval,
-    interquartile_mean,
-)
+from hrl.reports import aggregates, notes, protocol
+from hrl.reports.comparison import Comparison
 from hrl.reports.curves import Curve
+from hrl.reports.table import Cell, Table
 from hrl.store.folder import Row
-from hrl.study.suites import Suite
 
-MAX_COMPARED = 30
-"""With more variants than this, each is compared with the first alone."""
-STATISTICS = ("iqm", "mean")
-SEVERAL = "(several)"
-"""In the column of a setting, where the runs of one row differ in it."""
+SPREADS = {
+    "iqm": "Interquartile mean over {}, with a 95% bootstrap interval.",
+    "mean": "Mean ± standard deviation over {}.",
+}
 
 
-@dataclass(frozen=True)
-class Study:
-    """The curves of a report, and the tables that are computed from them."""
+def arrange(
+    comparison: Comparison, numbers: Mapping[str, list[Row]], left_out: list[str]
+) -> dict[str, Table]:
+    """Make a table from each list of rows in `numbers` that has something to show.
 
-    variants: Mapping[str, list[Curve]]
-    metrics: Mapping[str, str]
-    """The label of each metric, by its key."""
-    thresholds: Mapping[str, float]
-    window: int
-    """A seed's score is the mean of this many values in a row."""
-    statistic: str = "iqm"
-    """How seeds are summed up: `iqm` with a bootstrap interval, or `mean` with the deviation."""
+    `left_out` holds the notes on what the aggregates over tasks leave out.
+    """
+    makers = {
+        "by-task": _by_task, "over-tasks": _over_tasks, "over-tasks-improvement": _improvement,
+        "summary": _summary, "improvement": _improvement, "seeds": _seeds,
+    }  # fmt: skip
+    tables = {k: make(comparison, numbers[k]) for k, make in makers.items() if numbers.get(k)}
+    for name, table in tables.items():
+        if name not in ("summary", "seeds", "by-task"):  # which have footnotes for this
+            states = {k: _unfinished(curves) for k, curves in comparison.variants.items()}
+            table.notes += [f"{variant}: {text}." for variant, text in states.items() if text]
+        if "task" in name:
+            table.notes += left_out
+    return {name: table for name, table in tables.items() if table.groups}
 
-    @property
-    def runs(self) -> list[Curve]:
-        return list(itertools.chain(*self.variants.values()))
 
-    @functools.cached_property
-    def tasks(self) -> dict[str, "Study"]:
-        """The part of the study that is on each task."""
-        found: dict[str, dict[str, list[Curve]]] = {}
-        for variant, curves in self.variants.items():
-            for curve in curves:
-                found.setdefault(curve.task or "", {}).setdefault(variant, []).append(curve)
-        return {task: replace(self, variants=variants) for task, variants in found.items()}
+def _summary(comparison: Comparison, rows: list[Row]) -> Table:
+    """Show variants by metrics, in a group for each task."""
+    labels, thresholds = comparison.metrics, comparison.thresholds
+    table = Table.of(["variant", "seeds", *labels.values()])
+    table.notes.append(SPREADS[comparison.statistic].format("seeds"))
+    timed = [metric for metric in labels if metric in thresholds]
+    table.heads += [Cell(f"steps to {_target(comparison, metric)}") for metric in timed]
+    if timed:
+        table.notes.append(
+            f"Steps are the median seed's, until {comparison.window} values in a row average the "
+            "threshold, with the number of seeds that got there."
+        )
+    differ = {x["metric"] for x in rows if x.get("curve crosses at") != x.get("median steps to it")}
+    crossing = [metric for metric in timed if metric in differ]
+    table.heads += [Cell(f"curve first at {_target(comparison, metric)}") for metric in crossing]
+    for task, of_task in _group(rows, "task").items():
+        variants = (comparison.tasks[task] if task else comparison).variants
+        scores = {k: _scores(x) for k, x in _group(of_task, "metric").items()}
+        for name, of_variant in _group(of_task, "variant").items():
+            row = {x["metric"]: x for x in of_variant}
+            remarks = [_unfinished(variants[name])] + [
+                f"{x['with data']} with a score in {labels[metric]}"
+                for metric, x in row.items()
+                if 0 < x["with data"] < x["complete"]
+            ]
+            mark = table.footnote("; ".join(filter(None, remarks)))
+            cells = [Cell(name), Cell(str(len(variants[name])), mark=mark)]
+            cells += [scores[metric][name] for metric in labels]
+            cells += [_median_steps(row[metric]) for metric in timed]
+            cells += [Cell(_steps(row[metric]["curve crosses at"])) for metric in crossing]
+            table.add(cells, task)
+    return table
 
-    @functools.cached_property
-    def suites(self) -> dict[str, Suite]:
-        """The suite of each task that is in one."""
-        return {str(curve.task): curve.suite for curve in self.runs if curve.suite}
 
-    def on_each_task(self, make: Callable[["Study"], list[Row]]) -> list[Row]:
-        """A table such as `Study.summary` for each task, joined. Several tasks are named in it."""
-        if len(self.tasks) < 2:
-            return make(self)
-        return [{"task": task} | row for task, part in self.tasks.items() for row in make(part)]
+def _over_tasks(comparison: Comparison, rows: list[Row]) -> Table:
+    """Show each variant's aggregate score over tasks, by metric."""
+    by_metric = _group(rows, "metric")
+    heads = [f"{comparison.metrics[k]} over {x[0]['tasks']} tasks" for k, x in by_metric.items()]
+    note = SPREADS[comparison.statistic].format("runs")
+    if comparison.statistic == "mean":
+        note = "Mean over tasks ± the standard deviation of that mean, with one run on each task."
+    table = Table.of(["variant", *heads], note)
+    columns = [_scores(column) for column in by_metric.values()]
+    for name in _group(rows, "variant"):
+        table.add([name, *(column.get(name, Cell()) for column in columns)])
+    return table
 
-    def final(self, curve: Curve, metric: str) -> float:
-        """To 12 digits, so that rounding errors do not break ties."""
-        values = curve.series(metric)[1]
-        return float(f"{values[-self.window :].mean():.12g}") if len(values) else math.nan
 
-    def finals(self, variant: str, metric: str) -> Array:
-        scores = np.array([self.final(curve, metric) for curve in self.variants[variant]])
-        return scores[~np.isnan(scores)]
+def _improvement(comparison: Comparison, rows: list[Row]) -> Table:
+    """Show pairs of variants by metrics, in a group for each task if the rows name one."""
+    metrics = list(_group(rows, "metric"))
+    note = "The chance that a run of the first beats a run of the second, with a 95% interval."
+    table = Table.of(["variants", *(comparison.metrics[x] for x in metrics)], note)
+    pairs: dict[tuple[str, str, str], dict[str, Cell]] = defaultdict(dict)
+    for row in rows:
+        if "probability" in row:
+            cell = _interval(row["probability"], row["low"], row["high"], 2)
+            pairs[row.get("task", ""), row["variant"], row["over"]][row["metric"]] = cell
+    for (task, first, second), cells in pairs.items():
+        table.add([f"{first} vs {second}", *(cells.get(x, Cell()) for x in metrics)], task)
+    return table
 
-    def steps_to_threshold(self, curve: Curve, metric: str) -> float:
-        """The first step at which the mean over the window reaches the threshold, else inf."""
-        steps, values = curve.series(metric)
-        window = min(self.window, len(values)) if curve.state == "done" else self.window
-        if not 0 < window <= len(values):
-            return math.inf
-        reached = sliding_window_view(values, window).mean(-1) >= self.thresholds[metric] - 1e-9
-        return float(steps[window - 1 + reached.argmax()]) if reached.any() else math.inf
 
-    def summary(self) -> list[Row]:
-        table = []
-        for metric, (variant, curves) in itertools.product(self.metrics, self.variants.items()):
-            scores = self.finals(variant, metric)
-            row: Row = {"metric": metric, "variant": variant, "seeds": len(curves)}
-            row |= {"with data": len(scores), "complete": sum(x.state == "done" for x in curves)}
-            if len(scores):
-                low, high = interquartile_interval(scores).tolist()
-                row |= {"IQM": float(interquartile_mean(scores)), "low": low, "high": high}
-                if self.statistic == "mean":
-                    row |= {"mean": float(scores.mean()), "std": float(deviation(scores))}
-            if metric in self.thresholds:
-                steps = np.array([self.steps_to_threshold(curve, metric) for curve in curves])
-                row |= {
-                    "threshold": self.thresholds[metric],
-                    "reached": int(np.isfinite(steps).sum()),
-                }
-                row["median steps to it"] = float(np.median(steps))
-            table.append(row)
-        return table
+def _seeds(comparison: Comparison, rows: list[Row]) -> Table:
+    """Show every run, in a group for each task. A footnote says why a run did not finish."""
+    labels, has_code = comparison.metrics, any("code" in row for row in rows)
+    timed = [metric for metric in labels if metric in comparison.thresholds]
+    heads = ["variant", "seed", "state", "steps", *labels.values()]
+    heads += [f"steps to {_target(comparison, metric)}" for metric in timed]
+    table = Table.of(heads + ["code"] * has_code)
+    for task, of_task in _group(rows, "task").items():
+        digits = {metric: _decimals(row[metric] for row in of_task) for metric in labels}
+        for row in of_task:
+            state = Cell(row["state"], mark=table.footnote(row["cause"]))
+            cells = [row["variant"], str(row["seed"]), state, _steps(row["step"])]
+            cells += [_number(row[metric], digits[metric]) for metric in labels]
+            cells += [_steps(row[f"steps to threshold, {metric}"]) for metric in timed]
+            table.add(cells + [row.get("code", "")] * has_code, task)
+    return table
 
-    def improvements(self) -> list[Row]:
-        table, names = [], list(self.variants)
-        for metric in self.metrics:
-            finals = {name: self.finals(name, metric) for name in names}
-            for ours, theirs in pairs(names):
-                row: Row = {"metric": metric, "variant": ours, "over": theirs}
-                if all(map(len, samples := (finals[ours], finals[theirs]))):
-                    low, high = improvement_interval(*samples).tolist()
-                    row |= {"probability": improvement(*samples), "low": low, "high": high}
-                table.append(row)
-        return table
 
-    def seeds(self) -> list[Row]:
-        return [
-            _named(curve)
-            | {"step": curve.last_step}
-            | {metric: self.final(curve, metric) for metric in self.metrics}
-            | {
-                f"steps to threshold, {m}": self.steps_to_threshold(curve, m)
-                for m in self.thresholds
-            }
-            | {"cause": curve.cause}
-            | ({"code": curve.code} if curve.code else {})
-            | ({"data_note": curve.data_note} if curve.data_note else {})
-            for curve in self.runs
+def _by_task(comparison: Comparison, _: list[Row]) -> Table:
+    """Show tasks by methods, as benchmarks print them, in a group for each metric."""
+    has_spread = comparison.statistic == "mean"
+    note = SPREADS["mean"].format("seeds") if has_spread else "Mean over seeds."
+    table = Table.of(["task"], note, *notes.on_suites(comparison))
+    published = {x: aggregates.published(comparison, x) for x in comparison.metrics}
+    others = list({name: None for methods in published.values() for name in methods})
+    for name, curves in comparison.variants.items():
+        table.heads.append(Cell(name, mark=table.footnote(protocol.differences(curves))))
+    table.heads += [Cell(x, mark=table.footnote(notes.credits(comparison))) for x in others]
+
+    def means(metric: str, scores: dict[str, dict[str, Array]], tasks: Sequence[str]) -> list[Cell]:
+        """Return each method's mean over `tasks`, or a dash if it lacks one of them."""
+        values = [
+            aggregates.mean_over_tasks([own.get(task, aggregates.NO_SCORE) for task in tasks])
+            for own in scores.values()
         ]
+        for name in others:
+            theirs = [published[metric].get(name, {}).get(task, math.nan) for task in tasks]
+            values.append((sum(theirs) / len(theirs), math.nan))
+        digits = _decimals(mean for mean, _ in values)
+        return [_plus_minus(mean, std if has_spread else math.nan, digits) for mean, std in values]
 
-    def curves(self) -> Iterator[Row]:
-        """Every logged value of the metrics. A seed with no data still has a row."""
-        every, keys = self.runs, ("step", "time", *self.metrics)
-        labels = [x for x in ("code", "task", "data_note") if any(getattr(y, x) for y in every)]
-        for curve in every:
-            empty = np.full(len(curve.columns.get("step", ())), np.nan)
-            table = np.stack([curve.columns.get(key, empty) for key in keys], axis=-1)
-            rows = table[~np.isnan(table[:, 2:]).all(-1)].tolist() or [[None] * len(keys)]
-            more = {label: getattr(curve, label) for label in labels}
-            more |= _renamed(curve.settings, keys)
-            yield from (_named(curve) | dict(zip(keys, row, strict=True)) | more for row in rows)
-
-    def with_settings(self, table: list[Row]) -> list[Row]:
-        """`table` with a column for each setting that varies, and `over KEY` where rows compare.
-
-        A setting that no row has one value of, such as `env` over tasks, is left out.
-        """
-        taken = {name for row in table for name in row}
-
-        @functools.cache
-        def shared(variant: str, task: str | None, seed: int | None) -> Row:
-            runs = (self if task is None else self.tasks[task]).variants.get(variant, [])
-            own = [curve.settings for curve in runs if seed in (None, curve.seed)]
-            first = own[0] if own else {}
-            return {k: x if all(y[k] == x for y in own) else SEVERAL for k, x in first.items()}
-
-        added = []
-        for row in table:
-            about = {"variant": row["variant"]} if "notes" in row else row  # the rest are tasks
-            place = about.get("task"), about.get("seed")
-            ours, theirs = (shared(about.get(x), *place) for x in ("variant", "over"))
-            added.append(_renamed(ours, taken) | {f"over {k}": x for k, x in theirs.items()})
-        useful = {key for row in added for key, x in row.items() if x != SEVERAL}
-        return [
-            row | {key: x for key, x in more.items() if key in useful}
-            for row, more in zip(table, added, strict=True)
-        ]
+    for metric, label in comparison.metrics.items():
+        scores = aggregates.scores_by_task(comparison, metric)
+        for task in comparison.tasks:
+            table.add([task, *means(metric, scores, [task])], label)
+        if len(comparison.tasks) > 1 and "success" in metric:
+            cells = means(metric, scores, list(comparison.tasks))
+            if any(cell != Cell() for cell in cells):
+                table.add(["mean", *cells], label)
+    return table
 
 
-def deviation(scores: Array) -> Array:
-    """The sample standard deviation, with n - 1. (..., n) -> (...), NaN if n is 1."""
-    return scores.std(-1, ddof=1) if scores.shape[-1] > 1 else np.full(scores.shape[:-1], np.nan)
+def _group(rows: list[Row], key: str) -> dict[str, list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row.get(key, "")].append(row)
+    return groups
 
 
-def pairs(variants: list[str]) -> list[tuple[str, str]]:
-    """The variants to compare."""
-    most = None if len(variants) <= MAX_COMPARED else len(variants) - 1
-    return list(itertools.islice(itertools.combinations(variants, 2), most))
+def _target(comparison: Comparison, metric: str) -> str:
+    """Name a metric's threshold in a column head, with the metric if there are several."""
+    label = f"{comparison.metrics[metric]} " * (len(comparison.metrics) > 1)
+    return f"{label}{comparison.thresholds[metric]:g}"
 
 
-def _renamed(settings: Row, taken: Container[str]) -> Row:
-    """A task or a metric may have the name of a setting."""
-    return {f"setting {key}" if key in taken else key: x for key, x in settings.items()}
+def _unfinished(curves: list[Curve]) -> str:
+    states = Counter(curve.state for curve in curves if curve.state != "done")
+    counts = ", ".join(f"{count} {state}" for state, count in states.items())
+    return counts and f"{len(curves)} run{'s' * (len(curves) > 1)}, {counts}; last values count"
 
 
-def _named(curve: Curve) -> Row:
-    return {"variant": curve.variant, "seed": curve.seed, "state": curve.state}
+def _scores(rows: list[Row]) -> dict[str, Cell]:
+    """Format one column of scores with the same number of decimals, by variant."""
+    digits = _decimals(row.get("IQM", math.nan) for row in rows)
+    cells = {row["variant"]: Cell() for row in rows}
+    for row in rows:
+        if "mean" in row:
+            cells[row["variant"]] = _plus_minus(row["mean"], row["std"], digits)
+        elif "IQM" in row:
+            cells[row["variant"]] = _interval(row["IQM"], row["low"], row["high"], digits)
+    return cells
+
+
+def _median_steps(row: Row) -> Cell:
+    reached = f"({row['reached']}/{row['seeds']})"
+    return Cell(_steps(row["median steps to it"]), reached) if row["with data"] else Cell()
+
+
+def _interval(center: float, low: float, high: float, digits: int) -> Cell:
+    spread = "" if math.isnan(low) else f"[{_number(low, digits)}, {_number(high, digits)}]"
+    return Cell(_number(center, digits), spread)
+
+
+def _plus_minus(mean: float, std: float, digits: int) -> Cell:
+    return Cell(_number(mean, digits), "" if math.isnan(std) else f"±{_number(std, digits)}")
+
+
+def _decimals(values: Iterable[float]) -> int:
+    """Choose two decimals, or fewer if all values are large, or more if all are small."""
+    sizes = [abs(x) for x in values if x and math.isfinite(x)] or [1.0]
+    if max(sizes) < 0.1:
+        return 1 - math.floor(math.log10(max(sizes)))
+    return 2 - (min(sizes) >= 10) - (min(sizes) >= 100)
+
+
+def _number(value: float, digits: int) -> str:
+    if math.isnan(value):
+        return Cell().value
+    text = f"{value:z,.{digits}f}" if digits <= 6 and abs(value) < 1e9 else f"{value:.2e}"
+    return text.replace("-", "\N{MINUS SIGN}")
+
+
+def _steps(steps: float) -> str:
+    """Format a number of steps as `12.5k`, `1.2M` or `never`."""
+    if math.isinf(steps):
+        return "never"
+    steps = float(f"{steps:.3g}")
+    size, suffix = (1e6, "M") if steps >= 1e6 else (1e3, "k") if steps >= 1e3 else (1, "")
+    return f"{steps / size:g}{suffix}"

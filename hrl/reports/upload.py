@@ -9,13 +9,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hrl.core.errors import InputError, RunError, describe
-from hrl.reports import cells, notes
-from hrl.reports.tables import Study
+from hrl.core.errors import RunError, describe
+from hrl.reports import csv_files, notes
+from hrl.reports.comparison import Comparison
 from hrl.run.trackers import wandb as tracker
 from hrl.run.trackers.wandb_client import choose_mode, session
-from hrl.store.folder import Row, RunFolder
-from hrl.study import settings
+from hrl.store.folder import Row
 
 MODES = ("auto", "online", "offline", "off")
 log = logging.getLogger("hrl")
@@ -23,18 +22,18 @@ log = logging.getLogger("hrl")
 
 def to_wandb(
     mode: str,
-    study: Study,
+    comparison: Comparison,
     title: str,
     page: Path,
     pictures: Sequence[Path],
     tables: Mapping[str, list[Row]],
 ) -> None:
-    """Log the figures, the tables and the page. If the server is away, they are kept offline."""
+    """Log the figures, the tables and the page. They are kept offline if the server is down."""
     if (mode := choose_mode(mode)) == "off":
         log.warning("W&B is turned off in its own settings, so the report was not logged.")
         return
     try:
-        run = _start(mode, study, title, page.parent)
+        run = _start(mode, comparison, title, page.parent)
         folder = shlex.quote(str(Path(run.dir).parent))
         try:
             _log(run, page, pictures, tables)
@@ -56,8 +55,8 @@ def to_wandb(
     log.info("W&B: %s", where or f"offline. To send the report, run `wandb sync {folder}`.")
 
 
-def _start(mode: Any, study: Study, title: str, out: Path) -> Any:
-    theirs, place = session().settings, _place(study)
+def _start(mode: Any, comparison: Comparison, title: str, out: Path) -> Any:
+    theirs = session().settings
     import wandb
 
     patience = {k: x for k, x in tracker.TIMEOUTS.items() if k not in theirs.model_fields_set}
@@ -66,12 +65,12 @@ def _start(mode: Any, study: Study, title: str, out: Path) -> Any:
             id=secrets.token_hex(6),  # WANDB_RUN_ID may be that of a training run
             mode=mode,
             dir=out.resolve(),
-            project=place["project"] or theirs.project or "hrl",
-            entity=place["entity"] or theirs.entity,
-            group=place["group"],
+            project=_shared(comparison, "project") or theirs.project or "hrl",
+            entity=_shared(comparison, "entity") or theirs.entity,
+            group=_shared(comparison, "group"),
             job_type="report",
             name=f"report: {title}" if title else "report",
-            notes=" ".join([notes.method(study), *notes.on_data(study)]),
+            notes=" ".join([notes.method(comparison), *notes.on_data(comparison)]),
             reinit="create_new",
             settings={"silent": True, "console": "off", "finish_timeout_raises": True, **patience},
         )
@@ -79,19 +78,13 @@ def _start(mode: Any, study: Study, title: str, out: Path) -> Any:
         if mode != "online":
             raise
         log.warning("W&B cannot start online (%s).", describe(error))
-        return _start("offline", study, title, out)
+        return _start("offline", comparison, title, out)
 
 
-def _place(study: Study) -> dict[str, str | None]:
-    """The project, the entity and the group of the runs, each if they agree on it."""
-    found: dict[str, set[str]] = {"project": set(), "entity": set(), "group": set()}
-    for config in (curve.config for curve in study.runs if curve.config):
-        own = dict(settings.read(config, "wandb") or {})
-        with contextlib.suppress(InputError):  # where the run went, whatever chose that
-            own |= RunFolder.existing(config.parent).record.get("wandb_run", {})
-        for key, values in found.items():
-            values.update(filter(None, [own.get(key)]))
-    return {key: values.pop() if len(values) == 1 else None for key, values in found.items()}
+def _shared(comparison: Comparison, key: str) -> str | None:
+    """Return the W&B `project`, `entity` or `group` of the runs, if they agree on it."""
+    values = set(filter(None, (curve.wandb.get(key) for curve in comparison.runs)))
+    return values.pop() if len(values) == 1 else None
 
 
 def _log(run: Any, page: Path, pictures: Sequence[Path], tables: Mapping[str, list[Row]]) -> None:
@@ -109,13 +102,13 @@ def _log(run: Any, page: Path, pictures: Sequence[Path], tables: Mapping[str, li
 def _table(rows: list[Row]) -> Any:
     import wandb
 
-    names = cells.columns(rows)
+    names = csv_files.columns(rows)
     columns = [_column([row.get(name) for row in rows]) for name in names]
     return wandb.Table(columns=[*names], data=[list(row) for row in zip(*columns, strict=True)])
 
 
 def _column(values: list[Any]) -> list[Any]:
-    """W&B wants one type in a column, and has no infinity."""
+    """Convert a column for W&B, which needs one type for all values and has no infinity."""
     values = [
         None if x == "" or (isinstance(x, float) and not math.isfinite(x)) else x for x in values
     ]

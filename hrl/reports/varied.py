@@ -1,75 +1,49 @@
-"""Finding the settings that differ between a report's runs."""
+"""Finding the settings that differ between the runs of a report."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from hrl.config.run import RunConfig
-from hrl.core import code, yaml_io
-from hrl.study import settings
+from hrl.core import code
 
-NOT_SETTINGS = ("seed", "wandb")
-"""Every table has the seed already, and `wandb` holds only what the run is called there."""
+SETTINGS = [key for key in RunConfig.model_fields if key not in ("seed", "wandb")]
+"""The top-level keys that count. Every table has the seed, and `wandb` only names the run."""
 ABSENT: Any = ""
+EMPTY: tuple[Any, ...] = (None, ABSENT, {}, [])
 Key = tuple[str | int, ...]
 
 
 def is_setting(column: str) -> bool:
-    """Whether a column in a table of curves is a config key. The column `task` is a name."""
-    first = column.partition(".")[0]
-    return first in RunConfig.model_fields and first not in NOT_SETTINGS and column != "task"
+    """Tell whether a column of `curves.csv` is a config key. The column `task` is a name."""
+    return column.partition(".")[0] in SETTINGS and column != "task"
 
 
-def read(configs: Sequence[Path], also: Sequence[str] = ()) -> list[dict[str, Any]]:
-    """For each config, the settings that differ among them, and those of `also`, by dotted key.
+def varied_settings(configs: Sequence[dict], also: Sequence[str] = ()) -> list[dict[str, Any]]:
+    """Return each config's values for the dotted keys that differ among them, and for `also`.
 
-    Where the runs have different modules, that is one difference, in `type`. A module's own
-    settings count only where the runs that have them disagree.
+    Different modules count as one difference, in `type`. A module's own settings count only where
+    the runs that have that module disagree.
     """
-    entries = [_entries(config) for config in configs]
-    names = [x for x in RunConfig.model_fields if len({own.get(x) for own in entries if own}) > 1]
-    names += [key.partition(".")[0] for key in also]
-    found: list[dict[str, Any]] = [{} for _ in configs]
-    for name in dict.fromkeys(x for x in names if x not in NOT_SETTINGS):
-        # Parsing YAML is slow, so each different text is parsed once.
-        holders = {own[name]: x for own, x in zip(entries, configs, strict=True) if name in own}
-        values = {text: portable(settings.read(config, name)) for text, config in holders.items()}
-        lacking = [ABSENT] * any(own and name not in own for own in entries)
-        keys = [*_differing((name,), [*values.values(), *lacking])]
-        keys += [tuple(key.split(".")) for key in also if key.partition(".")[0] == name]
-        cells = {
-            text: {".".join(map(str, key)): _cell(_at(value, key[1:])) for key in keys}
-            for text, value in values.items()
-        }
-        for own, row in zip(entries, found, strict=True):
-            row |= cells.get(own.get(name, ""), {})
-    return found
+    keys = []
+    for name in SETTINGS:
+        distinct = {repr(value := config.get(name, ABSENT)): value for config in configs}
+        keys += _differing((name,), [without_folders(value) for value in distinct.values()])
+    keys += [tuple(key.split(".")) for key in also]
+    return [{".".join(map(str, key)): _cell(_at(x, key)) for key in keys} for x in configs]
 
 
-def portable(value: Any) -> Any:
-    """Without the folders of the user's files, which may have moved."""
+def without_folders(value: Any) -> Any:
+    """Drop the folders from the paths of the user's files, since a project may have moved."""
     if isinstance(value, dict):
-        return {key: portable(item) for key, item in value.items()}
-    return [portable(x) for x in value] if isinstance(value, list) else code.identity(value)
-
-
-def _entries(config: Path) -> dict[str, str]:
-    """The text of each top-level key. A run that has no config has none."""
-    try:
-        text = yaml_io.decode(config.read_bytes())
-    except OSError:
-        return {}
-    return {x[1]: x[0] for x in re.finditer(r"^(\w+):.*(\n[ -].*)*", text, re.M)}
+        return {key: without_folders(item) for key, item in value.items()}
+    return list(map(without_folders, value)) if isinstance(value, list) else code.identity(value)
 
 
 def _differing(key: Key, values: list[Any]) -> Iterator[Key]:
-    """The keys at or under `key` where `values` are not all the same."""
-    if all(value == values[0] for value in values):
-        return
-    given = [value for value in values if value not in (None, ABSENT, {}, [])]
-    if not given:  # a run lacks the keys that are newer than it
+    """Yield the keys at or under `key` where `values` are not all the same."""
+    given = [value for value in values if value not in EMPTY]
+    if not given or all(value == values[0] for value in values):
         return
     if all(isinstance(x, dict) for x in given):
         names = dict.fromkeys(name for x in given for name in x)
@@ -78,14 +52,13 @@ def _differing(key: Key, values: list[Any]) -> Iterator[Key]:
             yield (*key, "type")
             for name in (x for x in names if x != "type"):
                 yield from _differing((*key, name), [x[name] for x in given if name in x])
-        elif key[-1] == "below" and len(given) < len(values):  # only some have this level
-            for name in names:
-                own = [_at(x, (name,)) for x in values]
-                yield from (x for x in _differing((*key, name), own) if x[-1] == "type")
+            return
+        inner = (y for x in names for y in _differing((*key, x), [_at(z, (x,)) for z in values]))
+        if key[-1] == "below" and len(given) < len(values):  # only some runs have this level
+            yield from (x for x in inner if x[-1] == "type")
             yield from _differing(key, given)
         else:
-            for name in names:
-                yield from _differing((*key, name), [_at(x, (name,)) for x in values])
+            yield from inner
     elif all(isinstance(x, list) and all(isinstance(y, dict) for y in x) for x in given):
         for index in range(max(map(len, given))):
             yield from _differing((*key, index), [_at(x, (index,)) for x in values])
@@ -94,7 +67,7 @@ def _differing(key: Key, values: list[Any]) -> Iterator[Key]:
 
 
 def _at(value: Any, key: Key) -> Any:
-    """A module that is turned off has the type None."""
+    """Return the value at `key`, or `ABSENT`. The `type` of an empty slot is None."""
     for part in key:
         if isinstance(value, list) and str(part).isdecimal() and int(part) < len(value):
             value = value[int(part)]
@@ -106,6 +79,7 @@ def _at(value: Any, key: Key) -> Any:
 
 
 def _cell(value: Any) -> Any:
-    """Numbers and text as they are, and all else as an override would write it."""
+    """Keep numbers and text, and write anything else as an override would."""
+    value = without_folders(value)
     is_plain = isinstance(value, str | int | float) and not isinstance(value, bool)
     return value if is_plain else json.dumps(value, ensure_ascii=False)

@@ -57,7 +57,7 @@ def config_for(
         if (run.path / FILE).exists() or not run.config_file.is_file():
             raise
         try:
-            own = _config_as_preset(RunFolder.existing(run.path), config)
+            own = config_as_preset(RunFolder.existing(run.path), config)
             run.check(config := configure(own))
         except InputError:
             raise refusal from None
@@ -66,7 +66,7 @@ def config_for(
     return config, kept
 
 
-def _config_as_preset(run: RunFolder, today: RunConfig | None) -> Presets:
+def config_as_preset(run: RunFolder, today: RunConfig | None) -> Presets:
     """Let a run's config stand in for its preset, but for no other."""
     stored, command = run.config(), run.record.get("command") or []
     preset = {key: stored[key] for key in _PRESET_KEYS if key in stored}

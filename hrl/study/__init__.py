@@ -1,1 +1,1 @@
-"""Many runs: sweeps, their executors, their status, and reports."""
+"""Training many runs: sweeps, searches, suites, the executors that run them, and their status."""

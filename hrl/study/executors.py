@@ -7,7 +7,7 @@ import math
 import subprocess
 import time
 from collections import Counter
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,48 +17,48 @@ from hrl.config.resolve import Overrides, read_overrides
 from hrl.core import machine
 from hrl.core.errors import InputError, describe, unknown
 from hrl.envs.backends import actors
+from hrl.study.failures import SCHEDULER
 from hrl.study.job import Job
 
 Check = Callable[[], None]
-"""Called while waiting. It raises to stop the sweep."""
-ON_A_CLUSTER = 8
-"""How many runs a search keeps on a cluster at once, unless it is told."""
+"""A function that an executor calls while it waits. It raises to stop the sweep."""
+CLUSTER_CAPACITY = 8
+"""The default number of runs that a search keeps on a cluster at once."""
 log = logging.getLogger("hrl")
 
 
 class Executor(abc.ABC):
     """Runs jobs somewhere. It checks its options when it is made, before any run starts."""
 
-    known: tuple[str, ...] = ()
+    option_names: tuple[str, ...] = ()
     """The names of its options, besides `runs_per_gpu`, which every executor takes."""
+    runs_per_gpu: int | None = None
 
     def __init__(self, options: Overrides) -> None:
         self.options = dict(read_overrides(options))
         for key in self.options:
-            if key not in (known := (*self.known, "runs_per_gpu")):
+            if key not in (known := (*self.option_names, "runs_per_gpu")):
                 raise InputError(unknown("executor option", key, known))
         self.runs_per_gpu = self.count("runs_per_gpu")
-        self._has_warned = False
 
     def count(self, key: str) -> int | None:
-        """The value of an option that must be a positive whole number, or None if not given."""
+        """Return an option that must be a positive whole number, or None if it is not given."""
         value = self.options.get(key)
         if value is not None and (type(value) is not int or value < 1):
             raise InputError(f"{key} must be a whole number from 1 up, not {value!r}.")
         return value
 
-    def on_gpu(self, jobs: list[Job]) -> set[Job]:
-        """The jobs that get a GPU: those on `cuda`, and with `runs_per_gpu` those on `auto`."""
-        kinds = ("cuda", "auto") if self.runs_per_gpu else ("cuda",)
-        found = {job for job in jobs if job.device.startswith(kinds)}
-        if self.runs_per_gpu and not found and not self._has_warned:
-            self._has_warned = True
-            log.warning("runs_per_gpu has no effect, as no run uses a GPU. Add device=cuda.")
-        return found
+    def check_devices(self, devices: Iterable[str]) -> None:
+        if self.runs_per_gpu and set(devices) == {"cpu"}:
+            raise InputError("runs_per_gpu needs runs on a GPU. Add device=cuda, or drop it.")
 
-    def room(self, cores: int) -> int:
-        """How many runs of this many cores each are worth starting at once."""
-        return ON_A_CLUSTER
+    def needs_gpu(self, job: Job) -> bool:
+        """Tell whether to ask a cluster for a GPU: on `cuda`, and with `runs_per_gpu` on `auto`."""
+        return job.device.startswith(("cuda", "auto") if self.runs_per_gpu else "cuda")
+
+    def capacity(self, cores: int) -> int:
+        """Return how many runs of this many cores each are worth starting at once."""
+        return CLUSTER_CAPACITY
 
     @abc.abstractmethod
     def execute(self, jobs: list[Job], out: Path, check: Check) -> Generator[Job, None, None]:
@@ -71,17 +71,16 @@ class Executor(abc.ABC):
 class Local(Executor):
     """Runs as many jobs at once as there are cores for, and spreads them over the GPUs."""
 
-    known = ("cores",)
+    option_names = ("cores",)
 
     def __init__(self, options: Overrides) -> None:
         super().__init__(options)
         self.cores = self.count("cores") or machine.cores()
 
-    def room(self, cores: int) -> int:
+    def capacity(self, cores: int) -> int:
         return max(self.cores // cores, 1)
 
     def execute(self, jobs: list[Job], out: Path, check: Check) -> Generator[Job, None, None]:
-        self.on_gpu(jobs)  # for its notice: here `auto` takes a GPU wherever there is one
         waiting, running = list(jobs), dict[Job, subprocess.Popen[bytes]]()
         taken = len(jobs)
         try:
@@ -93,7 +92,7 @@ class Local(Executor):
                     continue
                 time.sleep(0.1)
                 for job in [job for job, process in running.items() if process.poll() is not None]:
-                    job.ended(running.pop(job).returncode)
+                    job.record_exit(running.pop(job).returncode)
                     yield job
         finally:
             for process in running.values():
@@ -121,7 +120,7 @@ class Local(Executor):
 class Ray(Executor):
     """Runs each job as a Ray task. A task whose node is lost is tried again, and resumes."""
 
-    known = ("address", "gpus")
+    option_names = ("address", "gpus")
 
     def __init__(self, options: Overrides) -> None:
         super().__init__(options)
@@ -135,31 +134,33 @@ class Ray(Executor):
 
     def execute(self, jobs: list[Job], out: Path, check: Check) -> Generator[Job, None, None]:
         with actors.cluster(self.options.get("address")) as ray:
-            task, owed, taken = ray.remote(_run), dict[Any, Job](), 0
+            task, pending, taken = ray.remote(lambda job: job.run()), dict[Any, Job](), 0
             try:
-                while owed or taken < len(jobs):
+                while pending or taken < len(jobs):
                     check()
                     if new := jobs[taken:]:
                         taken += len(new)
-                        for job, needs in self._needs(new, ray).items():
-                            owed[task.options(**needs).remote(job)] = job
-                    for ended in ray.wait(list(owed), timeout=0.2)[0]:
+                        for job, resources in self._resources(new, ray).items():
+                            pending[task.options(**resources).remote(job)] = job
+                    for ended in ray.wait(list(pending), timeout=0.2)[0]:
                         try:
                             ray.get(ended)
                         except ray.exceptions.RayError as error:
-                            owed[ended].fail(describe(getattr(error, "cause", None) or error))
-                        yield owed.pop(ended)
+                            cause = describe(getattr(error, "cause", None) or error)
+                            pending[ended].fail(f"{SCHEDULER} {cause}")
+                        yield pending.pop(ended)
             finally:
-                for reference in owed:
+                for reference in pending:
                     ray.cancel(reference)
-                if owed:
-                    ray.wait(list(owed), num_returns=len(owed), timeout=60)
+                if pending:
+                    ray.wait(list(pending), num_returns=len(pending), timeout=60)
 
-    def _needs(self, jobs: list[Job], ray: Any) -> dict[Job, dict[str, float]]:
-        """The CPUs and GPUs that each job's task reserves."""
+    def _resources(self, jobs: list[Job], ray: Any) -> dict[Job, dict[str, float]]:
+        """Return the CPUs and GPUs that each job's Ray task reserves."""
         share = max(10_000 // (self.runs_per_gpu or 1), 1) / 10_000  # Ray counts in these steps
-        on_gpu = self.on_gpu(jobs)
-        gpus = {job: share * (job in on_gpu) if self.gpus is None else self.gpus for job in jobs}
+        gpus = {
+            job: share * self.needs_gpu(job) if self.gpus is None else self.gpus for job in jobs
+        }
         nodes = [node["Resources"] for node in ray.nodes()]
         most = max(node.get("CPU", 0) for node in nodes) or math.inf
         if any(gpus.values()) and not any("GPU" in node for node in nodes):
@@ -167,7 +168,3 @@ class Ray(Executor):
                 raise InputError("Ray finds no GPU here. Use device=cpu, without `gpus`.")
             log.warning("the Ray cluster has no GPU now. Runs that need one will wait.")
         return {job: {"num_cpus": min(job.cores, most), "num_gpus": gpus[job]} for job in jobs}
-
-
-def _run(job: Job) -> int:
-    return job.run()

@@ -1,35 +1,34 @@
-"""Reading single settings from a config that hrl wrote. Parsing all of its YAML is slow."""
+"""Reading the configs of many runs quickly, for display. Nothing that they name is imported."""
 
 import contextlib
+import copy
 import functools
 import re
 from pathlib import Path
 from typing import Any
 
-from hrl.core import code, yaml_io
+from hrl.core import secrets, yaml_io
 from hrl.core.errors import InputError
+from hrl.store import formats
 
 
-def read(config: Path, key: str) -> Any:
-    """The value at a dotted key. None if it is not there, or the file cannot be read."""
-    with contextlib.suppress(OSError, InputError):
-        entry = rf"^{key.partition('.')[0]}:.*(\n[ -].*)*"
-        if found := re.search(entry, yaml_io.decode(config.read_bytes()), re.M):
-            return at(_parsed(found[0]), key)
-    return None
+def read(file: Path, version: int = 1, skip: tuple[str, ...] = ()) -> dict[str, Any]:
+    """Return a config that hrl wrote, migrated and with secrets masked, or {} if it is unreadable.
+
+    Args:
+        file: A run's `config.yaml`, or the config that a sweep keeps beside the run's folder.
+        version: The format of the run.
+        skip: Top-level keys that are not needed, and so are not parsed.
+    """
+    config: dict[str, Any] = {}
+    with contextlib.suppress(OSError):
+        for entry in re.finditer(r"^(\w+):.*(\n[ -].*)*", yaml_io.decode(file.read_bytes()), re.M):
+            config |= {} if entry[1] in skip else _parse(entry[0])
+    return formats.migrate("config", copy.deepcopy(config), version)
 
 
-def count(config: Path, key: str) -> int | None:
-    return value if isinstance(value := read(config, key), int) else None
-
-
-def task(config: Path) -> str | None:
-    """The env that the run is scored in."""
-    env = read(config, "eval.env") or read(config, "env")
-    return None if env is None else str(code.identity(env))
-
-
-def at(data: Any, key: str) -> Any:
+def value_at(data: Any, key: str) -> Any:
+    """Return the value at a dotted key, or None if there is none."""
     for part in key.split("."):
         if isinstance(data, list):
             data = {str(index): item for index, item in enumerate(data)}
@@ -38,6 +37,9 @@ def at(data: Any, key: str) -> Any:
 
 
 @functools.lru_cache(maxsize=1024)
-def _parsed(entry: str) -> Any:
-    """The runs of a sweep have most entries in common."""
-    return yaml_io.read_text(entry, "config.yaml")
+def _parse(entry: str) -> dict[str, Any]:
+    """Parsing YAML is slow, and the runs of a sweep have most top-level entries in common."""
+    with contextlib.suppress(InputError):
+        if isinstance(data := yaml_io.read_text(entry, "config.yaml"), dict):
+            return secrets.mask(data)
+    return {}

@@ -4,11 +4,11 @@ import contextlib
 import getpass
 import hashlib
 import itertools
-import logging
 import re
 import shlex
 import shutil
 import subprocess
+import sys
 import time
 from collections.abc import Generator, Iterator, Mapping
 from pathlib import Path
@@ -18,22 +18,30 @@ from hrl.config.resolve import Overrides, read_overrides
 from hrl.core import machine
 from hrl.core.errors import InputError, describe
 from hrl.study.executors import Check, Executor
+from hrl.study.failures import SCHEDULER
 from hrl.study.job import STOPPED, Job
 from hrl.study.status import status_of
 
 DEFAULTS = {"time": 24 * 60, "job_name": "hrl", "signal_delay_s": 120}
 ARRAY_SIZE = 1000
-"""The most tasks in one array, unless the cluster allows fewer. Slurm's default limit is 1001."""
-LOGS, MOST_TIMEOUTS = ".slurm", 50
-TO_BE_KILLED = 120.0
-log = logging.getLogger("hrl")
+"""The most jobs in one array, unless the cluster allows fewer. Slurm's default limit is 1001."""
+LOGS, MAX_REQUEUES = ".slurm", 50
+KILL_DELAY = 120.0
+"""The seconds that Slurm may take to kill a job after it has signalled it."""
+FORWARD_SIGNAL = """forward_signal() {{
+  trap 'kill -s {signal} $!' {signal}
+  "$@" &
+  while kill -0 $! 2>/dev/null; do wait $!; done
+  wait $!
+}}"""
+"""A shell function that runs a command, and passes Slurm's warning of the time limit on to it."""
 
 
 def _submitit() -> Any:
     return machine.extra("slurm", "submitit", "--executor slurm")
 
 
-class Task:
+class JobGroup:
     """What one Slurm job runs on its node: one run, or several that share a GPU."""
 
     def __init__(self, jobs: list[Job]) -> None:
@@ -47,34 +55,32 @@ class Task:
         while running:
             time.sleep(0.2)  # `wait` would hold a lock that `checkpoint` needs
             for job in [job for job, process in running.items() if process.poll() is not None]:
-                job.ended(running.pop(job).returncode)
+                job.record_exit(running.pop(job).returncode)
         statuses = [process.returncode for process in self.processes]
         if set(statuses) & set(STOPPED):  # pre-empted: a job that ends by itself is not requeued
-            time.sleep(TO_BE_KILLED)
+            time.sleep(KILL_DELAY)
         return statuses
 
     def checkpoint(self) -> Any:
-        """submitit calls this before time is up. It saves the runs, and asks for a requeue."""
+        """Save the runs and ask for a requeue. submitit calls this before the time is up."""
         for process in self.processes:
             process.terminate()
-        deadline = time.monotonic() + TO_BE_KILLED
+        deadline = time.monotonic() + KILL_DELAY
         for process in self.processes:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(max(deadline - time.monotonic(), 0))
-        return _submitit().helpers.DelayedSubmission(Task(self.jobs))
+        return _submitit().helpers.DelayedSubmission(JobGroup(self.jobs))
 
 
 class Slurm(Executor):
-    """Its options are submitit's: `partition`, `time` in minutes, `mem`, `gres`, and so on."""
+    """Sends job arrays. Its options are submitit's: `partition`, `time`, `mem` and so on."""
 
     def __init__(self, options: Overrides) -> None:
-        self.known = tuple(sorted(_submitit().SlurmExecutor._valid_parameters()))
+        self.option_names = tuple(sorted(_submitit().SlurmExecutor._valid_parameters()))
         options = options if isinstance(options, Mapping | str) else list(options)  # read twice
         super().__init__(options)
         if type(self.options.get("time", 1)) is not int:
-            raise InputError(
-                f"time must be whole minutes, such as 240, not {self.options['time']!r}."
-            )
+            raise InputError(f"time must be whole minutes, as in 240, not {self.options['time']}.")
         self.count("array_parallelism")
         self.parameters = _parameters(read_overrides(options))
         if shutil.which("sbatch") is None:
@@ -96,7 +102,7 @@ class Slurm(Executor):
                 for ended in [number for number in ids if now is not None and number not in now]:
                     for job in ids.pop(ended):
                         if status_of(job.member).state == "waiting":
-                            job.fail(f"job {ended} ended before it trained. See {out / LOGS}.")
+                            job.fail(f"{SCHEDULER} job {ended} never trained. See {out / LOGS}.")
                         yield job
         finally:
             if ids:
@@ -118,41 +124,36 @@ class Slurm(Executor):
                 ids.setdefault(earlier, []).append(job)
             else:
                 new.append(job)
-        for tasks, parameters in self._arrays(new):
+        for groups, parameters in self._arrays(new):
             check()
             try:
-                ids |= _submit(tasks, parameters, logs)
+                ids |= _submit(groups, parameters, logs)
             except InputError as error:
                 if not ids:
                     raise
-                for job in itertools.chain(*tasks):  # perhaps the user's queue is full
-                    job.fail(str(error))
+                for job in itertools.chain(*groups):  # perhaps the user's queue is full
+                    job.fail(f"{SCHEDULER} {error}")
                     yield job
 
     def _arrays(self, jobs: list[Job]) -> Iterator[tuple[list[list[Job]], dict[str, Any]]]:
-        """The job arrays to send: the runs of each task, and the parameters for submitit."""
+        """Yield each array to send: the runs of each of its jobs, and submitit's parameters."""
         if not jobs:
             return
-        on_gpu, size = self.on_gpu(jobs), _array_size()
-        gpu_tasks = _groups([job for job in jobs if job in on_gpu], self.runs_per_gpu or 1)
-        cpu_tasks = [[job] for job in jobs if job not in on_gpu]
-        arrays = _groups(gpu_tasks, size) + _groups(cpu_tasks, size)
-        for tasks in arrays:
+        on_gpu = _chunks(list(filter(self.needs_gpu, jobs)), self.runs_per_gpu or 1)
+        on_cpu, size = [[job] for job in jobs if not self.needs_gpu(job)], _array_size()
+        arrays = _chunks(on_gpu, size) + _chunks(on_cpu, size)
+        for groups in arrays:
             parameters: dict[str, Any] = DEFAULTS | self.parameters
             if "cpus_per_gpu" not in parameters:
-                cores = max(sum(job.cores for job in task) for task in tasks)
+                cores = max(sum(job.cores for job in group) for group in groups)
                 parameters.setdefault("cpus_per_task", cores)
-            if "array_parallelism" in parameters:  # Slurm applies it to each array
-                parameters["array_parallelism"] = (
-                    parameters["array_parallelism"] // len(arrays) or 1
-                )
-            if tasks[0][0] in on_gpu:
-                parameters = _with_gpu(parameters)
-            yield tasks, parameters
+            if limit := parameters.get("array_parallelism"):  # Slurm applies it to each array
+                parameters["array_parallelism"] = limit // len(arrays) or 1
+            yield groups, _with_gpu(parameters) if self.needs_gpu(groups[0][0]) else parameters
 
 
 def _parameters(options: list[tuple[str, Any]]) -> dict[str, Any]:
-    """The user's options in the types that submitit takes. Those that are lists add up."""
+    """Convert the user's options to the types that submitit takes. Repeated lists add up."""
     found: dict[str, Any] = {"additional_parameters": {"requeue": True}}
     for key, value in options:
         if key == "runs_per_gpu" or value is None or (value is False and key != "use_srun"):
@@ -183,16 +184,25 @@ def _with_gpu(parameters: dict[str, Any]) -> dict[str, Any]:
     return parameters | {"additional_parameters": more}
 
 
-def _submit(tasks: list[list[Job]], parameters: dict[str, Any], logs: Path) -> dict[str, list[Job]]:
-    """Send one array, and return each task's runs by its job id."""
-    submitit = _submitit()
-    executor = submitit.SlurmExecutor(logs, max_num_timeout=MOST_TIMEOUTS)
+def _submit(
+    groups: list[list[Job]], parameters: dict[str, Any], logs: Path
+) -> dict[str, list[Job]]:
+    """Send one array, and return the runs of each of its jobs by job id."""
+    submitit, python = _submitit(), shlex.quote(sys.executable)
+    if parameters.get("use_srun") is False:
+        # Slurm signals only job steps, and without srun there is none. `B:` signals the script.
+        name = submitit.JobEnvironment.USR_SIG
+        flags = {"signal": f"B:{name}@{parameters['signal_delay_s']}"}
+        parameters["additional_parameters"] = flags | parameters["additional_parameters"]
+        parameters["setup"] = [*parameters.get("setup", ()), FORWARD_SIGNAL.format(signal=name)]
+        python = f"forward_signal {python}"
+    executor = submitit.SlurmExecutor(logs, max_num_timeout=MAX_REQUEUES, python=python)
     executor.update_parameters(**parameters)
     try:
-        sent = executor.submit_array([Task(jobs) for jobs in tasks])
+        sent = executor.submit_array([JobGroup(jobs) for jobs in groups])
     except submitit.core.utils.FailedJobError as error:
         raise InputError(f"Slurm refused the jobs: {describe(error)} Check --option.") from None
-    ids = {submitted.job_id: jobs for submitted, jobs in zip(sent, tasks, strict=True)}
+    ids = {submitted.job_id: jobs for submitted, jobs in zip(sent, groups, strict=True)}
     for number, jobs in ids.items():
         for job in jobs:
             job.member.job_file.write_text(number)
@@ -200,7 +210,7 @@ def _submit(tasks: list[list[Job]], parameters: dict[str, Any], logs: Path) -> d
 
 
 def _log_folder(out: Path) -> Path:
-    """A path to the folder of Slurm's logs that has no `%` in it.
+    """Return a path without `%` to the folder of Slurm's logs.
 
     Slurm and submitit both take `%` for a placeholder, and submitit has no escape for it. So such
     a folder is reached by a link, which lies in its nearest parent with no `%`.
@@ -221,27 +231,26 @@ def _log_folder(out: Path) -> Path:
     return link
 
 
-def _groups(items: list[Any], size: int) -> list[list[Any]]:
+def _chunks(items: list[Any], size: int) -> list[list[Any]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 def _array_size() -> int:
-    """The most tasks that this cluster takes in one array."""
-    limits = re.findall(
-        r"(?:MaxArraySize|max_array_tasks)\s*=\s*(\d+)", _ask("scontrol", "show", "config") or ""
-    )
+    """Return the most jobs that this cluster takes in one array."""
+    config = _ask("scontrol", "show", "config") or ""
+    limits = re.findall(r"(?:MaxArraySize|max_array_tasks)\s*=\s*(\d+)", config)
     return min([ARRAY_SIZE, *map(int, limits)]) or 1  # 0 means that arrays are turned off
 
 
 def _queued() -> set[str] | None:
-    """The ids of this user's jobs, or None while Slurm does not answer."""
+    """Return the ids of this user's jobs, or None while Slurm does not answer."""
     flags = ("--noheader", "--array", "--all", "--format=%i", f"--user={getpass.getuser()}")
     answer = _ask("squeue", *flags)
     return None if answer is None else set(answer.split())
 
 
 def _ask(*command: str) -> str | None:
-    """The output of one of Slurm's commands, or None if it failed."""
+    """Return the output of one of Slurm's commands, or None if it failed."""
     with contextlib.suppress(FileNotFoundError, subprocess.CalledProcessError):
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout
     return None

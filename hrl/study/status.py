@@ -7,16 +7,21 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+from hrl.core import code
 from hrl.core.errors import InputError
+from hrl.core.secrets import mask
 from hrl.store import files
 from hrl.store.folder import Row, RunFolder
-from hrl.study import settings, versions
+from hrl.study import code_versions, settings
 from hrl.study.folder import FINALISTS, SEARCH_FILE, Member, SweepFolder
 
-SILENCE = 600.0
-"""Seconds without a sign of life after which a run on another machine counts as gone."""
+HEARTBEAT_TIMEOUT = 600.0
+"""A run on another machine counts as stopped after this many seconds without a write."""
 MAX_DEPTH, RECENT_ROWS = 4, 20
+UNUSED = ("agent", "wandb")
+"""The parts of a config that are slow to parse, and that a status does not need."""
 
 
 @dataclass(frozen=True)
@@ -41,9 +46,9 @@ class RunStatus:
     code: str | None = None
     """A short hash of the user's files that trained it, if it uses any."""
     task: str | None = None
-    """Its name in the suite, or else the env that it is scored in."""
+    """The name of its task in the suite, or else the env that it is scored in."""
     data_note: str | None = None
-    """What its data is, where that could be taken for a benchmark's published file."""
+    """Describes its dataset, if that could be mistaken for a benchmark's published file."""
 
 
 def status(folder: str | Path, *, pool_code: bool = False) -> list[RunStatus]:
@@ -55,13 +60,13 @@ def status(folder: str | Path, *, pool_code: bool = False) -> list[RunStatus]:
             your files. By default each version is named apart, as `NAME (code HASH)`.
     """
     runs = [status_of(member) for member in find_runs(folder)]
-    names = [run.variant for run in runs] if pool_code else versions.names(runs)
+    names = [run.variant for run in runs] if pool_code else code_versions.variant_names(runs)
     return [replace(run, variant=name) for run, name in zip(runs, names, strict=True)]
 
 
 def find_runs(folder: str | Path) -> list[Member]:
     path = Path(folder).expanduser()
-    if not (members := list(_under(path, 0)) if path.is_dir() else []):
+    if not (members := list(_find_under(path, 0)) if path.is_dir() else []):
         raise InputError(f"there is no run or sweep in {folder}. Name the folder given to --out.")
     return members
 
@@ -70,8 +75,8 @@ def status_of(member: Member) -> RunStatus:
     return read_run(member)[0]
 
 
-def read_run(member: Member) -> tuple[RunStatus, list[Row]]:
-    """A run's status, and the rows of its `metrics.jsonl`."""
+def read_run(member: Member) -> tuple[RunStatus, RunFolder, list[Row]]:
+    """Return a run's status, its folder, and the rows of its `metrics.jsonl`."""
     folder, rows = RunFolder(member.path), list[Row]()
     try:
         if folder.record_file.exists():
@@ -80,21 +85,26 @@ def read_run(member: Member) -> tuple[RunStatus, list[Row]]:
         state, cause = _state(member, folder)
     except InputError as error:
         state, cause = "failed", str(error)
-    planned = member.config_file if member.in_sweep else folder.config_file
-    step, steps = folder.record.get("step", 0), settings.count(planned, "steps")
-    if state == "done" and member.in_sweep and step < (steps or 0):
-        state, cause = "failed" if member.error() else "waiting", member.error()  # to be extended
+    own = settings.read(folder.config_file, folder.record.get("format", 1), UNUSED)
+    planned = settings.read(member.config_file, skip=UNUSED) if member.in_sweep else own
+    step, steps = folder.record.get("step", 0), _count(planned, "steps")
+    if state == "done" and member.in_sweep and step < (steps or 0):  # it is being extended
+        state, cause = "failed" if member.error() else "waiting", member.error()
     latest = next((row for row in reversed(rows) if "eval/return" in row), {})
-    scores = {key[5:]: value for key, value in latest.items() if key.startswith("eval/")}
-    left = _seconds_left(rows, steps) if state == "running" else None
-    code = versions.version_of(folder.record)
-    task = member.task or settings.task(folder.config_file) or settings.task(planned)
-    note = folder.record.get("data_note")
-    found = RunStatus(
-        member.variant, member.seed, member.path, state, cause, step, steps, scores, left, code,
-        task, str(note) if note else None,
+    env = settings.value_at(own or planned, "eval.env") or (own or planned).get("env")
+    run = RunStatus(
+        member.variant, member.seed, member.path, state, mask(cause), step, steps,
+        scores={key[5:]: value for key, value in latest.items() if key.startswith("eval/")},
+        seconds_left=_seconds_left(rows, steps) if state == "running" else None,
+        code=code_versions.version_of(folder.record),
+        task=member.task or (str(code.identity(env)) if env else None),
+        data_note=mask(str(folder.record.get("data_note") or "")) or None,
     )  # fmt: skip
-    return found, rows
+    return run, folder, rows
+
+
+def _count(config: dict[str, Any], key: str) -> int | None:
+    return value if isinstance(value := config.get(key), int) else None
 
 
 def _state(member: Member, folder: RunFolder) -> tuple[str, str | None]:
@@ -104,7 +114,7 @@ def _state(member: Member, folder: RunFolder) -> tuple[str, str | None]:
         elsewhere = folder.record.get("host") != platform.node()
         quiet_for = time.time() - folder.record_file.stat().st_mtime
         if files.has_writer(folder.path) or (
-            elsewhere and quiet_for < SILENCE and not member.error()
+            elsewhere and quiet_for < HEARTBEAT_TIMEOUT and not member.error()
         ):
             return state, None
     if member.in_sweep and member.pruned_file.exists():
@@ -122,22 +132,22 @@ def _seconds_left(rows: list[Row], steps: int | None) -> float | None:
     return max(steps - recent[-1]["step"], 0) * took / made if steps and made > 0 else None
 
 
-def _under(path: Path, depth: int) -> Iterator[Member]:
+def _find_under(path: Path, depth: int) -> Iterator[Member]:
     if (path / "sweep.json").is_file():
         yield from SweepFolder(path).members()
         if (path / SEARCH_FILE).is_file():
             yield from SweepFolder(path / FINALISTS).members()
     elif (path / "run.json").is_file():
-        yield _alone(path)
+        yield _loose_run(path)
     elif depth < MAX_DEPTH:
         with contextlib.suppress(PermissionError):
             for child in sorted(path.iterdir()):
                 if child.is_dir() and not child.name.startswith("."):
-                    yield from _under(child, depth + 1)
+                    yield from _find_under(child, depth + 1)
 
 
-def _alone(path: Path) -> Member:
-    """Runs whose folders differ only in their seed, as `NAME-s1` and `NAME-s2`, are one variant."""
-    seed, whole = settings.count(path / "config.yaml", "seed") or 0, path.resolve()
-    name = re.sub(rf"(^|[-_])(s|seed[-_]?){seed}$", "", whole.name) or whole.parent.name
-    return Member(name, seed, path, in_sweep=False)
+def _loose_run(path: Path) -> Member:
+    """Describe a run outside a sweep. The folders `NAME-s1` and `NAME-s2` are one variant."""
+    seed, whole = _count(settings.read(path / "config.yaml", skip=UNUSED), "seed"), path.resolve()
+    name = re.sub(rf"(^|[-_])(s|seed[-_]?){seed or 0}$", "", whole.name) or whole.parent.name
+    return Member(name, seed or 0, path, in_sweep=False)

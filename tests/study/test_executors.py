@@ -3,6 +3,8 @@
 import contextlib
 import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -152,7 +154,7 @@ def test_a_task_runs_its_jobs_together_and_gives_each_failure_its_cause(sent, mo
 
     monkeypatch.setattr(Job, "start", start)
     jobs = jobs_on("cuda", "cuda")
-    assert slurm.Task(jobs)() == [0, 3]
+    assert slurm.JobGroup(jobs)() == [0, 3]
     assert [job.member.error() for job in jobs] == [None, "its process ended with exit status 3."]
 
 
@@ -181,6 +183,17 @@ def test_setup_lines_are_text_or_a_list_and_add_up(sent):
     (script,) = sent()
     assert "\nmodule load cuda\na\nb=1\n" in script and " -v --cpu-bind=none " in script
     assert "exclusive" not in script
+
+
+def test_without_srun_the_warning_of_the_time_limit_reaches_python(sent, monkeypatch):
+    """Slurm sends a `B:` signal to the batch script alone, as the stand-in for Python does."""
+    waits = "trap 'touch saved; exit 3' USR2\nkill -s USR2 $PPID\nwhile :; do sleep 0.01; done"
+    program("python", f"#!/bin/sh\n{waits}\n")
+    monkeypatch.setattr(sys, "executable", str(Path("bin/python").absolute()))
+    execute(slurm.Slurm(["use_srun=false", "teardown=echo $? > status"]), jobs_on("cpu"))
+    assert flag("signal", sent()[0]) == "B:USR2@120"
+    subprocess.run(["bash", "sent/1"], check=True, timeout=60)
+    assert Path("saved").exists() and Path("status").read_text() == "3\n"
 
 
 def test_slurms_logs_reach_a_folder_with_a_percent_sign(sent):

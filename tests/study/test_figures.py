@@ -1,5 +1,6 @@
 """A report's figures, as they go into a paper."""
 
+import dataclasses
 import itertools
 import re
 from pathlib import Path
@@ -14,10 +15,10 @@ from matplotlib.text import Text
 from PIL import Image
 
 import hrl
-from hrl.reports import figure, fonts, look, overview, tasks
+from hrl.reports import aggregate_figure, aggregates, curve_figure, layout
+from hrl.reports.comparison import Comparison
 from hrl.reports.curves import Curve
-from hrl.reports.sheet import Sheet
-from hrl.reports.tables import Study
+from hrl.reports.style import COLORS, Style, line_style
 from tests.support.reports import made_up
 
 LONG = "her agent.learner.target_noise_clip=0.25 agent.relabel.future=0.8"
@@ -30,7 +31,7 @@ def study_of(variants, task_names=("",), statistic="iqm"):
         for seed, values in enumerate(variants[name]):
             found[name].append(curve := Curve(name, seed, task=task))
             curve.fill([{"step": 1e5 * n, "eval/success": x} for n, x in enumerate(values, 1)])
-    return Study(found, {"eval/success": "success on the last step"}, {}, 3, statistic)
+    return Comparison(found, {"eval/success": "success on the last step"}, {}, 3, statistic)
 
 
 @pytest.mark.parametrize(
@@ -41,7 +42,7 @@ def study_of(variants, task_names=("",), statistic="iqm"):
     ],
 )  # fmt: skip
 def test_a_size_is_a_name_or_a_length_with_its_unit(size, inches):
-    found = look.read(size, 8, True)
+    found = Style.parse(size, 8, True)
     assert (found.width, found.height) == pytest.approx(inches)
 
 
@@ -59,9 +60,11 @@ def test_a_size_that_cannot_work_is_refused_before_anything_is_read(option, mess
 
 
 def test_a_band_of_success_stays_within_0_and_1_and_legends_start_in_line():
-    sheet = Sheet(look.read("column", 8, True))
-    with matplotlib.rc_context(sheet.look.matplotlib_settings()):
-        drawn = figure.draw(study_of({"a": [[0, 1], [0.5, 0.5]]}, statistic="mean"), "step", sheet)
+    style = Style.parse("column", 8, True)
+    with style.applied():
+        drawn = curve_figure.draw(
+            study_of({"a": [[0, 1], [0.5, 0.5]]}, statistic="mean"), "step", style
+        )
         starts = [x.get_window_extent().x0 for x in drawn.legends]
     heights = drawn.axes[0].collections[0].get_paths()[0].vertices[:, 1]
     assert (heights.min(), heights.max()) == (0, 1)
@@ -83,33 +86,49 @@ def postscript_font(character):
     return str(Path("arch.otf").resolve())
 
 
-def test_files_have_the_stated_size_and_truetype_fonts_whatever_matplotlib_is_set_to(monkeypatch):
-    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [postscript_font("弓")])
-    made_up("runs/弓-s0", "A-v0", 0, 0.5, data_note="Made here.")
+def test_files_have_the_stated_size_and_truetype_fonts_whatever_matplotlib_is_set_to():
+    made_up("runs/λ-s0", "A-v0", 0, 0.5, data_note="Made here.")
     with matplotlib.rc_context({"savefig.bbox": "tight", "pdf.fonttype": 3, "text.usetex": True}):
         hrl.report("runs", "report", metrics="eval/success", size="3.5x2.5in")
     pdf = Path("report/curves-steps.pdf").read_bytes()
     assert re.search(rb"/MediaBox \[ 0 0 252 180 \]", pdf)
-    assert (b"/Type3" in pdf, pdf.count(b"/FontFile2"), b"+Arch" in pdf) == (False, 2, True)
+    assert (b"/Type3" in pdf, b"/FontFile2" in pdf) == (False, True)
     assert Image.open("report/curves-time.png").size == (1050, 750)
-    with fonts.covering("弓"):
-        family = font_manager.FontProperties(family=matplotlib.rcParams["font.family"][-1:])
-        assert Path(font_manager.findfont(family)).read_bytes()[:4] == b"\0\1\0\0"  # not OTTO
+
+
+def test_a_font_of_postscript_outlines_is_never_embedded_as_truetype(monkeypatch):
+    own = [x for x in font_manager.fontManager.ttflist if x.name == "DejaVu Sans"]
+    monkeypatch.setattr(font_manager.fontManager, "ttflist", own)
+    font_manager.fontManager.addfont(postscript_font("弓"))
+    with Style().applied(["弓"]):
+        assert matplotlib.rcParams["font.family"][-1] == "Arch"
+        assert matplotlib.rcParams["pdf.fonttype"] == 3
+
+
+def test_a_figure_names_its_task_and_marks_the_median_steps_of_the_table():
+    study = study_of({"a": [[0, 1, 1, 1, 1]], "b": [[0, 0, 0, 0, 1]]}, ["Reach-v0"])
+    study = dataclasses.replace(study, thresholds={"eval/success": 0.9})
+    (panel,) = curve_figure.draw(study, "step", Style()).axes
+    ticks = [x.get_xydata().tolist() for x in panel.lines if x.get_marker() == "|"]
+    assert (panel.get_title(), ticks) == ("Reach-v0", [[[4e5, 0.9]]])
+    assert [(x["median steps to it"], x["curve crosses at"]) for x in study.summary()] == [
+        (4e5, 2e5),
+        (np.inf, 5e5),
+    ]
 
 
 @pytest.mark.parametrize("kind", ["curves", "overview"])
 def test_in_a_column_all_text_is_readable_inside_the_figure_and_apart(kind):
     scores = {LONG: [[0.1, 0.9], [0.3]], "b": [[0.2, 0.4]] * 2}
     study = study_of(scores, ["pointmaze-teleport-navigate-v0", "B", "C"])
-    sheet = Sheet(look.read("column", 8, True), f"On {LONG}", [f"Data of {LONG}: made here."])
-    with matplotlib.rc_context(sheet.look.matplotlib_settings()):
+    style = Style(
+        3.25, for_print=True, title=f"On {LONG}", footnotes=[f"Data of {LONG}: made here."]
+    )
+    with style.applied():
         if kind == "curves":
-            drawn = figure.draw(study, "step", sheet)
+            drawn = curve_figure.draw(study, "step", style)
         else:
-            (found,), _ = tasks.aggregates(study)
-            rows = found.summary("iqm"), found.profiles(), found.improvements()
-            tables = dict(zip(overview.KINDS, map(list, rows), strict=True))
-            drawn = overview.draw(study, [found], tables, sheet)
+            drawn = aggregate_figure.draw(study, aggregates.over_tasks(study)[0], style)
         texts, draw = [], Text.draw
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(Text, "draw", lambda x, on: texts.append(x) or draw(x, on))
@@ -122,14 +141,14 @@ def test_in_a_column_all_text_is_readable_inside_the_figure_and_apart(kind):
 
 
 def test_a_figure_that_needs_more_than_the_stated_height_says_so(monkeypatch, caplog):
-    monkeypatch.setattr(figure, "save", lambda _: {})
+    monkeypatch.setattr(layout, "save", lambda _: [])
     made_up("runs/a-s0", "A-v0", 0, 0.5)
     hrl.report("runs", "report", size="columnx1in")
     assert "taller than 1in: curves-steps (2." in caplog.text
 
 
 def test_lines_can_be_told_apart_with_no_colour():
-    styles = [look.style(number) for number in range(42)]
+    styles = [line_style(number) for number in range(42)]
     assert len({(x["ls"], x["marker"]) for x in styles}) == 42
     assert len({x["ls"] for x in styles[:6]}) == 6
     greys = [np.dot(colors.to_rgb(x["color"]), [0.3, 0.59, 0.11]) for x in styles]
@@ -138,9 +157,9 @@ def test_lines_can_be_told_apart_with_no_colour():
 
 def test_the_mean_has_a_band_of_one_deviation_and_hollow_marks_once_a_seed_has_ended():
     study = study_of({"a": [[0.0], [0.0, 0.1], [0.0, 0.1], [0.8, 0.2]]}, statistic="mean")
-    (panel,) = figure.draw(study, "step", Sheet(look.Look(seed_curves=False))).axes
+    (panel,) = curve_figure.draw(study, "step", Style(seed_curves=False)).axes
     whole, held = panel.lines
     assert held.get_ydata() == pytest.approx([0.2, 0.1])
-    assert (whole.get_mfc(), held.get_mfc()) == (look.COLOURS[0], "white")
+    assert (whole.get_mfc(), held.get_mfc()) == (COLORS[0], "white")
     heights = panel.collections[0].get_paths()[0].vertices[:, 1]
     assert (heights.min(), heights.max()) == pytest.approx((0, 0.2 + 0.4))

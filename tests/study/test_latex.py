@@ -9,6 +9,7 @@ import pytest
 
 import hrl
 from hrl.reports import latex
+from hrl.reports.table import Cell, Table
 from tests.support.reports import made_up, no_figures, table  # noqa: F401
 
 AWKWARD = '[a_b] 5% & #$ {x} ~^\\ <|> "c" d--e'
@@ -44,7 +45,7 @@ def runs(**tasks):
     ],
 )
 def test_text_stays_text(text, expected):
-    assert latex.escaped(text) == expected
+    assert latex.escape(text) == expected
 
 
 @pytest.mark.usefixtures("no_figures")
@@ -86,8 +87,8 @@ def test_failed_seeds_and_notes_on_data_go_with_the_table():
 
 
 def test_columns_that_have_no_room_continue_below():
-    cells = [latex.Cell("0.50", f"±0.0{n}") for n in range(6)]
-    wide = latex.Table([latex.Cell(x) for x in "ABCDEF"], {"": [("FetchPickAndPlace", cells)]})
+    wide = Table.of(["task", *"ABCDEF"])
+    wide.add(["FetchPickAndPlace", *(Cell("0.50", f"±0.0{n}") for n in range(6))])
     assert r" & A & B & C & D & E & F \\" in latex.as_latex(wide, 6.75)
     heads = re.findall(r"^ & (.*) \\\\", latex.as_latex(wide, 3.25), re.M)
     assert heads == ["A & B & C", "D & E & F"]
@@ -113,7 +114,7 @@ def test_every_figure_and_table_compiles_in_a_column_and_fits():
     Path("curves.csv").write_text("\n".join(lines), encoding="utf-8")
     hrl.report("curves.csv", "report", size="column")
     every = " ".join(map(chr, [*range(0x21, 0x250), *range(0x391, 0x3CA), *range(0x2010, 0x2031)]))
-    characters = latex.Table([latex.Cell()], {"": [("", [latex.Cell()])]}, [("", every)])
+    (characters := Table.of(["", "a"], every)).add(["", Cell()])
     Path("report/characters.tex").write_text(latex.as_latex(characters, 3.25), encoding="utf-8")
     body = [rf"\noindent\input{{{x}}}\par" for x in Path("report").glob("*.tex")]
     body += [rf"\noindent\includegraphics{{{x}}}\par" for x in Path("report").glob("*.pdf")]

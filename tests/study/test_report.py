@@ -1,11 +1,11 @@
 import csv
 import errno
 import os
+import re
 import shutil
 import tracemalloc
 from pathlib import Path
 
-import matplotlib
 import numpy as np
 import pytest
 from matplotlib import font_manager
@@ -14,12 +14,12 @@ from scipy import stats
 import hrl
 from hrl.ops import statistics
 from hrl.ops.statistics import improvement, interquartile_mean
-from hrl.reports import figure
+from hrl.reports import curve_figure
+from hrl.reports.comparison import Comparison
 from hrl.reports.curves import Curve
-from hrl.reports.look import Look
-from hrl.reports.sheet import Sheet
-from hrl.reports.tables import Study
+from hrl.reports.style import Style
 from hrl.study.folder import SweepFolder
+from tests.support.reports import made_up, no_figures  # noqa: F401
 from tests.support.tools import names_in, train
 
 NAME = "<b>=1+1"
@@ -79,16 +79,18 @@ def test_a_metric_takes_a_label_and_needs_no_threshold(option, label, hrl_main):
     line = ["report", one_curve(), "--out", "report", "--metric", option]
     for flags, has_steps in (([], True), (["--no-threshold"], False)):
         assert hrl_main(*line, *flags)[0] == 0
-        text = Path("report/summary.tex").read_text()
-        assert (label in text, "eval/" in text, "steps to" in text) == (True, False, has_steps)
+        for name in ("summary.tex", "seeds.tex", "report.md", "index.html"):
+            text = re.sub('base64,[^"]*', "", Path("report", name).read_text())
+            assert (label in text, "eval/" in text, "steps to" in text) == (True, False, has_steps)
+        assert [(x["metric"], x["label"]) for x in table("summary")] == [("eval/success", label)]
     assert hrl_main(*line, "--no-threshold", "--threshold=1")[0] == 2
 
 
 def test_a_long_legend_does_not_stretch_the_panels():
     def panel_height(count):
         curves = {f"variant {i}": [Curve("", 0)] for i in range(count)}
-        study = Study(curves, {"eval/success": "success"}, {}, 3)
-        drawn = figure.draw(study, "step", Sheet(Look()))
+        study = Comparison(curves, {"eval/success": "success"}, {}, 3)
+        drawn = curve_figure.draw(study, "step", Style())
         drawn.draw_without_rendering()
         assert min(x.get_window_extent().y0 for x in drawn.legends) >= 0
         return drawn.axes[0].get_window_extent().height
@@ -96,19 +98,24 @@ def test_a_long_legend_does_not_stretch_the_panels():
     assert panel_height(60) == pytest.approx(panel_height(2), rel=0.4)
 
 
-def test_an_empty_title_is_no_title():
-    assert "<h1>" not in hrl.report(one_curve(), "report", title="").read_text()
+@pytest.mark.usefixtures("no_figures")
+def test_a_report_with_no_title_still_names_its_env():
+    made_up("runs/a-s0", "Reach-v0", 0, 0.5)
+    assert "<h1>" not in hrl.report("runs", "report", title="").read_text()
+    for name in ("index.html", "report.md", "summary.tex", "seeds.tex"):
+        assert "Task: Reach-v0." in Path("report", name).read_text()
 
 
 @pytest.mark.parametrize("installed", [True, False])
 def test_a_name_is_drawn_with_an_installed_font_or_there_is_one_notice(
     installed, monkeypatch, caplog, recwarn
 ):
-    with_kana = Path(matplotlib.get_data_path(), "fonts/ttf/STIXGeneral.ttf")
-    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [str(with_kana)] * installed)
+    names = ["DejaVu Sans", *["STIXGeneral"] * installed]  # both come with Matplotlib
+    known = [font for font in font_manager.fontManager.ttflist if font.name in names]
+    monkeypatch.setattr(font_manager.fontManager, "ttflist", known)
     hrl.report(one_curve("の"), "report")
     assert (b"STIXGeneral" in Path("report/curves-steps.pdf").read_bytes()) == installed
-    assert caplog.text.count("no installed font has the characters の") == (not installed)
+    assert caplog.text.count("knows has the characters の") == (not installed)
     assert [str(x.message) for x in recwarn if "Glyph" in str(x.message)] == []
 
 
@@ -147,10 +154,7 @@ def test_a_table_of_curves_gives_scores_worked_out_by_hand():
     ]
     assert (b["low"], b["median steps to it"]) == ("", "inf")
     hrl.report("curves.csv", "brief", window=9, threshold=0.25)
-    assert (
-        "| eval/success | b | 1 | 1 | 1 | 0.25 |  |  | 0.25 | 1 | 40 |"
-        in Path("brief/report.md").read_text()
-    )
+    assert "| b | 1 | 0.25 | 40 (1/1) | 30 |" in Path("brief/report.md").read_text()
     assert table("improvement")[0]["probability"] == "0.5"
     assert [row["state"] for row in table("seeds")] == ["done", "done", "short", "done"]
 

@@ -1,7 +1,9 @@
 """Searches on an env whose score is a known function of its arguments."""
 
 import csv
+import errno
 import json
+import os
 import re
 import shlex
 import shutil
@@ -14,9 +16,10 @@ import pytest
 
 import hrl
 from hrl.config.resolve import resolve
+from hrl.store.folder import RunFolder
 from hrl.study import executors, job
 from hrl.study.search import optimizer, space
-from hrl.study.search.record import Record, Trial
+from hrl.study.search.record import SearchRecord, Trial
 from tests.support.tools import HELD, POINT, command, held_command, names_in, wait_until
 
 HILL = '''
@@ -65,7 +68,7 @@ def started(monkeypatch):
 
     def start(each):
         names.append(each.member.title)
-        status = job.train(each.request())
+        status = job.train(each.arguments())
         return mock.Mock(poll=lambda: status, returncode=status)
 
     monkeypatch.setattr(job.Job, "start", start)
@@ -79,7 +82,7 @@ def search(what=f"{X}=0.0:1.0", trials=2, out="out", source="project/hill.yaml",
 
 
 def trials_of(out="out"):
-    return Record.read(Path(out)).trials
+    return SearchRecord.read(Path(out)).trials
 
 
 def in_order(monkeypatch, *values):
@@ -181,12 +184,38 @@ def test_nothing_is_chosen_while_a_trial_that_was_cancelled_could_win(started, m
     assert [trial.state for trial in trials_of()] == ["unfinished"] * 2
 
 
-def test_a_killed_trial_is_tried_again_and_no_result_is_an_error(started, monkeypatch):
-    with monkeypatch.context() as patch, pytest.raises(hrl.RunError, match=r"no trial.*signal 9"):
+def test_a_killed_trial_is_tried_again_before_it_counts_as_failed(started, monkeypatch):
+    with monkeypatch.context() as patch:
         patch.setattr(job.Job, "start", lambda _: mock.Mock(poll=lambda: -9, returncode=-9))
-        search(steps=1)
+        for message in ("cut short", "no trial reached its end"):
+            with pytest.raises(hrl.RunError, match=f"{message}.*signal 9"):
+                search(steps=1)
     assert not Path("out/best.yaml").exists()
     assert {run.state for run in search(steps=1)} == {"done"}
+
+
+@pytest.mark.parametrize("victim", ["trial-1", "finalist-1"])
+def test_a_run_that_met_a_full_disk_gives_status_1_until_it_is_retried(
+    victim, started, monkeypatch, hrl_main
+):
+    in_order(monkeypatch, 0.9, 0.3)
+    append = RunFolder.append
+
+    def until_full(folder, row):
+        if folder.path.parent.name == victim:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        append(folder, row)
+
+    line = f"sweep project/hill.yaml --search {X}=0:1.0 --trials 2 --confirm 1 --steps 1 --out out"
+    with monkeypatch.context() as patch:
+        patch.setattr(RunFolder, "append", until_full)
+        for _ in range(2):
+            status, _, errors = hrl_main(*line.split())
+            assert (status, "No space left" in errors) == (1, True)
+    assert not Path("out/best.yaml").exists()
+    assert hrl_main(*line.split())[0] == 0
+    assert resolve("out/best.yaml").env_kwargs == {"x": 0.3}
+    assert started.count("trial-0, seed 0") == 1
 
 
 def test_a_metric_that_is_never_logged_ends_the_search_and_can_be_mended(started):
@@ -222,8 +251,10 @@ def test_a_folder_takes_only_the_command_that_began_it(started):
 
 def test_a_range_has_the_type_of_its_key(hrl_main, monkeypatch):
     found = []
-    monkeypatch.setattr("hrl.study.launch.rehearse", lambda *_: None)
-    monkeypatch.setattr("hrl.study.search.driver.run", lambda plan, *_: found.append(plan.asked))
+    monkeypatch.setattr("hrl.study.launch.dry_run", lambda *_: None)
+    monkeypatch.setattr(
+        "hrl.study.search.driver.run", lambda plan, *_: found.append(plan.requested)
+    )
     ranges = "agent.learner.batch_size=1e1:1e3:log agent.explore.1.p=0:1 env_kwargs.length=5:9"
     hrl_main(*f"sweep her --env {POINT} --trials 1 --out out --search {ranges}".split())
     assert {key: str(x) for key, x in found[0].space.items()} == {
@@ -236,7 +267,7 @@ def test_a_range_has_the_type_of_its_key(hrl_main, monkeypatch):
 
 
 def test_suggestions_move_towards_good_trials_and_away_from_failed_ones():
-    record = Record(
+    record = SearchRecord(
         space=space.read("x=0.0:1.0"), seeds=[0], protocol={}, asked_metric=None, metric=None,
         minimize=False,
     )  # fmt: skip
@@ -252,7 +283,7 @@ def test_suggestions_move_towards_good_trials_and_away_from_failed_ones():
 def test_of_equal_scores_the_one_that_was_reached_sooner_wins():
     curves = [[0, 0, 1, 1, 1], [0, 1, 1, 1, 1], [1, 1, 1, 1, 0.9]]
     trials = [Trial(number=i, settings={}, state="done", curve=x) for i, x in enumerate(curves)]
-    record = Record.model_construct(trials=trials, minimize=False)
+    record = SearchRecord.model_construct(trials=trials, minimize=False)
     assert [trial.number for trial in record.ranked()] == [1, 0, 2]
 
 
@@ -266,10 +297,10 @@ def test_of_equal_scores_the_one_that_was_reached_sooner_wins():
         ("--search agent.learner.type=ddpg,dqn", "type=dqn.*discrete"),
         ("--search agent.learner.lr=0:1:log", "Start above 0"),
         ("--search agent.learner.lr=0.2:0.1", "must go up"),
-        ("--search agent.learner.lr=0.1:0.2:0.05", "no range"),
-        ("--search agent.learner.lr=0.1:inf", "no range"),
-        ("--search agent.learner.lr=0,1:0,5", "no range"),
-        ("--search agent.learner.lr", "no range"),
+        ("--search agent.learner.lr=0.1:0.2:0.05", "not a range"),
+        ("--search agent.learner.lr=0.1:inf", "not a range"),
+        ("--search agent.learner.lr=0,1:0,5", "not a range"),
+        ("--search agent.learner.lr", "not a range"),
         ("--search agent.learner.lr=0.1,0.10", "twice"),
         ("--search env_kwargs.unit=1:2", "Write 1,2 for those two"),
         ("--search steps=10:20", "same in all trials"),

@@ -7,12 +7,13 @@ import pytest
 import hrl
 from experiments import floors
 from hrl.envs.make import make_env
-from hrl.reports import cells, figure
+from hrl.reports import layout
+from hrl.reports.table import escape_markdown
 from hrl.study import suites
 from hrl.study import sweep as sweeping
-from hrl.study.plan import plan
 from hrl.tools.datasets import make
 from tests.support.pages import InThisProcess
+from tests.support.sweeps import configs_of
 from tests.support.tools import POINT, as_arguments, names_in, small
 
 TINY = small("her") | {"num_envs": 1, "video.every": 0, "eval.max_steps": 3, "wandb.mode": "off"}
@@ -35,7 +36,7 @@ published:
 @pytest.fixture(autouse=True)
 def _quickly(monkeypatch):
     monkeypatch.setitem(sweeping.EXECUTORS, "local", InThisProcess)
-    monkeypatch.setattr(figure, "save", lambda *_: {"png": b""})
+    monkeypatch.setattr(layout, "save", lambda *_: [("png", b"")])
 
 
 def sweep(text=SUITE, source="her", overrides=(), **settings):
@@ -85,7 +86,7 @@ def test_a_report_credits_published_scores_and_says_how_our_runs_differ():
         ("cheap", "-2", "-2", f"{cheap} (far/away)"),
         ("Old (published)", "-2.5", "", ""),
     ]
-    assert f">{batch}</td>" in page
+    assert f"(a) {batch}.</p>" in page
     assert table("over-tasks", "IQM") == [("0.7",)] * 2  # of 8 / 10 and 3 / 5
     hrl.report("report/curves.csv", "report", suite="moved.yaml")
     assert table("by-task", "notes")[0] == ("other settings unknown",)
@@ -122,7 +123,7 @@ def test_a_task_overrides_the_source_and_yields_to_variants_and_the_command():
     configs = [
         config
         for task in (first, second)
-        for config in plan(source, 0, (), variants, [("eval.episodes", 4)], task)[0].values()
+        for config in configs_of(source, (), variants, [("eval.episodes", 4)], task).values()
     ]
     assert [(x.eval.every, x.agent.learner.tau) for x in configs[1:]] == [
         (2, 0.25), (9, 0.5), (2, 0.25),
@@ -166,7 +167,7 @@ def test_an_ogbench_sweep_has_the_published_scores_and_says_that_its_data_is_not
     )  # fmt: skip
     assert "task5/success" in run.scores
     hrl.report("sweep", "report")
-    assert cells.escaped(run.data_note) in Path("report/report.md").read_text()
+    assert escape_markdown(run.data_note) in Path("report/report.md").read_text()
     ours, *theirs = table("by-task", "variant", task, "notes")
     assert theirs[3] == ("QRL (published)", "0.84", "")
     assert ours[2].split("; ") == [

@@ -9,7 +9,8 @@ from hrl.core import machine
 from hrl.envs.backends import actors
 from hrl.study import executors
 from hrl.study.folder import SweepFolder
-from hrl.study.plan import plan, read_seeds
+from hrl.study.plan import read_seeds
+from tests.support.sweeps import configs_of
 from tests.support.tools import (
     HELD,
     POINT,
@@ -150,7 +151,7 @@ def test_time_left_comes_from_the_recent_pace():
 def test_variants_the_grid_and_overrides_combine():
     variants = {"a": {"extends": "sac-her"}, "b": {"agent.explore.0.std": 0.5}}
     grid = ["agent.learner.hidden=[8, 8],[16]", "wandb.project='x,y'"]
-    configs, _ = plan({"extends": "her", "steps": 7}, 0, grid, variants, [("num_envs", 3)])
+    configs = configs_of({"extends": "her", "steps": 7}, grid, variants, [("num_envs", 3)])
     found = [(x.agent.learner.type_name, x.agent.learner.hidden) for x in configs.values()]
     assert found == [("sac", (8, 8)), ("sac", (16,)), ("ddpg", (8, 8)), ("ddpg", (16,))]
     assert {(x.steps, x.num_envs, x.wandb.project) for x in configs.values()} == {(7, 3, "x,y")}
@@ -160,31 +161,31 @@ def test_variants_the_grid_and_overrides_combine():
 def test_a_variant_can_have_a_grid_of_its_own():
     weights = {"agent.losses.cloning.weight": [1, 30]}
     variants = {"base": None, "idea": {"agent.losses+": "cloning", "grid": weights}}
-    configs, _ = plan("her", 0, ["num_envs=2"], variants, [])
+    configs = configs_of("her", ["num_envs=2"], variants, [])
     assert {name: [x.weight for x in config.agent.losses] for name, config in configs.items()} == {
         "base num_envs=2": [0.03],
         "idea agent.losses.cloning.weight=1 num_envs=2": [0.03, 1],
         "idea agent.losses.cloning.weight=30 num_envs=2": [0.03, 30],
     }
     with pytest.raises(hrl.InputError, match="so does the grid"):
-        plan("her", 0, weights, variants, [])
+        configs_of("her", weights, variants, [])
     for key in ("agent.losses.cloning.weight", "agent.losses.1.weight"):
         with pytest.raises(hrl.InputError, match=r"^variant 'base .*`grid` inside that variant"):
-            plan("her", 0, {key: [1]}, {"base": None, "idea": {"agent.losses+": "cloning"}}, [])
+            configs_of("her", {key: [1]}, {"base": None, "idea": {"agent.losses+": "cloning"}}, [])
 
 
 def test_a_variant_swaps_the_preset_and_names_do_not_depend_on_the_order_of_the_grid():
     grid, variants = ["threads=1", "num_envs=2"], {"a": {}, "b": {"extends": "dqn"}}
-    configs, _ = plan("ppo", 0, grid, variants, [])
+    configs = configs_of("ppo", grid, variants, [])
     assert [x.agent.learner.type_name for x in configs.values()] == ["ppo", "dqn"]
-    assert plan("ppo", 0, grid[::-1], variants, [])[0] == configs
+    assert configs_of("ppo", grid[::-1], variants, []) == configs
 
 
 def test_files_that_a_sweep_names_are_found_beside_it():
     Path("study").mkdir()
     Path("study/mine.py").touch()
     Path("study/s.yaml").write_text("extends: her\ngrid: {eval.env: ['mine.py:make']}")
-    (config,) = plan("study/s.yaml", 0, (), None, [])[0].values()
+    (config,) = configs_of("study/s.yaml", (), None, []).values()
     assert config.eval.env == f"{Path('study/mine.py').resolve()}:make"
 
 
@@ -232,7 +233,7 @@ def test_a_variant_is_blamed_only_for_its_own_mistakes(text, message):
 
 
 def test_a_module_on_the_grid_keeps_the_settings_that_are_fixed_under_it():
-    configs, _ = plan("her", 0, ["agent.learner=td3,sac"], None, [("agent.learner.gamma", 0.5)])
+    configs = configs_of("her", ["agent.learner=td3,sac"], None, [("agent.learner.gamma", 0.5)])
     found = [(x.agent.learner.type_name, x.agent.learner.gamma) for x in configs.values()]
     assert found == [("td3", 0.5), ("sac", 0.5)]
 
@@ -270,6 +271,7 @@ def test_on_windows_what_needs_signals_is_refused_and_videos_are_still_made(monk
         ({"options": ["runs_per_gpu=0.5"]}, "whole number"),
         ({"executor": "ray", "options": ["gpus=1", "runs_per_gpu=2"]}, "Drop one"),
         ({"executor": "slurm", "options": ["additional_parameters=x"]}, "maps sbatch's flags"),
+        ({"options": ["runs_per_gpu=2"], "overrides": {"device": "cpu"}}, "Add device=cuda"),
         ({"options": ["core=2"]}, "Did you mean 'cores'"),
         ({"overrides": {"task.failure": lambda step: False}}, "Move it to a file"),
     ],
@@ -296,8 +298,8 @@ def test_a_slurm_task_that_runs_out_of_time_saves_its_run_and_asks_for_a_requeue
         )
         sweep(steps=10**7)
     monkeypatch.setenv("HOLD_AT", "sweep/*/*/run.json")
-    monkeypatch.setattr(slurm, "TO_BE_KILLED", 300)
-    task = slurm.Task(jobs)
+    monkeypatch.setattr(slurm, "KILL_DELAY", 300)
+    task = slurm.JobGroup(jobs)
     task.processes = [jobs[0].start()]
     try:
         wait_until(Path("held").exists)

@@ -8,10 +8,9 @@ from scipy import stats
 
 import hrl
 from hrl.ops import statistics
-from hrl.reports import curves, figure
-from hrl.reports.look import COLOURS, Look
-from hrl.reports.sheet import Sheet
-from hrl.reports.tables import Study
+from hrl.reports import curve_figure, curves, layout
+from hrl.reports.comparison import Comparison
+from hrl.reports.style import COLORS, Style
 from tests.support.reports import made_up, table
 
 SCORES = {
@@ -31,7 +30,7 @@ def runs(scores=SCORES):
 
 
 def names(*sources):
-    return {k: [x.task for x in found] for k, found in curves.load(sources, False).items()}
+    return {k: [x.task for x in found] for k, found in curves.load_curves(sources, False).items()}
 
 
 @pytest.fixture
@@ -41,9 +40,9 @@ def undrawn(monkeypatch):
 
     def save(drawn):
         footnotes.append([" ".join(x.get_text().split()) for x in drawn.texts[:-1]])
-        return {"png": b""}
+        return [("png", b"")]
 
-    monkeypatch.setattr(figure, "save", save)
+    monkeypatch.setattr(layout, "save", save)
     return footnotes
 
 
@@ -120,11 +119,13 @@ def test_a_report_over_tasks_has_the_numbers_worked_out_by_hand(undrawn):
 
 def test_each_task_has_a_panel_with_its_own_curves_in_the_colours_of_the_legend():
     scores = {"a": {"Easy-v0": [0.9]}, "b": {"Easy-v0": [0.5], "Hard-v0": [0.1]}}
-    study = Study(curves.load([runs(scores)], False), {"eval/success": "success"}, {}, 3)
+    study = Comparison(
+        curves.load_curves([runs(scores)], False), {"eval/success": "success"}, {}, 3
+    )
     assert {
         panel.get_title(): {(x.get_color(), y) for x in panel.lines for y in x.get_ydata()}
-        for panel in figure.draw(study, "step", Sheet(Look())).axes
-    } == {"Easy-v0": {(COLOURS[0], 0.9), (COLOURS[1], 0.5)}, "Hard-v0": {(COLOURS[1], 0.1)}}
+        for panel in curve_figure.draw(study, "step", Style()).axes
+    } == {"Easy-v0": {(COLORS[0], 0.9), (COLORS[1], 0.5)}, "Hard-v0": {(COLORS[1], 0.1)}}
 
 
 def test_a_task_that_a_method_lacks_is_left_out_for_all_and_the_report_says_so(undrawn):

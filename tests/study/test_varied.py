@@ -6,6 +6,7 @@ import pytest
 
 import hrl
 from hrl.reports import varied
+from hrl.study import settings
 from hrl.study.folder import SweepFolder
 from tests.support.reports import made_up, no_figures, table  # noqa: F401
 
@@ -41,7 +42,7 @@ pytestmark = pytest.mark.usefixtures("no_figures")
 def test_only_what_differs_is_a_column(first, second, expected):
     paths = [Path("a.yaml"), Path("b.yaml")]
     paths[0].write_text(first), paths[1].write_text(second)
-    ours, theirs = varied.read(paths)
+    ours, theirs = varied.varied_settings([settings.read(path) for path in paths])
     assert {key: [ours[key], theirs[key]] for key in ours | theirs} == expected
 
 
@@ -63,7 +64,9 @@ def test_every_csv_file_has_the_settings_and_a_table_of_curves_brings_them_back(
         )
     assert table("improvement", "over", "over env_kwargs.shift")[0] == ("low", "-0.5")
     assert table("seeds", "seed", "env_kwargs.layout")[:2] == [("0", "0"), ("1", "1")]
-    assert first["summary"].split("\n")[0].endswith("to it,env,env_kwargs.shift,env_kwargs.a/b")
+    assert (
+        first["summary"].split("\n")[0].endswith("crosses at,env,env_kwargs.shift,env_kwargs.a/b")
+    )
     assert ",env," not in first["over-tasks"]
     hrl.report("report/curves.csv", "report")
     assert {path.stem: path.read_text() for path in Path("report").glob("*.csv")} == first

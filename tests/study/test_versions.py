@@ -32,7 +32,8 @@ def sweep(monkeypatch):
 
 def seeds_by_variant(*sources, pool_code=False):
     return {
-        name: [x.seed for x in found] for name, found in curves.load(sources, pool_code).items()
+        name: [x.seed for x in found]
+        for name, found in curves.load_curves(sources, pool_code).items()
     }
 
 

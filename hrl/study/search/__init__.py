@@ -1,1 +1,1 @@
-"""Tuning: a sweep whose variants Optuna chooses, one trial at a time."""
+"""Hyperparameter search: a sweep whose variants Optuna chooses, one trial at a time."""

@@ -1,37 +1,38 @@
-"""Running a search: its trials, and then the best of them again on fresh seeds."""
+"""Running a search: first its trials, and then the best of them again on fresh seeds."""
 
 import contextlib
 import logging
 import math
-from pathlib import Path
 
 from hrl.config.run import RunConfig
 from hrl.core import yaml_io
 from hrl.core.errors import InputError, RunError
+from hrl.core.secrets import mask
 from hrl.run.signals import StopSignals
 from hrl.store import files
 from hrl.store.folder import RunFolder
-from hrl.study import launch, versions
+from hrl.study import failures, launch
 from hrl.study.executors import Check, Executor
 from hrl.study.folder import FINALISTS, Member, SweepFolder
-from hrl.study.job import Job
-from hrl.study.plan import shown
-from hrl.study.search import optimizer, scores
-from hrl.study.search.record import BEST_FILE, Trial
-from hrl.study.search.request import Plan, Request
+from hrl.study.job import Job, write_cause
+from hrl.study.plan import format_settings
+from hrl.study.search import optimizer
+from hrl.study.search.record import BEST_FILE, Trial, evaluations
+from hrl.study.search.setup import SearchOptions, SearchSetup
 from hrl.study.search.space import label
 from hrl.study.status import status_of
 
-FRESH_SEEDS, MOST_FINALISTS, TRIALS_PER_FINALIST = 3, 3, 5
-ENDED = {"done", "pruned", "failed"}
+FRESH_SEEDS, MAX_FINALISTS, TRIALS_PER_FINALIST = 3, 3, 5
 NOT_FINITE = "its last score is not a finite number."
 log = logging.getLogger("hrl")
 
 
-def run(plan: Plan, request: Request, out: Path, executor: Executor) -> None:
-    """Start the search in `out`, resume it, extend it, or find it finished."""
-    with files.only_writer(out, "sweeping"), StopSignals() as signals:
-        search = Search(plan, request, SweepFolder(out), executor, signals.check)
+def run(
+    setup: SearchSetup, options: SearchOptions, folder: SweepFolder, executor: Executor
+) -> None:
+    """Start the search in `folder`, resume it, extend it, or find it finished."""
+    with files.only_writer(folder.path, "sweeping"), StopSignals() as signals:
+        search = Search(setup, options, folder, executor, signals.check)
         search.run_trials()
         search.write_best(search.confirm())
 
@@ -40,46 +41,51 @@ class Search:
     """One launch of a search. The record is saved before a trial starts, and after it ends."""
 
     def __init__(
-        self, plan: Plan, request: Request, folder: SweepFolder, executor: Executor, check: Check
+        self,
+        setup: SearchSetup,
+        options: SearchOptions,
+        folder: SweepFolder,
+        executor: Executor,
+        check: Check,
     ) -> None:
-        self.plan, self.request, self.folder, self.out = plan, request, folder, folder.path
+        self.setup, self.options, self.folder, self.out = setup, options, folder, folder.path
         self.executor, self.check = executor, check
-        self.record = plan.join(folder)
-        self.budget = max(int(min(request.trials or 0, self.record.size)), len(self.record.trials))
+        self.record = setup.resume(folder)
+        self.budget = max(int(min(options.trials or 0, self.record.size)), len(self.record.trials))
         self.jobs: list[Job] = []
-        self.under_way: dict[Member, Trial] = {}
-        earlier = launch.records(folder.members())
-        versions.warn_of_edits(((("", None), x) for _, x in earlier), {("", None): plan.typical})
+        self.running: dict[Member, Trial] = {}
+        self.retried: set[Member] = set()
+        """The runs that had failed before this launch, perhaps through the machine's fault."""
+        launch.warn_of_edits(dict.fromkeys(folder.members(), setup.example))
 
     def run_trials(self) -> None:
-        """Go on with the trials that have begun, and start a new one whenever one has ended."""
+        """Resume the trials that have begun, and start a new one whenever one has ended."""
         for key, dimension in self.record.space.items():
-            log.info("searching %s: %s", key, dimension)
-        if self.record.size < (self.request.trials or 0):
+            log.info("searching %s", mask(f"{key}: {dimension}"))
+        if self.record.size < (self.options.trials or 0):
             log.info("there are only %d different settings, and each is tried once.", self.budget)
-        retry_all = not self.record.has_scores  # the fault is then hardly in the settings
+        retry_all = not self.record.has_scores  # then the settings are unlikely to be at fault
         for trial in self.record.trials:
             if trial.state in ("unfinished", "failed"):
                 self._start(trial, retry_all)
-        at_once = self._at_once()
-        self._top_up(at_once)
+        self._start_new_trials()
         with contextlib.closing(self.executor.execute(self.jobs, self.out, self.check)) as ended:
             for job in ended if self.jobs else ():
-                trial = self.under_way.pop(job.member)
-                if trial not in self.under_way.values():
-                    self._settle(trial)
-                    self._top_up(at_once)
+                trial = self.running.pop(job.member)
+                if trial not in self.running.values():
+                    self._record_outcome(trial)
+                    self._start_new_trials()
         left = [trial for trial in self.record.trials if trial.state == "unfinished"]
         self._require_ended([member for trial in left for member in self._members(trial)])
 
     def confirm(self) -> Trial:
         """Train the best trials on fresh seeds, and return the one that does best there."""
         record, first = self.record, max(self.record.seeds) + 1
-        usual = min(math.ceil(self.budget / TRIALS_PER_FINALIST), MOST_FINALISTS)
-        best = [x for x in record.ranked() if x.state == "done"][: self.request.finalists or usual]
+        usual = min(math.ceil(self.budget / TRIALS_PER_FINALIST), MAX_FINALISTS)
+        best = [x for x in record.ranked() if x.state == "done"][: self.options.finalists or usual]
         if not best:
-            raise self._failure("no trial reached its end", self._members(record.trials[0])[0])
-        seeds = range(first, first + (self.request.confirm or FRESH_SEEDS))
+            raise _no_result("no trial reached its end", self._members(record.trials[0])[0])
+        seeds = range(first, first + (self.options.confirm or FRESH_SEEDS))
         folder = SweepFolder(self.out / FINALISTS)
         runs = {x.number: [folder.member(f"finalist-{x.number}", y) for y in seeds] for x in best}
         members = [member for own in runs.values() for member in own]
@@ -87,10 +93,9 @@ class Search:
         folder.add(members)
         retry_all = all(status_of(member).state != "done" for member in members)
         jobs = [
-            launch.prepare(member, self._config(trial, member))
+            launch.make_job(member, self._config(trial, member))
             for trial in best
-            for member in runs[trial.number]
-            if _is_owed(member, retry_all)
+            for member in self._to_launch(runs[trial.number], retry_all)
         ]
         if jobs:
             names = ", ".join(str(trial.number) for trial in best)
@@ -102,119 +107,120 @@ class Search:
         record.write(self.out)
         winner = max(best, key=lambda trial: record.merit(trial.fresh))
         if not any(winner.fresh):
-            raise self._failure("the best settings failed on every fresh seed", members[0])
+            raise _no_result("the best settings failed on every fresh seed", members[0])
         if not all(winner.fresh):
             log.warning("even the best settings failed on a fresh seed. `hrl status` says why.")
         return winner
 
     def write_best(self, trial: Trial) -> None:
-        """A file that holds this trial already is left alone, since the user may have edited it."""
+        """Write `best.yaml`, unless it holds this trial already: the user may have edited it."""
         if self.record.best == trial.number and (self.out / BEST_FILE).exists():
             return
         lines = [f"The best settings that a search found for {label(self.record.metric)}:"]
         lines += [f"  {key}: {label(value)}" for key, value in trial.settings.items()]
         comment = "".join(f"# {' '.join(line.splitlines())}\n" for line in lines)
-        data = self.plan.configure(self.record.point(trial)).to_data()
+        data = self.setup.configure(trial.point(self.record.space)).to_data()
         files.write_text(self.out / BEST_FILE, comment + yaml_io.to_text(data))
         self.record.best = trial.number
         self.record.write(self.out)
 
-    def _at_once(self) -> int:
-        """By default at most half of the trials, so that the others can learn from them."""
-        member = self.folder.member("trial-0", 0)
-        cores = launch.cores(launch.own_config(self.plan.typical, member, self.folder.group))
-        fit = math.ceil(self.executor.room(cores) / len(self.record.seeds))
-        return self.request.parallel or min(fit, math.ceil(self.budget / 2))
-
-    def _top_up(self, at_once: int) -> None:
+    def _start_new_trials(self) -> None:
+        """Fill the free places. By default at most half run at once, so later ones can learn."""
+        config = launch.run_config(self.setup.example, self.folder.member("trial-0", 0), "")
+        fit = math.ceil(self.executor.capacity(launch.cores(config)) / len(self.record.seeds))
+        limit = self.options.parallel or min(fit, math.ceil(self.budget / 2))
         trials = self.record.trials
-        while len(trials) < self.budget and len({x.variant for x in self.under_way}) < at_once:
+        while len(trials) < self.budget and len({x.variant for x in self.running}) < limit:
             self.check()
             trials.append(Trial(number=len(trials), settings=optimizer.suggest(self.record)))
             self._start(trials[-1])
 
     def _start(self, trial: Trial, retry_all: bool = False) -> None:
         """Queue the runs that a trial still needs. If there are none, it has ended."""
-        members = self._members(trial)
-        if owed := [member for member in members if _is_owed(member, retry_all)]:
+        if members := self._to_launch(self._members(trial), retry_all):
             trial.state = "unfinished"
             self.record.write(self.out)
-            self.folder.add(members)
-        for member in owed:
+            self.folder.add(self._members(trial))
+        until = f"{optimizer.__name__}:should_prune" if self.options.prune else None
+        for member in members:
             try:
-                config = self._config(trial, member)
+                self.jobs.append(launch.make_job(member, self._config(trial, member), until))
+                self.running[member] = trial
             except InputError as error:  # each value is allowed, but not these together
                 member.path.parent.mkdir(exist_ok=True)
-                files.write_text(member.error_file, str(error))
-            else:
-                self.jobs.append(
-                    launch.prepare(member, config, self.out if self.request.prune else None)
-                )
-                self.under_way[member] = trial
-        if trial.state == "unfinished" and trial not in self.under_way.values():
-            self._settle(trial)
+                write_cause(member.error_file, str(error))
+        if trial.state == "unfinished" and trial not in self.running.values():
+            self._record_outcome(trial)
 
-    def _settle(self, trial: Trial) -> None:
-        """Record the outcome of a trial that has no run under way."""
+    def _to_launch(self, members: list[Member], retry_all: bool) -> list[Member]:
+        """Choose the runs to launch. One that failed in training, as on NaN, would do so again."""
+        chosen = []
+        for member in members:
+            run, is_final = status_of(member), False
+            if run.state == "failed" and failures.may_be_transient(run.cause or ""):
+                self.retried.add(member)
+            elif run.state == "failed" and not retry_all:
+                with contextlib.suppress(InputError):  # it may not even have started
+                    is_final = RunFolder.existing(member.path).record["status"] == "failed"
+            if not is_final and run.state not in ("done", "pruned"):
+                chosen.append(member)
+        return chosen
+
+    def _has_ended(self, member: Member) -> bool:
+        """Tell whether a run's outcome says something about its settings.
+
+        A full disk never does. A crash or a lack of memory does once it has happened twice.
+        """
+        run = status_of(member)
+        if run.state == "failed" and failures.may_be_transient(cause := run.cause or ""):
+            return member in self.retried and not failures.is_outage(cause)
+        return run.state in ("done", "pruned", "failed")
+
+    def _record_outcome(self, trial: Trial) -> None:
+        """Record and log what became of a trial that has no run under way."""
         members = self._members(trial)
         runs = [status_of(member) for member in members]
-        states, outcome = {run.state for run in runs}, "stopped"
-        scores.choose_metric(self.record, scores.evaluations(members[0].path))
-        if states <= ENDED:
+        self.record.choose_metric(evaluations(members[0].path))
+        if all(map(self._has_ended, members)):
             trial.curve = self._curve(members)
-            trial.state = (
-                "failed" if not trial.curve else "pruned" if "pruned" in states else "done"
-            )
+            is_pruned = any(run.state == "pruned" for run in runs)
+            trial.state = "failed" if not trial.curve else "pruned" if is_pruned else "done"
             self.record.write(self.out)
-            causes = [run.cause for run in runs if run.state == "failed"]
-            outcome = (
-                f"{trial.state}, {self.record.metric} {trial.score:.4g}"
-                if trial.curve
-                else f"failed: {causes[0] if causes else NOT_FINITE}"
-            )
-        ended = sum(x.state != "unfinished" for x in self.record.trials)
-        values = " ".join(f"{key}={shown(value)}" for key, value in trial.settings.items())
-        log.info("[%d/%d] trial %d (%s): %s", ended, self.budget, trial.number, values, outcome)
+        causes = [run.cause for run in runs if run.cause] + [NOT_FINITE] * (trial.state == "failed")
+        outcome = f"{self.record.metric} {trial.score:.4g}" if trial.curve else "".join(causes[:1])
+        log.info(
+            "[%d/%d] trial %d (%s): %s",
+            sum(x.state != "unfinished" for x in self.record.trials), self.budget, trial.number,
+            format_settings(mask(trial.settings)), ", ".join(filter(None, [trial.state, outcome])),
+        )  # fmt: skip
 
     def _curve(self, members: list[Member]) -> list[float]:
-        """The mean curve of some runs that have ended. Empty if any of them failed."""
-        runs = [scores.evaluations(member.path) for member in members]
+        """Return the mean curve of runs that have ended, or [] if any of them failed."""
+        runs = [evaluations(member.path) for member in members]
         has_failed = any(status_of(member).state == "failed" for member in members)
-        if has_failed or not all(scores.curve(self.record, [rows]) for rows in runs):
+        if has_failed or not all(self.record.mean_curve([rows]) for rows in runs):
             return []
-        return scores.curve(self.record, runs)
+        return self.record.mean_curve(runs)
 
     def _members(self, trial: Trial) -> list[Member]:
         return [self.folder.member(trial.name, seed) for seed in self.record.seeds]
 
     def _config(self, trial: Trial, member: Member) -> RunConfig:
-        config = self.plan.configure(self.record.point(trial))
-        return launch.own_config(config, member, self.folder.group)
+        config = self.setup.configure(trial.point(self.record.space))
+        return launch.run_config(config, member, self.folder.group)
 
     def _require_ended(self, members: list[Member]) -> None:
-        """No choice is made while a run that someone else has stopped could still change it."""
-        if stopped := [x for x in members if status_of(x).state not in ENDED]:
+        """Refuse to choose a winner while a run that was cut short could still change it."""
+        if left := [status_of(x) for x in members if not self._has_ended(x)]:
             raise RunError(
-                f"{len(stopped)} run(s) were stopped before their end, such as {stopped[0].path}. "
-                "The same command resumes them."
+                f"{len(left)} run(s) were cut short, so the search has no result yet. The same "
+                f"command resumes them. {left[0].path}: {left[0].cause or 'it was stopped.'}"
             )
 
-    def _failure(self, problem: str, example: Member) -> RunError:
-        cause = status_of(example).cause or NOT_FINITE
-        return RunError(
-            f"{problem}, so this search has no result. {example.title}: {cause}\n`hrl status` has "
-            "the other causes. The same command tries the runs again."
-        )
 
-
-def _is_owed(member: Member, retry_all: bool) -> bool:
-    """Whether a run is to be launched.
-
-    One that failed in training, as on NaN, would only do so again. One that was killed, or could
-    not start, gets another chance.
-    """
-    state = status_of(member).state
-    if state == "failed" and not retry_all:
-        with contextlib.suppress(InputError):
-            return RunFolder.existing(member.path).record["status"] != "failed"
-    return state not in ("done", "pruned")
+def _no_result(problem: str, example: Member) -> RunError:
+    cause = status_of(example).cause or NOT_FINITE
+    return RunError(
+        f"{problem}, so this search has no result. {example.title}: {cause}\n`hrl status` has the "
+        "other causes. The same command tries the runs again."
+    )

@@ -1,20 +1,25 @@
-"""The two questions that Optuna answers: what to try next, and whether a trial is hopeless.
+"""The two questions that Optuna answers: what to try next, and whether to prune a trial.
 
 Each gets a new study in memory, filled from the record. So there is no database, which shared file
-systems serve badly, and a search that was killed goes on as if it had not been.
+systems serve badly, and a search that was killed resumes as if it had not been.
 """
 
+from pathlib import Path
 from typing import Any
 
 from hrl.core import machine
 from hrl.core.seeds import spawn
-from hrl.study.search.record import Record
+from hrl.store.folder import Row
+from hrl.study.folder import Member
+from hrl.study.search.record import SearchRecord, evaluations
 from hrl.study.search.space import Choices, Point, Range, label
 
 RANDOM_TRIALS = 6
 """Settings are drawn at random until this many trials have ended, and then by TPE."""
-RIVALS = 3
+MIN_TRIALS = 3
 """A trial is judged only at evaluations that at least this many ended trials have reached."""
+GRACE = 1 / 3
+"""The share of its budget that a trial gets before it can be pruned."""
 MAX_DRAWS = 1000
 
 
@@ -22,8 +27,8 @@ def require() -> Any:
     return machine.extra("search", "optuna", "--search")
 
 
-def suggest(record: Record) -> Point:
-    """Settings for the next trial, which no earlier one has had."""
+def suggest(record: SearchRecord) -> Point:
+    """Return settings for the next trial that no earlier trial has had."""
     optuna = require()
     distributions = {key: _distribution(x) for key, x in record.space.items()}
     seed = spawn(record.seeds[0], "search", len(record.trials)) % 2**32
@@ -45,17 +50,37 @@ def suggest(record: Record) -> Point:
     return point
 
 
-def is_hopeless(record: Record, curve: list[float]) -> bool:
-    """Whether the best of `curve` is worse than the ended trials' median at its last evaluation."""
-    if len(rivals := [trial.curve for trial in record.trials if trial.curve]) < RIVALS:
+def should_prune(run: Path, rows: list[Row]) -> bool:
+    """Decide whether a trial's run should end after the evaluations `rows`, and if so mark it.
+
+    Each run asks in its own process, so this works under any executor. A trial is judged by the
+    mean of its seeds, which all stop once one of them has.
+    """
+    if (record := SearchRecord.read(run.parents[1])) is None:
+        return False
+    record.choose_metric(rows)
+    seeds = [Member(run.parent.name, x, run.with_name(f"seed-{x}")) for x in record.seeds]
+    if not any(member.pruned_file.exists() for member in seeds):
+        if rows[-1]["step"] < GRACE * record.protocol["steps"]:
+            return False
+        runs = [evaluations(member.path)[: len(rows)] for member in seeds]
+        if not _is_below_median(record, record.mean_curve(runs)):
+            return False
+    next(member for member in seeds if member.path == run).pruned_file.touch()
+    return True
+
+
+def _is_below_median(record: SearchRecord, curve: list[float]) -> bool:
+    """Tell whether the best of `curve` is worse than the ended trials' median at its end."""
+    if len(others := [trial.curve for trial in record.trials if trial.curve]) < MIN_TRIALS:
         return False
     optuna = require()
     study = _study(
         direction="minimize" if record.minimize else "maximize",
-        pruner=optuna.pruners.MedianPruner(n_startup_trials=RIVALS, n_min_trials=RIVALS),
+        pruner=optuna.pruners.MedianPruner(n_startup_trials=MIN_TRIALS, n_min_trials=MIN_TRIALS),
     )
-    for rival in rivals:
-        study.add_trial(optuna.create_trial(value=0, intermediate_values=dict(enumerate(rival))))
+    for other in others:
+        study.add_trial(optuna.create_trial(value=0, intermediate_values=dict(enumerate(other))))
     trial = study.ask()
     for index, value in enumerate(curve):
         trial.report(value, index)

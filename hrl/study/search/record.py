@@ -1,5 +1,7 @@
 """`search.json`: what a search was asked to do, and what became of each trial."""
 
+import contextlib
+import itertools
 import math
 import statistics
 from pathlib import Path
@@ -7,11 +9,12 @@ from typing import Any, Literal, Self
 
 import pydantic
 
+from hrl.core.errors import InputError, unknown
 from hrl.store import files, formats
+from hrl.store.folder import Row, RunFolder
 from hrl.study.folder import SEARCH_FILE
 from hrl.study.search.space import Choices, Point, Space, label
 
-FORMAT = formats.VERSIONS["search"]
 BEST_FILE = "best.yaml"
 WINDOW = 3
 """A score is the mean of this many last evaluations, as in a report."""
@@ -21,6 +24,12 @@ def score_of(curve: list[float]) -> float:
     return statistics.fmean(curve[-WINDOW:])
 
 
+def evaluations(run: Path) -> list[Row]:
+    with contextlib.suppress(InputError):  # the run's status reports the damage
+        return [row for row in RunFolder(run).rows() if "eval/return" in row]
+    return []
+
+
 class Trial(pydantic.BaseModel):
     number: int
     settings: Point
@@ -28,7 +37,7 @@ class Trial(pydantic.BaseModel):
     curve: list[float] = []
     """The metric at each evaluation, as a mean over seeds. Empty unless it is done or pruned."""
     fresh: list[list[float]] = []
-    """If it is a finalist, its curve on each fresh seed. That of a run that failed is empty."""
+    """A finalist's curve on each fresh seed. A run that failed has an empty one."""
 
     @property
     def name(self) -> str:
@@ -38,8 +47,15 @@ class Trial(pydantic.BaseModel):
     def score(self) -> float | None:
         return score_of(self.curve) if self.curve else None
 
+    def point(self, space: Space) -> Point:
+        """Return the settings with choices as they were typed, which JSON does not preserve."""
+        return {
+            key: x.value(label(value)) if isinstance(x := space[key], Choices) else value
+            for key, value in self.settings.items()
+        }
+
     def confirmation(self) -> str:
-        """Its score on the fresh seeds, such as `0.9 (0.85 to 1)`. Empty if it has had none."""
+        """Format the score on fresh seeds, such as `0.9 (0.85 to 1)`. Empty if there is none."""
         scores = [score_of(curve) for curve in self.fresh if curve]
         parts = [f"{statistics.fmean(scores):.4g}"] if scores else []
         if len(scores) > 1:
@@ -49,14 +65,13 @@ class Trial(pydantic.BaseModel):
         return " ".join(parts)
 
 
-class Record(pydantic.BaseModel):
-    """All state of a search. Optuna's own study is made from it whenever one is needed."""
+class SearchRecord(pydantic.BaseModel):
+    """The whole state of a search. Optuna's own study is rebuilt from it when one is needed."""
 
-    format: int = FORMAT
     space: Space
     seeds: list[int]
     protocol: dict[str, Any]
-    """`steps` and the keys under `eval`. A run may change them, but trials are compared by them."""
+    """`steps` and the keys under `eval`, which must be the same for all trials."""
     asked_metric: str | None
     metric: str | None
     """If none was asked for, it is chosen when the first trial ends."""
@@ -80,37 +95,48 @@ class Record(pydantic.BaseModel):
         return cls.model_validate(formats.open_json(path, "search", cls))
 
     def write(self, folder: Path) -> None:
-        files.write_json(folder / SEARCH_FILE, self.model_dump(mode="json"))
+        data = self.model_dump(mode="json")
+        files.write_json(folder / SEARCH_FILE, {"format": formats.VERSIONS["search"]} | data)
 
     @property
     def size(self) -> float:
-        """How many different settings there are."""
+        """The number of different settings in the space."""
         return math.prod(dimension.size for dimension in self.space.values())
 
     @property
     def has_scores(self) -> bool:
         return any(trial.curve for trial in self.trials)
 
-    def point(self, trial: Trial) -> Point:
-        """Its settings, with choices as they were typed: JSON forgets that `no` had no quotes."""
-        return {
-            key: x.value(label(trial.settings[key]))
-            if isinstance(x, Choices)
-            else trial.settings[key]
-            for key, x in self.space.items()
-        }
+    def choose_metric(self, rows: list[Row]) -> None:
+        """Pick the default metric from a run's evaluations, or check the one that was asked for."""
+        if self.has_scores or not rows:
+            return
+        logged = {key for row in rows for key in row if key.startswith("eval/")}
+        if self.asked_metric is None:
+            self.metric = "eval/success" if "eval/success" in logged else "eval/return"
+        elif self.asked_metric not in logged:
+            raise InputError(
+                f"{unknown('metric', self.asked_metric, logged)} These runs do not log it. Give "
+                "another --metric, with the same --out."
+            )
+
+    def mean_curve(self, runs: list[list[Row]]) -> list[float]:
+        """Average the metric over runs at each evaluation. Empty if the last is not finite."""
+        curves = [[row.get(str(self.metric)) for row in rows] for rows in runs]
+        columns = [[x for x in xs if x is not None] for xs in itertools.zip_longest(*curves)]
+        return [statistics.fmean(x) for x in columns if x] if columns and columns[-1] else []
 
     def merit(self, curves: list[list[float]]) -> tuple[float, ...]:
-        """Higher is better: runs that did not fail, their score, and then the whole curve's mean.
+        """Return a sort key: the runs that did not fail, their score, and the whole curve's mean.
 
-        Success often ends at 1 for many settings. The last entry prefers those that got there soon.
+        Many settings end at a success of 1. The last entry prefers those that got there sooner.
         """
         sign, kept = -1 if self.minimize else 1, [curve for curve in curves if curve]
         measures = (score_of, statistics.fmean) if kept else ()
         return len(kept), *(sign * statistics.fmean(map(x, kept)) for x in measures)
 
     def ranked(self) -> list[Trial]:
-        """The trials, best first: done, pruned (those that lasted longest first), and the rest."""
+        """Sort the trials, best first: done, then pruned (longest first), then the rest."""
 
         def merit(trial: Trial) -> tuple[float, ...]:
             lasted = math.inf if trial.state == "done" else len(trial.curve)

@@ -12,19 +12,19 @@ from hrl.config.merging import as_data
 from hrl.config.resolve import read_value
 from hrl.core.config import name_code
 from hrl.core.errors import InputError
-from hrl.study.plan import shown, split_values
+from hrl.study.plan import format_value, split_values
 
-Written = Mapping[str, Any] | Iterable[str]
+SpaceSpec = Mapping[str, Any] | Iterable[str]
 Point = dict[str, Any]
 """A value for each searched key."""
-NOT_SETTINGS = ("steps", "env", "eval", "video", "checkpoint", "log", "wandb", "paper")
+NOT_SEARCHABLE = ("steps", "env", "eval", "video", "checkpoint", "log", "wandb", "paper")
 """Keys that all trials must share to be compared, or that do not affect learning."""
 _NUMBER = r"\s*[-+]?\.?\d[\d_.]*(?:[eE][-+]?\d+)?\s*"
 _FORMS = "KEY=LOW:HIGH, KEY=LOW:HIGH:log or KEY=A,B, such as agent.learner.lr=1e-4:1e-2:log"
 
 
 class Range(pydantic.BaseModel, frozen=True):
-    """The numbers from `low` to `high`, both included. Whole ones if both of those are `int`."""
+    """The numbers from `low` to `high`, both included. They are whole if both ends are `int`."""
 
     low: int | float
     high: int | float
@@ -52,7 +52,7 @@ class Range(pydantic.BaseModel, frozen=True):
         return self.value(math.sqrt(low) * math.sqrt(high) if self.log else (low + high) / 2)
 
     def value(self, drawn: float) -> int | float:
-        """`drawn` without the digits that are finer than about a thousandth of the range."""
+        """Round a drawn number to about a thousandth of the range."""
         if self.is_whole:
             return round(drawn)
         scale = min(self.high - self.low, drawn if self.log else math.inf)
@@ -100,12 +100,12 @@ def is_range(text: str) -> bool:
     return re.fullmatch(rf"{_NUMBER}:{_NUMBER}(:.*)?", text) is not None
 
 
-def read(written: Written) -> Space:
+def read(spec: SpaceSpec) -> Space:
     """Read `KEY=...` strings, or a mapping to such text, to (low, high) tuples or to lists."""
-    if isinstance(written, Mapping):
-        pairs = [(str(key), value) for key, value in written.items()]
+    if isinstance(spec, Mapping):
+        pairs = [(str(key), value) for key, value in spec.items()]
     else:
-        texts = [written] if isinstance(written, str) else written
+        texts = [spec] if isinstance(spec, str) else spec
         pairs = [(key.strip(), x) for key, _, x in (str(text).partition("=") for text in texts)]
     space: Space = {}
     # A module is chosen before its settings are, or it would silently drop those it does not know.
@@ -114,7 +114,7 @@ def read(written: Written) -> Space:
             raise InputError(f"--search: write {_FORMS}.")
         if key in space:
             raise InputError(f"--search: {key} is given twice. Drop one of the two.")
-        if key.partition(".")[0] in NOT_SETTINGS:
+        if key.partition(".")[0] in NOT_SEARCHABLE:
             raise InputError(
                 f"--search: {key} must be the same in all trials. Fix it with {key}=VALUE, or "
                 "compare its values in a sweep with --grid."
@@ -136,7 +136,9 @@ def _dimension(key: str, value: Any) -> Range | Choices:
         if all(parts) and not any(map(is_range, parts)):
             value = [read_value(key, part) for part in parts]
     if not isinstance(value, list) or len(value) < 2:
-        raise InputError(f"{shown(value)!r} is no range, nor two or more choices. Write {_FORMS}.")
+        raise InputError(
+            f"{format_value(value)!r} is not a range or a list of choices. Write {_FORMS}."
+        )
     found = Choices(choices=[as_data(name_code(choice)) for choice in value])
     try:
         labels = found.labels
@@ -148,10 +150,9 @@ def _dimension(key: str, value: Any) -> Range | Choices:
 
 
 def _range(key: str, parts: list[str]) -> Range:
-    ends: list[Any] = [read_value(key, x.strip()) for x in parts[:2]]
-    ends = [_as_number(x) for x in ends]
+    ends: list[Any] = [_as_number(read_value(key, x.strip())) for x in parts[:2]]
     if len(ends) < 2 or None in ends or [x.strip() for x in parts[2:]] not in ([], ["log"]):
-        raise InputError(f"{':'.join(parts)!r} is no range of two finite numbers. Write {_FORMS}.")
+        raise InputError(f"{':'.join(parts)!r} is not a range of finite numbers. Write {_FORMS}.")
     (low, high), log = ends, len(parts) == 3
     if low >= high:
         raise InputError(f"the range must go up, and {low} is not below {high}.")
@@ -162,7 +163,7 @@ def _range(key: str, parts: list[str]) -> Range:
 
 
 def _as_number(value: Any) -> int | float | None:
-    """None unless `value` is a number that leaves room for arithmetic, or spells one."""
+    """Convert `value` to a number. Return None if it is not one, or is too large to add."""
     try:
         number = value if type(value) is int else float(str(value))
     except ValueError:

@@ -1,6 +1,6 @@
 """Suites: a benchmark's tasks, with their budgets, their protocol and any published scores.
 
-Each built-in one is a file here, whose first line says what it is.
+Each built-in suite is a YAML file in this folder, whose first line describes it.
 """
 
 import functools
@@ -10,23 +10,22 @@ from typing import Any, Self
 
 import pydantic
 
-from hrl.config.merging import override
 from hrl.config.resolve import SWEEP_KEYS, load_source, resolve
 from hrl.core import code, yaml_io
 from hrl.core.config import Config, Keys, parse
 from hrl.core.errors import InputError, unknown
-from hrl.study import settings
-from hrl.study.plan import dotted_keys, for_each
+from hrl.core.secrets import mask
+from hrl.study.plan import Data, dotted_keys, for_each
+from hrl.study.settings import value_at
 
-Data = dict[str, Any]
 TASK_KEYS = (
     "env", "env_kwargs", "wrappers", "reset_options", "dataset", "data.transform",
     "data.offline_steps", "task.success", "task.reward", "task.failure", "eval.env",
     "eval.env_kwargs", "eval.tasks", "eval.stochastic", "eval.max_steps",
 )  # fmt: skip
-"""What a task is. A suite fixes these even where it leaves them at their defaults."""
+"""The keys that define a task. They are part of the protocol even at their defaults."""
 BUDGET_KEYS = ("steps", "eval.every", "eval.episodes", "eval.scenarios")
-"""Part of the protocol only where the suite sets them."""
+"""These keys are part of the protocol only where the suite sets them."""
 
 
 class Published(Config):
@@ -40,7 +39,7 @@ class Published(Config):
     """By task, and then by method."""
 
 
-class Task(Config):
+class SuiteTask(Config):
     protocol: Data = {}  # noqa: RUF012
     """The resolved value of each key that a run must share with the suite, by dotted path."""
     scale: tuple[float, float] | None = None
@@ -48,7 +47,7 @@ class Task(Config):
 
     @property
     def env(self) -> tuple[Any, Any]:
-        return code.identity(self.protocol.get("env")), self.protocol.get("env_kwargs")
+        return code.identity(self.protocol.get("env")), mask(self.protocol.get("env_kwargs"))
 
 
 class Suite(Config):
@@ -56,7 +55,7 @@ class Suite(Config):
 
     name: str
     metrics: Keys = ()
-    tasks: dict[str, Task]
+    tasks: dict[str, SuiteTask]
     published: Published | None = None
 
     @pydantic.model_validator(mode="after")
@@ -83,7 +82,7 @@ def files() -> dict[str, Path]:
 
 
 def read(source: str | Path, chosen: Sequence[str] = ()) -> tuple[Suite, dict[str, Data]]:
-    """A suite by its name or file, and what each `chosen` task changes in a config.
+    """Read a suite by its name or file. Also return what each `chosen` task changes in a config.
 
     Those changes are nested, except for dotted keys under `agent`, which may reach into lists.
     """
@@ -98,7 +97,7 @@ def read(source: str | Path, chosen: Sequence[str] = ()) -> tuple[Suite, dict[st
     try:
         written = _read_tasks(shared.pop("tasks", None))
         attempts = {
-            name: functools.partial(_task, name, shared, own, path.resolve().parent)
+            name: functools.partial(_resolve_task, name, shared, own, path.resolve().parent)
             for name, own in written.items()
         }
         found = for_each("task", attempts)
@@ -128,25 +127,18 @@ def _read_tasks(tasks: Any) -> dict[str, Data]:
     return named
 
 
-def _task(name: str, shared: Data, own: Data, folder: Path) -> tuple[Data, Data]:
-    """The fields of its `Task`, and its changes: what all tasks share, and over that its own."""
-    nested: Data = {"env": name}
-    dotted, scale = {}, None
-    for written in (shared, own):
-        layer: Data = {}
-        for key, value in sorted(written.items(), key=lambda item: "." in str(item[0])):
-            if key in ("extends", "seed", *SWEEP_KEYS):
-                raise InputError(f"`{key}` is for the sweep to set. Take it out of the suite.")
-            if key == "scale":
-                scale = value
-            elif str(key).startswith("agent."):
-                dotted[key] = value
-            else:
-                override(layer, str(key), value)
-        nested = load_source({**layer, "extends": nested}, folder)
+def _resolve_task(name: str, shared: Data, own: Data, folder: Path) -> tuple[Data, Data]:
+    """Return the fields of a `SuiteTask`, and its changes: the `shared` ones, then its `own`."""
+    both = shared | own
+    if keys := both.keys() & {"extends", "seed", *SWEEP_KEYS}:
+        raise InputError(f"`{min(keys)}` is for the sweep to set. Take it out of the suite.")
+    dotted = {key: x for key, x in both.items() if str(key).startswith("agent.")}
+    layers = [{k: x for k, x in y.items() if k not in ("scale", *dotted)} for y in (shared, own)]
+    nested = load_source({"extends": [{"env": name}, *layers]}, folder)
     config = resolve({**nested, "agent": {"policy": "random"}}).to_data()
     if config["dataset"]:  # an env's name can bring one, which then replaces the source's too
         nested["dataset"] = config["dataset"]
     given = [f"{key}." for key in dotted_keys(nested)]
-    keys = [*TASK_KEYS, *(k for k in BUDGET_KEYS if any(x.startswith(f"{k}.") for x in given))]
-    return {"protocol": {k: settings.at(config, k) for k in keys}, "scale": scale}, nested | dotted
+    budget = [key for key in BUDGET_KEYS if any(x.startswith(f"{key}.") for x in given)]
+    protocol = mask({key: value_at(config, key) for key in (*TASK_KEYS, *budget)})
+    return {"protocol": protocol, "scale": both.get("scale")}, nested | dotted
