@@ -9,6 +9,7 @@ from hrl.core.registry import register
 from hrl.core.schedule import Probability, value_at
 from hrl.core.train_batch import TrainBatch
 from hrl.learn.loss import LossValue, Scalars, loss
+from hrl.learn.modes import eval_mode, networks_of
 from hrl.modules.learners.base import input_spec
 from hrl.modules.learners.policy_gradient import PolicyGradient, standardized
 from hrl.nets import policies
@@ -49,7 +50,7 @@ class A2C(PolicyGradient, Valuer):
         """Compute the rollout's advantages (GAE) and returns, and then `optimize` on it."""
         c = self.config
         self.init_value_level(batch)
-        with torch.no_grad():
+        with torch.no_grad(), eval_mode(*networks_of(self)):
             features, next_features = self.memory.unroll(batch)
             v, next_v = self.feature_value(features), self.next_value(batch, next_features)
             delta = td_target(batch.reward, batch.discount, next_v) - v

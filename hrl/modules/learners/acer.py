@@ -12,6 +12,7 @@ from hrl.core.schedule import value_at
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request, TrainBatch
 from hrl.learn.loss import LossValue, loss
+from hrl.learn.modes import eval_mode
 from hrl.modules.learners.base import require_actions
 from hrl.modules.learners.policy_gradient import PolicyGradient, SequenceReplayConfig
 from hrl.nets import heads, policies
@@ -107,7 +108,7 @@ class ACER(PolicyGradient):
         return v + stored, v.detach(), correction
 
     def _next_value(self, batch: TrainBatch, next_features: Tensor) -> Tensor:
-        with torch.no_grad():  # EVAL self.actor, self.critic
+        with torch.no_grad(), eval_mode(self.actor, self.critic):
             if not self.spec.actions.discrete:
                 return self.critic(next_features).squeeze(1)
             pi = mask_actions(self.actor(next_features), batch.next_mask).softmax(1)

@@ -16,6 +16,7 @@ from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request, TrainBatch
 from hrl.learn.loss import LossValue, loss
+from hrl.learn.modes import eval_mode
 from hrl.modules.learners import base
 from hrl.modules.learners.dqn import DQN
 from hrl.nets.build import NetworkSlot, NetworkSpec, cat_inputs
@@ -62,7 +63,7 @@ class BCQ(base.QActorCritic):
     def critic_loss(self, batch: TrainBatch) -> LossValue:
         """(Q(s, a) - r - gamma * max over candidates of (lambda min Q' + (1 - lambda) max Q'))^2"""
         c = self.config
-        with torch.no_grad():
+        with torch.no_grad(), eval_mode(self.vae):
             noise = self._noise(c.proposals, len(batch.reward))
             candidates = self.propose(self.target_actor, batch.next_inputs, noise)
             next_q = self.target_critics(batch.next_inputs, candidates)
@@ -74,7 +75,8 @@ class BCQ(base.QActorCritic):
     def actor_loss(self, batch: TrainBatch) -> LossValue:
         """-Q_1(s, a + xi(s, a)), with a from the VAE"""
         noise = self._noise(1, len(batch.reward))
-        action = batch.outputs["action"] = self.propose(self.actor, batch.inputs, noise)
+        with eval_mode(self.vae):
+            action = batch.outputs["action"] = self.propose(self.actor, batch.inputs, noise)
         return -self.critics(batch.inputs, action, first_only=True).mean(), {}
 
     def _noise(self, *shape: int) -> Tensor:
@@ -128,6 +130,10 @@ class DiscreteBCQ(DQN):
         """A network in place of the MLP of G."""
 
     config: Config
+
+    def critic_loss(self, batch: TrainBatch) -> LossValue:
+        with eval_mode(self.imitation):  # it masks the next actions of the target
+            return super().critic_loss(batch)
 
     @loss(trains="imitation")
     def imitation_loss(self, batch: TrainBatch) -> LossValue:

@@ -12,6 +12,7 @@ from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request, TrainBatch, Windows
 from hrl.learn.loss import LossValue, loss
+from hrl.learn.modes import eval_mode
 from hrl.modules.learners import base
 from hrl.nets.build import NetworkSlot, NetworkSpec
 from hrl.nets.heads import QNetwork
@@ -51,7 +52,7 @@ class DQN(Learner, Policy, Valuer):
     def critic_loss(self, batch: TrainBatch) -> LossValue:
         """Huber(Q(s, a) - r - gamma * Q'(s', a')), with a' = argmax Q(s', .)"""
         s, next_s = self.memory.unroll(batch)
-        with torch.no_grad():  # EVAL self.q
+        with torch.no_grad(), eval_mode(self.q):
             target_s = self.target_memory.unroll(batch)[1]
             chooser = (self.q, next_s) if self.config.double else (self.target_q, target_s)
             mask = self.action_mask(next_s, batch.next_mask)

@@ -11,6 +11,7 @@ from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request, TrainBatch
 from hrl.learn.loss import LossValue, loss
+from hrl.learn.modes import eval_mode
 from hrl.modules.learners import base
 from hrl.nets.build import NetworkSlot, NetworkSpec
 from hrl.ops.objectives import expectile_loss
@@ -40,7 +41,7 @@ class GCIQL(base.QActorCritic):
     @loss(trains="critics")
     def critic_loss(self, batch: TrainBatch) -> LossValue:
         """(Q(s, a) - r - gamma * V(s'))^2"""
-        with torch.no_grad():
+        with torch.no_grad(), eval_mode(self.state_value):
             next_v = self.state_value(batch.next_inputs)[:, 0]
         target = td_target(batch.reward, batch.discount, next_v, batch.bounds)
         return base.mse_critic_loss(self.critics(batch.inputs, batch.action), target, batch)

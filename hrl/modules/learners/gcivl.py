@@ -14,6 +14,7 @@ from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request, TrainBatch
 from hrl.learn.loss import LossValue, loss
+from hrl.learn.modes import eval_mode
 from hrl.modules.learners.base import TDConfig, idle_copies, input_spec, replay_request
 from hrl.nets import policies
 from hrl.nets.build import NetworkSlot, NetworkSpec
@@ -73,7 +74,7 @@ class GCIVL(Learner, Policy, Valuer):
     def actor_loss(self, batch: TrainBatch) -> LossValue:
         """-exp(alpha * (V(s', g) - V(s, g))) * log pi(a | s, g), with a fixed scale of 1"""
         c, goals, actions = self.config, batch.sets["actor"], self.spec.actions
-        with torch.no_grad():
+        with torch.no_grad(), eval_mode(self.value_nets):
             advantage = self.value(goals.next_inputs) - self.value(goals.inputs)
             weights = (c.sharpness * advantage).exp().clamp(max=c.max_weight)
         outputs = mask_actions(self.actor(goals.inputs), batch.mask)

@@ -13,6 +13,7 @@ from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.core.train_batch import GoalSet, Request, TrainBatch
 from hrl.learn.loss import LossValue, loss
+from hrl.learn.modes import eval_mode
 from hrl.modules.learners import base
 from hrl.modules.links.subgoal import Subgoal, subgoal_link
 from hrl.nets.build import NetworkSlot, NetworkSpec, cat_inputs
@@ -69,7 +70,7 @@ class HIQL(Learner, Policy, Valuer):
         c, low, high = self.config, batch.sets["actor"], batch.sets["subgoal"]
         assert high.waypoint is not None and high.waypoint_inputs is not None
         online, target = self.value_nets, self.target_value_nets
-        with torch.no_grad():  # EVAL online
+        with torch.no_grad(), eval_mode(online):
             next_v = self.values(target, batch.next_inputs)
             targets = td_target(batch.reward, batch.discount, next_v, batch.bounds)
             advantage = targets.amin(0) - self.values(target, batch.inputs).mean(0)

@@ -13,6 +13,7 @@ from hrl.core.limits import Span
 from hrl.core.registry import register
 from hrl.core.train_batch import TrainBatch
 from hrl.data.replay import Replay
+from hrl.learn.modes import eval_mode
 from hrl.modules.learners.ddpg import DDPG
 from hrl.modules.learners.sac import SAC
 from hrl.roles import GoalSpace, Learner, LossTerm, Stage, Task
@@ -125,8 +126,9 @@ def _q_filter(term: Cloning | SelfImitation, action: Tensor, batch: TrainBatch) 
         return batch.advantage > 0
     if not isinstance(term.learner, DDPG | SAC):
         raise term.refuse(f"{NO_Q_FILTER} Or set `batch.advantage` in your learner's actor loss.")
-    with torch.no_grad():  # a subclass has replaced the loss that computes the advantage
-        q = term.learner.critics(batch.inputs, torch.stack([batch.action, action[0]])).amin(0)
+    critics = term.learner.critics  # a subclass has replaced the loss that computes the advantage
+    with torch.no_grad(), eval_mode(critics):
+        q = critics(batch.inputs, torch.stack([batch.action, action[0]])).amin(0)
     return q[0] > q[1]
 
 

@@ -10,6 +10,7 @@ from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
 from hrl.learn.loss import LossValue, Scalars, loss
+from hrl.learn.modes import eval_mode
 from hrl.modules.learners.base import input_spec
 from hrl.modules.learners.ppo import PPO
 from hrl.nets.build import NetworkSpec
@@ -40,7 +41,7 @@ class OptionCritic(PPO, Terminator):
         """Store the gain of terminating, V(s') - eta - Q(s', o), and run PPO's update."""
         self.init_value_level(batch)
         eta = self.config.deliberation_cost * self.returns.scale.item()
-        with torch.no_grad():
+        with torch.no_grad(), eval_mode(self.network):
             next_v = self.option_values(batch.next_inputs).amax(0)
             extras = batch.extras | {"gain": next_v - eta - self.value(batch.next_inputs)}
         # A sequence also continues where the next transition differs only in its option.

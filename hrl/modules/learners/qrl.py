@@ -12,6 +12,7 @@ from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request, TrainBatch
 from hrl.learn.loss import LossValue, Scalars, loss
+from hrl.learn.modes import eval_mode
 from hrl.modules.learners import base
 from hrl.nets.build import NetworkSlot, NetworkSpec, cat_inputs
 from hrl.nets.mlp import MLP
@@ -85,7 +86,8 @@ class QRL(Learner, Policy, base.ActionValuer):
         """d(T(s, pi(s, g)), g) / mean d, on the goal set `actor`"""
         inputs = batch.sets["actor"].inputs
         batch.outputs["action"] = action = self.actor(inputs)[None]
-        return -base.normalized_mean(self.action_value(inputs, action.clamp(-1, 1)))
+        with eval_mode(self.encoders):
+            return -base.normalized_mean(self.action_value(inputs, action.clamp(-1, 1)))
 
     def embed_state(self, inputs: Tensor) -> Tensor:
         if "state" in self.encoders:

@@ -13,6 +13,7 @@ from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
 from hrl.learn.loss import LossValue, loss
+from hrl.learn.modes import eval_mode
 from hrl.modules.learners.base import QActorCritic, best_proposal, mse_critic_loss, require_actions
 from hrl.nets import policies
 from hrl.ops import distributions
@@ -52,7 +53,7 @@ class SAC(QActorCritic):
     @loss(trains="critics")
     def critic_loss(self, batch: TrainBatch) -> LossValue:
         """(Q(s, a) - r - gamma * (min Q'(s', a') - alpha * log pi(a' | s')))^2, with a' ~ pi"""
-        with torch.no_grad():
+        with torch.no_grad(), eval_mode(self.actor):
             params = mask_actions(self.actor(batch.next_inputs), batch.next_mask)
             next_action, log_prob = self.sample(params, self._noise(batch))
             next_q = self.target_critics(batch.next_inputs, next_action).amin(0)
@@ -103,7 +104,7 @@ class SAC(QActorCritic):
         A sampled discrete choice passes no gradient, so its logits learn through this term.
         """
         actions = self.spec.actions
-        with torch.no_grad():
+        with torch.no_grad(), eval_mode(self.critics):
             q = self.critics(inputs, distributions.with_each_option(action, actions.parts)).amin(0)
         probs = log_softmax_parts(params[:, : actions.options], actions.parts).exp()
         return ((probs - probs.detach()) * q.T).sum(-1)
