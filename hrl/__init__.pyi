@@ -59,7 +59,8 @@ from .run.api import record as record
 from .run.api import rollout as rollout
 from .run.api import train as train
 from .run.runner import Result as Result
-from .store.policy import load_policy as load_policy
+from .store.trained_policy import load_policy as load_policy
+from .store.trust import trust as trust
 from .study.status import status as status
 from .study.sweep import sweep as sweep
 from .tools.datasets.collect import collect as collect

@@ -40,6 +40,7 @@ def _in_empty_folder(tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     warn_once.cache_clear()
     monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath))
+    monkeypatch.setenv("XDG_STATE_HOME", f"{tmp_path}-state")
     monkeypatch.setenv("NETRC", str(tmp_path / ".netrc"))
     for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
         monkeypatch.setenv(name, str(tmp_path / ".wandb-home"))

@@ -90,6 +90,19 @@ def video(run: str, out: str | None, **settings: Any) -> None:
     click.echo(api.record(run, out, **settings))
 
 
+@cli.command()
+@options.run
+def trust(run: str) -> None:
+    """Allow the code that someone else's run names to run, from now on.
+
+    RUN may also be a policy folder, or any folder with runs under it.
+    """
+    from hrl.store.trust import trust
+
+    allowed = "".join(f"\n  {name!r}" for name in trust(run))
+    click.echo(f"{run} may now run:{allowed}" if allowed else f"{run} names no code.")
+
+
 @cli.command("list")
 @click.argument(
     "kind", type=click.Choice(["modules", "presets", "examples", "envs", "suites"]), required=False

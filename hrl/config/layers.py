@@ -16,10 +16,11 @@ from hrl import presets as built_in
 from hrl.agent.config import LIST_SLOTS, SINGLE_SLOTS
 from hrl.config import merging
 from hrl.config.merging import Data
-from hrl.core import code, registry, yaml_io
+from hrl.core import code, registry
 from hrl.core.errors import InputError, unknown, warn_once
 from hrl.data import formats
 from hrl.presets import Presets
+from hrl.store import trust
 
 Changes = Sequence[tuple[str, Any]]
 
@@ -35,7 +36,7 @@ class Layer:
 def combine(source: Any, changes: Changes, folder: Path, presets: Presets) -> Data:
     """Apply the layers of `source` and then `changes`, and import the user's code on the way."""
     given = dict(changes)
-    layers = _with_papers(_unfold(source, folder, presets), given.get("paper"))
+    layers = _with_papers(_unfold(source, folder, presets, changes), given.get("paper"))
     envs = [given.get("env"), *(layer.data.get("env") for layer in reversed(layers))]
     env = next(filter(None, envs), None)
 
@@ -86,11 +87,11 @@ def _locate(name: str, folder: Path) -> str:
 
 
 def _unfold(
-    source: Any, folder: Path, presets: Presets, chain: tuple[Path, ...] = ()
+    source: Any, folder: Path, presets: Presets, changes: Changes, chain: tuple[Path, ...] = ()
 ) -> list[Layer]:
     """The layers of all that `source` extends, and last its own. A list is several sources."""
     if isinstance(source, list):
-        return [layer for each in source for layer in _unfold(each, folder, presets, chain)]
+        return [x for each in source for x in _unfold(each, folder, presets, changes, chain)]
     if isinstance(source, Mapping):
         layer = Layer(merging.as_data(source), folder)
     elif str(source) in presets:
@@ -98,9 +99,12 @@ def _unfold(
     else:
         if (path := find_source(str(source), folder)) in chain:
             raise InputError(f"{path} extends itself.")
-        layer, chain = Layer(yaml_io.read_file(path), path.parent), (*chain, path)
+        written = folder / Path(source).expanduser()  # a link in a run folder belongs to that run
+        data = trust.read_config(written if written.is_file() else path, changes)
+        layer, chain = Layer(data, path.parent), (*chain, path)
     parent = layer.data.pop("extends", None)
-    return [layer] if parent is None else [*_unfold(parent, layer.folder, presets, chain), layer]
+    below = [] if parent is None else _unfold(parent, layer.folder, presets, changes, chain)
+    return [*below, layer]
 
 
 def _with_papers(layers: list[Layer], switch: Any) -> list[Layer]:

@@ -43,7 +43,7 @@ def resolve(
     secrets.mask(data)  # from now on, these secrets are also hidden in error messages
     env_specs.fill_in(data)
     ogbench_files.fill_in(data)
-    reuse.fill_in(data.get("agent"), merging.merge)
+    reuse.fill_in(data, merging.merge)
     config = parse(RunConfig, arguments.settle(data))
     if config.dataset is None or config.env or config.eval.env:
         return config

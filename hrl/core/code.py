@@ -5,6 +5,7 @@ import hashlib
 import importlib
 import importlib.machinery
 import importlib.util
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -89,7 +90,7 @@ def load(source: str) -> ModuleType:
     """Import a `.py` file, or a module from `PYTHONPATH` or the working directory."""
     try:
         if source.endswith(".py"):
-            return _load_file(Path(source).expanduser())
+            return _load_file(find_file(source))
         if str(Path.cwd()) not in sys.path:
             sys.path.append(str(Path.cwd()))
         importlib.invalidate_caches()
@@ -170,12 +171,16 @@ def _check_allowed(path: Path) -> None:
             )
 
 
+def find_file(name: str) -> Path:
+    """The file at `name` or, as for a run from another machine, its namesake in this folder."""
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (an unknown user is no error)
+    is_moved = not os.path.isfile(path) and os.path.isfile(path.name)  # noqa: PTH113
+    return Path(os.path.realpath(path.name if is_moved else path))
+
+
 def _load_file(path: Path) -> ModuleType:
-    if not path.is_file() and Path(path.name).is_file():
-        path = Path(path.name)  # the run was trained on another machine
     if not path.is_file():
         raise Missing(f"there is no file {path}. Put it there, or in the working directory.")
-    path = path.resolve()
     name = path.stem
     if name in sys.modules and getattr(sys.modules[name], "__file__", None) == str(path):
         return sys.modules[name]

@@ -1,4 +1,4 @@
-"""Opening a run to play its policy. Code in its folder runs only if an override names it."""
+"""Rebuilding the config, env and policy of a stored run, with the user's overrides."""
 
 import contextlib
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from typing import Any
 
 from hrl.agent.agent import Agent
 from hrl.agent.builder import acting_part, build
-from hrl.config.merging import override
+from hrl.config.merging import as_list, override
 from hrl.config.resolve import Overrides, read_overrides
 from hrl.config.run import RunConfig, Settings
 from hrl.core import code, state
@@ -18,40 +18,41 @@ from hrl.core.errors import InputError
 from hrl.envs.adapters import gl, ogbench
 from hrl.envs.task.env_task import EnvTask
 from hrl.evaluation.scoring import fitting_task
-from hrl.store import checkpoints
+from hrl.store import checkpoints, policy, trust
 from hrl.store.folder import RunFolder
-from hrl.store.policy import load_agent, task_options
 from hrl.training.env_factory import EnvFactory
 
 
 @dataclass(frozen=True)
 class StoredRun:
+    """A stored policy, ready to play in its env."""
+
     config: Settings
     agent: Agent
     factory: EnvFactory
     task: EnvTask
     task_options: dict[str, Any]
-    """The reset options of the task that the policy was on, in a family."""
+    """In a family of tasks, the reset options of the task that the policy was last trained on."""
     folder: RunFolder
+    changes: dict[str, Any]
+    """The overrides that it was opened with."""
 
     def learning_agent(self) -> tuple[RunConfig, Agent] | None:
-        """The agent of the last checkpoint, where evaluation needs one that can adapt."""
-        written = self.folder.config()["agent"]
+        """For a run with `phases`, whose evaluation trains: the agent of its last checkpoint."""
         if (
-            not written.get("phases")
+            not self.folder.config()["agent"].get("phases")
             or (saved := checkpoints.load(self.folder.checkpoints)) is None
         ):
             return None
-        for source in self.config.imports:
-            code.load(source)
-        config = parse(RunConfig, {**self.config.model_dump(mode="json"), "agent": written})
+        config = run_config(self.folder, self.changes)
         spec, device = self.task.contract.spec, self.agent.level.device
         agent = build(config.agent, spec, self.task, 1, 0, device)
         state.load(agent, saved["training"]["training"]["agent"]["object"])
         for module in agent.modules():
             state.load(module, saved["training"]["modules"][module.path])
+        # The policy that was opened may be the best one, which is older than the checkpoint.
         for module, acting in zip(acting_part(agent.level)[1], self.agent.modules(), strict=True):
-            module.load_state_dict(acting.state_dict(acting.training_only))  # it may be the best's
+            module.load_state_dict(acting.state_dict(acting.training_only))
         return config, agent
 
 
@@ -59,33 +60,53 @@ class StoredRun:
 def open_run(
     path: str | Path, overrides: Overrides = (), filming: bool = False
 ) -> Iterator[StoredRun]:
-    folder, policy = RunFolder.with_policy(path)
-    data = folder.config()
+    """Build a run's policy and its evaluation env. It imports only the code that those need."""
+    folder, changes = RunFolder.open(path), dict(read_overrides(overrides))
+    data, description = _overridden(folder, changes), policy.read(folder)[0]
     data.pop("agent", None)
-    data |= {"device": "cpu", "precision": "float32"}  # those of training may not be to hand
-    for key, value in read_overrides(overrides):
+    if isinstance(data.get("data"), dict):
+        data["data"].pop("transform", None)
+    everything = description | data  # so that one refusal lists all of it
+    config = parse(Settings, data | {"imports": trust.usable_imports(folder, everything, changes)})
+    with code.none_from(folder.path), working_on(choose_device(config.device)):
+        agent, contract = policy.load(folder, config.device, changes)
+        factory = EnvFactory.for_evaluation(config)
+        if filming and ogbench.is_id(factory.name):  # its renderer's back end is fixed on import
+            gl.choose_backend()
+        task = trust.build(folder, data, changes, lambda: fitting_task(factory, contract))
+        yield StoredRun(config, agent, factory, task, description["task_options"], folder, changes)
+
+
+def run_config(folder: RunFolder, changes: dict[str, Any]) -> RunConfig:
+    """A run's whole config with `changes`, after importing all of the run's `imports`."""
+    trust.require(folder, data := _overridden(folder, changes), changes)
+    with code.none_from(folder.path):
+        for source in data["imports"]:
+            code.load(str(source))
+    # Read it again: a migration for a module's class applies only once that is imported.
+    return parse(RunConfig, data | {"agent": folder.config().get("agent")})
+
+
+def _overridden(folder: RunFolder, changes: dict[str, Any]) -> dict[str, Any]:
+    """A run's config with `changes`. Files that they name are imported, wherever they are."""
+    data = folder.config() | {"device": "cpu", "precision": "float32"}  # there may be no GPU here
+    data["imports"] = as_list(data.get("imports") or [])
+    for key, value in changes.items():
         if key.partition(".")[0] == "agent":
             raise InputError(f"{key}: a trained agent cannot be changed. Override its env instead.")
         if key == "precision":
-            raise InputError("precision: it is that of updates, and none are made here. Remove it.")
+            raise InputError("precision: it applies to updates, and none are made here. Remove it.")
         if key == "imports":
-            value = value if isinstance(value, list | tuple) else [value] * (value is not None)
-            value = [*(data.get("imports") or ()), *map(_import_now, map(str, value))]
+            own = [_import_now(str(source)) for source in as_list(value or [])]
+            names = {Path(source).name for source in own}  # each replaces its stored namesake
+            value = [*(x for x in data["imports"] if Path(str(x)).name not in names), *own]
         elif isinstance(value, str) and ".py:" in value:
             value = code.anchor(value, Path.cwd())
             _import_now(value.rpartition(":")[0])
         override(data, key, value)
-    config = parse(Settings, data)
-    with code.none_from(folder.path), working_on(choose_device(config.device)):
-        agent, contract = load_agent(policy, config.device)
-        factory = EnvFactory.for_evaluation(config)
-        if filming and ogbench.is_id(factory.name):  # its renderer's back end is fixed on import
-            gl.choose_backend()
-        task = code.importing_if_needed(config.imports, lambda: fitting_task(factory, contract))
-        yield StoredRun(config, agent, factory, task, task_options(policy), folder)
+    return data
 
 
 def _import_now(source: str) -> str:
-    """The user has pointed to it, so it may lie anywhere, even among the run's own copies."""
     code.load(source := code.anchor(source, Path.cwd()))
     return source

@@ -97,7 +97,7 @@ def evaluate(
     if env is not None:  # scenarios belong to the env that they were written for
         changes |= {"env": env, "eval.env": None, "eval.scenarios": {}, "video.scenario": None}
         changes["eval.tasks"] = ogbench_files.protocol(env).get("tasks", {})
-        stored_eval = RunFolder.with_policy(run)[0].config().get("eval")
+        stored_eval = RunFolder.open(run).config().get("eval")
         if stored_eval and stored_eval.get("env"):  # and so do the evaluation env's arguments
             changes["eval.env_kwargs"] = {}
     with (
@@ -121,7 +121,8 @@ def record(
 
     By default it is `videos/policy.mp4` in the run folder. The rest is as for `evaluate`.
     """
-    folder, policy = RunFolder.with_policy(run)
+    folder = RunFolder.open(run)
+    policy = folder.chosen_policy
     path = folder.videos / f"{policy.name}.mp4" if out is None else Path(out).expanduser()
     if path.suffix.lower() not in encoder.FORMATS or path.is_dir():
         raise InputError(f"{path} must be a file that ends in .mp4 or .gif.")
@@ -133,7 +134,9 @@ def rollout(run: str | Path, *, episodes: int | None = None, overrides: Override
     """Play a run's policy, and return its video as uint8 [time, channel, height, width]."""
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch) / "frames.npy"
-        recording.record(RunFolder.with_policy(run)[1], path, _video_changes(episodes, overrides))
+        recording.record(
+            RunFolder.open(run).chosen_policy, path, _video_changes(episodes, overrides)
+        )
         return np.load(path, allow_pickle=False)
 
 

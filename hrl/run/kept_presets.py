@@ -10,8 +10,9 @@ from hrl.config.resolve import read_overrides
 from hrl.config.run import RunConfig
 from hrl.core.errors import InputError, warn_once
 from hrl.presets import Presets
-from hrl.store import files, formats
-from hrl.store.folder import FREE_LEVEL_KEYS, RunFolder
+from hrl.run import resume
+from hrl.store import files, formats, trust
+from hrl.store.folder import RunFolder
 
 FILE = "presets.json"
 _TRAINING_KEYS = ("agent", "task", "num_envs")
@@ -26,6 +27,9 @@ def read(folder: Path) -> Presets:
     with contextlib.suppress(files.Damaged):  # the run's config is still there to compare with
         stored = formats.open_json(folder / FILE, "config")
         version, kept = stored["format"], stored.get("presets", {})
+        for preset in kept.values():  # those that hrl stored name no code but hrl's own
+            own = {"extends": None} if str(preset.get("extends")) in Presets(kept) else {}
+            trust.require(RunFolder(folder), preset | own)
         return Presets({name: formats.migrate("config", x, version) for name, x in kept.items()})
     return Presets()
 
@@ -52,13 +56,15 @@ def config_for(
     """
     config = None
     try:
-        run.check(config := configure(kept))
+        resume.check(run, config := configure(kept))
     except InputError as refusal:
         if (run.path / FILE).exists() or not run.config_file.is_file():
             raise
         try:
-            own = config_as_preset(RunFolder.existing(run.path), config)
-            run.check(config := configure(own))
+            own = config_as_preset(RunFolder.open(run.path), config)
+            resume.check(run, config := configure(own))
+        except trust.Untrusted:
+            raise
         except InputError:
             raise refusal from None
         warn_once(f"{run.path} continues with its own config.yaml, since its preset has changed.")
@@ -70,6 +76,7 @@ def config_as_preset(run: RunFolder, today: RunConfig | None) -> Presets:
     """Let a run's config stand in for its preset, but for no other."""
     stored, command = run.config(), run.record.get("command") or []
     preset = {key: stored[key] for key in _PRESET_KEYS if key in stored}
+    trust.require(run, preset, today and today.to_data())
     names = [word for word in command if word in built_in.files()][:1]
     if not names:  # it was begun from a file or from Python, so only its modules identify it
         is_same = today is None or _main_modules(today.to_data()) == _main_modules(stored)
@@ -78,7 +85,7 @@ def config_as_preset(run: RunFolder, today: RunConfig | None) -> Presets:
         word
         for word in command
         if (key := word.partition("=")[0].split("."))[0] in (*_TRAINING_KEYS, "paper")
-        and key[-1] not in FREE_LEVEL_KEYS
+        and key[-1] not in resume.FREE_LEVEL_KEYS
         and "=" in word
     ]
     return Presets(dict.fromkeys(names, preset), read_overrides(overrides))

@@ -19,12 +19,12 @@ from hrl.core.seeds import spawn
 from hrl.envs.offline import recorded
 from hrl.evaluation.scoring import Evaluation, fitting_task
 from hrl.presets import Presets
-from hrl.run import kept_presets, media
+from hrl.run import kept_presets, media, resume, user_code
 from hrl.run.progress import Progress
 from hrl.run.signals import Aborted, StopSignals
 from hrl.run.trackers import tensorboard, wandb
 from hrl.run.trackers.base import Trackers
-from hrl.store import checkpoints, files, policy, record, reuse, user_code
+from hrl.store import checkpoints, files, policy, record, reuse, trust
 from hrl.store.folder import Row, RunFolder
 from hrl.tools.diagnostics.folder import PREFIX, DiagnosticsFolder
 from hrl.tools.diagnostics.measure import Diagnostics
@@ -69,7 +69,7 @@ def run(
 ) -> Result:
     """Start the run in `path`, resume it, or find it finished."""
     folder = RunFolder(path)
-    folder.check(config)
+    resume.check(folder, config)
     if folder.record.get("step") and not folder.config_file.exists():
         log.warning(
             "%s is missing, so hrl cannot tell whether this is the config that trained the run. "
@@ -93,7 +93,7 @@ def run(
             stack.enter_context(working_on(device, spawn(config.seed, "torch"), config.precision))
             runner = Runner(config, folder, stack)  # bad input fails here, before any file is made
             stack.enter_context(files.only_writer(path, "training"))
-            folder.check(config)
+            resume.check(folder, config)
             runner.resume()
             if lacks_policy:
                 log.warning("%s is missing or damaged, and is made again.", folder.policy)
@@ -139,7 +139,7 @@ class Runner:
             tensorboard.require()
         self._code = user_code.read(config)
         self.signals = stack.enter_context(StopSignals())
-        self._like = policy.stored_contract(folder.policy)
+        self._like = policy.stored_contract(folder, config.to_data())
         self.training = Training(config, like=self._like)
         stack.callback(self.training.close)
         for notice in self.training.notices:
@@ -165,7 +165,8 @@ class Runner:
         """Train to the end, and leave the outcome in `run.json` and with the trackers."""
         step = self.training.step
         try:
-            self.folder.begin(self.config, step, self.training.data_note)
+            self.folder.begin(self.config.to_data(), step, self.training.data_note)
+            trust.allow(self.folder, self.config.to_data())
             user_code.keep(self.folder, self._code, step)
         except OSError as error:
             raise RunError(f"{describe(error)}. {self._what_is_kept()}") from error
@@ -313,7 +314,11 @@ class Runner:
 
     def export(self, to: Path | None = None) -> None:
         self.training.require_finite_weights()
-        policy.export(self.training, to or self.folder.policy)
+        policy.save(
+            to or self.folder.policy, self.training.agent, self.training.task,
+            run=self.folder.record.get("id"), imports=self.config.imports,
+            task_options=dict(self.training.phase.options),
+        )  # fmt: skip
 
     def _save(self) -> None:
         self.export()

@@ -1,6 +1,7 @@
-"""The run folder: its lock, its record of the run, and its metrics."""
+"""The run folder. Everything that reads a stored run begins with `RunFolder.open`."""
 
 import contextlib
+import hashlib
 import json
 import logging
 import math
@@ -8,33 +9,22 @@ import platform
 import secrets
 import sys
 import urllib.parse
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from PIL.Image import Image
 
-from hrl.config.run import RunConfig
-from hrl.core import code, yaml_io
-from hrl.core.config import parse
-from hrl.core.errors import InputError, OtherConfig
+from hrl.core import yaml_io
+from hrl.core.errors import InputError
 from hrl.core.secrets import mask
 from hrl.store import checkpoints, files, formats, record
 
-FREE_KEYS = (
-    "steps", "threads", "device", "precision", "imports", "eval", "video", "checkpoint", "log",
-    "wandb", "collect.workers", "collect.hang_after", "collect.restarts", "collect.address",
-    "task.strict",
-)  # fmt: skip
-"""What may differ when a run is resumed."""
-FREE_LEVEL_KEYS = ("device_replay", "graphs", "compile")
-"""The same in any level of the agent. Like `device`, they say how to compute, and not what."""
 Row = dict[str, Any]
 log = logging.getLogger("hrl")
 
 
 class RunFolder:
-    """The paths in a run folder. `record` is its `run.json`, after `existing` or `check`."""
+    """The files of one run. The constructor only names them; `open` reads an existing run."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -47,87 +37,73 @@ class RunFolder:
         self.videos = path / "videos"
         self.pictures = path / "pictures"
         self.wandb_sent = path / "wandb" / "hrl-sent.txt"
+        self.chosen_policy = self.policy
+        """The policy folder that was opened: `best` for `RUN/best`, and otherwise `policy`."""
         self.record: dict[str, Any] = {}
+        """The contents of `run.json`, once they have been read."""
         self.damage: str | None = None
-        """What is wrong with `run.json`, if `record` had to be pieced together without it."""
+        """What is wrong with `run.json`, if `record` had to be recovered from other files."""
 
     @classmethod
-    def existing(cls, path: str | Path) -> "RunFolder":
-        folder = cls(Path(path).expanduser())
-        if not folder._holds_run():
+    def open(cls, path: str | Path, policy_only: bool = False) -> Self:
+        """Open `RUN`, `RUN/best` or `RUN/policy`. It runs no code that the run names.
+
+        With `policy_only`, the folder need hold nothing but a policy.
+        """
+        path = Path(path).expanduser()
+        folder, parent = cls(path), cls(path.parent)
+        is_policy = (path / "policy.json").is_file() or (path / "weights.safetensors").is_file()
+        if (is_policy or path.name in ("best", "policy")) and not folder.holds_run():
+            if parent.holds_run() and path.name == "best" and not is_policy:
+                raise InputError(f"{path} holds no policy. For the latest one, give {path.parent}.")
+            folder = parent if parent.holds_run() else folder
+            folder.chosen_policy = path
+        if folder.holds_run():
+            folder.read_record()
+        elif not policy_only:
             raise InputError(f"{path} is not a run folder: it has no run.json.")
-        folder._read_record()
+        elif (description := folder.chosen_policy / "policy.json").is_file():
+            run = formats.open_json(description, "policy").get("run")
+            folder.record = {"id": run or hashlib.sha256(description.read_bytes()).hexdigest()}
         return folder
 
-    @classmethod
-    def with_policy(cls, path: str | Path) -> tuple["RunFolder", Path]:
-        """A run and its latest policy, or for `RUN/best` its best."""
-        path = Path(path).expanduser()
-        is_inside = path.name in ("best", "policy") and (path / "policy.json").is_file()
-        is_lost = path.name == "best" and not is_inside and not cls(path)._holds_run()
-        if is_lost and cls(path.parent)._holds_run():
-            raise InputError(f"{path} holds no policy. For the latest one, give {path.parent}.")
-        folder = cls.existing(path.parent if is_inside else path)
-        return folder, path if is_inside else folder.policy
+    def holds_run(self) -> bool:
+        is_saved = checkpoints.exist(self.checkpoints) or (self.policy / "policy.json").is_file()
+        return self.record_file.is_file() or (is_saved and self.config_file.is_file())
+
+    def read_record(self) -> None:
+        """Read `run.json` or, if it is damaged, recover what the last checkpoint kept of it."""
+        try:
+            self.record, self.damage = record.read(self.record_file), None
+        except files.Damaged as error:
+            self.damage = str(error)
+            step, kept = checkpoints.newest_label(self.checkpoints)
+            step = step or max((row["step"] for row in self.rows()), default=0)
+            self.record = {**kept, "status": "failed", "step": step, "error": self.damage}
+            for launch in self.path.glob("wandb/*run-*/run-*.wandb"):  # W&B knows the id too
+                self.record.setdefault("id", launch.stem.removeprefix("run-"))
 
     def config(self) -> dict[str, Any]:
-        """The contents of `config.yaml`, migrated to today's keys. It imports nothing."""
-        data = yaml_io.read_file(self.config_file)
+        """The contents of `config.yaml`, with today's keys. Call `trust.require` before use."""
+        data = yaml_io.read_file(self.config_file, stored=True)
         return formats.migrate("config", data, self.record.get("format", 1))
+
+    def checkpoint(self) -> dict[str, Any]:
+        """The training state in the newest usable checkpoint."""
+        if self.chosen_policy == self.best:
+            raise InputError(
+                f"{self.best} holds only a policy, for load_policy. For the last checkpoint, give "
+                f"{self.path}."
+            )
+        if (saved := checkpoints.load(self.checkpoints)) is None:
+            raise InputError(f"{self.path} has no checkpoint. If it has a policy, use load_policy.")
+        return saved["training"]
 
     def last_video(self) -> Path | None:
         return max(self.videos.glob("step-*.mp4"), default=None)
 
-    def check(self, config: RunConfig) -> None:
-        """Refuse a folder that holds a different run, or files that a run would overwrite."""
-        if (self.path / "sweep.json").exists():
-            raise InputError(f"{self.path} holds a sweep, not one run. Choose another --out.")
-        if not self._holds_run():
-            ours = (
-                self.config_file,
-                self.metrics_file,
-                self.policy,
-                self.best,
-                self.checkpoints,
-                self.videos,
-            )
-            if taken := [path.name for path in ours if path.exists()]:
-                raise InputError(
-                    f"{self.path} is not a run folder, and a run would overwrite its "
-                    f"{', '.join(taken)}. Choose another --out."
-                )
-            return
-        self._read_record()
-        was_saved = self.record.get("status") != "running" and self.record.get("step", 0) > 0
-        goes_on = self.record.get("status") != "done" or config.steps > self.record["step"]
-        if was_saved and goes_on and not checkpoints.exist(self.checkpoints):
-            raise InputError(
-                f"{self.path} has lost its checkpoints, so it cannot go on, and starting over "
-                "would erase it. Restore them, or choose another --out."
-            )
-        if not self.config_file.exists():
-            return
-        stored = self.config()
-        with contextlib.suppress(InputError):  # fill in the keys that are newer than the run
-            stored = parse(RunConfig, stored).to_data()
-        if isinstance(then := stored.get("data"), dict):  # what is still to come may change
-            ends = [
-                x for x in (then.get("offline_steps"), config.data.offline_steps) if x is not None
-            ]
-            if min(ends, default=0) >= self.record["step"] > 0:
-                then["offline_steps"] = config.data.offline_steps
-                then["share"] = config.data.share
-        if config.dataset and stored.get("dataset") and not Path(stored["dataset"]).exists():
-            stored["dataset"] = config.dataset  # it has moved, and a checksum will tell if not
-        if changes := list(_differences(stored, config.to_data())):
-            listed = "".join(f"\n  {change}" for change in changes[:12])
-            raise OtherConfig(
-                f"{self.path} holds a run with another config:{listed}\n"
-                "Undo the change to resume it, or choose another --out."
-            )
-
-    def begin(self, config: RunConfig, step: int, data_note: str = "") -> None:
-        """Record a launch that trains from `step` on."""
+    def begin(self, config: dict[str, Any], step: int, data_note: str = "") -> None:
+        """Record a launch that trains with `config` from `step` on."""
         if self.damage:
             log.warning("%s It is made again from the last checkpoint.", self.damage)
         if original := self._copied_from():
@@ -137,25 +113,28 @@ class RunFolder:
                 self.record.pop(key, None)
         self.record.setdefault("id", secrets.token_hex(8))
         self.record |= {"data_note": data_note} if data_note else {}
-        if self.record_file.exists():  # the config must not be older than run.json says
-            files.write_text(self.config_file, yaml_io.to_text(config.to_data()))
+        self.record.setdefault("format", formats.VERSIONS["run"])
         self.note(
-            format=formats.VERSIONS["run"], status="running", step=step, error=None,
-            versions=record.versions(), git_commit=record.git_commit(), host=platform.node(),
-            path=str(self.path.resolve()), command=mask(sys.argv),
+            status="running", step=step, error=None, versions=record.versions(),
+            git_commit=record.git_commit(), host=platform.node(), path=str(self.path.resolve()),
+            command=mask(sys.argv),
         )  # fmt: skip
-        files.write_text(self.config_file, yaml_io.to_text(config.to_data()))
+        files.write_text(self.config_file, yaml_io.to_text(config))
+        self.note(format=formats.VERSIONS["run"])  # last, since it is the config's version too
 
     def note(self, **changes: Any) -> None:
+        """Change entries of `run.json`."""
         self.record |= changes
         files.write_json(self.record_file, self.record)
 
     def append(self, row: Row) -> None:
+        """Add a row to `metrics.jsonl`. JSON has no NaN or infinity, so those become null."""
         finite = {k: v if math.isfinite(v) else None for k, v in row.items()}
         with self.metrics_file.open("a", encoding="utf-8") as file:
             file.write(json.dumps(finite) + "\n")
 
     def save(self, picture: Image, name: str, step: int) -> Path:
+        """Add a PNG file to `pictures/`, and return its path."""
         self.pictures.mkdir(exist_ok=True)
         path = self.pictures / f"{urllib.parse.quote(name, safe='')}-{step:09d}.png"
         with files.replacing(path) as partial:
@@ -163,18 +142,20 @@ class RunFolder:
         return path
 
     def rows(self) -> list[Row]:
+        """The rows of `metrics.jsonl`, without a last line that was only partly written."""
         if not self.metrics_file.exists():
             return []
         try:
             lines = self.metrics_file.read_text(encoding="utf-8-sig").split("\n")
-            rows = [json.loads(x) for x in lines[:-1] if x.strip()]  # the last may be cut short
+            rows = [json.loads(x) for x in lines[:-1] if x.strip()]
             if odd := [row for row in rows if not isinstance(row, dict) or "step" not in row]:
                 raise ValueError(f"{odd[0]!r:.60} has no step")
             return rows
         except ValueError as error:
-            raise InputError(f"{self.metrics_file} is damaged ({error}). Mend that line.") from None
+            raise InputError(f"{self.metrics_file} is damaged ({error}). Fix that line.") from None
 
     def metrics_size(self) -> int:
+        """The bytes of `metrics.jsonl`, after flushing it to the disk."""
         files.sync(self.metrics_file)
         return self.metrics_file.stat().st_size
 
@@ -185,39 +166,11 @@ class RunFolder:
                 log.warning("%s has lost rows, so the run's curves have a gap.", self.metrics_file)
             file.truncate(self.metrics_file.read_bytes().rfind(b"\n", 0, size) + 1)
 
-    def _holds_run(self) -> bool:
-        is_saved = checkpoints.exist(self.checkpoints) or (self.policy / "policy.json").is_file()
-        return self.record_file.is_file() or (is_saved and self.config_file.is_file())
-
-    def _read_record(self) -> None:
-        try:
-            self.record, self.damage = record.read(self.record_file), None
-        except files.Damaged as error:
-            self.damage = str(error)
-            step, lasting = checkpoints.newest_label(self.checkpoints)
-            step = step or max((row["step"] for row in self.rows()), default=0)
-            self.record = {**lasting, "status": "failed", "step": step, "error": self.damage}
-            for launch in self.path.glob("wandb/*run-*/run-*.wandb"):  # older checkpoints lack it
-                self.record.setdefault("id", launch.stem.removeprefix("run-"))
-
     def _copied_from(self) -> Path | None:
         """The folder where this run was last trained, if that is another and still holds it."""
         if place := self.record.get("path"):
             with contextlib.suppress(InputError, OSError):
-                is_there = RunFolder.existing(place).record.get("id") == self.record.get("id")
+                is_there = RunFolder.open(place).record.get("id") == self.record.get("id")
                 if is_there and not self.path.samefile(place):
                     return Path(place)
         return None
-
-
-def _differences(old: Any, new: Any, path: str = "") -> Iterator[str]:
-    level, _, last = path[:-1].replace(".below", "").rpartition(".")
-    if path[:-1] in FREE_KEYS or (level == "agent" and last in FREE_LEVEL_KEYS):
-        return
-    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        old, new = dict(enumerate(old)), dict(enumerate(new))
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key in {**old, **new}:
-            yield from _differences(old.get(key), new.get(key), f"{path}{key}.")
-    elif code.identity(old) != code.identity(new):
-        yield f"{path[:-1]}: was {json.dumps(old):.100}, is now {json.dumps(new):.100}"

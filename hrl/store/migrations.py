@@ -4,7 +4,11 @@ To rename, add or remove a saved attribute or a config key, add one entry to the
 `MIGRATIONS`. `migration_types.py` has the kinds of entry, and `docs/formats.md` has examples.
 """
 
+import contextlib
 import math
+import os
+import platform
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -33,6 +37,35 @@ _VERSIONED_BY_NAME = {
     "RandomPolicy", "Released", "Replay", "RunningNormalizer", "Subgoal", "Trainer",
 }  # fmt: skip
 """The classes of hrl's own that the headers of format 2 name."""
+
+
+def written_here(run: Path, record: m.Data) -> list[Path]:
+    """For a run from before trust was recorded: the files that this user's training wrote here.
+
+    What a run says about itself can be forged, so the file system must agree. A file's change time
+    cannot be set. Unpacking a file makes it later than the modification time, and editing a file
+    makes it later than the last checkpoint. Moving the folder on its disk changes neither.
+    """
+
+    def written_at(file: Path) -> float:
+        with contextlib.suppress(OSError):
+            status = file.lstat()
+            if status.st_uid == os.getuid() and abs(status.st_ctime - status.st_mtime) < 1:
+                return status.st_ctime
+        return math.nan
+
+    if record.get("format", 3) >= 3 or record.get("host") != platform.node():
+        return []
+    try:
+        if record.get("path") and not run.samefile(record["path"]):
+            return []  # it is a copy, perhaps of a colleague's run on the same machine
+    except OSError as error:
+        if not isinstance(error, FileNotFoundError):
+            return []
+    newest = max(run.glob("checkpoints/*-step-*/state.safetensors"), default=run / "none")
+    config, *policies = (run / x for x in ("config.yaml", "policy/policy.json", "best/policy.json"))
+    start, end = written_at(config), written_at(newest)
+    return [x for x in (config, *policies) if start < end and start <= written_at(x) <= end]
 
 
 def _record_path(record: m.Data) -> None:

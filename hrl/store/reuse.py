@@ -1,4 +1,7 @@
-"""Starting a level from the same level of another run, counted from the env."""
+"""`load=RUN`: starting a level from the weights of another run's level.
+
+Levels are matched from the bottom up, so the lowest level of one run loads the lowest of the other.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,127 +9,118 @@ from typing import Any
 from hrl.agent.agent import Agent
 from hrl.agent.level import Level
 from hrl.core import code, state
+from hrl.core.config import parse
 from hrl.core.errors import InputError
+from hrl.core.input_spec import NetworkConfig
 from hrl.core.module import Module
 from hrl.modules.goals.coordinates import Coordinates
 from hrl.roles import Learner, Link
-from hrl.store import checkpoints
+from hrl.store import trust
 from hrl.store.folder import RunFolder
 
 LOADED_SLOTS = ("link", "normalizer", "policy", "learner", "goal_space")
 _NOT_LOADED = ("rng", "generator", "steps")
-"""A loaded module has random streams of its own, and its schedules begin anew."""
+"""A loaded module has random streams of its own, and its schedules start again."""
+_LINK_KEYS = (
+    "type", "entries", "hide", "hide_position", "options", "skills", "vector", "show_goal",
+)  # fmt: skip
+"""The settings of a link that decide what the level below it sees."""
 Data = dict[str, Any]
 
 
-def fill_in(level: Any, merge: Callable[[Any, Any], Any], top: bool = True) -> None:
-    """A level with `load` that names no learner or policy takes its modules from that run too."""
-    if not isinstance(level, dict):
-        return
-    acting = [level.get(slot) for slot in ("learner", "policy")]
-    if level.get("load") and not any(x.get("type") if isinstance(x, dict) else x for x in acting):
-        _, stored = _stored_level(str(level["load"]), _height(level))
-        dropped = {} if top else {"goals": None, "phases": None}
-        level.update(merge({**stored, **dropped, "frozen": False}, level))
-    fill_in(level.get("below"), merge, top=False)
+def fill_in(config: Data, merge: Callable[[Any, Any], Any]) -> None:
+    """Give each level that has `load`, and no learner or policy, the modules of the other run."""
+    level = config.get("agent")
+    while isinstance(level, dict):
+        acting = [level.get(slot) for slot in ("learner", "policy")]
+        has_own = any(x.get("type") if isinstance(x, dict) else x for x in acting)
+        if level.get("load") and not has_own:
+            run = RunFolder.open(str(level["load"]))
+            stored = _stored_levels(run, len(_levels(level)))
+            dropped = {} if level is config["agent"] else {"goals": None, "phases": None}
+            theirs = stored[-len(_levels(level))] | dropped | {"frozen": False}
+            merged = merge(theirs, level)
+            trust.require(run, {"agent": merged}, config)
+            level.update(merged)
+        level = level.get("below")
 
 
 def load_levels(agent: Agent) -> None:
-    """A loaded level brings the scales of the link above it, which say what its goals mean."""
+    """Copy the weights of every level that has `load`."""
     for each in agent.levels():
-        level = each.level
-        if (run := level.config.load) is None:
-            continue
-        path, stored = _stored_level(run, len(list(each.levels())) - 1)
-        _check_same(level, stored, run)
-        saved = checkpoints.load(RunFolder.existing(run).checkpoints)
-        if saved is None:
-            raise InputError(f"{level.path}.load: {run} has no checkpoint to load from.")
-        states = saved["training"]["modules"]
-        upper, link = path.removesuffix(".below"), level.task
-        if isinstance(link, Link) and path != "agent":
-            _check_link(link, _stored_level(run, len(list(each.levels())))[1]["link"], run)
-            _load_space(link, upper, states, run)
-            _load(link, states[f"{upper}.link"], run)
-        for slot in LOADED_SLOTS:
-            if (module := level.get(slot)) is not None and not isinstance(module, Coordinates):
-                _load(module, states[f"{path}.{slot}"], run)
-        for index, (stage, then) in enumerate(
-            zip(level.listed("stages"), stored["stages"], strict=False)
-        ):
-            same = isinstance(stage, Learner) and stage.config.type_name == then["type"]
-            if same and (saved_stage := states.get(f"{path}.stages.{index}")):
-                _load(stage, saved_stage, run)  # it gives skills their meaning
+        if each.level.config.load is not None:
+            _load_level(each.level, len(list(each.levels())), each.level.config.load)
 
 
-def _load_space(link: Link, path: str, states: Data, run: str) -> None:
-    """The level below reads its goals through the link's goal space, so that comes along too."""
-    space = link.goal_space
-    if space is None:
-        return
-    stored = RunFolder.existing(run).config()["agent"]
-    kind, saved = Coordinates.Config.type_name, None
-    for depth in range(path.count(".") + 1):  # the nearest level that names one
-        if stored.get("goal_space"):
-            kind = stored["goal_space"]["type"]
-            saved = states[f"agent{'.below' * depth}.goal_space"]
-        stored = stored["below"]
-    if space.config.type_name != kind:
-        raise space.refuse(
-            f"differs from {kind}, in which {run} set its subgoals. Make them agree."
-        )
-    if saved is not None:
-        _load(space, saved, run)
+def _load_level(level: Level, height: int, run: str) -> None:
+    """Load the level that is `height` levels from the bottom, where the lowest is 1."""
+    levels = _stored_levels(folder := RunFolder.open(run), height)
+    depth = len(levels) - height
+    _check_same(level, levels[depth], run)
+    states = folder.checkpoint()["modules"]
+    if isinstance(level.task, Link) and depth:
+        _load_link(level.task, levels[:depth], states, run)
+    for slot in LOADED_SLOTS:
+        if (module := level.get(slot)) is not None and not isinstance(module, Coordinates):
+            _load(module, states[_path(depth, slot)], run)
+    stages = zip(level.listed("stages"), levels[depth]["stages"], strict=False)
+    for index, (stage, stored) in enumerate(stages):
+        same = isinstance(stage, Learner) and stage.config.type_name == stored["type"]
+        if same and (saved := states.get(_path(depth, f"stages.{index}"))):
+            _load(stage, saved, run)  # such as the discriminator, which defines the skills
+
+
+def _load_link(link: Link, above: list[Data], states: Data, run: str) -> None:
+    """Load the link above a loaded level, and its goal space. They define that level's goals."""
+    ours, stored = link.config.model_dump(mode="json"), above[-1]["link"]
+    for key in _LINK_KEYS:
+        if ours.get(key) != stored.get(key):
+            raise link.refuse(
+                f"has {key} {ours.get(key)}, but the level below learned with {stored.get(key)} "
+                f"in {run}. Make them agree."
+            )
+    if (space := link.goal_space) is not None:
+        depth = max((i for i, level in enumerate(above) if level.get("goal_space")), default=0)
+        if space.config.type_name != (kind := _type(above[depth], "goal_space")):
+            raise space.refuse(
+                f"differs from {kind}, in which {run} set its subgoals. Make them agree."
+            )
+        if above[depth].get("goal_space"):
+            _load(space, states[_path(depth, "goal_space")], run)
+    _load(link, states[_path(len(above) - 1, "link")], run)
+
+
+def _levels(level: Any) -> list[Data]:
+    """A level's config and those below it, from the top."""
+    return [level, *_levels(level.get("below"))] if isinstance(level, dict) else []
+
+
+def _stored_levels(run: RunFolder, at_least: int) -> list[Data]:
+    if len(levels := _levels(run.config().get("agent"))) < at_least:
+        raise InputError(f"cannot load level {at_least} from the env: {run.path} has fewer levels.")
+    return levels
+
+
+def _path(depth: int, slot: str) -> str:
+    return f"agent{'.below' * depth}.{slot}"
 
 
 def _type(level: Data, slot: str) -> str | None:
     return (level.get(slot) or {}).get("type", "coordinates" if slot == "goal_space" else None)
 
 
-def _height(level: Data) -> int:
-    return 1 + _height(level["below"]) if isinstance(level.get("below"), dict) else 0
-
-
-def _stored_level(run: str, height: int) -> tuple[str, Data]:
-    level, path = RunFolder.existing(run).config()["agent"], "agent"
-    if _height(level) < height:
-        raise InputError(f"cannot load level {height + 1} from the env: {run} has fewer levels.")
-    while _height(level) > height:
-        level, path = level["below"], f"{path}.below"
-    return path, level
-
-
 def _check_same(level: Level, stored: Data, run: str) -> None:
     ours = level.config.model_dump(mode="json")
     pairs = {slot: [_type(x, slot) for x in (ours, stored)] for slot in LOADED_SLOTS}
     pairs["goal_inputs"] = [ours["goal_inputs"], stored["goal_inputs"]]
+    network = parse(NetworkConfig, stored["network"]).model_dump(mode="json")  # adds new keys
     for key, value in ours["network"].items():
-        pairs[f"network.{key}"] = [code.identity(x) for x in (value, stored["network"][key])]
+        pairs[f"network.{key}"] = [code.identity(x) for x in (value, network[key])]
     for key, (here, there) in pairs.items():
         if here != there:
             raise InputError(
                 f"{level.path}.{key} is {here}, but was {there} in {run}. Make them agree, or "
                 f"write the level as nothing but `load`, to take that run's modules."
-            )
-
-
-def _check_link(link: Module, stored: Data, run: str) -> None:
-    """The level below must see what it saw when it learned."""
-    ours = link.config.model_dump(mode="json")
-    for key in (
-        "type",
-        "entries",
-        "hide",
-        "hide_position",
-        "options",
-        "skills",
-        "vector",
-        "show_goal",
-    ):
-        if ours.get(key) != stored.get(key):
-            raise link.refuse(
-                f"has {key} {ours.get(key)}, but the level below learned with {stored.get(key)} "
-                f"in {run}. Make them agree."
             )
 
 

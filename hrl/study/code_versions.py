@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hrl.store import user_code
+from hrl.run import user_code
 
 log = logging.getLogger("hrl")
 

@@ -11,8 +11,8 @@ from hrl.core import code, machine, yaml_io
 from hrl.core.config import parse
 from hrl.core.errors import InputError, OtherConfig
 from hrl.presets import Presets
-from hrl.run import kept_presets, runner
-from hrl.store import files, user_code
+from hrl.run import kept_presets, resume, runner, user_code
+from hrl.store import files
 from hrl.store.folder import RunFolder
 from hrl.study.executors import Check, Executor
 from hrl.study.folder import Member, SweepFolder
@@ -48,7 +48,7 @@ def presets_for(
 
     def require_same(config: RunConfig) -> None:
         if has_started:
-            run.check(run_config(config, member, folder.group))
+            resume.check(run, run_config(config, member, folder.group))
         elif config.agent != parse(RunConfig, run.config()).agent:
             raise OtherConfig
 
@@ -73,7 +73,7 @@ def warn_of_edits(configs: Mapping[Member, RunConfig]) -> None:
     hashes, counts = {key: user_code.hashes(x) for key, x in distinct.items()}, Counter[str]()
     for member, config in configs.items():
         with contextlib.suppress(InputError):
-            if (last := user_code.history(RunFolder.existing(member.path).record)[-1]) is not None:
+            if (last := user_code.history(RunFolder.open(member.path).record)[-1]) is not None:
                 counts[user_code.edits(last, hashes[id(config)])] += 1
     for edits in filter(None, counts):
         log.warning(

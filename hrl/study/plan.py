@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 from hrl import presets as built_in
 from hrl.config.resolve import SWEEP_KEYS, Source, find_source, load_source, read_value, resolve
 from hrl.config.run import RunConfig
-from hrl.core import yaml_io
 from hrl.core.errors import InputError
 from hrl.presets import Presets
+from hrl.store import trust
 
 MAX_VARIANTS, MAX_RUNS = 500, 10_000
 GRID_HINT = "The grid applies to every variant. For one alone, put a `grid` inside that variant."
@@ -35,7 +35,9 @@ class SweepSource:
             self.base, self.name = {"extends": source}, source
         elif isinstance(source, str | Path):
             path = find_source(str(source), self.folder)
-            self.base, self.folder, self.name = yaml_io.read_file(path), path.parent, path.stem
+            written = Path(source).expanduser()  # a link in a run folder belongs to that run
+            self.base = trust.read_config(written if written.is_file() else path, changes)
+            self.folder, self.name = path.parent, path.stem
         else:
             self.base = dict(source) if isinstance(source, Mapping) else resolve(source).to_data()
         self.sweep_keys = {key: self.base.pop(key) for key in SWEEP_KEYS if key in self.base}

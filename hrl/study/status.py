@@ -80,7 +80,7 @@ def read_run(member: Member) -> tuple[RunStatus, RunFolder, list[Row]]:
     folder, rows = RunFolder(member.path), list[Row]()
     try:
         if folder.record_file.exists():
-            folder = RunFolder.existing(member.path)
+            folder = RunFolder.open(member.path)
             rows = folder.rows()
         state, cause = _state(member, folder)
     except InputError as error:

@@ -12,6 +12,7 @@ from hrl.config.run import RunConfig
 from hrl.core import machine
 from hrl.core.errors import InputError, unknown
 from hrl.presets import Presets
+from hrl.run import resume
 from hrl.run.signals import StopSignals
 from hrl.store import files
 from hrl.store.folder import RunFolder
@@ -169,7 +170,7 @@ def _unfinished(runs: dict[Member, RunConfig], local: bool) -> dict[Member, RunC
     left, builds = {}, dict[str, Callable[[], None]]()
     for member, config in runs.items():
         try:
-            (run := RunFolder(member.path)).check(config)
+            resume.check(run := RunFolder(member.path), config)
         except InputError as error:
             raise type(error)(f"variant {member.variant!r}: {error}") from None
         if run.record.get("status") != "done" or run.record["step"] < config.steps:

@@ -10,12 +10,9 @@ import torch
 from torch import nn
 
 from hrl.agent.agent import Agent
-from hrl.config.merging import override
 from hrl.config.resolve import Overrides, read_overrides
-from hrl.config.run import RunConfig
 from hrl.core import code
 from hrl.core.batch import Batch, Observation
-from hrl.core.config import parse
 from hrl.core.device import choose_device, working_on
 from hrl.core.errors import InputError, RunError, describe
 from hrl.core.module import Module
@@ -23,7 +20,8 @@ from hrl.core.spaces import Array
 from hrl.data.replay import Replay
 from hrl.envs.adapters.tensors import on_host
 from hrl.envs.contract.contract import Contract
-from hrl.store import checkpoints, policy
+from hrl.evaluation.stored import run_config
+from hrl.store import policy
 from hrl.store.folder import RunFolder
 from hrl.tools.diagnostics import probes
 from hrl.tools.diagnostics.networks import networks_of
@@ -147,27 +145,14 @@ def load_agent(
     Raises:
         InputError: There is no checkpoint there, or the env or dataset no longer fits it.
     """
-    folder, asked = RunFolder.with_policy(run)
-    if asked.name == "best":
-        raise InputError(
-            f"{run} holds only a policy, for load_policy. For the last checkpoint, give "
-            f"{folder.path}."
-        )
-    if (saved := checkpoints.load(folder.checkpoints)) is None:
-        raise InputError(f"{run} has no checkpoint. If it has a policy, use load_policy.")
-    data = folder.config() | {"device": str(device), "precision": "float32"}
-    for key, value in read_overrides(overrides):
-        if key.partition(".")[0] in ("agent", "num_envs"):
-            raise InputError(
-                f"{key}: the checkpoint holds an agent that was made with it as it is."
-            )
-        override(data, key, value)
-    with code.none_from(folder.path), working_on(choose_device(str(device))):
-        for source in data.get("imports") or ():
-            code.load(source)
-        like = policy.stored_contract(folder.policy)
-        training = Training(parse(RunConfig, data), like=like, collects=False)
-        training.restore_agent(saved["training"])
+    folder, changes = RunFolder.open(run), dict(read_overrides(overrides))
+    saved = folder.checkpoint()
+    if "num_envs" in changes:
+        raise InputError("num_envs: the checkpoint's replay depends on it, so it cannot change.")
+    config = run_config(folder, {"device": str(device)} | changes)
+    with code.none_from(folder.path), working_on(choose_device(config.device)):
+        training = Training(config, like=policy.stored_contract(folder, changes), collects=False)
+        training.restore_agent(saved)
     return LoadedAgent(training.agent, training.task.contract, training.step)
 
 

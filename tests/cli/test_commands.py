@@ -93,6 +93,7 @@ def test_loading_a_run_never_executes_code_stored_in_its_folder(folder, env, imp
     Path("run/idea.py").write_text(IDEA)
     config = resolve("run/config.yaml").to_data() | {"env": env, "imports": imports}
     Path("run/config.yaml").write_text(json.dumps(config))
+    hrl.trust("run")
     result = command("video" if imports else "eval", Path("run").resolve(), cwd=folder)
     assert (result.returncode, "never executes" in result.stderr) == (2, True)
     assert not Path(folder, "imported").exists()
@@ -104,6 +105,7 @@ def test_a_policy_never_executes_code_stored_beside_it():
     stored = json.loads(Path("run/policy/policy.json").read_text())
     stored["imports"], stored["agent"]["normalizer"] = ["run/idea.py"], "my-half"
     Path("run/policy/policy.json").write_text(json.dumps(stored))
+    hrl.trust("run")
     with pytest.raises(hrl.InputError, match="never executes"):
         hrl.load_policy("run")
     assert not Path("imported").exists()

@@ -1,14 +1,13 @@
 """Option-level values, action chunks and the flow policy."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
 
 import hrl
 from hrl.config.resolve import resolve
-from hrl.store.policy import load_agent
+from hrl.store import policy
+from hrl.store.folder import RunFolder
 from hrl.training.step import Training
 from tests.modules.test_learners import ROWS, learner_for, values
 from tests.run.test_offline import walk
@@ -133,7 +132,7 @@ def test_an_exported_flow_keeps_the_critic_that_it_asks(preset, more):
     with torch.no_grad():
         trained, exported = (
             agent.level.policy.act(moment(inputs=inputs), {}).action
-            for agent in (whole.agent, load_agent(Path("run"))[0])
+            for agent in (whole.agent, policy.load(RunFolder.open("run"))[0])
         )
     assert (trained == exported).all()
 

@@ -11,7 +11,7 @@ import pytest
 from hrl.config.resolve import resolve
 from hrl.core import code
 from hrl.envs.make import make_env
-from hrl.store import user_code
+from hrl.run import user_code
 from tests.support.tools import train
 
 ENV = "import gymnasium\nimport physics\n\ndef make():\n    return gymnasium.make('Pendulum-v1')\n"

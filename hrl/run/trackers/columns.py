@@ -11,7 +11,7 @@ from hrl.agent.config import LIST_SLOTS
 from hrl.config.merging import levels
 from hrl.config.run import RunConfig
 from hrl.core.secrets import mask
-from hrl.store.folder import FREE_KEYS, FREE_LEVEL_KEYS
+from hrl.run.resume import FREE_KEYS, FREE_LEVEL_KEYS
 
 MODULE_LISTS = (*LIST_SLOTS, "wrappers")
 

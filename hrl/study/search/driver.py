@@ -161,7 +161,7 @@ class Search:
                 self.retried.add(member)
             elif run.state == "failed" and not retry_all:
                 with contextlib.suppress(InputError):  # it may not even have started
-                    is_final = RunFolder.existing(member.path).record["status"] == "failed"
+                    is_final = RunFolder.open(member.path).record["status"] == "failed"
             if not is_final and run.state not in ("done", "pruned"):
                 chosen.append(member)
         return chosen

@@ -9,6 +9,7 @@ from hrl.config.run import RunConfig
 from hrl.core import code
 from hrl.core.errors import InputError, OtherConfig, unknown
 from hrl.core.secrets import mask
+from hrl.run import resume
 from hrl.store.folder import RunFolder
 from hrl.study import launch
 from hrl.study.folder import FINALISTS, SweepFolder
@@ -78,7 +79,7 @@ class SearchSetup:
         for trial, member in runs:  # the first that has started shows if the config is the same
             if (run := RunFolder(member.path)).config_file.exists():
                 config = self.configure(trial.point(record.space))
-                run.check(launch.run_config(config, member, folder.group))
+                resume.check(run, launch.run_config(config, member, folder.group))
                 break
         return record
 

@@ -27,7 +27,7 @@ from hrl.envs.make import Env
 from hrl.envs.scripted.scripts import SCRIPTS, Script
 from hrl.envs.stacks import each_action
 from hrl.evaluation.stored import open_run
-from hrl.store.policy import TrainedPolicy
+from hrl.store.trained_policy import TrainedPolicy
 from hrl.tools.datasets.files import check_target, convert
 from hrl.training.env_factory import EnvFactory
 

@@ -16,7 +16,7 @@ from hrl.store.folder import RunFolder
 
 def replay_of(run: Path) -> Stream:
     """The env steps that a run stored. A hierarchy stores subgoals, so no goals or rewards."""
-    folder = RunFolder.existing(run)
+    folder = RunFolder.open(run)
     if (saved := checkpoints.load(folder.checkpoints)) is None:
         raise InputError(f"{run} has no checkpoint, and so no replay.")
     described = formats.open_json(folder.policy / "policy.json", "policy")

@@ -16,7 +16,7 @@ def examine(run: str | Path) -> Iterator[Line]:
     """It reads files alone, so it builds no env, and works while the run is training."""
     if (Path(run).expanduser() / "sweep.json").exists():
         raise InputError(f"{run} holds a sweep. Name one of its runs: `hrl status {run}`.")
-    folder = RunFolder.with_policy(run)[0]
+    folder = RunFolder.open(run)
     top = History.of(folder)
     findings = [*_failure(folder, top)]
     for level in top.levels() if top.rows else ():

@@ -7,6 +7,7 @@ from pathlib import Path
 from hrl.core import machine
 from hrl.core.errors import InputError
 from hrl.store import files, policy
+from hrl.store.folder import RunFolder
 from hrl.tools.export.inputs import EnvInputs
 from hrl.tools.export.step import Step
 
@@ -29,7 +30,7 @@ def export(run: str | Path, out: str | Path, *, skill_input: bool = False) -> Pa
     Raises:
         InputError: A module cannot be exported, and is named. Or the `onnx` extra is missing.
     """
-    run, out = Path(run).expanduser(), Path(out).expanduser()
+    out = Path(out).expanduser()
     if out.suffix.lower() != ".onnx" or out.is_dir():
         raise InputError(f"{out} must be a file that ends in .onnx.")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime reads it when imported
@@ -37,9 +38,9 @@ def export(run: str | Path, out: str | Path, *, skill_input: bool = False) -> Pa
         machine.extra("onnx", package, "exporting a policy")
     from hrl.tools.export import check, graph
 
-    agent, contract = policy.load_agent(run)
-    untouched, _ = policy.load_agent(run)  # tracing may leave marks on a module
-    step = Step(agent, contract, EnvInputs(contract, policy.observed(run)), skill_input)
+    agent, contract = policy.load(folder := RunFolder.open(run, policy_only=True))
+    untouched, _ = policy.load(folder)  # tracing may leave marks on a module
+    step = Step(agent, contract, EnvInputs(contract, policy.observed(folder)), skill_input)
     name = " over ".join(str(x.level.policy) for x in agent.levels())
     model = graph.build(step, name)
     worst = check.check(model, step, untouched, contract, name)

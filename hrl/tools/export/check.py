@@ -15,7 +15,7 @@ from hrl.core.errors import describe
 from hrl.core.module import Module
 from hrl.core.spaces import Array, Leaf
 from hrl.envs.contract.contract import Contract
-from hrl.store.policy import TrainedPolicy
+from hrl.store.trained_policy import TrainedPolicy
 from hrl.tools.export.graph import Refusal
 from hrl.tools.export.inputs import EnvInputs
 from hrl.tools.export.step import NEXT, SKILL, Step, named_actions

@@ -19,7 +19,8 @@ import gymnasium
 
 from hrl.config.run import RunConfig
 from hrl.core import code, registry
-from hrl.store import code_files, files
+from hrl.run import code_files
+from hrl.store import files
 from hrl.store.folder import RunFolder
 
 Hashes = dict[str, str]

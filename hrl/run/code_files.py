@@ -15,6 +15,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from hrl.core import code
+
 Found = tuple[str, Path]
 """A file's name, such as `my_package/envs.py`, which survives a move of the project; its path."""
 
@@ -29,9 +31,8 @@ def is_users(path: Path) -> bool:
 def of_source(source: str) -> list[Found]:
     """The user's files that importing `file.py` or `package.module` runs directly."""
     if source.endswith(".py"):
-        path = Path(source).expanduser()
-        path = path if path.is_file() else Path(path.name)
-        return [(path.name, path.resolve())] if path.is_file() and is_users(path) else []
+        path = code.find_file(source)
+        return [(Path(source).name, path)] if path.is_file() and is_users(path) else []
     return _of_module(source, None)
 
 

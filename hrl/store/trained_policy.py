@@ -1,0 +1,135 @@
+"""A stored policy as a function from an env's raw observations to its actions."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from hrl.agent.agent import Agent
+from hrl.core.batch import Observation
+from hrl.core.carry import Carry
+from hrl.core.errors import InputError, describe
+from hrl.core.spaces import Array
+from hrl.envs.adapters.tensors import on_host
+from hrl.envs.contract.contract import Contract
+from hrl.store import policy
+from hrl.store.folder import RunFolder
+
+log = logging.getLogger("hrl")
+
+
+class TrainedPolicy:
+    """A trained policy. Call it with an observation as the env gave it, or a batch of them.
+
+    It returns the best action, in the env's own units. Call `reset` before each episode.
+    """
+
+    def __init__(self, agent: Agent, contract: Contract) -> None:
+        self._agent, self._contract = agent, contract
+        memory = agent.level.config.network.memory
+        self._remembers = agent.below is not None or memory is not None or contract.spec.frames > 1
+        self.reset()
+
+    def reset(self, skill: Any = None) -> None:
+        """Begin a new episode: forget subgoals, options, memory, frames and any goal from `info`.
+
+        With `skill`, an index or a vector, the top level keeps to that option or skill.
+        """
+        self._skill = None if skill is None else self._checked(skill)
+        self._carry = Carry(0)
+        self._last: tuple[Observation, Array] | None = None
+
+    def __call__(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
+        """The best action, in the env's own units."""
+        observation, info = on_host((observation, info))
+        try:
+            count = self._batch_size(observation)
+            rows, infos = [observation], [info or {}]
+            if count is not None:
+                rows = [_row(observation, i) for i in range(count)]
+                infos = [_entries(info or {}, i) for i in range(count)]
+            if len(rows) != self._carry.lanes:
+                if self._carry.lanes and self._remembers:
+                    log.warning(
+                        "the batch has changed its size, so every row's episode begins anew."
+                    )
+                self.reset(self._skill)
+            seen, goal = self._last = self._contract.read(rows, infos, self._last)
+        except InputError:
+            raise
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            if not isinstance(info, Mapping | None):
+                raise InputError(
+                    "the second argument must be the env's `info`, a dict. To pursue another goal, "
+                    'put it where the env puts its own: `observation | {"desired_goal": goal}`.'
+                ) from None
+            raise InputError(
+                f"this observation is not like those of the policy's env ({describe(error)}). "
+                "Pass it as the env gave it, with the same wrappers."
+            ) from None
+        lanes = np.arange(len(rows))
+        if self._carry.lanes:
+            self._agent.advance(seen, goal, self._carry, lanes)
+        else:
+            self._carry = Carry(len(rows))
+            if self._skill is not None:
+                self._agent.pin(self._carry, lanes, np.stack([self._skill] * len(rows)))
+        action = self._agent.act(seen, goal, self._carry, lanes, np.zeros(len(rows), bool))
+        action = self._contract.units.convert(action)
+        return _row(action, 0) if count is None else action
+
+    def _checked(self, skill: Any) -> Array:
+        link, value = self._agent.level.link, np.asarray(skill)
+        if link is None or not link.names_behaviour:
+            raise InputError("this policy has no options or skills. Call reset() with nothing.")
+        size = link.actions.size
+        if not link.actions.discrete:
+            if value.shape != (size,) or value.dtype.kind not in "iuf":
+                raise InputError(f"the skill must be a vector of {size} numbers, not {skill!r}.")
+            return value.astype(np.float32)
+        if value.shape or value.dtype.kind not in "iu" or not 0 <= value < size:
+            raise InputError(f"the skill must be an index from 0 to {size - 1}, not {skill!r}.")
+        return value
+
+    def _batch_size(self, observation: Any) -> int | None:
+        spec, source = self._contract.spec, self._contract.achieved_goal
+        if leaves := spec.state.leaves + spec.pixels.leaves:
+            leaf, tree = leaves[0], observation
+        else:
+            leaf = spec.goal.leaves[0]
+            key = source[0] if isinstance(source, tuple) else source
+            path = tuple(filter(None, str(key).split(".")))
+            tree = type(leaf)(path=path, shape=()).pick(observation)
+        shape = np.shape(leaf.pick(tree))
+        return shape[0] if len(shape) > len(leaf.shape) else None
+
+
+def load_policy(run: str | Path, device: str | torch.device = "cpu") -> TrainedPolicy:
+    """Load the policy of a run folder, of `RUN/best`, or of a `policy` folder alone.
+
+    It builds no env. A file of your own is imported only if the policy acts with it: a network
+    class, a module such as a normalizer, or a function that reads the goal. Its networks run
+    on `device`, which may be `cuda` or `auto`, wherever they were trained.
+
+    Raises:
+        InputError: There is no usable policy there, or such a file is missing or not trusted.
+    """
+    return TrainedPolicy(*policy.load(RunFolder.open(run, policy_only=True), str(device)))
+
+
+def _row(tree: Any, index: int) -> Any:
+    if isinstance(tree, Mapping):
+        return {key: _row(item, index) for key, item in tree.items()}
+    return tuple(_row(item, index) for item in tree) if isinstance(tree, tuple) else tree[index]
+
+
+def _entries(info: Any, index: int) -> Any:
+    """One row of a batch's `info`. What is no array holds for every row."""
+    if isinstance(info, Mapping):
+        return {key: _entries(item, index) for key, item in info.items()}
+    if isinstance(info, tuple):
+        return tuple(_entries(item, index) for item in info)
+    return info[index] if isinstance(info, np.ndarray) else info

@@ -1,0 +1,194 @@
+"""Deciding whether the code that a stored run names may run.
+
+It may if this user trained the run here, names the code in this call, or has called `trust`. The
+first and the last are recorded outside the run, as one empty file for each pair of the run's id and
+a reference to code. So a run stays trusted when it is moved, but not for code that is added to it.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import shlex
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from hrl.core import code, yaml_io
+from hrl.core.errors import InputError
+from hrl.store import formats, migrations
+from hrl.store.folder import RunFolder
+
+T = TypeVar("T")
+_NEVER_CODE = re.compile(
+    r"(wandb|dataset|device|log|reset_options|task_options|observation|collect\.address"
+    r"|task\.inputs|video\.scenario|eval\.(scenarios|tasks|best_by)|contract\.spec)(\..*)?"
+    r"|task[._]facts\..*|agent(\.below)*\.load"
+)
+"""The keys whose text is never imported, even if it has a colon."""
+_ARGUMENT = re.compile(r"(eval\.)?(env_kwargs\..*|wrappers\.\d+\.(?!.*type).*)")
+_LOOKS_LIKE_CODE = re.compile(r"(?!\$\{env:\w+}$)(.*\.py|[^/:]+):[A-Za-z_][^:]*")
+"""hrl does not import an env's arguments, but an env that wraps another may."""
+_FILES = re.compile(r"imports|extends|variants")
+"""Parts of keys that name whole files. The last two read configs, which could name anything."""
+_BUILT_IN = re.compile(
+    r"hrl\.(modules:flipped|envs\.adapters\.ogbench:position)|<python>:[\w.<>#]+"
+)
+"""The functions that hrl's own presets and adapters name, and those passed in from Python."""
+
+
+class Untrusted(InputError):
+    """Opening a run would run code that this user has not agreed to run."""
+
+
+def trust(path: str | Path) -> list[str]:
+    """Allow the code that a run names to run, from now on. It runs nothing itself.
+
+    Args:
+        path: A run folder, a policy folder, or any folder with such folders under it.
+
+    Returns:
+        The files, modules and functions that are now allowed.
+    """
+    path, allowed = Path(path).expanduser(), []
+    stored = sorted([*path.rglob("config.yaml"), *path.rglob("policy.json")])
+    for file in (x for x in stored if x.name == "policy.json" or RunFolder(x.parent).holds_run()):
+        allowed += _allow_file(RunFolder.open(file.parent, policy_only=True), file)
+    if not stored:
+        raise InputError(f"there is no run or policy in {path}.")
+    return list(dict.fromkeys(allowed))
+
+
+def allow(folder: RunFolder, data: Any) -> list[str]:
+    """Record that the code which `data` names may run for this run, and return its names."""
+    names = list(_references(data).values())
+    for name in names:
+        for ledger in _ledgers():
+            with contextlib.suppress(OSError):
+                ledger.mkdir(0o700, parents=True, exist_ok=True)
+                (ledger / _entry(folder, name)).touch()
+                break
+    return names
+
+
+def require(folder: RunFolder, data: Any, named: Any = ()) -> None:
+    """Refuse `data`, which was read from `folder`, if it names code that may not run.
+
+    `named` is what the user gave in this call, such as overrides. Code in it may always run.
+    """
+    if blocked := _untrusted(folder, data, named):
+        raise _refusal(folder, blocked)
+
+
+def usable_imports(folder: RunFolder, data: dict[str, Any], named: Any = ()) -> list[str]:
+    """Like `require`, but leave out untrusted `imports`, which may not be needed."""
+    blocked = _untrusted(folder, data, named)
+    if any(key.partition(".")[0] != "imports" for key in blocked):
+        raise _refusal(folder, blocked)
+    return [x for _, x in _texts(data.get("imports")) if x not in blocked.values()]
+
+
+def build(folder: RunFolder, data: dict[str, Any], named: Any, attempt: Callable[[], T]) -> T:
+    """Call `attempt`, which builds what `data` describes, importing only as much as it needs."""
+    imports = usable_imports(folder, data, named)
+    try:
+        with code.none_from(folder.path):
+            return code.importing_if_needed(imports, attempt)
+    except InputError as error:
+        if blocked := _untrusted(folder, data, named):
+            raise _refusal(folder, blocked, f"\nWithout it: {error}") from None
+        raise
+
+
+def read_config(path: Path, overrides: Sequence[tuple[str, Any]] = ()) -> dict[str, Any]:
+    """Read a config file. If it is a run's `config.yaml`, migrate it and `require` trust in it."""
+    if path.name != "config.yaml" or not RunFolder(path.parent).holds_run():
+        return yaml_io.read_file(path)
+    data = (folder := RunFolder.open(path.parent)).config()
+    for key in _untrusted(folder, data, dict(overrides)):
+        top = key.partition(".")[0]
+        if top in ("env", "imports", "wrappers") and top in dict(overrides):
+            data.pop(top, None)  # the user's own takes its place
+    require(folder, data, dict(overrides))
+    return data
+
+
+def _untrusted(folder: RunFolder, data: Any, named: Any) -> dict[str, str]:
+    """The references in `data` that may not run, by dotted key."""
+    given = set(_references(named).values())
+    given |= {_source(name) for name in given if ".py" in name}
+    found = {
+        key: name
+        for key, name in _references(data).items()
+        if name not in given and _source(name) not in given and not _is_allowed(folder, name)
+    }
+    if found:
+        for file in migrations.written_here(folder.path, folder.record):
+            _allow_file(folder, file)
+    return {key: name for key, name in found.items() if not _is_allowed(folder, name)}
+
+
+def _refusal(folder: RunFolder, blocked: dict[str, str], more: str = "") -> Untrusted:
+    listed = "".join(f"\n  {name!r} (as {key!r})" for key, name in blocked.items())
+    command = shlex.join(["hrl", "trust", str(folder.path)])
+    return Untrusted(
+        f"{folder.path} names code, and hrl has no record that you trained it here. Opening it "
+        f"would run:{listed}\nIf you trust that code, run `{command}` once, or "
+        f"call hrl.trust. Or name your own copy of it, as in imports=FILE.py.{more}"
+    )
+
+
+def _references(data: Any) -> dict[str, str]:
+    """All text in a config or a policy's description that could be imported, by dotted key."""
+    found = {}
+    for key, text in _texts(data):
+        if _ARGUMENT.fullmatch(key):
+            is_code = bool(_LOOKS_LIKE_CODE.fullmatch(text))
+        else:
+            is_code = bool(_FILES.search(key)) or (":" in text and not _BUILT_IN.fullmatch(text))
+        if is_code and not _NEVER_CODE.fullmatch(key):
+            while key in found:  # `a.b` may be both one key and two
+                key += "."
+            found[key] = text
+    return found
+
+
+def _texts(data: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(data, dict | list | tuple):
+        for name, item in data.items() if isinstance(data, dict) else enumerate(data):
+            yield from _texts(item, f"{key}.{name}" if key else str(name))
+    elif data is not None:
+        yield key, str(data)
+
+
+def _source(reference: str) -> str:
+    """The file or module of `source:name`. A dotted name can reach anything, so it has none."""
+    source, _, name = reference.rpartition(":")
+    source = source if name.isidentifier() and source else reference
+    return str(code.find_file(source)) if source.endswith(".py") else source
+
+
+def _allow_file(folder: RunFolder, file: Path) -> list[str]:
+    is_config = file.name == "config.yaml"
+    return allow(folder, folder.config() if is_config else formats.open_json(file, "policy"))
+
+
+def _is_allowed(folder: RunFolder, reference: str) -> bool:
+    for ledger in _ledgers():
+        with contextlib.suppress(OSError):
+            if (ledger / _entry(folder, reference)).lstat().st_uid == os.getuid():
+                return True
+    return False
+
+
+def _entry(folder: RunFolder, reference: str) -> str:
+    run = folder.record.get("id") or str(folder.path.resolve())
+    return hashlib.sha256(json.dumps([run, reference]).encode()).hexdigest()
+
+
+def _ledgers() -> list[Path]:
+    """The folders of the record. The second serves a user whose home cannot be written to."""
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111
+    return [Path(state, "hrl/trusted"), Path(tempfile.gettempdir(), f"hrl-trusted-{os.getuid()}")]
