@@ -1,4 +1,4 @@
-"""What a network must know of its level's inputs."""
+"""The description of a level's inputs from which its networks are built."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,31 +14,31 @@ ImageShape = tuple[int, ...]
 
 
 class NetworkConfig(Config):
-    """The parts in front of a learner's hidden layers, in the order that inputs pass them."""
+    """The layers in front of a learner's hidden layers, in the order in which they are applied."""
 
     critic_only: Keys = ()
     """Keys of the observation that the critic sees and the actor does not."""
     conv: tuple[tuple[Count, Count, Count], ...] | None = None
-    """The channels, kernel and stride of each layer on images. By default, as suits their size."""
+    """The channels, kernel and stride of each layer on images. By default, set by image size."""
     image_encoder: Code | None = None
-    """In place of those: a `torch.nn.Module` class, given an image's (channels, height, width)."""
+    """A `torch.nn.Module` class that replaces `conv`. It gets (channels, height, width)."""
     octaves: int = pydantic.Field(default=0, ge=0, le=16)
     """Add sin(kx) and cos(kx) of each goal input x, for k = 2, 4, ... up to 2 to this power."""
     torso: Code | None = None
-    """A `torch.nn.Module` class, given the number of inputs, from one vector to another."""
+    """A `torch.nn.Module` class that maps one vector to another. It gets the input's width."""
     memory: Literal["gru", "lstm"] | None = None
     """A recurrent layer, whose state lasts for an episode."""
     memory_size: int = pydantic.Field(default=64, gt=0, le=4096)
-    """Its width."""
+    """The width of the recurrent layer."""
 
 
 @dataclass(frozen=True)
 class InputSpec(Service):
-    """What a network must know of its inputs: flat images first, and then numbers."""
+    """The layout of a network's input vector, which has flat images first and then numbers."""
 
     size: int
     switch: slice | None = None
-    """The last entries, one-hot, if each option is to have networks of its own."""
+    """The last entries, an option's one-hot index, if each option has its own networks."""
     images: tuple[ImageShape, ...] = ()
     private: tuple[int, ...] = ()
     """The entries that the actor must not see."""
@@ -50,8 +50,8 @@ class InputSpec(Service):
     """Whether goals reach the network's own layers only mixed with the state, as images do."""
 
     def of_goal(self, size: int) -> "InputSpec":
-        """For a network that sees only a goal. Of all that lies in front, it gets the waves."""
+        """The inputs of a network that sees only a goal. Of `config`, only `octaves` applies."""
         if not self.config.octaves:
             return InputSpec(size)
-        waves, views = NetworkConfig(octaves=self.config.octaves), {"achieved": slice(0, size)}
-        return InputSpec(size, config=waves, path=self.path, goal_views=views)
+        config, views = NetworkConfig(octaves=self.config.octaves), {"achieved": slice(0, size)}
+        return InputSpec(size, config=config, path=self.path, goal_views=views)

@@ -1,4 +1,4 @@
-"""From raw observations and goals to what the networks of a level see."""
+"""Turning raw observations and goals into the inputs of a level's networks."""
 
 import math
 from collections.abc import Sequence
@@ -19,11 +19,11 @@ GoalInput = Literal["achieved", "goal", "difference"]
 
 
 class Features(Service):
-    """Lays the visible observation and the goal inputs side by side, not yet normalised.
+    """Concatenates the visible observation and the goal inputs, before normalisation.
 
-    Images of one height and width become the channels of one: frames, cameras and goals alike.
-    Where the level's goal space has an embedding, the goal inputs are embedded.
-    It takes NumPy arrays or tensors, and answers in kind.
+    Frames, cameras and goal images of the same height and width become the channels of one image.
+    If the level's goal space has an embedding, the goal inputs are embedded. NumPy arrays give
+    NumPy arrays, and tensors give tensors.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class Features(Service):
         self._above = above
         precise = np.float64 in (spec.state.dtype, spec.goal.dtype)
         self.dtype = "float64" if precise else "float32"
-        """Of the features. Large coordinates stay in float64 until they have been centred."""
+        """The features' dtype. Large coordinates stay in float64 until they are centred."""
         nothing = Observation.zeros(spec, 0)
         images = tuple(x.shape[1:] for x in self.images(nothing, nothing.achieved_goal))
         self.has_images, pixels = bool(images), sum(map(math.prod, images))
@@ -54,19 +54,19 @@ class Features(Service):
         blocks = range(start, start + len(self._goal_inputs) * width, width or 1)
         self.goal_blocks = [slice(first, first + width) for first in blocks]
         self.numbers = blocks.stop
-        """How many entries are no part of an image. Only these are normalised."""
+        """The number of entries outside images. Only these are normalised."""
         self.size = pixels + self.numbers
         """The width of the networks' input."""
         self.behaviour = self.goal_blocks.pop() if behaviour else None
-        """The numbers that name the option or skill. They are never normalised."""
+        """The entries that encode the option or skill. They are never normalised."""
         switch = slice(self.size - width, self.size) if above and above.separates else None
-        private = tuple(pixels + i for i in _private(spec, network.critic_only, path))
+        private = tuple(pixels + i for i in _critic_only(spec, network.critic_only, path))
         named = zip(self._goal_inputs, [*self.goal_blocks, self.behaviour], strict=False)
         views = {str(name): slice(pixels + x.start, pixels + x.stop) for name, x in named if x}
         self.input_spec = InputSpec(self.size, switch, images, private, network, path, views)
 
     def __call__(self, observation: Observation, goal: Array) -> Array:
-        """All that is no image, (rows, `numbers`): the state, and then each goal input."""
+        """The features outside images, [N, `numbers`]: the state, and then each goal input."""
         state, goals = self._spec.state.without_images, self._spec.goal.without_images
         seen = observation.state
         if self._above is not None:
@@ -78,7 +78,7 @@ class Features(Service):
         return cast(namespace(seen).concatenate(parts, axis=1), self.dtype)
 
     def images(self, observation: Observation, goal: Array) -> list[Array]:
-        """Each (rows, channels, height, width), in units of 1 / 255."""
+        """The images of each size, [N, channels, height, width], with values from 0 to 255."""
         spec, by_size = self._spec, dict[ImageShape, list[Array]]()
         planes = spec.state.images(observation.state) + spec.pixels.images(observation.pixels)
         for pair in zip(*map(spec.goal.images, (observation.achieved_goal, goal)), strict=True):
@@ -88,27 +88,25 @@ class Features(Service):
         return [namespace(group[0]).concatenate(group, 1) for group in by_size.values()]
 
     def entries_of(self, *names: GoalInput) -> Array:
-        """Which of the networks' inputs are these goal inputs. Images are never among them."""
+        """A mask of the network inputs that hold these goal inputs, [size]. It excludes images."""
         marked = np.zeros(self.size, bool)
         for name, block in zip(self._goal_inputs, self.goal_blocks, strict=False):
             marked[self.size - self.numbers :][block] = name in names
         return marked
 
     def of_goals(self, achieved: Array, goal: Array) -> list[Array]:
-        """The level's `goal_inputs`, made from goals that are encoded or embedded already."""
+        """The level's `goal_inputs`, from goals that are already encoded or embedded."""
         seen = {"achieved": achieved, "goal": goal}
         if "difference" in self._goal_inputs:
-            space = self.embedding
-            seen["difference"] = (
-                call(space.difference, device_of(goal), achieved, goal)
-                if space
-                else goal - achieved
-            )
+            if (space := self.embedding) is None:
+                seen["difference"] = goal - achieved
+            else:
+                seen["difference"] = call(space.difference, device_of(goal), achieved, goal)
         return [seen[name] for name in self._goal_inputs]
 
 
 class Inputs(Service):
-    """Features, normalised and on the device, after any images, which are flat and in [0, 1]."""
+    """The networks' input tensor: flat images in [0, 1], followed by the normalised features."""
 
     def __init__(
         self, features: Features, normalizer: Normalizer | None, device: torch.device
@@ -121,10 +119,8 @@ class Inputs(Service):
     def __call__(self, observation: Observation, goal: Array) -> torch.Tensor:
         features = self._features(observation, goal)
         if self._normalizer is not None:
-            plain, features = (
-                features,
-                call(self._normalizer.normalize, device_of(features), features),
-            )
+            plain = features
+            features = call(self._normalizer.normalize, device_of(plain), plain)
             if (span := self._features.behaviour) is not None:
                 features[:, span] = plain[:, span]
         numbers = as_tensor(cast(features, "float32"), self._device)
@@ -149,7 +145,8 @@ def _encode(layout: Layout, rows: Array) -> Array:
     return namespace(rows).concatenate(parts, axis=1)
 
 
-def _private(spec: Spec, keys: Sequence[str], path: str) -> list[int]:
+def _critic_only(spec: Spec, keys: Sequence[str], path: str) -> list[int]:
+    """The indices of the state's features that lie under these keys."""
     leaves = spec.state.without_images.leaves
     for key in keys:
         if any(leaf.is_image and leaf.is_under([key]) for leaf in spec.pixels.leaves):

@@ -73,7 +73,7 @@ class GoalInInfo(Point):
         return {"position": observation["observation"]}, *rest
 
 
-def test_nested_observations_and_goals_with_images_in_any_order():
+def test_nested_observations_and_goals_may_hold_images_in_any_order():
     inputs = ["observation.camera", "observation.cell"]
     agent = {"learner": DQN, "relabel": {"type": "her", "future": 1, "horizon": 1}}
     training = collect(agent, Nested, 8, task={"inputs": inputs})
@@ -99,7 +99,7 @@ def test_a_policy_takes_nested_observations_alone_or_in_a_batch():
 
 
 @pytest.mark.parametrize("env", ["FrozenLake-v1", "Blackjack-v1"])
-def test_discrete_observations(env):
+def test_a_policy_acts_on_discrete_observations(env):
     policy = hrl.load_policy(train("dqn", env, 30).path)
     made = gymnasium.make(env)
     assert made.action_space.contains(policy(made.reset(seed=0)[0]))

@@ -41,7 +41,7 @@ def test_goals_on_a_map_keep_their_moves_and_their_rewards():
     assert (training.task.reward(rows) == rows.reward).all()
 
 
-def test_digits_that_are_lost_all_the_same_are_named():
+def test_digits_that_float64_storage_cannot_save_get_a_notice():
     assert "2**53" in collect(DQN, lambda: Walk(2**60, 1, "int64")).notices[0]
     assert "normalizer" in collect(DQN | {"normalizer": None}, lambda: Walk(6e6, 0.01)).notices[0]
 

@@ -44,7 +44,7 @@ def test_a_key_takes_the_place_of_the_envs_own_flag(key, expected):
 @pytest.mark.parametrize(
     ("test", "expected"), [("step.reward == 2", (0, 1)), ("not step.terminated", (0, 1))]
 )
-def test_so_does_a_function(test, expected):
+def test_a_function_takes_the_place_of_the_envs_own_flag(test, expected):
     Path("judge.py").write_text(f"def done(step):\n    return {test}\n")
     assert scores("judge.py:done") == expected
 
@@ -53,7 +53,7 @@ def test_so_does_a_function(test, expected):
     ("success", "message"),
     [("midwy", "last step.*'midwy'.*midway"), (lambda step: step.reward, "True or False")],
 )
-def test_a_wrong_one_is_refused_before_training(success, message):
+def test_a_wrong_success_key_or_function_is_refused_before_training(success, message):
     with pytest.raises(hrl.InputError, match=message):
         scores(success)
     assert not Path("run").exists()

@@ -14,7 +14,7 @@ CELL = 24
 class BitFlip(gymnasium.Env[Any, Any]):
     """Flip one bit a step until the string equals the goal, in at most `bits` steps.
 
-    Every step pays -1, except the one that reaches the goal and so ends the episode.
+    The reward is -1, except on the step that reaches the goal, which ends the episode.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012

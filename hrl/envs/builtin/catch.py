@@ -8,14 +8,14 @@ from gymnasium import spaces
 
 from hrl.core.spaces import Array
 
-PICTURE = 288
+RENDER_SIZE = 288
 
 
 class Catch(gymnasium.Env[Any, Any]):
-    """A ball falls at a slant and bounces off the sides. Catching it pays 1, and missing it -1.
+    """A ball falls at a slant and bounces off the sides. A catch gives 1, and a miss -1.
 
     The paddle is three pixels wide, and goes left, stays or goes right. One image does not show
-    which way the ball is going.
+    the ball's direction.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 8}  # noqa: RUF012
@@ -44,7 +44,7 @@ class Catch(gymnasium.Env[Any, Any]):
         return self._observe(), over * (2.0 * near - 1), over, False, {"is_success": over & near}
 
     def render(self) -> Any:
-        zoom = max(PICTURE // self.size, 1)
+        zoom = max(RENDER_SIZE // self.size, 1)
         return np.stack([self._observe().repeat(zoom, 0).repeat(zoom, 1)] * 3, -1)
 
     def _observe(self) -> Array:

@@ -27,10 +27,10 @@ INDEX = {cell: index for index, cell in enumerate(CELLS)}
 
 
 class FourRooms(gymnasium.Env[Any, Any]):
-    """Walk from a random cell to the goal, which pays 1 and ends the episode, in 100 steps.
+    """Walk from a random cell to the goal within 100 steps. Arrival gives 1 and ends the episode.
 
-    With chance `slip`, a move goes one of the three other ways. The goal is the east doorway. The
-    reset options `start` and `goal` take other cells, as (row, column).
+    With probability `slip`, a move goes in another direction. The goal is the east doorway. The
+    reset options `start` and `goal` choose other cells, as (row, column).
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 8}  # noqa: RUF012
@@ -44,7 +44,7 @@ class FourRooms(gymnasium.Env[Any, Any]):
         self.observation_space = spaces.Dict(
             observation=spaces.Discrete(len(CELLS)), achieved_goal=place, desired_goal=place
         )
-        centres = np.array([_place(cell) for cell in np.argwhere(WALLS)])
+        centres = np.array([_position(cell) for cell in np.argwhere(WALLS)])
         self.walls = centres[:, None] + np.array([[-0.5], [0.5]])
 
     def reset(
@@ -85,11 +85,11 @@ class FourRooms(gymnasium.Env[Any, Any]):
     def _observe(self) -> dict[str, Any]:
         return {
             "observation": INDEX[self._cell],
-            "achieved_goal": _place(self._cell),
-            "desired_goal": _place(self._goal),
+            "achieved_goal": _position(self._cell),
+            "desired_goal": _position(self._goal),
         }
 
 
-def _place(cell: Any) -> Array:
-    """x to the right, and y up."""
+def _position(cell: Any) -> Array:
+    """A cell's coordinates, with x to the right and y up."""
     return np.array([cell[1], SIDE - 1 - cell[0]], np.float32)

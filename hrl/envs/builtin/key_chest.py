@@ -30,8 +30,8 @@ class KeyChest(gymnasium.Env[Any, Any]):
     """The door beside the start is a wall until the point has touched the key, which is far away.
 
     The observation is x, y and whether the key is held. Goals are x and y alone. A step moves up to
-    0.3 of a cell along each axis, and pays -1 unless it ends within 0.4 of the chest. Reaching it
-    ends the episode.
+    0.3 of a cell along each axis, and its reward is -1 unless it ends within 0.4 of the chest.
+    Reaching the chest ends the episode.
 
     Args:
         drawing: A maze as for `WallMaze`, with one `K` on a cell and one `D` between two.
@@ -47,7 +47,7 @@ class KeyChest(gymnasium.Env[Any, Any]):
         if text.count("K") != 1 or text.count("D") != 1:
             raise ValueError("the drawing needs one K, the key, and one D, the door")
         self.maze = WallMaze(drawing=text.translate(str.maketrans("KD", "..")), length=length)
-        try:  # the way to the key, with the door shut
+        try:  # the path to the key, with the door shut
             self.shut = WallMaze(drawing=text.translate(str.maketrans("GKD", ".G#"))).plan
         except ValueError as error:
             raise ValueError(f"with the door shut and K in the place of G, {error}") from None
@@ -71,8 +71,8 @@ class KeyChest(gymnasium.Env[Any, Any]):
         self._point = plan.move(self._point, SPEED * np.asarray(action).clip(-1, 1))
         self._has_key |= bool(_near(self._point, self.shut.goal))
         self._steps += 1
-        there, cut = bool(_near(self._point, self._chest)), self._steps >= self.maze.length
-        return self._observed(), there - 1.0, there, cut, {"success": there, "key": self._has_key}
+        won, cut = bool(_near(self._point, self._chest)), self._steps >= self.maze.length
+        return self._observed(), won - 1.0, won, cut, {"success": won, "key": self._has_key}
 
     def compute_reward(self, achieved_goal: Array, desired_goal: Array, info: Any) -> Array:
         return _near(achieved_goal, desired_goal) - 1.0

@@ -9,7 +9,7 @@ from hrl.core.spaces import Array
 
 THICKNESS = 0.3
 Place = tuple[int, int]
-_WAYS = ((0, 1), (1, 0), (0, -1), (-1, 0))
+_DIRECTIONS = ((0, 1), (1, 0), (0, -1), (-1, 0))
 _MARGIN = 1e-3
 _ATTEMPTS = 200
 
@@ -22,7 +22,7 @@ class MazePlan:
 
     def __init__(self, solid: Array, start: Place, goal: Place) -> None:
         self.distance = int(steps_from(start, solid)[goal]) // 2
-        """From the start to the goal, in cells."""
+        """The length of the path from the start to the goal, in cells."""
         if self.distance < 0:
             raise ValueError("the drawing has no way from S to G")
         self.start, self.goal = ((np.array(place[::-1]) - 1) / 2 for place in (start, goal))
@@ -32,7 +32,7 @@ class MazePlan:
         self._spans = _spans(solid, self._x), _spans(solid.T, self._y).transpose(0, 2, 1)
         corners = np.argwhere(solid)[:, None] + np.array([[0], [1]])
         self.walls = np.stack([self._x[corners[..., 1]], self._y[corners[..., 0]]], axis=-1)
-        """(walls, 2 corners, 2)"""
+        """The two corners of each wall, [walls, 2, 2]."""
 
     @classmethod
     def generated(cls, size: int, distance: int | None, seed: int) -> "MazePlan":
@@ -43,7 +43,7 @@ class MazePlan:
             solid[1, 1] = False
             while path:
                 row, column = path[-1]
-                ahead = [(row + 2 * i, column + 2 * j) for i, j in _WAYS]
+                ahead = [(row + 2 * i, column + 2 * j) for i, j in _DIRECTIONS]
                 ahead = [p for p in ahead if min(p) > 0 and max(p) < 2 * size and solid[p]]
                 if not ahead:
                     path.pop()
@@ -76,7 +76,7 @@ class MazePlan:
         return cls(grid == "#", tuple(marks[0][0]), tuple(marks[1][0]))
 
     def move(self, points: Array, steps: Array) -> Array:
-        """Along x and then along y, each as far as the walls allow. Both are (..., 2)."""
+        """Move points, [..., 2], along x and then along y, as far as the walls allow."""
         x, y = points[..., 0], points[..., 1]
         row = self._y.searchsorted(y) - 1
         low, high = self._spans[0][:, row, self._x.searchsorted(x) - 1]
@@ -91,7 +91,7 @@ def _edges(bands: int) -> Array:
 
 
 def _spans(solid: Array, edges: Array) -> Array:
-    """How far one can go along its row from each place, both ways: (2, rows, columns)."""
+    """The least and the greatest coordinate in reach along each row, [2, rows, columns]."""
     count = solid.shape[1]
     index = np.arange(count)
     wall_before = np.maximum.accumulate(np.where(solid, index, -1), axis=1)
@@ -100,12 +100,12 @@ def _spans(solid: Array, edges: Array) -> Array:
 
 
 def steps_from(start: Place, solid: Array) -> Array:
-    """Through the grid, or -1 where there is no way."""
+    """The length of the shortest path from `start` to each place, or -1 if there is none."""
     steps, queue = np.full(solid.shape, -1), deque([start])
     steps[start] = 0
     while queue:
         here = queue.popleft()
-        for place in ((here[0] + i, here[1] + j) for i, j in _WAYS):
+        for place in ((here[0] + i, here[1] + j) for i, j in _DIRECTIONS):
             inside = 0 <= place[0] < solid.shape[0] and 0 <= place[1] < solid.shape[1]
             if inside and not solid[place] and steps[place] < 0:
                 steps[place] = steps[here] + 1

@@ -14,9 +14,9 @@ RADIUS, LENGTH, SIZE = 0.25, 50, 320
 
 
 class MovementBandits(gymnasium.Env[Any, Any]):
-    """A point starts in the middle and sees some targets, of which one pays 1 a step.
+    """A point starts in the middle and sees some targets, one of which gives 1 on every step.
 
-    Which one is the task, and is hidden: the reset option `task`, modulo the number of targets.
+    The reset option `task`, modulo the number of targets, selects it, and the agent cannot see it.
     Targets lie at new places in each episode, and never overlap. With `share_of_best`, rewards are
     divided by the episode's best possible return.
     """
@@ -36,36 +36,36 @@ class MovementBandits(gymnasium.Env[Any, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Array, dict[str, Any]]:
         super().reset(seed=seed)
-        self._paying = int((options or {}).get("task", 0)) % self.count
+        self._rewarded = int((options or {}).get("task", 0)) % self.count
         while True:
             self._targets = self.np_random.uniform(-1, 1, (self.count, 2))
             gaps = np.linalg.norm(self._targets[:, None] - self._targets, axis=-1)
             if (gaps <= 2 * RADIUS).sum() == self.count:
                 break
         self._position, self._steps = np.zeros(2), 0
-        self._pay = 1 / self.best_return() if self.share_of_best else 1.0
+        self._reward = 1 / self.best_return() if self.share_of_best else 1.0
         return self._observe(), {}
 
     def step(self, action: int) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         self._position = (self._position + MOVES[action]).clip(-1, 1)
         self._steps += 1
-        x, y = (self._position - self._targets[self._paying]).tolist()
-        there = x * x + y * y <= RADIUS**2
-        return self._observe(), self._pay * there, False, self._steps >= LENGTH, {"success": there}
+        x, y = (self._position - self._targets[self._rewarded]).tolist()
+        won = x * x + y * y <= RADIUS**2
+        return self._observe(), self._reward * won, False, self._steps >= LENGTH, {"success": won}
 
     def best_return(self) -> int:
-        """Of this episode: every step from the first at which the paying target can be reached."""
+        """This episode's best return, from going straight to the rewarded target and staying."""
         places = np.mgrid[-10:11, -10:11].reshape(2, -1).T
-        paying = np.linalg.norm(0.1 * places - self._targets[self._paying], axis=1) <= RADIUS
-        return LENGTH + 1 - max(int(np.abs(places[paying]).sum(1).min()), 1)
+        inside = np.linalg.norm(0.1 * places - self._targets[self._rewarded], axis=1) <= RADIUS
+        return LENGTH + 1 - max(int(np.abs(places[inside]).sum(1).min()), 1)
 
     def render(self) -> Any:
-        """Numbered targets. The one that pays is green."""
+        """Draw the targets with letters. The rewarded one is green."""
         image = Image.new("RGB", (SIZE, SIZE), (245, 245, 240))
         draw, scale = ImageDraw.Draw(image), SIZE / 2.8
         *targets, agent = SIZE / 2 + scale * np.vstack([self._targets, self._position]) * [1, -1]
         for index, centre in enumerate(targets):
-            colour = (150, 215, 160) if index == self._paying else (205, 205, 205)
+            colour = (150, 215, 160) if index == self._rewarded else (205, 205, 205)
             draw.circle(tuple(centre), RADIUS * scale, colour)
             draw.text(tuple(centre), "ABCD"[index], "black", anchor="mm", font_size=28)
         draw.circle(tuple(agent), 8, (30, 110, 255))

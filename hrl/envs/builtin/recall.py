@@ -13,7 +13,7 @@ FLOOR, WALKER, SIDES = (235, 235, 225), (60, 60, 70), ((40, 120, 220), (240, 130
 
 
 class Recall(gymnasium.Env[Any, Any]):
-    """The first observation shows a side. After `delay` more, taking that side pays 1, else -1."""
+    """The first observation shows a side. Choosing it `delay` steps later gives 1, else -1."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012
 

@@ -16,7 +16,7 @@ SPEED, RADIUS, JITTER, PIXELS = 0.95, 0.15, 0.25, 480
 
 
 class WallMaze(gymnasium.Env[Any, Any]):
-    """A step moves up to 0.95 of a cell along each axis, and pays -1 unless it ends at the goal.
+    """A step moves up to 0.95 of a cell along each axis, and gives -1 unless it ends at the goal.
 
     Args:
         size: Cells along each side of a generated maze. The start is its lower left corner.
@@ -39,16 +39,13 @@ class WallMaze(gymnasium.Env[Any, Any]):
         end_at_goal: bool = False,
         render_mode: str | None = None,
     ) -> None:
-        for name, value, least in (
-            ("size", size, 2),
-            ("distance", distance, 1),
-            ("length", length, 1),
-        ):
+        limits = [("size", size, 2), ("distance", distance, 1), ("length", length, 1)]
+        for name, value, least in limits:
             if value is not None and (not isinstance(value, int) or value < least):
                 raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}")
         if drawing is None:
-            usual = 22 if size >= 6 else None
-            self.plan = MazePlan.generated(size, distance or usual, maze_seed)
+            default = 22 if size >= 6 else None
+            self.plan = MazePlan.generated(size, distance or default, maze_seed)
         else:
             self.plan = MazePlan.drawn(drawing)
         self.walls = self.plan.walls
@@ -71,20 +68,20 @@ class WallMaze(gymnasium.Env[Any, Any]):
     def step(self, action: Array) -> tuple[dict[str, Array], float, bool, bool, dict[str, Any]]:
         self._point = self.plan.move(self._point, SPEED * np.asarray(action).clip(-1, 1))
         self._steps += 1
-        there = bool(_there(self._point, self._goal))
+        there = bool(_reached(self._point, self._goal))
         ended, cut = there and self.end_at_goal, self._steps >= self.length
         return _observed(self._point, self._goal), there - 1.0, ended, cut, {"success": there}
 
     def places(self, rng: np.random.Generator, count: int) -> Array:
-        """Starts and goals, each somewhere in its cell: (2, count, 2)."""
+        """Random starts and goals, each within its cell, [2, count, 2]."""
         centres = np.array([[self.plan.start], [self.plan.goal]])
         return centres + rng.uniform(-JITTER, JITTER, (2, count, 2))
 
     def compute_reward(self, achieved_goal: Array, desired_goal: Array, info: Any) -> Array:
-        return _there(achieved_goal, desired_goal) - 1.0
+        return _reached(achieved_goal, desired_goal) - 1.0
 
     def compute_terminated(self, achieved_goal: Array, desired_goal: Array, info: Any) -> Array:
-        return _there(achieved_goal, desired_goal) & self.end_at_goal
+        return _reached(achieved_goal, desired_goal) & self.end_at_goal
 
     def render(self) -> Any:
         return self.draw(self._point, self._goal)
@@ -135,7 +132,7 @@ class WallMazes(VectorEnv[Any, Any, Any]):
         self._steps = np.where(fresh, 0, self._steps + 1)
         if fresh.any():
             self._points[fresh], self._goals[fresh] = maze.places(self.np_random, fresh.sum())
-        there = _there(self._points, self._goals)
+        there = _reached(self._points, self._goals)
         ended, cut = there & maze.end_at_goal, self._steps >= maze.length
         self._over = ended | cut
         info = {"success": there, "_success": ~fresh}
@@ -145,7 +142,7 @@ class WallMazes(VectorEnv[Any, Any, Any]):
         return tuple(map(self.maze.draw, self._points, self._goals))
 
 
-def _there(point: Array, goal: Array) -> Array:
+def _reached(point: Array, goal: Array) -> Array:
     return np.square(point - goal).sum(-1) <= RADIUS**2
 
 

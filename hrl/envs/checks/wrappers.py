@@ -57,15 +57,14 @@ class WrapperTrace:
 
     def goal_units(self, layout: Layout) -> dict[str, Any]:
         """The facts `goal_scale` and `goal_shift`, if the wrappers change the units of goals."""
-        outer, inner = self._goals[0], self._goals[-1]
-        is_unknown = len(outer) != len(inner) or any(x is None for x in (*outer, *inner))
-        if is_unknown or _equal(outer, inner):
+        first, last = self._goals[0], self._goals[-1]
+        if len(first) != len(last) or any(x is None for x in first + last) or _equal(first, last):
             return {}
-        ours, theirs = np.array(outer), np.array(inner)  # [steps, 2, size]
-        if ours.shape == theirs.shape and len(layout.leaves) == 1:
-            if units := _linear_map(*(x.reshape(-1, layout.size) for x in (ours, theirs))):
+        outer, inner = np.array(first), np.array(last)  # [steps, 2, size]
+        if outer.shape == inner.shape and len(layout.leaves) == 1:
+            if units := _linear_map(*(x.reshape(-1, layout.size) for x in (outer, inner))):
                 return {"goal_scale": units[0].tolist(), "goal_shift": units[1].tolist()}
-            if _keeps_distances(ours, theirs):
+            if _keeps_distances(outer, inner):
                 return {}
         pairs = zip(self._layers, self._goals, self._goals[1:], strict=False)
         changers = (x for x, a, b in pairs if not isinstance(x, VectorEnv) and not _equal(a, b))
@@ -97,20 +96,20 @@ def _goals(observation: Any, lane: Any) -> Array | None:
     return None
 
 
-def _equal(ours: list[Any], theirs: list[Any]) -> bool:
+def _equal(outer: list[Any], inner: list[Any]) -> bool:
     """Whether two layers showed the same goals, up to rounding to float32."""
-    return len(ours) == len(theirs) and all(
+    return len(outer) == len(inner) and all(
         a is not None and b is not None and a.shape == b.shape and np.allclose(a, b, 2e-7, 1e-12)
-        for a, b in zip(ours, theirs, strict=False)
+        for a, b in zip(outer, inner, strict=False)
     )
 
 
-def _keeps_distances(ours: Array, theirs: Array) -> bool:
+def _keeps_distances(outer: Array, inner: Array) -> bool:
     """Whether the change is only slight noise, or an offset that is fixed for each episode."""
-    offset = ours - theirs
-    if np.abs(offset).max() <= NOISE * np.ptp(theirs, axis=(0, 1)).max():
+    offset = outer - inner
+    if np.abs(offset).max() <= NOISE * np.ptp(inner, axis=(0, 1)).max():
         return True
-    goal_stays = (np.diff(theirs[:, 1], axis=0) == 0).all(1)
+    goal_stays = (np.diff(inner[:, 1], axis=0) == 0).all(1)
     changes = np.diff(offset, axis=1), np.diff(offset, axis=0)[goal_stays]
     return all(np.allclose(x, 0, atol=1e-6) for x in changes)
 

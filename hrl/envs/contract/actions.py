@@ -1,4 +1,4 @@
-"""An env's actions and masks, and the agent's."""
+"""Describing an env's action space for the agent, and reading its action masks."""
 
 import itertools
 from collections.abc import Iterator, Mapping
@@ -18,7 +18,7 @@ from hrl.envs.stacks import Listed
 
 ActionPath = tuple[int | str, ...]
 UNBOUNDED = 1e30
-"""A bound beyond this stands for none, as with the greatest float32."""
+"""A bound beyond this, such as the greatest float32, counts as no bound."""
 
 
 def describe_actions(env: Env, task: TaskConfig) -> tuple[Actions, Units]:
@@ -55,7 +55,7 @@ def action_parts(space: Any, path: ActionPath = ()) -> Iterator[tuple[ActionPath
 
 
 def counts_of(space: Any) -> tuple[Array, Array]:
-    """The first option and the number of options of each choice in a discrete space, flat."""
+    """The first option and the number of options of each choice, each [choices]."""
     if isinstance(space, spaces.MultiBinary):
         space = spaces.MultiDiscrete(np.full(space.shape, 2))
     counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
@@ -79,7 +79,7 @@ def _leaf(env: Env, path: ActionPath, space: Any, task: TaskConfig) -> ActionLea
 
 
 def _bounds(env: Env, box: Any, given: tuple[float, float] | None) -> tuple[Array, Array]:
-    """Where the space has none: those given, or those under a wrapper that only clips."""
+    """A Box's bounds. Infinite ones become those `given`, or those under a wrapper that clips."""
     own = _limits(box)
     if not (missing := np.abs(own) > UNBOUNDED).any():
         return own[0], own[1]
@@ -89,10 +89,7 @@ def _bounds(env: Env, box: Any, given: tuple[float, float] | None) -> tuple[Arra
     elif isinstance(env.action_space, spaces.Box):
         for outer, inner in itertools.pairwise(layers(env)):
             space = getattr(inner, "single_action_space", inner.action_space)
-            if (
-                isinstance(space, spaces.Box)
-                and (np.abs(under := _limits(space)) < UNBOUNDED).all()
-            ):
+            if isinstance(space, spaces.Box) and np.abs(under := _limits(space)).max() < UNBOUNDED:
                 found = under if under.shape == own.shape and _only_clips(outer, under) else own
                 break
     low, high = np.where(missing, found, own)
@@ -117,6 +114,7 @@ def _only_clips(wrapper: Any, limits: Array) -> bool:
 def mask_source(
     named: str | None, actions: Actions, leaves: list[Leaf], info: Mapping[str, Any]
 ) -> str | None:
+    """Where the action mask is: a key of the observation, `info.KEY`, or None for no mask."""
     if named == "auto":
         observed = any(leaf.is_under(["action_mask"]) for leaf in leaves)
         found = "action_mask" if observed else "info.action_mask" if "action_mask" in info else None
@@ -127,9 +125,9 @@ def mask_source(
 
 
 def pack_masks(given: Any, actions: Actions, units: Units, source: str) -> Array:
-    """A list or an array of N masks as [N, options].
+    """Convert a list or an array of N masks to booleans, [N, options].
 
-    A choice with no option left, as at an episode's end, has them all.
+    If a mask forbids all options of a choice, as at an episode's end, all are allowed.
     """
     if not isinstance(given, np.ndarray):
         if any(mask is None for mask in given):
@@ -142,7 +140,7 @@ def pack_masks(given: Any, actions: Actions, units: Units, source: str) -> Array
     for size in sizes - {actions.options}:
         raise InputError(
             f"the mask in {source} has {size} entries, but there are "
-            f"{actions.options} options. Mend it, or set task.action_mask=null."
+            f"{actions.options} options. Fix it, or set task.action_mask=null."
         )
     masks = np.array(given, bool).reshape(len(given), actions.options)
     for choice in actions.split(masks):
@@ -151,7 +149,7 @@ def pack_masks(given: Any, actions: Actions, units: Units, source: str) -> Array
 
 
 def _flat_mask(mask: Any, units: Units, source: str) -> Array:
-    """A mask may be nested as the action is. A choice that it leaves out has all its options."""
+    """Flatten a mask that may be nested like the action. A choice that it omits is unmasked."""
     if not (isinstance(units, NestedUnits) and isinstance(mask, Mapping | tuple)):
         return np.hstack(mask) if isinstance(mask, tuple | list) else np.ravel(mask)
     choices = [leaf for leaf in units.leaves if leaf.counts]

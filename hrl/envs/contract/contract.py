@@ -1,4 +1,4 @@
-"""The translation between an env's own observations and actions, and the agent's flat ones."""
+"""The conversion between an env's own observations and actions and the agent's flat arrays."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -12,13 +12,13 @@ from hrl.core.config import Config
 from hrl.core.errors import InputError, RunError
 from hrl.core.spaces import Array, Layout, Leaf, Spec
 from hrl.envs.contract.actions import pack_masks
-from hrl.envs.contract.units import ActionLeaf, Units, leaves_of
+from hrl.envs.contract.units import ActionLeaf, NestedUnits, Units
 from hrl.envs.stacks import Entry, Listed, Misfit, Path, Stack, as_stack, required
 
 GoalSource = tuple[float, ...] | tuple[str, ...] | str
 Info = Mapping[str, Any]
 WHOLE = "."
-"""As a goal's source: the whole observation."""
+"""The source that stands for the whole observation."""
 SUCCESS_KEYS = ("is_success", "success")
 
 
@@ -32,7 +32,7 @@ class Reading(NamedTuple):
 
 
 class Contract(Config):
-    """All that is needed to act in an env without building it."""
+    """Everything that a policy needs to act in an env. It is stored with the policy."""
 
     spec: Spec
     units: Units
@@ -40,12 +40,14 @@ class Contract(Config):
     desired_goal: GoalSource | None = None
     action_mask: str | None = None
     from_data: bool = False
-    """Whether it was worked out from a dataset, with no env."""
+    """Whether it was derived from a dataset, with no env."""
 
     @functools.cached_property
     def action_leaves(self) -> tuple[ActionLeaf, ...]:
-        """The arrays in the env's action: one, unless that is a Dict or a Tuple."""
-        return leaves_of(self.spec.actions, self.units)
+        """The arrays in the env's action. There is one, unless the action is a Dict or a Tuple."""
+        if isinstance(self.units, NestedUnits):
+            return self.units.leaves
+        return (ActionLeaf(actions=self.spec.actions, units=self.units),)
 
     @functools.cached_property
     def goal_readers(self) -> tuple[Callable[[Any, Info], Any], ...]:
@@ -62,16 +64,17 @@ class Contract(Config):
         infos: Stack | Sequence[Info],
         last: tuple[Observation, Array] | None = None,
     ) -> tuple[Observation, Array]:
-        """Flat copies of N observations and their goals, given the `last` in their episodes.
+        """Flat copies of N observations and their goals.
 
-        A goal in `info` holds until the next, and images join the stack of those before.
+        `last` is the previous result in the same episodes. It supplies the earlier frames of an
+        image stack, and the goal if `info` does not repeat it.
         """
         return self.read_exactly(as_stack(observations), as_stack(infos), last)[:2]
 
     def read_exactly(
         self, observations: Stack, infos: Stack, last: tuple[Observation, Array] | None = None
     ) -> Reading:
-        """As `read`, and also the goals in the env's own precision."""
+        """What `read` returns, followed by both goals in the env's own precision."""
         spec = self.spec
         state = _packed(spec.state, spec.state.dtype, observations)
         pixels = _packed(spec.pixels, spec.pixels.dtype, observations)
@@ -89,7 +92,7 @@ class Contract(Config):
 
     @functools.cached_property
     def goal_roots(self) -> list[Path | None]:
-        """For each goal that is simply a part of the observation: the path to it."""
+        """The paths to the achieved and the desired goal, or None if not in the observation."""
         return [
             () if x in (None, WHOLE) else tuple(str(x).split(".")) if keys_of(x) == [x] else None
             for x in (self.achieved_goal, self.desired_goal)
@@ -112,20 +115,19 @@ class Contract(Config):
             has, values = np.zeros(count, bool), []
             if all(part[0] is None for part in parts):
                 has, values = None, np.hstack([np.reshape(x, (count, -1)) for _, x in parts])
-        if has is not None and last is None:
-            raise InputError(f"the goal should be in {source}, but that is missing.")
         rows = np.empty((count, layout.size), self.exact_dtype)
         if has is not None:
+            if last is None:
+                raise InputError(f"the goal should be in {source}, but that is missing.")
             rows[:] = last
         if len(values):
-            _fill(
-                rows, slice(None) if has is None else has, values, layout.leaves[0], (str(source),)
-            )
+            where = slice(None) if has is None else has
+            _fill(rows, where, values, layout.leaves[0], (str(source),))
         return rows
 
 
 def successes(infos: Stack, keys: Sequence[str] = SUCCESS_KEYS) -> Array:
-    """[N]: 1 or 0 where `info` reports success, and NaN elsewhere."""
+    """1 or 0 where `info` reports success, and NaN elsewhere, [N]."""
     flags = np.full(len(infos), np.nan)
     for key in reversed(keys):
         has, values = infos.entry((key,))

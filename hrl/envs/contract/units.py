@@ -143,15 +143,8 @@ class NestedUnits(Config):
 Units = ActionUnits | NestedUnits
 
 
-def leaves_of(actions: Actions, units: Units) -> tuple[ActionLeaf, ...]:
-    """The arrays of an action. One that is not nested is a single leaf with no path."""
-    if isinstance(units, NestedUnits):
-        return units.leaves
-    return (ActionLeaf(actions=actions, units=units),)
-
-
 def join(actions: Actions, leaves: Sequence[ActionLeaf], reverted: Sequence[Array]) -> Array:
-    """The agent's actions, from what each leaf's `units.revert` gave, [N, entries]."""
+    """Join what each leaf's `units.revert` returned into the agent's actions."""
     pairs = list(zip(leaves, reverted, strict=True))
     indices = [values for leaf, values in pairs if leaf.counts]
     numbers = [values for leaf, values in pairs if not leaf.counts]
