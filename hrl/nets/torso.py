@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from hrl.core import code
 from hrl.core.errors import InputError, describe
 from hrl.core.input_spec import ImageShape, InputSpec
+from hrl.learn.modes import eval_mode
 
 LARGE_CONV = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 """The layers of Mnih et al. 2015, with padding. They are used for images of 48 pixels or more."""
@@ -137,13 +138,9 @@ def _user_module(key: str, name: str, argument: Any, shape: tuple[int, ...]) -> 
 
 def _dry_run(module: nn.Module, shape: tuple[int, ...]) -> Tensor:
     """The output for two inputs of zeros, in eval mode. Modes and buffers are left as they were."""
-    modes = [(layer, layer.training) for layer in module.modules()]
     buffers = {k: x.clone() for k, x in module.named_buffers() if not nn.parameter.is_lazy(x)}
-    module.eval()
-    with torch.no_grad():
+    with torch.no_grad(), eval_mode(module):
         output: Tensor = module(torch.zeros(2, *shape))
         for name, value in buffers.items():
             module.get_buffer(name).data = value
-    for layer, mode in modes:
-        layer.training = mode
     return output
