@@ -307,3 +307,36 @@ def test_a_policy_that_never_saw_an_env_is_exported():
     arrays = hrl.Dataset(data.observations, data.actions, data.lengths, data.terminated)
     train("bc", None, 10, dataset=str(hrl.save_dataset(arrays, "arrays.h5")))
     assert compare("run", LINE) == (["observation"], ["action"])
+
+
+class Clashing(Point):
+    """Its keys have the names of the file's output and of its recurrent state."""
+
+    def __init__(self):
+        super().__init__()
+        state = spaces.Dict(started=box(1), arm=box(3))
+        self.observation_space = spaces.Dict(action=box(2), state=state, skill=box(4))
+
+    def observe(self):
+        return self.observation_space.sample()
+
+    def step(self, action):
+        return self.observe(), 0.0, True, False, {}
+
+
+def test_keys_that_clash_with_the_files_own_names_get_a_prefix():
+    run = train("sac", Clashing, 20, eval__every=0).path
+    session, seen = onnxruntime.InferenceSession(export(run, "p.onnx")), Clashing().observe()
+    arrays = {f"observation.{k}": x[None] for k, x in flat(seen, "observation").items()}
+    arrays["skill"] = arrays.pop("observation.skill")
+    assert {x.name for x in session.get_inputs()} == arrays.keys()
+    assert session.run(["action"], arrays)[0][0] == pytest.approx(hrl.load_policy(run)(seen), 1e-4)
+
+
+def test_action_ids_with_gaps_are_exported():
+    ids = np.array([0, 2, 7, 7])
+    data = hrl.Dataset(np.eye(5, 2), ids, np.array([4]), np.array([False]))
+    run = train("bc", None, 2, dataset=str(hrl.save_dataset(data, "ids.h5"))).path
+    seen = np.random.default_rng(0).normal(0, 9, (20, 2))
+    session = onnxruntime.InferenceSession(export(run, "p.onnx"))
+    assert np.array_equal(session.run(None, {"observation": seen})[0], hrl.load_policy(run)(seen))

@@ -8,7 +8,6 @@ from hrl.core import machine
 from hrl.core.errors import InputError
 from hrl.store import files, policy
 from hrl.store.folder import RunFolder
-from hrl.tools.export.inputs import EnvInputs
 from hrl.tools.export.step import Step
 
 log = logging.getLogger("hrl")
@@ -39,8 +38,8 @@ def export(run: str | Path, out: str | Path, *, skill_input: bool = False) -> Pa
     from hrl.tools.export import check, graph
 
     agent, contract = policy.load(folder := RunFolder.open(run, policy_only=True))
-    untouched, _ = policy.load(folder)  # tracing may leave marks on a module
-    step = Step(agent, contract, EnvInputs(contract, policy.observed(folder)), skill_input)
+    untouched, _ = policy.load(folder)  # tracing may change a module
+    step = Step(agent, contract, policy.observed(folder), skill_input)
     name = " over ".join(str(x.level.policy) for x in agent.levels())
     model = graph.build(step, name)
     worst = check.check(model, step, untouched, contract, name)

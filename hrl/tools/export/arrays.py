@@ -16,11 +16,11 @@ from torch import Tensor
 
 
 class Untraceable(Exception):
-    """The code did something that a fixed graph cannot. The message goes on from "it"."""
+    """The code did something that a fixed graph cannot. The message completes "it ..."."""
 
 
 class Traced(np.lib.mixins.NDArrayOperatorsMixin):
-    """Stands for a NumPy array, and does to `tensor` whatever is done to that array."""
+    """Imitates a NumPy array, and applies every operation on it to `tensor`."""
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor
@@ -166,12 +166,12 @@ def _dtype(value: Any) -> np.dtype[Any]:
 
 
 def _widened(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """ONNX runtimes lack much of the arithmetic of small integers."""
+    """Widen small integers, for which ONNX runtimes lack much arithmetic."""
     return np.dtype(np.int32) if dtype.kind in "iu" and dtype.itemsize < 4 else dtype
 
 
 def _alike(values: Sequence[Any], dtype: Any = None) -> list[Tensor]:
-    """Tensors of one dtype, by default that which NumPy would choose."""
+    """Tensors of one dtype, by default the one that NumPy would choose."""
     if dtype is None:
         dtype = np.result_type(*(x if type(x) in (int, float) else _dtype(x) for x in values))
     return [as_tensor(x, dtype) for x in values]

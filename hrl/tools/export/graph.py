@@ -1,4 +1,4 @@
-"""From a `Step` to the bytes of an ONNX file, or to a refusal that names what is in the way."""
+"""Converting a `Step` to an ONNX model, or explaining which module prevents it."""
 
 import contextlib
 import logging
@@ -16,17 +16,18 @@ from hrl.agent.actor import Actor
 from hrl.core.errors import InputError, describe
 from hrl.core.module import Module
 from hrl.tools.export.arrays import Untraceable
-from hrl.tools.export.step import NEXT, Step
+from hrl.tools.export.inputs import NEXT
+from hrl.tools.export.step import Step
 
 OPSET = 18
 IR_VERSION = 8
-"""The first that has this opset, so that older runtimes open the file too."""
+"""The first IR version with this opset, so that older runtimes open the file too."""
 TRACED_ROWS = 3
-"""PyTorch would take a batch of 0 or 1 for a constant."""
-_PLUMBING = ("hrl.tools.export.", "torch.", "numpy.", "scipy.", "optree.", "contextlib.")
+"""The batch size for tracing. PyTorch would treat 0 or 1 as a constant."""
+_LIBRARIES = ("hrl.tools.export.", "torch.", "numpy.", "scipy.", "optree.", "contextlib.")
 
 
-class Refusal(InputError):
+class ExportError(InputError):
     """The policy cannot be written as ONNX."""
 
     def __init__(self, culprit: object, reason: str) -> None:
@@ -37,7 +38,7 @@ class Refusal(InputError):
 
 
 def build(step: Step, name: str) -> onnx.ModelProto:
-    """The model of `step`, with only the state that bears on actions. Errors call it `name`."""
+    """The ONNX model of `step`, with only the state that affects actions. Errors use `name`."""
     leaves = step.inputs | step.state
     example = [
         torch.from_numpy(np.zeros((TRACED_ROWS, *x.shape), x.dtype)) for x in leaves.values()
@@ -48,14 +49,14 @@ def build(step: Step, name: str) -> onnx.ModelProto:
             shapes = (tuple({0: batch} for _ in example),)
             program = torch.export.export(step, tuple(example), dynamic_shapes=shapes, strict=False)
         except Exception as error:
-            raise _blamed(error, step, name) from error
+            raise _explain(error, step, name) from error
         try:
             made = torch.onnx.export(program, dynamo=True, opset_version=OPSET, verbose=False)
         except Exception as error:
             cause = describe(error.__cause__ or error)
-            raise Refusal(name, f"PyTorch cannot write it as ONNX ({cause:.300})") from error
+            raise ExportError(name, f"PyTorch cannot write it as ONNX ({cause:.300})") from error
     assert made is not None
-    _tidy(made.model.graph, step)
+    _clean_up(made.model.graph, step)
     made.model.ir_version = IR_VERSION
     return ir.to_proto(made.model)
 
@@ -67,7 +68,7 @@ def described(value: onnx.ValueInfoProto) -> str:
     return f"{value.name}: {onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)} [{shape}]"
 
 
-def _tidy(graph: ir.Graph, step: Step) -> None:
+def _clean_up(graph: ir.Graph, step: Step) -> None:
     """Name the inputs and outputs, and drop unused state and the notes on source files."""
     inputs = dict(zip([*step.inputs, *step.state], graph.inputs, strict=True))
     for node in graph:  # all have one batch size, so no state is kept only to be measured
@@ -103,7 +104,7 @@ def _tidy(graph: ir.Graph, step: Step) -> None:
 
 
 def _sources(value: ir.Value) -> list[ir.Value]:
-    """What the node that gives `value` reads, in its branches and loops too."""
+    """The inputs of the node that produces `value`, including those of its subgraphs."""
     if (node := value.producer()) is None:
         return []
     inner = [x.as_graph() for x in node.attributes.values() if x.type == ir.AttributeType.GRAPH]
@@ -111,14 +112,14 @@ def _sources(value: ir.Value) -> list[ir.Value]:
     return [x for each in nodes for x in each.inputs if x is not None]
 
 
-def _blamed(error: Exception, step: Step, name: str) -> Refusal:
-    """A refusal that names the module that the agent had called, and the line that failed."""
+def _explain(error: Exception, step: Step, name: str) -> ExportError:
+    """An error that names the module that the agent called, and the line that failed."""
     where, modules, policy = "", [], None
     for frame, line in traceback.walk_tb(error.__traceback__):
         owner, file = frame.f_locals.get("self"), Path(frame.f_code.co_filename)
         modules += [owner] * isinstance(owner, Module)
         policy = frame.f_locals.get("policy", policy) if isinstance(owner, Actor) else policy
-        if not f"{frame.f_globals.get('__name__')}.".startswith(_PLUMBING):
+        if not f"{frame.f_globals.get('__name__')}.".startswith(_LIBRARIES):
             where = f", in `{frame.f_code.co_name}` ({file.name}, line {line})"
     culprit = modules[0] if modules else policy or name
     reason = f"it cannot be traced{where}: {describe(error):.200}"
@@ -126,12 +127,12 @@ def _blamed(error: Exception, step: Step, name: str) -> Refusal:
         reason = f"it {error}{where}"
     if step.can_take_skill and getattr(culprit, "path", "") in ("agent.policy", "agent.learner"):
         reason += ". With --skill-input, you choose the skill in its place"
-    return Refusal(culprit, reason)
+    return ExportError(culprit, reason)
 
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporter warns of much that is no concern of the user's. The result is checked anyway."""
+    """Silence the exporter's warnings. They do not concern users, and the result is checked."""
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:

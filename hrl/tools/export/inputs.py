@@ -1,6 +1,6 @@
 """The inputs of an exported policy: parts of the env's observation, and entries of its `info`."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -12,18 +12,22 @@ from hrl.envs.contract.contract import WHOLE, Contract, keys_of
 from hrl.envs.stacks import Entry, Listed, Path, Stack
 from hrl.tools.export.arrays import Traced, as_tensor
 
+STATE, NEXT = "state.", "next_"
 SIDES = ("achieved_goal", "desired_goal")
 
 
 class EnvInputs:
     """Names the arrays that the env gives, and reads a batch of them as `load_policy` does."""
 
-    def __init__(self, contract: Contract, declared: Sequence[Leaf]) -> None:
-        """`declared` are the parts of the observation space. Older policies do not list them."""
+    def __init__(self, contract: Contract, declared: Sequence[Leaf], taken: Set[str]) -> None:
+        """`declared` are the leaves of the observation space, if the stored policy lists them.
+
+        A key whose name is `taken`, or looks like recurrent state, gets the prefix `observation.`.
+        """
         spec, self._contract = contract.spec, contract
         known = {x.path: x for x in _read_by(contract)}
         for part in declared:
-            if not (leaf := known.get(part.path, part)).precise:  # else it may outdo its space
+            if not (leaf := known.get(part.path, part)).precise:  # else it needs more precision
                 known[part.path] = leaf.model_copy(
                     update={"shape": part.shape, "dtype": part.dtype}
                 )
@@ -32,8 +36,6 @@ class EnvInputs:
         leaves = [known[x] for x in paths if not _is_nested(".".join(x), names)]
         firsts = {x.path[0] for x in leaves if x.path}
         root = ("observation",) if _are_positions(firsts) else ()
-        self.observed = {".".join(root + x.path): x for x in leaves}
-        """The observation's parts, by the names of their inputs."""
         goal = Leaf(shape=(spec.goal.size,), dtype="float64")
         wanted = [(x, goal) for x in (contract.achieved_goal, contract.desired_goal)]
         wanted.append((contract.action_mask, Leaf(shape=(spec.mask_size,), dtype="bool")))
@@ -42,38 +44,48 @@ class EnvInputs:
             for name, leaf in wanted
             if isinstance(name, str) and name.startswith("info.")
         }
-        """The same for entries of `info`."""
+        """The entries of `info` that the policy reads, by the names of their inputs."""
+        self.observed: dict[str, Leaf] = {}
+        """The parts of the observation, by the names of their inputs."""
+        for leaf in leaves:
+            name = ".".join(root + leaf.path)
+            reserved = {*taken, *self.informed, *self.observed, *set(names) - {name}}
+            while name in reserved or name.startswith((STATE, NEXT + STATE)):
+                name = f"observation.{name}"
+            self.observed[name] = leaf
         self.leaves = self.observed | self.informed
         if not declared:
             self._require_all_keys()
 
     def nested(self, arrays: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-        """The observation and the `info` that these inputs stand for."""
+        """Rebuild the observation and the `info` from these inputs."""
         info = {leaf.path[0]: arrays[name] for name, leaf in self.informed.items()}
-        top: dict[str, Any] = {}
-        for name, leaf in self.observed.items():
-            *parents, last = ("", *leaf.path)
-            node = top
-            for key in parents:
-                node = node.setdefault(key, {})
-            node[last] = arrays[name]
-        return _with_tuples(top.get("")), info
+        return _nest({leaf.path: arrays[name] for name, leaf in self.observed.items()}), info
 
     def stacks(self, arrays: Mapping[str, Traced]) -> tuple[Contract, Stack, Stack]:
-        """A contract and what to have it `read`. What is read row by row is read here."""
+        """A contract, and the observations and infos for its `read`.
+
+        Goal functions and nested masks, which `read` handles row by row, are computed here instead.
+        """
         contract, count = self._contract, len(arrays[next(iter(self.observed))])
         (observation, info), moved = self.nested(arrays), {}
         for side, read in zip(SIDES, contract.goal_readers, strict=True):
             if isinstance(source := getattr(contract, side), str) and ":" in source:
                 moved[side] = f"info.{side}()"
                 info[f"{side}()"] = self._for_each_row(read, arrays)
-        if (mask := contract.action_mask) and _is_nested(mask, self.observed):
+        if (mask := contract.action_mask) and _is_nested(
+            mask, (".".join(x.path) for x in self.observed.values())
+        ):
             moved["action_mask"] = "info.mask()"
             info["mask()"] = self._flat_mask(mask, arrays, count)
         fields = {
             name: moved.get(name) or getattr(contract, name) for name in Contract.model_fields
         }
-        return Contract.model_validate(fields), _Whole(observation, count), _Whole(info, count)
+        return (
+            Contract.model_validate(fields),
+            _BatchStack(observation, count),
+            _BatchStack(info, count),
+        )
 
     def _require_all_keys(self) -> None:
         seen, info = self.nested({x: np.ones(y.shape, y.dtype) for x, y in self.leaves.items()})
@@ -86,7 +98,7 @@ class EnvInputs:
             ) from None
 
     def _flat_mask(self, key: str, arrays: Mapping[str, Traced], count: int) -> Any:
-        """A mask with a part for each choice as [N, options]. A choice with none has them all."""
+        """Flatten a nested mask to [N, options]. A choice with no mask allows every option."""
         parts: list[Any] = []
         for choice in (x for x in self._contract.action_leaves if x.counts):
             own = ".".join((key, *choice.keys))
@@ -112,8 +124,8 @@ class EnvInputs:
         return Traced(rows)
 
 
-class _Whole(Stack):
-    """One nested value whose leaves have a row for every lane."""
+class _BatchStack(Stack):
+    """A stack that holds one nested value whose leaves have a batch axis."""
 
     def __init__(self, tree: Any, count: int) -> None:
         self._tree, self._count = Listed([tree]), count
@@ -144,11 +156,12 @@ def _are_positions(keys: Collection[str]) -> bool:
     return set(keys) == set(map(str, range(len(keys))))
 
 
-def _with_tuples(node: Any) -> Any:
-    """Dicts whose keys are positions become the tuples that they stand for."""
-    if not isinstance(node, dict):
-        return node
-    items = {key: _with_tuples(item) for key, item in node.items()}
+def _nest(arrays: dict[Path, Any]) -> Any:
+    """Arrays by their paths as nested dicts, or as tuples where the keys are positions."""
+    if () in arrays:
+        return arrays[()]
+    keys = dict.fromkeys(path[0] for path in arrays)
+    items = {key: _nest({x[1:]: y for x, y in arrays.items() if x[0] == key}) for key in keys}
     return tuple(items[key] for key in sorted(items, key=int)) if _are_positions(items) else items
 
 

@@ -1,7 +1,7 @@
 """One env step of a policy as a pure function: inputs and state in, action and next state out."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,44 +17,41 @@ from hrl.core.spaces import Array, Leaf
 from hrl.envs.contract.contract import Contract
 from hrl.roles.link import Commands
 from hrl.tools.export.arrays import Traced, as_tensor
-from hrl.tools.export.inputs import EnvInputs
+from hrl.tools.export.inputs import NEXT, STATE, EnvInputs
 from hrl.tools.export.tracing import tracing
 
-STATE, NEXT, SKILL = "state.", "next_", "skill"
+SKILL = "skill"
 STARTED, FRAMES = f"{STATE}started", f"{STATE}frames"
 NO_EXPLORING = np.zeros(1, bool)
 """One entry stands for all lanes, so that code can branch on it."""
 
 
 class Step(nn.Module):
-    """Does what a call of `load_policy`'s policy does, by the same modules' own code.
+    """One call of the policy that `load_policy` gives, through the same modules' code.
 
-    A graph cannot pick out the lanes whose command is over, as `Agent.act` does. So here every
-    level decides in every lane, and the decision is kept only where one was due.
+    A graph cannot select only the envs whose command has ended, as `Agent.act` does. So every level
+    decides for every env, and a decision is kept only where one was due.
     """
 
-    def __init__(self, agent: Agent, contract: Contract, given: EnvInputs, skill: bool) -> None:
+    def __init__(
+        self, agent: Agent, contract: Contract, declared: Sequence[Leaf], skill: bool
+    ) -> None:
         super().__init__()
-        self._agent, self.given = agent, given
-        self.inputs = given.leaves | ({SKILL: _skill_of(agent)} if skill else {})
-        """All inputs but the state, by name."""
-        self._kept = _kept_by(agent, contract)
-        self.state = {_name(*key): leaf for key, leaf in self._kept.items()}
-        """The same for the state, which is zeros when an episode starts."""
-        self.state[STARTED] = Leaf(shape=(), dtype="bool")
-        if (spec := contract.spec).frames > 1:
-            self.state[FRAMES] = Leaf(
-                shape=(spec.pixels.size,), dtype=np.dtype(spec.pixels.dtype).name
-            )
+        self._agent, spec = agent, contract.spec
         action = np.zeros((1, *spec.actions.shape), int if spec.actions.discrete else np.float32)
         self.actions = [*named_actions(contract.units.convert(action))]
         """The names of the outputs that come before the next state."""
-        names = [*given.observed, *given.informed, *[SKILL] * skill, *self.state, *self.outputs]
-        for name in {x for x in names if names.count(x) > 1}:
-            raise InputError(
-                f"the observation has a key {name!r}, and an ONNX file needs that name for another "
-                "array. Rename the key in a wrapper, and train anew."
-            )
+        skills = {SKILL: _skill_of(agent)} if skill else {}
+        self.given = EnvInputs(contract, declared, {*self.actions, *skills})
+        self.inputs = self.given.leaves | skills
+        """All inputs but the state, by name."""
+        self._kept = _kept_by(agent, contract)
+        self.state = {_name(*key): leaf for key, leaf in self._kept.items()}
+        """The inputs that hold recurrent state, by name. They are zeros when an episode starts."""
+        self.state[STARTED] = Leaf(shape=(), dtype="bool")
+        if spec.frames > 1:
+            dtype = np.dtype(spec.pixels.dtype).name
+            self.state[FRAMES] = Leaf(shape=(spec.pixels.size,), dtype=dtype)
         for module in agent.modules():  # so that weights keep their names
             for name, value in vars(module).items():
                 if isinstance(value, nn.Module):
@@ -118,7 +115,7 @@ class _TracedCarry(Carry):
 
     @contextlib.contextmanager
     def only(self, due: Array) -> Iterator[None]:
-        """Keep what is put within it only in the lanes that are `due`, [N]."""
+        """Within this block, writes take effect only in the lanes that are `due`, [N]."""
         before = {owner: dict(group) for owner, group in self.groups.items()}
         yield
         for owner, group in before.items():
@@ -165,7 +162,7 @@ def _blend(where: Array, new: Array, old: Array) -> Array:
 
 
 def _kept_by(agent: Agent, contract: Contract) -> dict[tuple[str, str], Leaf]:
-    """What the agent keeps in its carry, by group and name, as found by acting once."""
+    """The arrays that the agent keeps in its carry, by group and name. It acts once to see them."""
     seen, carry, lanes = Observation.zeros(contract.spec, 1), Carry(1), np.arange(1)
     agent.act(seen, seen.achieved_goal, carry, lanes, NO_EXPLORING)
     agent.advance(seen, seen.achieved_goal, carry, lanes)
