@@ -172,7 +172,7 @@ def test_dormant_units_are_counted_in_each_networks_worst_layer():
         first.bias.data[:], second.bias.data[:] = torch.tensor(biases), 1
     rows = agent.level.replay.gather(np.arange(5))
     with torch.no_grad():
-        found = networks.responses(agent, rows.observation, rows.goal)
+        found = networks.network_health(agent, rows.observation, rows.goal)
     assert (found["dormant/actor"], found["dormant/critics"]) == (0.75, 0)
 
 

@@ -60,6 +60,9 @@ def test_a_run_that_learns_is_left_alone_at_every_evaluation(source, env, score,
         ({"updates": 500, "dormant/actor": 0.1, "dormant/critics": 0.97}, "`critics` are dormant"),
         ({"updates": 500, "below/updates": 500, "below/saturated": 1}, "agent.below: 100% of"),
         ({"bound_low": -9, "bound_high": 0, "value_low": float("nan")}, "NaN or infinity"),
+        ({"updates": 5, "dormant/actor": 1}, "100% of the units"),
+        ({"updates": 5, "saturated": 0, "action_spread": 0}, "the same action in every state"),
+        ({"updates": 500, "gradient_norm/actor": 0}, "`actor` has no gradient"),
         (
             {"subgoal_reached": 0, "subgoal_distance": 1, "subgoal_left": 1, "below/updates": 2000},
             "does not follow",
@@ -83,6 +86,23 @@ def test_a_symptom_is_named_with_its_level(row, words):
     folder.append(5, row)
     (problem,) = said("problem")
     assert words in problem
+
+
+def test_a_run_that_is_dead_at_its_first_evaluation_is_a_problem():
+    train("ddpg", LINE, 60, agent__learner__lr=3, agent__learner__updates_per_step=1)
+    assert len(DiagnosticsFolder(Path("run")).rows()) == 1 and said("problem")
+
+
+def test_weights_that_stopped_changing_are_a_problem():
+    broken.run("ddpg", LINE, 240, {**broken.EAGER, "agent.learner.lr": 1e-30})
+    assert "`actor` no longer changes" in said("problem")[0]
+
+
+def test_the_runs_stored_warnings_are_shown():
+    train(steps=10)
+    with Path("run/warnings.jsonl").open("a") as file:
+        file.write('{"step": 1200, "message": "a module\\nwas left out"}\n')
+    assert said("warning")[-1] == "at step 1,200: a module was left out"
 
 
 def test_a_learner_that_has_not_begun_is_a_note_and_no_problem():

@@ -1,1 +1,1 @@
-"""Measuring how a run's learning goes, without changing it, and saying what looks wrong."""
+"""Measuring a run's learning without changing it, and diagnosing what looks wrong."""

@@ -1,31 +1,35 @@
-"""`hrl doctor RUN`: what looks wrong with a run's learning, from what its folder recorded."""
+"""`hrl doctor RUN`: what looks wrong with a run's learning, judged from its folder."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 from hrl.core.errors import InputError
+from hrl.core.warning_log import read_warnings
 from hrl.store.folder import RunFolder
 from hrl.tools.diagnostics.history import History
-from hrl.tools.diagnostics.symptoms import RULES, steadier
+from hrl.tools.diagnostics.symptoms import RULES, stabilizing_settings
 
 Line = tuple[str, str]
-"""`ok`, `note`, `problem` or `try`, and its text."""
+"""A kind (`ok`, `note`, `warning`, `problem` or `try`) and its text."""
 
 
 def examine(run: str | Path) -> Iterator[Line]:
-    """It reads files alone, so it builds no env, and works while the run is training."""
+    """Diagnose a run. This only reads files, so it builds no env and works during training."""
     if (Path(run).expanduser() / "sweep.json").exists():
         raise InputError(f"{run} holds a sweep. Name one of its runs: `hrl status {run}`.")
     folder = RunFolder.open(run)
     top = History.of(folder)
+    for warning in read_warnings(folder.path):
+        text = "".join(filter(str.isprintable, " ".join(warning["message"].split())))
+        yield "warning", f"at step {warning['step']:,}: {text}"
     findings = [*_failure(folder, top)]
     for level in top.levels() if top.rows else ():
         for symptom in filter(None, (rule(level) for rule in RULES)):
-            findings.append((symptom.kind, f"{level.path}: {symptom.seen}"))
+            findings.append((symptom.kind, f"{level.path}: {symptom.description}"))
             findings += [("try", fix) for fix in symptom.fixes]
     yield from findings
     if not top.rows:
-        yield "note", _why_none(folder, top)
+        yield "note", _why_no_diagnostics(folder, top)
     elif not findings:
         count, step = len(top.rows), top.rows[-1]["step"]
         yield "ok", f"nothing looks wrong in {count} evaluation(s), up to step {step:,}."
@@ -40,10 +44,10 @@ def _failure(folder: RunFolder, top: History) -> Iterator[Line]:
     yield "problem", f"the run failed: {error}"
     for level in top.levels():
         if error.startswith(f"{level.path}.learner") and "NaN" in error:
-            yield from (("try", fix) for fix in steadier(level))
+            yield from (("try", fix) for fix in stabilizing_settings(level))
 
 
-def _why_none(folder: RunFolder, top: History) -> str:
+def _why_no_diagnostics(folder: RunFolder, top: History) -> str:
     if not any("eval/return" in row for row in top.metrics):
         return (
             f"{folder.path} has no diagnostics, since they are measured at each evaluation, and "

@@ -1,4 +1,4 @@
-"""What evaluation episodes show of a level: values against returns, and subgoals reached."""
+"""Diagnostics from evaluation episodes: values against returns, and subgoals reached."""
 
 import contextlib
 import copy
@@ -20,15 +20,15 @@ from hrl.ops.returns import discounted_sums
 from hrl.roles import GoalSpace, Link, Policy, Stage, Transform
 from hrl.tools.diagnostics import probes
 
-KEEP_REWARDS = (HindsightActions, OffPolicyCorrection, SelfImitation)
-"""Stages that need stored rows, and leave the reward of what really happened as it is."""
+REWARD_PRESERVING = (HindsightActions, OffPolicyCorrection, SelfImitation)
+"""Stages that read replay, but do not change the reward of a real transition."""
 
 
 def value_and_return(agent: Agent, steps: Batch) -> dict[str, float]:
     """The value at the start of each episode or command, and the discounted return from there.
 
     The return sums the rewards that the learner would see, after transforms and stages. Where the
-    episode or command is cut short, the value of its last observation stands for the rest.
+    episode or command is cut short, the value of its last observation replaces the rest.
 
     Args:
         steps: Env steps as `Trace.views` gives them for this level.
@@ -45,24 +45,23 @@ def value_and_return(agent: Agent, steps: Batch) -> dict[str, float]:
     start, end = (rows.observation[first], rows.goal[first]), rows[last]
     value = probes.values(agent, *start)
     found = {"value": float(value.mean())}
-    has_forgotten = level.config.network.memory and not end.terminated.all()
-    stages = [x for x in level.listed("stages") if not isinstance(x, KEEP_REWARDS)]
+    lacks_memory = level.config.network.memory and not end.terminated.all()
+    stages = [x for x in level.listed("stages") if not isinstance(x, REWARD_PRESERVING)]
     reads_replay = any(level.replay in level.needs.get(x, ()) for x in stages)
-    if has_forgotten or reads_replay or not learner.reads_rewards:
+    if lacks_memory or reads_replay or not learner.reads_rewards:
         return found
     later = probes.learned_values(agent, end.next_observation, end.next_goal)
     rows = _as_learned(agent, rows, [] if learner.request.raw else stages)
-    paid = rows.reward.astype(float)
-    paid[last] += rows.discount[last] * later
-    followed = discounted_sums(paid, rows.discount * ~last)[first] + probes.potentials(
-        agent, *start
-    )
-    errors = np.abs(value - followed)
-    return found | {"return": float(followed.mean()), "value_error": float(errors.mean())}
+    rewards = rows.reward.astype(float)
+    rewards[last] += rows.discount[last] * later
+    returns = discounted_sums(rewards, rows.discount * ~last)[first]
+    returns += probes.potentials(agent, *start)
+    errors = np.abs(value - returns)
+    return found | {"return": float(returns.mean()), "value_error": float(errors.mean())}
 
 
 def subgoals(agent: Agent, below: Batch) -> dict[str, float]:
-    """How the subgoals of a level fared. `below` is the env steps as the level below sees them."""
+    """How well a level's subgoals were reached, from the steps as the level `below` saw them."""
     link = agent.level.link
     if link is None or agent.below is None or not link.sets_places:
         return {}
@@ -96,7 +95,7 @@ def _decisions(link: Link | None, steps: Batch) -> Batch:
 def _as_learned(agent: Agent, rows: Batch, stages: list[Stage]) -> Batch:
     """The rows with the rewards and discounts that the level's learner would be given."""
     level, request = agent.level, agent.level.get("learner").request
-    transforms, stages = _stand_ins(agent, level.filling(Transform), stages)
+    transforms, stages = _copies(agent, level.filling(Transform), stages)
     with _no_notices():
         for transform in transforms:
             rows = transform.transform(rows)
@@ -109,10 +108,10 @@ def _as_learned(agent: Agent, rows: Batch, stages: list[Stage]) -> Batch:
     return rows
 
 
-def _stand_ins(agent: Agent, *groups: Sequence[Module]) -> Any:
-    """Deep copies of some modules, and of those that they ask, to take in rows in their place.
+def _copies(agent: Agent, *groups: Sequence[Module]) -> Any:
+    """Deep copies of modules and of their dependencies, so that processing rows changes no state.
 
-    The copies share with the originals only what they merely read, such as replay and the task.
+    The copies share with the originals only what they never write to, such as replay and the task.
     """
     shared: list[object] = []
     for each in agent.levels():
@@ -133,7 +132,7 @@ def _stand_ins(agent: Agent, *groups: Sequence[Module]) -> Any:
 
 @contextlib.contextmanager
 def _no_notices() -> Iterator[None]:
-    """What a stand-in announces would not be true of the module that it stands for."""
+    """Silence the copies, whose log messages would not be true of the originals."""
     log = logging.getLogger("hrl")
     before, log.disabled = log.disabled, True
     try:

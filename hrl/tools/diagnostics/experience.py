@@ -1,4 +1,4 @@
-"""What a level has stored, and what its learner was last given of it."""
+"""Diagnostics from a level's replay, and from its learner's latest batch."""
 
 import numpy as np
 
@@ -35,7 +35,7 @@ def stored(agent: Agent, rows: Array) -> dict[str, float]:
 
 
 def sampled(agent: Agent) -> dict[str, float]:
-    """Of the learner's latest sample: the shares relabelled and rewarded, and bounds on values."""
+    """The relabelled and rewarded shares of the latest batch, and the bounds on its values."""
     level, replay, learner = agent.level, agent.level.replay, agent.level.get("learner")
     loader = agent.trainer.loaders.get(learner)
     if replay is None or loader is None or loader.latest is None:
@@ -50,15 +50,15 @@ def sampled(agent: Agent) -> dict[str, float]:
             found["rewarded"] = level.task.near(replay.achieved_by(rows), goal).mean()
         else:
             stored_reward = replay.read("reward", rows)
-            paid = reward if level.get("relabel") else stored_reward
-            found["rewarded"] = (paid > min(paid.min(), stored_reward.min(), 0)).mean()
+            rewards = reward if level.get("relabel") else stored_reward
+            found["rewarded"] = (rewards > min(rewards.min(), stored_reward.min(), 0)).mean()
     if learner.reads_rewards:
         steps = level.task.time_limit or UNKNOWN_TIME_LIMIT
-        for_ever = staged / np.where(discount < 1, 1 - discount, 1 / steps)
-        found["bound_low"], found["bound_high"] = bounds or (for_ever.min(), for_ever.max())
+        returns = staged / np.where(discount < 1, 1 - discount, 1 / steps)
+        found["bound_low"], found["bound_high"] = bounds or (returns.min(), returns.max())
     return {name: float(x) for name, x in found.items()}
 
 
 def has_places(agent: Agent) -> bool:
-    """Whether a level has goals that it can arrive at, unlike an option's number."""
+    """Whether a level's goals are states that it can reach, and not, say, an option's index."""
     return bool(agent.level.spec.goal.size) and getattr(agent.level.task, "sets_places", True)

@@ -9,7 +9,7 @@ from hrl.store import files
 from hrl.store.folder import Row
 
 PREFIX = "diagnostics/"
-"""In front of their names in W&B and TensorBoard."""
+"""The prefix of diagnostics in W&B and TensorBoard."""
 PAIR = "failed-and-solved"
 
 
@@ -19,14 +19,14 @@ class DiagnosticsFolder:
         self.rows_file = self.path / "rows.jsonl"
 
     def append(self, step: int, numbers: dict[str, float]) -> None:
-        """NaN and infinity are stored as null."""
+        """Add one evaluation's row. NaN and infinity are stored as null."""
         row = {"step": step} | {k: x if math.isfinite(x) else None for k, x in numbers.items()}
         self.path.mkdir(exist_ok=True)
         with self.rows_file.open("a", encoding="utf-8") as file:
             file.write(json.dumps(row) + "\n")
 
     def rows(self) -> list[Row]:
-        """Oldest first. A line that was cut short or damaged is passed over."""
+        """All rows, oldest first. Truncated or damaged lines are skipped."""
         return [row for line in self._lines() if (row := _parsed(line))]
 
     def rewind(self, step: int) -> None:

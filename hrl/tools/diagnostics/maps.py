@@ -1,4 +1,4 @@
-"""Maps of goal space: what a level expects of each goal, and what it does for it."""
+"""Maps of goal space, which show a level's value and action for each goal."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,16 +14,16 @@ from hrl.core.batch import Observation
 from hrl.core.spaces import Array
 from hrl.roles import Link
 from hrl.tools.diagnostics import experience, probes
-from hrl.tools.diagnostics.measure import some_rows
+from hrl.tools.diagnostics.measure import sample_rows
 
 STATES, CELLS, ARROWS = 1024, 32, 13
-"""Stored states that are shown, and the cells and the arrows along each side of a map."""
+"""The stored states to show, and the number of cells and arrows along each side of a map."""
 PANEL = (4.2, 3.9)
 MARK: dict[str, Any] = {"color": "crimson", "edgecolors": "white", "zorder": 4, "clip_on": False}
 
 
 def draw(top: Agent, walls: Array, step: int) -> list[tuple[str, Figure]]:
-    """A named figure for each level whose goals are real numbers, two or more of them."""
+    """A named figure for each level whose goals have two or more float entries."""
     with probes.undisturbed(top):
         return [*_figures(top, walls, step)]
 
@@ -33,9 +33,8 @@ def _figures(top: Agent, walls: Array, step: int) -> Iterator[tuple[str, Figure]
         level, goals = agent.level, agent.level.spec.goal
         is_real = goals.is_plain and all("float" in leaf.dtype for leaf in goals.leaves)
         fits = is_real and goals.size > 1 and experience.has_places(agent)
-        if fits and len(
-            rows := some_rows(agent, STATES // (8 if level.features.has_images else 1))
-        ):
+        count = STATES // (8 if level.features.has_images else 1)
+        if fits and len(rows := sample_rows(agent, count)):
             if depth and not getattr(level.task, "in_goal_space", False):
                 walls = walls[:0]
             figure = _Map(agent, rows, walls if goals.size == 2 else walls[:0]).figure()
@@ -44,20 +43,20 @@ def _figures(top: Agent, walls: Array, step: int) -> Iterator[tuple[str, Figure]
 
 
 class _Map:
-    """Varies the two entries of the goal that vary most in replay, and holds the rest still."""
+    """Varies the two goal entries that vary most in replay, and keeps the others fixed."""
 
     def __init__(self, agent: Agent, rows: Array, walls: Array) -> None:
         replay = agent.level.replay
         assert replay is not None
         self._agent, self._walls, self._states = agent, walls, replay.observation(rows)
-        goals, places = replay.read("goal", rows), self._states.achieved_goal
-        points = np.concatenate([goals, places])
+        goals, achieved = replay.read("goal", rows), self._states.achieved_goal
+        points = np.concatenate([goals, achieved])
         self._axes = np.sort(np.argsort(-points.std(0), kind="stable")[:2])
         shown = np.concatenate([points[:, self._axes], walls.reshape(-1, 2)])
         margin = 0.03 * (np.ptp(shown, axis=0).max() or 1.0)
         self._low, self._high = shown.min(0) - margin, shown.max(0) + margin
         # The most central state and goal, so that there is something to see on every side.
-        self._state = self._states[[_central(places)]]
+        self._state = self._states[[_central(achieved)]]
         self._goal = goals[_central(goals)]
 
     def figure(self) -> Figure:
@@ -65,10 +64,8 @@ class _Map:
         if probes.has_values(self._agent):
             panels = [self._goal_values, self._actions, self._state_values]
         figure = Figure((PANEL[0] * len(panels), PANEL[1]), layout="constrained")
-        for panel, axes in zip(
-            panels, figure.subplots(1, len(panels), squeeze=False)[0], strict=True
-        ):
-            panel(axes)
+        for index, panel in enumerate(panels, 1):
+            panel(axes := figure.add_subplot(1, len(panels), index))
             corners = self._walls[:, [[0, 0], [1, 0], [1, 1], [0, 1]], [0, 1]]
             axes.add_collection(PolyCollection(list(corners), color="0.45", zorder=3))
             (left, bottom), (right, top) = self._low, self._high
@@ -80,7 +77,7 @@ class _Map:
         return figure
 
     def _grid(self, side: int) -> tuple[Observation, Array, Array]:
-        """One state many times, a goal for each cell, and the cells' centres, [2, side, side]."""
+        """One state repeated, a goal for each cell, and the cells' centres, [2, side, side]."""
         ticks = self._low + (np.arange(side)[:, None] + 0.5) / side * (self._high - self._low)
         centres = np.stack(np.meshgrid(*ticks.T))
         state = self._state[np.zeros(side * side, int)]
@@ -92,7 +89,7 @@ class _Map:
         state, goals, centres = self._grid(CELLS)
         value = probes.values(self._agent, state, goals).reshape(CELLS, CELLS)
         axes.figure.colorbar(axes.pcolormesh(*centres, value), ax=axes)
-        self._from_the_dot(axes, "Value of each goal")
+        self._mark_state(axes, "Value of each goal")
 
     def _actions(self, axes: Any) -> None:
         level = self._agent.level
@@ -103,25 +100,22 @@ class _Map:
         action, link = action.reshape(len(goals), -1), level.link
         if isinstance(link, Link) and link.in_goal_space and command is not None:
             offsets = (command - state.achieved_goal)[:, self._axes]
-            title = "Way to the subgoal for each goal"
+            title = "Subgoal offset for each goal"
             axes.quiver(*centres, *offsets.T, angles="xy", pivot="middle", **_scale(offsets))
         elif has_choices or action.shape[1] == 1:
             title, shown = "Action for each goal", action[:, 0].reshape(centres.shape[1:])
             count = (level.spec.actions.parts or [level.spec.actions.size])[0]
             style: dict[str, Any] = {"cmap": "coolwarm", "vmin": -1, "vmax": 1}
             if has_choices:
-                style = {
-                    "cmap": colormaps["turbo"].resampled(count),
-                    "vmin": -0.5,
-                    "vmax": count - 0.5,
-                }
+                colours = colormaps["turbo"].resampled(count)
+                style = {"cmap": colours, "vmin": -0.5, "vmax": count - 0.5}
             bar = axes.figure.colorbar(axes.pcolormesh(*centres, shown, **style), ax=axes)
             bar.locator = MaxNLocator(integer=True)
         else:
             first, second = self._axes if self._axes[1] < action.shape[1] else (0, 1)
             title, arrows = f"Action [{first}, {second}] for each goal", action[:, [first, second]]
             axes.quiver(*centres, *arrows.T, pivot="middle", **_scale(np.ones((1, 2))))
-        self._from_the_dot(axes, title)
+        self._mark_state(axes, title)
 
     def _state_values(self, axes: Any) -> None:
         goals = np.tile(self._goal, (len(self._states), 1))
@@ -131,7 +125,7 @@ class _Map:
         axes.scatter(*self._goal[self._axes], s=200, marker="*", **MARK)
         axes.set_title("Value of stored states, for the star")
 
-    def _from_the_dot(self, axes: Any, title: str) -> None:
+    def _mark_state(self, axes: Any, title: str) -> None:
         axes.scatter(*self._state.achieved_goal[0, self._axes], s=70, **MARK)
         axes.set_title(f"{title}, from the dot")
 
@@ -141,6 +135,6 @@ def _central(points: Array) -> int:
 
 
 def _scale(arrows: Array) -> dict[str, Any]:
-    """For `quiver`: the longest of these arrows spans one cell."""
+    """Arguments for `quiver` that make the longest of these arrows span one cell."""
     longest = float(np.linalg.norm(arrows, axis=1).max()) or 1.0
     return {"scale": longest * ARROWS, "scale_units": "width", "width": 0.006}

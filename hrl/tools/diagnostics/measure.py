@@ -14,7 +14,7 @@ from hrl.tools.diagnostics import episodes, experience, networks, probes
 from hrl.tools.diagnostics.trace import Trace
 
 STORED_ROWS, NETWORK_ROWS, MAX_INPUTS = 1024, 128, 2**19
-"""Rows of replay that are looked at, those that networks run on, and their most entries in all."""
+"""The rows of replay to sample, the rows that networks run on, and a cap on their entries."""
 Numbers = dict[str, float]
 log = logging.getLogger("hrl")
 
@@ -23,33 +23,33 @@ class Diagnostics:
     """Measures an agent. A measure that fails is left out with a notice, and training goes on."""
 
     def __init__(self, agent: Agent) -> None:
-        self._agent, self._said = agent, set[str]()
+        self._agent, self._reported = agent, set[str]()
 
     def measure(self, trace: Trace) -> Numbers:
-        """Named numbers. Each level below the top adds `below/` in front of its names."""
+        """The diagnostics by name. Each level below the top adds the prefix `below/`."""
         found: Numbers = {}
         with probes.undisturbed(self._agent), np.errstate(all="ignore"):
             try:
                 views = trace.views()
             except Exception as error:
                 views = []
-                self._complain(self._agent, error)
+                self._report_failure(self._agent, error)
             for depth, agent in enumerate(self._agent.levels()):
                 for measure in _measures(agent, views[depth:]):
                     try:
                         found |= {"below/" * depth + name: x for name, x in measure().items()}
                     except Exception as error:
-                        self._complain(agent, error)
+                        self._report_failure(agent, error)
         return found
 
-    def _complain(self, agent: Agent, error: Exception) -> None:
-        if (path := agent.level.path) not in self._said:
-            self._said.add(path)
+    def _report_failure(self, agent: Agent, error: Exception) -> None:
+        if (path := agent.level.path) not in self._reported:
+            self._reported.add(path)
             log.info("some diagnostics of %s are left out (%s).", path, describe(error))
 
 
-def some_rows(agent: Agent, count: int) -> Array:
-    """Rows of a level's replay, drawn with a stream of their own. There are none if it is empty."""
+def sample_rows(agent: Agent, count: int) -> Array:
+    """Draw rows from a level's replay with a fixed seed. There are none if it is empty."""
     if not (replay := agent.level.replay):
         return np.empty(0, int)
     rows = replay.draw(count, np.random.default_rng(0))
@@ -58,17 +58,17 @@ def some_rows(agent: Agent, count: int) -> Array:
 
 def _measures(agent: Agent, views: list[Batch]) -> list[Callable[[], Numbers]]:
     measures: list[Callable[[], Numbers]] = [partial(networks.gradient_norms, agent)]
-    if len(rows := some_rows(agent, STORED_ROWS)):
-        measures += [partial(x, agent, rows) for x in (experience.stored, _responses)]
+    if len(rows := sample_rows(agent, STORED_ROWS)):
+        measures += [partial(x, agent, rows) for x in (experience.stored, _network_health)]
         measures += [partial(experience.sampled, agent)]
     measures += [partial(episodes.value_and_return, agent, view) for view in views[:1]]
     return measures + [partial(episodes.subgoals, agent, view) for view in views[1:2]]
 
 
-def _responses(agent: Agent, rows: Array) -> Numbers:
+def _network_health(agent: Agent, rows: Array) -> Numbers:
     replay = agent.level.replay
     assert replay is not None
     rows = rows[: min(NETWORK_ROWS, max(MAX_INPUTS // (agent.level.inputs.size or 1), 16))]
-    found = networks.responses(agent, replay.observation(rows), replay.read("goal", rows))
+    found = networks.network_health(agent, replay.observation(rows), replay.read("goal", rows))
     learner = agent.level.get("learner")
     return found | ({"updates": agent.trainer.updates[learner.path]} if learner else {})

@@ -24,7 +24,7 @@ ADAM_DECAY = 0.999
 
 
 def networks_of(module: Module) -> dict[str, nn.Module]:
-    """A module's networks that have weights, by attribute. One under two names gets the first."""
+    """A module's networks that have weights, by attribute name. Aliases are listed once."""
     named: dict[nn.Module, str] = {}
     for name, value in vars(module).items():
         if isinstance(value, nn.Module) and next(value.parameters(), None) is not None:
@@ -53,26 +53,29 @@ def gradient_norms(agent: Agent) -> dict[str, float]:
     return found
 
 
-def responses(agent: Agent, observation: Observation, goal: Array) -> dict[str, float]:
-    """What a level's learner makes of these rows: its units, its actions and its values."""
+def network_health(agent: Agent, observation: Observation, goal: Array) -> dict[str, float]:
+    """Run a level's learner on these rows, and measure its units, actions, values and weights."""
     level, learner, found = agent.level, agent.level.get("learner"), {}
     if learner is None:
         return {}
-    with _Units(learner) as units:
-        if level.policy is learner and level.spec.actions.kind == "continuous":
+    with _ActivationRecorder(learner) as units:
+        if level.policy is learner:
             action = probes.decide(agent, observation, goal)[0]
-            found["saturated"] = float((np.abs(action) >= SATURATED).mean())
-        elif level.policy is learner:
-            probes.decide(agent, observation, goal)
+            found["action_spread"] = float(action.std(0, dtype=float).max())
+            if level.spec.actions.kind == "continuous":
+                found["saturated"] = float((np.abs(action) >= SATURATED).mean())
         if probes.has_values(agent):
             value = np.sort(probes.learned_values(agent, observation, goal))
             tail = len(value) // 20
             found |= {"value_low": float(value[tail]), "value_high": float(value[-1 - tail])}
+    for name, network in networks_of(learner).items():
+        if norms := [x.norm(dtype=torch.float64) for x in network.parameters() if x.requires_grad]:
+            found[f"weight_norm/{name}"] = torch.stack(norms).norm().item()
     return found | {f"dormant/{name}": share for name, share in units.dormant().items()}
 
 
-class _Units(TorchFunctionMode):
-    """Watches each ReLU that follows a layer of a module's networks, however that is called."""
+class _ActivationRecorder(TorchFunctionMode):
+    """Records the output of each ReLU that follows a layer of a module's networks."""
 
     RELUS = (torch.relu, torch.relu_, Tensor.relu, Tensor.relu_, F.relu)
     LAYERS = (F.linear, F.conv2d)
@@ -82,11 +85,11 @@ class _Units(TorchFunctionMode):
         self._owners: dict[int, str] = {}
         for name, network in networks_of(module).items():
             for weight in network.parameters():
-                if weight.requires_grad:  # no target, nor another copy
+                if weight.requires_grad:  # which skips targets and other copies
                     self._owners.setdefault(id(weight), name)
         self._weight: int | None = None
         self._activity: dict[int, Tensor] = {}
-        """By the weight of their layer: the units' mean activations."""
+        """The mean activation of each unit, by the id of its layer's weight."""
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None

@@ -1,4 +1,4 @@
-"""Asking a level what it would do and what it expects, without changing it."""
+"""Querying a level's actions and values without changing its state."""
 
 import contextlib
 import random
@@ -19,7 +19,7 @@ from hrl.roles import Valuer
 
 @contextlib.contextmanager
 def undisturbed(agent: Agent) -> Iterator[None]:
-    """Turn gradients off, and afterwards put every random stream back: modules' and global."""
+    """Turn gradients off, and afterwards restore every module's and every global random stream."""
     streams = [(x, x.rng.bit_generator.state, x.generator.get_state()) for x in agent.modules()]
     numpy_state, python_state = np.random.get_state(), random.getstate()
     try:

@@ -1,23 +1,23 @@
-"""The doctor's rules. Each reads one level's history, and says what it sees and what to try."""
+"""The doctor's rules. Each reads one level's history, and returns a symptom or None."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from hrl.tools.diagnostics.history import History
 
-LEAST_UPDATES = 200
-"""Before a learner has had so many, its networks are not judged."""
+MIN_UPDATES = 200
+"""Most rules wait for this many updates before they judge a learner's networks."""
 
 
 class Symptom(NamedTuple):
-    seen: str
+    description: str
     fixes: list[str]
     kind: str = "problem"
-    """Or `note`, for what may only mean that the run is young."""
+    """`problem`, or `note` for something that may only mean that the run is young."""
 
 
 def values_diverge(level: History) -> Symptom | None:
-    """Values lie further outside what rewards can add up to than that range is wide."""
+    """Values lie outside the range of possible returns by more than the width of that range."""
     low, high = level.series("bound_low"), level.series("bound_high")
     if not low or not high:
         return None
@@ -29,18 +29,18 @@ def values_diverge(level: History) -> Symptom | None:
         level.rows[-1].get(f"{'below/' * level.depth}value_{x}", 0.0) for x in ("low", "high")
     ]
     if None in latest:
-        return Symptom("values have diverged to NaN or infinity.", steadier(level))
+        return Symptom("values have diverged to NaN or infinity.", stabilizing_settings(level))
     worst = max(latest, key=lambda x: max(least - x, x - most))
     if least - slack <= worst <= most + slack:
         return None
     return Symptom(
         f"values diverge. The critic predicts {worst:,.4g}, but the rewards that it learns from "
         f"can only add up to between {least:,.4g} and {most:,.4g}.",
-        steadier(level),
+        stabilizing_settings(level),
     )
 
 
-def steadier(level: History) -> list[str]:
+def stabilizing_settings(level: History) -> list[str]:
     """The settings of a level's learner that make its updates more stable."""
     own, key, fixes = level.settings("learner"), f"{level.path}.learner", []
     if isinstance(lr := own.get("lr"), int | float):
@@ -58,9 +58,9 @@ def steadier(level: History) -> list[str]:
 
 def goal_never_moves(level: History) -> Symptom | None:
     above = level.depth and History(level.depth - 1, {}, level.rows, level.metrics)
-    if level.is_doing_well or (above and above.series("moved")):  # said once, at the top
+    if level.is_doing_well or (above and above.series("moved")):  # reported at the top
         return None
-    if (moved := level.now("moved")) is None or moved >= 0.02:
+    if (moved := level.recent_mean("moved")) is None or moved >= 0.02:
         return None
     fixes = []
     if level.settings("relabel").get("still_share") == 1:
@@ -86,9 +86,9 @@ def reward_never_fires(level: History) -> Symptom | None:
     ends_matter = max(level.series("terminated")) > 0 and low[0] != 0
     if min(low) != max(high) or ends_matter or any(level.logged("success_any")):
         return None
-    if len(set(level.logged("return"))) > 1 and low[0] == 0:  # paid, though too seldom to be drawn
+    if len(set(level.logged("return"))) > 1 and low[0] == 0:  # too rare to be sampled
         return None
-    seen = f"the reward never fires. Every stored step that was looked at paid {low[0]:g}"
+    seen = f"the reward never fires. Every sampled step has the reward {low[0]:g}"
     if not level.series("relabelled"):
         return Symptom(
             f"{seen}, so no action looks better than another.",
@@ -107,11 +107,11 @@ def reward_never_fires(level: History) -> Symptom | None:
         return Symptom(
             f"{seen}, and even relabelled rows are never rewarded.",
             [
-                "`hrl doctor --env ID`: compute_reward must pay for a goal that was achieved",
+                "`hrl doctor --env ID`: compute_reward must reward a goal that was achieved",
                 "task.radius=R, in place of the env's reward",
             ],
         )
-    if level.updates < LEAST_UPDATES or goal_never_moves(level):
+    if level.updates < MIN_UPDATES or goal_never_moves(level):
         return None
     return Symptom(
         f"{seen}. Only relabelled rows are rewarded: training has not come near the task's goals.",
@@ -125,27 +125,26 @@ def reward_never_fires(level: History) -> Symptom | None:
 
 def subgoals_out_of_reach(level: History) -> Symptom | None:
     below, link = level.below, level.settings("link")
-    reached, distance = level.now("subgoal_reached"), level.now("subgoal_distance")
+    reached, distance = level.recent_mean("subgoal_reached"), level.recent_mean("subgoal_distance")
     if below is None or reached is None or distance is None or reached >= 0.1:
         return None
-    if level.is_doing_well or link.get("travel"):  # such subgoals only point the way
+    if level.is_doing_well or link.get("travel"):  # such subgoals are only directions
         return None
-    key, steps = f"{level.path}.link", level.now("subgoal_steps") or 1
+    key, steps = f"{level.path}.link", level.recent_mean("subgoal_steps") or 1
     speed, spread = (max(below.series(name), default=0) for name in ("top_speed", "spread"))
     reach = min(speed * steps, spread)
-    margin = 2 if below.updates >= LEAST_UPDATES else 10  # an untrained level may yet speed up
+    margin = 2 if below.updates >= MIN_UPDATES else 10  # an untrained level may yet speed up
     if 0 < margin * reach < distance:
-        fixes = [f"{key}.bounds=null, to take the bounds from experience"] * bool(
-            link.get("bounds")
-        )
+        from_experience = f"{key}.bounds=null, to take the bounds from experience"
+        fixes = [from_experience] if link.get("bounds") else []
         fixes += [f"{key}.relative=true"] * (link.get("relative") is False)
         return Symptom(
             f"subgoals are out of reach. They lie {distance:.3g} away on average, and the level "
             f"below has shown a range of {reach:.3g}. It reaches {reached:.0%}.",
             fixes + [f"a longer {key}.period"] * (reach < spread or not fixes),
         )
-    left = level.now("subgoal_left") or 0
-    if below.updates < 5 * LEAST_UPDATES or left < 0.9 * distance:
+    left = level.recent_mean("subgoal_left") or 0
+    if below.updates < 5 * MIN_UPDATES or left < 0.9 * distance:
         return None
     return Symptom(
         f"the level below does not follow its subgoals. It reaches {reached:.0%}: they begin "
@@ -160,31 +159,67 @@ def subgoals_out_of_reach(level: History) -> Symptom | None:
 
 
 def units_are_dormant(level: History) -> Symptom | None:
-    if level.is_doing_well or level.updates < LEAST_UPDATES:
+    shares = level.latest("dormant")
+    if level.has_improved or not shares or not level.updates or values_diverge(level):
         return None
-    shares = {name: level.now(f"dormant/{name}") or 0 for name in level.names("dormant")}
-    if not shares or shares[worst := max(shares, key=shares.__getitem__)] < 0.9:
+    worst = max(shares, key=shares.__getitem__)
+    if shares[worst] < (0.9 if level.updates >= MIN_UPDATES else 1):
         return None
-    fixes = [x for x in steadier(level) if ".lr=" in x or "layer_norm" in x]
     return Symptom(
         f"{shares[worst]:.0%} of the units in a layer of `{worst}` are dormant, so that network "
         "can hardly learn any more.",
-        fixes + [f"{level.path}.normalizer=running"] * (not level.settings("normalizer")),
+        _gentler_training(level),
     )
 
 
 def actions_are_saturated(level: History) -> Symptom | None:
-    if level.is_doing_well or level.updates < LEAST_UPDATES:
+    share = (level.series("saturated") or [0])[-1]
+    if level.is_doing_well or not level.updates or values_diverge(level):
         return None
-    if (share := level.now("saturated") or 0) < 0.95:
+    if share < (0.95 if level.updates >= MIN_UPDATES else 1):
         return None
-    fixes = [x for x in steadier(level) if ".lr=" in x]
-    fixes += [f"{level.path}.normalizer=running"] * (not level.settings("normalizer"))
+    penalty = f"an `action-penalty` in {level.path}.losses, or a higher `weight` for it"
     return Symptom(
-        f"{share:.0%} of the policy's actions are saturated, at their bounds, where next to no "
+        f"{share:.0%} of the policy's actions are saturated at their bounds, where almost no "
         "gradient can bring them back.",
-        [f"an `action-penalty` in {level.path}.losses, or a higher `weight` for it", *fixes],
+        [penalty, *_gentler_training(level)],
     )
+
+
+def policy_is_constant(level: History) -> Symptom | None:
+    spread = (level.series("action_spread") or [1])[-1]
+    # A healthy policy over discrete actions often prefers one of them everywhere for a while.
+    needed = 1 if level.series("saturated") else 5 * MIN_UPDATES
+    if level.has_improved or level.updates < needed or spread > 1e-6:
+        return None
+    if values_diverge(level) or units_are_dormant(level) or actions_are_saturated(level):
+        return None
+    return Symptom("the policy takes the same action in every state.", _gentler_training(level))
+
+
+def learning_has_stopped(level: History) -> Symptom | None:
+    updates, stalled = level.series("updates"), []
+    if level.has_improved or level.updates < MIN_UPDATES:
+        return None
+    if len(updates) > 1 and updates[-1] - updates[-2] >= MIN_UPDATES // 2:
+        norms = {x: level.series(f"weight_norm/{x}")[-2:] for x in level.latest("weight_norm")}
+        stalled = [f"`{x}` no longer changes" for x, y in norms.items() if y[:1] == y[1:]]
+    gradients = level.latest("gradient_norm").items()
+    stalled += [f"the loss `{name}` has no gradient" for name, norm in gradients if norm == 0]
+    if not stalled or units_are_dormant(level):
+        return None
+    return Symptom(
+        f"learning has stopped although updates go on: {', and '.join(stalled)}.",
+        [
+            f"a look at {level.path}.learner.lr and its schedule, which must stay above 0",
+            "a look at your own modules, for a stray `detach` or a network that was replaced",
+        ],
+    )
+
+
+def _gentler_training(level: History) -> list[str]:
+    fixes = [x for x in stabilizing_settings(level) if ".lr=" in x or "layer_norm" in x]
+    return fixes if level.settings("normalizer") else [*fixes, f"{level.path}.normalizer=running"]
 
 
 def never_updated(level: History) -> Symptom | None:
@@ -196,7 +231,7 @@ def never_updated(level: History) -> Symptom | None:
 
 
 def _entropy_bonus(level: History) -> float:
-    """About the most that a soft learner's entropy can add to a value, or take off."""
+    """Roughly the most that a soft learner's entropy term can add to or subtract from a value."""
     pairs = zip(level.logged("temperature"), level.logged("entropy"), strict=False)
     gamma = level.settings("learner").get("gamma")
     horizon = 1 / max(1 - gamma, 1e-3) if isinstance(gamma, int | float) else 50
@@ -211,5 +246,7 @@ RULES: tuple[Callable[[History], Symptom | None], ...] = (
     subgoals_out_of_reach,
     units_are_dormant,
     actions_are_saturated,
+    policy_is_constant,
+    learning_has_stopped,
 )
-"""Causes come before what may follow from them."""
+"""The rules, with causes before their possible effects."""

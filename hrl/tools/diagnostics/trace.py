@@ -1,4 +1,4 @@
-"""Keeping the first steps of an evaluation, to look at afterwards as each level saw them."""
+"""Recording the first steps of an evaluation, to analyse them as each level saw them."""
 
 import numpy as np
 
@@ -10,11 +10,11 @@ from hrl.evaluation.episodes import Played
 from hrl.tools.diagnostics.probes import decided_group
 
 MAX_STEPS, MAX_ROWS, MAX_BYTES = 250, 4096, 2**25
-"""The most that is kept: steps of the envs together, rows in all, and bytes of observations."""
+"""Limits on what is kept: steps of each episode, rows in all, and bytes of observations."""
 
 
 class Trace:
-    """Give `add` each step of one call of `play`. It keeps those of the episodes begun first."""
+    """Records the steps of one call of `play`, for the episodes that begin first."""
 
     def __init__(self, agent: Agent, task: EnvTask) -> None:
         self._agent, self._task = agent, task
@@ -25,7 +25,7 @@ class Trace:
         self._error: Exception | None = None
 
     def add(self, played: Played) -> None:
-        """It never raises, so that the evaluation goes on. `views` raises in its place."""
+        """Record one step. An error is kept for `views` to raise, so that evaluation continues."""
         count = len(self._steps)
         is_full = count >= MAX_STEPS or self._rows >= MAX_ROWS or self._bytes >= MAX_BYTES
         if not (is_full or self._error) and (kept := played.steps == count + 1).any():
