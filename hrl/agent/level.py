@@ -64,6 +64,8 @@ class Level(Service):
         if (learns or reads or config.modules or config.goals) and not config.frozen:
             frames = spec.frames if config.link is None else 1  # else rows are no env steps
             self.replay = Replay(config.capacity, lanes, frames, config.full_stacks, prior.slots)
+            if config.relabel is not None:
+                self.replay.hold_whole_episodes(task.time_limit, config.capacity)
         self._spaces = self._goal_spaces()
         self.goal_space = self._spaces[0]
         """The space of this level's own goals."""

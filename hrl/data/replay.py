@@ -1,4 +1,4 @@
-"""The replay buffer: a preallocated ring of raw experience, on the host or on a device."""
+"""The replay buffer: preallocated ring buffers of raw experience, on the host or a device."""
 
 import math
 from collections.abc import Collection
@@ -9,32 +9,35 @@ import torch
 
 from hrl.core.arrays import at_most, like, move, namespace
 from hrl.core.batch import Batch, Observation
+from hrl.core.errors import InputError
 from hrl.core.spaces import Array, Spec
 from hrl.core.state import Service, Stateful
 from hrl.core.state_file import copy_into
 
-_FACTS = ("action", "reward", "goal_free_reward", "failed", "terminated", "cut")
+_STEP_FIELDS = ("action", "reward", "goal_free_reward", "failed", "terminated", "cut")
 _FIXED_BYTES = 2 * 4 + 4 + 3 * 8
-"""Of a row's rewards, flags and positions."""
+"""The size of a row's rewards, flags and positions."""
+LONG_LANE = 10_000
+"""A lane of this many slots is long enough for hindsight, even if episodes never end."""
 
 
 class Replay(Stateful, Service):
-    """Stores transitions in lanes. A lane is a ring that holds the stream of one env or agent.
+    """A replay buffer with one *lane* for each env or agent. Each lane is a ring buffer.
 
     A *slot* is an index into the columns. A *row* is a slot that holds a transition: an observation
-    and what was done there. The next observation is in the lane's next slot, so each is stored
-    once, and an episode's last observation has a slot that is no row. A slot's *position* counts
-    the slots that its lane has ever written, and so never wraps. Of a stack of `frames`, only the
-    newest is stored.
+    and the action taken there. The next observation is in the lane's next slot, so each observation
+    is stored once. An episode's last observation has a slot that is not a row. A slot's *position*
+    counts the slots that its lane wrote before it, and so never wraps. Of a stack of `frames`, only
+    the newest is stored.
 
-    A dataset has one more lane, the last, which is as long as it needs. Checkpoints leave it out.
-    On the host, a goal of the dataset that it also achieved is stored as the number of that slot.
-    Its part of the column `goal` is then never written, and so takes up no memory.
+    A dataset gets one extra lane, the last, which is as long as the dataset. Checkpoints leave it
+    out. On the host, a goal that the dataset also achieved is stored as the index of that slot,
+    which saves memory.
 
-    Methods answer NumPy rows with NumPy arrays. If it has a `device`, they answer tensors in kind.
+    Methods return NumPy arrays for NumPy rows, and tensors for tensor rows.
     """
 
-    unsaved = ("dataset_slots", "device", "_goal_slots", "_copies_goals")
+    unsaved = ("dataset_slots", "device", "_goal_slots", "_copies_goals", "_checks_episodes")
 
     def __init__(
         self,
@@ -60,7 +63,7 @@ class Replay(Stateful, Service):
         """Where the columns live as tensors, or None for NumPy. Set it before storing anything."""
         self._goal_slots: Array | None = None
         """For each slot: the slot whose achieved goal is its goal, or 0 if it has its own copy."""
-        self._copies_goals = False
+        self._copies_goals = self._checks_episodes = False
 
     def __len__(self) -> int:
         """The number of slots in use."""
@@ -68,7 +71,7 @@ class Replay(Stateful, Service):
 
     @property
     def actors(self) -> int:
-        """How many lanes there are besides a dataset's."""
+        """The number of lanes, not counting a dataset's."""
         return len(self.head) - bool(self.dataset_slots)
 
     @property
@@ -78,7 +81,7 @@ class Replay(Stateful, Service):
 
     @property
     def most_filled(self) -> int:
-        """The number of slots in use in the fullest lane, a dataset's aside."""
+        """The number of slots in use in the fullest lane, not counting a dataset's."""
         return int(self._filled()[: self.actors].max())
 
     @property
@@ -86,14 +89,14 @@ class Replay(Stateful, Service):
         return self.written[-1] == self.dataset_slots
 
     def bytes_for(self, spec: Spec) -> int:
-        """Its size in bytes when full, not counting the `info` and `extras` of rows."""
+        """The size in bytes when full, not counting the `info` and `extras` of rows."""
         return self.size * self._slot_bytes(spec)
 
     def host_bytes(self, spec: Spec) -> tuple[int, int]:
-        """The same on the host, for the dataset and for the rest, from what is stored so far."""
+        """The bytes that the dataset, and all other lanes when full, take on the host."""
         whole, goal = self._slot_bytes(spec), spec.goal.size * np.dtype(spec.goal.dtype).itemsize
-        spared = goal - 4 if goal and self.device is None and not self._copies_goals else 0
-        return self.dataset_slots * (whole - spared), self.actors * self.length * whole
+        saved = goal - 4 if goal and self.device is None and not self._copies_goals else 0
+        return self.dataset_slots * (whole - saved), self.actors * self.length * whole
 
     def _slot_bytes(self, spec: Spec) -> int:
         layouts = (spec.state, spec.pixels, spec.goal, spec.goal)
@@ -103,14 +106,29 @@ class Replay(Stateful, Service):
         action = math.prod(spec.actions.shape) * (8 if spec.actions.discrete else 4)
         return seen + action + _FIXED_BYTES - 3 * 4 * (0 < self.dataset_slots < 2**31)
 
-    def mirror_on(self, device: torch.device) -> None:
-        """Keep the columns on a device. Call it before anything is stored."""
-        self.device = device
+    def hold_whole_episodes(self, time_limit: int | None, capacity: int) -> None:
+        """Make sure that splitting `capacity` among many lanes does not cut hindsight short.
+
+        Lanes grow to hold an episode of `time_limit` steps. With no known limit, `add` raises an
+        error if an episode outgrows a short lane. Call this before anything is stored.
+        """
+        if time_limit:
+            self.length = max(self.length, min(time_limit + 1, capacity) + self.frames)
+        else:
+            self._checks_episodes = self.actors > 1 and self.length < LONG_LANE
 
     def add(self, batch: Batch, lanes: Array) -> Array:
         """Store one transition for each of `lanes`, and return their rows."""
         head, start = self.head[lanes], self.episode_start[lanes]
-        rows = self._put(batch, lanes, head, start, np.zeros_like(head))  # the end is not yet known
+        if self._checks_episodes and (head - start >= self.length).any():
+            raise InputError(
+                f"an episode is longer than the {self.length:,} steps that replay holds for each "
+                f"of {self.actors:,} envs, so hindsight would miss its later goals. Raise the "
+                "agent's `capacity`, or lower num_envs."
+            )
+        rows = self._store(
+            batch, lanes, head, start, np.zeros_like(head)
+        )  # the end is not yet known
         self.written[lanes] = head + 2
         self.head[lanes] = head + 1
         if batch.cut.any():
@@ -131,7 +149,7 @@ class Replay(Stateful, Service):
         if self.device is None and batch.goal.size and self._refer_to_goals(batch, positions):
             self._column("goal", batch.goal)
             batch = batch.replace(goal=batch.goal[:, :0], next_goal=batch.goal[:, :0])
-        rows = self._put(batch, np.full(len(batch), self.actors), *places)
+        rows = self._store(batch, np.full(len(batch), self.actors), *places)
         self.head[-1] = self.written[-1] = self.episode_start[-1] = ends[-1] + 1
         return rows
 
@@ -149,14 +167,14 @@ class Replay(Stateful, Service):
             self.head[lanes] = self.episode_start[lanes] = end + 1
 
     def clear(self) -> None:
-        """Forget all that is stored."""
+        """Discard everything that is stored."""
         for used in self._used().values():
             used[...] = 0  # so that checkpoints hold nothing of it
         for counter in (self.head, self.written, self.episode_start):
             counter[:] = 0
 
     def between(self, first: Array, end: Array) -> Array:
-        """The stored rows from position `first` up to `end` of each lane, lane after lane."""
+        """The stored rows from position `first` up to `end` of each lane, lane by lane."""
         slots, _ = self._slots(np.arange(len(first)), first, end)
         return slots[self.read("is_row", slots)]
 
@@ -167,9 +185,9 @@ class Replay(Stateful, Service):
         dataset: bool | None = None,
         device: torch.device | None = None,
     ) -> Array:
-        """`count` rows, drawn uniformly with replacement: as NumPy, or as a tensor on `device`.
+        """Draw `count` rows uniformly with replacement, in NumPy or as a tensor on `device`.
 
-        With `dataset` true they are all of the dataset, and with false none is.
+        With `dataset=True` all rows come from the dataset, and with `dataset=False` none does.
         """
         filled = self._filled()
         if dataset is not None:
@@ -189,7 +207,7 @@ class Replay(Stateful, Service):
         return rows[:count]
 
     def stackable(self, rows: Array) -> Array:
-        """Which rows have all their frames: none overwritten, nor under `full_stacks` padded."""
+        """Which rows have no overwritten frame and, with `full_stacks`, no padded frame."""
         wanted = self.read("position", rows) - self.read("start", rows)
         most = self.frames - 1
         return self.steps_before(rows) >= (most if self.full_stacks else at_most(wanted, most))
@@ -208,7 +226,7 @@ class Replay(Stateful, Service):
         return like(self.written - self._filled(), lanes)[lanes]
 
     def shift(self, rows: Array, steps: Array | int) -> Array:
-        """The slots `steps` later, from `-steps_before(rows)` to `steps_left(rows)`."""
+        """The slots `steps` later, where `-steps_before(rows) <= steps <= steps_left(rows)`."""
         if self.written[: self.actors].max() < self.length:  # no lane has wrapped
             return rows + steps
         lanes = self.lane(rows)
@@ -250,7 +268,7 @@ class Replay(Stateful, Service):
     def observation(self, rows: Array, as_slots: bool = False) -> Observation:
         """The observations at these slots, with their frames stacked, oldest first.
 
-        With `as_slots` it has no images, and its `state` holds the slot of each frame.
+        With `as_slots`, no images are read, and `state` holds the slot of each frame.
         """
         slots = rows[:, None]
         if self.frames > 1:
@@ -272,7 +290,7 @@ class Replay(Stateful, Service):
             info=self._group("info/", rows),
             extras=self._group("extras/", rows),
             rows=rows,
-            **{name: self.read(name, rows) for name in _FACTS},  # type: ignore[arg-type]
+            **{name: self.read(name, rows) for name in _STEP_FIELDS},  # type: ignore[arg-type]
         )
 
     def by_lane(self, column: Array) -> Array:
@@ -316,10 +334,10 @@ class Replay(Stateful, Service):
         return {name.removeprefix(prefix): self.read(name, rows) for name in names}
 
     def _refer_to_goals(self, batch: Batch, positions: Array) -> bool:
-        """If all goals of these episodes are achieved in them, note where, and return true."""
+        """If these episodes achieve all of their own goals, record where, and return true."""
         rows = self.at(np.full(len(batch), self.actors), positions)
         goals = np.concatenate([batch.goal, batch.next_goal[batch.cut]])
-        found = _find(goals, batch.next_observation.achieved_goal)
+        found = _find_rows(goals, batch.next_observation.achieved_goal)
         self._copies_goals |= found is None
         if found is not None:
             if self._goal_slots is None:
@@ -327,7 +345,9 @@ class Replay(Stateful, Service):
             self._goal_slots[np.append(rows, rows[batch.cut] + 1)] = rows[found] + 1
         return found is not None
 
-    def _put(self, batch: Batch, lanes: Array, position: Array, start: Array, end: Array) -> Array:
+    def _store(
+        self, batch: Batch, lanes: Array, position: Array, start: Array, end: Array
+    ) -> Array:
         def seen(observation: Observation, goal: Array, is_row: Array) -> dict[str, Array]:
             pixels = observation.pixels
             newest = pixels[:, pixels.shape[1] // self.frames * (self.frames - 1) :]
@@ -337,7 +357,7 @@ class Replay(Stateful, Service):
         if self.frames > 1:  # an episode's last observation is stacked too
             after |= {"position": position + 1, "start": start}
         own = seen(batch.observation, batch.goal, ~no)
-        own |= {name: getattr(batch, name) for name in _FACTS}
+        own |= {name: getattr(batch, name) for name in _STEP_FIELDS}
         own |= {f"info/{name}": value for name, value in batch.info.items()}
         own |= {f"extras/{name}": value for name, value in batch.extras.items()}
         own |= {"position": position, "start": start, "end": end}
@@ -349,7 +369,7 @@ class Replay(Stateful, Service):
         return rows
 
     def _column(self, name: str, values: Array) -> Array:
-        """The column with this name. If there is none yet, it is made to hold such `values`."""
+        """The column with this name. A new one gets the dtype and row shape of `values`."""
         if name not in self.columns:
             kind = move(values[:0], self.device)
             zeros, shape = namespace(kind).zeros, (self.size, *kind.shape[1:])
@@ -363,8 +383,8 @@ class Replay(Stateful, Service):
             column[slots] = values if self.device is None else like(values, column).to(column)
 
 
-def _find(wanted: Array, among: Array) -> Array | None:
-    """For each of `wanted`, [N, size], an equal row of `among`. None unless all have one."""
+def _find_rows(wanted: Array, among: Array) -> Array | None:
+    """The index in `among` of each row of `wanted`, [N, size]. None if any is missing."""
     if wanted.shape[1:] != among.shape[1:] or wanted.dtype != among.dtype:
         return None
     whole_row = np.dtype((np.void, among[0].nbytes))
