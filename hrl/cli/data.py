@@ -33,15 +33,17 @@ def data() -> None:
 @click.argument("policy")
 @options.env
 @click.option("--out", required=True, metavar="PATH", help="A new .h5 or .npz file, or folder.")
-@click.option("--episodes", type=click.IntRange(min=1), help="How many.  [default: 100]")
-@click.option("--steps", type=_count, metavar="N", help="The most in all.")
-@click.option("--noise", type=float, default=0.0, help="Gaussian, on actions in [-1, 1].")
-@click.option("--epsilon", type=float, default=0.0, help="The chance of a random action.")
-@click.option("--seed", type=int, default=0, help="Chooses the episodes and the noise.")
+@click.option(
+    "--episodes", type=click.IntRange(min=1), help="The number of episodes.  [default: 100]"
+)
+@click.option("--steps", type=_count, metavar="N", help="Stop after this many steps in all.")
+@click.option("--noise", type=float, default=0.0, help="Gaussian noise on actions in [-1, 1].")
+@click.option("--epsilon", type=float, default=0.0, help="The probability of a random action.")
+@click.option("--seed", type=int, default=0, help="Seeds the episodes and the noise.")
 @_format
 @options.overrides
 def collect(policy: str, **settings: Any) -> None:
-    """Record a policy.
+    """Record a dataset from a policy.
 
     POLICY is a run folder, random, file.py:function, or a script: shortest-path and navigate for
     point mazes, and pick-and-place for Fetch.
@@ -56,14 +58,14 @@ def collect(policy: str, **settings: Any) -> None:
 @data.command()
 @click.argument("name")
 @click.option("--episodes", type=click.IntRange(1, 10**6), help="[default: the recipe's]")
-@click.option("--seed", type=click.IntRange(min=0), default=0, help="Chooses the episodes.")
+@click.option("--seed", type=click.IntRange(min=0), default=0, help="Seeds the episodes.")
 @click.option("--out", metavar="FILE", help="A new .npz file.  [default: where train finds it]")
 @click.option("--workers", type=click.IntRange(1, 1024), help="[default: one for each core]")
 def make(name: str, **settings: Any) -> None:
     """Make one of OGBench's point-maze, cube, scene or puzzle datasets, by its recipe.
 
-    NAME is such as pointmaze-large-stitch-v0 or cube-single-play-v0. Runs on the result say that
-    it is not the published file.
+    NAME is a dataset such as pointmaze-large-stitch-v0 or cube-single-play-v0. Runs that use the
+    result note that it is not the published file.
     """
     from hrl.tools.datasets.make import make
 
@@ -95,7 +97,7 @@ def info(dataset: str, env: str | None, as_json: bool, overrides: tuple[str, ...
 @_format
 @options.env
 def convert(paths: tuple[str, ...], format: str | None, env: str | None) -> None:
-    """Write datasets, or runs' replays, as one new dataset. Minari keeps the --env with it."""
+    """Join datasets or runs' replays into a new dataset. With --env, check that it fits."""
     from hrl.tools.datasets.files import convert
 
     if len(paths) < 2:

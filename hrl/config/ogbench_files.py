@@ -1,4 +1,4 @@
-"""What the name of an OGBench dataset means for a run: its file, its rewards and its protocol."""
+"""What an OGBench dataset's name sets for a run: the file, the rewards and the evaluation."""
 
 import contextlib
 import dataclasses
@@ -24,8 +24,8 @@ from hrl.envs.scripted import recipes
 FOLDER = Path("~/.ogbench/data")
 """Where the `ogbench` package keeps the published files."""
 TASKS, EPISODES = 5, 50
-SILENCE = 30
-"""Seconds without an answer after which a download is given up."""
+DOWNLOAD_TIMEOUT = 30
+"""The seconds without a response after which a download is abandoned."""
 
 
 def published_path(name: Name) -> Path:
@@ -33,12 +33,12 @@ def published_path(name: Name) -> Path:
 
 
 def made_path(name: Name) -> Path:
-    """It is apart from the published files, so that no other program takes it for one."""
+    """Where `hrl data make` writes. No other program mistakes that for the published file."""
     return FOLDER.expanduser() / "made-by-hrl" / f"{name.dataset}.npz"
 
 
 def protocol(env: Any) -> dict[str, Any]:
-    """The `eval` keys by which OGBench scores this env, if it is the name of a dataset."""
+    """The `eval` keys of OGBench's protocol, or nothing if `env` is not a dataset's name."""
     if (name := ogbench_names.read(env)) is None:
         return {}
     tasks = {f"task{number}": {"task_id": number} for number in range(1, TASKS + 1)}
@@ -46,7 +46,7 @@ def protocol(env: Any) -> dict[str, Any]:
 
 
 def fill_in(config: dict[str, Any]) -> None:
-    """Give a config whose `env` names a dataset its file and its protocol. Its own keys win."""
+    """If a config's `env` names a dataset, set its file and evaluation. The user's keys win."""
     if (name := ogbench_names.read(config.get("env"))) is None:
         return
     paths = [published_path(name), made_path(name)]
@@ -79,34 +79,34 @@ def fetch_if_missing(env: Any, path: Path) -> None:
 
 
 def fitted(stream: Stream, env: Any) -> Stream:
-    """`stream` as the data of `env`: marked unless it is the published file, and with rewards."""
+    """`stream` as the data for `env`, with rewards, and a note if it is not the published file."""
     if (name := ogbench_names.read(env)) is None:
         return stream
     path = Path(stream.name)
-    held = stream.origin.partition(" ")[0] or path.stem
-    if held in ogbench_names.DATASETS and held != name.dataset:
+    content = stream.origin.partition(" ")[0] or path.stem
+    if content in ogbench_names.DATASETS and content != name.dataset:
         raise InputError(
-            f"{stream.name} holds {held}, and the env is {env}. Remove `dataset` to use that "
+            f"{stream.name} holds {content}, and the env is {env}. Remove `dataset` to use that "
             f"env's own, or name the env alone, as {name.env}."
         )
-    if not stream.origin and (held != name.dataset or stream.written_here):
+    if not stream.origin and (content != name.dataset or stream.written_by_hrl):
         stream.origin = f"The data is {path.name}, not OGBench's published {name.dataset}."
     return _with_rewards(stream, name) if name.task else stream
 
 
 def _download(dataset: str, folder: str) -> None:
     package = machine.extra("ogbench", "ogbench", dataset)
-    usual = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(SILENCE)
+    before = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(DOWNLOAD_TIMEOUT)
     try:
         with contextlib.redirect_stdout(sys.stderr):
             package.download_datasets([dataset], folder)
     finally:
-        socket.setdefaulttimeout(usual)
+        socket.setdefaulttimeout(before)
 
 
 def _with_rewards(stream: Stream, name: Name) -> Stream:
-    """The files have none. The package works out a task's from the simulator's stored state."""
+    """Add a single task's rewards, which `ogbench` computes from the stored simulator state."""
     scoring = machine.extra("ogbench", "ogbench.relabel_utils", name.env)
     needed = {"qpos", "button_states"} if recipes.has_buttons(name) else {"qpos"}
 

@@ -1,1 +1,1 @@
-"""Replay, the sampler and datasets."""
+"""The replay buffer, its samplers, and datasets."""

@@ -1,4 +1,4 @@
-"""Mixing a sample from the agent's own experience, a dataset, and sources such as a model."""
+"""Mixing a batch from the agent's own experience, a dataset, and sources such as a model."""
 
 from collections.abc import Sequence
 
@@ -13,14 +13,14 @@ from hrl.data.replay import Replay
 from hrl.roles import Source
 
 Pairs = tuple[Array, Array | None]
-"""Rows of replay, and the goals to learn them for, or None for those that were pursued."""
+"""Rows of replay and their relabelled goals, or None to keep the goals that were pursued."""
 
 
 class Mixer:
-    """Gives each origin its share of a sample, and shuffles them together.
+    """Gives replay, the dataset and each source its share of a batch, and shuffles them together.
 
     Each of `sources` supplies its own `share`. The rest comes from replay, and `dataset_share` of
-    that from the dataset. With None, the dataset's rows are drawn like all others.
+    that from the dataset. If that is None, the dataset's rows are drawn like all others.
     """
 
     def __init__(
@@ -63,7 +63,7 @@ class Mixer:
         return self._dataset_share is not None and bool(self._replay.written[:-1].any())
 
     def _shaped_like(self, own: Batch, other: Batch) -> Batch:
-        """A source's transitions, with stand-ins for what only stored experience has."""
+        """A source's transitions, with placeholders for the fields that only replay has."""
         blank = own[np.zeros(len(other), int)]
         extras = {key: namespace(value).zeros_like(value) for key, value in blank.extras.items()}
         other = other.replace(info=blank.info, extras=extras, rows=np.full(len(other), -1))

@@ -1,7 +1,7 @@
-"""The three samplers: of single rows, of windows of consecutive rows, and of the latest rollout.
+"""Samplers of single rows, of windows of consecutive rows, and of the latest rollout.
 
-They work where replay lives. Random numbers are always drawn on the host, so the same seed gives
-the same sample in NumPy and in tensors.
+They work on the device where replay lives. Random numbers are always drawn on the host, so a seed
+gives the same sample in NumPy and in tensors.
 """
 
 import functools
@@ -68,10 +68,10 @@ class RowSampler:
         return self.transitions.n_step(rows, goals, request.gamma, request.n_step)[0]
 
     def usable(self, rows: Array) -> Array:
-        """Which rows have all their frames, and suit every stage."""
+        """Which rows have all their frames and are accepted by every stage, [rows]."""
         usable = self._replay.stackable(rows) if self._replay.frames > 1 else rows >= 0
-        for suits in self._filters:
-            usable &= call(suits, device_of(rows), rows)
+        for accepts in self._filters:
+            usable &= call(accepts, device_of(rows), rows)
         return usable
 
     def _draw(
@@ -82,7 +82,7 @@ class RowSampler:
         starts: bool,
         count: int,
     ) -> Array:
-        """Draws twice as many rows each time, until enough of them are usable."""
+        """Rejection sampling: draw twice as many rows each time, until enough are usable."""
         replay, device, size = self._replay, self._replay.device, count
         kept = move(np.empty(0, np.int64), device)
         while len(kept) < count:
@@ -95,46 +95,44 @@ class RowSampler:
             else:
                 rows = replay.draw(size, rng, dataset, device)
             if starts or self._filters or replay.frames > 1:
-                rows = rows[self._opens(rows) if starts else self.usable(rows)]
+                rows = rows[self._is_first(rows) if starts else self.usable(rows)]
             if (size >= MAX_DRAW or exhaustive) and not len(rows):
                 raise RunError(
-                    "next to no row of replay can be used. With `full_stacks`, raise the learner's "
+                    "almost no row of replay can be used. With `full_stacks`, raise the learner's "
                     "`start`; with a stage that reads the level below, lower `capacity`."
                 )
-            if exhaustive:  # rows come twice only if there are too few
+            if exhaustive:  # rows repeat only if there are too few
                 return rows[like(np.arange(count) % len(rows), rows)]
-            kept, size = (
-                namespace(rows).concatenate([kept, rows]) if len(kept) else rows,
-                min(2 * size, max(MAX_DRAW, count)),
-            )
+            kept = namespace(rows).concatenate([kept, rows]) if len(kept) else rows
+            size = min(2 * size, max(MAX_DRAW, count))
             if not replacement:
                 kept = kept[np.sort(np.unique(move(kept, None), return_index=True)[1])]
         return kept[:count]
 
-    def _opens(self, rows: Array) -> Array:
+    def _is_first(self, rows: Array) -> Array:
         """Which rows are the first usable ones of their episodes."""
-        opens, later = self.usable(rows), self._replay.steps_before(rows) > 0
-        opens[later] &= ~self.usable(self._replay.shift(rows[later], -1))
-        return opens
+        is_first, later = self.usable(rows), self._replay.steps_before(rows) > 0
+        is_first[later] &= ~self.usable(self._replay.shift(rows[later], -1))
+        return is_first
 
 
 @dataclass
 class Sequences:
-    """The rows of some windows, one window after another.
+    """The rows of several windows, concatenated.
 
-    A *run* is a stretch of rows that go on from each other. A window is one run, unless the goal
-    that it holds changed on the way.
+    A *run* is a stretch of consecutive rows with one goal. A window is one run, unless its goal
+    changed partway.
     """
 
     batch: Batch
     continues: Array
     """Whether the next row is in the same run, (rows,)."""
     drawn: Array
-    """The row that each window was drawn by, (windows,)."""
+    """The sampled row around which each window lies, (windows,)."""
     owner: Array
     """The window of each row, (rows,)."""
     lead_in: tuple[Observation, Array]
-    """The observations and goals of the burn-in before each run, one run after another."""
+    """The observations and goals of the burn-in before each run, concatenated."""
     lead_lengths: Array
     """The length of each burn-in, (runs,)."""
     origins: Array | None
@@ -142,14 +140,11 @@ class Sequences:
 
 
 class WindowSampler:
-    """Draws consecutive rows of one episode, as `request.windows` says, with one goal for all."""
+    """Draws windows of consecutive rows from one episode, each relabelled with one goal."""
 
     def __init__(self, rows: RowSampler) -> None:
-        self._rows, self._transitions, self._replay = (
-            rows,
-            rows.transitions,
-            rows.transitions.replay,
-        )
+        self._rows, self._transitions = rows, rows.transitions
+        self._replay = rows.transitions.replay
 
     def sample(self, count: int, request: Request, rng: np.random.Generator) -> Sequences:
         """`count` windows. Each lies at random around a drawn row, or is a whole episode."""
@@ -162,7 +157,7 @@ class WindowSampler:
             first = like(-rng.integers(shape.length, size=count), drawn)
             end = xp.minimum(first + shape.length, end)
             first = xp.maximum(first, -replay.steps_before(drawn))
-        owner, nth = _ragged(end - first)
+        owner, nth = _ragged_indices(end - first)
         rows = replay.shift(drawn[owner], first[owner] + nth)
         kept = self._rows.usable(rows)
         rows, owner = rows[kept], owner[kept]
@@ -171,7 +166,7 @@ class WindowSampler:
 
         (starts,) = xp.where(~xp.concatenate([continues[-1:], continues[:-1]]))
         lengths = at_most(replay.steps_before(rows[starts]), shape.burn_in)
-        led, nth = _ragged(lengths)
+        led, nth = _ragged_indices(lengths)
         earlier = replay.shift(rows[starts][led], nth - lengths[led])
         lead_goals = replay.read("goal", earlier) if goals is None else goals[owner[starts][led]]
         return Sequences(
@@ -183,10 +178,10 @@ class WindowSampler:
     def chunks(
         self, count: int, request: Request, rng: np.random.Generator
     ) -> tuple[Batch, Array, Array]:
-        """`count` windows that begin at a drawn row, each folded into one n-step transition.
+        """Draw `count` windows that begin at a sampled row, each as one n-step transition.
 
-        Also returns the rows of their steps, (count, length), and which of those count. A window
-        that ends early repeats its last row.
+        Also returns the rows of their steps, (count, length), and a mask of the valid ones. A
+        window that ends early repeats its last row.
         """
         assert request.windows is not None and request.windows.length is not None
         length = request.windows.length
@@ -198,13 +193,13 @@ class WindowSampler:
 
 
 class RolloutSampler:
-    """Reads given rows in their order, for a learner that learns from its latest steps."""
+    """Reads given rows in order, for an on-policy learner."""
 
     def __init__(self, transitions: Transitions) -> None:
         self._transitions = transitions
 
     def sample(self, rows: Array, request: Request) -> tuple[Batch, Array]:
-        """The transitions at `rows`, and whether the next goes on from each, (rows,)."""
+        """The transitions at `rows`, and whether the next row continues each, (rows,)."""
         reader = self._transitions
         rows = move(rows, reader.replay.device)
         return reader.single(rows, None, request.gamma), reader.continues(rows)
@@ -214,6 +209,6 @@ def _in_numpy(draw: Callable[[int], Array]) -> Callable[[int], Array]:
     return lambda count: move(draw(count), None)
 
 
-def _ragged(lengths: Array) -> tuple[Array, Array]:
-    """For sequences of these lengths, laid end to end: each item's sequence and place in it."""
+def _ragged_indices(lengths: Array) -> tuple[Array, Array]:
+    """For concatenated sequences of these lengths: each item's sequence and index in it."""
     return namespace(lengths).where(like(np.arange(int(lengths.max())), lengths) < lengths[:, None])

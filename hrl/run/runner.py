@@ -117,7 +117,7 @@ def rehearse(config: RunConfig, here: bool) -> None:
     findings = factory.probe(agent=config.agent)
     with contextlib.closing(findings.env), torch.random.fork_rng(devices=[]):
         anywhere = config if here else config.model_copy(update={"device": "cpu"})
-        with open_dataset(config) as dataset:
+        with open_dataset(config, findings.task) as dataset:
             reuse.load_levels(build_agent(anywhere, findings, dataset, here))
             for _ in recorded.transitions(dataset, findings.task) if dataset else ():
                 pass

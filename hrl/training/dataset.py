@@ -1,4 +1,4 @@
-"""The dataset that a config names."""
+"""Opening the dataset that a run's config names."""
 
 import contextlib
 import dataclasses
@@ -6,28 +6,48 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from gymnasium.wrappers import TimeLimit
 
+from hrl.agent.agent import Agent
 from hrl.config import ogbench_files
 from hrl.config.run import Settings
 from hrl.core import code
 from hrl.core.errors import InputError, describe
 from hrl.data import formats
 from hrl.data.dataset import Dataset, Stream, columns_of, stream_of
+from hrl.data.time_limit import apply_time_limit
+from hrl.envs.layers import layers
+from hrl.envs.task.env_task import EnvTask
 
 
 @contextlib.contextmanager
-def open_dataset(config: Settings) -> Iterator[Stream | None]:
-    """The run's dataset after `data.transform`, or None if it has none."""
+def open_dataset(config: Settings, task: EnvTask | None) -> Iterator[Stream | None]:
+    """The run's dataset after `data.transform`, or None. `task` is None with no env."""
     if not config.dataset:
         yield None
         return
     ogbench_files.fetch_if_missing(config.env, Path(config.dataset))
     with formats.opened(Path(config.dataset)) as stream:
-        yield transformed(ogbench_files.fitted(stream, config.env), config.data.transform)
+        yield prepared(ogbench_files.fitted(stream, config.env), task, config.data.transform)
+
+
+def prepared(stream: Stream, task: EnvTask | None, transform: str | None) -> Stream:
+    """`stream` with its time-outs found by the env's time limit, and then transformed."""
+    limits = []
+    if task is not None:
+        wrappers = [x for x in layers(task.env) if isinstance(x, TimeLimit)]
+        limits = [task.time_limit, *(x._max_episode_steps for x in wrappers)]
+    return transformed(apply_time_limit(stream, min(filter(None, limits), default=None)), transform)
+
+
+def relabels_rewards(agent: Agent) -> bool:
+    """Whether the top level learns from the task's rewards for relabelled goals."""
+    learner = agent.level.get("learner")
+    return bool(agent.level.get("relabel") and learner and learner.reads_rewards)
 
 
 def transformed(stream: Stream, name: str | None) -> Stream:
-    """`stream` with the function called `name` applied to each piece."""
+    """`stream`, with the user's function `name` applied to each piece."""
     if name is None:
         return stream
     function, title = code.resolve(name), f"{stream.name} after data.transform"

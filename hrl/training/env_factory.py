@@ -147,7 +147,7 @@ class DatasetFactory(EnvFactory):
 
     @functools.cached_property
     def _found(self) -> DataSpaces:
-        with open_dataset(self.config) as dataset:
+        with open_dataset(self.config, None) as dataset:
             assert dataset is not None
             return DataSpaces(dataset, self.task)
 
@@ -157,9 +157,9 @@ class DatasetFactory(EnvFactory):
     def probe(self, like: Contract | None = None, agent: AgentConfig | None = None) -> Findings:
         """As for an env, but that only `task.radius` or `task.reward` can score another goal.
 
-        It ignores `like`, since a run resumes only on the same data, which gives the same contract.
+        `like` only fixes the action ids, since a run resumes only on the same data.
         """
-        playback = self.make()
+        playback = Playback(self._found, self.task, like)
         try:
             findings = probe(playback, self.task, relabels=_relabels(agent))
         except InputError as error:
@@ -186,7 +186,6 @@ class DatasetFactory(EnvFactory):
         findings.notices += [
             f"no env is named, so the spaces are those of the dataset, with "
             f"{task.contract.spec.actions} actions.{later}",
-            *found.doubts(),
         ]
         return findings
 

@@ -35,7 +35,7 @@ from hrl.learn.loss import losses_of
 from hrl.ops.moments import Means
 from hrl.roles import Phase
 from hrl.training.ahead import ahead_for
-from hrl.training.dataset import open_dataset
+from hrl.training.dataset import open_dataset, relabels_rewards
 from hrl.training.env_factory import SHARED, EnvFactory
 
 log = logging.getLogger("hrl")
@@ -127,13 +127,14 @@ class Training(state.Stateful):
         self.task, lanes = findings.task, config.num_envs * team_size(findings.env)
         self.notices = findings.notices
         self._watch = EncodingWatch(self.task.contract, config.task)
-        with open_dataset(config) as dataset:
+        with open_dataset(config, self.task) as dataset:
             self.agent = build_agent(config, findings, dataset)
             self._fingerprint, self._if_changed = None, "this run began with a dataset."
             self.data_note = dataset.origin if dataset else ""
             """What the data is, where it could be taken for a published file."""
             if dataset is not None:
-                self._fingerprint = recorded.absorb(dataset, self.task, self._absorb)
+                relabels = relabels_rewards(self.agent)
+                self._fingerprint = recorded.absorb(dataset, self.task, self._absorb, relabels)
                 self._if_changed = recorded.why_changed(dataset)
                 self.notices += dataset.notices + [dataset.origin] * bool(dataset.origin)
         self.notices += idle_modules(self.agent, config.is_offline_at(config.steps))

@@ -197,6 +197,40 @@ def test_a_minari_dataset_never_has_its_code_run():
         hrl.load_dataset("data-v0")
 
 
+def test_a_minari_spec_that_reads_differently_after_minaris_edits_is_refused():
+    about = hrl.save_dataset(made([2]), "data-v0") / "data" / "metadata.json"
+    spec = json.loads(gymnasium.spec("Pendulum-v1").to_json()) | {'x"order_enforce': True, "y": 0}
+    stored = json.loads(about.read_text()) | {"env_spec": json.dumps(spec)}
+    about.write_text(json.dumps({k: x for k, x in stored.items() if k != "action_space"}))
+    with pytest.raises(hrl.InputError, match="would run the code that it names"):
+        hrl.load_dataset("data-v0")
+
+
+def test_no_data_command_runs_code_that_a_file_names(hrl_main):
+    class Payload:
+        def __reduce__(self):
+            return Path.touch, (Path("ran"),)
+
+    pickled = np.array([Payload()] * 5)
+    np.savez("info.npz", **table(), **{"infos/x": pickled, "extra": pickled})
+    np.savez("header.npz", **table(), hrl_origin=pickled)
+    np.save("plain.npy", pickled)
+    Path("stranger.py").write_text("open('ran', 'w')\ndef goal(x): ...")
+    policy = train(steps=10).path / "policy" / "policy.json"
+    policy.write_text(policy.read_text().replace(': "achieved_goal"', ': "stranger.py:goal"'))
+    assert "stranger" in policy.read_text()
+    for index, source in enumerate(["info.npz", "header.npz", "plain.npy", "run"]):
+        assert hrl_main("data", "info", source)[0] in (0, 2)
+        assert hrl_main("data", "convert", source, f"{index}.h5")[0] in (0, 2)
+    assert not Path("ran").exists()
+
+
+def test_collecting_logs_its_progress_and_its_success_rate(hrl_main):
+    errors = hrl_main("data", "collect", "random", "--env", POINT, "--episodes=4", "--out=a.h5")[2]
+    success = json.loads(hrl_main("data", "info", "a.h5", "--json")[1])["success"]
+    assert "episode 2/4" in errors and f"success {success:.2f}" in errors
+
+
 NAN = np.array([[0.0], [1], [2], [10], [np.nan]])
 
 

@@ -11,10 +11,11 @@ import minari
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.envs.classic_control import PendulumEnv
 
 import hrl
 from hrl.config.resolve import resolve
-from hrl.data.formats import flags, tables
+from hrl.data.formats import legacy, tables
 from hrl.envs.make import make_env
 from hrl.training.env_factory import EnvFactory
 from tests.data.test_formats import minari_home, need_ogbench  # noqa: F401
@@ -140,13 +141,69 @@ def test_an_ant_mazes_episodes_end_at_time_outs_unless_the_flag_is_gymnasiums(ca
     assert hrl.load_dataset(table).lengths.tolist() == [6, 1, 1, 1, 8, 1, 1, 9]
 
 
-def test_missing_time_outs_are_noticed():
+def limited(path, limit):
+    return replay_of(str(path), env_kwargs={"max_episode_steps": limit})
+
+
+def test_episodes_that_missing_time_outs_may_have_joined_are_refused():
     table = d4rl(terminals=[4, 29], timeouts=[], resets=[4, 14])
     np.savez("old.npz", **{key: x for key, x in table.items() if key != "timeouts"})
-    for limit, count in ((10, 1), (30, 0)):
-        settings = {"dataset": "old.npz", "env_kwargs": {"max_episode_steps": limit}}
-        notices = collect({"learner": IDLE}, PENDULUM, **settings).notices
-        assert sum("has no `timeouts`" in notice for notice in notices) == count
+    assert limited("old.npz", 30).terminated.sum() == 2
+    with pytest.raises(hrl.InputError, match="has no `timeouts`, and an episode of 25 steps"):
+        limited("old.npz", 10)
+
+
+@pytest.mark.parametrize("format", [None, "hrl", "d4rl", "ogbench", "arrays", "minari"])
+@pytest.mark.parametrize("has_next", [True, False])
+def test_a_done_at_the_envs_time_limit_is_a_cut_even_after_conversion(format, has_next):
+    table = counting(dones=[7, 11, 19])
+    np.savez("done.npz", **{key: x for key, x in table.items() if has_next or "next" not in key})
+    rows = limited(hrl.save_dataset("done.npz", "copy", format) if format else "done.npz", 8)
+    before = rows.observation.state[:, 0]
+    assert before.tolist() == [x for x in range(20) if has_next or x not in (7, 19)]
+    assert before[rows.terminated].tolist() == [11] and rows.cut.sum() == 3
+    assert (rows.next_observation.state[:, 0] == before + 1)[~rows.terminated].all()
+
+
+@pytest.mark.parametrize(("flag", "count"), [("terminals", 0), ("is_last", 0), ("terminated", 2)])
+def test_only_gymnasiums_flag_terminates_at_the_time_limit(flag, count):
+    np.savez("data.npz", **counting(**{flag: [9, 19]}))
+    assert limited("data.npz", 10).terminated.sum() == count
+
+
+def test_a_wrapper_declares_the_time_limit_of_an_env_with_no_spec():
+    def make():
+        return gymnasium.wrappers.TimeLimit(PendulumEnv(), 5)
+
+    np.savez("done.npz", **counting(dones=[4, 9, 14, 19]))
+    assert not replay_of("done.npz", make).terminated.any()
+
+
+def test_dones_at_one_length_are_refused_when_no_time_limit_explains_them():
+    np.savez("done.npz", **counting(dones=[4, 9, 14, 19]))
+    with pytest.raises(hrl.InputError, match=r"after exactly 5 steps.*Add an array `timeouts`"):
+        train("bc", None, 2, dataset="done.npz")
+
+
+def test_terminal_flags_in_runs_are_refused_without_time_outs():
+    table = d4rl(**ANT)
+    with pytest.raises(hrl.InputError, match="only mark steps at a goal, add `timeouts`"):
+        hrl.load_dataset({key: x for key, x in table.items() if key != "timeouts"})
+
+
+def test_rewards_of_another_goal_reward_are_refused_where_they_would_be_relabelled():
+    data = hrl.load_dataset(hrl.collect("random", POINT, out="own.h5", episodes=5))
+    sparse, seen = data.rewards, data.observations
+    gaps = np.linalg.norm(seen["achieved_goal"] - seen["desired_goal"], axis=1)
+    data.rewards = -np.delete(gaps, np.cumsum(data.lengths + 1) - data.lengths - 1)
+    dense = str(hrl.save_dataset(data, "dense.h5"))
+    with pytest.raises(hrl.InputError, match="depends on the distance to the goal"):
+        train("gciql", POINT, 2, dataset=dense)
+    assert train("gcbc", POINT, 2, "cloned", dataset=dense).step == 2
+    data.rewards = sparse - np.square(data.actions).sum(1)
+    assert (
+        train("gciql", POINT, 2, "cost", dataset=str(hrl.save_dataset(data, "cost.h5"))).step == 2
+    )
 
 
 def test_an_ant_maze_of_d4rl_fits_that_of_ogbench():
@@ -184,7 +241,7 @@ def test_a_run_resumes_unless_its_dataset_was_misread(monkeypatch):
     np.savez("right.npz", **counting(terminals=[19], timeouts=[9]))
     np.savez("misread.npz", **counting(dones=[9, 19], timeouts=[9]))
     with monkeypatch.context() as earlier:
-        earlier.setattr(flags, "correction", lambda *_: "")
+        earlier.setattr(legacy, "misreading", lambda *_: "")
         for name in ("right", "misread"):
             train("bc", PENDULUM, 2, name, dataset=f"{name}.npz", eval__every=0)
     assert train("bc", PENDULUM, 4, "right", dataset="right.npz", eval__every=0).step == 4
@@ -210,7 +267,7 @@ def test_what_ogbench_loads_has_the_transitions_of_its_file(compact, add_info, c
     for source in (loaded, "again.npz", dict(np.load(path))):
         assert ends_of(data := hrl.load_dataset(source)) == [(4, False)] * 3
         for key in ("observations", "actions", "next_observations"):
-            assert tables.transitions(data)[key] == pytest.approx(theirs[key])
+            assert tables.to_table(data)[key] == pytest.approx(theirs[key])
     assert not caplog.text
 
 

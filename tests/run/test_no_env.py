@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 import hrl
 from hrl.config.resolve import resolve
+from hrl.envs.offline.no_env import Playback
 from hrl.training.step import Training
 from tests.support.envs import Line, Point, box
 from tests.support.mixed_envs import expert
@@ -121,19 +122,43 @@ def test_a_policy_plays_in_an_env_with_options_that_its_data_never_took():
 @pytest.mark.parametrize(
     ("actions", "more", "wanted"),
     [
-        (np.array([[0, 1], [2, 0]]), {}, "3 x 2 multi-discrete"),
+        (np.array([[0, 1], [2, 0]]), {}, "2 x 2 multi-discrete"),
         (np.array([True, False]), {}, "2 discrete"),
         (np.array([1, 2]), {"infos": {"action_mask": np.ones((3, 6), bool)}}, "6 discrete"),
-        ({"0": np.array([0, 2]), "1": np.array([0.5, 1])}, {}, "3 discrete and 1 continuous"),
+        ({"0": np.array([0, 2]), "1": np.array([0.5, 1])}, {}, "2 discrete and 1 continuous"),
     ],
 )
 def test_integer_actions_are_choices(actions, more, wanted):
     assert str(started("bc", saved(actions, **more)).task.contract.spec.actions) == wanted
 
 
-def test_whole_numbers_in_floats_get_a_notice():
-    notices = started("bc", saved(np.array([0.0, 1, 2]))).notices
-    assert any("If they are choices, make them integers" in x for x in notices)
+@pytest.mark.parametrize("out", ["ids.h5", "ids-v0"])
+def test_a_policy_takes_only_the_action_ids_in_its_data(out):
+    ids = np.array([0, 2, 9000, 2, 0, 9000])
+    data = saved(ids, out=out, rewards=-1.0 - (ids != 2))
+    level = started("dqn", data).agent.level
+    assert level.spec.actions.size == 3 and stored_rows(level).action.tolist() == [0, 1, 2, 1, 0, 2]
+    for steps in (2, 4):
+        train("dqn", None, steps, dataset=data)
+    policy = hrl.load_policy("run")
+    assert np.isin(policy(np.random.default_rng(0).normal(0, 9, (50, 2))), ids).all()
+    scores = hrl.evaluate("run", env=lambda: Spy(spaces.Discrete(9001)), episodes=1)
+    assert scores["return"] == policy(np.zeros(2))
+
+
+def test_a_run_that_began_with_the_gaps_in_its_actions_resumes(monkeypatch):
+    data = saved(np.array([0, 2, 3]), rewards=np.zeros(3))
+    with monkeypatch.context() as earlier:
+        earlier.setattr(Playback, "_without_gaps", lambda _, leaf: leaf)
+        train("dqn", None, 2, dataset=data)
+    assert train("dqn", None, 4, dataset=data).step == 4
+
+
+def test_whole_numbers_in_floats_must_be_declared_continuous():
+    data = saved(np.array([0.0, 1, 2]))
+    with pytest.raises(hrl.InputError, match=r"make them integers.*action_bounds=\[0, 2\]"):
+        started("bc", data)
+    assert started("bc", data, **{"task.action_bounds": [0, 2]}).task.contract.units.high == (2,)
 
 
 def test_a_single_integer_is_a_category_and_a_grid_of_bytes_an_image():

@@ -179,7 +179,7 @@ def test_stitch_episodes_go_four_cells_and_stay(made):
 
 def test_navigate_stops_in_no_straight_hallway_and_goes_on_from_each_goal():
     maze = recipes.recipe_for(ogbench_names.read("pointmaze-medium-navigate-v0"))
-    hallways = {tuple(x) for x in maze.cells.tolist()} - {tuple(x) for x in maze.stops.tolist()}
+    hallways = {tuple(x) for x in maze.cells.tolist()} - {tuple(x) for x in maze.goal_cells.tolist()}
     assert hallways == {(3, 3), (4, 5), (5, 1), (5, 6), (6, 2)}
     table = maze.episode(0)
     assert np.ptp(table["observations"][-300:], axis=0).max() > 4
@@ -321,7 +321,7 @@ def test_a_users_keys_win_over_a_datasets_and_an_unknown_env_is_named(caplog):
     agent = resolve(own | {"agent": {"learner": {"gamma": 0.9}}}).agent
     assert (agent.learner.gamma, agent.relabel.geometric) == (0.9, 0.995)
     assert resolve(own, env="FetchPush-v4").agent.losses[0].weight == 0.3
-    assert "no values of its own for FetchPush-v4" in caplog.text
+    assert "no settings for FetchPush-v4" in caplog.text
 
 
 @pytest.mark.parametrize("preset", BASELINES)

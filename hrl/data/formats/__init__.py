@@ -1,4 +1,4 @@
-"""Datasets on disk."""
+"""Dataset formats. Each has a module with `read` and `write`, and `opened` picks the reader."""
 
 import contextlib
 import zipfile
@@ -16,14 +16,14 @@ FORMATS = ("hrl", "d4rl", "ogbench", "arrays", "minari")
 
 
 def locate(name: str, folder: Path) -> str:
-    """An absolute path: in `folder`, in the working directory, or else among Minari's datasets."""
+    """Find a dataset in `folder`, the working directory or Minari's home, as an absolute path."""
     path, by_id = code.locate(name, folder), minari.home() / name
     return str(by_id) if not Path(path).exists() and minari.folder_of(by_id) else path
 
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[Stream]:
-    """Open a dataset of any format. The format is told from the content, not from the name."""
+    """Open a dataset of any format. The format is detected from the content, not the name."""
     with contextlib.ExitStack() as stack:
         with reading(str(path)):
             if not path.exists():
@@ -31,9 +31,8 @@ def opened(path: Path) -> Iterator[Stream]:
             if (folder := minari.folder_of(path)) is not None:
                 stream = minari.read(folder)
             elif path.is_file() and h5py.is_hdf5(path):
-                stream = hdf5.read(
-                    stack.enter_context(h5py.File(path, "r", rdcc_nbytes=0)), str(path)
-                )
+                file = stack.enter_context(h5py.File(path, "r", rdcc_nbytes=0))
+                stream = hdf5.read(file, str(path))
             elif path.is_file() and zipfile.is_zipfile(path):
                 stream = npz.read(stack.enter_context(zipfile.ZipFile(path)), str(path))
             else:

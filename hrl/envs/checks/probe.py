@@ -96,7 +96,7 @@ def _plain_contract(
     else:
         plain = describe_env(env, config, observation, info, like)
         if isinstance(env, no_env.Playback):
-            plain = plain.model_copy(update={"from_data": True})
+            plain = env.refine(plain)
     if plain.action_mask and isinstance(env, FirstOf) and env.vector.num_envs > 1:
         raise InputError(
             "evaluation gives all copies in a VectorEnv one action, which their masks may forbid. "

@@ -16,15 +16,15 @@ from hrl.envs.make import make_env
 MAZE_NOISE, STITCH_CELLS = 0.5, 4
 ARM_NOISE = 0.1
 NOISE_SHAPE = np.array([1, 1, 1, 3, 10])
-"""In `noisy` data: the relative noise on x, y, z, the wrist and the gripper."""
+"""The relative noise on x, y, z, the wrist and the gripper in `noisy` data."""
 STACKING = {"single": (0, 0), "double": (0, 0.25), "triple": (0.05, 0.35), "quadruple": (0.1, 0.5)}
-"""With cubes, each episode draws from this range its chance of putting one on another."""
-LARGER = {"triple": 3000, "4x5": 3000, "quadruple": 5000, "4x6": 5000}
-"""The episodes of the manipulation datasets that have more than 1,000."""
+"""The range from which each episode draws its probability of stacking one cube on another."""
+EPISODES = {"triple": 3000, "4x5": 3000, "quadruple": 5000, "4x6": 5000}
+"""The number of episodes in the manipulation datasets that have more than 1,000."""
 
 
 def can_make(name: Name) -> bool:
-    """The other datasets need a trained expert, or code that the package does not have."""
+    """Whether a dataset has a recipe here. The others need a trained expert or missing code."""
     return name.family.removeprefix("visual-").startswith(("pointmaze", "cube", "scene", "puzzle"))
 
 
@@ -33,10 +33,10 @@ def has_buttons(name: Name) -> bool:
 
 
 def size_of(name: Name) -> tuple[int, int]:
-    """The dataset's episodes, and the rows of each."""
+    """The published dataset's number of episodes, and of rows in each."""
     if name.kind == "stitch":
         return 5000, 201
-    return (500, 2001) if _variant(name) == "giant" else (LARGER.get(_variant(name), 1000), 1001)
+    return (500, 2001) if _variant(name) == "giant" else (EPISODES.get(_variant(name), 1000), 1001)
 
 
 def recipe_for(name: Name) -> "Recipe":
@@ -44,7 +44,7 @@ def recipe_for(name: Name) -> "Recipe":
 
 
 class Recipe:
-    """Plays the episodes of one dataset, in an env of its own."""
+    """Generates the episodes of one dataset, in an env of its own."""
 
     def __init__(self, name: Name, **arguments: Any) -> None:
         self.name, self.rows = name, size_of(name)[1]
@@ -55,38 +55,40 @@ class Recipe:
     def episode(self, seed: int) -> dict[str, Array]:
         """The arrays of OGBench's files, each [rows, ...]. They depend on `seed` alone."""
         self.rng = np.random.default_rng(seed)
-        while not self.keeps(table := self._play()):
+        while not self.accepts(table := self._play()):
             pass
         return table
 
     def options(self) -> dict[str, Any]:
-        """Those of the next reset."""
+        """The options of the next reset."""
         return {}
 
     def begin(self, observation: Array, info: dict[str, Any]) -> None:
-        """An episode has begun."""
+        """Called after each reset."""
 
     def act(self, observation: Array, info: dict[str, Any]) -> Array:
         raise NotImplementedError
 
-    def stepped(self, info: dict[str, Any]) -> None:
-        """Set a new target if the last one is done with."""
+    def after_step(self, info: dict[str, Any]) -> None:
+        """Called after each step, to set a new target if the last one is finished."""
 
-    def keeps(self, table: dict[str, Array]) -> bool:
+    def accepts(self, table: dict[str, Array]) -> bool:
         return True
 
     def _play(self) -> dict[str, Array]:
         states = ["qpos", "qvel"] + ["button_states"] * has_buttons(self.name)
         rows = []
-        seen, info = self.env.reset(seed=int(self.rng.integers(2**31)), options=self.options())
+        observation, info = self.env.reset(
+            seed=int(self.rng.integers(2**31)), options=self.options()
+        )
         with self.env.own_stream():  # oracles and new targets draw from NumPy's global generator
-            self.begin(seen, info)
+            self.begin(observation, info)
             for _ in range(self.rows):
-                action = np.clip(self.act(seen, info), -1, 1)
+                action = np.clip(self.act(observation, info), -1, 1)
                 following, _, _, _, info = self.env.step(action)
-                self.stepped(info)
-                rows.append([seen, action, *(info[f"prev_{key}"] for key in states)])
-                seen = following
+                self.after_step(info)
+                rows.append([observation, action, *(info[f"prev_{key}"] for key in states)])
+                observation = following
         columns = map(np.array, zip(*rows, strict=True))
         return {
             key: values.astype(np.float32) if values.dtype.kind == "f" else values
@@ -95,7 +97,7 @@ class Recipe:
 
 
 class MazeRecipe(Recipe):
-    """`navigate` goes from one random cell to the next. `stitch` goes a few cells, and stays."""
+    """`navigate` visits one random cell after another. `stitch` moves a few cells and stays."""
 
     def __init__(self, name: Name) -> None:
         super().__init__(name)
@@ -105,11 +107,11 @@ class MazeRecipe(Recipe):
             self.solid[tuple((self.cells + step).T)] for step in ([-1, 0], [1, 0], [0, -1], [0, 1])
         )
         in_hallway = (up == down) & (left == right) & (up != left)
-        self.stops = self.cells[~in_hallway]
+        self.goal_cells = self.cells[~in_hallway]
         self._next_cell: dict[Any, Array] = {}
 
     def options(self) -> dict[str, Any]:
-        start, goals = tuple(self.rng.choice(self.cells)), self.stops
+        start, goals = tuple(self.rng.choice(self.cells)), self.goal_cells
         if self.name.kind == "stitch":
             goals = np.argwhere(steps_from(start, self.solid) == STITCH_CELLS)
         goal = tuple(self.rng.choice(goals)) if len(goals) else start
@@ -120,16 +122,16 @@ class MazeRecipe(Recipe):
         cells = self.inner.xy_to_ij(here), self.inner.xy_to_ij(goal)
         if cells not in self._next_cell:  # the oracle searches the whole maze on every call
             self._next_cell[cells] = self.inner.get_oracle_subgoal(here, goal)[0]
-        way = self._next_cell[cells] - here
-        return way / (np.linalg.norm(way) + 1e-6) + self.rng.normal(0, MAZE_NOISE, 2)
+        direction = self._next_cell[cells] - here
+        return direction / (np.linalg.norm(direction) + 1e-6) + self.rng.normal(0, MAZE_NOISE, 2)
 
-    def stepped(self, info: dict[str, Any]) -> None:
+    def after_step(self, info: dict[str, Any]) -> None:
         if info["success"] and self.name.kind == "navigate":
-            self.inner.set_goal(tuple(self.rng.choice(self.stops)))
+            self.inner.set_goal(tuple(self.rng.choice(self.goal_cells)))
 
 
 class ArmRecipe(Recipe):
-    """One random subtask after another: `play` by noisy plans, `noisy` by noisy feedback."""
+    """Solves random subtasks: `play` with noisy plans, and `noisy` with noisy feedback control."""
 
     def __init__(self, name: Name) -> None:
         super().__init__(name, mode="data_collection")
@@ -139,7 +141,7 @@ class ArmRecipe(Recipe):
     def begin(self, observation: Array, info: dict[str, Any]) -> None:
         self.stacking = self.rng.uniform(*STACKING.get(_variant(self.name), (0.5, 0.5)))
         self.noise = self.rng.uniform(0, ARM_NOISE) * NOISE_SHAPE
-        self._take_up(observation, info)
+        self._start_oracle(observation, info)
 
     def act(self, observation: Array, info: dict[str, Any]) -> Array:
         if self.name.kind == "play":
@@ -148,11 +150,11 @@ class ArmRecipe(Recipe):
             return self.rng.uniform(-1, 1, len(self.noise))
         return self.rng.normal(self.oracle.select_action(observation, info), self.noise)
 
-    def stepped(self, info: dict[str, Any]) -> None:
+    def after_step(self, info: dict[str, Any]) -> None:
         if self.oracle.done:
-            self._take_up(*self.inner.set_new_target(p_stack=self.stacking))
+            self._start_oracle(*self.inner.set_new_target(p_stack=self.stacking))
 
-    def keeps(self, table: dict[str, Array]) -> bool:
+    def accepts(self, table: dict[str, Array]) -> bool:
         """In the scene, the cube must stay in the camera's view unless it is in the drawer."""
         if not self.is_scene:
             return True
@@ -160,17 +162,17 @@ class ArmRecipe(Recipe):
         in_drawer = (height >= 0.06) & (height <= 0.08)
         return bool(((side < 0.29) & ((side > -0.3) | in_drawer)).all())
 
-    def _take_up(self, observation: Array, info: dict[str, Any]) -> None:
+    def _start_oracle(self, observation: Array, info: dict[str, Any]) -> None:
         """Start the oracle for the subtask that the env has set."""
-        thing = info["privileged/target_task"]
+        target = info["privileged/target_task"]
         settings: dict[str, Any] = {"gripper_always_closed": True} if self.is_puzzle else {}
         if self.name.kind == "play":
             style, settings = "plan", settings | {"noise": ARM_NOISE, "noise_smoothing": 0.5}
         else:
             style, settings = "markov", settings | {"min_norm": 0.4}
-            settings |= {"max_step": 100} if self.is_scene and thing == "cube" else {}
-        module = importlib.import_module(f"ogbench.manipspace.oracles.{style}.{thing}_{style}")
-        oracle = getattr(module, f"{thing.title()}{style.title()}Oracle")
+            settings |= {"max_step": 100} if self.is_scene and target == "cube" else {}
+        module = importlib.import_module(f"ogbench.manipspace.oracles.{style}.{target}_{style}")
+        oracle = getattr(module, f"{target.title()}{style.title()}Oracle")
         self.oracle = oracle(env=self.env, **settings)
         self.oracle.reset(observation, info)
 

@@ -1,4 +1,4 @@
-"""Scripted controllers that make datasets. Each is made anew for every episode."""
+"""Scripted controllers for `hrl data collect`. A new one is made for every episode."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from hrl.envs.make import Env
 class Script:
     """A controller for one episode. Call it with (observation, info) for an action."""
 
-    goes_on = False
+    ignores_termination = False
     """Whether its episodes last until the time limit, even past the env's goal."""
 
     def __init__(self, env: Env, rng: np.random.Generator) -> None:
@@ -28,7 +28,7 @@ class Script:
 
 
 class ShortestPath(Script):
-    """Takes a point through a maze to the env's goal."""
+    """Steers a point through a maze to the env's goal."""
 
     def __init__(self, env: Env, rng: np.random.Generator) -> None:
         super().__init__(env, rng)
@@ -49,17 +49,17 @@ class ShortestPath(Script):
         self.goal: Array | None = None
 
     def __call__(self, observation: Any, info: Any) -> Any:
-        place = observation["achieved_goal"] if self.has_mass else observation
-        self.aim(place, observation["desired_goal"] if self.has_mass else info.get("goal"))
-        here, target = self.nearest(place), self.goal
+        position = observation["achieved_goal"] if self.has_mass else observation
+        self.aim(position, observation["desired_goal"] if self.has_mass else info.get("goal"))
+        here, target = self.nearest(position), self.goal
         if self.steps[here] > 0:
-            beside = np.abs(self.cells - self.cells[here]).sum(1) == 1
-            target = self.centres[np.where(beside, self.steps, np.inf).argmin()]
+            neighbours = np.abs(self.cells - self.cells[here]).sum(1) == 1
+            target = self.centres[np.where(neighbours, self.steps, np.inf).argmin()]
         if self.has_mass:
-            return np.clip(10 * (target - place) - 1.5 * observation["observation"][2:], -1, 1)
-        return (target - place) / max(float(np.linalg.norm(target - place)), 0.2)
+            return np.clip(10 * (target - position) - 1.5 * observation["observation"][2:], -1, 1)
+        return (target - position) / max(float(np.linalg.norm(target - position)), 0.2)
 
-    def aim(self, place: Array, goal: Array | None) -> None:
+    def aim(self, position: Array, goal: Array | None) -> None:
         if goal is not None and (self.goal is None or (goal != self.goal).any()):
             self.goal = np.array(goal)
             steps = steps_from(tuple(self.cells[self.nearest(self.goal)]), self.solid)
@@ -70,26 +70,26 @@ class ShortestPath(Script):
 
 
 class Navigate(ShortestPath):
-    """Takes a point from one random cell of a maze to the next, whatever the env's goal."""
+    """Steers a point from one random cell of a maze to the next, ignoring the env's goal."""
 
-    goes_on = True
+    ignores_termination = True
 
     def __init__(self, env: Env, rng: np.random.Generator) -> None:
         super().__init__(env, rng)
         self.near = np.linalg.norm(self.centres[1:] - self.centres[0], axis=1).min() / 4
-        if not self.has_mass:  # its own starts are the few of its five tasks
+        if not self.has_mass:  # by default the env starts only where its five tasks do
             start, goal = (tuple(cell) for cell in rng.choice(self.cells, 2, replace=False))
             self.options = {"task_info": {"init_ij": start, "goal_ij": goal}}
 
-    def aim(self, place: Array, goal: Array | None) -> None:
+    def aim(self, position: Array, goal: Array | None) -> None:
         if self.goal is None:
-            super().aim(place, goal)
-        elif np.linalg.norm(place - self.goal) <= self.near:
-            super().aim(place, self.rng.choice(self.centres))
+            super().aim(position, goal)
+        elif np.linalg.norm(position - self.goal) <= self.near:
+            super().aim(position, self.rng.choice(self.centres))
 
 
 class PickAndPlace(Script):
-    """Has a Fetch arm grasp the block from above and carry it to the goal."""
+    """Makes a Fetch arm grasp the block from above and carry it to the goal."""
 
     def __init__(self, env: Env, rng: np.random.Generator) -> None:
         super().__init__(env, rng)
@@ -97,15 +97,18 @@ class PickAndPlace(Script):
             raise InputError("this script is for FetchPickAndPlace-v4. Name that env.")
 
     def __call__(self, observation: Any, info: Any) -> Any:
-        seen = observation["observation"]
-        to_block, opening = seen[6:9], seen[9:11].sum()
-        aside, below = np.linalg.norm(to_block[:2]), -to_block[2]
-        if aside < 0.025 and abs(below) < 0.025 and 0.04 < opening < 0.055:
+        state = observation["observation"]
+        to_block, opening = state[6:9], state[9:11].sum()
+        horizontal, below = np.linalg.norm(to_block[:2]), -to_block[2]
+        if horizontal < 0.025 and abs(below) < 0.025 and 0.04 < opening < 0.055:
             move, grip = observation["desired_goal"] - observation["achieved_goal"], -1
-        elif aside < 0.02 and below < 0.015 and opening > 0.04:
+        elif horizontal < 0.02 and below < 0.015 and opening > 0.04:
             move, grip = to_block, -1
         else:
-            move, grip = to_block + np.array([0, 0, 0.06 * (aside > 0.02 or opening < 0.04)]), 1
+            move, grip = (
+                to_block + np.array([0, 0, 0.06 * (horizontal > 0.02 or opening < 0.04)]),
+                1,
+            )
         return np.append(np.clip(12 * move, -1, 1), grip)
 
 

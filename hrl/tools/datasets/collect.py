@@ -1,14 +1,14 @@
-"""Recording a trained, random or scripted policy."""
+"""Recording a dataset from a trained, random or scripted policy."""
 
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from hrl.config.merging import override
 from hrl.config.resolve import Overrides, read_overrides
@@ -18,21 +18,23 @@ from hrl.core.config import parse
 from hrl.core.errors import InputError, describe, unknown
 from hrl.core.seeds import spawn
 from hrl.core.spaces import Array
-from hrl.data.dataset import Columns, flatten, joined
+from hrl.data.dataset import Columns, concatenate_episodes, flatten
 from hrl.envs.adapters.team import Team
 from hrl.envs.backends.base import reset_env, stepped
-from hrl.envs.contract.contract import Contract
+from hrl.envs.contract.contract import SUCCESS_KEYS, Contract
 from hrl.envs.contract.units import ActionLeaf, join
 from hrl.envs.make import Env
 from hrl.envs.scripted.scripts import SCRIPTS, Script
 from hrl.envs.stacks import each_action
 from hrl.evaluation.stored import open_run
 from hrl.store.trained_policy import TrainedPolicy
-from hrl.tools.datasets.files import check_target, convert
+from hrl.tools.datasets.files import check_target, convert, episode_statistics
+from hrl.tools.datasets.progress import with_progress
 from hrl.training.env_factory import EnvFactory
 
 EPISODES = 100
 Maker = Callable[[Env, np.random.Generator], Script]
+log = logging.getLogger("hrl")
 
 
 def collect(
@@ -48,19 +50,19 @@ def collect(
     format: str | None = None,
     overrides: Overrides = (),
 ) -> Path:
-    """Record a dataset.
+    """Record a dataset, and return its path.
 
     Args:
         policy: A run folder, `random`, `shortest-path`, `navigate`, `pick-and-place`, or a function
             of (observation, info), perhaps named as `file.py:name`.
-        env: By default the run's.
-        out: A new path.
-        episodes: How many. By default 100, or as many as `steps` take.
-        steps: Cut the last episode after this many in all.
-        noise: The deviation of Gaussian noise on numbers, whose bounds count as -1 and 1.
-        epsilon: The chance of a random action.
-        seed: Chooses the episodes and the noise.
-        format: As for `save_dataset`.
+        env: The env to play in. By default, that of the run.
+        out: The path to write. It must not exist yet.
+        episodes: The number of episodes. By default 100, or as many as `steps` take.
+        steps: The total number of steps, at which the last episode is cut.
+        noise: The standard deviation of Gaussian noise on actions, scaled to [-1, 1].
+        epsilon: The probability of a random action.
+        seed: The seed of the episodes and the noise.
+        format: One of the formats that `save_dataset` takes.
         overrides: Keys that describe the env, such as `env_kwargs.NAME`.
     """
     if not (0 <= noise < np.inf and 0 <= epsilon <= 1):
@@ -74,31 +76,42 @@ def collect(
             own: dict[str, Any] = {} if env is None else {"eval.env": None, "eval.env_kwargs": {}}
             run = stack.enter_context(open_run(str(policy), own | changes))
             config, factory, contract = run.config, run.factory, run.task.contract
-            maker: Maker = functools.partial(_Trained, TrainedPolicy(run.agent, contract))
+            maker: Maker = functools.partial(_Function, TrainedPolicy(run.agent, contract))
         else:
             maker, config = _maker(policy), settings_of(changes)
             contract = (factory := EnvFactory.for_training(config)).probe().task.contract
         if noise and contract.spec.actions.discrete:
             raise InputError("noise is for continuous actions, and these are not. Use epsilon.")
-        made = stack.enter_context(contextlib.closing(factory.make()))
-        if isinstance(made, Team):
+        instance = stack.enter_context(contextlib.closing(factory.make()))
+        if isinstance(instance, Team):
             raise InputError("a dataset holds the episodes of one agent, and this env has several.")
         chance = 1.0 if policy == "random" else epsilon
-        recorder = _Recorder(made, contract, noise, chance, spawn(seed, "collect"))
-        count, left, found = episodes or (None if steps else EPISODES), steps or np.inf, []
-        bar = stack.enter_context(tqdm(total=count, unit="episode", disable=None, leave=False))
-        for number in itertools.islice(itertools.count(), count):
-            script, most = maker(made, recorder.rng), int(min(left, config.eval.max_steps))
-            start = reset_env(
-                made, spawn(seed, "collect", number) % 2**31, {**script.options, **factory.options}
-            )
-            found.append(recorder.episode(script, *start, most))
-            bar.update()
-            if (left := left - len(found[-1]["rewards"])) <= 0:
-                break
-        shared = [key for key in found[0] if all(_alike(x.get(key), found[0][key]) for x in found)]
-        dataset = joined([{key: x[key] for key in shared} for x in found])
-        return convert([dataset], out, format, factory)
+        recorder = _Recorder(instance, contract, noise, chance, spawn(seed, "collect"))
+        count = episodes or (None if steps else EPISODES)
+
+        def play(left: float) -> Iterator[Columns]:
+            for number in itertools.islice(itertools.count(), count):
+                script, limit = (
+                    maker(instance, recorder.rng),
+                    int(min(left, config.eval.max_steps)),
+                )
+                options = {**script.options, **factory.options}
+                start = reset_env(instance, spawn(seed, "collect", number) % 2**31, options)
+                yield (episode := recorder.episode(script, *start, limit))
+                if (left := left - len(episode["rewards"])) <= 0:
+                    return
+
+        found = list(with_progress(play(steps or np.inf), count))
+        shared = [
+            key for key in found[0] if all(_same_shape(x.get(key), found[0][key]) for x in found)
+        ]
+        dataset = concatenate_episodes([{key: x[key] for key in shared} for x in found])
+        path = convert([dataset], out, format, factory)
+    named = config.task.success
+    each = episode_statistics(dataset, [named.removeprefix("info.")] if named else SUCCESS_KEYS)
+    scores = [f"{key} {each[key].mean():.2f}" for key in ("success", "return") if key in each]
+    log.info("recorded %d episodes, %d steps: %s", len(found), len(dataset), "  ".join(scores))
+    return path
 
 
 def settings_of(changes: dict[str, Any]) -> Settings:
@@ -118,21 +131,21 @@ class _Recorder:
         self.env, self.contract, self.noise, self.epsilon = env, contract, noise, epsilon
         self.rng = np.random.default_rng(seed)
 
-    def episode(self, script: Script, observation: Any, info: Any, most: int) -> Columns:
-        """An entry of `info` holds until the env gives it again, and is 0 until it first does."""
-        seen, infos = [flatten(observation, "observations")], [_numbers(info)]
+    def episode(self, script: Script, observation: Any, info: Any, limit: int) -> Columns:
+        """Play one episode. An `info` entry is 0 until it appears, then keeps its last value."""
+        observations, infos = [flatten(observation, "observations")], [_numeric_infos(info)]
         actions, rewards = list[Columns](), list[float]()
-        known, ended, cut = dict(info), False, False
-        while not (ended or cut or len(actions) >= most):
+        known, terminated, truncated = dict(info), False, False
+        while not (terminated or truncated or len(actions) >= limit):
             action = self.contract.units.convert(self._action(script, observation, known))
             actions.append(flatten(action, "actions"))
             sent = each_action(action)[0]
-            observation, reward, ended, cut, info = stepped(*self.env.step(sent))
-            ended, known = ended and not script.goes_on, known | dict(info)
-            seen.append(flatten(observation, "observations"))
-            infos.append(infos[-1] | _numbers(info))
+            observation, reward, terminated, truncated, info = stepped(*self.env.step(sent))
+            terminated, known = terminated and not script.ignores_termination, known | dict(info)
+            observations.append(flatten(observation, "observations"))
+            infos.append(infos[-1] | _numeric_infos(info))
             rewards.append(reward)
-        columns = {key: np.array([x[key] for x in seen]) for key in seen[0]}
+        columns = {key: np.array([x[key] for x in observations]) for key in observations[0]}
         for key, last in infos[-1].items():
             values = [x.get(key, np.zeros_like(last)) for x in infos]
             if all(value.shape == last.shape for value in values):
@@ -141,7 +154,7 @@ class _Recorder:
             **{key: np.concatenate([x[key] for x in actions]) for key in actions[0]},
             "rewards": np.array(rewards, float),
             "lengths": np.array([len(actions)]),
-            "terminated": np.array([ended]),
+            "terminated": np.array([terminated]),
         }
 
     def _action(self, script: Script, observation: Any, info: Any) -> Array:
@@ -157,20 +170,17 @@ class _Recorder:
         except InputError:
             raise
         except Exception as error:
-            form = (
-                f"in {self.env.action_space}"
-                if leaves[0].path
-                else f"of shape {contract.units.shape}"
-            )
+            space, shape = self.env.action_space, contract.units.shape
+            form = f"in {space}" if leaves[0].path else f"of shape {shape}"
             raise InputError(
                 f"the policy must take (observation, info) and give an action {form}, but: "
                 f"{describe(error)}."
             ) from error
         if not np.isfinite(np.hstack(given)).all():
             raise InputError("the policy gave NaN or infinity as an action.")
-        return join(actions, leaves, list(map(self._reverted, leaves, given)))
+        return join(actions, leaves, list(map(self._to_agent_units, leaves, given)))
 
-    def _reverted(self, leaf: ActionLeaf, given: Array) -> Array:
+    def _to_agent_units(self, leaf: ActionLeaf, given: Array) -> Array:
         """One array of the policy's action, [1, entries], in the agent's units and with noise."""
         action = leaf.units.revert(given)[0]
         if leaf.counts and ((action < 0) | (action >= leaf.counts)).any():
@@ -182,18 +192,16 @@ class _Recorder:
 
 
 class _Function(Script):
+    """A user's function or a trained policy, as a script."""
+
     def __init__(self, function: Any, env: Env, rng: np.random.Generator) -> None:
         super().__init__(env, rng)
         self.function = function
+        if isinstance(function, TrainedPolicy):
+            function.reset()
 
     def __call__(self, observation: Any, info: Any) -> Any:
         return self.function(observation, info)
-
-
-class _Trained(_Function):
-    def __init__(self, policy: TrainedPolicy, env: Env, rng: np.random.Generator) -> None:
-        super().__init__(policy, env, rng)
-        policy.reset()
 
 
 def _maker(policy: Any) -> Maker:
@@ -207,7 +215,7 @@ def _maker(policy: Any) -> Maker:
     return SCRIPTS[policy]
 
 
-def _numbers(info: Any) -> Columns:
+def _numeric_infos(info: Any) -> Columns:
     entries = flatten(info, "infos").items()
     kinds = np.ndarray | np.generic | int | float
     arrays = {key: np.array(value) for key, value in entries if isinstance(value, kinds)}
@@ -216,5 +224,5 @@ def _numbers(info: Any) -> Columns:
     }
 
 
-def _alike(values: Array | None, first: Array) -> bool:
+def _same_shape(values: Array | None, first: Array) -> bool:
     return values is not None and values.shape[1:] == first.shape[1:]

@@ -10,14 +10,14 @@ import numpy as np
 
 from hrl.config import ogbench_files
 from hrl.core.errors import InputError, describe, unknown
-from hrl.data import formats
-from hrl.data.dataset import Dataset, Stream, columns_of, dataset_of, flatten, stream_of
+from hrl.data import dataset, formats
+from hrl.data.dataset import Columns, Dataset, Stream, columns_of, dataset_of
 from hrl.data.formats import hdf5, minari, npz, tables
 from hrl.envs.contract.contract import SUCCESS_KEYS
 from hrl.envs.offline import recorded
 from hrl.store import files
 from hrl.tools.datasets.replays import replay_of
-from hrl.training.dataset import transformed
+from hrl.training.dataset import prepared, transformed
 from hrl.training.env_factory import EnvFactory
 
 DataSource = str | Path | Mapping[str, Any] | Dataset
@@ -33,7 +33,7 @@ def load_dataset(source: DataSource) -> Dataset:
             `terminated` and `truncated`. What D4RL's and OGBench's loaders return works as it is.
     """
     with opened(source) as stream:
-        return stream.whole()
+        return stream.load()
 
 
 def save_dataset(
@@ -47,23 +47,20 @@ def save_dataset(
         format: `hrl`, `d4rl`, `ogbench`, `arrays` or `minari`. By default `hrl` for .h5 and .hdf5,
             `ogbench` for .npz (`arrays` if anything is nested), and `minari` for a folder.
     """
-    return convert(
-        source if isinstance(source, Sequence) and not isinstance(source, str) else [source],
-        out,
-        format,
-        None,
-    )
+    if isinstance(source, str) or not isinstance(source, Sequence):
+        source = [source]
+    return convert(source, out, format, None)
 
 
 def convert(
     sources: Sequence[DataSource], out: str | Path, format: str | None, factory: EnvFactory | None
 ) -> Path:
-    """With a `factory`, the data is checked against it, and Minari is told of its env."""
+    """Write `sources` as one dataset. With a `factory`, it is checked against that env first."""
     path = check_target(out, format)
     with contextlib.ExitStack() as stack:
-        stream = _chained([stack.enter_context(opened(source)) for source in sources])
-        env = None if factory is None else stack.enter_context(_checked(stream, factory))
-        format = format or _usual_format(path, stream)
+        stream = _concatenated([stack.enter_context(opened(source)) for source in sources])
+        stream, env = stack.enter_context(_checked(stream, factory))
+        format = format or _default_format(path, stream)
         path.parent.mkdir(parents=True, exist_ok=True)
         with files.replacing(path) as partial:
             if format == "minari":
@@ -89,41 +86,44 @@ def check_target(out: str | Path, format: str | None) -> Path:
 def summary(
     source: DataSource, factory: EnvFactory | None, transform: str | None = None
 ) -> dict[str, Any]:
-    """What `hrl data info` shows. With a `factory`, the data is checked against its env."""
-    with opened(source) as stream:
-        stream = transformed(ogbench_files.fitted(stream, factory and factory.name), transform)
-        lengths, ended, returns, successes = [], [], [], []
-        for piece, _ in stream:
-            lengths.append(piece.lengths)
-            ended.append(piece.terminated)
-            if piece.rewards is not None:
-                firsts = np.cumsum(piece.lengths) - piece.lengths
-                returns.append(np.add.reduceat(piece.rewards.astype(float), firsts))
-            for key in [key for key in SUCCESS_KEYS if key in piece.infos][:1]:
-                successes.append(piece.infos[key][np.cumsum(piece.lengths + 1) - 1])
-        with contextlib.nullcontext() if factory is None else _checked(stream, factory):
-            columns = columns_of(piece)
+    """What `hrl data info` shows. With a `factory`, the data is checked against that env."""
+    with contextlib.ExitStack() as stack:
+        stream = ogbench_files.fitted(stack.enter_context(opened(source)), factory and factory.name)
+        stream, _ = stack.enter_context(_checked(stream, factory, transform))
+        pieces = [episode_statistics(piece) for piece, _ in stream]
+        each = {key: np.concatenate([x[key] for x in pieces]) for key in pieces[0]}
+        columns = columns_of(next(iter(stream))[0])
         del columns["lengths"], columns["terminated"]
         return {
             "format": stream.format,
             **({"origin": stream.origin} if stream.origin else {}),
             "episodes": stream.episodes,
             "steps": stream.steps,
-            "terminated": int(np.concatenate(ended).sum()),
-            "length": _spread(lengths),
-            "return": _spread(returns),
-            "success": float(np.concatenate(successes).mean()) if successes else None,
+            "terminated": int(each["terminated"].sum()),
+            "length": _statistics(each["length"]),
+            "return": _statistics(each["return"]) if "return" in each else None,
+            "success": float(each["success"].mean()) if "success" in each else None,
             "arrays": {key: f"{x.dtype} {list(x.shape[1:])}" for key, x in columns.items()},
         }
+
+
+def episode_statistics(data: Dataset, success_keys: Sequence[str] = SUCCESS_KEYS) -> Columns:
+    """Each episode's `length`, `terminated` and, if recorded, `return` and last `success`, [E]."""
+    found, ends = {"length": data.lengths, "terminated": data.terminated}, np.cumsum(data.lengths)
+    if data.rewards is not None:
+        found["return"] = np.add.reduceat(data.rewards.astype(float), ends - data.lengths)
+    if key := next((key for key in success_keys if key in data.infos), None):
+        found["success"] = data.infos[key][ends + np.arange(len(ends))]
+    return found
 
 
 @contextlib.contextmanager
 def opened(source: DataSource) -> Iterator[Stream]:
     with contextlib.ExitStack() as stack:
         if isinstance(source, Dataset):
-            stream = stream_of(_as_arrays(columns_of(source)), "the dataset", "hrl")
+            stream = dataset.stream_of(_as_arrays(columns_of(source)), "the dataset", "hrl")
         elif isinstance(source, Mapping):
-            stream = tables.read(_as_arrays(flatten(source, "")), "the arrays", "arrays")
+            stream = tables.read(_as_arrays(dataset.flatten(source)), "the arrays", "arrays")
         elif ((path := Path(formats.locate(str(source), Path.cwd()))) / "run.json").is_file():
             stream = replay_of(path)
         else:
@@ -134,16 +134,23 @@ def opened(source: DataSource) -> Iterator[Stream]:
 
 
 @contextlib.contextmanager
-def _checked(stream: Stream, factory: EnvFactory) -> Iterator[Any]:
+def _checked(
+    stream: Stream, factory: EnvFactory | None, transform: str | None = None
+) -> Iterator[tuple[Stream, Any]]:
+    """The stream as a run in the factory's env would read it, and that env."""
+    if factory is None:
+        yield transformed(stream, transform), None
+        return
     findings = factory.probe()
     with contextlib.closing(findings.env):
+        stream = prepared(stream, findings.task, transform)
         for _ in recorded.transitions(stream, findings.task):
             pass
-        yield findings.env
+        yield stream, findings.env
 
 
-def _chained(streams: list[Stream]) -> Stream:
-    """Of `infos` and priorities, only what all of them have is kept."""
+def _concatenated(streams: list[Stream]) -> Stream:
+    """Join streams. Only the `infos` and priorities that all of them have are kept."""
     if not streams:
         raise InputError("there is no dataset to save. Name one.")
     if len(streams) == 1:
@@ -151,14 +158,14 @@ def _chained(streams: list[Stream]) -> Stream:
     samples = [columns_of(next(iter(stream))[0]) for stream in streams]
     has_masks = any("masks" in sample for sample in samples)
     shared = set.intersection(*map(set, samples))
-    kinds = {key: np.result_type(*(sample[key] for sample in samples)) for key in shared}
+    dtypes = {key: np.result_type(*(sample[key] for sample in samples)) for key in shared}
 
     def pieces() -> Iterator[Dataset]:
         for piece, _ in (pair for stream in streams for pair in stream):
             if piece.masks is None and has_masks:
                 piece.masks = np.ones(len(piece), bool)
             yield dataset_of({
-                key: values.astype(kinds.get(key, values.dtype), copy=False)
+                key: values.astype(dtypes.get(key, values.dtype), copy=False)
                 for key, values in columns_of(piece).items()
                 if key in shared or not key.startswith(("infos/", "priorities"))
             })  # fmt: skip
@@ -167,10 +174,13 @@ def _chained(streams: list[Stream]) -> Stream:
     notes = " ".join(dict.fromkeys(x.origin for x in streams if x.origin))
     origin = notes and f"Joined from {len(streams)} datasets. {notes}"
     name = " + ".join(x.name for x in streams)
-    return Stream(name, "hrl", steps, episodes, pieces, origin=origin)
+    joined = Stream(name, "hrl", steps, episodes, pieces, origin=origin)
+    joined.shows_cuts = all(x.shows_cuts for x in streams)
+    joined.ambiguous_ends = any(x.ambiguous_ends for x in streams)
+    return joined
 
 
-def _usual_format(path: Path, stream: Stream) -> str:
+def _default_format(path: Path, stream: Stream) -> str:
     if path.suffix.lower() != ".npz":
         return "hrl" if path.suffix else "minari"
     piece = next(iter(stream))[0]
@@ -188,8 +198,5 @@ def _as_arrays(columns: Mapping[str, Any]) -> dict[str, Any]:
     return arrays
 
 
-def _spread(parts: list[Any]) -> dict[str, float] | None:
-    if not parts:
-        return None
-    values = np.concatenate(parts)
+def _statistics(values: Any) -> dict[str, float]:
     return {"mean": float(values.mean()), "least": float(values.min()), "most": float(values.max())}

@@ -1,4 +1,4 @@
-"""Making one of OGBench's datasets by its recipe, in several processes."""
+"""Generating one of OGBench's datasets from its recipe, in several processes."""
 
 import contextlib
 import functools
@@ -9,8 +9,6 @@ import signal
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from pathlib import Path
-
-from tqdm import tqdm
 
 from hrl.config.ogbench_files import made_path
 from hrl.core import machine
@@ -23,6 +21,7 @@ from hrl.envs.adapters.ogbench_names import Name
 from hrl.envs.scripted import recipes
 from hrl.store import files
 from hrl.tools.datasets.files import check_target
+from hrl.tools.datasets.progress import with_progress
 
 _recipe_for = functools.cache(recipes.recipe_for)
 
@@ -34,7 +33,7 @@ def make(
     out: str | Path | None = None,
     workers: int | None = None,
 ) -> Path:
-    """Write the dataset in OGBench's format. It does not depend on the number of `workers`."""
+    """Write the dataset in OGBench's format. The result is the same for any number of `workers`."""
     if (name := ogbench_names.read(dataset)) is None:
         raise InputError(unknown("dataset", dataset, ogbench_names.DATASETS))
     if not recipes.can_make(name):
@@ -46,20 +45,17 @@ def make(
         raise InputError(f"{out} should end in .npz. `hrl data convert` makes other formats of it.")
     path = check_target(made_path(name) if out is None else out, None)
     _recipe_for(name)  # a missing extra or renderer fails here, and not in every worker
-    usual, rows = recipes.size_of(name)
-    count, version = episodes or usual, importlib.metadata.version("ogbench")
+    published, _ = recipes.size_of(name)
+    count, version = episodes or published, importlib.metadata.version("ogbench")
     origin = (
         f"{name.dataset} was made by `hrl data make`, and is not OGBench's published file: "
-        f"{count:,} of the recipe's {usual:,} episodes, seed {seed}, ogbench {version}."
+        f"{count:,} of the recipe's {published:,} episodes, seed {seed}, ogbench {version}."
     )
     seeds = [spawn(seed, "make", number) for number in range(count)]
     path.parent.mkdir(parents=True, exist_ok=True)
-    with (
-        files.replacing(path) as partial,
-        _episodes(name, seeds, min(workers or machine.cores(), count)) as played,
-        tqdm(played, name.dataset, count, unit="episode", disable=None) as shown,
-    ):
-        npz.write_parts(shown, count * rows, partial, origin)
+    workers = min(workers or machine.cores(), count)
+    with files.replacing(path) as partial, _episodes(name, seeds, workers) as played:
+        npz.write_parts(with_progress(played, count), partial, origin)
     return path
 
 
@@ -69,8 +65,8 @@ def _episodes(name: Name, seeds: list[int], workers: int) -> Iterator[Iterator[C
     if workers == 1:
         yield map(play, seeds)
         return
-    fresh = multiprocessing.get_context("spawn")  # a fork would share MuJoCo's GL context
-    pool = ProcessPoolExecutor(workers, fresh, _start_worker, (os.getpid(),))
+    context = multiprocessing.get_context("spawn")  # a fork would share MuJoCo's GL context
+    pool = ProcessPoolExecutor(workers, context, _start_worker, (os.getpid(),))
     try:
         yield pool.map(play, seeds)
     except BrokenExecutor:
