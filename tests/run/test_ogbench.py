@@ -179,7 +179,7 @@ def test_stitch_episodes_go_four_cells_and_stay(made):
 
 def test_navigate_stops_in_no_straight_hallway_and_goes_on_from_each_goal():
     maze = recipes.recipe_for(ogbench_names.read("pointmaze-medium-navigate-v0"))
-    hallways = {tuple(x) for x in maze.cells.tolist()} - {tuple(x) for x in maze.goal_cells.tolist()}
+    hallways = set(map(tuple, maze.cells.tolist())) - set(map(tuple, maze.goal_cells.tolist()))
     assert hallways == {(3, 3), (4, 5), (5, 1), (5, 6), (6, 2)}
     table = maze.episode(0)
     assert np.ptp(table["observations"][-300:], axis=0).max() > 4
