@@ -20,7 +20,7 @@ from hrl.core.state import Service
 from hrl.core.train_batch import BurnIn, GoalSet, TrainBatch
 from hrl.data.mixer import Mixer
 from hrl.data.replay import Replay
-from hrl.data.sampler import RolloutSampler, RowSampler, WindowSampler
+from hrl.data.sampler import RowSampler, WindowSampler
 from hrl.data.transitions import Transitions
 from hrl.roles import Learner, Link, Normalizer, Prioritizer, Stage
 from hrl.roles.value_bounds import process_within_bounds
@@ -75,7 +75,7 @@ class Loader(Service):
         self._rows = RowSampler(
             transitions, self._relabeler, self._stages, self._priorities, self._mixer
         )
-        self._windows, self._rollouts = WindowSampler(self._rows), RolloutSampler(transitions)
+        self._windows = WindowSampler(self._rows)
 
     def rows(self, count: int) -> TrainBatch:
         """Sample `count` transitions in random order. With chunked windows, each spans a chunk."""
@@ -104,7 +104,7 @@ class Loader(Service):
 
     def rollout(self, rows: Array) -> TrainBatch:
         """Read the transitions at `rows` of replay, in that order."""
-        batch, continues = self._rollouts.sample(rows, self._learner.request)
+        batch, continues = self._rows.transitions.rollout(rows, self._learner.request.gamma)
         return self._encode(self._apply_stages(batch)).replace(continues=move(continues, None))
 
     def report(self, batch: TrainBatch, owner: Array | None = None) -> None:

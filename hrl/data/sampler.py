@@ -1,4 +1,4 @@
-"""Samplers of single rows, of windows of consecutive rows, and of the latest rollout.
+"""Samplers of single rows, and of windows of consecutive rows.
 
 They work on the device where replay lives. Random numbers are always drawn on the host, so a seed
 gives the same sample in NumPy and in tensors.
@@ -190,19 +190,6 @@ class WindowSampler:
         ahead, last = like(np.arange(length), rows), steps[:, None] - 1
         slots = self._replay.shift(rows[:, None], namespace(rows).minimum(ahead, last))
         return batch, slots, ahead <= last
-
-
-class RolloutSampler:
-    """Reads given rows in order, for an on-policy learner."""
-
-    def __init__(self, transitions: Transitions) -> None:
-        self._transitions = transitions
-
-    def sample(self, rows: Array, request: Request) -> tuple[Batch, Array]:
-        """The transitions at `rows`, and whether the next row continues each, (rows,)."""
-        reader = self._transitions
-        rows = move(rows, reader.replay.device)
-        return reader.single(rows, None, request.gamma), reader.continues(rows)
 
 
 def _in_numpy(draw: Callable[[int], Array]) -> Callable[[int], Array]:

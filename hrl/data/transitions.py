@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hrl.core.arrays import cast, copy, device_of, like, move_all, namespace
+from hrl.core.arrays import cast, copy, device_of, like, move, move_all, namespace
 from hrl.core.batch import Batch, Observation, concatenate
 from hrl.core.spaces import Array
 from hrl.data.replay import Replay
@@ -86,6 +86,11 @@ class Transitions:
         powers = like((gamma ** np.arange(n + 1)).astype(np.float32), rows)
         batch.discount = powers[lengths] * ~batch.terminated
         return batch, lengths
+
+    def rollout(self, rows: Array, gamma: float) -> tuple[Batch, Array]:
+        """The transitions at `rows` in order, and whether the next row continues each, (rows,)."""
+        rows = move(rows, self.replay.device)
+        return self.single(rows, None, gamma), self.continues(rows)
 
     def continues(self, rows: Array) -> Array:
         """Whether the next of `rows` continues each: in its episode and, if held, with its goal."""

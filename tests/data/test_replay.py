@@ -12,7 +12,7 @@ import hrl
 from hrl import Replay
 from hrl.core import state_file
 from hrl.core.arrays import move_all
-from hrl.data.sampler import RolloutSampler, RowSampler, WindowSampler
+from hrl.data.sampler import RowSampler, WindowSampler
 from hrl.data.transitions import Transitions
 from tests.support.rings import Match, episode, hindsight, row, rows_at
 from tests.support.tools import same
@@ -107,7 +107,7 @@ def test_every_sampler_gives_the_same_bits_in_tensors(capacity, history, n, rela
                 rows.sample(30, request, rng), windows.chunks(9, request, rng),
                 vars(windows.sample(9, request, rng)),
                 vars(windows.sample(4, hrl.Request(windows=hrl.Windows()), rng)),
-                RolloutSampler(reader).sample(every, request),
+                reader.rollout(every, request.gamma),
             ])  # fmt: skip
     assert isinstance(samples[1][0].goal, torch.Tensor) and equal(*samples)
 

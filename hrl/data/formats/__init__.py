@@ -1,18 +1,20 @@
-"""Dataset formats. Each has a module with `read` and `write`, and `opened` picks the reader."""
+"""Dataset formats. To add one, write a module and call it from `opened` and `write`."""
 
 import contextlib
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import h5py
 
 from hrl.core import code
-from hrl.core.errors import InputError
+from hrl.core.errors import InputError, unknown
 from hrl.data.dataset import Stream, reading
 from hrl.data.formats import hdf5, minari, npz
 
 FORMATS = ("hrl", "d4rl", "ogbench", "arrays", "minari")
+_BY_SUFFIX = {"": "minari", ".h5": "hrl", ".hdf5": "hrl", ".npz": "ogbench"}
 
 
 def locate(name: str, folder: Path) -> str:
@@ -41,3 +43,29 @@ def opened(path: Path) -> Iterator[Stream]:
                     "file or a Minari folder; pickles are never loaded."
                 )
         yield stream
+
+
+def check_target(out: str | Path, format: str | None) -> Path:
+    """Refuse an output path or format that `write` could not use, before any work is done."""
+    path = Path(out).expanduser()
+    if format not in (None, *FORMATS):
+        raise InputError(unknown("format", format, FORMATS))
+    if format is None and path.suffix.lower() not in _BY_SUFFIX:
+        raise InputError(f"{path} should end in .h5 or .npz, or be given a --format.")
+    if path.exists():
+        raise InputError(f"{path} exists already. Remove it, or choose another name.")
+    if (format or _BY_SUFFIX[path.suffix.lower()]) == "minari":
+        minari.library()
+    return path
+
+
+def write(stream: Stream, path: Path, final: Path, format: str | None, env: Any) -> None:
+    """Write to `path`, which will be renamed to `final`. The default format follows its suffix."""
+    if format is None and (format := _BY_SUFFIX[final.suffix.lower()]) == "ogbench":
+        piece = next(iter(stream))[0]
+        if isinstance(piece.observations, dict) or isinstance(piece.actions, dict):
+            format = "arrays"
+    if format == "minari":
+        minari.write(stream, path, final, env)
+    else:
+        (hdf5 if format in ("hrl", "d4rl") else npz).write(stream, path, format)

@@ -19,6 +19,7 @@ from hrl.core.errors import InputError, describe, unknown
 from hrl.core.seeds import spawn
 from hrl.core.spaces import Array
 from hrl.data.dataset import Columns, concatenate_episodes, flatten
+from hrl.data.formats import check_target
 from hrl.envs.adapters.team import Team
 from hrl.envs.backends.base import reset_env, stepped
 from hrl.envs.contract.contract import SUCCESS_KEYS, Contract
@@ -28,7 +29,7 @@ from hrl.envs.scripted.scripts import SCRIPTS, Script
 from hrl.envs.stacks import each_action
 from hrl.evaluation.stored import open_run
 from hrl.store.trained_policy import TrainedPolicy
-from hrl.tools.datasets.files import check_target, convert, episode_statistics
+from hrl.tools.datasets.files import convert, episode_statistics
 from hrl.tools.datasets.progress import with_progress
 from hrl.training.env_factory import EnvFactory
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from hrl.config import ogbench_files
-from hrl.core.errors import InputError, describe, unknown
+from hrl.core.errors import InputError, describe
 from hrl.data import dataset, formats
 from hrl.data.dataset import Columns, Dataset, Stream, columns_of, dataset_of
-from hrl.data.formats import hdf5, minari, npz, tables
+from hrl.data.formats import tables
 from hrl.envs.contract.contract import SUCCESS_KEYS
 from hrl.envs.offline import recorded
 from hrl.store import files
@@ -56,30 +56,13 @@ def convert(
     sources: Sequence[DataSource], out: str | Path, format: str | None, factory: EnvFactory | None
 ) -> Path:
     """Write `sources` as one dataset. With a `factory`, it is checked against that env first."""
-    path = check_target(out, format)
+    path = formats.check_target(out, format)
     with contextlib.ExitStack() as stack:
         stream = _concatenated([stack.enter_context(opened(source)) for source in sources])
         stream, env = stack.enter_context(_checked(stream, factory))
-        format = format or _default_format(path, stream)
         path.parent.mkdir(parents=True, exist_ok=True)
         with files.replacing(path) as partial:
-            if format == "minari":
-                minari.write(stream, partial, path, env)
-            else:
-                (hdf5 if format in ("hrl", "d4rl") else npz).write(stream, partial, format)
-    return path
-
-
-def check_target(out: str | Path, format: str | None) -> Path:
-    path = Path(out).expanduser()
-    if format not in (None, *formats.FORMATS):
-        raise InputError(unknown("format", format, formats.FORMATS))
-    if format is None and path.suffix.lower() not in ("", ".h5", ".hdf5", ".npz"):
-        raise InputError(f"{path} should end in .h5 or .npz, or be given a --format.")
-    if path.exists():
-        raise InputError(f"{path} exists already. Remove it, or choose another name.")
-    if format == "minari" or (format is None and not path.suffix):
-        minari.library()
+            formats.write(stream, partial, path, format, env)
     return path
 
 
@@ -178,14 +161,6 @@ def _concatenated(streams: list[Stream]) -> Stream:
     joined.shows_cuts = all(x.shows_cuts for x in streams)
     joined.ambiguous_ends = any(x.ambiguous_ends for x in streams)
     return joined
-
-
-def _default_format(path: Path, stream: Stream) -> str:
-    if path.suffix.lower() != ".npz":
-        return "hrl" if path.suffix else "minari"
-    piece = next(iter(stream))[0]
-    is_nested = isinstance(piece.observations, dict) or isinstance(piece.actions, dict)
-    return "arrays" if is_nested else "ogbench"
 
 
 def _as_arrays(columns: Mapping[str, Any]) -> dict[str, Any]:

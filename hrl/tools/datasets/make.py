@@ -15,12 +15,11 @@ from hrl.core import machine
 from hrl.core.errors import InputError, RunError, unknown
 from hrl.core.seeds import spawn
 from hrl.data.dataset import Columns
-from hrl.data.formats import npz
+from hrl.data.formats import check_target, npz
 from hrl.envs.adapters import ogbench_names
 from hrl.envs.adapters.ogbench_names import Name
 from hrl.envs.scripted import recipes
 from hrl.store import files
-from hrl.tools.datasets.files import check_target
 from hrl.tools.datasets.progress import with_progress
 
 _recipe_for = functools.cache(recipes.recipe_for)
