@@ -26,7 +26,7 @@ class Actor(Service):
     def __init__(self, level: Level, decided: str, extras: str) -> None:
         self._level, self._decided, self._extras = level, decided, extras
         self._above = f"{level.path.rpartition('.')[0]}/extras"
-        self._named = f"{level.path}/named"
+        self._given = f"{level.path}/named"
         self._explorers: list[Explorer] = level.listed("explore")
 
     def decide(
@@ -40,7 +40,7 @@ class Actor(Service):
         clock: int,
         age: Array | None,
     ) -> None:
-        """`age` is that of the command from above, if there is one."""
+        """Choose an action for each of `lanes`. The arguments are those of `Agent.act`."""
         if not explore.all() and explore.any():
             for x in (explore, ~explore):
                 some = observation[x], goal[x], carry, lanes[x], explore[x]
@@ -58,7 +58,7 @@ class Actor(Service):
             decision = policy.act(moment, own)
             carry.put(policy.path, lanes, own)
             action = self._checked(policy, decision.action, moment)
-            meant = None if decision.command is None else action.copy()
+            proposed = None if decision.command is None else action.copy()
             for explorer in self._explorers if training else ():
                 own = carry.get(explorer.path, lanes)
                 action = self._checked(explorer, explorer.explore(action, moment, own), moment)
@@ -66,10 +66,10 @@ class Actor(Service):
         carry.put(self._decided, lanes, {"action": action})
         carry.put(self._extras, lanes, decision.extras)
         if decision.command is not None:
-            kept = (action == meant).reshape(len(lanes), -1).all(1)
-            carry.put(self._named, lanes, {"command": self._as_command(decision), "kept": kept})
-        elif self._named in carry.groups:
-            carry.put(self._named, lanes, {"kept": np.zeros(len(lanes), bool)})
+            kept = (action == proposed).reshape(len(lanes), -1).all(1)
+            carry.put(self._given, lanes, {"command": self._as_command(decision), "kept": kept})
+        elif self._given in carry.groups:
+            carry.put(self._given, lanes, {"kept": np.zeros(len(lanes), bool)})
 
     def decide_on_device(
         self,
@@ -78,20 +78,20 @@ class Actor(Service):
         carries: Mapping[str, dict[str, Array]],
         clock: int,
     ) -> Decision:
-        """A training decision for all lanes, in tensors. It reads none, so `adopt` checks it."""
+        """Choose training actions for all lanes as tensors. `adopt` checks their values later."""
         level, policy, training = self._level, self._level.policy, not self._level.config.frozen
         inputs, rng = level.inputs(observation, goal), policy.rng if training else None
         moment = PolicyInput(observation, goal, inputs, clock, training, rng)
         with torch.no_grad():
             decision = policy.act(moment, carries[policy.path])
-            action = self._limited(self._shaped(policy, like(decision.action, goal), moment))
+            action = self._clipped(self._shaped(policy, like(decision.action, goal), moment))
             for explorer in self._explorers if training else ():
                 action = like(explorer.explore(action, moment, carries[explorer.path]), goal)
-                action = self._limited(self._shaped(explorer, action, moment))
+                action = self._clipped(self._shaped(explorer, action, moment))
         return Decision(action, decision.extras)
 
     def adopt(self, decision: Decision, carry: Carry, lanes: Array) -> Array:
-        """Take the rows `lanes` of such a decision, now on the host, as if it were made here."""
+        """Put the rows `lanes` of a `decide_on_device` result, now on the host, in the carry."""
         require_finite(self._level.policy, "actions", action := decision.action[lanes])
         carry.put(self._decided, lanes, {"action": action})
         carry.put(self._extras, lanes, take(decision.extras, lanes))
@@ -100,14 +100,14 @@ class Actor(Service):
     def commands(
         self, link: Link, observation: Observation, goal: Array, carry: Carry, lanes: Array
     ) -> Array:
-        """What the latest decisions ask of the level below."""
-        action, named = carry.groups[self._decided]["action"][lanes], carry.get(self._named, lanes)
-        if not named:
+        """Return the commands that the latest decisions give to the level below, [lanes, goal]."""
+        action, given = carry.groups[self._decided]["action"][lanes], carry.get(self._given, lanes)
+        if not given:
             return link.command_towards(observation, goal, action)
-        if (rest := ~named["kept"]).any():
+        if (rest := ~given["kept"]).any():
             asked = observation[rest], goal[rest], action[rest]
-            named["command"][rest] = link.command_towards(*asked)
-        return named["command"]
+            given["command"][rest] = link.command_towards(*asked)
+        return given["command"]
 
     def _as_command(self, decision: Decision) -> Array:
         link, policy, command = self._level.link, self._level.policy, np.asarray(decision.command)
@@ -124,8 +124,8 @@ class Actor(Service):
             raise module.refuse(f"gave actions of shape {given}, but they must be {shape}.")
         return action
 
-    def _limited(self, action: Array) -> Array:
-        """A copy, which explorers may change in place."""
+    def _clipped(self, action: Array) -> Array:
+        """Return a copy within the action range, which explorers may change in place."""
         if self._level.spec.actions.discrete:
             return copy(cast(action, "int64"))
         return cast(action.clip(-1, 1), "float32")
@@ -133,9 +133,9 @@ class Actor(Service):
     def _checked(self, module: Module, action: Array, moment: PolicyInput) -> Array:
         action = self._shaped(module, np.asarray(action), moment)
         require_finite(module, "actions", action)
-        actions, action = self._level.spec.actions, self._limited(action)
+        actions, action = self._level.spec.actions, self._clipped(action)
         if moment.mask is None or torch.compiler.is_compiling():  # an export cannot read actions
             return action
         if not actions.allows(action, moment.mask).all():
-            raise module.refuse("chose a forbidden action. Have it heed `moment.mask`.")
+            raise module.refuse("chose a forbidden action. Make it respect `moment.mask`.")
         return action

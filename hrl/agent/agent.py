@@ -22,8 +22,9 @@ from hrl.roles.link import Commands
 class Agent(Stateful):
     """Calls a level's modules in their fixed order: `act`, the env's step, `record`, `learn`.
 
-    What is under way in each lane is in a `Carry`: the last decision and, above a link, its
-    `Commands` and the observation that they were given in.
+    A lane is one stream of episodes: an env, or one member of a team in an env. The acting state of
+    all lanes is in a `Carry`. It holds the last decision and, above a link, the `Commands` in force
+    and the observation that they were given in.
     """
 
     unsaved = ("_observers", "_transforms", "_hooks", "_decided", "_extras", "_began", "_pinned")
@@ -31,10 +32,10 @@ class Agent(Stateful):
     def __init__(self, level: Level) -> None:
         self.level = level
         self.steps = 0
-        """The transitions that this level has recorded."""
+        """The number of transitions that this level has recorded."""
         self.clock = 0
-        """What its explorers' schedules follow. A copy of a level carries on from here."""
-        self.resting = False
+        """The step of its explorers' schedules. Unlike `steps`, a loaded level inherits it."""
+        self.paused = False
         """Whether it stores and learns nothing for now."""
         self.trainer = Trainer(level)
         self.below = None if level.below is None else Agent(level.below)
@@ -68,11 +69,11 @@ class Agent(Stateful):
         rng: np.random.Generator | None = None,
         age: Array | None = None,
     ) -> Array:
-        """The env actions for `lanes`.
+        """Return the env actions for `lanes`, [lanes, ...].
 
         Lanes marked in `explore` use the explorers and the modules' own random streams. The others
-        take their best action, or sample one from `rng` if it is given. Under a link, `age` is that
-        of the command from above.
+        take their best action, or sample one from `rng` if it is given. Under a link, `age` is the
+        number of steps since the command from above was given.
         """
         if self._goal_state is not None and explore.all():
             carry.put(self._extras, lanes, {"task_goal": goal})
@@ -114,14 +115,14 @@ class Agent(Stateful):
             self.below.advance(link.view(observation, goal), commands.command, carry, lanes, over)
 
     def record(self, step: Batch, carry: Carry, lanes: Array) -> None:
-        """Take in one env step of each lane. Every decision that it ends becomes a row."""
+        """Record one env step of each lane. Each decision that it ends is stored as a row."""
         if self._goal_state is not None:
             step = self._goal_state.rescored(step, carry, lanes)
         self.advance(step.next_observation, step.next_goal, carry, lanes, step.cut)
         self._record(step, carry, lanes)
 
-    def absorb(self, steps: Batch, ends: Array | None = None) -> None:
-        """Take in whole episodes of a dataset, at every level. Links supply their commands."""
+    def add_episodes(self, steps: Batch, ends: Array | None = None) -> None:
+        """Store whole episodes of a dataset at every level. Links infer the commands."""
         link, is_top = self.level.link, ends is None
         if self._goal_state is not None:
             steps = steps.replace(extras={**steps.extras, "task_goal": steps.goal})
@@ -132,10 +133,10 @@ class Agent(Stateful):
         for skipped in range(1, link.cuts if is_top else 1):
             if len(rest := steps[places_in_runs(steps.cut) >= skipped]):
                 self._keep_commands(link, rest, rest.cut)
-        self.below.absorb(_seen_from_below(link, steps.replace(extras={}), command), over)
+        self.below.add_episodes(_seen_from_below(link, steps.replace(extras={}), command), over)
 
     def learn_offline(self, steps: int = 1) -> None:
-        """So many times: one update of every learner, at every level."""
+        """Make `steps` updates of every learner at every level, on the dataset alone."""
         levels = [*self.levels()]
         learners = [path for agent in levels for path in agent.trainer.updates]
         in_turns = len(learners) != 1 or learners[0].endswith("goal_space")
@@ -159,11 +160,11 @@ class Agent(Stateful):
         updaters = [x for agent in self.levels() for x in agent.trainer.updaters.items()]
         return {learner.path: updater.report() for learner, updater in updaters}
 
-    def rest(self, resting: bool) -> None:
+    def set_paused(self, paused: bool) -> None:
         """Stop or start storing rows at this level, and with that its updates."""
-        if resting and not self.resting and (replay := self.level.replay) is not None:
+        if paused and not self.paused and (replay := self.level.replay) is not None:
             replay.end_episodes(np.arange(len(replay.head)))
-        self.resting = resting
+        self.paused = paused
 
     def restart(self) -> None:
         """Forget all that this level has learned and stored, between episodes."""
@@ -191,7 +192,7 @@ class Agent(Stateful):
         carry.put(self._pinned, lanes, {"action": action, "pinned": np.ones(len(lanes), bool)})
 
     def views(self, step: Batch, carry: Carry, lanes: Array) -> list[Batch]:
-        """An env step as each level sees it, from the top."""
+        """Return an env step as each level sees it, starting with the top level."""
         if self.level.link is None or self.below is None:
             return [step.replace(action=carry.get(self._decided, lanes)["action"])]
         held = self._commands.read(carry, lanes)
@@ -200,7 +201,7 @@ class Agent(Stateful):
         return [own, *self.below.views(lower, carry, lanes)]
 
     def commands(self, carry: Carry, lanes: Array) -> list[Array]:
-        """The command in force under each link, from the top."""
+        """Return the command in force under each link, starting with the top link."""
         linked = [agent for agent in self.levels() if agent.below is not None]
         return [agent._commands.read(carry, lanes).command for agent in linked]
 
@@ -275,20 +276,20 @@ class Agent(Stateful):
             self._store(whole[over], lanes[over])
 
     def _store(self, rows: Batch, lanes: Array) -> None:
-        if self.resting:
+        if self.paused:
             return
         self.steps += len(lanes)
         self.clock += len(lanes)
         self._keep(rows, lanes)
 
     def _keep(self, rows: Batch, lanes: Array | None) -> None:
-        """Transform, store and show rows. With no `lanes`, they come from a dataset."""
+        """Transform rows, store them and pass them to observers. A dataset has no `lanes`."""
         for transform in self._transforms:
-            paid, free = rows.reward, rows.goal_free_reward
+            before, free = rows.reward, rows.goal_free_reward
             rows = transform.transform(rows[np.arange(len(rows))])
             require_finite(transform, "rewards", rows.reward)
             rows.reward = rows.reward.astype(np.float32)
-            rows.goal_free_reward = free + (rows.reward - paid)
+            rows.goal_free_reward = free + (rows.reward - before)
         if (replay := self.level.replay) is not None:
             rows.rows = replay.extend(rows) if lanes is None else replay.add(rows, lanes)
         for observer in self._observers:
@@ -296,7 +297,7 @@ class Agent(Stateful):
 
 
 def _seen_from_below(link: Link, step: Batch, command: Array) -> Batch:
-    """An env step from the view of the level below: the command is its goal, and the link pays."""
+    """Return an env step for the level below, with the command as goal and the link's reward."""
     lower = step.replace(
         observation=link.view(step.observation, step.goal),
         next_observation=link.view(step.next_observation, step.next_goal),

@@ -6,7 +6,7 @@ import torch
 
 from hrl.agent.agent import Agent
 from hrl.agent.config import AgentConfig
-from hrl.agent.level import NO_PRIOR, Level, Prior
+from hrl.agent.level import NO_DATASET, DatasetInfo, Level
 from hrl.agent.updates import learner_of
 from hrl.core import machine
 from hrl.core.errors import InputError
@@ -24,7 +24,7 @@ def build(
     lanes: int,
     seed: int,
     device: torch.device,
-    prior: Prior = NO_PRIOR,
+    dataset: DatasetInfo = NO_DATASET,
     precision: Precision = "float32",
 ) -> Agent:
     lower, path = config.below, "agent.below"
@@ -35,7 +35,7 @@ def build(
         lower, path = lower.below, f"{path}.below"
     try:
         config = _without_idle_slots(config)
-        agent = Agent(Level(config, spec, task, lanes, seed, device, "agent", prior, precision))
+        agent = Agent(Level(config, spec, task, lanes, seed, device, "agent", dataset, precision))
     except MemoryError as error:
         raise InputError(
             f"the agent does not fit in memory ({error}). Lower its capacity."
@@ -86,7 +86,7 @@ def check_memory(agent: Agent) -> None:
     parts = {x: x.replay.host_bytes(x.spec) for x in levels if x.replay is not None}
     sizes = {level: own for level, (_, own) in parts.items()}
     if (data := sum(x for x, _ in parts.values())) > (there := machine.memory()):
-        rows = agent.level.prior.slots
+        rows = agent.level.dataset.slots
         raise InputError(
             f"the dataset's {rows:,} rows would need {data / 1e9:,.1f} GB in replay, and there are "
             f"{there / 1e9:,.1f} GB. At most {rows * there // data:,.0f} rows fit: use fewer "
@@ -107,18 +107,18 @@ def check_memory(agent: Agent) -> None:
 def check_dataset(agent: Agent) -> None:
     for level in (each.level for each in agent.levels() if not each.level.config.frozen):
         for learner in level.filling(Learner):
-            if learner.request.needs_dataset and not level.prior.slots:
+            if learner.request.needs_dataset and not level.dataset.slots:
                 raise learner.refuse(
                     "learns from a dataset. Add dataset=PATH; `hrl data collect` makes one."
                 )
-            if learner.request.rollout and level.prior.slots:
+            if learner.request.rollout and level.dataset.slots:
                 raise learner.refuse(
                     "learns from its latest rollouts, and so not from a dataset. Use an off-policy "
                     "learner, or set dataset=null."
                 )
-        if level.prior.slots and (phases := level.get("phases")) is not None:
+        if level.dataset.slots and (phases := level.get("phases")) is not None:
             raise phases.refuse("changes the env's task, and a dataset has only one. Drop one.")
-        if level.prior.share is not None and (priorities := level.get("priorities")) is not None:
+        if level.dataset.share is not None and (priorities := level.get("priorities")) is not None:
             raise priorities.refuse("draws by error, and so at no fixed share. Drop data.share.")
 
 

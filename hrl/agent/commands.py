@@ -23,7 +23,7 @@ class CommandStore(Service):
         self._link, self._group = link, group
 
     def due(self, carry: Carry, lanes: Array) -> Array:
-        """Which lanes have no command in force."""
+        """Return which of `lanes` have no command in force."""
         is_open = carry.groups.get(self._group, {}).get("open")
         return np.ones(len(lanes), bool) if is_open is None else ~is_open[lanes]
 
@@ -33,7 +33,7 @@ class CommandStore(Service):
         return Commands(lanes=lanes, **{name: notes.pop(name) for name in _FIELDS}, notes=notes)
 
     def write(self, carry: Carry, commands: Commands, *fields: str) -> None:
-        """Keep the notes and these fields, or with none named, all."""
+        """Write the notes and the named fields to the carry. By default, write all fields."""
         if taken := commands.notes.keys() & {"action", *_FIELDS}:
             raise self._link.refuse(f"cannot keep a note named {min(taken)!r}. Rename it.")
         values = {name: getattr(commands, name) for name in fields or _FIELDS}
@@ -66,8 +66,9 @@ class SubgoalTests(CommandHooks):
 class LearnedEnd(CommandHooks):
     """Option-critic's termination: the level below gives a chance of ending at every step.
 
-    A command ends when its chance of having lasted, `survival`, falls to its `fate`. A uniform fate
-    equals a coin at every step. Deterministic acting takes a half, which gives the median length.
+    A command ends when its probability of having lasted, `survival`, falls to a threshold. A
+    uniform random threshold equals a coin flip at every step. Deterministic acting uses 0.5, which
+    gives the median length.
     """
 
     def __init__(self, link: Link, below: Level) -> None:
@@ -79,15 +80,15 @@ class LearnedEnd(CommandHooks):
         self._link, self._inputs, self._terminator = link, below.inputs, found[0]
 
     def on_open(self, commands: Commands, explore: Array, rng: np.random.Generator | None) -> None:
-        fate = np.full(len(explore), 0.5) if rng is None else rng.random(len(explore))
-        fate[explore] = self._link.rng.random(int(explore.sum()))
-        commands.notes |= {"fate": fate, "survival": np.ones(len(explore))}
+        threshold = np.full(len(explore), 0.5) if rng is None else rng.random(len(explore))
+        threshold[explore] = self._link.rng.random(int(explore.sum()))
+        commands.notes |= {"end_threshold": threshold, "survival": np.ones(len(explore))}
 
     def on_step(self, commands: Commands, observation: Observation, goal: Array) -> Array:
         with torch.no_grad():
             inputs = self._inputs(self._link.view(observation, goal), commands.command)
             commands.notes["survival"] *= 1 - self._terminator.termination(inputs).cpu().numpy()
-        return commands.notes["survival"] <= commands.notes["fate"]
+        return commands.notes["survival"] <= commands.notes["end_threshold"]
 
 
 class RowsBelow(CommandHooks):
@@ -118,7 +119,7 @@ class RowsBelow(CommandHooks):
 
 
 def hooks_of(link: Link, below: Level) -> list[CommandHooks]:
-    """All hooks of a link's commands, in the order in which they are called."""
+    """Return all hooks of a link's commands, in the order in which they are called."""
     hooks: list[CommandHooks] = [SubgoalTests(link)]
     if link.asks_terminator:
         hooks.append(LearnedEnd(link, below))

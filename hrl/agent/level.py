@@ -1,6 +1,5 @@
 """The modules of one level, each built when it is first needed."""
 
-import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +20,7 @@ from hrl.roles.inputs import Features, Inputs
 
 
 @dataclass(frozen=True)
-class Prior:
+class DatasetInfo:
     """What levels must know of the dataset that their replay starts with."""
 
     slots: int = 0
@@ -31,7 +30,7 @@ class Prior:
     episodes: int = 0
 
 
-NO_PRIOR = Prior()
+NO_DATASET = DatasetInfo()
 
 
 class Level(Service):
@@ -46,11 +45,11 @@ class Level(Service):
         seed: int,
         device: torch.device,
         path: str = "agent",
-        prior: Prior = NO_PRIOR,
+        dataset: DatasetInfo = NO_DATASET,
         precision: Precision = "float32",
     ) -> None:
         self.config, self.task, self.path, self.device = config, task, path, device
-        self.spec, self.prior, self.precision = spec, prior, precision
+        self.spec, self.dataset, self.precision = spec, dataset, precision
         self.needs: dict[Module, list[Any]] = {}
         self._seed = seed
         self._configs = dict(config.slots())
@@ -63,7 +62,7 @@ class Level(Service):
         reads = config.policy and registry.lookup(config.policy.type_name).reads_replay
         if (learns or reads or config.modules or config.goals) and not config.frozen:
             frames = spec.frames if config.link is None else 1  # else rows are no env steps
-            self.replay = Replay(config.capacity, lanes, frames, config.full_stacks, prior.slots)
+            self.replay = Replay(config.capacity, lanes, frames, config.full_stacks, dataset.slots)
             if config.relabel is not None:
                 self.replay.hold_whole_episodes(task.time_limit, config.capacity)
         self._spaces = self._goal_spaces()
@@ -78,15 +77,16 @@ class Level(Service):
         if self.link is not None and config.below is not None:
             self.spec = Spec(**{**dict(spec), "actions": self.link.actions})
             if self.replay is not None and above is None:  # each copy of an episode has a last slot
-                self.replay.dataset_slots += (self.link.cuts - 1) * prior.episodes
+                self.replay.dataset_slots += (self.link.cuts - 1) * dataset.episodes
             lower = config.below, self.link.lower_spec(), self.link
-            self.below = Level(*lower, lanes, seed, device, f"{path}.below", prior, precision)
+            self.below = Level(*lower, lanes, seed, device, f"{path}.below", dataset, precision)
         self._make_room_for_rollouts()  # before any module takes the ring's size
         self.modules = {name: x for name in self._configs if (x := self.get(name)) is not None}
         self.policy: Policy = self.get("policy") or self.get("learner")
-        Modes(networks_of(self.policy))  # a policy that is no learner acts in eval mode too
         self.inputs = self._inputs()
         self._connect_goal_space()
+        acting = self.policy, *self._spaces  # also if they are not learners, or are frozen
+        Modes(network for module in acting for network in networks_of(module))
         self._complete = True
         self._drop_unread_rows()
 
@@ -167,13 +167,6 @@ class Level(Service):
             )
         if self.features.embedding is space:  # so that it is exported with the policy
             self.needs.setdefault(self.policy, []).append(space)
-        below = self.below
-        if below and below.config.frozen and below.task.drifts and not self.config.frozen:
-            logging.getLogger("hrl").warning(
-                "%s goes on learning, so the frozen level below will see its goals change. Let "
-                "that level learn too, or keep the space still with a very late `start`.",
-                space,
-            )
         space.connect()
 
     def _make_room_for_rollouts(self) -> None:

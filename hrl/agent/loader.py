@@ -71,7 +71,7 @@ class Loader(Service):
         spans_commands = learner.request.whole_episodes and level.features.behaviour is not None
         commanded = isinstance(level.task, Link) and not (raw or spans_commands)
         transitions = Transitions(replay, level.task, commanded or bool(self._relabeler), raw)
-        self._mixer = Mixer(replay, level.prior.share, level.listed("sources") if is_main else ())
+        self._mixer = Mixer(replay, level.dataset.share, level.listed("sources") if is_main else ())
         self._rows = RowSampler(
             transitions, self._relabeler, self._stages, self._priorities, self._mixer
         )
@@ -168,7 +168,7 @@ class Loader(Service):
             rows=move(rows, None),
             raw=raw if self._keeps_raw else None,
             sets={name: self._goal_set(batch, *sets[name], n) for name, n in request.goals.items()},
-            from_dataset=self._tensor(replay.in_dataset(rows)) if level.prior.slots else None,
+            from_dataset=self._tensor(replay.in_dataset(rows)) if level.dataset.slots else None,
         )
 
     def _chunks(self, count: int) -> TrainBatch:

@@ -1,4 +1,4 @@
-"""When the learners of a level are due their updates."""
+"""The schedule of updates for the learners of one level."""
 
 import math
 
@@ -19,7 +19,7 @@ from hrl.ops.moments import Means
 from hrl.roles import Learner
 
 MAX_ROWS, MAX_ENTRIES = 2**14, 2**24
-"""The most rows, and inputs in all, that are sampled in one call."""
+"""The most rows, and the most input entries in total, that one call samples."""
 LONGEST_EPISODE = 20_000
 
 
@@ -65,7 +65,7 @@ class Trainer(Stateful):
         self.read_scalars()
 
     def until_rollout(self, steps: int) -> float:
-        """How many more transitions the level stores before a rollout can be due."""
+        """Return how many more transitions the level stores before a rollout can be due."""
         ends = [
             self.read.get(x.path, (0,))[0] + x.request.rollout
             for x in self.loaders
@@ -74,7 +74,7 @@ class Trainer(Stateful):
         return min(ends, default=math.inf) - steps
 
     def update_offline(self, count: int) -> None:
-        """`count` updates of each learner in turn. Call `read_scalars` afterwards."""
+        """Make `count` updates of each learner in turn. Call `read_scalars` afterwards."""
         self.offline += count
         for learner, loader in self.loaders.items():
             end = self.updates[learner.path] + count
@@ -87,7 +87,7 @@ class Trainer(Stateful):
                     self._update_on_samples(learner, 1)
 
     def read_scalars(self) -> None:
-        """Check and log those of all updates since the last call, in one copy from the device."""
+        """Check and log the scalars of all updates since the last call, in one device copy."""
         named, self._unread = self._unread, []
         if not named:
             return
@@ -115,10 +115,8 @@ class Trainer(Stateful):
                 self._learn(learner, batch)
                 loader.report(batch, owner)
             return
-        size, most = (
-            request.batch_size,
-            min(MAX_ROWS, MAX_ENTRIES // (self._level.inputs.size or 1)),
-        )
+        size = request.batch_size
+        most = min(MAX_ROWS, MAX_ENTRIES // (self._level.inputs.size or 1))
         at_once = max(most // size, 1) if request.replacement else 1
         for done in range(0, due, at_once):
             batch = loader.rows(rows := min(at_once, due - done) * size)
@@ -126,7 +124,7 @@ class Trainer(Stateful):
             loader.report(batch)
 
     def _update_on_rollout(self, learner: Learner, steps: int) -> None:
-        """A command that is still open has no row yet, and so joins the next rollout."""
+        """Update if a rollout is complete. A command that is still open joins the next one."""
         request, replay = learner.request, self._level.replay
         assert replay is not None
         last, since = self.read.get(learner.path) or (0, np.zeros_like(replay.head))
@@ -146,7 +144,7 @@ class Trainer(Stateful):
             self._update_on_samples(learner, request.replays * (steps >= request.start))
 
     def _learn(self, learner: Learner, sample: TrainBatch, size: int | None = None) -> None:
-        """An update on each `size` rows of a sample, or one on all of it."""
+        """Make an update on each `size` rows of a sample, or by default one on all of it."""
         self.stopwatch.lap("sampling")
         updater = self.updaters[learner]
         for scalars in updater.update(sample, size or len(sample.reward)):

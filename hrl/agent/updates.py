@@ -41,11 +41,8 @@ class Updater(Service):
     """Makes one learner's updates in the fastest way that gives plain PyTorch's result."""
 
     def __init__(self, level: Level, learner: Learner) -> None:
-        self._learner, self._driver, self._tf32 = (
-            learner,
-            learner._driver,
-            level.precision == "tf32",
-        )
+        self._learner, self._driver = learner, learner._driver
+        self._tf32 = level.precision == "tf32"
         self._why_plain, self._reported = _why_plain(level, learner), ""
         self.graphs: Graphs | None = None
         self.launches: Launches | None = None
@@ -79,8 +76,19 @@ class Updater(Service):
         with precision.tf32() if self._tf32 else contextlib.nullcontext(), self._mode():
             for part in _split(sample, MAX_UPDATES * size) if self.launches else [sample]:
                 together = self.launches and self.launches.update(part, size)
-                results += together or map(self._learner.update, _split(part, size))
+                results += together or map(self._update_once, _split(part, size))
         return results
+
+    def _update_once(self, batch: TrainBatch) -> Scalars:
+        try:
+            return self._learner.update(batch)
+        except ValueError as error:
+            if "more than 1 value per channel" not in str(error):
+                raise
+            raise self._learner.refuse(
+                "has BatchNorm, which cannot train on a batch of one. Raise its `batch_size` or "
+                "`rollout`, or use LayerNorm."
+            ) from error
 
     @contextlib.contextmanager
     def _mode(self) -> Iterator[None]:

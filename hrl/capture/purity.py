@@ -64,6 +64,8 @@ class Purity:
             if isinstance(value, Tensor):
                 if value.layout is torch.strided and not nn.parameter.is_lazy(value):
                     guard.watch_tensor(value, label)
+            elif isinstance(value, torch.optim.Optimizer):
+                self.obstacle = f"{label} is a PyTorch optimizer, which keeps its state in Python"
             elif isinstance(value, dict | list | tuple | deque):
                 guard.watch_items(value, label)
                 todo += [(x, label) for x in (value.values() if isinstance(value, dict) else value)]

@@ -15,7 +15,7 @@ from hrl.core.train_batch import TrainBatch
 from hrl.learn.guard import Guard
 from hrl.learn.loss import Loss, Scalars, losses_of
 from hrl.learn.modes import Modes, layers_with_statistics, networks_of
-from hrl.learn.optim import Adam, Polyak, frozen_copy
+from hrl.learn.optim import Adam, Optimizer, Polyak, frozen_copy, minimize, trained_by
 
 Update = Callable[[TrainBatch], Scalars]
 
@@ -41,7 +41,6 @@ class Driver(Service):
         self._copied: dict[str, nn.Module] = {}
         """For each target network, the online network that it was copied from."""
         self._checked: set[tuple[Any, str]] = set()
-        self._lr: float | None = None
 
     def build(self) -> None:
         """Create optimizers and targets, or bring them in line with the learner's networks."""
@@ -54,6 +53,9 @@ class Driver(Service):
             self._set(group, Polyak(tau, *pairs))
         for loss in self.losses:
             self._build_optimizer(loss)
+        for term in (x for x in self.terms if x.trains and isinstance(x.optimizer, Adam)):
+            term.optimizer.set_parameters(parameters_of(term, term.trains))
+        self._own_rates = {x.optimizer: self._own_lr(x) for x in self.losses}
         owners = [learner, *self.terms]
         self.modes = Modes(network for owner in owners for network in networks_of(owner))
         self._left_in_eval = {x: self._untrained_statistics(x) for x in self.losses}
@@ -64,31 +66,19 @@ class Driver(Service):
         for name in self._made:
             vars(self.learner).pop(name, None)
 
-    def parameters(self, names: Sequence[str]) -> list[Tensor]:
-        """Return the parameters of these attributes of the learner, frozen ones included."""
-        found: list[Tensor] = []
-        for name in names:
-            value = getattr(self.learner, name, None)
-            for part in value if isinstance(value, list | tuple) else [value]:
-                if not isinstance(part, nn.Module | Tensor):
-                    raise self.learner.refuse(
-                        f"trains or copies `{name}`, which is no network. Set self.{name} in setup."
-                    )
-                found += [part] if isinstance(part, Tensor) else part.parameters()
-        return list(dict.fromkeys(found))
+    def follow_networks(self) -> None:
+        """Rebuild the optimizers and targets if the learner's networks or config have changed."""
+        if self.learner.config is not self._config or self._guard.change():
+            self.build()
 
     def refresh(self) -> None:
         """Follow any change to the learner's networks, config or learning rate."""
-        learner = self.learner
-        if learner.config is not self._config:
-            self._lr = None
-            self.build()
-        elif self._guard.change():
-            self.build()
-        if self.losses and (lr := learner.learning_rate()) != self._lr:
-            for loss in self.losses:
-                vars(learner)[loss.optimizer].lr = self._own_lr(loss) or lr
-            self._lr = lr
+        self.follow_networks()
+        lr = None
+        for name, own in self._own_rates.items():
+            if isinstance(optimizer := vars(self.learner)[name], Adam):  # else it is the user's
+                lr = self.learner.learning_rate() if lr is None else lr
+                optimizer.schedule(own or lr)
 
     def due_at(self, gradient_steps: int) -> tuple[bool, ...]:
         """Return `due` for the update that follows so many gradient steps."""
@@ -140,10 +130,10 @@ class Driver(Service):
             if (owner, loss.method) not in self._checked:
                 self._check(owner, loss, result, optimizers)
         limit = getattr(self.learner.config, "max_grad_norm", None)
-        optimizers[0].minimize(sum(terms.values(), value), limit, optimizers[1:])
+        minimize(sum(terms.values(), value), optimizers, limit)
         return {term.config.type_name: added for term, added in terms.items()}
 
-    def _check(self, owner: Any, loss: Loss, value: Any, optimizers: list[Adam]) -> None:
+    def _check(self, owner: Any, loss: Loss, value: Any, optimizers: list[Optimizer]) -> None:
         """Refuse a loss or a term that is no scalar, or that trains none of the loss's weights."""
         is_term = owner is not self.learner
         name = "loss" if is_term else loss.method
@@ -151,7 +141,7 @@ class Driver(Service):
             value = torch.tensor(value)
         if not isinstance(value, Tensor) or value.numel() != 1:
             raise owner.refuse(f"must return one number from `{name}`. Take the mean.")
-        weights = [x for optimizer in optimizers for x in optimizer.parameters if x.requires_grad]
+        weights = [x for optimizer in optimizers for x in trained_by(optimizer)]
         reached = _graph_leaves(value)
         if not reached.isdisjoint(weights) or (is_term and owner.needs_dataset):
             self._checked.add((owner, loss.method))
@@ -162,18 +152,23 @@ class Driver(Service):
             )
 
     def _build_optimizer(self, loss: Loss) -> None:
-        learner, parameters = self.learner, self.parameters(loss.trains)
-        if loss.optimizer in self._made:
-            vars(learner)[loss.optimizer].set_parameters(parameters)
+        learner, parameters = self.learner, parameters_of(self.learner, loss.trains)
+        if isinstance(optimizer := vars(learner).get(loss.optimizer), Adam):
+            optimizer.set_parameters(parameters)
         elif not any(x.requires_grad for x in parameters):
             raise learner.refuse(f"trains `{loss.trains[0]}`, which has no weights that can learn.")
-        elif loss.optimizer not in vars(learner):
-            self._lr = learner.learning_rate()
-            self._set(loss.optimizer, Adam(parameters, self._own_lr(loss) or self._lr))
+        elif optimizer is None:
+            lr = learner.learning_rate()
+            self._set(loss.optimizer, Adam(parameters, self._own_lr(loss) or lr))
+        elif not {*trained_by(optimizer)} >= {x for x in parameters if x.requires_grad}:
+            raise learner.refuse(
+                f"has its own `{loss.optimizer}`, which lacks weights of {', '.join(loss.trains)}. "
+                "Create it after those networks, and again whenever you replace one."
+            )
 
     def _target_and_online(self, target_name: str, online_name: str) -> tuple[nn.Module, nn.Module]:
         """The target is copied anew if the online network has been replaced or reshaped."""
-        shapes = [x.shape for x in self.parameters([online_name])]
+        shapes = [x.shape for x in parameters_of(self.learner, [online_name])]
         target, online = vars(self.learner).get(target_name), getattr(self.learner, online_name)
         if (
             target is None
@@ -201,6 +196,20 @@ class Driver(Service):
 
     def _own_lr(self, loss: Loss) -> float | None:
         return getattr(self.learner.config, f"{loss.names[0]}_lr", None)
+
+
+def parameters_of(owner: Any, names: Sequence[str]) -> list[Tensor]:
+    """Return the parameters of these attributes of a module, frozen ones included."""
+    found: list[Tensor] = []
+    for name in names:
+        value = getattr(owner, name, None)
+        for part in value if isinstance(value, list | tuple) else [value]:
+            if not isinstance(part, nn.Module | Tensor):
+                raise owner.refuse(
+                    f"trains or copies `{name}`, which is not a network. Set self.{name} in setup."
+                )
+            found += [part] if isinstance(part, Tensor) else part.parameters()
+    return list(dict.fromkeys(found))
 
 
 class _Outputs(dict[str, Tensor]):

@@ -27,8 +27,8 @@ class Modes:
         self.layers = list(dict.fromkeys(x for network in networks for x in network.modules()))
         for layer in self.layers:
             if "train" not in vars(layer):
-                train = functools.partial(_remember_mode, layer)
-                vars(layer).update(train=train, _train_in_updates=layer.training)
+                train, evaluate = functools.partial(_train, layer), functools.partial(_eval, layer)
+                vars(layer).update(train=train, eval=evaluate, _train_in_updates=layer.training)
         self._with_own_train = [
             layer
             for layer in self.layers
@@ -81,7 +81,24 @@ def layers_with_statistics(networks: Iterable[nn.Module]) -> set[nn.Module]:
     return {layer for layer in layers if getattr(layer, "track_running_stats", False)}
 
 
-def _remember_mode(layer: nn.Module, mode: bool = True) -> nn.Module:
-    """Take the place of `layer.train`, since `eval()` leaves no trace on a layer in eval mode."""
-    vars(layer)["_train_in_updates"] = mode
-    return type(layer).train(layer, mode)
+def _eval(layer: nn.Module) -> nn.Module:
+    """Take the place of `layer.eval`, which would leave no trace on a layer in eval mode."""
+    before = [vars(x).get("_train_in_updates", x.training) for x in layer.modules()]
+    vars(layer).pop("_undo_eval", None)
+    _train(layer, False)
+    vars(layer)["_undo_eval"] = before
+    return layer
+
+
+def _train(layer: nn.Module, mode: bool = True) -> nn.Module:
+    """Take the place of `layer.train`, and remember the mode for updates.
+
+    Between updates, `was = x.training; x.eval(); ...; x.train(was)` ends with `train(False)`. That
+    restores the layer as it was before `eval`, and so must not keep it in eval mode in updates.
+    """
+    before = vars(layer).pop("_undo_eval", ())
+    type(layer).train(layer, mode)
+    modes = before if before and not mode else [x.training for x in layer.modules()]
+    for part, in_updates in zip(layer.modules(), modes, strict=False):
+        vars(part)["_train_in_updates"] = in_updates
+    return layer

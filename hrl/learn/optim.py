@@ -1,9 +1,10 @@
 """Changing weights: by gradient descent, and by moving target networks towards online ones."""
 
 import copy
-from collections.abc import Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
@@ -17,7 +18,8 @@ class Adam(Stateful):
     As in PyTorch, a parameter is skipped for as long as it does not require a gradient.
     """
 
-    unsaved = ("parameters", "_all", "_rate")
+    unsaved = ("parameters", "_all", "_rate", "_scheduled")
+    optional_state = ("own_lr",)
 
     def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
         self._all = list(parameters)
@@ -29,14 +31,23 @@ class Adam(Stateful):
         self._keep_moments_for([x for x in self._all if x.requires_grad])
         on_cuda = any(x.is_cuda for x in self._all)  # the CUDA kernel takes its rate in float32
         self._rate = self._all[0].new_full((), lr, dtype=None if on_cuda else torch.float64)
+        self._scheduled = np.array([lr, lr], float)
+        """The rate that was last scheduled, and the rate in use. Both change in place."""
 
     @property
     def lr(self) -> float:
-        return self._rate.item()
+        """The rate in use. One that is set here holds until the scheduled rate next changes."""
+        return float(self._scheduled[1])
 
     @lr.setter
     def lr(self, value: float) -> None:
+        self._scheduled[1] = value
         self._rate.fill_(value)  # in place, so that a recorded update sees it
+
+    def schedule(self, lr: float) -> None:
+        """Switch to this rate, unless it is the one that was scheduled last."""
+        if lr != self._scheduled[0]:
+            self._scheduled[0] = self.lr = lr
 
     def set_parameters(self, parameters: list[Tensor]) -> None:
         """Train these from now on. Those that it trained before keep their moments."""
@@ -48,42 +59,40 @@ class Adam(Stateful):
         self._all = parameters
         self._keep_moments_for(kept)
 
+    def state_dict(self, without: Collection[str] = ()) -> State:
+        is_own = self.lr != self._scheduled[0]
+        own_lr = {"own_lr": self._scheduled.tolist()} if is_own else {}
+        return super().state_dict(without) | own_lr
+
     def load_state_dict(self, state: State) -> None:
+        if "means" not in state:
+            raise RuntimeError("it is an optimizer of your own, which `setup` must create")
         if len(state["means"]) == len(self._all):
             self._keep_moments_for(self._all)
-        super().load_state_dict(state)
+        self._scheduled[0], self.lr = state.get("own_lr", [self._scheduled[0]] * 2)
+        super().load_state_dict({k: x for k, x in state.items() if k != "own_lr"})
 
-    def minimize(
-        self, loss: Tensor, max_norm: float | None = None, others: Sequence["Adam"] = ()
-    ) -> None:
-        """Take one gradient step on `loss`, with this optimizer and with each of `others`."""
-        learning = {x: [p.requires_grad for p in x.parameters] for x in (self, *others)}
-        weights = [p for x in learning for p in x.parameters if p.requires_grad]
-        if weights:
-            gradients = iter(torch.autograd.grad(loss, weights, materialize_grads=True))
-            for optimizer, flags in learning.items():
-                if indices := [i for i, flag in enumerate(flags) if flag]:
-                    own = [next(gradients).contiguous() for _ in indices]
-                    optimizer._step(indices, own, max_norm)
+    def minimize(self, loss: Tensor, max_norm: float | None = None) -> None:
+        """Take one gradient step on `loss`."""
+        minimize(loss, [self], max_norm)
 
-    def _step(self, indices: list[int], gradients: list[Tensor], max_norm: float | None) -> None:
+    def step(self, by_weight: dict[Tensor, Tensor]) -> None:
+        """Take one step on the parameters that have a gradient in `by_weight`."""
+        indices = [i for i, x in enumerate(self.parameters) if x in by_weight]
         parameters, means, squares, steps = (
             [tensors[i] for i in indices]
             for tensors in (self.parameters, self.means, self.squares, self.steps)
         )
         with torch.no_grad():
-            if max_norm is not None:
-                norm = nn.utils.get_total_norm(gradients, foreach=True)
-                torch._foreach_mul_(gradients, (max_norm / (norm + 1e-6)).clamp(max=1))
             adam(
                 parameters,
-                gradients,
+                [by_weight[x] for x in parameters],
                 means,
                 squares,
                 [],
                 steps,
                 fused=True,
-                capturable=gradients[0].is_cuda,
+                capturable=parameters[0].is_cuda,
                 amsgrad=False,
                 beta1=0.9,
                 beta2=0.999,
@@ -94,19 +103,51 @@ class Adam(Stateful):
             )
 
     def _keep_moments_for(self, parameters: list[Tensor]) -> None:
-        old = dict(
-            zip(
-                self.parameters, zip(self.means, self.squares, self.steps, strict=True), strict=True
-            )
-        )
+        kept = zip(self.parameters, self.means, self.squares, self.steps, strict=True)
+        old = {parameter: moments for parameter, *moments in kept}
         moments = [
             old[x]
             if x in old and old[x][0].shape == x.shape
-            else (torch.zeros_like(x), torch.zeros_like(x), torch.zeros((), device=x.device))
+            else [torch.zeros_like(x), torch.zeros_like(x), torch.zeros((), device=x.device)]
             for x in parameters
         ]
         self.parameters = parameters
         self.means, self.squares, self.steps = ([x[i] for x in moments] for i in range(3))
+
+
+Optimizer = Adam | torch.optim.Optimizer
+
+
+def trained_by(optimizer: Optimizer) -> list[Tensor]:
+    """Return the parameters of an optimizer that require a gradient."""
+    if isinstance(optimizer, Adam):
+        return [x for x in optimizer.parameters if x.requires_grad]
+    return [x for group in optimizer.param_groups for x in group["params"] if x.requires_grad]
+
+
+def minimize(loss: Tensor, optimizers: Sequence[Optimizer], max_norm: float | None) -> None:
+    """Take one step on `loss` with each optimizer, and clip each one's gradient to `max_norm`.
+
+    As in PyTorch, a parameter that the loss does not depend on takes no step.
+    """
+    groups = [trained_by(x) for x in optimizers]
+    if not (weights := [x for group in groups for x in group]):
+        return
+    found = iter(torch.autograd.grad(loss, weights, allow_unused=True))
+    for optimizer, group in zip(optimizers, groups, strict=True):
+        by_weight = {x: g.contiguous() for x in group if (g := next(found)) is not None}
+        if not (gradients := [*by_weight.values()]):
+            continue
+        if max_norm is not None:
+            norm = nn.utils.get_total_norm(gradients, foreach=True)
+            torch._foreach_mul_(gradients, (max_norm / (norm + 1e-6)).clamp(max=1))
+        if isinstance(optimizer, Adam):
+            optimizer.step(by_weight)
+            continue
+        optimizer.zero_grad()
+        for weight, gradient in by_weight.items():
+            weight.grad = gradient
+        optimizer.step()
 
 
 class Polyak(Service):
@@ -148,4 +189,9 @@ N = TypeVar("N", bound=nn.Module)
 
 def frozen_copy(network: N) -> N:
     """Return a target network: a copy in eval mode, whose weights require no gradient."""
-    return copy.deepcopy(network).requires_grad_(False).eval()
+    attributes = (x for layer in network.modules() for x in vars(layer).values())
+    # `nn.utils.weight_norm` keeps a computed weight, which `deepcopy` would refuse.
+    memo: dict[int, Any] = {
+        id(x): x.detach().clone() for x in attributes if isinstance(x, Tensor) and not x.is_leaf
+    }
+    return copy.deepcopy(network, memo).requires_grad_(False).eval()

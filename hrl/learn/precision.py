@@ -9,7 +9,7 @@ import torch
 Precision = Literal["float32", "tf32", "bf16"]
 
 
-def is_served(device: torch.device) -> bool:
+def is_supported(device: torch.device) -> bool:
     """Whether it has hardware for TF32 and bf16, as NVIDIA's GPUs do from Ampere on."""
     return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
 

@@ -1,19 +1,21 @@
 """The roles that learn."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import ClassVar
 
 from torch import Tensor
 
 from hrl.core.module import Module
 from hrl.core.schedule import value_at
+from hrl.core.state import State
 from hrl.core.train_batch import Request, TrainBatch
-from hrl.learn.driver import Driver
+from hrl.learn.driver import Driver, parameters_of
 from hrl.learn.loss import Scalars, losses_of
+from hrl.learn.modes import networks_of
 from hrl.learn.optim import Adam
 
-Followers = dict[str, tuple[float, Mapping[str, str]]]
+TargetGroups = dict[str, tuple[float, Mapping[str, str]]]
 
 
 class Learner(Module):
@@ -66,7 +68,7 @@ class Learner(Module):
             raise self.refuse("declares a loss, so its Config needs an `lr`.")
         return value_at(self.config.lr, self.gradient_steps)
 
-    def followers(self) -> Followers:
+    def followers(self) -> TargetGroups:
         """Return its groups of target networks, as `{group: (tau, {target: online})}`.
 
         The group, the target and the online network are attribute names. Each step of the targets
@@ -81,6 +83,10 @@ class Learner(Module):
     @property
     def training_only(self) -> tuple[str, ...]:
         return tuple(loss.optimizer for loss in losses_of(type(self)))
+
+    def state_dict(self, without: Collection[str] = ()) -> State:
+        self._driver.follow_networks()  # a network may have been replaced since the last update
+        return super().state_dict(without)
 
     def restart(self, seed: int) -> None:
         if losses_of(type(self)):
@@ -125,8 +131,9 @@ class LossTerm(Module):
         if self.trains:
             if not hasattr(self.config, "lr"):
                 raise self.refuse("trains networks, so its Config needs an `lr`.")
-            networks = [getattr(self, name).to(self.device) for name in self.trains]
-            self.optimizer = Adam([x for n in networks for x in n.parameters()], self.config.lr)
+            for network in networks_of(self):
+                network.to(self.device)
+            self.optimizer = Adam(parameters_of(self, self.trains), self.config.lr)
 
 
 class Valuer(Module):

@@ -142,6 +142,8 @@ class Runner:
         self._like = policy.stored_contract(folder, config.to_data())
         self.training = Training(config, like=self._like)
         stack.callback(self.training.close)
+        if not checkpoints.exist(folder.checkpoints):
+            audit.refuse_mistakes(self.training.agent, config.steps)
         for notice in self.training.notices:
             log.warning("%s", notice)
         if not checkpoints.exist(folder.checkpoints):

@@ -153,6 +153,13 @@ def _rename_plan_keys(owner: Carry, state: State) -> None:
             group["dict"] = [[renamed.get(name, name), array] for name, array in group["dict"]]
 
 
+def _rename_fate(owner: Carry, state: State) -> None:
+    """The threshold at which an option ends was called its fate."""
+    for _, group in state["groups"]["dict"]:
+        if {name for name, _ in group["dict"]} >= {"fate", "survival"}:
+            group["dict"] = [["end_threshold" if k == "fate" else k, x] for k, x in group["dict"]]
+
+
 MIGRATIONS: dict[int, list[m.Migration]] = {
     # The entries under N apply to files whose version is below N.
     2: [
@@ -170,6 +177,8 @@ MIGRATIONS: dict[int, list[m.Migration]] = {
         m.RemovedAttribute(Agent, "_ring_below"),
         m.RemovedAttribute(Agent, "_terminator"),
         m.NewAttribute(Agent, "_goal_state"),
+        m.RenamedAttribute(Agent, "resting", "paused"),
+        m.EditState(Carry, _rename_fate),
         m.NewAttribute(Trainer, "offline"),
         m.NewAttribute(Trainer, "prefetched"),
         m.EditState(Prefetch, _key_batches),

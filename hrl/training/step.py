@@ -10,7 +10,7 @@ import torch
 from hrl.agent.agent import Agent
 from hrl.agent.audit import idle_modules
 from hrl.agent.builder import build, check_dataset, check_memory
-from hrl.agent.level import Prior
+from hrl.agent.level import DatasetInfo
 from hrl.config.run import RunConfig
 from hrl.core import state
 from hrl.core.acting import PhaseSettings
@@ -67,11 +67,11 @@ def build_agent(
         )
     lanes, device = config.num_envs * team_size(findings.env), choose_device(config.device)
     steps, episodes = (dataset.steps, dataset.episodes) if dataset else (0, 0)
-    prior = Prior(steps + episodes, config.data.share, episodes)
-    digits = config.precision if precision.is_served(device) else "float32"
+    dataset_info = DatasetInfo(steps + episodes, config.data.share, episodes)
+    digits = config.precision if precision.is_supported(device) else "float32"
     spec, below = task.contract.spec, config.agent.below
     try:
-        agent = build(config.agent, spec, task, lanes, config.seed, device, prior, digits)
+        agent = build(config.agent, spec, task, lanes, config.seed, device, dataset_info, digits)
     except InputError as error:
         if task.contract.from_data and not spec.goal.size and below and below.relabel:
             raise InputError(f"{error} {task.cannot_relabel}") from None  # says how to name goals
@@ -285,7 +285,7 @@ class Training(state.Stateful):
         return self.agent.level.device.type == "cuda"
 
     def _absorb(self, steps: Batch) -> None:
-        self.agent.absorb(steps)
+        self.agent.add_episodes(steps)
         check_memory(self.agent)  # only now is it known whether the data's goals take up room
 
     def _take_in(self, everything: bool) -> None:
@@ -341,7 +341,7 @@ class Training(state.Stateful):
     def _enter(self, phase: PhaseSettings) -> None:
         self.pool.options = {**self._options, **phase.options}
         for depth, agent in enumerate(self.agent.levels()):
-            agent.rest(phase.learning is not None and depth >= phase.learning)
+            agent.set_paused(phase.learning is not None and depth >= phase.learning)
 
     def _replays(self) -> dict[str, Any]:
         levels = [agent.level for agent in self.agent.levels()]

@@ -21,22 +21,32 @@ class Untrained(hrl.LossTerm):
 
 
 @pytest.mark.parametrize(
-    ("preset", "overrides", "notice"),
+    ("preset", "override", "message"),
     [
-        ("ddpg", "agent.modules=her", "(her) is a Relabeler, which does nothing there. Move it to"),
+        ("ddpg", "agent.modules=her", r"\(her\) is a Relabeler, .* Move it to agent.relabel"),
         ("ddpg", "agent.modules=rnd", "Move it to agent.stages"),
         ("her", "agent.modules=rnd", "Move it to agent.stages"),
         ("ddpg", "agent.modules=prioritized", "Move it to agent.priorities"),
         ("ddpg", "agent.modules=min-density", "Move it to agent.goals"),
         ("ddpg", "agent.modules=gaussian", "Move it to agent.explore"),
         ("ddpg", "agent.modules=dyna", "Move it to agent.sources"),
+        ("planner", "agent.stages=reward-scale", "its level has no learner"),
+    ],
+)
+def test_a_module_in_the_wrong_slot_stops_a_new_run(preset, override, message):
+    with pytest.raises(hrl.InputError, match=message):
+        hrl.train(preset, POINT, steps=10, wandb="off", overrides=[override, "num_envs=1"])
+
+
+@pytest.mark.parametrize(
+    ("preset", "overrides", "notice"),
+    [
         ("ddpg", "agent.modules=sac", "Move it to agent.learner"),
         ("ddpg", "agent.frozen=true", "(ddpg) is frozen with the random weights"),
         ("ddpg", "agent.modules=kde", "(kde) does nothing"),
         ("mega", "agent.modules=[kde,histogram]", "agent.modules.1 (histogram) does nothing"),
         ("ddpg", "agent.losses=cloning", "(cloning) does nothing in a run with no dataset"),
         ("crl", "agent.stages=rnd agent.losses=null", "(rnd) does nothing through rewards"),
-        ("planner", "agent.stages=reward-scale", "its level has no learner"),
         ("ddpg", "agent.losses=test-untrained", "`head`, which no loss trains"),
     ],
 )

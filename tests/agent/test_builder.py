@@ -92,5 +92,6 @@ def test_what_cannot_work_is_refused_with_the_modules_involved(agent, env, messa
 def test_registering_names_what_is_wrong():
     with pytest.raises(hrl.InputError, match="must define: explore"):
         hrl.register("test-empty")(type("Empty", (hrl.Explorer,), {}))
+    hrl.register("test-taken")(type("First", (hrl.Module,), {}))
     with pytest.raises(hrl.InputError, match="already names"):
-        hrl.register("sac")(type("Mine", (hrl.Module,), {}))
+        hrl.register("test-taken")(type("Second", (hrl.Module,), {}))

@@ -73,7 +73,7 @@ def test_less_precision_is_refused_on_a_cpu():
 
 @pytest.fixture
 def served(no_gpu, monkeypatch):
-    monkeypatch.setattr(precision, "is_served", lambda device: True)
+    monkeypatch.setattr(precision, "is_supported", lambda device: True)
 
 
 def test_tf32_holds_within_updates_and_nowhere_else(served, monkeypatch):

@@ -225,7 +225,7 @@ class Faulty(ActingValues):
         (
             {"learner": {"type": "test-faulty", "fault": "absent"}},
             POINT,
-            "`r`, which is no network",
+            "`r`, which is not a network",
         ),
         ({"learner": "dqn", "losses": ["test-raw"]}, BITS, r"\(dqn\) has no actor.*critic"),
     ],

@@ -283,8 +283,8 @@ def test_hiros_correction_shifts_candidates_along_the_stored_states(bounds):
     training = collect(agent, lambda: Steps(*bounds), steps=3)
     level = training.agent.level
     candidates = np.array([2, 3, 9], np.float32).reshape(3, 1, 1).repeat(2, axis=2)
-    misfit = level.get("stages.0").misfit(stored_rows(level), candidates)
-    assert misfit[:, 0] == pytest.approx([6 * 0.1**2, 0, 6 * 0.6**2], abs=1e-6)
+    errors = level.get("stages.0").action_error(stored_rows(level), candidates)
+    assert errors[:, 0] == pytest.approx([6 * 0.1**2, 0, 6 * 0.6**2], abs=1e-6)
     assert sample(training, 8).action.numpy() == pytest.approx(0.3)
 
 

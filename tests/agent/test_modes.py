@@ -1,5 +1,7 @@
 """Networks are in train mode in updates, and in eval mode in acting and as targets."""
 
+import copy
+
 import pytest
 import torch
 from torch import nn
@@ -7,6 +9,7 @@ from torch import nn
 import hrl
 from hrl.learn.modes import Modes
 from hrl.learn.optim import Adam, Polyak, frozen_copy
+from tests.modules.test_learners import learner_for
 from tests.support.tools import LINE, collect, resumes_exactly
 
 SMALL = {"hidden": [4], "start": 4, "batch_size": 8}
@@ -127,3 +130,33 @@ class OwnRate(hrl.modules.DDPG):
 
 def test_an_overridden_learning_rate_resumes_exactly():
     assert resumes_exactly("ddpg", LINE, 60, 40, agent__learner__type="test-own-rate")
+
+
+def test_batch_norm_on_a_batch_of_one_is_refused_with_the_fix():
+    learner = {"type": "ddpg", "actor": "test-modes", **SMALL, "batch_size": 1}
+    with pytest.raises(hrl.InputError, match=r"batch of one\. Raise its `batch_size`"):
+        collect({"learner": learner}, LINE, 12)
+
+
+@hrl.register("test-own-optimizer")
+class OwnOptimizer(hrl.modules.DDPG):
+    def setup(self):
+        super().setup()
+        self.actor_optimizer = torch.optim.SGD(self.actor.parameters(), lr=0.1, momentum=0.9)
+
+
+def test_a_users_own_optimizer_takes_the_steps_that_it_would_in_pytorch():
+    learner, batch = learner_for("test-own-optimizer")
+    actor = copy.deepcopy(learner.actor)
+    reference = torch.optim.SGD(actor.parameters(), lr=0.1, momentum=0.9)
+    for _ in range(3):
+        learner.update(batch)
+        for theirs, ours in zip(actor.parameters(), learner.actor.parameters(), strict=True):
+            theirs.grad = ours.grad.clone()
+            assert ours.grad.any() and not torch.equal(theirs, ours)
+        reference.step()
+        assert all(map(torch.equal, actor.parameters(), learner.actor.parameters()))
+
+
+def test_a_users_own_optimizer_resumes_exactly():
+    assert resumes_exactly("ddpg", LINE, 50, 35, agent__learner__type="test-own-optimizer")

@@ -21,7 +21,7 @@ from hrl.nets.memory import Memory
 from hrl.ops.distributions import mask_actions
 from hrl.ops.objectives import trust_region_projection
 from hrl.ops.returns import retrace, td_target
-from hrl.roles.learning import Followers
+from hrl.roles.learning import TargetGroups
 
 MAX_LOG_RATIO = 20.0
 
@@ -144,7 +144,7 @@ class ACER(PolicyGradient):
         dueling = [] if self.spec.actions.discrete else [self.advantage]
         return [self.actor, self.critic, *dueling, self.memory]
 
-    def followers(self) -> Followers:
+    def followers(self) -> TargetGroups:
         return {"averaging": (self.config.tau, {"average": "actor", "average_memory": "memory"})}
 
     @property

@@ -14,7 +14,7 @@ from hrl.core.train_batch import TrainBatch
 from hrl.learn.loss import LossValue, loss
 from hrl.modules.learners.base import QActorCritic, best_proposal, mse_critic_loss, require_actions
 from hrl.ops.returns import td_target
-from hrl.roles.learning import Followers
+from hrl.roles.learning import TargetGroups
 
 
 @register("ddpg")
@@ -87,9 +87,9 @@ class DDPG(QActorCritic):
         require_actions(self, "continuous")
         self.build_networks(actor_outputs=self.config.proposals * self.spec.actions.size)
 
-    def followers(self) -> Followers:
+    def followers(self) -> TargetGroups:
         span = self.config.averaged_over
-        mean: Followers = {"averaging": (1 / span, {"mean_actor": "actor"})} if span else {}
+        mean: TargetGroups = {"averaging": (1 / span, {"mean_actor": "actor"})} if span else {}
         return super().followers() | mean
 
     def load_state_dict(self, state: State) -> None:

@@ -23,7 +23,7 @@ from hrl.ops.distributions import categorical, mask_actions
 from hrl.ops.objectives import expectile_loss
 from hrl.ops.returns import td_target
 from hrl.roles import Learner, Policy, Valuer
-from hrl.roles.learning import Followers
+from hrl.roles.learning import TargetGroups
 
 
 @register("gcivl")
@@ -103,7 +103,7 @@ class GCIVL(Learner, Policy, Valuer):
             inputs, self.spec.actions.size, for_actor=True
         )
 
-    def followers(self) -> Followers:
+    def followers(self) -> TargetGroups:
         if self.config.actor_tau is None:
             return super().followers()
         return {
