@@ -1,4 +1,4 @@
-"""Everything that defines a run."""
+"""The config of a run."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -20,7 +20,7 @@ MAX_ENVS = 4096
 
 
 def _plain(value: Any) -> Any:
-    """Arguments are stored as YAML, so a resumed run must get what the first launch got."""
+    """Convert arguments to what YAML stores, so that a resumed run gets the same values."""
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -35,13 +35,14 @@ def _plain(value: Any) -> Any:
     return value
 
 
+Wrappers = tuple[Annotated[Wrapper, pydantic.AfterValidator(_plain)], ...]
 _PLAIN = pydantic.BeforeValidator(lambda value: _plain(value or {}))
 Arguments = Annotated[dict[str, Any], _PLAIN]
 Scenario = Annotated[dict[str, Any] | list[dict[str, Any]], _PLAIN]
 
 
 def starts_of(scenario: Scenario) -> list[dict[str, Any]]:
-    """The reset options that a scenario's episodes take in turn."""
+    """List the reset options that a scenario's episodes take in turn."""
     return scenario if isinstance(scenario, list) else [scenario]
 
 
@@ -51,7 +52,7 @@ class DataConfig(Config):
     offline_steps: NonNegativeInt | None = None
     """Gradient steps on the dataset before the first env step. By default the run stays offline."""
     share: Probability | None = None
-    """Online, the dataset's share of every sample. By default its rows are drawn like others."""
+    """The dataset's share of each batch once online. By default all transitions count alike."""
     transform: Code | None = None
     """A function from an `hrl.Dataset` of whole episodes to one that fits the env."""
     use_env: bool = True
@@ -62,32 +63,33 @@ class EvalConfig(Config):
     every: NonNegativeInt = 5_000
     """Env steps between evaluations. 0 turns them off, the last one too."""
     episodes: PositiveInt = Field(default=20, le=1_000_000)
-    """Episodes in an evaluation. They are the same ones every time. At most 1,000,000."""
+    """Episodes in an evaluation, at most 1,000,000. Every evaluation plays the same ones."""
     stochastic: bool = False
     """Sample the policy's actions instead of taking its best."""
     env: Code | None = None
     """An env to evaluate and record in, in place of the training env."""
     env_kwargs: Arguments = {}  # noqa: RUF012
-    """Its arguments. For the training env, changes to `env_kwargs`."""
+    """Arguments for `eval.env` or, without it, changes to `env_kwargs` in evaluation."""
+    wrappers: Wrappers | None = None
+    """Wrappers for evaluation and video, in place of `wrappers`. Their rewards are reported."""
     scenarios: dict[str, Scenario] = {}  # noqa: RUF012
     """Named reset options, scored apart as `eval/NAME/...`. Episodes take a list's in turn."""
     tasks: dict[str, Scenario] = {}  # noqa: RUF012
-    """The same, in place of ordinary episodes: `eval/success` and the rest are their mean."""
+    """Scenarios that replace the ordinary episodes. `eval/success` and so on are their means."""
     num_envs: PositiveInt = Field(default=10, le=MAX_ENVS)
-    """Envs that evaluate at once, at most 4,096. It does not change which episodes are played."""
+    """Single envs that evaluate at once, at most 4,096. The episodes do not depend on it."""
     best_by: str | None = None
     """The score that picks the policy in `best/`. By default `success`, and then `return`."""
-    max_steps: PositiveInt = Field(default=10_000, le=MAX_STEPS)
-    """Where an episode is cut if the env never ends it."""
+    max_steps: PositiveInt | None = Field(default=None, le=MAX_STEPS)
+    """Cut episodes at this length. By default only endless ones are cut, at 10,000 steps."""
     diagnostics: bool = True
     """Measure each level at every evaluation, for `hrl doctor`, and draw maps with every video."""
 
     @pydantic.model_validator(mode="after")
     def _check_names(self) -> Self:
-        for name in (
-            x for x in self.tasks if self.scenarios.get(x, self.tasks[x]) != self.tasks[x]
-        ):
-            raise ValueError(f"{name!r} names both a task and another scenario. Rename one.")
+        for name, task in self.tasks.items():
+            if self.scenarios.get(name, task) != task:
+                raise ValueError(f"{name!r} names both a task and another scenario. Rename one.")
         return self
 
 
@@ -122,38 +124,38 @@ class WandbConfig(Config):
     mode: Literal["auto", "online", "offline", "off"] = "auto"
     """`auto` follows WANDB_MODE, or is online if you are logged in and offline if not."""
     project: str | None = None
-    """By default WANDB_PROJECT, or `hrl`."""
+    """The W&B project. By default WANDB_PROJECT, or `hrl`."""
     entity: str | None = None
-    """The user or team."""
+    """The W&B user or team."""
     group: str | None = None
-    """The group of runs."""
+    """The W&B group that the run joins."""
     name: str | None = None
-    """By default the run folder's name."""
+    """The run's name in W&B. By default the name of its folder."""
     artifact: bool = False
     """Send the final policy as an artifact."""
 
 
 class Settings(Config):
-    """All of a run but its agent."""
+    """Every setting of a run except its agent."""
 
     env: Code | None = None
     """A Gymnasium id, `module:Id-v0`, `file.py:function`, or the name of an OGBench dataset."""
     env_kwargs: Arguments = {}  # noqa: RUF012
     """Arguments for making the env."""
-    wrappers: tuple[Annotated[Wrapper, pydantic.AfterValidator(_plain)], ...] = ()
+    wrappers: Wrappers = ()
     """Wrappers, innermost first: each a `type` with its arguments."""
     reset_options: Arguments = {}  # noqa: RUF012
     """The `options` of the env's reset."""
     task: TaskConfig = TaskConfig()
     dataset: str | None = None
-    """A file, or a Minari folder or id, that replay starts with. Offline, a step is an update."""
+    """A file, or a Minari folder or id, to fill replay with. Offline, `steps` counts updates."""
     data: DataConfig = DataConfig()
     imports: tuple[str, ...] = ()
     """Files and modules of your own to import, which register modules or envs."""
     steps: PositiveInt = Field(default=100_000, le=MAX_STEPS)
     """The budget, in env steps over all envs. It is rounded up to a multiple of `num_envs`."""
     seed: NonNegativeInt = 0
-    """Every random stream is spawned from it."""
+    """The seed from which every random stream is derived."""
     num_envs: PositiveInt = Field(default=1, le=MAX_ENVS)
     """Envs that collect at once, at most 4,096."""
     threads: PositiveInt = Field(default=1, le=1024)
@@ -161,7 +163,7 @@ class Settings(Config):
     device: Annotated[str, pydantic.Field(pattern=DEVICES)] = "cpu"
     """`cpu`, `cuda`, `cuda:N`, or `auto` for CUDA where there is one."""
     precision: Precision = "float32"
-    """Of updates on a GPU. `tf32` and `bf16` multiply matrices with fewer digits, for speed."""
+    """The precision of updates on a GPU. `tf32` and `bf16` are faster and less exact."""
     collect: CollectConfig = CollectConfig()
     eval: EvalConfig = EvalConfig()
     video: VideoConfig = VideoConfig()

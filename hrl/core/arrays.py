@@ -1,8 +1,8 @@
-"""Code that is written once, for NumPy arrays on the host and for tensors on a device.
+"""Helpers for code that works both on NumPy arrays and on tensors on a device.
 
-Results live where the arguments live. `namespace(x)` gives the functions for `x`, which NumPy and
-PyTorch mostly spell alike, and `like` brings constants and random numbers to it. Each
-function tests for NumPy first, since `isinstance(x, Tensor)` is slow and a sample makes many calls.
+Results stay on the device of the arguments. `namespace(x)` returns NumPy or PyTorch, whose
+functions mostly have the same names, and `like` moves constants and random numbers to `x`. Each
+function tests for NumPy first, because `isinstance(x, Tensor)` is slow.
 """
 
 from collections.abc import Callable
@@ -19,17 +19,17 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def namespace(array: Any) -> Any:
-    """The module `torch` for a tensor, and `numpy` for all else."""
+    """Return the module `torch` for a tensor, and `numpy` for anything else."""
     return np if type(array) is np.ndarray or not isinstance(array, Tensor) else torch
 
 
 def device_of(array: Any) -> torch.device | None:
-    """The device of a tensor, and None for a NumPy array."""
+    """Return the device of a tensor, or None for a NumPy array."""
     return None if type(array) is np.ndarray or not isinstance(array, Tensor) else array.device
 
 
 def move(array: Any, device: torch.device | None) -> Any:
-    """An array as a tensor on `device`, or for None as NumPy. Other values are left alone."""
+    """Convert an array to a tensor on `device`, or to NumPy for None. Other values are kept."""
     if isinstance(array, np.ndarray):
         if device is None:
             return array
@@ -46,19 +46,19 @@ def move_all(tree: Any, device: torch.device | None) -> Any:
 
 
 def like(array: Any, other: Any) -> Any:
-    """`array`, moved to where `other` lives."""
+    """Move `array` to the device of `other`."""
     return array if type(array) is type(other) is np.ndarray else move(array, device_of(other))
 
 
 def cast(array: Any, dtype: str) -> Any:
-    """`array` with a dtype such as `"float32"`. It is not copied if it has that already."""
+    """Convert `array` to a dtype such as `"float32"`, without a copy if it has that already."""
     if type(array) is np.ndarray or not isinstance(array, Tensor):
         return np.asarray(array, dtype)
     return array.to(getattr(torch, dtype))
 
 
 def at_most(array: Any, limit: int) -> Any:
-    """`array.clip(max=limit)`, which in NumPy is slow on small arrays of integers."""
+    """Clip `array` from above. NumPy's own `clip` is slow on small arrays of integers."""
     return np.minimum(array, limit) if isinstance(array, np.ndarray) else array.clamp(max=limit)
 
 
@@ -67,7 +67,7 @@ def copy(array: Any) -> Any:
 
 
 def takes_tensors(method: Function) -> Function:
-    """Mark a method that works on tensors as well as on NumPy arrays, and answers in kind.
+    """Mark a method that works on tensors as well as on NumPy arrays, and returns the same kind.
 
     Where replay lives on a device, such a method gets its samples there, and in a `VectorEnv` of
     tensors a marked `act` or `explore` gets tensors. All other methods get NumPy arrays, and so

@@ -13,9 +13,9 @@ from hrl.core.spaces import Array, Spec
 
 
 def take(value: Any, index: Any) -> Any:
-    """The same rows of every array in a nested value.
+    """Select the same rows of every array in a nested value.
 
-    It runs many times in each env step on small dicts, where `optree` takes twice as long.
+    This runs many times in each env step on small dicts, where `optree` takes twice as long.
     """
     if isinstance(value, dict):
         return {key: None if item is None else take(item, index) for key, item in value.items()}
@@ -23,13 +23,13 @@ def take(value: Any, index: Any) -> Any:
 
 
 def as_tensor(array: Array, device: torch.device) -> Tensor:
-    """As `torch.as_tensor`, whose checks a small batch feels."""
+    """Convert an array to a tensor on `device`, faster than `torch.as_tensor` for small ones."""
     tensor = torch.from_numpy(array) if isinstance(array, np.ndarray) else array
     return tensor if device.type == "cpu" else tensor.to(device, non_blocking=True)
 
 
 def concatenate(values: list[Any]) -> Any:
-    """Nested values of one kind, joined row-wise."""
+    """Join nested values of the same structure along their rows."""
 
     def join(*parts: Any) -> Any:
         return (
@@ -61,7 +61,7 @@ class Rows:
         return type(self)(**take(vars(self), index))
 
     def split(self, size: int) -> list[Self]:
-        """Consecutive parts of `size` rows each, as views."""
+        """Split into consecutive views of `size` rows each."""
         leaves, structure = optree.tree_flatten(self, namespace=TREES)  # type: ignore[arg-type, var-annotated]
         starts = range(0, max(len(x) for x in leaves if isinstance(x, np.ndarray | Tensor)), size)
         columns = [
@@ -73,7 +73,7 @@ class Rows:
         return [structure.unflatten(part) for part in zip(*columns, strict=True)]  # type: ignore[misc]
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed."""
+        """Return a copy with some fields changed."""
         return type(self)(**vars(self) | changes)
 
 
@@ -82,7 +82,7 @@ _HAS_ROWS = (np.ndarray, Tensor, Rows)
 
 @dataclass
 class Observation(Rows):
-    """Raw observations, each part (rows, width). A part that the env lacks has width 0."""
+    """Raw observations. Each part is [rows, width], with width 0 if the env lacks it."""
 
     state: Array
     pixels: Array
@@ -100,7 +100,7 @@ class Observation(Rows):
         return len(self.state)
 
     def __getitem__(self, index: Any) -> Self:
-        return type(self)(*[part[index] for part in vars(self).values()])  # every step takes some
+        return type(self)(*[part[index] for part in vars(self).values()])  # faster than `take`
 
 
 @dataclass
@@ -113,7 +113,7 @@ class Batch(Rows):
     observation: Observation
     goal: Array
     action: Array
-    """In [-1, 1], or an index. Above a link, the command: for example the absolute subgoal."""
+    """A value in [-1, 1], or an index. Above a link it is the command, such as a subgoal."""
     reward: Array
     next_observation: Observation
     next_goal: Array
@@ -128,14 +128,14 @@ class Batch(Rows):
     info: dict[str, Array] = field(default_factory=dict)
     """The entries of `info` that the reward function reads."""
     extras: dict[str, Array] = field(default_factory=dict)
-    """What the policy stored with its action; above a link `duration` and `tested`; and under
-    a goal selector `task_goal`, since `goal` is then the one pursued."""
+    """What the policy stored with its action. Above a link it also has `duration` and `tested`.
+    With a goal selector it has the env's goal as `task_goal`, and `goal` is the selected one."""
     rows: Array = field(default_factory=lambda: np.empty(0, int))
-    """Once stored: where each row lies in replay."""
+    """The index of each transition in replay, once it is stored."""
     discount: Array = field(default_factory=lambda: np.empty(0, np.float32))
-    """In a sample: the weight of the next value. Gamma to the n, or 0 where terminated."""
+    """In a sample, the weight of the next value: gamma to the n, or 0 where terminated."""
     bounds: tuple[float, float] | None = None
-    """In a sample: the least and the greatest possible value, if a stage knows them."""
+    """In a sample, the lowest and the highest possible value, if a stage knows them."""
 
     def __len__(self) -> int:
         return len(self.reward)
@@ -147,11 +147,11 @@ class Batch(Rows):
 
 
 def places_in_runs(ends: Array) -> Array:
-    """For steps in order, [N]: how many come before each, since the last that `ends` marks."""
+    """Return each step's index within its segment. `ends`, [N], marks segments' last steps."""
     index = np.arange(len(ends))
     return index - np.maximum.accumulate(np.where(np.append(True, ends[:-1]), index, 0))
 
 
 def last_in_runs(ends: Array) -> Array:
-    """For steps in order, [N]: the index of the first that `ends` marks, from each on."""
+    """Return the index at which each step's segment ends. `ends`, [N], marks those last steps."""
     return np.flatnonzero(ends)[np.cumsum(ends) - ends]

@@ -1,4 +1,4 @@
-"""The errors that hrl raises on purpose, each with a message that stands without a traceback."""
+"""The errors that hrl raises on purpose, each with a message that needs no traceback."""
 
 import difflib
 import functools
@@ -27,7 +27,7 @@ class Stopped(BaseException):
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:
-    """A message for a name that is not among `known`, with the nearest names."""
+    """Return a message for a name that is not in `known`, with the closest matches."""
     by_lower = {option.lower(): option for option in known}
     near = difflib.get_close_matches(str(name).lower(), by_lower, n=3, cutoff=0.6)
     message = f"unknown {kind} {name!r}."
@@ -40,10 +40,10 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> str:
 
 @functools.cache
 def warn_once(message: str) -> None:
-    """A config is read several times in a launch, and once for each variant of a sweep."""
+    """Log a warning once in each process, since a config is read many times."""
     logging.getLogger("hrl").warning("%s", message)
 
 
 def describe(error: BaseException) -> str:
-    """Somebody else's exception, on one line."""
+    """Format an exception's type and message on one line."""
     return " ".join(f"{type(error).__name__}: {error}".split())

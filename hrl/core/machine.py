@@ -1,4 +1,4 @@
-"""What this process may use of its machine, and child processes that do not outlive it."""
+"""The machine's resources, optional packages, and child processes that end with their parent."""
 
 import contextlib
 import ctypes
@@ -27,14 +27,14 @@ _CHILD = (
 
 
 def cores() -> int:
-    """How many cores this process may use, within the quota of its container or cluster job."""
+    """Return the number of usable cores, within the quota of a container or cluster job."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     quotas = _limits("", "cpu.max") + _limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")
     return max(min([count or 1, *(quota // period for quota, period in quotas)]), 1)
 
 
 def memory() -> float:
-    """How many bytes this process may use, within the limit of its container or cluster job."""
+    """Return the usable memory in bytes, within the limit of a container or cluster job."""
     found = _limits("", "memory.max") + _limits("memory", "memory.limit_in_bytes")
     limits = [math.inf, *(limit for (limit,) in found)]
     with contextlib.suppress(AttributeError, ValueError, OSError):
@@ -68,13 +68,13 @@ def import_path() -> tuple[str, ...]:
 
 
 def child_command(module: str, **job: Any) -> list[str]:
-    """A command that starts Python with this one's import path, and calls `module.serve(job)`."""
+    """Return a command that calls `module.serve(job)` in a Python with the same import path."""
     job = {"path": import_path(), "parent": os.getpid(), **job}
     return [sys.executable, "-P", "-c", _CHILD, module, json.dumps(job)]
 
 
 def one_thread_each(threads: int = 1) -> dict[str, str]:
-    """Environment variables for a child whose numerical libraries may use `threads` threads."""
+    """Return environment variables that limit a child's numerical libraries to `threads`."""
     names = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
     return {**os.environ, **dict.fromkeys(names, str(threads))}
 
@@ -95,7 +95,7 @@ def follow_parent(parent: int, last_signal: int = _KILL) -> None:
 
 
 def _limits(controller: str, *names: str) -> list[list[int]]:
-    """The numbers in the files `names` of this process's control group and of each one above it.
+    """Read the numbers in the files `names` of this process's control group and its parents.
 
     `controller` is empty for cgroup v2, and `cpu` or `memory` for v1. A group that sets no limit
     (`max` or `-1`) is left out.

@@ -47,8 +47,12 @@ def variables(data: Any) -> list[str]:
 
 
 def expand(data: Any) -> Any:
-    """Return a copy of `data` in which each `${env:NAME}` is replaced by the variable's text."""
+    """Return a copy of `data` in which each `${env:NAME}` is replaced by the variable's text.
+
+    Its secrets are remembered, so that `mask` finds them in the messages of whatever receives it.
+    """
     if isinstance(data, Mapping):
+        mask(data)
         return {key: expand(item) for key, item in data.items()}
     if isinstance(data, list):
         return [expand(item) for item in data]

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
+from hrl.core import secrets
+
 FILE = "warnings.jsonl"
 
 
@@ -45,7 +47,7 @@ class WarningLog(logging.Filter):
 
     def filter(self, record: logging.LogRecord) -> bool:
         if record.levelno >= logging.WARNING and threading.get_ident() == self._thread:
-            self._add(record.getMessage())
+            self._add(secrets.mask(record.getMessage()))
         return True
 
     def store_in(self, run: Path, step: Callable[[], int]) -> None:

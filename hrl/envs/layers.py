@@ -6,28 +6,34 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium
-from gymnasium.vector import SyncVectorEnv, VectorWrapper
-
-from hrl.envs.adapters.vector import FirstOf
+from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
 
 Address = Sequence[Any]
-"""Where a value lies: the index of a layer, and then attribute names or keys."""
+"""The location of a value: the index of a layer, followed by attribute names or keys."""
 SETTINGS = "<settings>"
-"""The entry of `info` in which a back end reports the numbers that the reward depends on."""
-_KNOWN = ("gymnasium", "gymnasium_robotics", "hrl", "minigrid", "ogbench")
+"""The key of `info` under which back ends report the attributes that the reward depends on."""
+_KNOWN_PACKAGES = ("gymnasium", "gymnasium_robotics", "hrl", "minigrid", "ogbench")
 
 
 def layers(env: Any) -> list[Any]:
-    """The env and all that it wraps, outermost first. A `VectorEnv` leads to its first env."""
+    """List the env and all that it wraps, outermost first. Of many envs, follow the first."""
     found = [env]
     while True:
         if isinstance(env, gymnasium.Wrapper | VectorWrapper):
             env = env.env
-        elif isinstance(env, FirstOf | SyncVectorEnv):
-            env = env.vector if isinstance(env, FirstOf) else env.envs[0]
+        elif isinstance(env, SyncVectorEnv):
+            env = env.envs[0]
+        elif isinstance(getattr(env, "vector", None), VectorEnv):  # see adapters/vector.py
+            env = env.vector
         else:
             return found
         found.append(env)
+
+
+def parts(env: Any) -> list[Any]:
+    """List the unwrapped env and, for a maze, the simulation inside it."""
+    inner = [getattr(env.unwrapped, name, None) for name in ("point_env", "ant_env")]
+    return [env.unwrapped, *(part for part in inner if part is not None)]
 
 
 def package(layer: Any) -> str:
@@ -35,17 +41,17 @@ def package(layer: Any) -> str:
 
 
 def is_own(layer: Any) -> bool:
-    """Whether it runs the user's code: as its class, or as the function of a `Transform...`."""
-    return package(layer) not in _KNOWN or type(layer).__name__.startswith("Transform")
+    """Whether a layer runs the user's code, as its class or as a `Transform...`'s function."""
+    return package(layer) not in _KNOWN_PACKAGES or type(layer).__name__.startswith("Transform")
 
 
 def is_well_known(env: Any) -> bool:
-    """Whether it runs none of the user's code, and so needs none of the slower checks."""
+    """Whether an env runs none of the user's code, so that the slower checks can be skipped."""
     return not any(is_own(x) or "func" in vars(x) for x in layers(env))
 
 
 def attributes(env: Any) -> Iterator[tuple[Address, Any]]:
-    """The plain attributes of every layer, and those of the objects and dicts that they hold."""
+    """Yield every layer's attributes, and the members of the objects and dicts among them."""
     chain = layers(env)
     for index, layer in enumerate(chain):
         for name, value in _members(layer).items():

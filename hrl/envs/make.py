@@ -1,4 +1,4 @@
-"""Making one env from its id or function, with its wrappers."""
+"""Making an env from its id or function, with adapters and wrappers."""
 
 import contextlib
 import functools
@@ -23,13 +23,14 @@ from hrl.envs.adapters import gl, joints, kitchen, minigrid, ogbench, ogbench_na
 from hrl.envs.adapters.checked import add_checks
 from hrl.envs.adapters.team import Team, as_team
 from hrl.envs.adapters.vector import FirstOf
+from hrl.envs.layers import layers, parts
+from hrl.envs.own_reward import may_change_reward, track_own_reward, track_own_rewards
 
 Env = gymnasium.Env[Any, Any]
 MUJOCO_FIX = (
     "MuJoCo 3.12 and later break the Fetch, Hand and Kitchen envs. "
     "Run: pip install 'mujoco>=3.3.7,<3.12'"
 )
-_NO_WRAPPERS = "`wrappers` are for single envs. Wrap a VectorEnv in the function that makes it."
 
 
 def make_env(
@@ -38,7 +39,7 @@ def make_env(
     wrappers: Sequence[Mapping[str, Any]] = (),
     render: bool = False,
 ) -> Env:
-    """`name` is a Gymnasium id, perhaps after `module:`, or names a function that makes an env."""
+    """Make one env. `name` is a Gymnasium id, with an optional `module:`, or names a function."""
     kwargs = dict(kwargs or {})
     if os.environ.get("MUJOCO_GL") or "render_mode" in kwargs:
         gl.choose_backend()  # a back end that does not work would stop MuJoCo from importing
@@ -48,11 +49,11 @@ def make_env(
         kwargs.setdefault("num_envs", 1)
     env = None
     if ogbench.is_id(name):
-        ogbench.quieten()
+        ogbench.hide_warnings()
         if "visual-" in name:
             gl.choose_backend()
         elif render and "maze" in name:
-            kwargs = {"width": ogbench.FILM_SIZE, "height": ogbench.FILM_SIZE, **kwargs}
+            kwargs = {"width": ogbench.VIDEO_SIZE, "height": ogbench.VIDEO_SIZE, **kwargs}
     if render:
         with contextlib.suppress(InputError):  # many envs and functions take no render mode
             env = _call(maker, name, {**kwargs, "render_mode": "rgb_array"})
@@ -61,40 +62,58 @@ def make_env(
     if render and "rgb_array" in env.metadata.get("render_modes", ()):
         for part in parts(env):
             part.render_mode = "rgb_array"
-    if wrappers and isinstance(env, FirstOf):
-        raise InputError(_NO_WRAPPERS)
-    if wrappers and isinstance(env, Team):
-        raise InputError("`wrappers` are for single agents. Wrap this env where it is made.")
-    for wrapper in wrappers:
-        env = _wrap(env, wrapper)
+    return _wrap_all(env, wrappers)
+
+
+def make_tracked(
+    name: str,
+    kwargs: Mapping[str, Any],
+    wrappers: Sequence[Mapping[str, Any]],
+    render: bool = False,
+    score_wrapped: bool = False,
+) -> Env:
+    """Make an env that also reports its own reward, which is the one without `wrappers`.
+
+    With `score_wrapped`, changes that `wrappers` make to the reward count as the env's own.
+    """
+    base = make_env(name, kwargs, (), render)
+    env = _wrap_all(base, wrappers)
+    added = layers(env)[: -len(layers(base))]
+    if isinstance(env, FirstOf):
+        track_own_rewards(env.vector)
+    elif not (score_wrapped and any(map(may_change_reward, added))):
+        track_own_reward(env, base)
     return env
 
 
 def make_vector(
     name: str, kwargs: Mapping[str, Any], wrappers: Sequence[Any], count: int
-) -> VectorEnv[Any, Any, Any]:
-    """That which a function makes, or that which Gymnasium has for an id."""
-    if wrappers:
-        raise InputError(_NO_WRAPPERS)
+) -> FirstOf:
+    """Make a `VectorEnv`. It has `count` envs, unless it comes from a function that takes none."""
     maker = find_maker(name)
     if is_registered(name):
-        maker = functools.partial(gymnasium.make_vec, *maker.args)
+        env_id = _newest(maker.args[0], unversioned_only=True) or maker.args[0]
+        if gymnasium.spec(env_id).vector_entry_point is None:
+            envs = SyncVectorEnv([lambda: make_tracked(name, kwargs, wrappers)] * count)
+            return _checked(FirstOf(envs))
+        maker = functools.partial(gymnasium.make_vec, env_id)
     env = _call(maker, name, {**kwargs, **({"num_envs": count} if _takes_count(maker) else {})})
     if not isinstance(env, FirstOf):
         raise InputError(f"{name} makes one env, not a VectorEnv. Set collect.backend=local.")
-    if (made := env.vector.num_envs) != count:
-        raise InputError(
-            f"{name} makes {made} envs, but num_envs is {count}. Set num_envs={made}, or give the "
-            "function a parameter `num_envs`."
-        )
+    track_own_rewards(env.vector)
+    _wrap_all(env, wrappers)
+    return _checked(env)
+
+
+def _checked(env: FirstOf) -> FirstOf:
     if isinstance(inner := env.vector.unwrapped, SyncVectorEnv):
         for each in inner.envs:
             add_checks(each)
-    return env.vector
+    return env
 
 
 def is_registered(name: str) -> bool:
-    """Whether it is an id, and not a function of the user's."""
+    """Whether `name` is a Gymnasium id, and not a function."""
     return getattr(find_maker(name), "func", None) is gymnasium.make
 
 
@@ -102,12 +121,6 @@ def _takes_count(maker: Any) -> bool:
     with contextlib.suppress(TypeError, ValueError):
         return "num_envs" in inspect.signature(maker).parameters
     return False
-
-
-def parts(env: Env) -> list[Any]:
-    """The innermost env, and the simulation that a maze keeps inside it."""
-    inner = [getattr(env.unwrapped, name, None) for name in ("point_env", "ant_env")]
-    return [env.unwrapped, *(part for part in inner if part is not None)]
 
 
 def mujoco_is_too_new() -> bool:
@@ -123,6 +136,7 @@ def import_robotics() -> None:
 
 
 def find_maker(name: str) -> Any:
+    """Return the function that makes the env `name`, importing its package if needed."""
     if code.is_in_memory(name):
         return code.resolve(name)
     if (dataset := ogbench_names.read(name)) is not None:
@@ -160,6 +174,7 @@ def _is_unknown(env_id: str) -> bool:
 
 
 def _newest(env_id: str, unversioned_only: bool = False) -> str | None:
+    """Return the id of the env's newest registered version, or None."""
     with contextlib.suppress(gymnasium.error.Error):
         namespace, name, version = parse_env_id(env_id)
         newest = find_highest_version(namespace, name)
@@ -182,7 +197,7 @@ def _call(maker: Any, name: str, kwargs: dict[str, Any]) -> Env:
     env = as_team(env, name) or env
     if not isinstance(env, gymnasium.Env):
         raise InputError(f"{name} must give a gymnasium.Env, not a {type(env).__name__}.")
-    leftover = getattr(env.unwrapped, "tmp_xml_file_path", None)  # every maze leaves one behind
+    leftover = getattr(env.unwrapped, "tmp_xml_file_path", None)  # mazes leave this file behind
     if leftover and Path(leftover).parent == Path(tempfile.gettempdir()):
         Path(leftover).unlink(missing_ok=True)
     joints.remember_joints(env)
@@ -201,6 +216,13 @@ def _explain(name: str, kwargs: dict[str, Any], error: Exception) -> str:
         return MUJOCO_FIX
     reason = describe(error).partition(" was raised from the environment creator")[0].rstrip(".")
     return f"{reason}. Check env_kwargs." if kwargs else f"{reason}."
+
+
+def _wrap_all(env: Env, wrappers: Sequence[Mapping[str, Any]]) -> Env:
+    if wrappers and isinstance(env, FirstOf | Team):
+        kind = "single agents" if isinstance(env, Team) else "single envs"
+        raise InputError(f"`wrappers` are for {kind}. Wrap this env in the function that makes it.")
+    return functools.reduce(_wrap, wrappers, env)
 
 
 def _wrap(env: Env, wrapper: Mapping[str, Any]) -> Env:

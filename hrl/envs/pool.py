@@ -1,4 +1,4 @@
-"""The envs of a back end, seen through the contract: flat arrays with a row for each lane."""
+"""Stepping a back end's envs, and converting what they return into flat arrays."""
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
@@ -7,19 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from hrl.core.batch import Observation
+from hrl.core.batch import Observation, take
 from hrl.core.errors import InputError, RunError
 from hrl.core.spaces import Array
-from hrl.envs.backends.base import Backend, Options, Starts, Steps, cause_of
+from hrl.envs.backends.autoreset import AutoresetError
+from hrl.envs.backends.base import Backend, Options, Resets, Steps, cause_of
 from hrl.envs.backends.teams import in_process
-from hrl.envs.contract.contract import Contract, Reading, successes
+from hrl.envs.contract.contract import Contract, successes
 from hrl.envs.make import Env
-from hrl.envs.stacks import Stack
+from hrl.envs.own_reward import OWN_REWARD
+from hrl.envs.stacks import JoinedStack, Stack
 
 
 @dataclass
 class Outcome:
-    """One step in each of N lanes. Every array has N rows."""
+    """One env step in each of N lanes, before the task turns it into a `Batch` of transitions."""
 
     lanes: Array
     observation: Observation
@@ -27,28 +29,36 @@ class Outcome:
     next_observation: Observation
     next_goal: Array
     reward: Array
+    own_reward: Array
+    """The reward without reward wrappers. Reported returns are sums of it."""
     terminated: Array
     truncated: Array
     success: Array
-    """1 or 0, or NaN where `info` does not say."""
+    """1 or 0, or NaN where `info` does not report it."""
     exact_goal: Array
     """`goal` before it was rounded to float32."""
     exact_achieved: Array
-    """The same for `next_observation.achieved_goal`."""
+    """`next_observation.achieved_goal` before it was rounded to float32."""
     raw_actions: Array
-    """In the env's units. The parts of a nested action lie side by side, as `units.pack` has it."""
+    """The actions in the env's units, with the parts of a nested action side by side."""
     raw_observation: Callable[[int], Any]
-    """This and the rest are as the env gave them."""
+    """Returns one row's observation as the env gave it."""
     raw_next_observations: Stack
     infos: Stack
 
+    def select(self, rows: Array) -> "Outcome":
+        """Return the steps at the indices `rows`."""
+        stacks = {k: JoinedStack([x], rows) for k, x in vars(self).items() if isinstance(x, Stack)}
+        raw = {"raw_observation": lambda i: self.raw_observation(rows[i])}
+        return Outcome(**take(vars(self), rows) | stacks | raw)
+
 
 class EnvPool:
-    """Steps a back end's envs, and checks and flattens what they give.
+    """Steps the envs of a back end, and checks and flattens their results.
 
-    Every reset is seeded and every action kept, so that an episode can be played again. Whatever
-    goes wrong in an env becomes a `RunError` that begins with `name`. A pool with no name serves
-    the checks before training, so there a broken contract stays an `InputError`.
+    Every reset is seeded and every action is kept, so that a resume can replay the open episodes.
+    Any failure in an env becomes a `RunError` that starts with `name`. A pool without a name serves
+    the checks before training, where an `InputError` stays one.
     """
 
     def __init__(
@@ -58,29 +68,29 @@ class EnvPool:
         self.count = count = backend.count
         self.team = backend.team
         self.idle = np.zeros(count, bool)
-        """The lanes that wait for an action."""
+        """The lanes that are waiting for an action."""
         self._busy = np.zeros(count, bool)
         self._sent = np.zeros((count, *contract.units.shape), contract.units.dtype)
         self._seeds = [0] * count * backend.repeats
         self._actions: list[list[Array]] = [[] for _ in self._seeds]
         self._stack, self._row = np.empty(count, object), np.zeros(count, int)
-        """Where each lane's latest raw observation is."""
+        """The stack that holds each lane's latest raw observation, and its row there."""
         self._observation = Observation.zeros(contract.spec, count)
         self._goal = np.zeros_like(self._observation.achieved_goal)
         self._exact_goal = self._goal.astype(contract.exact_dtype)
 
     @property
     def in_flight(self) -> int:
-        """How many lanes have a step under way."""
+        """The number of lanes that are in the middle of a step."""
         return int(self._busy.sum())
 
     def current(self, lanes: Array) -> tuple[Observation, Array]:
-        """The observations and the goals that these lanes show now."""
-        *parts, goal = (rows.take(lanes, 0) for rows in self._seen())  # quicker than indexing
+        """Return the latest observations and goals of these lanes."""
+        *parts, goal = (rows.take(lanes, 0) for rows in self._latest())  # faster than indexing
         return Observation(*parts), goal
 
     def reset(self, lanes: Array, seeds: Iterable[int]) -> None:
-        """Begin new episodes. `seeds` is read only as far as the back end needs."""
+        """Start new episodes. `seeds` is read only as far as the back end needs."""
         seeds = (seed % 2**31 for seed in seeds)
         if self.backend.repeats:
             seeds = list(seeds)
@@ -88,10 +98,10 @@ class EnvPool:
                 self._seeds[lane], self._actions[lane] = seed, []
         self.idle[lanes] = False
         try:
-            self._begin(self.backend.reset(lanes, seeds, self.options))
+            self._read_resets(self.backend.reset(lanes, seeds, self.options))
         except (Exception, SystemExit) as error:
             if isinstance(error, InputError) and not self._stack[lanes].any():
-                raise  # the first reset: its options are wrong
+                raise  # this is the first reset, so its options are wrong
             raise self._failure(error, "reset") from error
 
     def send(self, lanes: Array, actions: Array) -> None:
@@ -104,25 +114,32 @@ class EnvPool:
         self.idle[lanes], self._busy[lanes] = False, True
         self.backend.send(lanes, raw)
 
-    def receive(self, everything: bool) -> Outcome | None:
-        """The steps that have arrived, if any have."""
+    def receive(self, wait_for_all: bool = True) -> Outcome | None:
+        """Return the steps that have finished, or None if there are none."""
         try:
-            starts, steps = self.backend.receive(everything)
-            self._begin(starts)
-            return None if steps is None else self._outcome(steps)
+            resets, steps = self.backend.receive(wait_for_all)
+            self._read_resets(resets)
+            return None if steps is None else self._read_steps(steps)
         except (Exception, SystemExit) as error:
             raise self._failure(error, "step") from error
 
+    def step(self, lanes: Array, actions: Array) -> Outcome:
+        """Step these lanes, and wait for the result."""
+        self.send(lanes, actions)
+        step = self.receive()
+        assert step is not None
+        return step
+
     @contextlib.contextmanager
-    def blaming(self, during: str) -> Iterator[None]:
-        """For calls of the env that are made from outside, such as its `step`."""
+    def calling_env(self, method: str) -> Iterator[None]:
+        """Report errors in the block as failures of the env's `method`."""
         try:
             yield
         except (Exception, SystemExit) as error:
-            raise self._failure(error, during) from error
+            raise self._failure(error, method) from error
 
     def finish(self, lanes: Array) -> Array:
-        """These lanes' episodes are over. Returns all lanes of the envs that have no agent left."""
+        """End these lanes' episodes, and return all lanes of the envs that have no agent left."""
         self.idle[lanes] = False
         if self.team == 1:
             return lanes
@@ -133,111 +150,115 @@ class EnvPool:
         return (envs[:, None] * self.team + np.arange(self.team)).ravel()
 
     def take_broken(self) -> Array:
-        """The lanes whose worker was lost since the last call. They must be reset."""
+        """Return the lanes whose worker was lost since the last call. They must be reset."""
         broken = np.array(self.backend.take_broken(), int)
         self._busy[broken] = False
         return broken
 
     def state_dict(self) -> dict[str, Any]:
         actions = [np.array(taken) for taken in self._actions]
-        return {"seeds": self._seeds, "actions": actions, "seen": self._seen(), "idle": self.idle}
+        return {"seeds": self._seeds, "actions": actions, "seen": self._latest(), "idle": self.idle}
 
     def check_fits(self, state: dict[str, Any]) -> None:
         """Refuse a saved state whose observations had other sizes."""
         names = ("observation", "images", "goal", "action mask", "goal")
-        for name, now, then in zip(names, self._seen(), state["seen"], strict=True):
-            if now.shape[1] != then.shape[1]:
+        for name, now, saved in zip(names, self._latest(), state["seen"], strict=True):
+            if now.shape[1] != saved.shape[1]:
                 raise InputError(
                     f"{self.name} has changed since this run began: its {name} had "
-                    f"{then.shape[1]} entries, and now has {now.shape[1]}. Undo that change, or "
+                    f"{saved.shape[1]} entries, and now has {now.shape[1]}. Undo that change, or "
                     "choose another --out."
                 )
 
     def replay_episodes(self, state: dict[str, Any]) -> Array:
-        """Play every env back to where `state` was taken. Returns the lanes that differ there."""
+        """Replay the open episodes of a saved state, and return the lanes that end up elsewhere."""
         every, lengths = np.arange(self.count), np.array([len(x) for x in state["actions"]])
         if not self.backend.repeats:
             return every
         self.reset(every, state["seeds"])
-        done = np.zeros_like(lengths)
-        while len(lanes := every[self.idle & (done < lengths)]):
-            if self.team > 1:  # an env steps only with all its agents
-                stuck = every[self.idle & (done == lengths)] // self.team
+        taken = np.zeros_like(lengths)
+        while len(lanes := every[self.idle & (taken < lengths)]):
+            if self.team > 1:  # an env steps only when all its agents have an action
+                stuck = every[self.idle & (taken == lengths)] // self.team
                 if not len(lanes := lanes[~np.isin(lanes // self.team, stuck)]):
                     break
-            self.send(lanes, np.array([state["actions"][lane][done[lane]] for lane in lanes]))
-            done[lanes] += 1
-            if (outcome := self.receive(everything=True)) is not None:
-                self.finish(outcome.lanes[outcome.terminated | outcome.truncated])
+            self.send(lanes, np.array([state["actions"][lane][taken[lane]] for lane in lanes]))
+            taken[lanes] += 1
+            if (step := self.receive()) is not None:
+                self.finish(step.lanes[step.terminated | step.truncated])
             self.idle[self.take_broken()] = False
-        same = (done == lengths) & (self.idle == state["idle"])
-        for now, then in zip(self._seen(), state["seen"], strict=True):
-            same &= (now == then).all(1) | ~self.idle
-            now[~self.idle] = then[~self.idle]
+        same = (taken == lengths) & (self.idle == state["idle"])
+        for now, saved in zip(self._latest(), state["seen"], strict=True):
+            same &= (now == saved).all(1) | ~self.idle
+            now[~self.idle] = saved[~self.idle]
         return self.lanes_of(np.unique(every[~same] // self.team))
 
     def close(self) -> None:
         self.backend.close()
 
     def _index(self, lanes: Array) -> Array | slice:
-        """Lanes rise, so all of them are a slice, which is far quicker to write to."""
+        """Return a slice if `lanes` are all the lanes, since that is much faster to write to."""
         return slice(None) if len(lanes) == self.count else lanes
 
-    def _seen(self) -> list[Array]:
+    def _latest(self) -> list[Array]:
         return [*vars(self._observation).values(), self._goal]
 
-    def _begin(self, starts: Starts | None) -> None:
-        if starts is not None:
-            reading = self.contract.read_exactly(starts.observations, starts.infos)
-            self._show(starts.lanes, starts.observations, reading)
+    def _read_resets(self, resets: Resets | None) -> None:
+        if resets is not None:
+            self._read(*resets, None)
 
-    def _outcome(self, steps: Steps) -> Outcome:
-        lanes = steps.lanes
-        if steps.rewards.dtype.kind not in "biuf":
-            odd = next((x for x in steps.rewards.tolist() if not isinstance(x, int | float)), 0)
-            raise RunError(f"the env gave {odd!r:.40} as a reward. It must be a number.")
-        if not np.isfinite(steps.rewards).all():
+    def _read_steps(self, steps: Steps) -> Outcome:
+        lanes, observations, rewards, terminated, truncated, infos = steps
+        if rewards.dtype.kind not in "biuf":
+            wrong = next((x for x in rewards.tolist() if not isinstance(x, int | float)), 0)
+            raise RunError(f"the env gave {wrong!r:.40} as a reward. It must be a number.")
+        if not np.isfinite(rewards).all():
             raise RunError("the env gave NaN or infinity as a reward.")
+        own_rewards = rewards = rewards.astype(np.float64)
+        if len((own := infos.entry((OWN_REWARD,)))[1]):
+            own_rewards = rewards.copy()
+            own_rewards[slice(None) if own[0] is None else own[0]] = np.ravel(own[1])
         (observation, goal), exact_goal = self.current(lanes), self._exact_goal.take(lanes, 0)
         stacks, rows = self._stack[lanes], self._row[lanes]
-        new = self.contract.read_exactly(steps.observations, steps.infos, (observation, exact_goal))
-        self._show(lanes, steps.observations, new)
+        *after, exact_achieved = self._read(lanes, observations, infos, (observation, exact_goal))
         self._busy[lanes] = False
         return Outcome(
-            lanes, observation, goal, new.observation, new.goal,
-            steps.rewards.astype(np.float64), steps.terminated, steps.truncated,
-            successes(steps.infos), exact_goal, new.exact_achieved, self._sent.take(lanes, 0),
-            lambda i: stacks[i][0][rows[i]], steps.observations, steps.infos,
+            lanes, observation, goal, after[0], after[1], rewards, own_rewards, terminated,
+            truncated, successes(infos), exact_goal, exact_achieved, self._sent.take(lanes, 0),
+            lambda i: stacks[i][0][rows[i]], observations, infos,
         )  # fmt: skip
 
-    def _show(self, lanes: Array, raw: Stack, reading: Reading) -> None:
-        spec, new = self.contract.spec, [*vars(reading.observation).values(), reading.goal]
-        layouts = spec.state, None, spec.goal, None, spec.goal
+    def _read(self, lanes: Array, raw: Stack, infos: Stack, last: Any) -> tuple[Any, Any, Array]:
+        """Flatten, check and keep new observations. Return them, the goals and `exact_achieved`."""
+        observation, goal, exact_achieved, exact_goal = self.contract.read_exactly(raw, infos, last)
+        spec, new = self.contract.spec, [*vars(observation).values(), goal]
+        layouts = spec.state, spec.pixels, spec.goal, None, spec.goal
         names, where = ("", "", "achieved_goal", "", "desired_goal"), self._index(lanes)
-        for kept, rows, layout, name in zip(self._seen(), new, layouts, names, strict=True):
+        for kept, rows, layout, name in zip(self._latest(), new, layouts, names, strict=True):
             if not rows.size:
                 continue
-            if layout is not None and not np.isfinite(rows).all():
+            if layout is not None and rows.dtype.kind == "f" and not np.isfinite(rows).all():
                 leaf = next(x for x, span in layout.spans if not np.isfinite(rows[:, span]).all())
                 key = ".".join(filter(None, (name, *leaf.path)))
-                under = f", under {key!r}" * bool(key)
+                under = f", under {key!r}" if key else ""
                 raise RunError(f"the env gave NaN or infinity in an observation{under}.")
             kept[where] = rows
-        self._exact_goal[where] = reading.exact_goal
+        self._exact_goal[where] = exact_goal
         holder = np.empty((), object)
-        holder[()] = (raw,)  # NumPy would unpack a bare stack, as it has a length
+        holder[()] = (raw,)  # NumPy would unpack a bare stack, because it has a length
         self._stack[where], self._row[where] = holder, np.arange(len(lanes))
         self.idle[lanes] = True
+        return observation, goal, exact_achieved
 
-    def _failure(self, error: BaseException, during: str) -> Exception:
-        if isinstance(error, InputError) and not self.name:
-            return InputError(str(error))
-        cause = cause_of(error, during)
-        return RunError(f"{self.name}: {cause}" if self.name else cause)
+    def _failure(self, error: BaseException, method: str) -> Exception:
+        prefix = f"{self.name}: " if self.name else ""
+        if isinstance(error, AutoresetError if self.name else InputError):
+            return InputError(f"{prefix}{error}")
+        return RunError(prefix + cause_of(error, method))
 
 
 class LocalPool(EnvPool):
-    """Envs in this process, for all but training."""
+    """A pool of `count` envs in this process, for everything except training."""
 
     def __init__(
         self,
@@ -251,23 +272,16 @@ class LocalPool(EnvPool):
         super().__init__(backend, contract, options, name)
         self.envs = backend.envs
 
-    def step(self, lanes: Array, actions: Array) -> Outcome:
-        self.send(lanes, actions)
-        outcome = self.receive(everything=True)
-        assert outcome is not None
-        return outcome
-
     def random_actions(self, lanes: Array, rng: np.random.Generator) -> Array:
         actions = self.contract.spec.actions
-        return actions.random(
-            len(lanes), rng, self._observation.mask[lanes] if actions.masked else None
-        )
+        masks = self._observation.mask[lanes] if actions.masked else None
+        return actions.random(len(lanes), rng, masks)
 
     def wander(self, seed: int, rng: np.random.Generator, steps: int) -> Iterator[Outcome]:
-        """Reset, and take up to so many random steps of that one episode."""
+        """Reset, and play one episode with random actions for at most `steps` steps."""
         self.reset(np.arange(self.count), [seed] * self.count)
         for _ in range(steps):
             if not len(lanes := np.flatnonzero(self.idle)):
                 return
-            yield (outcome := self.step(lanes, self.random_actions(lanes, rng)))
-            self.finish(lanes[outcome.terminated | outcome.truncated])
+            yield (step := self.step(lanes, self.random_actions(lanes, rng)))
+            self.finish(lanes[step.terminated | step.truncated])

@@ -1,8 +1,8 @@
-"""The observations or infos of many lanes, read one entry at a time for all of them.
+"""Reading the raw observations or infos of many envs, one entry at a time for all of them.
 
-Single envs give a list of nested values, and a `VectorEnv` gives one nested value whose leaves
-have a row for each lane. A `Stack` hides that difference, so that one code path reads both, and
-runs no Python for each lane of a `VectorEnv`.
+Single envs give a list of nested values. A `VectorEnv` gives one nested value whose leaves have a
+row for each env. A `Stack` hides the difference, so that one code path reads both without a Python
+loop over the envs of a `VectorEnv`.
 """
 
 import abc
@@ -17,26 +17,26 @@ from hrl.core.spaces import Array
 
 Path = tuple[str, ...]
 Entry = tuple[Array | None, Any]
-"""Which lanes have an entry, [N], or None if all do; and their values, as a list or an array."""
+"""A mask, [N], of the rows that have an entry (None if all do), and the values in those rows."""
 
 
 class Stack(abc.ABC):
-    """One nested value for each of N lanes."""
+    """N nested values, such as the observations of N envs."""
 
     @abc.abstractmethod
     def __len__(self) -> int: ...
 
     @abc.abstractmethod
     def __getitem__(self, row: int) -> Any:
-        """One lane's value, as a single env would give it."""
+        """Return one value, in the form that a single env gives it."""
 
     @abc.abstractmethod
     def entry(self, path: Path) -> Entry:
-        """What lies under these keys. A lane whose value there is None does not have it."""
+        """Look up nested keys in every value. An entry that is None counts as missing."""
 
 
 class Listed(Stack):
-    """The values of single envs."""
+    """A list of values from single envs."""
 
     def __init__(self, values: Sequence[Any]) -> None:
         self._values = values
@@ -59,11 +59,11 @@ class Listed(Stack):
         return np.array([x is not None for x in values]), found
 
 
-class Batched(Stack):
-    """Some `lanes` of a `VectorEnv` with `count` envs.
+class VectorStack(Stack):
+    """The rows `lanes` of a value from a `VectorEnv` with `count` envs.
 
-    In infos, the key `_name` beside `name` says which envs have that entry, and a value that has
-    no row for each env holds for all.
+    In infos, the key `_name` says which envs have the entry `name`, and a value without a row for
+    each env applies to all of them.
     """
 
     def __init__(self, tree: Any, lanes: Array, count: int, is_info: bool = False) -> None:
@@ -73,8 +73,7 @@ class Batched(Stack):
         return len(self._lanes)
 
     def __getitem__(self, row: int) -> Any:
-        lane = int(self._lanes[row])
-        return info_of(self._tree, lane) if self._is_info else lane_of(self._tree, lane)
+        return self._select(self._tree, int(self._lanes[row]))
 
     def entry(self, path: Path) -> Entry:
         node, has = self._tree, np.ones(len(self), bool)
@@ -86,9 +85,7 @@ class Batched(Stack):
         if node is None:
             return np.zeros(len(self), bool), []
         if isinstance(node, Mapping | str):
-            values: Any = [
-                info_of({"": node}, x)[""] if self._is_info else lane_of(node, x) for x in lanes
-            ]
+            values: Any = [self._select(node, lane) for lane in lanes]
         elif isinstance(node, list | tuple) or (node := np.asarray(node)).dtype == object:
             inner, values = Listed([node[lane] for lane in lanes]).entry(path)
             has[has] = True if inner is None else inner
@@ -98,42 +95,48 @@ class Batched(Stack):
             values = np.broadcast_to(node, (len(lanes), *node.shape))
         return None if has.all() else has, values
 
+    def _select(self, node: Any, lane: int) -> Any:
+        return info_of(node, lane) if self._is_info else copied(rows_of(node, lane))
 
-class Mixed(Stack):
-    """The rows of `marked` where `mask`, [N], is set, and those of `others` elsewhere."""
 
-    def __init__(self, mask: Array, marked: Stack, others: Stack) -> None:
-        self._mask, self._parts = mask, (others, marked)
-        self._rows = np.flatnonzero(~mask), np.flatnonzero(mask)
+class JoinedStack(Stack):
+    """The rows `order`, [N], of several stacks that are laid end to end."""
+
+    def __init__(self, parts: Sequence[Stack], order: Array) -> None:
+        self._parts, self._order = parts, order
 
     def __len__(self) -> int:
-        return len(self._mask)
+        return len(self._order)
 
     def __getitem__(self, row: int) -> Any:
-        part = int(self._mask[row])
-        return self._parts[part][int(self._rows[part].searchsorted(row))]
+        index = int(self._order[row])
+        for part in self._parts:
+            if index < len(part):
+                break
+            index -= len(part)
+        return part[index]
 
     def entry(self, path: Path) -> Entry:
-        found = [part.entry(path) for part in self._parts]
-        pairs = zip(self._rows, found, strict=True)
-        rows = np.concatenate([own if has is None else own[has] for own, (has, _) in pairs])
-        values = np.concatenate([np.asarray(x) for _, x in found if len(x)] or [np.empty(0)])
-        has = np.isin(np.arange(len(self)), rows)
-        return None if has.all() else has, values[rows.argsort()]
+        entries = [part.entry(path) for part in self._parts]
+        has = np.concatenate([np.ones(len(x), bool) if m is None else m for m, x in entries])
+        values = np.concatenate([np.asarray(x) for _, x in entries if len(x)] or [np.empty(0)])
+        positions, has = (np.cumsum(has) - 1)[self._order], has[self._order]
+        return None if has.all() else has, values[positions[has]]
 
 
 class Misfit(ValueError):
-    """An observation lacks a key, or has another shape than its space."""
+    """An observation lacks a key of its space, or has the wrong shape."""
 
     @classmethod
     def of(cls, path: Path, shape: tuple[int, ...], values: Any) -> "Misfit":
+        """Describe how the `values` under `path` differ from the expected `shape`."""
         shapes = {np.shape(np.array(x, object)) for x in values} - {shape}
         found = f"has shape {shapes.pop()}, not {shape}" if shapes else "holds no numbers"
         return cls(f"the observation {'.'.join(path)!r} {found}".replace(" ''", ""))
 
 
 def required(observations: Stack, path: Path) -> Any:
-    """The values under these keys, which every lane must have."""
+    """Return the values under `path`, and raise if any observation lacks them."""
     has, values = observations.entry(path)
     if has is not None:
         key = ".".join(path)
@@ -142,7 +145,7 @@ def required(observations: Stack, path: Path) -> Any:
 
 
 def parts_of(space: spaces.Space[Any], path: Path = ()) -> Iterator[tuple[Path, spaces.Space[Any]]]:
-    """The innermost spaces of nested Dicts and Tuples, each with its path."""
+    """Yield the innermost spaces of nested Dicts and Tuples, each with its path."""
     if isinstance(space, spaces.Dict):
         for key in sorted(space.spaces):
             yield from parts_of(space[key], (*path, key))
@@ -158,61 +161,53 @@ def as_stack(values: Stack | Sequence[Any]) -> Stack:
 
 
 def copied(value: Any) -> Any:
-    """A nested value with copies of its arrays, as some envs write to the same ones every step."""
+    """Copy the arrays in a nested value. Some envs overwrite the same arrays on every step."""
     if isinstance(value, np.ndarray):
         return value.copy()
-    if type(value) is dict:  # as most steps give, where `optree` takes several times as long
+    if type(value) is dict or isinstance(value, Mapping):  # several times faster than optree
         return {key: copied(item) for key, item in value.items()}
-    return optree.tree_map(_copy_leaf, value)
+    return value if optree.tree_is_leaf(value) else map_leaves(copied, value)
 
 
-def rows_of(actions: Any, index: Any) -> Any:
-    """The same row, or rows, of an array or of every array in nested dicts and tuples."""
-    if isinstance(actions, np.ndarray):
-        return actions[index]
-    return optree.tree_map(lambda values: values[index], actions)
+def map_leaves(function: Any, tree: Any, is_leaf: Any = None) -> Any:
+    """Run `optree.tree_map`, and also open mappings that it does not know, such as a TensorDict."""
+
+    def apply(leaf: Any) -> Any:
+        if isinstance(leaf, Mapping):
+            return map_leaves(function, dict(leaf), is_leaf)
+        return function(leaf)
+
+    return optree.tree_map(apply, tree, is_leaf=is_leaf)
+
+
+def rows_of(tree: Any, index: Any) -> Any:
+    """Index every array in a nested value. Lists, and tuples of text, count as arrays."""
+    if isinstance(tree, np.ndarray):
+        return tree[index]
+    return map_leaves(lambda column: column[index], tree, _is_column)
 
 
 def each_action(actions: Any) -> list[Any]:
-    """A batch of actions, perhaps nested, as single envs take them: copies, or Python numbers."""
+    """Split a batch of actions for single envs, which take copies or Python numbers."""
     if isinstance(actions, np.ndarray):
         return list(actions.copy()) if actions.ndim > 1 else actions.tolist()
     arrays, structure = optree.tree_flatten(actions)
     return [structure.unflatten(row) for row in zip(*map(each_action, arrays), strict=True)]
 
 
-def lane_of(observations: Any, lane: int) -> Any:
-    """A copy of one lane's part of a `VectorEnv`'s observations. Text comes in a tuple."""
-
-    def is_column(node: Any) -> bool:
-        is_text = type(node) is tuple and bool(node) and isinstance(node[0], str)
-        return is_text or isinstance(node, list)
-
-    def pick(column: Any) -> Any:
-        return copied(column[lane] if is_column(column) else np.asarray(column)[lane])
-
-    return optree.tree_map(pick, observations, is_leaf=is_column)
-
-
-def info_of(infos: Mapping[str, Any], lane: int) -> dict[str, Any]:
-    """One lane's part of a `VectorEnv`'s infos."""
-
-    def pick(value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return info_of(value, lane)
-        return value[lane] if isinstance(value, list | tuple) or np.ndim(value) else value
-
+def info_of(infos: Any, lane: int) -> Any:
+    """Return one env's part of a `VectorEnv`'s infos, or of one entry in them."""
+    if not isinstance(infos, Mapping):
+        return infos[lane] if isinstance(infos, list | tuple) or np.ndim(infos) else infos
     return {
-        key: pick(value)
+        key: info_of(value, lane)
         for key, value in infos.items()
         if not key.startswith("_") and (f"_{key}" not in infos or infos[f"_{key}"][lane])
     }
 
 
-def _copy_leaf(leaf: Any) -> Any:
-    if isinstance(leaf, np.ndarray):
-        return leaf.copy()
-    return copied(dict(leaf)) if isinstance(leaf, Mapping) else leaf
+def _is_column(node: Any) -> bool:
+    return isinstance(node, list) or (type(node) is tuple and any(type(x) is str for x in node[:1]))
 
 
 def _child(node: Any, key: str) -> Any:

@@ -1,1 +1,1 @@
-"""Playing and scoring episodes with no exploration."""
+"""Playing and scoring episodes without exploration."""

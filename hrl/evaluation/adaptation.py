@@ -1,4 +1,4 @@
-"""Copies of an agent that have adapted to other tasks."""
+"""Adapting copies of an agent to new tasks, to evaluate how fast it transfers."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
@@ -8,6 +8,7 @@ from hrl.agent.agent import Agent
 from hrl.config.run import RunConfig
 from hrl.core.seeds import spawn
 from hrl.envs.config import CollectConfig
+from hrl.evaluation.episodes import DEFAULT_LIMIT
 from hrl.roles import Phase, Prioritizer
 from hrl.training.step import Training
 
@@ -15,7 +16,7 @@ from hrl.training.step import Training
 def adapted_copies(
     config: RunConfig, agent: Agent, check: Callable[[], None]
 ) -> Iterator[tuple[Agent, Mapping[str, Any]]]:
-    """One for each of the agent's trials, with the reset options of its task."""
+    """Yield a trained copy for each of the agent's trials, with its task's reset options."""
     phases: Phase | None = agent.level.get("phases")
     for number, (phase, episodes) in enumerate([] if phases is None else phases.trials()):
         seed, lanes = spawn(config.seed, "trial", number), min(config.num_envs, episodes)
@@ -28,10 +29,9 @@ def adapted_copies(
             for level, original in zip(copy.agent.levels(), agent.levels(), strict=True):
                 level.clock = original.clock
             copy.restart_levels()
-            most = episodes * config.eval.max_steps
-            while (
-                copy.episodes[:: copy.pool.team].sum() <= episodes and copy.step < most
-            ):  # counts those begun
+            max_steps = episodes * (config.eval.max_steps or DEFAULT_LIMIT)
+            # `copy.episodes` counts the episodes that have started.
+            while copy.episodes[:: copy.pool.team].sum() <= episodes and copy.step < max_steps:
                 check()
                 copy.advance()
         yield copy.agent, phase.options

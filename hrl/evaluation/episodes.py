@@ -1,5 +1,7 @@
-"""Playing whole episodes with no exploration: the one loop under evaluation and video."""
+"""Playing whole episodes without exploration, for evaluation and for video."""
 
+import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,85 +9,136 @@ from typing import Any
 import numpy as np
 
 from hrl.agent.agent import Agent
+from hrl.config.run import EvalConfig
 from hrl.core.batch import Observation
 from hrl.core.carry import Carry
 from hrl.core.seeds import spawn
 from hrl.core.spaces import Array
-from hrl.core.state import Stateful
-from hrl.envs.pool import LocalPool, Outcome
+from hrl.envs.backends.vector import VectorBackend
+from hrl.envs.layers import layers
+from hrl.envs.make import Env
+from hrl.envs.pool import EnvPool, Outcome
 
-MAX_SHOWN = 16
-Starts = Sequence[dict[str, Any]]
+MAX_SKILLS_SHOWN = 16
+DEFAULT_LIMIT = 10_000
+ResetOptions = Sequence[dict[str, Any]]
 
 
 @dataclass
 class Played:
-    """One step of the lanes that are still playing."""
+    """One step of the N lanes that are still playing. Every array is [N]."""
 
     lanes: Array
     episodes: Array
     steps: Array
-    """How many steps each of these episodes has now taken."""
+    """The number of steps that each episode has now taken."""
     outcome: Outcome
     carry: Carry
     lives: Array
-    """A number for each agent in each episode. With one agent in an env, that of the episode."""
+    """An index for each agent in each episode. With one agent per env it equals `episodes`."""
+
+    @property
+    def ended(self) -> Array:
+        return self.outcome.terminated | self.outcome.truncated
+
+
+def episode_limit(config: EvalConfig, env: Env) -> int:
+    """Return `eval.max_steps`, or by default a limit that cuts no episode that `env` declares."""
+    limits = [DEFAULT_LIMIT]
+    for layer, name in itertools.product(layers(env), ("_max_episode_steps", "max_episode_steps")):
+        with contextlib.suppress(AttributeError, TypeError, ValueError, OverflowError):
+            limits.append(int(getattr(layer, name)))
+    return config.max_steps or max(limits)
 
 
 def play(
     agent: Agent,
-    pool: LocalPool,
+    pool: EnvPool,
     count: int,
     seed: int,
     max_steps: int,
     stochastic: bool = False,
     pinned: Array | None = None,
-    starts: Starts = (),
+    options: ResetOptions = (),
     first: int = 0,
 ) -> Iterator[Played]:
-    """Episodes `first` to `count - 1`, each with a seed of its own, on whichever env is free.
+    """Play episodes `first` to `count - 1`, each with its own seed, on whichever env is free.
 
-    With `pinned`, all begin as episode 0, and in each the top level keeps to one of these actions.
-    With `starts`, episodes take these reset options in turn, in place of the pool's.
+    With `pinned`, [count, ...], every episode starts like episode 0, and the top level repeats that
+    episode's action. With `options`, episodes take these reset options in turn.
     """
     rng = np.random.default_rng(spawn(seed, "eval", "actions")) if stochastic else None
     carry, team, started = Carry(pool.count), pool.team, first
-    episode, steps = np.full(len(pool.envs), -1), np.zeros(len(pool.envs), int)
+    episode, steps = np.full(pool.count // team, -1), np.zeros(pool.count // team, int)
     while True:
         if len(free := np.flatnonzero(episode < 0)[: count - started]):
             episode[free], steps[free] = np.arange(started, started + len(free)), 0
             started += len(free)
             lanes, numbers = pool.lanes_of(free), episode[free].repeat(team)
-            seeds = np.array(
-                [spawn(seed, "eval", int(n) * (pinned is None)) % 2**31 for n in numbers]
-            )
-            turns = numbers % max(len(starts), 1)
+            seeds = np.array([*_seeds(seed, numbers if pinned is None else 0 * numbers)])
+            turns = numbers % max(len(options), 1)
             for turn in np.unique(turns):
-                pool.options = starts[turn] if starts else pool.options
+                pool.options = options[turn] if options else pool.options
                 pool.reset(lanes[turns == turn], seeds[turns == turn].tolist())
             carry.reset(lanes)
             if pinned is not None:
                 agent.pin(carry, lanes, pinned[numbers])
         if not len(lanes := np.flatnonzero(pool.idle & (episode >= 0).repeat(team))):
             return
-        action = agent.act(*pool.current(lanes), carry, lanes, np.zeros(len(lanes), bool), rng)
-        outcome = pool.step(lanes, action)
-        envs = lanes // team
+        step, envs = _step(agent, pool, carry, lanes, rng), lanes // team
         steps[envs] += 1
         lives = episode[envs] * team + lanes % team
-        yield Played(lanes, episode[envs], steps[envs], outcome, carry, lives)
-        agent.advance(outcome.next_observation, outcome.next_goal, carry, lanes)
-        episode[pool.finish(lanes[outcome.terminated | outcome.truncated]) // team] = -1
+        yield Played(lanes, episode[envs], steps[envs], step, carry, lives)
+        agent.advance(step.next_observation, step.next_goal, carry, lanes)
+        episode[pool.finish(lanes[step.terminated | step.truncated]) // team] = -1
         episode[steps >= max_steps] = -1
 
 
+def play_vector(
+    agent: Agent,
+    pool: EnvPool,
+    count: int,
+    seed: int,
+    max_steps: int,
+    stochastic: bool,
+    options: ResetOptions,
+) -> Iterator[Played]:
+    """Play `count` episodes in a `VectorEnv`, in rounds of one episode for each of its envs.
+
+    Episode i is played in env `i % pool.count`, and rounds take the `options` in turn. An env that
+    finishes early has to keep stepping with the others, but those steps are not yielded.
+    """
+    assert isinstance(pool.backend, VectorBackend)
+    rng = np.random.default_rng(spawn(seed, "eval", "actions")) if stochastic else None
+    every = np.arange(pool.count)
+    for turn, episodes in enumerate(np.arange(count).reshape(-1, pool.count)):
+        pool.options = options[turn % len(options)]
+        pool.backend.cancel_autoresets()
+        pool.reset(every, _seeds(seed, episodes))
+        carry, playing = Carry(pool.count), np.ones(pool.count, bool)
+        carry.reset(every)
+        for length in range(1, max_steps + 1):
+            step = _step(agent, pool, carry, lanes := np.flatnonzero(pool.idle), rng)
+            scored = step if playing.all() else step.select(np.flatnonzero(playing[lanes]))
+            own = episodes[playing]
+            yield Played(scored.lanes, own, np.full(len(own), length), scored, carry, own)
+            agent.advance(step.next_observation, step.next_goal, carry, lanes)
+            playing[ended := lanes[step.terminated | step.truncated]] = False
+            if not playing.any():
+                break
+            if len(ended):
+                pool.reset(ended, _seeds(seed, episodes[ended]))
+                carry.reset(ended)
+
+
 def repertoire(agent: Agent) -> Array:
-    """The top level's actions that show its options or skills, as many as a picture can hold."""
-    return np.empty(0) if agent.level.link is None else agent.level.link.repertoire()[:MAX_SHOWN]
+    """Return top-level actions that show the options or skills, as many as fit in a picture."""
+    link = agent.level.link
+    return np.empty(0) if link is None else link.repertoire()[:MAX_SKILLS_SHOWN]
 
 
-def place(agent: Agent, observation: Observation, goal: Array) -> Array:
-    """Where lanes are: in the space of the top level's subgoals, or of goals, or at all."""
+def position(agent: Agent, observation: Observation, goal: Array) -> Array:
+    """Return a point to draw for each row: in subgoal space, else goal space, else the state."""
     if (link := agent.level.link) is not None and link.sets_places:
         observation = link.view(observation, goal)
     if observation.achieved_goal.shape[1]:
@@ -93,27 +146,10 @@ def place(agent: Agent, observation: Observation, goal: Array) -> Array:
     return observation.state if observation.state.shape[1] else observation.pixels[:, :2]
 
 
-class Scores(Stateful):
-    """The running return, length and success of some episodes."""
-
-    def __init__(self, count: int) -> None:
-        self.table = np.tile([0.0, 0.0, np.nan, np.nan], (count, 1))
-
-    def add(self, episodes: Array, reward: Array, success: Array) -> None:
-        total, length, last, ever = self.table.T
-        total[episodes] += reward
-        length[episodes] += 1
-        last[episodes], ever[episodes] = success, np.fmax(ever[episodes], success)
-
-    def pop(self, episodes: Array) -> Array:
-        finished = self.table[episodes]
-        self.table[episodes] = [0.0, 0.0, np.nan, np.nan]
-        return finished
+def _seeds(seed: int, episodes: Array) -> Iterator[int]:
+    return (spawn(seed, "eval", int(episode)) % 2**31 for episode in episodes)
 
 
-def summarize(table: Array) -> dict[str, float]:
-    """Means over agents' episodes. Success is left out if the env never reported it."""
-    table = table[table[:, 1] > 0]
-    names = ("return", "length", "success", "success_any")
-    reported = len(names) if not np.isnan(table[:, 3]).all() else 2
-    return dict(zip(names[:reported], np.nan_to_num(table).mean(0).tolist(), strict=False))
+def _step(agent: Agent, pool: EnvPool, carry: Carry, lanes: Array, rng: Any) -> Outcome:
+    explore = np.zeros(len(lanes), bool)
+    return pool.step(lanes, agent.act(*pool.current(lanes), carry, lanes, explore, rng))

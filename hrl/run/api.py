@@ -14,6 +14,7 @@ from hrl.config.resolve import Overrides, Source, plain_overrides, read_override
 from hrl.config.run import RunConfig
 from hrl.core.errors import InputError
 from hrl.core.spaces import Array
+from hrl.core.warning_log import WarningLog
 from hrl.evaluation.scoring import Evaluation
 from hrl.evaluation.stored import open_run
 from hrl.presets import Presets
@@ -64,9 +65,14 @@ def train(
     def configure(presets: Presets) -> RunConfig:
         return resolve(source, changes, None, presets=presets, **settings)
 
-    path = _default_folder(source, configure(Presets())) if out is None else Path(out).expanduser()
-    config, presets = kept_presets.config_for(RunFolder(path), configure, kept_presets.read(path))
-    return runner.run(config, path, until, quiet, presets)
+    with WarningLog() as warnings:
+        path = (
+            _default_folder(source, configure(Presets())) if out is None else Path(out).expanduser()
+        )
+        config, presets = kept_presets.config_for(
+            RunFolder(path), configure, kept_presets.read(path)
+        )
+    return runner.run(config, path, until, quiet, presets, warnings)
 
 
 def evaluate(

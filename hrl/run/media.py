@@ -1,4 +1,4 @@
-"""The pictures, videos and maps of a training run. One that fails is a notice, and no error."""
+"""Saving the pictures, videos and maps of a run. A failure here only gives a warning."""
 
 import logging
 from collections.abc import Callable
@@ -29,9 +29,11 @@ def save_pictures(
 def save_videos(
     training: Training, folder: RunFolder, tracker: Tracker, check: Callable[[], None]
 ) -> None:
-    """Of the exported policy. `run.json` keeps their captions, for a later launch to send."""
+    """Record the exported policy. `run.json` keeps the captions, for a later upload."""
     step = training.step
-    wants_pair = training.config.video.failed_and_solved and not _all_end_alike(training, folder)
+    wants_pair = training.config.video.failed_and_solved and not _solved_all_or_none(
+        training, folder
+    )
     video = folder.videos / f"step-{step:09d}.mp4"
     pair = DiagnosticsFolder(folder.path).file(PAIR, step, ".mp4")
     try:
@@ -45,7 +47,7 @@ def save_videos(
             tracker.file(name, step, path, captions[path.name])
 
 
-def _all_end_alike(training: Training, folder: RunFolder) -> bool:
+def _solved_all_or_none(training: Training, folder: RunFolder) -> bool:
     """Whether an evaluation has just played the video's episodes, and solved all or none."""
     scenario = training.config.video.scenario
     name = f"eval/{scenario}/success" if scenario else "eval/success"

@@ -1,6 +1,7 @@
-"""The only training loop: collect and learn, and log, evaluate, record and save when due."""
+"""The training loop. It logs, evaluates, records video and saves checkpoints when each is due."""
 
 import contextlib
+import gc
 import logging
 import signal
 import time
@@ -13,13 +14,17 @@ import torch
 
 from hrl.agent import audit
 from hrl.config.run import RunConfig
+from hrl.core import secrets
 from hrl.core.device import choose_device, working_on
-from hrl.core.errors import InputError, RunError, Stopped, describe, unknown
+from hrl.core.errors import InputError, RunError, Stopped, describe
 from hrl.core.seeds import spawn
+from hrl.core.warning_log import WarningLog
+from hrl.envs.make import Env
 from hrl.envs.offline import recorded
-from hrl.evaluation.scoring import Evaluation, fitting_task
+from hrl.evaluation.scoring import Evaluation, evaluation_task
 from hrl.presets import Presets
 from hrl.run import kept_presets, media, resume, user_code
+from hrl.run.best import BestPolicy
 from hrl.run.progress import Progress
 from hrl.run.signals import Aborted, StopSignals
 from hrl.run.trackers import tensorboard, wandb
@@ -33,6 +38,8 @@ from hrl.training.dataset import open_dataset
 from hrl.training.env_factory import EnvFactory
 from hrl.training.step import Training, build_agent
 
+JOBS = ("log", "eval", "video", "checkpoint")
+"""The periodic jobs, in order. Each is also the config section that has its `every`."""
 Until = Callable[[list[Row]], bool]
 log = logging.getLogger("hrl")
 
@@ -53,6 +60,8 @@ class Result:
     """The W&B run's address or, offline, its folder."""
     seconds: dict[str, float] = field(default_factory=dict)
     """Where its time went: `envs`, `acting`, `sampling`, `updates`, `eval` and so on."""
+    warnings: list[str] = field(default_factory=list)
+    """The warnings of all its launches, such as for an optional module that was left out."""
 
     @property
     def evaluations(self) -> list[Row]:
@@ -66,9 +75,33 @@ def run(
     until: Until | None = None,
     quiet: bool = False,
     presets: Presets | None = None,
+    warnings: WarningLog | None = None,
 ) -> Result:
-    """Start the run in `path`, resume it, or find it finished."""
-    folder = RunFolder(path)
+    """Start the run in `path`, resume it, or find it finished.
+
+    `warnings` holds those that came earlier, while the config was read.
+    """
+    folder, began = RunFolder(path), time.monotonic()
+    with warnings or WarningLog() as warnings:
+        _launch(config, folder, until, quiet, presets or Presets(), warnings)
+    if time.monotonic() - began > 3:  # a collection is slow beside a very short run
+        gc.collect()  # an agent refers to itself, and holds its replay and an env
+    noted = folder.record
+    return Result(
+        path, noted["step"], folder.rows(), folder.last_video(), noted.get("wandb"),
+        noted.get("seconds", {}), warnings.messages(path),
+    )  # fmt: skip
+
+
+def _launch(
+    config: RunConfig,
+    folder: RunFolder,
+    until: Until | None,
+    quiet: bool,
+    presets: Presets,
+    warnings: WarningLog,
+) -> None:
+    path = folder.path
     resume.check(folder, config)
     if folder.record.get("step") and not folder.config_file.exists():
         log.warning(
@@ -85,9 +118,8 @@ def run(
         )  # fmt: skip
     lacks_policy = checkpoints.exist(folder.checkpoints) and not policy.is_whole(folder.policy)
     if not is_finished or lacks_policy:
-        threads = torch.get_num_threads()
         with contextlib.ExitStack() as stack:
-            stack.callback(torch.set_num_threads, threads)
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(config.threads)
             device = choose_device(config.device)
             stack.enter_context(working_on(device, spawn(config.seed, "torch"), config.precision))
@@ -95,24 +127,20 @@ def run(
             stack.enter_context(files.only_writer(path, "training"))
             resume.check(folder, config)
             runner.resume()
+            warnings.store_in(path, lambda: runner.training.step)
             if lacks_policy:
                 log.warning("%s is missing or damaged, and is made again.", folder.policy)
                 runner.export()
             if not is_finished or runner.training.step < folder.record["step"]:
-                kept_presets.write(path, presets or Presets())
+                kept_presets.write(path, presets)
                 runner.run(until, quiet)
     elif folder.record.get("wandb_behind"):
         with files.only_writer(path, "training"):
             wandb.send_the_rest(config, folder)
-    noted = folder.record
-    return Result(
-        path, noted["step"], folder.rows(), folder.last_video(), noted.get("wandb"),
-        noted.get("seconds", {}),
-    )  # fmt: skip
 
 
 def rehearse(config: RunConfig, here: bool) -> None:
-    """Raise what a run would about its input, and if it is to run `here`, about this machine."""
+    """Raise the errors that a run would raise at its start. `here` includes this machine's."""
     factory = EnvFactory.for_training(config)
     findings = factory.probe(agent=config.agent)
     with contextlib.closing(findings.env), torch.random.fork_rng(devices=[]):
@@ -125,7 +153,7 @@ def rehearse(config: RunConfig, here: bool) -> None:
         if config.log.tensorboard:
             tensorboard.require()
         if config.eval.every:
-            task = fitting_task(EnvFactory.for_evaluation(config), findings.task.contract)
+            task = evaluation_task(config, findings.task)
             one = config.eval.model_copy(update={"num_envs": 1})
             Evaluation(config.model_copy(update={"eval": one}), task).close()
 
@@ -141,6 +169,7 @@ class Runner:
         self.signals = stack.enter_context(StopSignals())
         self._like = policy.stored_contract(folder, config.to_data())
         self.training = Training(config, like=self._like)
+        stack.callback(_close_quietly, self.training.task.env)
         stack.callback(self.training.close)
         if not checkpoints.exist(folder.checkpoints):
             audit.refuse_mistakes(self.training.agent, config.steps)
@@ -149,22 +178,18 @@ class Runner:
         if not checkpoints.exist(folder.checkpoints):
             reuse.load_levels(self.training.agent)
         if config.eval.every:
-            task = fitting_task(EnvFactory.for_evaluation(config), self.training.task.contract)
+            task = evaluation_task(config, self.training.task)
+            stack.callback(_close_quietly, task.env)
             self.evaluation = Evaluation(config, task, self.signals.check)
             stack.callback(self.evaluation.close)
         self._diagnostics = Diagnostics(self.training.agent)
-        self._diagnosed = DiagnosticsFolder(folder.path)
-        self.chores: dict[str, Callable[[], None]] = {
-            "log": self._log,
-            "eval": self._evaluate,
-            "video": self._record,
-            "checkpoint": self._save,
-        }
-        self.done_at = dict.fromkeys(self.chores, 0)
-        """The step at which each chore was last done."""
+        self._diagnostics_folder = DiagnosticsFolder(folder.path)
+        self._best = BestPolicy(config, folder)
+        self.done_at = dict.fromkeys(JOBS, 0)
+        """The step at which each job last ran."""
 
     def run(self, until: Until | None, quiet: bool) -> None:
-        """Train to the end, and leave the outcome in `run.json` and with the trackers."""
+        """Train to the end, and record the outcome in `run.json` and in the trackers."""
         step = self.training.step
         try:
             self.folder.begin(self.config.to_data(), step, self.training.data_note)
@@ -183,7 +208,7 @@ class Runner:
                 self._loop(until)
                 status = "done"
             except Aborted:
-                raise  # in mid-step there is no whole state to save
+                raise  # in the middle of a step there is no consistent state to save
             except Stopped:
                 self.training.settle()
                 self._save()
@@ -192,7 +217,8 @@ class Runner:
             status, is_preempted = "stopped", stop.signal == signal.SIGTERM
             raise
         except Exception as error:
-            cause = str(error) if isinstance(error, RunError | InputError) else describe(error)
+            is_ours = isinstance(error, RunError | InputError)
+            cause = secrets.mask(str(error) if is_ours else describe(error))
             if isinstance(error, RunError | OSError):
                 raise RunError(f"{cause.removesuffix('.')}. {self._what_is_kept()}") from error
             raise
@@ -207,7 +233,7 @@ class Runner:
         training, asked_at = self.training, 0
         training.stopwatch.lap("starting")
         while training.step < self.config.steps:
-            self._do_chores(final=False)
+            self._run_jobs(final=False)
             if until is not None and self.done_at["eval"] > asked_at:
                 asked_at = self.done_at["eval"]
                 if until(_evaluations(self.folder.rows())):
@@ -215,24 +241,25 @@ class Runner:
             self.signals.check()
             training.advance(self._next_stop())
             self.progress.advance(training.step)
-        self._do_chores(final=True)
+        self._run_jobs(final=True)
         for notice in audit.never_updated(training.agent):
             log.warning("%s", notice)
         self.folder.note(updates=training.agent.report_updates())
 
     def _next_stop(self) -> int:
-        """The next step at which a chore is due, or the last."""
-        step, periods = self.training.step, (getattr(self.config, x).every for x in self.chores)
+        """Return the next step at which a job is due, or the run's last step."""
+        step, periods = self.training.step, (getattr(self.config, x).every for x in JOBS)
         return min(self.config.steps, *(step + x - step % x for x in periods if x))
 
-    def _do_chores(self, final: bool) -> None:
+    def _run_jobs(self, final: bool) -> None:
         if final or self._is_due("checkpoint"):
             self.training.settle()
         step, changed = self.training.step, False
-        for name, chore in self.chores.items():
+        jobs = self._log, self._evaluate, self._record, self._save
+        for name, job in zip(JOBS, jobs, strict=True):
             last_save = final and name == "checkpoint" and (changed or step > self.done_at[name])
             if last_save or self._is_due(name, final):
-                chore()
+                job()
                 self.training.stopwatch.lap(name)
                 self.done_at[name], changed = step, True
 
@@ -241,7 +268,7 @@ class Runner:
         return every > 0 and (step > last if final else step // every > last // every)
 
     def resume(self) -> None:
-        """Go back to the newest whole checkpoint, if there is one, and keep no hold on it."""
+        """Load the newest intact checkpoint, if there is one, and drop the metrics after it."""
         saved = checkpoints.load(self.folder.checkpoints)
         if saved is not None:
             self._check_actions()
@@ -249,16 +276,10 @@ class Runner:
             self.done_at = saved["done_at"]
             log.info("resuming %s from step %s", self.folder.path, f"{self.training.step:,}")
         self.folder.rewind_metrics(saved["metrics_size"] if saved else 0)
-        self._diagnosed.rewind(self.done_at["eval"])
+        self._diagnostics_folder.rewind(self.done_at["eval"])
         for name, seconds in saved["seconds"].items() if saved else ():
             self.training.stopwatch.seconds[name] += seconds
-        self._best = max(map(self._merit, _evaluations(self.folder.rows())), default=())
-        if self._best and not policy.is_whole(self.folder.best):
-            log.warning(
-                "%s is missing or damaged. It will hold the best of the evaluations to come.",
-                self.folder.best,
-            )
-            self._best = ()
+        self._best.check()
         self._began = time.monotonic() - (saved["time"] if saved else 0)
 
     def _check_actions(self) -> None:
@@ -285,31 +306,30 @@ class Runner:
     def _evaluate(self) -> None:
         agent, options, step = self.training.agent, self.training.phase.options, self.training.step
         trace = Trace(agent, self.evaluation.task) if self.config.eval.diagnostics else None
-        with working_on(agent.level.device):
+        with self._undisturbed():
             scores = self.evaluation.run_trials(self.config, agent)
             scores = scores or self.evaluation.run(agent, options, trace.add if trace else None)
             media.save_pictures(self.training, self.evaluation, self.folder, self.tracker)
         measured = {} if trace is None else self._diagnostics.measure(trace)
         if trace is not None:
-            self._diagnosed.append(step, measured)
+            self._diagnostics_folder.append(step, measured)
         row = {f"eval/{name}": value for name, value in scores.items()}
         self._write("eval", row, **{PREFIX + name: x for name, x in measured.items()})
         self.progress.show_scores(scores)
-        if not (merit := self._merit(row)):
-            named = unknown("score", self.config.eval.best_by, scores)
-            log.warning("no best policy is kept, since eval.best_by names an %s", named)
-        elif merit >= self._best:
-            self.export(self.folder.best)
-            self._best = merit
+        with self._undisturbed():
+            self._best.offer(
+                scores,
+                evaluate=lambda best: self.evaluation.run(best, options),
+                export=lambda: self.export(self.folder.best),
+            )
 
-    def _merit(self, row: Row) -> tuple[float, ...]:
-        named = self.config.eval.best_by
-        keys = ("success", "return") if named is None else (named.removeprefix("eval/"),)
-        return tuple(x for key in keys if (x := row.get(f"eval/{key}")) is not None)
+    def _undisturbed(self) -> contextlib.AbstractContextManager[None]:
+        """Restore PyTorch's random streams after the block, so that it cannot change training."""
+        return working_on(self.training.agent.level.device, precision=self.config.precision)
 
     def _record(self) -> None:
         self.export()
-        with working_on(self.training.agent.level.device):
+        with self._undisturbed():
             media.save_videos(self.training, self.folder, self.tracker, self.signals.check)
             if self.config.eval.every and self.config.eval.diagnostics:
                 media.save_maps(self.training, self.evaluation, self.folder, self.tracker)
@@ -355,6 +375,11 @@ def _is_finished(folder: RunFolder, config: RunConfig, until: Until | None) -> b
         return True
     rows = _evaluations(folder.rows())
     return until is not None and bool(rows) and until(rows)
+
+
+def _close_quietly(env: Env) -> None:
+    with contextlib.suppress(Exception):  # probing may have closed it already
+        env.close()
 
 
 def _evaluations(rows: list[Row]) -> list[Row]:

@@ -1,4 +1,4 @@
-"""Stopping on SIGTERM or Ctrl-C: after a checkpoint where that is possible, and else without."""
+"""Stopping on SIGTERM or Ctrl-C: after a checkpoint if one can be taken."""
 
 import contextlib
 import os
@@ -15,9 +15,9 @@ from hrl.core.errors import Stopped
 from hrl.run import watchdog
 
 GRACE = 20.0
-"""Seconds in which the step under way must end after a signal. Saving may then take any time."""
-ECHO = 1.0
-"""SIGTERMs within this many seconds count as one: `timeout` and Slurm send it by two routes."""
+"""The seconds that the current step gets to finish after a signal. Saving has no time limit."""
+DUPLICATE_WINDOW = 1.0
+"""SIGTERMs within this many seconds count as one, since `timeout` and Slurm send two."""
 
 
 class Aborted(Stopped):
@@ -25,7 +25,7 @@ class Aborted(Stopped):
 
 
 class StopSignals:
-    """Notes a first signal for `check` to raise. A second raises `Aborted` wherever the run is.
+    """Records a first signal for `check` to raise. A second one raises `Aborted` at once.
 
     `watchdog` sends that second signal after `GRACE`, and kills a run that cannot react to it.
     """
@@ -54,7 +54,7 @@ class StopSignals:
 
     @contextlib.contextmanager
     def at_once(self) -> Iterator[None]:
-        """For a wait in which no state changes: a first signal raises `Stopped` right there."""
+        """Let a first signal raise `Stopped` inside the block, which must not change any state."""
         self._waits = False
         try:
             self.check()
@@ -67,17 +67,17 @@ class StopSignals:
             self._received, self._received_at = number, time.monotonic()
             if not self._waits:
                 self.check()
-        elif number == signal.SIGINT or time.monotonic() - self._received_at > ECHO:
+        elif number == signal.SIGINT or time.monotonic() - self._received_at > DUPLICATE_WINDOW:
             self._raise(Aborted(self._received))
 
     def _raise(self, stop: Stopped) -> NoReturn:
         if self._pipe is not None:
             with contextlib.suppress(OSError):
-                os.write(self._pipe, bytes([watchdog.HEARD]))
+                os.write(self._pipe, bytes([watchdog.STOPPING]))
         raise stop
 
     def _start_watchdog(self) -> None:
-        script = [watchdog.__file__, *map(str, (os.getpid(), GRACE, ECHO))]
+        script = [watchdog.__file__, *map(str, (os.getpid(), GRACE, DUPLICATE_WINDOW))]
         child = subprocess.Popen(
             [sys.executable, "-I", "-S", *script],
             stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True,

@@ -2,9 +2,9 @@
 
 Python runs a signal's handler only between bytecodes, so never while an env hangs in compiled
 code, and no thread runs either if that code holds the GIL. But each signal's number is still
-written to the wake-up file, which is this script's standard input. It imports little, to be light.
+written to the wake-up file, which is this script's standard input.
 
-Usage: `python watchdog.py PID GRACE ECHO`. See `signals.py` for the last two.
+Usage: `python watchdog.py PID GRACE DUPLICATE_WINDOW`. See `signals.py` for the last two.
 """
 
 import os
@@ -13,14 +13,14 @@ import signal
 import sys
 import time
 
-HEARD = 0
+STOPPING = 0
 """The run writes this byte when it raises `Stopped`."""
-ANSWER, TIDY = 3.0, 15.0
-"""After a second signal, the seconds in which a run must react, and then in which it must end."""
+REACT_SECONDS, EXIT_SECONDS = 3.0, 15.0
+"""After a second signal, the time that a run has to react, and then to exit."""
 
 
 def _wait(wanted: tuple[int, ...], seconds: float | None = None) -> int | None:
-    """The next of the `wanted` bytes, or None if the time is up. Exits if the run has ended."""
+    """Return the next `wanted` byte, or None if time runs out. Exit if the run has ended."""
     end = time.monotonic() + (seconds or 0)
     while select.select([0], [], [], seconds and max(end - time.monotonic(), 0))[0]:
         if not (byte := os.read(0, 1)):
@@ -30,7 +30,7 @@ def _wait(wanted: tuple[int, ...], seconds: float | None = None) -> int | None:
     return None
 
 
-def _watch(run: int, grace: float, echo: float) -> None:
+def _watch(run: int, grace: float, duplicate_window: float) -> None:
     def send(number: int) -> None:
         if os.getppid() == run:
             os.kill(run, number)
@@ -40,16 +40,16 @@ def _watch(run: int, grace: float, echo: float) -> None:
         signal.signal(number, signal.SIG_IGN)
     first, began, is_saving = _wait(stops) or 0, time.monotonic(), False
     while True:
-        byte = _wait((*stops, HEARD), None if is_saving else grace)
-        if byte == HEARD:
+        byte = _wait((*stops, STOPPING), None if is_saving else grace)
+        if byte == STOPPING:
             is_saving = True
         elif byte is None:
             send(first)
             break
-        elif byte == signal.SIGINT or time.monotonic() - began > echo:
+        elif byte == signal.SIGINT or time.monotonic() - began > duplicate_window:
             break
-    if _wait((HEARD,), ANSWER) == HEARD:
-        _wait((), TIDY)
+    if _wait((STOPPING,), REACT_SECONDS) == STOPPING:
+        _wait((), EXIT_SECONDS)
     try:
         print(
             f"hrl: stopped by force after signal {first}: the run does not respond. Perhaps "

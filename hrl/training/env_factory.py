@@ -1,9 +1,9 @@
-"""The envs that a config describes."""
+"""Making the envs that a config describes."""
 
 import contextlib
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hrl.agent.config import AgentConfig
@@ -17,13 +17,13 @@ from hrl.envs.backends import actors, remote
 from hrl.envs.backends.base import Backend
 from hrl.envs.backends.process import ProcessWorker
 from hrl.envs.backends.teams import in_process
-from hrl.envs.backends.vector import Vectored
+from hrl.envs.backends.vector import VectorBackend
 from hrl.envs.checks.findings import Findings
 from hrl.envs.checks.probe import STEPS, probe
 from hrl.envs.config import CollectConfig, TaskConfig
 from hrl.envs.contract.contract import Contract
 from hrl.envs.layers import is_well_known
-from hrl.envs.make import Env, is_registered, make_env, make_vector
+from hrl.envs.make import Env, is_registered, make_env, make_tracked, make_vector
 from hrl.envs.offline.data_spaces import DataSpaces
 from hrl.envs.offline.no_env import Playback
 from hrl.roles import Learner
@@ -34,17 +34,19 @@ SHARED = "copies of {} in one process drive the same simulator, so each needs a 
 
 @dataclass(frozen=True)
 class EnvFactory:
-    """Makes the env of a config: alone, as a back end for training, or to probe it."""
+    """Makes a config's env: as one copy, as a back end for training, or to probe it."""
 
     name: str
     kwargs: Mapping[str, Any]
     wrappers: tuple[Mapping[str, Any], ...]
     options: Mapping[str, Any]
     task: TaskConfig
+    score_wrapped: bool = field(default=False, kw_only=True)
+    """Whether reported returns include what `wrappers` do to the reward."""
 
     @classmethod
     def for_training(cls, config: Settings) -> "EnvFactory":
-        """For a run with a dataset and no env, it makes a stand-in from that dataset."""
+        """Without an env, the factory makes a stand-in from the dataset."""
         if config.env is None and config.dataset and isinstance(config, RunConfig):
             return DatasetFactory(config.dataset, {}, (), {}, config.task, config)
         if config.env is None:
@@ -56,21 +58,31 @@ class EnvFactory:
     @classmethod
     def for_evaluation(cls, config: Settings) -> "EnvFactory":
         if (own := config.eval).env is not None:
-            return cls(own.env, own.env_kwargs, config.wrappers, {}, config.task)
-        if config.env is None and config.dataset:
+            factory = cls(own.env, own.env_kwargs, config.wrappers, {}, config.task)
+        elif config.env is None and config.dataset:
             raise InputError(
                 "this run learns from a dataset with no env, so there is none to play in. Name "
                 "one, with --env ID or env=ID."
             )
-        training = cls.for_training(config)
-        kwargs = {**training.kwargs, **own.env_kwargs}
-        return cls(training.name, kwargs, config.wrappers, training.options, config.task)
+        else:
+            factory = cls.for_training(config)
+            factory = replace(factory, kwargs={**factory.kwargs, **own.env_kwargs})
+        if own.wrappers is None:
+            return factory
+        return replace(factory, wrappers=own.wrappers, score_wrapped=True)
 
     def make(self, render: bool = False) -> Env:
         return make_env(self.name, self.kwargs, self.wrappers, render)
 
+    def make_tracked(self, render: bool = False) -> Env:
+        """Make an env that also reports its own reward, for returns that are shown to the user."""
+        return make_tracked(self.name, self.kwargs, self.wrappers, render, self.score_wrapped)
+
+    def make_vector(self, count: int) -> FirstOf:
+        return make_vector(self.name, self.kwargs, self.wrappers, count)
+
     def collection(self, config: Settings, findings: Findings) -> CollectConfig:
-        """`config.collect`, but with a process for each env if they would share a simulator."""
+        """Return `config.collect`, with a process for each env if they would share a simulator."""
         own, count = config.collect, config.num_envs
         alone = count == 1 and not (config.eval.every or config.video.every)
         if not findings.task.facts.shares_simulator or alone:
@@ -98,14 +110,14 @@ class EnvFactory:
             actors.require()
 
     def backend(self, config: Settings, findings: Findings, stack: contextlib.ExitStack) -> Backend:
-        """The envs to train in. `stack` closes them."""
+        """Make the envs to train in. `stack` closes them."""
         own, count = self.collection(config, findings), config.num_envs
-        made, probed = (self.name, self.kwargs, self.wrappers), findings.env
+        probed = findings.env
         settings = findings.task.settings.addresses
         self.check_backend(config, probed)
         backend: Backend
         if own.has_workers:
-            recipe = remote.recipe(*made, config.imports) | {"settings": settings}
+            recipe = remote.recipe(self.name, self.kwargs, self.wrappers, config.imports, settings)
             start: Any = functools.partial(
                 ProcessWorker, recipe, arrays_only(probed.observation_space)
             )
@@ -114,14 +126,19 @@ class EnvFactory:
                 start = functools.partial(actors.ActorWorker, recipe)
             backend = remote.Remote(start, count, own, probed.observation_space)
         elif own.backend == "vector" or isinstance(probed, FirstOf):
-            backend = Vectored(make_vector(*made, count), settings)
+            backend = VectorBackend(self.make_vector(count), settings)
         else:
-            backend = in_process([self.make() for _ in range(count)], settings)
+            backend = in_process([self.make_tracked() for _ in range(count)], settings)
         stack.callback(backend.close)
+        if isinstance(backend, VectorBackend) and backend.count != count:
+            raise InputError(
+                f"{self.name} makes {backend.count} envs, but num_envs is {count}. Set "
+                f"num_envs={backend.count}, or give the function a parameter `num_envs`."
+            )
         return backend
 
     def probe(self, like: Contract | None = None, agent: AgentConfig | None = None) -> Findings:
-        """Try a copy of the env. With `like`, observations are encoded as for that policy."""
+        """Probe a copy of the env for `agent`. With `like`, keep that stored policy's encoding."""
         env = self.make()
         make_copy = None if is_registered(self.name) and is_well_known(env) else self.make
         try:
@@ -132,7 +149,7 @@ class EnvFactory:
 
 @dataclass(frozen=True)
 class DatasetFactory(EnvFactory):
-    """For a run with no env: it makes a `Playback` of the dataset, which training never steps."""
+    """Stands in for a missing env with a `Playback` of the dataset, which training never steps."""
 
     config: RunConfig
 
@@ -154,8 +171,11 @@ class DatasetFactory(EnvFactory):
     def make(self, render: bool = False) -> Env:
         return Playback(self._found, self.task)
 
+    def make_tracked(self, render: bool = False) -> Env:
+        return self.make()
+
     def probe(self, like: Contract | None = None, agent: AgentConfig | None = None) -> Findings:
-        """As for an env, but that only `task.radius` or `task.reward` can score another goal.
+        """Probe the dataset. Only `task.radius` or `task.reward` can score a new goal.
 
         `like` only fixes the action ids, since a run resumes only on the same data.
         """

@@ -1,4 +1,4 @@
-"""Everything that changes in training, and the step that changes it."""
+"""The state of training, and the step that advances it."""
 
 import contextlib
 import logging
@@ -27,31 +27,28 @@ from hrl.envs.checks.encoding import EncodingWatch
 from hrl.envs.checks.findings import Findings, validate
 from hrl.envs.contract.contract import Contract
 from hrl.envs.offline import recorded
-from hrl.envs.pool import EnvPool
+from hrl.envs.pool import EnvPool, Outcome
 from hrl.envs.stacks import Stack
-from hrl.evaluation.episodes import Scores, summarize
 from hrl.learn import precision
 from hrl.learn.loss import losses_of
 from hrl.ops.moments import Means
 from hrl.roles import Phase
-from hrl.training.ahead import ahead_for
 from hrl.training.dataset import open_dataset, relabels_rewards
+from hrl.training.device_collector import device_collector
 from hrl.training.env_factory import SHARED, EnvFactory
+from hrl.training.episode_stats import EpisodeStats, summarize
 
 log = logging.getLogger("hrl")
 _NOT_REPEATABLE = "envs step asynchronously, so this run cannot be repeated or resumed exactly."
 _ONLY_PHASE = PhaseSettings()
 OFFLINE_SPAN = 64
-"""On a GPU, the most offline steps that the host queues before it looks at their results."""
-
-
-dataset_of = open_dataset
+"""The most offline updates that are queued on a GPU before their results are read."""
 
 
 def build_agent(
     config: RunConfig, findings: Findings, dataset: Stream | None, here: bool = True
 ) -> Agent:
-    """The agent for this env. It refuses an env that such an agent would learn wrongly from."""
+    """Build the agent for a probed env. With `here`, also check this machine's memory."""
     task, own = findings.task, config.collect
     validate(findings, normalizes=config.agent.normalizer is not None)
     if (
@@ -67,16 +64,16 @@ def build_agent(
         )
     lanes, device = config.num_envs * team_size(findings.env), choose_device(config.device)
     steps, episodes = (dataset.steps, dataset.episodes) if dataset else (0, 0)
-    dataset_info = DatasetInfo(steps + episodes, config.data.share, episodes)
-    digits = config.precision if precision.is_supported(device) else "float32"
+    info = DatasetInfo(steps + episodes, config.data.share, episodes)
+    effective = config.precision if precision.is_supported(device) else "float32"
     spec, below = task.contract.spec, config.agent.below
     try:
-        agent = build(config.agent, spec, task, lanes, config.seed, device, dataset_info, digits)
+        agent = build(config.agent, spec, task, lanes, config.seed, device, info, effective)
     except InputError as error:
         if task.contract.from_data and not spec.goal.size and below and below.relabel:
             raise InputError(f"{error} {task.cannot_relabel}") from None  # says how to name goals
         raise
-    if digits != config.precision:
+    if effective != config.precision:
         findings.notices.append(
             f"precision={config.precision} needs an NVIDIA GPU from Ampere on, so on this "
             f"{'GPU' if agent.level.on_gpu else 'CPU'} the run uses float32."
@@ -85,7 +82,7 @@ def build_agent(
         f"precision=bf16 has no effect on {learner}, which writes its own update. tf32 would."
         for each in agent.levels()
         for learner in each.trainer.loaders
-        if digits == "bf16" and not losses_of(type(learner))
+        if effective == "bf16" and not losses_of(type(learner))
     ]
     check_dataset(agent)
     if here:
@@ -97,18 +94,9 @@ class Training(state.Stateful):
     """The agent, its envs, and their counters."""
 
     unsaved = (
-        "pool",
-        "_ahead",
-        "notices",
-        "data_note",
-        "_lanes",
-        "_options",
-        "_trial",
-        "_closing",
-        "_fingerprint",
-        "_if_changed",
-        "_watch",
-    )
+        "pool", "notices", "data_note", "_collector", "_lanes", "_options", "_trial", "_closing",
+        "_fingerprint", "_if_changed", "_watch",
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -117,9 +105,13 @@ class Training(state.Stateful):
         like: Contract | None = None,
         collects: bool = True,
     ) -> None:
-        """With `trial`, that is the only phase. A run that resumes is `like` its stored policy.
+        """Probe the env, build the agent, and start the envs.
 
-        Unless it `collects`, it starts no envs to train in, and serves only for `restore_agent`.
+        Args:
+            config: The run's config.
+            trial: A phase to stay in, in place of the agent's own phases.
+            like: The contract of a stored policy, whose encoding of observations is kept.
+            collects: With false, no envs are started, and only `restore_agent` can be used.
         """
         self.config, self.stopwatch = config, Stopwatch()
         factory = EnvFactory.for_training(config)
@@ -131,7 +123,7 @@ class Training(state.Stateful):
             self.agent = build_agent(config, findings, dataset)
             self._fingerprint, self._if_changed = None, "this run began with a dataset."
             self.data_note = dataset.origin if dataset else ""
-            """What the data is, where it could be taken for a published file."""
+            """Where the dataset comes from, if it could be mistaken for a published one."""
             if dataset is not None:
                 relabels = relabels_rewards(self.agent)
                 self._fingerprint = recorded.absorb(dataset, self.task, self._absorb, relabels)
@@ -146,7 +138,7 @@ class Training(state.Stateful):
         self.carry = Carry(lanes)
         self.step = self.last_step = 0
         self.episodes = np.zeros(lanes, np.int64)
-        self.scores = Scores(lanes)
+        self.scores = EpisodeStats(lanes)
         self.finished: list[np.ndarray] = []
         """The scores of episodes that ended since the last `drain_metrics`."""
         self.infos = Means()
@@ -158,18 +150,18 @@ class Training(state.Stateful):
             self.pool = EnvPool(backend, self.task.contract, name=factory.name)
             self._enter(self.phase)
             self._begin_episodes(self._lanes)
-            self._ahead = ahead_for(config, self.agent, self.pool, self.notices)
+            self._collector = device_collector(config, self.agent, self.pool, self.notices)
             self._closing = stack.pop_all()
 
     @property
     def phase(self) -> PhaseSettings:
-        """That of the latest step. The next begins only when a step is taken in it."""
+        """The phase of the latest step. A new phase begins only when a step is taken in it."""
         return self._phase_at(self.last_step)
 
     def advance(self, until: int = 0) -> None:
-        """One step of every env that is ready for one, and the updates that are due.
+        """Step every env that is ready, and make the updates that are due.
 
-        Offline it is one update or, on a GPU, several that do not pass the step `until`.
+        Offline, make one update or, on a GPU, several that do not go past the step `until`.
         """
         if self.config.is_offline_at(step := self.step):
             span = OFFLINE_SPAN - step % OFFLINE_SPAN if self.agent.level.on_gpu else 1
@@ -177,47 +169,44 @@ class Training(state.Stateful):
             self.agent.learn_offline(count := max(end - step, 1))
             self.step += count
             return
-        before, self.last_step = self.phase, self.step
-        if (phase := self.phase) != before:
-            self._enter(phase)
-            if phase.task != before.task:
-                self.restart_levels()
-                self._begin_episodes(self._lanes)
-        self._mend()
-        lanes = np.flatnonzero(self.pool.idle)
-        if self._ahead is not None:
-            decision = self._ahead.next(self.config.steps - self.step)
-            if len(lanes):
-                self.pool.send(lanes, self.agent.actor.adopt(decision, self.carry, lanes))
-            self.stopwatch.lap("envs")
-        elif len(lanes):
-            explore = np.ones(len(lanes), bool)
-            self.pool.send(
-                lanes, self.agent.act(*self.pool.current(lanes), self.carry, lanes, explore)
-            )
-            self.stopwatch.lap("acting")
-        if overlap := self.config.collect.has_workers and self.config.collect.overlap:
-            self.agent.learn()
-        self._take_in(everything=False)
-        self.agent.learn(only_on_policy=overlap or bool(self._ahead and self._ahead.waiting))
+        self._follow_phases()
+        self._restart_broken()
+        self._step(np.flatnonzero(self.pool.idle), settling=False)
 
     def settle(self) -> None:
-        """Wait until no step is under way, as a checkpoint needs."""
+        """Wait until no env is in the middle of a step, so that a checkpoint can be taken."""
         if self.pool.in_flight:
-            self._take_in(everything=True)
-            self.agent.learn(only_on_policy=True)
+            self._step(self._lanes[:0], settling=True)
+
+    def _step(self, lanes: np.ndarray, settling: bool) -> None:
+        """Take a step along the whole path: agent -> env -> task -> agent -> replay -> updates."""
+        overlaps = self.config.collect.has_workers and self.config.collect.overlap
+        if (actions := self._act(lanes)) is not None:
+            self.pool.send(lanes, actions)
+        self.stopwatch.lap("envs" if self._collector else "acting")
+        if overlaps and not settling:
+            self.agent.learn()  # while the workers step
+        step = self.pool.receive(wait_for_all=settling)
+        self.stopwatch.lap("envs")
+        if step is not None:
+            transitions = self._transitions(step)
+            self.agent.record(transitions, self.carry, step.lanes)
+            self._track_episodes(step, transitions.cut)
+        self._restart_broken()
+        is_mid_block = bool(self._collector and self._collector.waiting)
+        self.agent.learn(only_on_policy=settling or overlaps or is_mid_block)
 
     def close(self) -> None:
         self._closing.close()
 
     def restart_levels(self) -> None:
-        """Those that the phase about to begin asks for."""
+        """Restart the levels that the coming phase asks to restart."""
         for depth, agent in enumerate(self.agent.levels()):
             if depth in self._phase_at(self.step).restarted:
                 agent.restart()
 
     def drain_metrics(self) -> dict[str, float]:
-        """Training metrics since the last call. Each level below adds `below/` to its names."""
+        """Return the metrics since the last call. Each level down adds `below/` to the names."""
         metrics = summarize(np.concatenate(self.finished)) if self.finished else {}
         self.finished = []
         metrics |= self.infos.drain()
@@ -236,7 +225,7 @@ class Training(state.Stateful):
                 raise RunError(f"{module} has NaN or infinity in its weights.")
 
     def snapshot(self) -> dict[str, Any]:
-        """All state. Taking it changes nothing."""
+        """Return all state, without changing any of it."""
         return {
             "training": state.save(self),
             "task": state.save(self.task),
@@ -249,7 +238,7 @@ class Training(state.Stateful):
         }
 
     def restore_agent(self, snapshot: dict[str, Any]) -> None:
-        """All of a snapshot but its envs and the global random streams."""
+        """Load a snapshot, except for its envs and PyTorch's global random streams."""
         if snapshot["dataset"] != self._fingerprint:
             raise InputError(self._if_changed)
         state.load(self, snapshot["training"])
@@ -286,38 +275,56 @@ class Training(state.Stateful):
 
     def _absorb(self, steps: Batch) -> None:
         self.agent.add_episodes(steps)
-        check_memory(self.agent)  # only now is it known whether the data's goals take up room
+        check_memory(self.agent)  # only now is it known whether the dataset's goals need memory
 
-    def _take_in(self, everything: bool) -> None:
-        outcome = self.pool.receive(everything)
-        self.stopwatch.lap("envs")
-        if outcome is not None:
-            lanes = outcome.lanes
-            self.step += len(lanes if self.pool.team == 1 else np.unique(lanes // self.pool.team))
-            outcome.truncated |= self._phase_at(self.step).task != self.phase.task
-            try:
-                rows = self.task.transition(outcome)
-            except InputError as error:
-                raise RunError(f"{self.pool.name}: {error}") from error
-            self._watch.look(outcome)
-            self.agent.record(rows, self.carry, lanes)
-            self.scores.add(lanes, outcome.reward, self.task.successes(outcome))
-            for key in self.config.log.info:
-                self._note(key, outcome.infos)
-            self.stopwatch.lap("storing")
-            if rows.cut.any():
-                self.finished.append(self.scores.pop(lanes[rows.cut]))
-                if len(over := self.pool.finish(lanes[rows.cut])):
-                    self._begin_episodes(over)
-                    self.stopwatch.lap("envs")
-        self._mend()
+    def _follow_phases(self) -> None:
+        before, self.last_step = self.phase, self.step
+        if (phase := self.phase) != before:
+            self._enter(phase)
+            if phase.task != before.task:
+                self.restart_levels()
+                self._begin_episodes(self._lanes)
 
-    def _mend(self) -> None:
+    def _act(self, lanes: np.ndarray) -> np.ndarray | None:
+        """Return exploring actions for these lanes, or None if there are no lanes."""
+        if self._collector is not None:
+            decision = self._collector.next(self.config.steps - self.step)
+            return self.agent.actor.adopt(decision, self.carry, lanes) if len(lanes) else None
+        if not len(lanes):
+            return None
+        explore = np.ones(len(lanes), bool)
+        return self.agent.act(*self.pool.current(lanes), self.carry, lanes, explore)
+
+    def _transitions(self, step: Outcome) -> Batch:
+        """Count the env steps, and let the task turn them into transitions."""
+        team = self.pool.team
+        self.step += len(step.lanes if team == 1 else np.unique(step.lanes // team))
+        step.truncated |= self._phase_at(self.step).task != self.phase.task
+        try:
+            transitions = self.task.transition(step)
+        except InputError as error:
+            raise RunError(f"{self.pool.name}: {error}") from error
+        self._watch.look(step)
+        return transitions
+
+    def _track_episodes(self, step: Outcome, ended: np.ndarray) -> None:
+        """Update the episodes' statistics, and start new episodes where they have `ended`."""
+        self.scores.add(step.lanes, step.own_reward, self.task.successes(step))
+        for key in self.config.log.info:
+            self._log_info(key, step.infos)
+        self.stopwatch.lap("storing")
+        if ended.any():
+            self.finished.append(self.scores.pop(step.lanes[ended]))
+            if len(lanes := self.pool.finish(step.lanes[ended])):
+                self._begin_episodes(lanes)
+                self.stopwatch.lap("envs")
+
+    def _restart_broken(self) -> None:
         while len(broken := self.pool.take_broken()):
             self._abandon(broken)
 
-    def _note(self, key: str, infos: Stack) -> None:
-        """A dotted key reaches into a nested entry. Steps that lack it do not count."""
+    def _log_info(self, key: str, infos: Stack) -> None:
+        """Add an entry of `info` to its mean. A dotted key names a nested entry."""
         if not len(values := infos.entry((key,))[1]):
             values = infos.entry(tuple(key.split(".")))[1]
         if len(values):
@@ -329,7 +336,7 @@ class Training(state.Stateful):
             total[1] += len(values)
 
     def _abandon(self, lanes: np.ndarray) -> None:
-        """Their episodes end with the last row that was stored, and open commands are dropped."""
+        """End these episodes at their last stored transition, and drop their open commands."""
         for replay in self._replays().values():
             replay.end_episodes(lanes)
         self.scores.pop(lanes)

@@ -100,7 +100,7 @@ def advanced(training, steps):
 def test_every_row_holds_what_the_env_did(mode, device):
     agent = {"learner": IDLE, "explore": ["ou", "epsilon"], "relabel": "her"}
     training = advanced(start({"agent": agent}, mode=mode, device=device), 90)
-    assert (training._ahead is None) == (mode == "Disabled")
+    assert (training._collector is None) == (mode == "Disabled")
     replay = training.agent.level.replay
     rows = replay.gather(replay.between(0 * replay.head, replay.head))
     before, after = rows.observation, rows.next_observation
@@ -161,7 +161,7 @@ def test_ppo_learns_the_same_as_through_the_host(actions):
     changes, found = small("ppo") | {"agent.learner.rollout": 12, "agent.normalizer": None}, []
     for is_ahead in (True, False):
         training = start("ppo", changes, mode="SameStep", actions=actions)
-        training._ahead = training._ahead if is_ahead else None
+        training._collector = training._collector if is_ahead else None
         found.append(advanced(training, 48).snapshot()["modules"])
     assert same(*found)
 
@@ -171,15 +171,16 @@ def test_a_run_keeps_to_its_budget_is_evaluated_and_resumes(device):
     counted = []
     Points.hooks.append(lambda env: counted.append(env.num_envs))
     more = {"num_envs": 3, "env_kwargs": {"mode": "SameStep", "device": device}, "device": device}
-    assert train("her", ENV, 57, **more).evaluations[-1]["eval/length"] == 3
-    assert train("her", ENV, 63, **more).step == 63 == 3 * counted.count(3)
+    assert train("her", ENV, 57, **more).evaluations[-1]["eval/length"] == (3 + 4 + 5) / 3
+    assert train("her", ENV, 63, **more).step == 63
+    assert counted.count(3) == 63 / 3 + 2 * 5  # each evaluation takes five steps
     observations, _ = Points(4, device=device).reset(seed=0)
     assert hrl.load_policy("run", device)(observations).shape == (4, 2)
 
 
 def test_steps_ahead_sets_the_block_and_is_refused_where_it_would_do_nothing():
     short = {"collect.steps_ahead": 4}
-    assert len(advanced(start("ddpg", short), 1)._ahead.waiting) == 3
+    assert len(advanced(start("ddpg", short), 1)._collector.waiting) == 3
     assert advanced(start("hac", small("hac")), 30).step >= 30
     with pytest.raises(hrl.InputError, match="since the agent has several levels"):
         start("hac", short)

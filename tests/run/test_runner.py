@@ -84,7 +84,7 @@ def test_the_run_folder():
     assert {"config.yaml", "run.json", "metrics.jsonl", "policy", "checkpoints"} <= set(
         names_in("run")
     )
-    assert (record()["format"], record()["status"], record()["step"]) == (2, "done", 50)
+    assert (record()["format"], record()["status"], record()["step"]) == (3, "done", 50)
     assert record()["versions"]["torch"].startswith(torch.__version__.partition("+")[0])
     assert [row["step"] for row in result.evaluations] == [20, 40, 50]
     assert resolve("run/config.yaml").steps == 50

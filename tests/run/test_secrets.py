@@ -99,3 +99,24 @@ def test_a_secret_from_a_variable_reaches_the_env_and_is_stored_nowhere(monkeypa
     assert hrl.evaluate("run")["episodes"] == 1
     assert files_with_the_secret() == []
     assert mask(f"the server refused {SECRET}") == "the server refused ***"
+
+
+class Refusing(Remote):
+    def __init__(self, token):
+        super().__init__(token)
+        self.token = token
+
+    def step(self, action):
+        if Path("run/run.json").exists():
+            raise ConnectionError(f"the server refused {self.token}")
+        return super().step(action)
+
+
+def test_a_secret_in_an_envs_error_is_masked_in_the_runs_record():
+    with pytest.raises(hrl.RunError, match=r"refused \*\*\*"):
+        hrl.train(
+            "dqn", f"{__name__}:Refusing", steps=20, out="run", wandb="off",
+            overrides={"env_kwargs.token": SECRET},
+        )  # fmt: skip
+    assert "refused ***" in Path("run/run.json").read_text()
+    assert files_with_the_secret() == ["run/config.yaml"]

@@ -1,1 +1,1 @@
-"""What other packages' envs need to keep the contract, and to be drawn."""
+"""Adapters that let other packages' envs be trained on and rendered."""

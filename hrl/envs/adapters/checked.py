@@ -1,4 +1,4 @@
-"""Checking an env whose results are copied into arrays before anything else can look at them."""
+"""Checking the results of an env before a worker or a `SyncVectorEnv` packs them into arrays."""
 
 import math
 from typing import Any
@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from hrl.core.errors import InputError
-from hrl.envs.stacks import Listed, Misfit, parts_of, required
+from hrl.envs.stacks import Listed, Misfit, copied, parts_of, required
 
 
 def add_checks(env: Any) -> None:
-    """Make it name the key of an observation that does not fit its space.
+    """Patch `env` to name the key of an observation that does not fit its space.
 
-    It is for the envs of a worker or a `SyncVectorEnv`. A wrapper would hide their attributes.
+    A wrapper would do too, but it would hide the env's attributes from the user's code.
     """
     shapes = [(path, x.shape) for path, x in parts_of(env.observation_space) if x.shape is not None]
 
@@ -24,6 +24,8 @@ def add_checks(env: Any) -> None:
                     raise Misfit.of(path, shape, [value])
             if len(result) == 5 and result[1] is None:
                 raise InputError("the env gave None as a reward. It must be a number.")
+            if len(result) == 5 and (result[2] or result[3]):  # an autoreset may overwrite it
+                return copied(result[0]), *result[1:]
             return result
 
         return call

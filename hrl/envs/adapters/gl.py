@@ -1,4 +1,4 @@
-"""Choosing MuJoCo's OpenGL back end. A broken one can abort a process, so a child tries each."""
+"""Choosing MuJoCo's OpenGL back end. A broken one can abort Python, so each is tried in a child."""
 
 import functools
 import os
@@ -24,7 +24,7 @@ with mujoco.Renderer(model, 32, 32) as renderer:
 
 @functools.cache
 def choose_backend() -> str | None:
-    """Put the first back end that works in `MUJOCO_GL`, the user's own first. None if none does."""
+    """Set `MUJOCO_GL` to a working back end and return it, or None. The user's is tried first."""
     usual = ["egl", "osmesa", "glfw"] if sys.platform == "linux" else ["glfw"]
     asked = os.environ.get("MUJOCO_GL", "").lower()
     if asked in ("disable", "disabled", "off"):

@@ -1,4 +1,4 @@
-"""Gymnasium-Robotics' FrankaKitchen, made to keep the goal contract."""
+"""An adapter that makes Gymnasium-Robotics' FrankaKitchen a regular goal env."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 from hrl.core.spaces import Array
 
 RADIUS = 0.3
-"""How near to its goal an object must be for its task to be done."""
+"""A task is complete when its object is within this distance of its goal."""
 
 
 def is_kitchen(env: gymnasium.Env[Any, Any]) -> bool:
@@ -19,10 +19,10 @@ def is_kitchen(env: gymnasium.Env[Any, Any]) -> bool:
 class Kitchen(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Adds success, and a `compute_reward` that neither reads nor changes the env's state.
 
-    The env pays 1 for each task that is done, and then ticks that task off. `info["ticked_off"]`
-    lists those, so the env's own goal is paid exactly as by `step`. Under any other goal no task
-    has been ticked off, and each that is done pays 1 on every step. With several tasks such a goal
-    does not end the episode, or it would pay to leave one undone.
+    The env gives a reward of 1 for a task once, when it is first completed. `info["ticked_off"]`
+    marks those tasks, so that `compute_reward` equals `step` for the env's own goal. For any other
+    goal, each complete task gives 1 on every step. With several tasks such a goal does not end the
+    episode, because the agent would then gain by leaving one task undone.
     """
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
@@ -40,7 +40,7 @@ class Kitchen(gymnasium.Wrapper[Any, Any, Any, Any]):
         return *results, {**info, "ticked_off": ticked} if ticked.any() else info
 
     def compute_reward(self, achieved: Any, goal: Any, info: Mapping[str, Any]) -> Array:
-        """The number of tasks that pay, for one step or a batch."""
+        """Count the tasks that give a reward, for one step or a batch."""
         gaps = [np.linalg.norm(achieved[task] - goal[task], axis=-1) for task in self._goal]
         done = np.stack(gaps, -1) < RADIUS
         if (ticked := info.get("ticked_off")) is not None:

@@ -1,4 +1,4 @@
-"""OGBench's envs, made to keep the goal contract. Their observations stay as they are."""
+"""An adapter that makes OGBench's envs regular goal envs. Their observations are unchanged."""
 
 import contextlib
 import re
@@ -15,7 +15,7 @@ from hrl.core.spaces import Array
 _IDS = re.compile(
     r"(visual-)?(pointmaze|antmaze|humanoidmaze|antsoccer|cube|scene|puzzle|powderworld)(-.+)?-v\d+"
 )
-FILM_SIZE = 480
+VIDEO_SIZE = 480
 
 
 def is_id(name: str) -> bool:
@@ -26,8 +26,8 @@ def is_ogbench(env: gymnasium.Env[Any, Any]) -> bool:
     return type(env.unwrapped).__module__.startswith("ogbench.")
 
 
-def quieten() -> None:
-    """Its arms warn at every use of their action space, and on import where there is no display."""
+def hide_warnings() -> None:
+    """OGBench's arms warn at every use of their action space, and on import with no display."""
     warnings.filterwarnings("ignore", ".*Box (low|high)'s precision lowered")
     warnings.filterwarnings("ignore", ".*The DISPLAY environment variable is missing")
 
@@ -37,10 +37,10 @@ def position(observation: Array) -> Array:
 
 
 class OGBench(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """The goal is an observation, from `info` at reset, and a seed repeats an episode.
+    """Takes the goal from `info` at reset, and makes a seed repeat an episode.
 
-    In a maze a goal is reached by the env's own test on x and y. Elsewhere that test cannot be
-    made from observations, and a goal in hindsight is reached by equalling it.
+    In a maze, a goal is reached by the env's own test on x and y. In the other envs that test needs
+    more than the observation, so a hindsight goal is reached only when the observation equals it.
     """
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
@@ -51,14 +51,16 @@ class OGBench(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._stream, self._actions = np.random.MT19937(), inner.action_space
         self.metadata = dict(env.metadata)
         ends = getattr(inner, "_terminate_at_goal", True)
-        brief = getattr(inner, "_use_oracle_rep", False)
-        if getattr(inner, "_reward_task_id", None) is None and (self.shows_position or not brief):
-            achieved = f"{__name__}:position" if brief else "."
+        is_oracle = getattr(inner, "_use_oracle_rep", False)
+        if getattr(inner, "_reward_task_id", None) is None and (
+            self.shows_position or not is_oracle
+        ):
+            achieved = f"{__name__}:position" if is_oracle else "."
             self.metadata["goals"] = {"achieved_goal": achieved, "desired_goal": "info.goal"}
             self.compute_reward = lambda a, b, info: self._reached(a, b) * 1.0
             self.compute_terminated = lambda a, b, info: self._reached(a, b) & ends
         if hasattr(inner, "maze_map"):
-            Path(inner.fullpath).unlink(missing_ok=True)  # each leaves one in the temporary folder
+            Path(inner.fullpath).unlink(missing_ok=True)  # mazes leave this file behind
             centres = np.array([inner.ij_to_xy(cell) for cell in np.argwhere(inner.maze_map == 1)])
             inner.walls = centres[:, None] + np.array([[-0.5], [0.5]]) * inner._maze_unit
 
@@ -87,7 +89,7 @@ class OGBench(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     @contextlib.contextmanager
     def own_stream(self) -> Iterator[None]:
-        """They draw from NumPy's global generator, which all envs in a process would share."""
+        """Swap in this env's generator for NumPy's global one, from which OGBench draws."""
         shared: Any = np.random
         others = shared.get_bit_generator()
         shared.set_bit_generator(self._stream)
@@ -98,7 +100,7 @@ class OGBench(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     @contextlib.contextmanager
     def _one_action_space(self) -> Iterator[None]:
-        """A reset takes random actions, and the arm's envs make an unseeded space at each use."""
+        """Fix the action space. A reset samples it, and the arms build a new one at each use."""
         inner, usual = self.unwrapped, type(self.unwrapped)
         own = {"action_space": self._actions, "__module__": usual.__module__}
         inner.__class__ = type(usual.__name__, (usual,), own)

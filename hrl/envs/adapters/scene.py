@@ -1,4 +1,4 @@
-"""Rendering an env, with a camera that shows a whole maze, and marks in the scene."""
+"""Rendering an env, with markers in its scene and a camera that shows a whole maze."""
 
 import contextlib
 import sys
@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from hrl.core.errors import RunError, describe
 from hrl.core.spaces import Array
 from hrl.envs.adapters import gl, ogbench
-from hrl.envs.make import Env, parts
+from hrl.envs.layers import parts
 
+Env = gymnasium.Env[Any, Any]
 MAX_MARKS = 300
 """A MuJoCo scene has room for 1000 shapes in all."""
 
@@ -23,16 +25,16 @@ class CannotRender(RunError):
 
 @dataclass(frozen=True)
 class Mark:
-    """Points in goal space to be shown."""
+    """Points in goal space to draw."""
 
     points: Array
     color: tuple[int, int, int]
     size: float
-    """Relative to a goal's."""
+    """The size of each point, relative to the env's goal marker."""
 
 
 class Scene:
-    """Renders an env. The env must have been reset, and must not be one that trains or scores."""
+    """Renders an env that has been reset. Training and evaluation must not use that env."""
 
     def __init__(self, env: Env) -> None:
         self._env = env
@@ -56,14 +58,14 @@ class Scene:
 
     @property
     def takes_marks(self) -> bool:
-        """Whether the env's own goals are places in its scene: Fetch and the mazes."""
+        """Whether goals are positions in the env's scene, as in Fetch and the mazes."""
         is_fetch = type(self._env.unwrapped).__module__.startswith("gymnasium_robotics.envs.fetch")
         if self._ogbench is not None:
             return self._env.get_wrapper_attr("shows_position")
         return self._viewer is not None and (is_fetch or self._maze is not None)
 
     def frame(self, marks: Sequence[Mark] = ()) -> Array:
-        """The env's picture with `marks` in it, (height, width, 3), uint8."""
+        """Render the env with `marks`, as uint8 [height, width, 3]."""
         if marks and self._ogbench is not None:
             return self._ogbench_frame(marks)
         for mark in marks:
@@ -117,18 +119,17 @@ class Scene:
 
 
 def maze_of(env: Env) -> Any:
-    """The layout of a Gymnasium-Robotics maze, or None."""
+    """Return the layout of a Gymnasium-Robotics maze, or None."""
     maze = getattr(env.unwrapped, "maze", None)
     return maze if hasattr(maze, "cell_rowcol_to_xy") else None
 
 
 def walls_of(env: Env) -> Array:
-    """The walls in goal space, (walls, 2 corners, 2). Empty where there are none."""
+    """Return the walls in goal space, as [walls, 2 corners, 2]. Most envs have none."""
     if (maze := maze_of(env)) is None:
         own = getattr(env.unwrapped, "walls", None)
-        return (
-            own if isinstance(own, np.ndarray) and own.shape[1:] == (2, 2) else np.empty((0, 2, 2))
-        )
+        fits = isinstance(own, np.ndarray) and own.shape[1:] == (2, 2)
+        return np.asarray(own) if fits else np.empty((0, 2, 2))
     cells = [(i, j) for i, row in enumerate(maze.maze_map) for j, x in enumerate(row) if x == 1]
     centres = np.array([maze.cell_rowcol_to_xy(cell) for cell in cells]).reshape(-1, 1, 2)
     return centres + np.array([[-0.5], [0.5]]) * maze.maze_size_scaling

@@ -1,4 +1,4 @@
-"""A PettingZoo parallel env, whose agents all act by one policy."""
+"""An adapter for PettingZoo's parallel envs, whose agents all share one policy."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from hrl.core.errors import InputError
 
 
 class Team(gymnasium.Env[Any, Any]):
-    """It has one member's spaces, and a reset shows the first. `backends.teams` plays them all."""
+    """Looks like the first agent's env, for probing. `backends.teams` steps all the agents."""
 
     def __init__(self, parallel: Any) -> None:
         self.parallel, self.members = parallel, list(parallel.possible_agents)
@@ -25,7 +25,7 @@ class Team(gymnasium.Env[Any, Any]):
             setattr(self, kind, first)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        self.first_seen = observations, infos = self.parallel.reset(seed=seed, options=options)
+        self.reset_result = observations, infos = self.parallel.reset(seed=seed, options=options)
         first = self.parallel.agents[0]
         return observations[first], infos.get(first, {})
 
@@ -37,7 +37,7 @@ class Team(gymnasium.Env[Any, Any]):
 
 
 def as_team(env: Any, name: str) -> Team | None:
-    """PettingZoo's classes are known by name, so that it is imported only by those who use it."""
+    """Wrap a PettingZoo env, or return None. Classes are matched by name to avoid the import."""
     kinds = {cls.__name__ for cls in type(env).__mro__ if cls.__module__.startswith("pettingzoo")}
     if "AECEnv" in kinds:
         raise InputError(f"{name} has its agents take turns. Name its `parallel_env` instead.")

@@ -1,95 +1,115 @@
-"""Calling a `VectorEnv` whose arrays are tensors from code that works in NumPy.
+"""Calling a `VectorEnv` that may work in tensors, from code that works in NumPy.
 
-Env workers import this file and must not import PyTorch. Until something has, no tensor exists.
+Env workers import this file and must not import PyTorch, so it is looked up in `sys.modules`.
 """
 
 import copy
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import optree
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 
-from hrl.envs.stacks import copied
+from hrl.envs.stacks import copied, map_leaves
 
 
 class Bridge:
-    """Calls a `VectorEnv`. If its observations are tensors, so is all that it is given."""
+    """Calls a `VectorEnv`, and passes it tensors if its observations are tensors."""
 
     def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
-        self._env, self._places = env, dict[str, list[Any]]()
+        self._env = env
+        self._accepted: dict[str, list[Any]] = {}
+        """For each of the env's methods, the device whose arrays it accepted, or None for NumPy."""
+        self._result: Any = None
         self.device: Any = None
-        """That of its observations from the first reset on, or None for NumPy."""
+        """The device of the env's observations, known after a reset. None means NumPy."""
         self.observations: Any = None
-        """The latest, as the env gave them."""
+        """The latest observations, as the env gave them."""
 
     def reset(self, seed: Any, options: dict[str, Any] | None) -> Any:
-        """The result is on the host."""
-        if options and "reset_mask" in options and self.device is not None:
-            mask = options["reset_mask"]
-            result = self._call(
-                "reset", lambda x: self._env.reset(seed=seed, options=options | {"reset_mask": x}),
-                mask,
-            )  # fmt: skip
-        else:
-            result = self._env.reset(seed=seed, options=options)
+        """Reset the env, and return the result as NumPy arrays."""
+        mask = (options or {}).get("reset_mask")
+        self._run_pending_autoresets(mask)
+
+        def reset(mask: Any) -> Any:
+            given = options if mask is None else {**(options or {}), "reset_mask": mask}
+            return self._env.reset(seed=seed, options=given)
+
+        result = reset(None) if mask is None else self._call("reset", reset, mask)
         self.observations = result[0]
         self.device = next((x.device for x in _flatten(result[0])[0] if _is_tensor(x)), None)
         return self.on_host(result)
 
     def step(self, actions: Any) -> Any:
-        """The result is as the env gave it."""
-        result = self._call("step", self._env.step, actions)
+        """Step the env, and return the result as the env gave it."""
+        self._result = result = self._call("step", self._env.step, actions)
         self.observations = result[0]
         return result
 
     def on_host(self, result: Any) -> Any:
         return result if self.device is None else on_host(result)
 
-    def scorer(self, name: str) -> Callable[..., Any]:
-        """One of its goal functions. Goals are on the host, so it gets them there if it can."""
+    def goal_function(self, name: str) -> Callable[..., Any]:
+        """Wrap a method such as `compute_reward`. Goals are on the CPU, so that is tried first."""
         function = getattr(self._env.unwrapped, name)
         return lambda *values: self.on_host(self._call(name, function, *values, first=("cpu",)))
 
+    def _run_pending_autoresets(self, mask: Any) -> None:
+        """Let the workers of an `AsyncVectorEnv` whose episodes have just ended reset themselves.
+
+        Without shared memory, `reset` does not cancel an autoreset. It would replace the first
+        step of the new episode.
+        """
+        inner: Any = self._env.unwrapped
+        if not isinstance(inner, AsyncVectorEnv) or inner.shared_memory or self._result is None:
+            return
+        observations, rewards, terminated, truncated, infos = self._result
+        ended = np.logical_or(terminated, truncated)
+        due = ended if mask is None else ended & mask
+        self._result = observations, rewards, ended & ~due, False, infos
+        if inner.autoreset_mode == AutoresetMode.NEXT_STEP:
+            for index in np.flatnonzero(due):
+                inner.parent_pipes[index].send(("step", inner.single_action_space.sample()))
+                inner.parent_pipes[index].recv()
+
     def _call(self, name: str, function: Any, *values: Any, first: tuple[str, ...] = ()) -> Any:
-        """Some envs give tensors but take NumPy. The first kind of array that works is kept to."""
+        """Some envs return tensors but take NumPy, so try each kind and remember which works."""
         if self.device is None:
             return function(*values)
         errors = []
-        for place in self._places.get(name, [*first, self.device, None]):
+        for device in self._accepted.get(name, [*first, self.device, None]):
             try:
-                result = function(*(_placed(place, value) for value in values))
+                result = function(*(_moved(value, device) for value in values))
             except (TypeError, AttributeError, RuntimeError) as error:
                 errors.append(error)
             else:
-                self._places[name] = [place]
+                self._accepted[name] = [device]
                 return result
         raise errors[min(len(first), len(errors) - 1)]
 
 
 def on_host(tree: Any) -> Any:
-    """A nested value with NumPy arrays for its tensors, by one copy for each dtype."""
-    (leaves, structure), kinds = _flatten(tree), defaultdict(list)
+    """Convert the tensors in a nested value to NumPy arrays, with one transfer for each dtype."""
+    (leaves, structure), groups = _flatten(tree), defaultdict(list)
     for i, leaf in enumerate(leaves):
         if _is_tensor(leaf):
-            kinds[leaf.device, leaf.dtype].append(i)
-    for (_, dtype), places in kinds.items():
-        torch, tensors = sys.modules["torch"], [leaves[i].detach() for i in places]
+            groups[leaf.device, leaf.dtype].append(i)
+    for (_, dtype), indices in groups.items():
+        torch, tensors = sys.modules["torch"], [leaves[i].detach() for i in indices]
         flat = torch.cat([x.reshape(-1) for x in tensors])
         flat = (flat.float() if dtype == torch.bfloat16 else flat).cpu().numpy()
         parts = np.split(flat, np.cumsum([x.numel() for x in tensors])[:-1])
-        for i, part in zip(places, parts, strict=True):
+        for i, part in zip(indices, parts, strict=True):
             leaves[i] = part.reshape(leaves[i].shape)
-    return structure.unflatten(leaves) if kinds else tree
+    return structure.unflatten(leaves) if groups else tree
 
 
 def cloned(tree: Any) -> Any:
-    """A nested value with copies of its arrays and tensors, each where it was."""
-    leaves, structure = _flatten(tree)
-    return structure.unflatten(x.detach().clone() if _is_tensor(x) else copied(x) for x in leaves)
+    """Copy the arrays and tensors in a nested value, each on its own device."""
+    return map_leaves(lambda x: x.detach().clone() if _is_tensor(x) else copied(x), tree)
 
 
 def _is_tensor(value: Any) -> bool:
@@ -97,26 +117,18 @@ def _is_tensor(value: Any) -> bool:
 
 
 def _flatten(tree: Any) -> tuple[list[Any], optree.PyTreeSpec]:
-    """Mappings that `optree` does not know, such as a TensorDict, become dicts."""
-
-    def opened(leaf: Any) -> Any:
-        return opened_all(dict(leaf)) if isinstance(leaf, Mapping) else leaf
-
-    def opened_all(tree: Any) -> Any:
-        return optree.tree_map(opened, tree)
-
-    return optree.tree_flatten(opened_all(tree))
+    return optree.tree_flatten(map_leaves(lambda leaf: leaf, tree))
 
 
-def _placed(device: Any, value: Any) -> Any:
-    """Arrays, also those in dicts and tuples, as tensors on `device`, or for None as NumPy."""
-    if device is None and not isinstance(value, dict | tuple):
-        return on_host(value) if _is_tensor(value) else value
+def _moved(value: Any, device: Any) -> Any:
+    """Convert the arrays in a nested value to tensors on `device`, or to NumPy for None."""
     if type(value) is tuple:
-        return tuple(_placed(device, item) for item in value)
-    if isinstance(value, dict):
-        (shell := copy.copy(value)).update({k: _placed(device, x) for k, x in value.items()})
-        return shell  # an `info` goes on noting which keys are read
+        return tuple(_moved(item, device) for item in value)
+    if isinstance(value, dict):  # keep its class, since an `info` records which keys are read
+        (shell := copy.copy(value)).update({k: _moved(x, device) for k, x in value.items()})
+        return shell
+    if device is None:
+        return on_host(value) if _is_tensor(value) else value
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         return sys.modules["torch"].tensor(value, device=device)
     return value

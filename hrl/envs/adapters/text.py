@@ -1,4 +1,4 @@
-"""Observations with parts that are no arrays, such as text, on their way from a worker."""
+"""Sending the parts of an observation that are not arrays, such as text, from a worker."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ _ASIDE = "<aside>"
 
 
 class TextInInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Moves those parts into `info`, and leaves a 0 for each, since workers share only arrays."""
+    """Moves such parts into `info` and leaves a 0 for each, because workers share only arrays."""
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         super().__init__(env)
@@ -31,12 +31,12 @@ class TextInInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
             aside.append(value)
             return 0
 
-        observation = _swapped(self.env.observation_space, observation, put_aside)
+        observation = _map_text(self.env.observation_space, observation, put_aside)
         return observation, {**info, _ASIDE: aside}
 
 
 def arrays_only(space: spaces.Space[Any]) -> spaces.Space[Any]:
-    """The space of what `TextInInfo` leaves. Keys keep their order, which shared memory follows."""
+    """Return the space after `TextInInfo`. Keys keep their order, which shared memory follows."""
     if isinstance(space, spaces.Dict):
         return spaces.Dict([(key, arrays_only(item)) for key, item in space.spaces.items()])
     if isinstance(space, spaces.Tuple):
@@ -44,17 +44,17 @@ def arrays_only(space: spaces.Space[Any]) -> spaces.Space[Any]:
     return space if isinstance(space, ARRAYS) else spaces.Discrete(1)
 
 
-def rejoined(space: spaces.Space[Any], result: Any) -> Any:
-    """A `Start` or a `Stepped` as it was before `TextInInfo`."""
-    if _ASIDE not in result.info:
+def restore_text(space: spaces.Space[Any], result: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Undo `TextInInfo` in the result of a `reset` or a `step`."""
+    if _ASIDE not in result[-1]:
         return result
-    aside = iter(result.info[_ASIDE])
-    return result._replace(observation=_swapped(space, result.observation, lambda _: next(aside)))
+    aside = iter(result[-1][_ASIDE])
+    return _map_text(space, result[0], lambda _: next(aside)), *result[1:]
 
 
-def _swapped(space: spaces.Space[Any], value: Any, swap: Any) -> Any:
+def _map_text(space: spaces.Space[Any], value: Any, function: Any) -> Any:
     if isinstance(space, spaces.Dict):
-        return {key: _swapped(item, value[key], swap) for key, item in space.spaces.items()}
+        return {key: _map_text(item, value[key], function) for key, item in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(_swapped(item, value[i], swap) for i, item in enumerate(space.spaces))
-    return value if isinstance(space, ARRAYS) else swap(value)
+        return tuple(_map_text(item, value[i], function) for i, item in enumerate(space.spaces))
+    return value if isinstance(space, ARRAYS) else function(value)

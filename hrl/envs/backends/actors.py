@@ -11,11 +11,11 @@ from typing import Any
 
 from hrl.core import machine
 from hrl.core.errors import InputError, describe
-from hrl.envs.backends.base import Start, Stepped, copied
-from hrl.envs.backends.remote import Broken, EnvGroup, Lost, Request, Worker
+from hrl.envs.backends.remote import EnvFault, EnvGroup, Worker, WorkerLost, WorkerRequest
+from hrl.envs.stacks import copied
 
 BEYOND_LOOPBACK = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
-"""Despite its name, it holds on Linux too."""
+"""With 0, Ray listens only on loopback. Despite its name, the variable applies on Linux too."""
 NO_HTTP = {"http_proxy": "http://", "no_proxy": "localhost,127.0.0.1"}
 
 
@@ -25,7 +25,7 @@ def require() -> Any:
 
 @contextlib.contextmanager
 def cluster(address: str | None) -> Iterator[Any]:
-    """Ray, connected: as it already is, to `address`, or to a cluster of its own on loopback."""
+    """Yield Ray, using its open connection, the cluster at `address`, or a new one on loopback."""
     address = address or os.environ.get("RAY_ADDRESS")
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     if address is None:
@@ -51,8 +51,11 @@ def cluster(address: str | None) -> Iterator[Any]:
 
 
 def _start(ray: Any) -> None:
-    """Even with usage statistics off, Ray asks cloud metadata servers where it is. A proxy that is
-    no address makes those requests fail before any connection. Workers get the real settings."""
+    """Start a local cluster that contacts no cloud metadata server.
+
+    Ray asks those servers where it runs, even with usage statistics off. An invalid proxy makes the
+    requests fail before they connect. Workers get the real proxy settings.
+    """
     before = {name: os.environ.get(name) for name in NO_HTTP}
     os.environ.update(NO_HTTP)
     # Ray reads this switch when it is imported, which may have been earlier.
@@ -73,30 +76,30 @@ def _start(ray: Any) -> None:
 
 
 class ActorWorker(Worker):
-    """Ray ends an actor when the process that made it is gone."""
+    """A worker that Ray ends when the process that made it is gone."""
 
     def __init__(self, recipe: Mapping[str, Any], count: int) -> None:
         actor = require().remote(num_cpus=0, scheduling_strategy="SPREAD")(EnvGroup)
         self._actor = actor.remote(recipe, count)
 
-    def ask(self, request: Request) -> None:
+    def ask(self, request: WorkerRequest) -> None:
         self.pending = self._actor.handle.remote(request)
 
-    def answer(self) -> list[Start | Stepped]:
+    def answer(self) -> list[tuple[Any, ...]]:
         try:
             results = require().get(self.pending)
         except require().exceptions.RayError as error:
             cause = getattr(error, "cause", None)
-            if isinstance(cause, Broken):
+            if isinstance(cause, EnvFault):
                 raise cause from None
-            raise Lost("died" if cause is None else f"raised {describe(cause)}") from None
-        return [result._replace(observation=copied(result.observation)) for result in results]
+            raise WorkerLost("died" if cause is None else f"raised {describe(cause)}") from None
+        return [(copied(result[0]), *result[1:]) for result in results]
 
     @staticmethod
     def ready(workers: Sequence["ActorWorker"], seconds: float) -> list[Worker]:
-        owed = [worker.pending for worker in workers]
-        require().wait(owed, timeout=seconds)
-        found, _ = require().wait(owed, num_returns=len(owed), timeout=0)
+        pending = [worker.pending for worker in workers]
+        require().wait(pending, timeout=seconds)
+        found, _ = require().wait(pending, num_returns=len(pending), timeout=0)
         return [worker for worker in workers if worker.pending in found]
 
     def stop(self, gently: bool) -> None:

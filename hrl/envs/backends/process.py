@@ -19,9 +19,8 @@ from gymnasium.vector.utils import create_empty_array
 
 from hrl.core import machine
 from hrl.core.errors import describe
-from hrl.envs.adapters.vector import lane_of
-from hrl.envs.backends.base import Start, Stepped
-from hrl.envs.backends.remote import Broken, EnvGroup, Lost, Request, Worker
+from hrl.envs.backends.remote import EnvFault, EnvGroup, Worker, WorkerLost, WorkerRequest
+from hrl.envs.stacks import copied, rows_of
 
 IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None
 
@@ -32,8 +31,8 @@ class ProcessWorker(Worker):
         ours, theirs = socket.socketpair()
         # A file with no name is freed by the system, however its processes end.
         with theirs, tempfile.TemporaryFile(dir=IN_MEMORY) as shared:
-            shared.truncate(_carve(space, count, None)[1])
-            self._observations = _carve(space, count, mmap.mmap(shared.fileno(), 0))[0]
+            shared.truncate(_shared_arrays(space, count, None)[1])
+            self._observations = _shared_arrays(space, count, mmap.mmap(shared.fileno(), 0))[0]
             fds = [theirs.fileno(), shared.fileno()]
             self._process = subprocess.Popen(
                 machine.child_command(__name__, recipe=recipe, count=count, fds=fds),
@@ -44,24 +43,23 @@ class ProcessWorker(Worker):
             )
         self.connection = Connection(ours.detach())
 
-    def ask(self, request: Request) -> None:
+    def ask(self, request: WorkerRequest) -> None:
         self._request = request
-        with contextlib.suppress(OSError):  # `answer` will tell
+        with contextlib.suppress(OSError):  # `answer` reports a dead worker
             self.connection.send_bytes(_encode(request))
 
-    def answer(self) -> list[Start | Stepped]:
+    def answer(self) -> list[tuple[Any, ...]]:
         try:
             reply = _decode(self.connection.recv_bytes())
         except (EOFError, OSError):
             self.stop(gently=True)
-            raise Lost(f"died with exit status {self._process.returncode}") from None
+            raise WorkerLost(f"died with exit status {self._process.returncode}") from None
         if isinstance(reply, str):
-            raise Lost(f"raised {reply}")
+            raise WorkerLost(f"raised {reply}")
         if isinstance(reply, dict):
-            raise Broken(reply["broken"])
-        kind = Start if "seeds" in self._request else Stepped
+            raise EnvFault(reply["broken"])
         pairs = zip(self._request["slots"], reply, strict=True)
-        return [kind(lane_of(self._observations, slot), *rest) for slot, rest in pairs]
+        return [(copied(rows_of(self._observations, slot)), *rest) for slot, rest in pairs]
 
     @staticmethod
     def ready(workers: Sequence["ProcessWorker"], seconds: float) -> list[Worker]:
@@ -77,7 +75,7 @@ class ProcessWorker(Worker):
 
 
 def serve(job: dict[str, Any]) -> None:
-    """The child's side. Stopping is left to the training process."""
+    """Run a worker. It ignores signals, because the training process stops it."""
     machine.follow_parent(job["parent"])
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
@@ -85,7 +83,7 @@ def serve(job: dict[str, Any]) -> None:
     try:
         group = EnvGroup(job["recipe"], job["count"])
         space = group.backend.envs[0].observation_space
-        observations = _carve(space, job["count"], mmap.mmap(job["fds"][1], 0))[0]
+        observations = _shared_arrays(space, job["count"], mmap.mmap(job["fds"][1], 0))[0]
         while True:
             try:
                 request = _decode(connection.recv_bytes())
@@ -93,16 +91,18 @@ def serve(job: dict[str, Any]) -> None:
                 return group.backend.close()
             results = group.handle(request)
             for slot, result in zip(request["slots"], results, strict=True):
-                _put(observations, slot, result.observation)
+                _put(observations, slot, result[0])
             connection.send_bytes(_encode([result[1:] for result in results]))
     except Exception as error:
-        reply = {"broken": str(error)} if isinstance(error, Broken) else describe(error)
+        reply = {"broken": str(error)} if isinstance(error, EnvFault) else describe(error)
         with contextlib.suppress(OSError):
             connection.send_bytes(_encode(reply))
 
 
-def _carve(space: gymnasium.Space[Any], count: int, memory: mmap.mmap | None) -> tuple[Any, int]:
-    """Nested arrays over `memory` with room for `count` observations, and their size in bytes."""
+def _shared_arrays(
+    space: gymnasium.Space[Any], count: int, memory: mmap.mmap | None
+) -> tuple[Any, int]:
+    """Lay out arrays for `count` observations in `memory`. Return them, and their total bytes."""
     used = 0
 
     def take(shape: tuple[int, ...], dtype: Any) -> Any:
@@ -122,7 +122,7 @@ def _put(arrays: Any, slot: int, value: Any) -> None:
 
 
 def _encode(message: Any) -> bytes:
-    """An entry of `info` that is neither numbers nor text arrives as None."""
+    """Encode a message as JSON. An entry of `info` that is not numbers or text becomes None."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":

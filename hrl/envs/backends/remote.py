@@ -1,4 +1,4 @@
-"""Envs in workers, which each hold several, and which are replaced when they die or hang."""
+"""Envs in workers. Each worker holds several envs, and is replaced if it dies or hangs."""
 
 import abc
 import logging
@@ -15,82 +15,82 @@ import numpy as np
 from hrl.core import code, machine
 from hrl.core.errors import InputError, RunError
 from hrl.envs.adapters.checked import add_checks
-from hrl.envs.adapters.text import TextInInfo, arrays_only, rejoined
-from hrl.envs.backends.base import InProcess, Options, SingleEnvs, Start, Stepped, cause_of
+from hrl.envs.adapters.text import TextInInfo, arrays_only, restore_text
+from hrl.envs.backends.base import InProcess, Options, Results, SingleEnvs, cause_of
 from hrl.envs.config import CollectConfig
-from hrl.envs.make import make_env
+from hrl.envs.make import make_tracked
 from hrl.envs.stacks import Misfit
 
-LEAST_TO_START = 120.0
-"""Seconds that a new worker always has for its imports and its first answer."""
-Request = dict[str, Any]
+STARTUP_SECONDS = 120.0
+"""The least time that a new worker gets for its imports and its first answer."""
+WorkerRequest = dict[str, Any]
 log = logging.getLogger("hrl")
 
 
-class Lost(Exception):
+class WorkerLost(Exception):
     """A worker gives no answer. The message says why."""
 
 
-class Broken(RunError):
-    """An env in a worker broke its contract, or called `sys.exit`."""
+class EnvFault(RunError):
+    """An env in a worker returned invalid values or called `sys.exit`. A restart would not help."""
 
 
 class EnvGroup:
-    """The worker's side. Its envs are named by slot, from 0."""
+    """The envs inside one worker. WorkerRequests name them by slot, counting from 0."""
 
     def __init__(self, recipe: Mapping[str, Any], count: int) -> None:
         os.chdir(recipe["folder"])
         sys.path[:] = recipe["path"]
         for source in recipe["imports"]:
             code.load(source)
-        envs = [make_env(*recipe["env"]) for _ in range(count)]
+        envs = [make_tracked(*recipe["env"]) for _ in range(count)]
         if arrays_only(space := envs[0].observation_space) != space:
             envs = [TextInInfo(env) for env in envs]
         for env in envs:
             add_checks(env)
-        self.backend = InProcess(envs, recipe.get("settings", ()))
+        self.backend = InProcess(envs, recipe["settings"])
 
-    def handle(self, request: Request) -> list[Start | Stepped]:
-        """Raises `Broken` for what a new worker would do again."""
+    def handle(self, request: WorkerRequest) -> list[tuple[Any, ...]]:
+        """Reset or step the envs in a request, and return their results."""
         slots, backend = request["slots"], self.backend
         try:
             if "seeds" in request:
                 seeds = dict(zip(slots, request["seeds"], strict=True))
                 return list(backend.reset_each(seeds, request["options"]).values())
             backend.send_each(dict(zip(slots, _with_tuples(request["actions"]), strict=True)))
-            return list(backend.receive_each(everything=True).values())
+            return list(backend.receive_each(wait_for_all=True).values())
         except (InputError, Misfit, SystemExit) as error:
-            raise Broken(cause_of(error, "reset" if "seeds" in request else "step")) from None
+            raise EnvFault(cause_of(error, "reset" if "seeds" in request else "step")) from None
 
 
 def _with_tuples(action: Any) -> Any:
-    """JSON has turned the tuples of a nested action into lists."""
+    """Restore the tuples of a nested action, which JSON has turned into lists."""
     if isinstance(action, dict):
         return {key: _with_tuples(item) for key, item in action.items()}
     return tuple(map(_with_tuples, action)) if isinstance(action, list) else action
 
 
 class Worker(abc.ABC):
-    """The training process's side. It answers one request at a time."""
+    """The training process's handle on a worker, which answers one request at a time."""
 
     @abc.abstractmethod
-    def ask(self, request: Request) -> None: ...
+    def ask(self, request: WorkerRequest) -> None: ...
 
     @abc.abstractmethod
-    def answer(self) -> Sequence[Start | Stepped]:
-        """Once it is ready. Raises `Lost` or `Broken`."""
+    def answer(self) -> Sequence[tuple[Any, ...]]:
+        """Return the results of a worker that is ready, or raise `WorkerLost` or `EnvFault`."""
 
     @staticmethod
     @abc.abstractmethod
     def ready(workers: Sequence[Any], seconds: float) -> Sequence["Worker"]:
-        """Those that have an answer or are dead, after waiting at most so long for the first."""
+        """Wait up to `seconds` for any worker, and return all that have answered or died."""
 
     @abc.abstractmethod
     def stop(self, gently: bool) -> None: ...
 
 
 class Remote(SingleEnvs):
-    """`count` envs with observations in `space`. `start(n)` gives a worker that holds n of them."""
+    """Runs `count` envs with observations in `space`. `start(n)` returns a worker with n envs."""
 
     def __init__(
         self,
@@ -104,26 +104,26 @@ class Remote(SingleEnvs):
         self._workers = [start(len(lanes)) for lanes in self._lanes]
         self._new = set(range(len(self._workers)))
         self._open: dict[int, tuple[list[int], float]] = {}
-        """For each worker that owes an answer: for which lanes, and by when."""
+        """For each worker with an open request: the lanes in it, and the deadline."""
         self._broken: set[int] = set()
         self._restarts = 0
 
-    def reset_each(self, seeds: Mapping[int, int], options: Options) -> dict[int, Start]:
-        started: dict[int, Any] = {}
+    def reset_each(self, seeds: Mapping[int, int], options: Options) -> Results:
+        started: Results = {}
         while left := {lane: seed for lane, seed in seeds.items() if lane not in started}:
             asked = self._ask("seeds", left, options=options and dict(options))
-            while owing := asked & self._open.keys():
-                started |= self._collect(owing, np.inf)
+            while pending := asked & self._open.keys():
+                started |= self._collect(pending, np.inf)
         self._broken -= set(seeds)
         return started
 
     def send_each(self, actions: Mapping[int, Any]) -> None:
         self._ask("actions", actions)
 
-    def receive_each(self, everything: bool) -> dict[int, Stepped | Start]:
-        config, arrived = self._config, dict[int, Stepped | Start]()
-        enough = self.count if everything else config.wait_for or self.count
-        until = time.monotonic() + (np.inf if everything else config.wait_seconds or np.inf)
+    def receive_each(self, wait_for_all: bool) -> Results:
+        config, arrived = self._config, Results()
+        enough = self.count if wait_for_all else config.wait_for or self.count
+        until = time.monotonic() + (np.inf if wait_for_all else config.wait_seconds or np.inf)
         while self._open and len(arrived) < enough and not (arrived and time.monotonic() >= until):
             arrived |= self._collect(set(self._open), until if arrived else np.inf)
         return arrived | (self._collect(set(self._open), 0) if self._open else {})
@@ -142,28 +142,28 @@ class Remote(SingleEnvs):
             if lanes := [lane for lane in own if lane in values]:
                 slots = [lane - own[0] for lane in lanes]
                 self._workers[index].ask({"slots": slots, name: [values[x] for x in lanes], **more})
-                allowed = max(self._config.hang_after, LEAST_TO_START * (index in self._new))
+                allowed = max(self._config.hang_after, STARTUP_SECONDS * (index in self._new))
                 self._open[index] = lanes, time.monotonic() + allowed
                 asked.add(index)
         return asked
 
-    def _collect(self, owing: set[int], until: float) -> dict[int, Stepped | Start]:
-        """Wait for the first answer, or the first deadline, and take all that there are."""
-        workers = [self._workers[index] for index in owing]
-        until = min(until, *(self._open[index][1] for index in owing))
+    def _collect(self, pending: set[int], until: float) -> Results:
+        """Wait for the first answer or deadline, and return all results that have arrived."""
+        workers = [self._workers[index] for index in pending]
+        until = min(until, *(self._open[index][1] for index in pending))
         ready = workers[0].ready(workers, max(until - time.monotonic(), 0))
-        arrived: dict[int, Stepped | Start] = {}
-        for index, worker in zip(owing, workers, strict=True):
+        arrived: Results = {}
+        for index, worker in zip(pending, workers, strict=True):
             try:
                 if worker in ready:
-                    results = [rejoined(self._space, result) for result in worker.answer()]
+                    results = [restore_text(self._space, result) for result in worker.answer()]
                     arrived |= zip(self._open.pop(index)[0], results, strict=True)
                     self._new.discard(index)
                 elif time.monotonic() >= self._open[index][1]:
-                    raise Lost(
+                    raise WorkerLost(
                         f"gave no answer within collect.hang_after={self._config.hang_after:g}"
                     )
-            except Lost as error:
+            except WorkerLost as error:
                 self._replace(index, str(error))
         return arrived
 
@@ -172,7 +172,7 @@ class Remote(SingleEnvs):
         self._workers[index].stop(gently=False)
         if self._restarts >= self._config.restarts:
             raise RunError(
-                f"env worker {index} {why}, after {self._restarts} restart(s). Mend the env, or "
+                f"env worker {index} {why}, after {self._restarts} restart(s). Fix the env, or "
                 "raise collect.restarts."
             )
         log.warning("env worker %d %s. It is restarted, and its episodes are cut.", index, why)
@@ -182,12 +182,13 @@ class Remote(SingleEnvs):
         self._broken.update(self._lanes[index])
 
 
-def recipe(name: str, kwargs: Any, wrappers: Any, imports: Sequence[str]) -> dict[str, Any]:
-    """All that a worker needs to make the env."""
+def recipe(name: str, kwargs: Any, wrappers: Any, imports: Any, settings: Any) -> dict[str, Any]:
+    """Return everything that a worker needs to make the env, as JSON values."""
     code.require_importable([name, wrappers], "env worker")
     return {
         "env": [name, kwargs, wrappers],
         "imports": imports,
+        "settings": settings,
         "path": machine.import_path(),
         "folder": str(Path.cwd()),
     }

@@ -1,46 +1,38 @@
-"""Envs of several agents in this process, with a lane for each agent."""
+"""PettingZoo envs in this process, with a lane for each agent."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hrl.core.errors import InputError
 from hrl.envs.adapters.team import Team
-from hrl.envs.backends.base import (
-    InProcess,
-    Options,
-    SingleEnvs,
-    Start,
-    Stepped,
-    copied,
-    reset_env,
-    stepped,
-)
+from hrl.envs.backends.base import InProcess, Options, Results, SingleEnvs, reset_env, stepped
 from hrl.envs.layers import Address
 from hrl.envs.make import Env
+from hrl.envs.stacks import copied
 
 
 class Teams(SingleEnvs):
-    """An env's lanes are reset together. An agent that joins later begins in a later `receive`."""
+    """Resets an env's lanes together. An agent that joins later starts in a later `receive`."""
 
     def __init__(self, envs: Sequence[Team]) -> None:
         self.envs, self.team = envs, len(envs[0].members)
         self.count = len(envs) * self.team
         self._sent: dict[int, Any] = {}
 
-    def reset_each(self, seeds: Mapping[int, int], options: Options) -> dict[int, Start]:
-        starts: dict[int, Start] = {}
+    def reset_each(self, seeds: Mapping[int, int], options: Options) -> Results:
+        starts: Results = {}
         for index, env in enumerate(self.envs):
             if (seed := seeds.get(index * self.team)) is not None:
                 reset_env(env, seed, options)
-                starts |= self._starts(index, env.parallel.agents, *env.first_seen)
+                starts |= self._starts(index, env.parallel.agents, *env.reset_result)
         return starts
 
     def send_each(self, actions: Mapping[int, Any]) -> None:
         self._sent |= actions
 
-    def receive_each(self, everything: bool) -> dict[int, Stepped | Start]:
+    def receive_each(self, wait_for_all: bool) -> Results:
         sent, self._sent = self._sent, {}
-        arrived: dict[int, Stepped | Start] = {}
+        arrived: Results = {}
         for index, env in enumerate(self.envs):
             lanes = {name: x for name, x in self._lanes(index).items() if x in sent}
             if not lanes:
@@ -66,9 +58,9 @@ class Teams(SingleEnvs):
     def _lanes(self, index: int) -> dict[Any, int]:
         return {name: index * self.team + i for i, name in enumerate(self.envs[index].members)}
 
-    def _starts(self, index: int, names: list[Any], seen: Any, infos: Any) -> dict[int, Start]:
+    def _starts(self, index: int, names: list[Any], observations: Any, infos: Any) -> Results:
         lanes = self._lanes(index)
-        return {lanes[name]: Start(copied(seen[name]), infos.get(name, {})) for name in names}
+        return {lanes[name]: (copied(observations[name]), infos.get(name, {})) for name in names}
 
 
 def in_process(envs: list[Env], settings: Sequence[Address] = ()) -> InProcess | Teams:

@@ -91,14 +91,6 @@ def find_statistics(env: Env, options: Options) -> list[Statistics]:
     return found
 
 
-def freeze_reward_statistics(env: Env) -> Env:
-    """A new `NormalizeReward` that never updates passes on the env's own rewards."""
-    for layer in layers.layers(env):
-        if "return_rms" in vars(layer) and hasattr(layer, "update_running_mean"):
-            layer.update_running_mean = False
-    return env
-
-
 def _works(env: Env, options: Options) -> bool:
     with contextlib.suppress(Exception, SystemExit):
         _play(env, options, 0)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,15 +20,6 @@ Info = Mapping[str, Any]
 WHOLE = "."
 """The source that stands for the whole observation."""
 SUCCESS_KEYS = ("is_success", "success")
-
-
-class Reading(NamedTuple):
-    """N flat observations and their goals. The exact goals are not rounded to float32."""
-
-    observation: Observation
-    goal: Array
-    exact_achieved: Array
-    exact_goal: Array
 
 
 class Contract(Config):
@@ -73,7 +64,7 @@ class Contract(Config):
 
     def read_exactly(
         self, observations: Stack, infos: Stack, last: tuple[Observation, Array] | None = None
-    ) -> Reading:
+    ) -> tuple[Observation, Array, Array, Array]:
         """What `read` returns, followed by both goals in the env's own precision."""
         spec = self.spec
         state = _packed(spec.state, spec.state.dtype, observations)
@@ -88,7 +79,7 @@ class Contract(Config):
         achieved = self._goals(0, observations, infos, None)
         desired = self._goals(1, observations, infos, None if last is None else last[1])
         seen = Observation(state, pixels, achieved.astype(spec.goal.dtype), masks)
-        return Reading(seen, desired.astype(spec.goal.dtype), achieved, desired)
+        return seen, desired.astype(spec.goal.dtype), achieved, desired
 
     @functools.cached_property
     def goal_roots(self) -> list[Path | None]:

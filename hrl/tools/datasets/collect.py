@@ -27,6 +27,7 @@ from hrl.envs.contract.units import ActionLeaf, join
 from hrl.envs.make import Env
 from hrl.envs.scripted.scripts import SCRIPTS, Script
 from hrl.envs.stacks import each_action
+from hrl.evaluation.episodes import episode_limit
 from hrl.evaluation.stored import open_run
 from hrl.store.trained_policy import TrainedPolicy
 from hrl.tools.datasets.files import convert, episode_statistics
@@ -92,10 +93,8 @@ def collect(
 
         def play(left: float) -> Iterator[Columns]:
             for number in itertools.islice(itertools.count(), count):
-                script, limit = (
-                    maker(instance, recorder.rng),
-                    int(min(left, config.eval.max_steps)),
-                )
+                script = maker(instance, recorder.rng)
+                limit = int(min(left, episode_limit(config.eval, instance)))
                 options = {**script.options, **factory.options}
                 start = reset_env(instance, spawn(seed, "collect", number) % 2**31, options)
                 yield (episode := recorder.episode(script, *start, limit))

@@ -1,4 +1,4 @@
-"""What is drawn by hand: the caption of a frame, and a view of goal space."""
+"""Drawing captions, grids of skills, and maps of goal space."""
 
 import itertools
 import math
@@ -15,17 +15,17 @@ Color = tuple[int, int, int]
 AGENT, GOAL, TRAIL = (30, 160, 70), (220, 50, 50), (150, 200, 165)
 ROUTE = (0, 200, 200)
 SUBGOALS = ((30, 110, 255), (255, 0, 220), (0, 200, 200), (255, 160, 0))
-"""For each link, from the top."""
+"""The colour of each level's subgoal, from the top."""
 PALETTE = (
     (31, 119, 180), (255, 127, 14), (44, 160, 44), (214, 39, 40), (148, 103, 189), (140, 86, 75),
     (227, 119, 194), (23, 190, 207), (188, 189, 34), (90, 90, 90), (0, 0, 128), (255, 200, 120),
     (0, 100, 80), (128, 0, 40), (190, 170, 255), (160, 230, 130),
 )  # fmt: skip
-"""For options, skills and sets of points."""
+"""Colours for options, skills and sets of points."""
 
 
 def caption(frame: Array, words: Sequence[str], success: bool) -> Array:
-    """The frame with a strip of text along its top, which turns green on success."""
+    """Add a strip of text along the top of a frame. It turns green on success."""
     image = Image.fromarray(frame)
     draw = ImageDraw.Draw(image, "RGBA")
     size, text = max(image.width // 30, 8), "   ".join(words)
@@ -37,15 +37,14 @@ def caption(frame: Array, words: Sequence[str], success: bool) -> Array:
     return np.asarray(image)
 
 
-def inset(frame: Array, picture: Array) -> Array:
-    """The frame with a smaller picture in its lower right corner."""
-    frame = frame.copy()
-    frame[-len(picture) :, -picture.shape[1] :] = picture
-    return frame
+def beside(frame: Array, picture: Array) -> Array:
+    """Widen a frame with a smaller picture at its lower right, where it hides nothing."""
+    panel = np.pad(picture, ((len(frame) - len(picture), 0), (0, 0), (0, 0)), constant_values=30)
+    return np.concatenate([frame, panel], axis=1)
 
 
 def framed(planes: Array, size: int) -> Array:
-    """An image, [channels, height, width], at most `size` across, in the top subgoal's colour."""
+    """Fit an image, [channels, height, width], into `size`, in a border of subgoal colour."""
     colours = planes if len(planes) == 3 else planes.mean(0, keepdims=True).repeat(3, 0)
     image = Image.fromarray(colours.transpose(1, 2, 0).clip(0, 255).astype(np.uint8))
     image = ImageOps.contain(image, (size, size), Image.Resampling.NEAREST)
@@ -64,7 +63,7 @@ def behaviour_name(link: Link, command: Array) -> str:
 
 
 def timeline(frame: Array, shown: Array, length: int) -> Array:
-    """The frame over a strip that shows which behaviour was active in each step so far."""
+    """Add a strip under a frame that shows which option or skill was active in each step."""
     width = frame.shape[1]
     colours = np.full((length, 3), 225, np.uint8)
     colours[: len(shown)] = np.array(PALETTE)[shown % len(PALETTE)]
@@ -73,7 +72,7 @@ def timeline(frame: Array, shown: Array, length: int) -> Array:
 
 
 def tile(frame: Array, label: str, index: int, count: int) -> Array:
-    """The frame as one of `count` tiles, small enough for all of them to fit in its size."""
+    """Shrink a frame to a labelled tile, so that `count` tiles fit in its original size."""
     side = math.ceil(math.sqrt(count))
     size = (max(frame.shape[1] // side, 1), max(frame.shape[0] // side, 1))
     image, picture = Image.new("RGB", size, PALETTE[index]), Image.fromarray(frame)
@@ -85,7 +84,7 @@ def tile(frame: Array, label: str, index: int, count: int) -> Array:
 
 
 def grid(tiles: Sequence[Array], shape: tuple[int, ...]) -> Array:
-    """Tiles side by side, in the middle of a frame of this shape."""
+    """Arrange tiles in the middle of a frame of this shape."""
     side, (height, width) = math.ceil(math.sqrt(len(tiles))), tiles[0].shape[:2]
     top = (shape[0] - math.ceil(len(tiles) / side) * height) // 2
     image = Image.new("RGB", (shape[1], shape[0]), (30, 30, 30))
@@ -94,8 +93,8 @@ def grid(tiles: Sequence[Array], shape: tuple[int, ...]) -> Array:
     return np.asarray(image)
 
 
-class GoalSpace:
-    """A map of the two entries that vary most among some points, at one scale for both."""
+class GoalMap:
+    """A map of the two coordinates that vary most among `points`, both at the same scale."""
 
     def __init__(self, points: Array, walls: Array, radius: float | None, size: int) -> None:
         points = _at_least_two(points)
@@ -127,7 +126,7 @@ class GoalSpace:
         return np.asarray(image)
 
     def chart(self, sets: Mapping[str, Array], joined: bool) -> Image.Image:
-        """Named sets of points, or paths with a dot at their end, under a legend.
+        """Draw named sets of points with a legend. If `joined`, each is a path that ends in a dot.
 
         A set of the shape [N, 2, size] holds lines, each from one point to another.
         """

@@ -21,7 +21,7 @@ MAX_GIF_FPS = 50
 
 
 def write(frames: Iterable[Array], path: Path, fps: float) -> None:
-    """An mp4, a GIF or, for `.npy`, an array of (time, channel, height, width)."""
+    """Write an mp4, a GIF or, for `.npy`, an array of shape [time, channel, height, width]."""
     suffix = path.suffix.lower()
     with files.replacing(path) as partial:
         if suffix == ".npy":
@@ -43,6 +43,6 @@ def write(frames: Iterable[Array], path: Path, fps: float) -> None:
 
 
 def pad_to_even(frame: Array) -> Array:
-    """H.264 needs even sizes."""
+    """Pad a frame to the even height and width that H.264 needs."""
     height, width = frame.shape[:2]
     return np.pad(frame, ((0, height % 2), (0, width % 2), (0, 0)), mode="edge")

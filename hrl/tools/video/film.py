@@ -1,4 +1,4 @@
-"""Playing a run's policy in an env of its own, and turning the steps into frames."""
+"""Playing a run's policy in a new env, and turning the steps into frames."""
 
 import contextlib
 import functools
@@ -16,18 +16,23 @@ from hrl.config.run import starts_of
 from hrl.core.spaces import Array
 from hrl.envs.adapters.scene import CannotRender, Mark, Scene, walls_of
 from hrl.envs.pool import LocalPool
-from hrl.evaluation.episodes import Played, Scores, place, play, repertoire
+from hrl.evaluation.episodes import Played, episode_limit, play, position, repertoire
 from hrl.evaluation.stored import StoredRun, open_run
 from hrl.roles import Link
 from hrl.roles.task import euclidean
 from hrl.tools.video import drawing, encoder, outcomes
+from hrl.training.episode_stats import LENGTH, EpisodeStats, reports_success
 
 DRAWN_SIZE = 400
 GRID_FRAMES = 60
-PAIR_FRAMES, PAIR_SEARCH, PAIR_STEPS = 100, 20, 10_000
-"""The most frames of a failed episode beside a solved one, and episodes and steps to find both."""
+PAIR_FRAMES = 100
+PAIR_SEARCH, PAIR_STEPS = 20, 10_000
+"""The most episodes and steps that are played to find a failed episode and a solved one."""
+MIN_SECONDS = 1.5
+"""A video is slowed down until its episodes last this long on average."""
 Captions = dict[str, str]
 Paint = Callable[[Played, Array], Array]
+"""Makes a frame from a step and the agent's path so far, [steps, size]."""
 log = logging.getLogger("hrl")
 
 
@@ -38,17 +43,17 @@ class Order:
     run: str
     out: str
     changes: dict[str, Any] = field(default_factory=dict)
-    """To the run's config, by dotted key."""
+    """Overrides of the run's config, by dotted key."""
     drawn: bool = False
     """Draw goal space without trying the env's renderer."""
     pair: str | None = None
-    """Where a failed episode beside a solved one is to go, if there are both."""
+    """The file for a failed episode beside a solved one, which is written if there are both."""
 
 
 def shoot(order: Order, ready: Callable[[], None] = lambda: None) -> Captions:
     """Write the videos, and return how the episodes of each ended, by the name of its file.
 
-    `ready` is called once the policy and the env are there, before anything is rendered.
+    `ready` is called once the policy and the env are loaded, before anything is rendered.
     """
     with open_run(order.run, order.changes, filming=True) as run:
         film = _Film(run, seeks_pair=order.pair is not None)
@@ -64,7 +69,7 @@ def shoot(order: Order, ready: Callable[[], None] = lambda: None) -> Captions:
 
 
 class _Film:
-    """Some episodes and then, if the agent has options or skills, a grid of them all."""
+    """Films some episodes, followed by a grid of the agent's options or skills if it has any."""
 
     def __init__(self, run: StoredRun, seeks_pair: bool) -> None:
         self._run, self._config = run, run.config.video
@@ -73,35 +78,38 @@ class _Film:
         if scenario is not None:
             options = starts_of(run.config.eval.scenarios[scenario])[0]
         options = {**options, **run.task_options}
-        self.pool = LocalPool(lambda: run.factory.make(render=True), 1, run.task.contract, options)
+        self.pool = LocalPool(lambda: run.factory.make_tracked(True), 1, run.task.contract, options)
+        self._limit = episode_limit(run.config.eval, self.pool.envs[0])
         self._has_goals = run.task.contract.spec.goal.size > 0
         self._links = [a.level.link for a in run.agent.levels() if a.level.link is not None]
-        self._places = list(itertools.takewhile(lambda x: x.sets_places, self._links))
-        """The links from the top whose commands are places."""
-        self._in_goal_space = self._has_goals and all(x.in_goal_space for x in self._places[:1])
+        self._subgoal_links = list(itertools.takewhile(lambda x: x.sets_places, self._links))
+        """The top links whose commands are subgoals."""
+        self._in_goal_space = self._has_goals and all(
+            x.in_goal_space for x in self._subgoal_links[:1]
+        )
         self._space = run.agent.level.drawn_space
         self._as_in_env = self._in_goal_space and self._space.draws_raw
         """Whether points are in the coordinates of the env's scene and walls."""
         self._skills = repertoire(run.agent)
-        # A first pass with no pictures finds how far and how long the episodes go.
+        # A first pass without rendering finds the area that episodes cover, and their lengths.
         self._points: dict[tuple[bool, int], list[Array]] = {}
         self._lengths: dict[tuple[bool, int], int] = {}
-        self._scores = Scores(max(self._config.episodes, PAIR_SEARCH))
-        for tour in (False, True):
-            self._survey(tour)
+        self._scores = EpisodeStats(max(self._config.episodes, PAIR_SEARCH))
+        for skills in (False, True):
+            self._survey(skills)
         self._pair = self._find_pair() if seeks_pair else None
 
     def write(self, order: Order, paint: Paint) -> Captions:
         fps, out = self.pool.envs[0].metadata.get("render_fps") or 30, Path(order.out)
+        lengths = self._scores.table[: self._config.episodes, LENGTH]
+        frames = np.ceil(lengths / np.ceil(lengths / self._config.max_frames)).mean()
+        fps = min(fps, float(frames) / MIN_SECONDS)
         encoder.write(self._frames(paint), out, fps)
         captions = {out.name: outcomes.caption(self._scores.table[: self._config.episodes])}
         if order.pair is None or self._pair is None:
             return captions
         most = min(self._config.max_frames, PAIR_FRAMES)
-        reels = [
-            [outcomes.shrunk(x) for x in self._episodes(paint, most, episode)]
-            for episode in self._pair
-        ]
+        reels = [[*map(outcomes.shrunk, self._episodes(paint, most, x))] for x in self._pair]
         table = self._scores.table[list(self._pair)]
         if outcomes.failed_and_solved(table) == (0, 1):  # unless the env does not repeat itself
             (path := Path(order.pair)).parent.mkdir(exist_ok=True)
@@ -119,10 +127,10 @@ class _Film:
                 in_scene = scene.takes_marks and own_goals
                 frame = scene.frame(self._marks(played) if in_scene else ())
                 size = max(2 * min(frame.shape[:2]) // 5, 1)
-                if self._places and (images := self._subgoal_images(played)):
-                    frame = drawing.inset(frame, drawing.framed(images[0][0], size))
-                elif self._places and not in_scene:
-                    frame = drawing.inset(frame, self._draw(view(size), played, trail))
+                if self._subgoal_links and (images := self._subgoal_images(played)):
+                    frame = drawing.beside(frame, drawing.framed(images[0][0], size))
+                elif self._subgoal_links and not in_scene:
+                    frame = drawing.beside(frame, self._draw(view(size), played, trail))
                 return frame
 
             yield paint
@@ -130,83 +138,95 @@ class _Film:
     def drawer(self) -> Paint:
         return functools.partial(self._draw, self._view(DRAWN_SIZE))
 
-    def _survey(self, tour: bool, only: int | None = None) -> None:
-        for played in self._play(tour, only):
-            points = self._points.setdefault(key := (tour, int(played.episodes[0])), [])
+    def _survey(self, skills: bool, only: int | None = None) -> None:
+        for played in self._play(skills, only):
+            points = self._points.setdefault(key := (skills, int(played.episodes[0])), [])
             points += self._ends(played)
             points += [self._space.drawn(played.outcome.goal)[0]] if self._in_goal_space else []
             points += [self._space.drawn(x.points)[0] for x in self._subgoals(played)]
             self._lengths[key] = int(played.steps[0])
 
     def _find_pair(self) -> tuple[int, int] | None:
-        """Play on, through the episodes that evaluation plays, until one fails and one succeeds."""
+        """Play more of the evaluation's episodes, until one has failed and one has succeeded."""
         more = range(self._config.episodes, min(self._run.config.eval.episodes, PAIR_SEARCH))
-        for episode in more if outcomes.reports_success(self._scores.table) else ():
+        for episode in more if reports_success(self._scores.table) else ():
             table = self._scores.table
-            if outcomes.failed_and_solved(table) is None and table[:, 1].sum() < PAIR_STEPS:
+            if outcomes.failed_and_solved(table) is None and table[:, LENGTH].sum() < PAIR_STEPS:
                 self._survey(False, episode)
         pair = outcomes.failed_and_solved(self._scores.table)
-        for episode in set(more) - set(pair or ()):  # they are not shown, so need no room
+        for episode in set(more) - set(pair or ()):  # the map need not cover these
             self._points.pop((False, episode), None)
         return pair
 
     def _episodes(self, paint: Paint, most: int, only: int | None = None) -> Iterator[Array]:
-        for played, trail, active in self._shown(False, most, only):
+        def draw(played: Played, trail: Array, active: Array) -> Array:
             frame = self._captioned(paint(played, trail), played)
-            if len(active):
-                frame = drawing.timeline(frame, active, self._lengths[False, played.episodes[0]])
-            yield frame
+            length = max(self._lengths[False, played.episodes[0]], len(active))
+            return drawing.timeline(frame, active, length) if len(active) else frame
+
+        return itertools.chain.from_iterable(self._reels(False, most, draw, only))
 
     def _frames(self, paint: Paint) -> Iterator[Array]:
+        def draw(played: Played, trail: Array, _: Array) -> Array:
+            label, index = self._name(played), int(played.episodes[0])
+            return drawing.tile(paint(played, trail), label, index, len(self._skills))
+
         for frame in self._episodes(paint, self._config.max_frames):
             yield frame
-        reels: list[list[Array]] = [[] for _ in self._skills]
-        for played, trail, _ in self._shown(True, min(self._config.max_frames, GRID_FRAMES)):
-            index, label = int(played.episodes[0]), self._name(played)
-            reels[index].append(drawing.tile(paint(played, trail), label, index, len(reels)))
+        reels = list(self._reels(True, min(self._config.max_frames, GRID_FRAMES), draw))
         for time in range(max(map(len, reels), default=0)):
             yield drawing.grid([reel[min(time, len(reel) - 1)] for reel in reels], frame.shape)
 
-    def _play(self, tour: bool, only: int | None = None) -> Iterator[Played]:
-        """The tour of skills, the video's episodes, or `only` one episode. Those are scored."""
-        config, pinned = self._run.config, self._skills if tour else None
-        count = len(self._skills) if tour else self._config.episodes
+    def _play(self, skills: bool, only: int | None = None) -> Iterator[Played]:
+        """Play each skill once, or play and score the video's episodes or `only` one of them."""
+        config, pinned = self._run.config, self._skills if skills else None
+        count = len(self._skills) if skills else self._config.episodes
         first, end = (0, count) if only is None else (only, only + 1)
-        if not tour:
+        if not skills:
             self._scores.pop(np.arange(first, end))
-        agent, limit = self._run.agent, config.eval.max_steps
+        agent, limit = self._run.agent, self._limit
         for played in play(agent, self.pool, end, config.seed, limit, pinned=pinned, first=first):
-            if not tour:
+            if not skills:
                 success = self._run.task.successes(played.outcome)
-                self._scores.add(played.episodes[:1], played.outcome.reward[:1], success[:1])
+                self._scores.add(played.episodes[:1], played.outcome.own_reward[:1], success[:1])
             yield played
 
-    def _shown(
-        self, tour: bool, most: int, only: int | None = None
-    ) -> Iterator[tuple[Played, Array, Array]]:
-        """The steps that get a frame, the last among them, with the way and behaviours so far."""
-        for played in self._play(tour, only):
-            step, length = int(played.steps[0]), self._lengths[tour, int(played.episodes[0])]
-            if step == 1:
-                trail, active = self._ends(played)[:1], []
-            trail += self._ends(played)[1:]
-            if (behaviour := self._behaviour(played)) is not None:
-                link, command = behaviour
-                nearest = (
-                    command[0] if link.actions.discrete else (link.repertoire() @ command).argmax()
-                )
-                active.append(int(nearest))
-            if (length - step) % math.ceil(length / most) == 0:
-                yield played, np.array(trail), np.array(active)
+    def _reels(
+        self, skills: bool, most: int, draw: Callable[..., Array], only: int | None = None
+    ) -> Iterator[list[Array]]:
+        """Yield at most `most` evenly spaced frames for each episode, always with its last step.
+
+        `draw` gets the step, and the path and the active skills so far. An env that does not repeat
+        itself may play for longer than in the first pass. Every other frame is then dropped.
+        """
+        episodes = itertools.groupby(self._play(skills, only), lambda x: int(x.episodes[0]))
+        for episode, steps in episodes:
+            length = self._lengths[skills, episode]
+            stride, frames = math.ceil(length / most), list[Array]()
+            trail, active = list[Array](), list[int]()
+            for played in steps:
+                trail += self._ends(played)[bool(trail) :]
+                if (behaviour := self._behaviour(played)) is not None:
+                    link, command = behaviour
+                    is_index = link.actions.discrete
+                    nearest = command[0] if is_index else (link.repertoire() @ command).argmax()
+                    active.append(int(nearest))
+                step = int(played.steps[0])
+                if (length - step) % stride == 0 or played.ended.all() or step == self._limit:
+                    if len(frames) >= most:
+                        stride *= 2
+                        frames = frames[1::2]
+                    frames.append(draw(played, np.array(trail), np.array(active)))
+            yield frames
 
     def _ends(self, played: Played) -> list[Array]:
-        """Where the agent was before this step, and after."""
+        """Return the agent's positions before and after this step."""
         step, agent = played.outcome, self._run.agent
-        return [place(agent, x, step.goal)[0] for x in (step.observation, step.next_observation)]
+        return [position(agent, x, step.goal)[0] for x in (step.observation, step.next_observation)]
 
     def _behaviour(self, played: Played) -> tuple[Link, Array] | None:
-        """The highest link that picks options or skills, and its command."""
-        depth = len(self._places)
+        """Return the highest link that picks options or skills, with its current command."""
+        depth = len(self._subgoal_links)
         if depth == len(self._links) or not self._links[depth].names_behaviour:
             return None
         return self._links[depth], self._run.agent.commands(played.carry, played.lanes)[depth][0]
@@ -217,9 +237,9 @@ class _Film:
         return drawing.behaviour_name(*behaviour)
 
     def _subgoals(self, played: Played) -> list[Mark]:
-        """The commands of all levels that share the top link's space."""
+        """Return a mark for the subgoal of each level that shares the top link's space."""
         marks, commands = [], self._run.agent.commands(played.carry, played.lanes)
-        for depth, link in enumerate(self._places):
+        for depth, link in enumerate(self._subgoal_links):
             if depth and not link.in_goal_space:
                 break
             colour = drawing.SUBGOALS[depth % len(drawing.SUBGOALS)]
@@ -227,8 +247,8 @@ class _Film:
         return marks
 
     def _subgoal_images(self, played: Played) -> list[Array]:
-        """Those in the top link's command, which is then a stored observation."""
-        return self._places[0].goal_layout.images(self._subgoals(played)[0].points)
+        """Return the images in the top link's subgoal, if that is an observation."""
+        return self._subgoal_links[0].goal_layout.images(self._subgoals(played)[0].points)
 
     def _marks(self, played: Played) -> list[Mark]:
         observation, marks = played.outcome.next_observation[:1], self._subgoals(played)
@@ -240,13 +260,13 @@ class _Film:
                 observation = agent.level.link.view(observation, goal)
         return [replace(mark, points=self._space.drawn(mark.points)) for mark in marks]
 
-    def _view(self, size: int) -> drawing.GoalSpace:
+    def _view(self, size: int) -> drawing.GoalMap:
         walls = walls_of(self.pool.envs[0])[: None if self._as_in_env else 0]
         radius = self._run.task.radius if self._space.draws_raw else self._space.radius
         points = np.array([x for each in self._points.values() for x in each])
-        return drawing.GoalSpace(points, walls, radius, size)
+        return drawing.GoalMap(points, walls, radius, size)
 
-    def _draw(self, view: drawing.GoalSpace, played: Played, trail: Array) -> Array:
+    def _draw(self, view: drawing.GoalMap, played: Played, trail: Array) -> Array:
         goal = self._space.drawn(played.outcome.goal)[0] if self._in_goal_space else None
         return view.draw(trail, goal, self._marks(played))
 

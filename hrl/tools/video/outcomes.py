@@ -1,6 +1,6 @@
-"""How episodes ended: in words, and as a failed one beside a solved one.
+"""Showing how episodes ended: in a caption, or as a failed episode beside a solved one.
 
-A `table` is that of `Scores`: for each episode its return, length, last success and any success.
+A `table` is that of `EpisodeStats`, with a row for each episode.
 """
 
 from collections.abc import Iterator, Sequence
@@ -9,27 +9,24 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from hrl.core.spaces import Array
+from hrl.training.episode_stats import LENGTH, RETURN, SUCCESS, reports_success
 
 MAX_SIZE, MAX_NAMED = 480, 4
 LABELS = (("failed", (190, 45, 45)), ("solved", (20, 130, 50)))
 
 
-def reports_success(table: Array) -> bool:
-    return not np.isnan(table[:, 3]).all()
-
-
 def failed_and_solved(table: Array) -> tuple[int, int] | None:
-    """The first episode that did not end in success and the first that did, if there are both."""
-    failed, solved = (table[:, 1] > 0) & (table[:, 2] != 1), table[:, 2] == 1
+    """Return the first failed episode and the first solved one, if there are both."""
+    failed, solved = (table[:, LENGTH] > 0) & (table[:, SUCCESS] != 1), table[:, SUCCESS] == 1
     return (int(failed.argmax()), int(solved.argmax())) if failed.any() and solved.any() else None
 
 
 def caption(table: Array, episodes: Sequence[int] | None = None) -> str:
-    """Such as "episode 1 solved (return -4), episode 2 failed (return -50)"."""
+    """Describe episodes, as in "episode 1 solved (return -4), episode 2 failed (return -50)"."""
     is_judged = reports_success(table)
     if len(table) > MAX_NAMED:
-        solved = f", {(table[:, 2] == 1).sum()} solved" * is_judged
-        return f"{len(table)} episodes{solved} (mean return {table[:, 0].mean():.4g})"
+        solved = f", {(table[:, SUCCESS] == 1).sum()} solved" * is_judged
+        return f"{len(table)} episodes{solved} (mean return {table[:, RETURN].mean():.4g})"
     parts = []
     for episode, (total, _, last, ever) in zip(episodes or range(len(table)), table, strict=True):
         ending = "solved" if last == 1 else "reached the goal and left" if ever == 1 else "failed"
@@ -38,14 +35,14 @@ def caption(table: Array, episodes: Sequence[int] | None = None) -> str:
 
 
 def shrunk(frame: Array) -> Array:
-    """At most `MAX_SIZE` across, since one episode's frames wait in memory for the other's."""
+    """Shrink a frame to `MAX_SIZE`, since both episodes of a pair are held in memory."""
     image = Image.fromarray(frame)
     image.thumbnail((MAX_SIZE, MAX_SIZE))
     return np.asarray(image)
 
 
 def side_by_side(failed: Sequence[Array], solved: Sequence[Array]) -> Iterator[Array]:
-    """Two episodes under their labels. The shorter one holds its last frame."""
+    """Yield frames of two labelled episodes. The shorter one stays on its last frame."""
     height, width = failed[0].shape[:2]
     letters, gap = max(width // 22, 9), max(width // 80, 2)
     top = round(1.5 * letters)

@@ -1,4 +1,4 @@
-"""Still pictures of goal space: where each skill goes, and what modules want to show."""
+"""Still pictures: the path of each skill, and whatever modules return from `picture`."""
 
 import io
 import sys
@@ -27,7 +27,7 @@ def draw(
     if (link := agent.level.link) is not None and len(actions := repertoire(agent)):
         commands = link.command(Observation.zeros(link.spec, len(actions)), actions)
         names = [drawing.behaviour_name(link, command) for command in commands]
-        paths = dict(zip(names, evaluation.tour(agent, task_options), strict=True))
+        paths = dict(zip(names, evaluation.skill_paths(agent, task_options), strict=True))
         yield "skills", _chart(paths, walls, joined=True)
     for depth, each in enumerate(agent.levels()):
         for module in each.level.modules.values():
@@ -37,7 +37,7 @@ def draw(
 
 
 def as_image(value: Any) -> Image | None:
-    """A PIL image, a Matplotlib figure or a uint8 array of colours as RGB. All else gives None."""
+    """Convert a PIL image, a Matplotlib figure or a uint8 array to RGB, or return None."""
     if isinstance(value, np.ndarray):
         has_colours = value.ndim == 3 and value.shape[1] != 2 and value.shape[2] in (3, 4)
         value = PIL.Image.fromarray(value) if has_colours and value.dtype == np.uint8 else None
@@ -73,12 +73,12 @@ def _of_module(module: Module, walls: Array) -> Iterator[tuple[str, Image]]:
 
 
 def _are_points(value: Any) -> bool:
-    """Or lines. Anything that is wider and ends in three or four was meant as an image."""
+    """Whether `value` holds points [N, size] or lines [N, 2, size], and is not an image."""
     shape: Any = getattr(value, "shape", ())
     return len(shape) == 2 or (len(shape) == 3 and (shape[1] == 2 or shape[2] not in (3, 4)))
 
 
 def _chart(sets: Mapping[str, Array], walls: Array, joined: bool) -> Image:
     points = np.concatenate([x.reshape(-1, x.shape[-1]) for x in sets.values()])
-    view = drawing.GoalSpace(points, walls, None, SIZE)
+    view = drawing.GoalMap(points, walls, None, SIZE)
     return view.chart(sets, joined)

@@ -60,7 +60,7 @@ def record(
 
 
 def serve(job: dict) -> None:
-    """The child's side. What the user should hear goes to the file `job['messages']`."""
+    """Make the video in the child process. Warnings go to the file `job['messages']`."""
     import torch
 
     machine.follow_parent(job["parent"])
@@ -76,7 +76,7 @@ def serve(job: dict) -> None:
 
 
 def _in_child(order: Order, check: Callable[[], None]) -> tuple[int, list[str], Captions]:
-    """Imports work as they do here, except that nothing is found in the run folder."""
+    """Return the child's exit status, messages and captions. It imports nothing from the run."""
     if not machine.has_child_processes():
         return NOT_READY, [], {}
     inside = Path(order.run).parent
@@ -95,7 +95,7 @@ def _in_child(order: Order, check: Callable[[], None]) -> tuple[int, list[str], 
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            start_new_session=True,  # Ctrl-C is the parent's business
+            start_new_session=True,  # the parent handles Ctrl-C
         ) as child:
             deadline = time.monotonic() + TIME_LIMIT
             try:

@@ -1,7 +1,7 @@
-"""Acting in a `VectorEnv` of tensors for several steps, without a copy to the host.
+"""Acting in a `VectorEnv` of tensors for a block of steps, without a copy to the host.
 
-Observations, actions and rewards stay on the device meanwhile, and the env ends and begins its own
-episodes. Those steps then cross to the host together, where training takes them in one by one.
+Observations, actions and rewards stay on the device, and the env starts its own episodes. The whole
+block is then copied to the host, where training stores its steps one by one.
 """
 
 import math
@@ -23,51 +23,51 @@ from hrl.core.errors import InputError
 from hrl.core.spaces import Layout
 from hrl.core.state import Service
 from hrl.envs.adapters.tensors import cloned, on_host
-from hrl.envs.backends.vector import Vectored
+from hrl.envs.backends.vector import VectorBackend
 from hrl.envs.pool import EnvPool
 from hrl.envs.stacks import Path
 
-STEPS = 16
+BLOCK_STEPS = 16
 MAX_BYTES = 2**28
-"""The most that the steps of one block may take of the device's memory."""
+"""The most device memory that one block may use."""
 
 
-class Ahead(Service):
+class DeviceCollector(Service):
     """Takes steps before training asks for them. They are not saved, as a resume resets the env."""
 
-    def __init__(self, config: RunConfig, agent: Agent, pool: EnvPool, envs: Vectored) -> None:
+    def __init__(self, config: RunConfig, agent: Agent, pool: EnvPool, envs: VectorBackend) -> None:
         self._agent, self._pool, self._envs = agent, pool, envs
-        self._most = config.collect.steps_ahead or STEPS
+        self._block_steps = config.collect.steps_ahead or BLOCK_STEPS
         self._carries = defaultdict[str, dict[str, Any]](dict)
         self._ended: Tensor | bool = False
         """The lanes whose episodes ended in the latest step."""
         self.waiting = deque[tuple[Any, Any, Any]]()
-        """The action, the extras and the env's result of each step that is yet to be taken in."""
+        """The action, the extras and the env's result for each step that is not stored yet."""
 
     def next(self, steps_left: int) -> Decision:
-        """The decision of the next step, for all lanes. The pool will receive what came of it."""
+        """Return the next step's decision for all lanes, and queue its result for the pool."""
         if not self.waiting:
             wanted = min(steps_left, self._agent.trainer.until_rollout(self._agent.steps))
             self.waiting += on_host(self._collect(math.ceil(wanted / self._envs.count)))
-        action, extras, self._envs.taken = self.waiting.popleft()
+        action, extras, self._envs.prefetched = self.waiting.popleft()
         return Decision(action, extras)
 
     def _collect(self, wanted: int) -> list[Any]:
         agent, envs, steps, size = self._agent, self._envs, list[Any](), 0
-        while len(steps) < max(min(wanted, self._most), 1) and size < MAX_BYTES:
+        while len(steps) < max(min(wanted, self._block_steps), 1) and size < MAX_BYTES:
             clock = agent.clock + len(steps) * envs.count
-            with self._pool.blaming("step"):
+            with self._pool.calling_env("step"):
                 seen = self._read(envs.bridge.observations)
             decision = agent.actor.decide_on_device(*seen, self._carries, clock)
-            with self._pool.blaming("step"):
+            with self._pool.calling_env("step"):
                 result = envs.step(self._pool.contract.units.convert(decision.action))
-                self._forget(*result[2:4])
+                self._reset_carries(*result[2:4])
             steps.append(cloned((decision.action, decision.extras, result)))
             size += sum(getattr(x, "nbytes", 0) for x in optree.tree_leaves(steps[-1]))
         return steps
 
     def _read(self, tree: Any) -> tuple[Observation, Any]:
-        """As `Contract.read`, on the device."""
+        """Flatten raw observations on the device, as `Contract.read` does on the host."""
         contract, count, device = self._pool.contract, self._envs.count, self._agent.level.device
 
         def packed(layout: Layout, root: Path | None = ()) -> Any:
@@ -82,7 +82,7 @@ class Ahead(Service):
         achieved, goal = (packed(spec.goal, root) for root in contract.goal_roots)
         return Observation(packed(spec.state), packed(spec.pixels), achieved, mask), goal
 
-    def _forget(self, *flags: Any) -> None:
+    def _reset_carries(self, *flags: Any) -> None:
         """Zero the carry of the lanes whose next observation is the first of an episode."""
         device = self._agent.level.device
         ends, cuts = (torch.as_tensor(x, device=device).reshape(-1).bool() for x in flags)
@@ -94,13 +94,15 @@ class Ahead(Service):
                 carry[name] = x.masked_fill(fresh.view(-1, *[1] * (x.ndim - 1)), 0)
 
 
-def ahead_for(config: RunConfig, agent: Agent, pool: EnvPool, notices: list[str]) -> Ahead | None:
-    """None where each step must go through the host. If that costs a copy, a notice says why."""
+def device_collector(
+    config: RunConfig, agent: Agent, pool: EnvPool, notices: list[str]
+) -> DeviceCollector | None:
+    """Return None if each step must go through the host. On a GPU, a notice then says why."""
     envs, asked = pool.backend, config.collect.steps_ahead
-    if not isinstance(envs, Vectored) or envs.bridge.device is None:
+    if not isinstance(envs, VectorBackend) or envs.bridge.device is None:
         why = "the env is no VectorEnv of tensors"
     elif (why := _obstacle(config, agent, pool, envs)) is None:  # type: ignore[assignment]
-        return Ahead(config, agent, pool, envs)
+        return DeviceCollector(config, agent, pool, envs)
     elif envs.bridge.device.type != "cpu":
         notices.append(f"every step of the env is copied to the host, since {why}.")
     if asked is not None:
@@ -108,7 +110,7 @@ def ahead_for(config: RunConfig, agent: Agent, pool: EnvPool, notices: list[str]
     return None
 
 
-def _obstacle(config: RunConfig, agent: Agent, pool: EnvPool, envs: Vectored) -> str | None:
+def _obstacle(config: RunConfig, agent: Agent, pool: EnvPool, envs: VectorBackend) -> str | None:
     level, contract, task = agent.level, pool.contract, config.task
     own = torch.empty(0, device=level.device).device  # with its index
     methods = {level.policy: level.policy.act} | {x: x.explore for x in level.listed("explore")}

@@ -1,0 +1,41 @@
+"""Adding up the return, length and success of episodes."""
+
+import numpy as np
+
+from hrl.core.spaces import Array
+from hrl.core.state import Stateful
+
+RETURN, LENGTH, SUCCESS, SUCCESS_ANY = range(4)
+"""The columns of a table of episodes. Success is NaN until the env reports it."""
+_EMPTY = (0.0, 0.0, np.nan, np.nan)
+
+
+class EpisodeStats(Stateful):
+    """Running totals for `count` episodes, in a table of shape [count, 4]."""
+
+    def __init__(self, count: int) -> None:
+        self.table = np.tile(_EMPTY, (count, 1))
+
+    def add(self, episodes: Array, reward: Array, success: Array) -> None:
+        """Add one step to each of these episodes."""
+        total, length, last, ever = self.table.T
+        total[episodes] += reward
+        length[episodes] += 1
+        last[episodes], ever[episodes] = success, np.fmax(ever[episodes], success)
+
+    def pop(self, episodes: Array) -> Array:
+        """Return the rows of these episodes, and clear them."""
+        finished = self.table[episodes]
+        self.table[episodes] = _EMPTY
+        return finished
+
+
+def reports_success(table: Array) -> bool:
+    return not np.isnan(table[:, SUCCESS_ANY]).all()
+
+
+def summarize(table: Array) -> dict[str, float]:
+    """Average a table of episodes. Success is left out if the env never reported it."""
+    table = table[table[:, LENGTH] > 0]
+    names = ("return", "length", "success", "success_any")[: 4 if reports_success(table) else 2]
+    return dict(zip(names, np.nan_to_num(table).mean(0).tolist(), strict=False))
