@@ -5,6 +5,8 @@ import functools
 import logging
 from collections.abc import Iterator
 
+from torch import Tensor
+
 from hrl.agent.level import Level
 from hrl.capture.graphs import Graphs
 from hrl.capture.launches import MAX_UPDATES, Launches
@@ -81,7 +83,7 @@ class Updater(Service):
 
     def _update_once(self, batch: TrainBatch) -> Scalars:
         try:
-            return self._learner.update(batch)
+            scalars = self._learner.update(batch) or {}
         except ValueError as error:
             if "more than 1 value per channel" not in str(error):
                 raise
@@ -89,6 +91,10 @@ class Updater(Service):
                 "has BatchNorm, which cannot train on a batch of one. Raise its `batch_size` or "
                 "`rollout`, or use LayerNorm."
             ) from error
+        for name, value in scalars.items():
+            if isinstance(value, Tensor) and value.numel() != 1:
+                raise self._learner.refuse(f"must log one number as `{name}`. Take the mean.")
+        return scalars
 
     @contextlib.contextmanager
     def _mode(self) -> Iterator[None]:

@@ -10,7 +10,7 @@ import gc
 import sys
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
-from types import FrameType
+from types import BuiltinMethodType, FrameType
 from typing import Any
 
 import torch
@@ -31,8 +31,8 @@ class Purity:
         self._owners = owners
         self._names = {"config"}
         """Every name in the functions that ran, and so every attribute that they may have read."""
-        self._pure: set[str] = set()
-        """The classes whose own body says `pure = True`, as `module:Class.`."""
+        self._is_pure: dict[str, bool] = {}
+        """For each class of a module, as `module:Class`: whether its body says `pure = True`."""
         self._trusted: set[FrameType] = set()
         self.obstacle: str | None = None
         """Why the update cannot be replayed."""
@@ -64,6 +64,9 @@ class Purity:
             if isinstance(value, Tensor):
                 if value.layout is torch.strided and not nn.parameter.is_lazy(value):
                     guard.watch_tensor(value, label)
+                todo.append((value._backward_hooks, "a hook"))
+            elif isinstance(value, BuiltinMethodType):  # such as `grads.append`: it has no frame
+                todo.append((value.__self__, label))
             elif isinstance(value, torch.optim.Optimizer):
                 self.obstacle = f"{label} is a PyTorch optimizer, which keeps its state in Python"
             elif isinstance(value, dict | list | tuple | deque):
@@ -78,10 +81,9 @@ class Purity:
                 for name in names if isinstance(value, Module) else ():
                     guard.watch_attribute(value, name)
                 todo += [(vars(value).get(x), f"{type(value).__name__}.{x}") for x in names]
-                self._pure |= {
-                    f"{cls.__module__}:{cls.__qualname__}."
+                self._is_pure |= {
+                    f"{cls.__module__}:{cls.__qualname__}": vars(cls).get("pure") is True
                     for cls in type(value).__mro__
-                    if vars(cls).get("pure") is True
                 }
         return guard
 
@@ -96,8 +98,10 @@ class Purity:
         if package in _LIBRARIES or module.startswith(("hrl.capture.", "hrl.learn.")):
             return
         if package != "hrl":
-            marked = f"{module}:{code.co_qualname}".startswith(tuple(self._pure))
-            if marked or frame.f_back in self._trusted:  # pure code vouches for what it calls
+            name = f"{module}:{code.co_qualname}"
+            marks = (x for cls, x in self._is_pure.items() if name.startswith(f"{cls}."))
+            # Pure code vouches for what it calls, except the methods of another module's class.
+            if next(marks, frame.f_back in self._trusted):
                 self._trusted.add(frame)
             elif self.obstacle is None and not _is_importing(frame):
                 self.obstacle = _not_marked(code.co_qualname)

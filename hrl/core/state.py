@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from torch.optim.lr_scheduler import LRScheduler
 
 from hrl.core.config import Config
 from hrl.core.errors import InputError, describe
@@ -19,9 +20,10 @@ State = dict[str, Any]
 class Stateful:
     """An object whose attributes are all saved, so that none can be forgotten.
 
-    They may be numbers, text, arrays, tensors, networks, optimizers, random generators, other
-    `Stateful` objects, and lists, tuples, sets, deques and dicts of these. Configs, functions and
-    services are not state. Anything else is an error, unless it is named in `unsaved`.
+    They may be numbers, text, arrays, tensors, networks, optimizers and their schedulers, random
+    generators, other `Stateful` objects, and lists, tuples, sets, deques and dicts of these.
+    Configs, functions and services are not state. Anything else is an error, unless it is named in
+    `unsaved`.
 
     Loading refuses state whose names differ from the object's. After renaming, adding or removing
     an attribute, raise the class's `state_version` and give it a `migrate`.
@@ -181,7 +183,7 @@ def capture(value: Any) -> Any:
         return {"torch_generator": value.get_state().numpy()}
     if isinstance(value, Stateful):
         return {"object": save(value)}
-    if isinstance(value, torch.nn.Module | torch.optim.Optimizer):
+    if isinstance(value, torch.nn.Module | torch.optim.Optimizer | LRScheduler):
         return {"torch": capture(dict(value.state_dict()))}
     if isinstance(value, dict):
         return {"dict": [[capture(key), capture(item)] for key, item in value.items()]}

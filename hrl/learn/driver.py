@@ -168,12 +168,12 @@ class Driver(Service):
 
     def _target_and_online(self, target_name: str, online_name: str) -> tuple[nn.Module, nn.Module]:
         """The target is copied anew if the online network has been replaced or reshaped."""
-        shapes = [x.shape for x in parameters_of(self.learner, [online_name])]
+        parameters_of(self.learner, [online_name])  # refuses what is not a network
         target, online = vars(self.learner).get(target_name), getattr(self.learner, online_name)
         if (
             target is None
             or self._copied.setdefault(target_name, online) is not online
-            or shapes != [x.shape for x in target.parameters()]
+            or _layout(target) != _layout(online)
         ):
             target = frozen_copy(online).to(self.learner.device)  # `to` flattens an RNN's weights
             self._set(target_name, target)
@@ -212,6 +212,10 @@ def parameters_of(owner: Any, names: Sequence[str]) -> list[Tensor]:
     return list(dict.fromkeys(found))
 
 
+def _layout(network: nn.Module) -> list[tuple[str, torch.Size]]:
+    return [(name, x.shape) for name, x in network.named_parameters()]
+
+
 class _Outputs(dict[str, Tensor]):
     def __missing__(self, name: str) -> Tensor:
         raise KeyError(
@@ -226,6 +230,9 @@ def _guard_weights(owners: list[Any], layers: list[nn.Module]) -> Guard:
         for name, value in vars(owner).items():
             if isinstance(value, nn.Module) or (isinstance(value, Tensor) and value.requires_grad):
                 guard.watch_attribute(owner, name)
+            elif isinstance(value, list | tuple) and any(isinstance(x, nn.Module) for x in value):
+                guard.watch_attribute(owner, name)
+                guard.watch_items(value, name)
     for layer in layers:
         guard.watch_items(layer._modules, "layers")
         guard.watch_items(layer._parameters, "parameters")

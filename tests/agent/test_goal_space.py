@@ -154,6 +154,8 @@ def test_a_loaded_level_brings_the_space_that_its_goals_are_in():
     assert torch.equal(old, new)
     with pytest.raises(hrl.InputError, match="differs from test-linear"):
         train("planner", out="other", **loads)
+    with pytest.raises(hrl.InputError, match="frozen level below would see its goals change"):
+        train("planner", out="drifting", agent__goal_space=space, **loads | {"steps": 30})
 
 
 @pytest.mark.parametrize(

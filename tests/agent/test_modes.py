@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import prune
 
 import hrl
 from hrl.learn.modes import Modes
@@ -145,6 +146,17 @@ class OwnOptimizer(hrl.modules.DDPG):
         self.actor_optimizer = torch.optim.SGD(self.actor.parameters(), lr=0.1, momentum=0.9)
 
 
+@hrl.register("test-own-scheduler")
+class OwnScheduler(OwnOptimizer):
+    def setup(self):
+        super().setup()
+        self.scheduler = torch.optim.lr_scheduler.StepLR(self.actor_optimizer, 3, 0.5)
+
+    def update(self, batch):
+        self.descend(batch)
+        self.scheduler.step()
+
+
 def test_a_users_own_optimizer_takes_the_steps_that_it_would_in_pytorch():
     learner, batch = learner_for("test-own-optimizer")
     actor = copy.deepcopy(learner.actor)
@@ -158,5 +170,44 @@ def test_a_users_own_optimizer_takes_the_steps_that_it_would_in_pytorch():
         assert all(map(torch.equal, actor.parameters(), learner.actor.parameters()))
 
 
-def test_a_users_own_optimizer_resumes_exactly():
-    assert resumes_exactly("ddpg", LINE, 50, 35, agent__learner__type="test-own-optimizer")
+def test_a_users_own_optimizer_and_scheduler_resume_exactly():
+    assert resumes_exactly("ddpg", LINE, 50, 35, agent__learner__type="test-own-scheduler")
+
+
+def test_a_target_follows_a_network_that_is_pruned_later():
+    learner, batch = learner_for("ddpg", layer_norm=True)
+    prune.identity(learner.actor.norms[0], "weight")  # it moves the weight behind the bias
+    learner.update(batch)
+    online, target = learner.actor.norms[0], learner.target_actor.norms[0]
+    assert torch.allclose(target.bias, online.bias, atol=0.05)
+
+
+@hrl.register("test-listed")
+class Listed(hrl.Learner):
+    class Config(hrl.ModuleConfig):
+        lr: float = 0.1
+        logs_rows: bool = False
+
+    request = hrl.Request(batch_size=4, start=4)
+
+    def setup(self):
+        self.heads = [nn.Linear(1, 1)]
+
+    @hrl.loss(trains="heads")
+    def head_loss(self, batch):
+        value = self.heads[0](batch.reward[:, None])
+        return (value - 9).square().mean(), {"rows": value} if self.config.logs_rows else {}
+
+
+def test_a_network_that_is_replaced_within_a_list_is_trained():
+    training = collect({"policy": "random", "modules": ["test-listed"]}, LINE, 8, num_envs=1)
+    new = training.agent.level.get("modules.0").heads[0] = nn.Linear(1, 1)
+    before = new.bias.item()
+    training.advance()
+    assert new.bias.item() > before
+
+
+def test_logging_more_than_one_number_is_refused():
+    module = {"type": "test-listed", "logs_rows": True}
+    with pytest.raises(hrl.InputError, match="must log one number as `rows`"):
+        collect({"policy": "random", "modules": [module]}, LINE, 8)

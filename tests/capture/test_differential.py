@@ -194,6 +194,35 @@ def test_a_false_claim_of_purity_about_a_modules_own_state_is_caught(uses, monke
     assert "keeps changing" in status or "changes PythonTerm.kept" in status
 
 
+class PureWeight(hrl.LossTerm):
+    pure = True
+
+    def weight(self):
+        return 1.0
+
+    def loss(self, action, batch):
+        return self.weight() * action.square().mean()
+
+
+@hrl.register("test-global-weight")
+class GlobalWeight(PureWeight):
+    def weight(self):
+        return GLOBAL["weight"]
+
+
+def test_a_pure_class_does_not_vouch_for_its_subclass():
+    assert "`GlobalWeight.weight`" in assert_same_as_plain(losses=["test-global-weight"])
+
+
+def test_a_hook_with_no_python_frame_sees_every_gradient():
+    training, gradients = collect(agent(), LINE, 2, num_envs=1), []
+    learner = training.agent.level.policy
+    first(learner.critics).weight.register_hook(gradients.append)
+    while training.step < 20:
+        training.advance()
+    assert len(gradients) == learner.gradient_steps > 10
+
+
 def test_a_compiled_update_follows_moved_weights_and_resumes_exactly(monkeypatch):
     monkeypatch.setattr(graphs, "COMPILE_FROM", 2)
     meddler = {"type": "test-meddler", "changes": {20: "move weights", 40: "replace layer"}}
