@@ -16,4 +16,5 @@ nav:
   - Methods: [hierarchies.md, options.md, curiosity.md, data.md, ogbench.md]
   - Experiments:
       [runs.md, diagnostics.md, sweeps.md, search.md, suites.md, reports.md, export.md, speed.md]
-  - Look-up: [results.md, reference.md, api.md]
+  - Look-up: [results.md, reference.md, api.md, formats.md]
+  - Project: [contributing.md, CHANGELOG.md]

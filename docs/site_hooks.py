@@ -6,7 +6,7 @@ from pathlib import Path
 from mkdocs.structure.files import File
 
 ROOT = Path(__file__).resolve().parents[1]
-OUTSIDE = ("examples/*.*", "videos/*", "experiments/results/*/*")
+OUTSIDE = ("CHANGELOG.md", "examples/*.*", "videos/*", "experiments/results/*/*")
 
 
 def on_files(files, config):
