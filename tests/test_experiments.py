@@ -103,6 +103,14 @@ def test_the_published_steps_and_last_scores_are_the_recorded_ones():
         assert at_the_end == ", ".join(f"{x:.{2 * (abs(x) < 2)}f}" for x in scores)
 
 
+def test_the_readme_gives_the_same_targets_and_steps_as_the_results_page():
+    readme = (ROOT / "README.md").read_text()
+    rows = re.findall(r"\| ([\d.]+) \| ((?:[\d.]+k|never)[^|]*) \|$", readme, re.M)
+    assert rows
+    for target, steps in rows:
+        assert re.search(rf"\| {target} \| \d+k \| {steps} \|", PUBLISHED), steps
+
+
 def test_the_published_flat_baselines_are_the_recorded_ones():
     for row in recorded("tuning"):
         found = re.search(rf"^\| {row['task']} \| {int(row['steps']) // 1000}k .*", PUBLISHED, re.M)
