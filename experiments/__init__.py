@@ -5,13 +5,10 @@ name in `results/`.
 """
 
 import importlib
-import importlib.util
-import sys
-from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:  # the benchmark's peers import this package, and must not pay for hrl
+if TYPE_CHECKING:  # the benchmark's peers import this package, and must not import hrl
     from experiments.harness import Experiment, Measurement
 
 HERE = Path(__file__).parent
@@ -29,17 +26,3 @@ def catalogue() -> dict[str, tuple[str, "Experiment | Measurement"]]:
         for section in SECTIONS
         for experiment in importlib.import_module(f"experiments.{section}").EXPERIMENTS
     }
-
-
-class _DottedNames:
-    """Lets `python -m experiments.NAME` stand for `python -m experiments NAME`."""
-
-    @staticmethod
-    def find_spec(module: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        package, _, name = module.rpartition(".")
-        if package == __name__ and any(RESULTS.glob(f"*/{name}.csv")):
-            return importlib.util.spec_from_file_location(module, HERE / "__main__.py")
-        return None
-
-
-sys.meta_path.append(_DottedNames)

@@ -17,5 +17,4 @@ def main(argv: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    called = __spec__.name.removeprefix("experiments.")
-    main(sys.argv[1:] if called == "__main__" else [called, *sys.argv[1:]])
+    main(sys.argv[1:])

@@ -30,7 +30,7 @@ CLIPS = {
     "metra.mp4": ("skills", "over-metra", FAR),
     "frontier.gif": ("wall_maze", "mega", None),
 }
-"""With the settings of its video, or None to leaf through the run's pictures."""
+"""Each clip's experiment, variant and video settings. None animates the run's pictures."""
 
 
 def experiment_named(name: str) -> Experiment:
@@ -51,7 +51,7 @@ def make(name: str, runs: Path, out: Path, quick: bool) -> None:
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = parser_for("clips", __doc__)
+    parser = parser_for("experiments.clips", __doc__)
     parser.add_argument("--only", choices=CLIPS, help="make one clip")
     args = parser.parse_args(argv)
     out = args.runs / "quick-clips" if args.quick else VIDEOS

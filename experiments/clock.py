@@ -1,4 +1,4 @@
-"""What the timings share. It reaches into the trainer, to go on for some steps at a time."""
+"""Helpers for the timings, which drive the trainer directly for some steps at a time."""
 
 import statistics
 import time

@@ -17,7 +17,7 @@ WALLS, PLANNER = "hrl/WallMaze-v0", EXAMPLES / "wall_planner.yaml"
 CAR, TEN_SEEDS = "MountainCar-v0", range(1, 11)
 OTHER_SCORES = ("skew-fit", "min-value", "intermediate", "prediction-error", "uniform")
 NO_SELECTION = {"agent.goals": None}
-"""The baseline has all else of `mega`, but always pursues the task's own goal."""
+"""The baseline is `mega` with no goal selection, so it always pursues the task's goal."""
 
 
 def coverage(variant: str, run: hrl.Result) -> Row:
@@ -26,7 +26,7 @@ def coverage(variant: str, run: hrl.Result) -> Row:
 
 
 def first_flag(variant: str, run: hrl.Result) -> Row:
-    """When training first reaches the flag: such an episode pays more than -200."""
+    """Find when training first reaches the flag, which gives a return above -200."""
     steps = [row["step"] for row in run.metrics if row.get("train/return", -200) > -200]
     return {"first flag": min(steps, default=math.inf)}
 

@@ -54,7 +54,7 @@ def mixed_quality(
 
 
 def balance(observation, info):
-    """It never swings up."""
+    """Balance the pendulum near the top. Alone it is a poor policy, since it never swings up."""
     cos, sin, speed = observation
     return np.clip([-10 * np.arctan2(sin, cos) - 2 * speed], -2, 2)
 
@@ -70,7 +70,7 @@ def steady(observation, info):
 
 
 def by_angle(observation, info):
-    """It ignores how fast the pole falls."""
+    """A poor policy for CartPole, which ignores how fast the pole falls."""
     return int(observation[2] > 0)
 
 

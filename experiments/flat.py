@@ -5,7 +5,7 @@ from typing import Any
 from experiments.harness import EXAMPLES
 
 BODY = {"task.failure": "hrl.modules:flipped", "task.action_scale": 0.4}
-"""As in `legged-planner`."""
+"""The failure test and the action scale of `legged-planner`."""
 THINGS = {"wrappers": ["minigrid.wrappers:FullyObsWrapper", f"{EXAMPLES}/door_key.py:Things"]}
 """What the hierarchy sees of DoorKey."""
 CURIOUS = THINGS | {"agent.stages": ["rnd"], "num_envs": 20}

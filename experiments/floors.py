@@ -1,4 +1,4 @@
-"""What the mazes give away: the success of random actions, and of steering straight at the goal.
+"""The floors of the mazes: the success of random actions, and of steering straight at the goal.
 
 Episodes are those on which the runs of seed 1 are evaluated, and success counts on any step.
 """
@@ -30,7 +30,7 @@ def random(offset: None, space: Any) -> np.ndarray:
 
 
 def straight(offset: np.ndarray, space: Any) -> np.ndarray:
-    """A unit push towards the goal, whatever is in the way, which eases off in the last unit."""
+    """Push straight at the goal, ignoring walls, and ease off within one unit of it."""
     return offset / max(float(np.linalg.norm(offset)), 1.0)
 
 

@@ -19,7 +19,7 @@ from hrl.tools.datasets.make import make
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SEEDS = (1, 2, 3)
-"""For published figures. Settings are tuned on seeds from 100 up."""
+"""The seeds of published figures. Settings are tuned on seeds from 100 up."""
 WINDOW = 3
 KEEP = "keep the runs that are recorded, and train only the others"
 QUICK = {"steps": 20, "eval.every": 20, "eval.episodes": 1, "eval.max_steps": 5, "num_envs": 2}
@@ -76,7 +76,7 @@ class Made:
 
     name: str
     episodes: int | None = None
-    """By default, as many as the recipe has."""
+    """The number of episodes. By default, as many as the recipe has."""
 
     def path(self, folder: Path, quick: bool) -> Path:
         stem = f"{self.name}-{self.episodes}" if self.episodes else self.name
@@ -90,8 +90,8 @@ class Made:
 class Experiment:
     """Variants that are trained and compared.
 
-    Every run goes on to the end of its budget. It reaches the target where three evaluations in a
-    row average it, in every metric, unless its last is lower by over 0.1, or a tenth of a return.
+    Every run trains to the end of its budget. It reaches the target when three evaluations in a row
+    average it in every metric, and its last is at most 0.1 lower, or a tenth lower for a return.
     """
 
     name: str
@@ -103,9 +103,9 @@ class Experiment:
     every: int
     """Steps between evaluations."""
     episodes: int = 50
-    """In each evaluation."""
+    """The episodes in each evaluation."""
     overrides: Mapping[str, Any] = field(default_factory=dict)
-    """For every variant, whose own overrides win."""
+    """Overrides for every variant. A variant's own ones win."""
     also: Mapping[str, str] = field(default_factory=dict)
     """Metrics that are recorded and drawn, but have no target."""
     seeded: str | None = None
@@ -127,7 +127,7 @@ class Experiment:
         return math.inf
 
     def main(self, argv: Sequence[str], results: Path) -> None:
-        parser = parser_for(self.name, self.title)
+        parser = parser_for(f"experiments {self.name}", self.title)
         parser.add_argument(
             "--only", nargs=2, metavar=("VARIANT", "SEED"), help="train one run, and record nothing"
         )
@@ -160,7 +160,7 @@ class Experiment:
         print((out / f"{self.name}_summary.csv").read_text(), end="")
 
     def train_all(self, folder: Path, quick: bool, kept: Sequence[Row] = ()) -> Runs:
-        """Every variant on each of its seeds, except the runs that have a row in `kept`."""
+        """Train every variant on each of its seeds, except the runs that have a row in `kept`."""
         runs, done = Runs(), {(row["variant"], int(row["seed"])) for row in kept}
         for variant in self.variants:
             for seed in variant.seeds[: 1 if quick else None]:
@@ -193,7 +193,7 @@ class Experiment:
         )
 
     def _evaluations(self, runs: Runs, name: str, seed: int) -> list[Row]:
-        """With the steps of a reused level counted. Empty for the run that trained that level."""
+        """A run's evaluations, with a reused level's steps added. That level's run has none."""
         for variant in self.variants:
             if variant.name == name:
                 spent = runs[variant.below.name, seed].step if variant.below else 0
@@ -213,7 +213,7 @@ class Experiment:
                 yield {**which, "step": row["step"], "time": round(row["time"]), **scores}
 
     def _summary(self, runs: Runs) -> Iterator[Row]:
-        """Scores are the mean of a run's last three evaluations."""
+        """Yield a row for each run. A score is the mean of its last three evaluations."""
         for (name, seed), run in runs.items():
             found = {"variant": name, "seed": seed, "seconds": round(run.metrics[-1]["time"])}
             if rows := self._evaluations(runs, name, seed):
@@ -234,7 +234,7 @@ class Measurement:
     """Whether it has `--keep`, with which `measure` also gets the recorded rows."""
 
     def main(self, argv: Sequence[str], results: Path) -> None:
-        parser = parser_for(self.name, self.about)
+        parser = parser_for(f"experiments {self.name}", self.about)
         if self.can_keep:
             parser.add_argument("--keep", action="store_true", help=KEEP)
         args = parser.parse_args(argv)
@@ -249,15 +249,15 @@ class Measurement:
         print(table.read_text(), end="")
 
 
-def parser_for(name: str, about: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(f"python -m experiments.{name}", description=about)
+def parser_for(command: str, about: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(f"python -m {command}", description=about)
     parser.add_argument("--quick", action="store_true", help="a few steps, as a check")
     parser.add_argument("--runs", type=Path, default=Path("runs"), help="where runs are kept")
     return parser
 
 
 def read_table(path: Path) -> list[Row]:
-    """What `write_table` wrote, as text."""
+    """Read a file that `write_table` wrote. Every value is text."""
     lines = path.read_text().splitlines()
     return list(csv.DictReader(line for line in lines if not line.startswith("# ")))
 

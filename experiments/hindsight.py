@@ -11,7 +11,7 @@ WITHOUT = {
     "no-self-imitation": {"agent.stages.3": None},
     "no-rare-moves": {"agent.relabel.rare_moves": 1},
 }
-"""Each takes one idea out of `her`."""
+"""Each of these overrides removes one part of `her`."""
 
 
 def her(env: str, steps: int, seeds: tuple[int, ...] = SEEDS) -> Variant:
@@ -23,7 +23,7 @@ def manipulation(name: str, target: float, every: int, variant: Variant) -> Expe
 
 
 def ablations(name: str, env: str, steps: int, every: int) -> Experiment:
-    """They end while `her` is still rising, where a part's worth shows best."""
+    """The ablations end while `her` is still improving, where a part's effect shows best."""
     variants = [Variant(k, "her", env, steps, x) for k, x in WITHOUT.items()]
     return Experiment(name, env, LAST_STEP, 0.9, variants, every)
 

@@ -24,7 +24,7 @@ def far_pair(env: str) -> dict[str, Any]:
 
 
 def detour_pairs(env: str) -> list[dict[str, Any]]:
-    """Those of the suite `mazes`. An ant's maze has the cells of the point's."""
+    """The detour pairs of the suite `mazes`. An ant's maze has the same cells as the point's."""
     (maze,) = re.findall("|".join(FAR_GOALS), env)
     task = suites.read("mazes")[0].tasks[f"PointMaze_{maze}-v3"]
     return task.protocol["eval.scenarios"]["detour"]

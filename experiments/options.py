@@ -40,7 +40,7 @@ def destinations(variant: str, run: hrl.Result) -> Row:
 
 
 def areas(act: Callable[[Any], Any], begin: Callable[[int], None], count: int) -> list[float]:
-    """Of the convex hull of where episodes are after 50 steps, and at their end after 300."""
+    """The area of the convex hull of the episodes' positions, after 50 steps and after 300."""
     env, places = make_env(ROOM), np.zeros((300, count, 2))
     for episode in range(count):
         seen, _ = env.reset(seed=episode, options=START)

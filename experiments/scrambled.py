@@ -1,4 +1,4 @@
-"""A point maze in which no entry is a position: 24 sine waves of it, and 8 of loud noise."""
+"""A point maze in which no entry is a position: 24 sine waves of it, and 8 entries of noise."""
 
 from typing import Any
 

@@ -1,11 +1,8 @@
 """Every experiment runs in its quick mode, so that none can rot."""
 
-import importlib.util
 import math
 import re
-import runpy
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -60,11 +57,9 @@ def test_clips_are_made_from_experiments():
         assert variant in [x.name for x in clips.experiment_named(name).variants]
 
 
-def test_an_experiment_also_runs_by_its_dotted_name(monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["", "--quick", "--only", "ppo", "1"])
-    runpy.run_module("experiments.ppo_cart_pole", run_name="__main__")
+def test_only_trains_one_run_of_an_experiment():
+    main(["ppo_cart_pole", "--quick", "--only", "ppo", "1"])
     assert names_in("runs/quick-ppo_cart_pole") == ["ppo-s1"]
-    assert importlib.util.find_spec("experiments.no_such_name") is None
 
 
 def test_recorded_runs_can_be_kept_while_the_others_are_trained(tmp_path):

@@ -39,7 +39,7 @@ TURNS, MINUTES = {"cpu": 5, "cuda": 3}, {"cpu": 15, "cuda": 7.5}
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:
-    parser = parser_for("benchmark", __doc__)
+    parser = parser_for("experiments.benchmark", __doc__)
     parser.add_argument("--device", choices=USUAL, default="cpu")
     parser.add_argument("--rows", nargs="+", choices=ROWS, help=f"by default {USUAL}")
     parser.add_argument("--peers", nargs="*", choices=PEERS, help="by default all installed ones")

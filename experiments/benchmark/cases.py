@@ -28,7 +28,7 @@ class Case:
     batch_size: int
     updates_per_step: float
     steps: int
-    """In one timed turn."""
+    """The steps in one timed turn."""
     warm_up: int
     """Steps before the first turn: 400 gradient steps or more, by when all compiling is over."""
 
@@ -57,7 +57,7 @@ def hiql(width: int, batch_size: int) -> PresetCase:
 
 
 AS_OGBENCH = {"hidden": [512] * 3, "batch_size": 1024, "values": 2, "subgoal_space": 10}
-"""Its HIQL has two value networks and a learned code for subgoals, which the preset leaves out."""
+"""OGBench's HIQL has two value networks and a learned subgoal code, which the preset lacks."""
 LARGE = {f"agent.below.learner.{key}": value for key, value in AS_OGBENCH.items()}
 NO_UPDATES = {"num_envs": LANES, "collect.backend": "vector", "agent.learner.start": 10**12}
 CASES: dict[str, Case | PresetCase] = {

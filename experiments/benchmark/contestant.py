@@ -1,4 +1,4 @@
-"""One library at work in a process of its own, which is told line by line what to time."""
+"""Runs one library in its own process, which reads one timing command from each line of input."""
 
 import contextlib
 import importlib
@@ -49,7 +49,7 @@ class Contestant:
 
 
 def keep_to(cores: list[int]) -> None:
-    """Every thread of this process, and those that it starts later."""
+    """Pin every thread of this process, and those that it starts later, to these cores."""
     for thread in Path("/proc/self/task").iterdir():
         with contextlib.suppress(ProcessLookupError):
             os.sched_setaffinity(int(thread.name), cores)

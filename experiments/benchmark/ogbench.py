@@ -8,7 +8,7 @@ from experiments.benchmark.settings import Settings
 from experiments.harness import Row
 
 ON_AN_H100 = 240
-"""Its updates a second with 3x512 networks and batches of 1,024, from one earlier measurement."""
+"""OGBench's updates a second with 3x512 networks and batches of 1,024, measured once."""
 
 
 def beside_ogbench(name: str, settings: Settings) -> Iterator[Row]:

@@ -23,7 +23,7 @@ from hrl.learn.driver import Driver
 
 MOST_AT_ONCE = 12
 TESTS = ("capture/test_launches.py", "agent/test_devices.py", "envs/test_tensor_envs.py")
-"""Of several updates in a launch, of TF32 and bf16, and of envs whose arrays are tensors."""
+"""The tests of several updates in a launch, of TF32 and bf16, and of envs that use tensors."""
 
 
 def check(preset: str, device: str) -> int:
@@ -52,7 +52,7 @@ def check(preset: str, device: str) -> int:
 
 
 def outcome(name: str, settings: Settings) -> Row:
-    """Of a preset, or of those tests in one of `TESTS` that name the device."""
+    """Check one preset, or run the tests for this device in one file of `TESTS`."""
     (folder := settings.folder / "presets" / name).mkdir(parents=True)
     command, figure = [__name__, name, settings.device], "resumes exactly; launches of CUDA graphs"
     if name in TESTS:

@@ -1,4 +1,4 @@
-"""Contestants take turns at one case, so that a machine's drift touches all alike."""
+"""Contestants take turns at one case, so that drift in the machine's speed affects all alike."""
 
 import contextlib
 import importlib.metadata
@@ -12,7 +12,7 @@ from experiments.clock import spread
 from experiments.harness import Row
 
 PEERS = {"sbx": "sbx-rl", "stable_baselines3": "stable-baselines3", "tianshou": "tianshou"}
-"""Each one's module, and its package."""
+"""The module and the package of each other library."""
 Turn = dict[str, dict[str, float]]
 """The figures of each contestant."""
 
@@ -32,7 +32,7 @@ def entrants(name: str, settings: Settings) -> dict[str, str]:
 
 
 def race(name: str, settings: Settings) -> Iterator[Row]:
-    """In new processes, so that memory is this work's alone. They warm up side by side."""
+    """Time one case. Each library gets a new process, so that its memory is measured alone."""
     case, turns = CASES[name], []
     steps, full = (2 * ENVS, START + 2 * ENVS) if settings.quick else (case.steps, case.warm_up)
     if settings.quick and not isinstance(case, Case):

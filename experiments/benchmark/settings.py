@@ -15,12 +15,12 @@ class Settings:
     folder: Path
     """An empty folder for the runs."""
     deadline: float
-    """By `time.monotonic`."""
+    """The deadline, on the clock of `time.monotonic`."""
 
     def seconds_left(self) -> float:
         return max(self.deadline - time.monotonic(), 0)
 
     def cores(self, number: int = 0) -> list[int]:
-        """One core, a different one for each `number` while they last. Beside a GPU, all."""
+        """The cores for process `number`: one core, taken in turn, or all of them with a GPU."""
         allowed = sorted(os.sched_getaffinity(0))
         return allowed if self.device == "cuda" else [allowed[-1 - number % len(allowed)]]

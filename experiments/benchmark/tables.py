@@ -12,7 +12,7 @@ def read(table: Path) -> list[Row]:
 
 
 def record(table: Path, row: Row) -> None:
-    """Takes the place of the same figure on the same hardware, and keeps all others."""
+    """Add a figure to the table, replacing the same figure on the same hardware."""
     rows = {(x["what"], x["hardware"]): x for x in (*read(table), row)}
     write_table(table, list(rows.values()))
 

@@ -21,7 +21,7 @@ class Task:
     env: str
     budgets: Mapping[str, int]
     has_goals: bool = True
-    """If so the score is success on any step, and otherwise the return."""
+    """With a goal the score is success on any step, and otherwise the return."""
 
     @property
     def name(self) -> str:

@@ -11,7 +11,7 @@ from hrl.core.spaces import Array
 
 
 class GoalTask(gymnasium.Env[Any, Any], abc.ABC):
-    """By default the state is the achieved goal, and a step pays -1 unless it ends at the goal."""
+    """By default the state is the achieved goal, and the reward is -1 except at the goal."""
 
     steps = 50
     radius: float
@@ -85,7 +85,7 @@ class Table(GoalTask):
 
 
 class Puck(GoalTask):
-    """A puck on ice, pushed by a force, to stop on a mark. It pays minus the metres left."""
+    """A puck on ice, pushed by a force, to stop on a mark. The reward is minus the distance."""
 
     steps, radius = 60, 0.01
 
@@ -124,7 +124,7 @@ class Pits(GoalTask):
 
 
 class Dials(GoalTask):
-    """Two dials to set, for 0/1. The goal's four other entries are loud, and count for nothing."""
+    """Two dials to set, for 0/1. The goal's four other entries are large, and do not count."""
 
     radius = 0.08
 
@@ -144,7 +144,7 @@ class Dials(GoalTask):
 
 
 class Arm(GoalTask):
-    """A flat arm of eight joints, each turned by up to 0.05 rad. Its tip pays 10 at the goal."""
+    """A flat arm of eight joints, each turned by up to 0.05 rad. The reward is 10 at the goal."""
 
     radius, ends_at_goal, actions = 0.06, True, spaces.Box(-0.05, 0.05, (8,), np.float32)
 
@@ -169,8 +169,8 @@ class Arm(GoalTask):
 class Parking(GoalTask):
     """A car that steers, in a walled lot with two rows of bays, after highway-env's parking task.
 
-    A goal is x and y over 100 m, the velocity over 5 m/s, and the heading's cosine and sine. A step
-    pays minus the root of their weighted error. Touching the wall costs 5 and ends the episode.
+    A goal is x and y over 100 m, the velocity over 5 m/s, and the heading's cosine and sine. The
+    reward is minus the root of their weighted error. Hitting the wall costs 5 and ends the episode.
     """
 
     steps, ends_at_goal, failure_reward = 100, True, -5.0
@@ -186,9 +186,10 @@ class Parking(GoalTask):
         x, y, speed, heading = self.state
         slip = np.arctan(np.tan(action[1] * np.pi / 4) / 2)
         speed += action[0]
-        way, course = 0.2 * (speed - action[0] / 2), heading + slip
-        turn = way * np.sin(slip) / 2.5
-        return np.array([x + way * np.cos(course), y + way * np.sin(course), speed, heading + turn])
+        travel, course = 0.2 * (speed - action[0] / 2), heading + slip
+        turn = travel * np.sin(slip) / 2.5
+        x, y = x + travel * np.cos(course), y + travel * np.sin(course)
+        return np.array([x, y, speed, heading + turn])
 
     def achieved(self) -> Array:
         x, y, speed, heading = self.state
@@ -209,7 +210,7 @@ class Parking(GoalTask):
 
 
 class Walled(GoalTask):
-    """A point in a box from 0 to `size`, with walls of no thickness. A move into one is void."""
+    """A point in a box from 0 to `size`, with walls of no thickness. A move into a wall fails."""
 
     size: Array
     walls: tuple[tuple[int, float, float, float], ...]
@@ -239,7 +240,7 @@ class Corridor(Walled):
 
 
 class Rooms(Walled):
-    """Three rooms in centimetres, with doors far apart. The goal, in another room, pays 1."""
+    """Three rooms in centimetres, with doors far apart. The goal is in another room."""
 
     steps, radius, speed, size, ends_at_goal = 100, 30.0, 25.0, np.array([900.0, 500.0]), True
     walls = ((0, 300, 0, 380), (0, 600, 120, 500))

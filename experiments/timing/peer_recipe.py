@@ -11,7 +11,7 @@ from experiments.harness import Row
 from hrl.core import machine
 
 PUBLISHED = {"FetchPush": 197_000, "FetchPickAndPlace": 231_000}
-"""Its env steps to 0.9 success, on the tasks' first versions."""
+"""RL Zoo's env steps to 0.9 success, on the tasks' first versions."""
 START, STEPS = 100, 2000
 
 

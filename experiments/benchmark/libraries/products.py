@@ -34,17 +34,17 @@ def shapes(case: Case) -> list[Shape]:
 
 
 class Work:
-    """In float32, by NumPy's BLAS and by PyTorch's. The faster one counts."""
+    """Times the products in float32, with NumPy and with PyTorch. The faster one counts."""
 
     def __init__(self, case: Case, device: str) -> None:
         sizes = {(m, k, n): [(m, k), (k, n), (m, n)] for m, k, n in shapes(case)}
         tensors = {shape: [torch.rand(x) for x in three] for shape, three in sizes.items()}
         products = [tensors[shape] for shape in shapes(case)]
-        self.ways = {torch.mm: products, np.matmul: [[x.numpy() for x in y] for y in products]}
+        self.libraries = {torch.mm: products, np.matmul: [[x.numpy() for x in y] for y in products]}
 
     def run(self, steps: int) -> dict[str, float]:
         rates = []
-        for multiply, products in self.ways.items():
+        for multiply, products in self.libraries.items():
             began = time.perf_counter()
             for left, right, out in products * steps:
                 multiply(left, right, out=out)

@@ -1,4 +1,4 @@
-"""SBX on envs that remember their joints as hrl's do, so that only the learning differs."""
+"""SBX on hrl's faster Fetch envs, so that only the learning differs."""
 
 import gymnasium
 

@@ -1,4 +1,4 @@
-"""Its collector and its updates are called as its trainers call them, less their logging."""
+"""Tianshou's collector and updates, called as its trainers call them but with no logging."""
 
 from tianshou.algorithm import DDPG, DQN, PPO, SAC
 from tianshou.algorithm.modelfree import ddpg, dqn, reinforce, sac
