@@ -99,7 +99,7 @@ def _inputs_and_actions(findings: Findings) -> Iterator[Line]:
             yield "ok", f"{name} is an image of {image} (task.images, task.channels_last)"
     for path, space in parts_of(env.observation_space):
         if not isinstance(space, ARRAYS):
-            yield "note", f"{'.'.join(path)} is no array, so the networks do not see it"
+            yield "note", f"{'.'.join(path)} is not an array, so the networks do not see it"
     yield "ok", f"actions: {spec.actions}"
     if isinstance(env.action_space, Box) and not env.action_space.is_bounded():
         span = f"{min(units.low):g} to {max(units.high):g}"

@@ -24,7 +24,7 @@ class Damaged(InputError):
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` if all goes well."""
+    """A path to write to, which replaces `path` if the write succeeds."""
     partial = path.with_name(f".partial-{path.name}")
     try:
         yield partial

@@ -107,7 +107,7 @@ class RunFolder:
         if self.damage:
             log.warning("%s It is made again from the last checkpoint.", self.damage)
         if original := self._copied_from():
-            log.info("%s is a copy of %s, and goes on as a run of its own.", self.path, original)
+            log.info("%s is a copy of %s, and continues as a separate run.", self.path, original)
             self.wandb_sent.unlink(missing_ok=True)
             for key in ("id", "wandb", "wandb_run", "wandb_behind"):
                 self.record.pop(key, None)

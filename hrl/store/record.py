@@ -13,7 +13,7 @@ from hrl.store import formats
 
 PACKAGES = ("hrl", "torch", "numpy", "gymnasium", "gymnasium-robotics", "mujoco", "wandb")
 LASTING = ("id", "path", "code", "wandb", "wandb_run", "data_note")
-"""The entries that a checkpoint keeps too, since nothing else could tell them again."""
+"""The entries that a checkpoint keeps too, so that a damaged `run.json` can be recovered."""
 
 
 class _CodeVersion(pydantic.BaseModel, strict=True):

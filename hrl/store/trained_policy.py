@@ -127,7 +127,7 @@ def _row(tree: Any, index: int) -> Any:
 
 
 def _entries(info: Any, index: int) -> Any:
-    """One row of a batch's `info`. What is no array holds for every row."""
+    """One row of a batch's `info`. A value that is not an array applies to every row."""
     if isinstance(info, Mapping):
         return {key: _entries(item, index) for key, item in info.items()}
     if isinstance(info, tuple):

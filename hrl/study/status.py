@@ -40,7 +40,7 @@ class RunStatus:
     steps: int | None
     """The step that it is to reach."""
     scores: dict[str, float]
-    """Its latest evaluation, such as `success` and `return`."""
+    """The scores of the latest evaluation, such as `success` and `return`."""
     seconds_left: float | None
     """An estimate from its recent speed, while it runs."""
     code: str | None = None

@@ -35,7 +35,7 @@ def _only_the_env(monkeypatch):
         (f"{ODD}:Board", "env_kwargs.high=255", "note", "divided by 5"),
         (LINE, "wrappers=[ClipAction]", "ok", "uses -1 to 10"),
         (f"{ODD}:Thrust", "", "problem", "task.action_bounds"),
-        (f"{ODD}:Labelled", "task.inputs=[observation]", "note", "label is no array"),
+        (f"{ODD}:Labelled", "task.inputs=[observation]", "note", "label is not an array"),
         (f"{ODD}:Breaks", "env_kwargs.how=key", "problem", "no 'achieved_goal'"),
     ],
 )

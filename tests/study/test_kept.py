@@ -60,6 +60,18 @@ def test_new_trials_get_the_preset_that_the_search_began_with(forget):
 
 
 @pytest.mark.usefixtures("no_figures")
+def test_a_secret_among_a_searchs_choices_is_in_no_log_status_or_report(hrl_main, caplog):
+    Path("remote.py").write_text(ENV)
+    caplog.set_level("INFO", "hrl")
+    search = {"env_kwargs.api_key": ["swordfish", "swordfishes"]}
+    hrl.sweep("mine", "remote.py:make", search=search, trials=2, confirm=1, **BRIEF)
+    hrl.report("out", "report")
+    assert "searching env_kwargs.api_key" in caplog.text
+    texts = [caplog.text, *(path.read_text() for path in Path("report").iterdir())]
+    assert not any("swordfish" in x for x in (*texts, hrl_main("status", "out")[1]))
+
+
+@pytest.mark.usefixtures("no_figures")
 def test_a_secret_on_the_grid_is_in_no_name_status_or_report(hrl_main):
     Path("remote.py").write_text(ENV)
     grid = {"env_kwargs.api_key": ["hunter2-one", "hunter2-two"]}

@@ -19,7 +19,7 @@ from hrl.study.plan import format_settings
 from hrl.study.search import optimizer
 from hrl.study.search.record import BEST_FILE, Trial, evaluations
 from hrl.study.search.setup import SearchOptions, SearchSetup
-from hrl.study.search.space import label
+from hrl.study.search.space import Choices, label
 from hrl.study.status import status_of
 
 FRESH_SEEDS, MAX_FINALISTS, TRIALS_PER_FINALIST = 3, 3, 5
@@ -61,7 +61,9 @@ class Search:
     def run_trials(self) -> None:
         """Resume the trials that have begun, and start a new one whenever one has ended."""
         for key, dimension in self.record.space.items():
-            log.info("searching %s", mask(f"{key}: {dimension}"))
+            if isinstance(dimension, Choices):
+                dimension = Choices(choices=mask({key: dimension.choices})[key])
+            log.info("searching %s: %s", key, dimension)
         if self.record.size < (self.options.trials or 0):
             log.info("there are only %d different settings, and each is tried once.", self.budget)
         retry_all = not self.record.has_scores  # then the settings are unlikely to be at fault
@@ -105,7 +107,7 @@ class Search:
         for trial in record.trials:
             trial.fresh = [self._curve([member]) for member in runs.get(trial.number, ())]
         record.write(self.out)
-        winner = max(best, key=lambda trial: record.merit(trial.fresh))
+        winner = max(best, key=lambda trial: record.sort_key(trial.fresh))
         if not any(winner.fresh):
             raise _no_result("the best settings failed on every fresh seed", members[0])
         if not all(winner.fresh):

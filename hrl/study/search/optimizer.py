@@ -17,7 +17,7 @@ from hrl.study.search.space import Choices, Point, Range, label
 RANDOM_TRIALS = 6
 """Settings are drawn at random until this many trials have ended, and then by TPE."""
 MIN_TRIALS = 3
-"""A trial is judged only at evaluations that at least this many ended trials have reached."""
+"""A trial can be pruned only at an evaluation that this many ended trials have reached."""
 GRACE = 1 / 3
 """The share of its budget that a trial gets before it can be pruned."""
 MAX_DRAWS = 1000
@@ -53,8 +53,8 @@ def suggest(record: SearchRecord) -> Point:
 def should_prune(run: Path, rows: list[Row]) -> bool:
     """Decide whether a trial's run should end after the evaluations `rows`, and if so mark it.
 
-    Each run asks in its own process, so this works under any executor. A trial is judged by the
-    mean of its seeds, which all stop once one of them has.
+    Each run asks in its own process, so this works under any executor. The decision uses the
+    mean over the trial's seeds, and they all stop once one of them has.
     """
     if (record := SearchRecord.read(run.parents[1])) is None:
         return False

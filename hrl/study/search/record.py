@@ -126,8 +126,8 @@ class SearchRecord(pydantic.BaseModel):
         columns = [[x for x in xs if x is not None] for xs in itertools.zip_longest(*curves)]
         return [statistics.fmean(x) for x in columns if x] if columns and columns[-1] else []
 
-    def merit(self, curves: list[list[float]]) -> tuple[float, ...]:
-        """Return a sort key: the runs that did not fail, their score, and the whole curve's mean.
+    def sort_key(self, curves: list[list[float]]) -> tuple[float, ...]:
+        """Return the number of runs that did not fail, their score, and the whole curve's mean.
 
         Many settings end at a success of 1. The last entry prefers those that got there sooner.
         """
@@ -138,8 +138,8 @@ class SearchRecord(pydantic.BaseModel):
     def ranked(self) -> list[Trial]:
         """Sort the trials, best first: done, then pruned (longest first), then the rest."""
 
-        def merit(trial: Trial) -> tuple[float, ...]:
+        def sort_key(trial: Trial) -> tuple[float, ...]:
             lasted = math.inf if trial.state == "done" else len(trial.curve)
-            return lasted, *self.merit([trial.curve])
+            return lasted, *self.sort_key([trial.curve])
 
-        return sorted(self.trials, key=merit, reverse=True)
+        return sorted(self.trials, key=sort_key, reverse=True)
