@@ -171,7 +171,7 @@ def test_an_ogbench_sweep_has_the_published_scores_and_says_that_its_data_is_not
     ours, *theirs = table("by-task", "variant", task, "notes")
     assert theirs[3] == ("QRL (published)", "0.84", "")
     assert ours[2].split("; ") == [
-        "not the published data", "2 steps, not 1,000,000", "eval.max_steps 2, not 10,000",
+        "not the published data", "2 steps, not 1,000,000", "eval.max_steps 2, not unset",
         "eval.episodes 1, not 50", "batch_size 16, not 1,024", "hidden [16], not [512, 512, 512]",
     ]  # fmt: skip
 
