@@ -1,4 +1,4 @@
-"""Every example in the docs runs, on a budget of a few steps."""
+"""Every example in the docs runs, for just long enough that its losses are computed."""
 
 import json
 import re

@@ -13,7 +13,7 @@ from hrl.config.resolve import resolve
 from hrl.core import code
 from hrl.envs.make import make_env
 from hrl.training.step import Training
-from tests.support.tools import ROOT, resumes_exactly
+from tests.support.tools import ROOT, resumes_exactly, saved_state
 
 EXAMPLES = ROOT / "examples"
 WITHOUT = {
@@ -37,6 +37,12 @@ def data_for(name):
     return {"dataset": "data.h5"}
 
 
+def assert_every_learner_updated(run):
+    modules = saved_state(run)["modules"]
+    steps = {path: x["gradient_steps"] for path, x in modules.items() if "gradient_steps" in x}
+    assert steps and all(steps.values()), steps
+
+
 @pytest.mark.parametrize("name", WITHOUT)
 def test_it_is_short_and_uses_public_names(name):
     text = (EXAMPLES / f"{name}.py").read_text()
@@ -49,8 +55,10 @@ def test_it_is_short_and_uses_public_names(name):
 @pytest.mark.parametrize("name", WITHOUT)
 def test_it_resumes_exactly_and_loads(name):
     source = EXAMPLES / f"{name}.yaml"
-    more = {"agent__link__period": 4} if name == "action_chunks" else data_for(name)
+    period = {"action_chunks": 4, "adjacency": 2}.get(name)  # adjacency waits for 100 commands
+    more = {"agent__link__period": period} if period else data_for(name)
     assert resumes_exactly(source, None, 260, 226, num_envs=2, **more)
+    assert_every_learner_updated("whole")
     env = make_env(resolve(source).env)
     seen, policies = env.reset(seed=0)[0], [hrl.load_policy(x) for x in ("whole", "parts")]
     whole, parts = (np.array([policy(seen) for _ in range(5)]) for policy in policies)
@@ -79,6 +87,7 @@ def test_it_learns_its_task_far_better_than_the_same_agent_without_it(name):
 @pytest.mark.parametrize("name", ["ant_hac", "door_key", "key_chest"])
 def test_a_hierarchy_for_a_hard_task_resumes_exactly(name):
     assert resumes_exactly(EXAMPLES / f"{name}.yaml", None, 140, 66, num_envs=2, eval__max_steps=5)
+    assert_every_learner_updated("whole")
 
 
 def test_things_are_seen_from_the_agent_and_picking_up_the_key_pays_and_ends_its_option():

@@ -1,4 +1,4 @@
-"""Running the code blocks of a page, on a budget of a few steps."""
+"""Running the code blocks of a page, on a budget of a few steps in which every learner updates."""
 
 import dataclasses
 import importlib.util
@@ -9,19 +9,22 @@ from pathlib import Path
 
 import pytest
 
+import hrl
+from hrl.agent import audit
 from hrl.config.resolve import resolve
 from hrl.run import api
 from hrl.study import plan, sweep
 from hrl.study.executors import Executor
 from hrl.study.search import driver
 from hrl.tools.datasets import collect, make
-from tests.support.tools import ROOT
+from tests.support.tools import ROOT, small
 
 RECORD, MAKE, SEARCH = collect.collect, make.make, driver.run
 FEW = {
     "steps": 40, "num_envs": 2, "eval.episodes": 1, "eval.max_steps": 4, "video.every": 0,
     "wandb.mode": "off",
 }  # fmt: skip
+SHORTENED = (".rollout", ".epochs", ".period", ".warmup", ".joint")
 
 
 def blocks(page):
@@ -31,7 +34,14 @@ def blocks(page):
 def on_a_small_budget(*arguments, **settings):
     config = resolve(*arguments, **settings)
     adapting = {"agent.phases.trial_episodes": 1} if config.agent.phases else {}
-    return resolve(config, FEW | adapting)
+    shorter = {k: x for k, x in small(config).items() if k.endswith(SHORTENED)}
+    shorter |= {key: 4 for key in shorter if key.endswith(".rollout")}
+    return resolve(config, FEW | adapting | shorter)
+
+
+def two_early_updates(request, steps):
+    """Replaces the schedule of every learner, also of one whose `Request` is not configurable."""
+    return (steps >= 4) + (steps >= 16)
 
 
 def two_trials(ready, request, *rest):
@@ -70,6 +80,12 @@ def run_line(line, hrl_main):
             pytest.fail(f"no test runs this line: {line}")
 
 
+def updates_of(agent):
+    """The number of updates of each learner, at every level."""
+    trainers = [level.trainer for level in agent.levels()]
+    return {str(x): trainer.updates[x.path] for trainer in trainers for x in trainer.loaders}
+
+
 def run_page(page, examples, hrl_main, monkeypatch):
     if any(re.search(r"(maze|cube)-[a-z-]+-v0", text) for _, text in blocks(page)):
         pytest.importorskip("ogbench", reason="the ogbench extra needs Python 3.12 or earlier")
@@ -81,6 +97,9 @@ def run_page(page, examples, hrl_main, monkeypatch):
         monkeypatch.setitem(sweep.EXECUTORS, name, InThisProcess)
     monkeypatch.setattr(collect, "collect", lambda *x, **more: RECORD(*x, **more | {"steps": 30}))
     monkeypatch.setattr(make, "make", lambda *x, **more: MAKE(*x, **more | {"episodes": 1}))
+    monkeypatch.setattr(hrl.Request, "updates_by", two_early_updates)
+    runs = []
+    monkeypatch.setattr(audit, "never_updated", lambda agent: runs.append(updates_of(agent)) or ())
     Path("examples").symlink_to(examples)
     for language, text in blocks(page):
         if named := re.match(r"# (\w+\.(py|yaml))\n", text):
@@ -92,3 +111,5 @@ def run_page(page, examples, hrl_main, monkeypatch):
                 run_line(line, hrl_main)
         else:
             assert language == "text"
+    for updates in runs:
+        assert all(updates.values()), f"a learner made no update: {updates}"
