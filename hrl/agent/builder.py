@@ -1,4 +1,4 @@
-"""From a config to an agent, refusing what cannot work before the first env step."""
+"""Building an agent from its config, and refusing what cannot work before the first env step."""
 
 from typing import Any
 
@@ -51,7 +51,7 @@ def build(
 
 
 def acting_part(level: Level) -> tuple[AgentConfig, list[Module]]:
-    """The config of an agent that only acts, and the modules that it has, in their order."""
+    """Return the config of an agent that only acts, and its modules in their order."""
     config, lower = (None, []) if level.below is None else acting_part(level.below)
     kept = [m for m in (level.link, level.get("normalizer"), level.policy) if m is not None]
     kept += level.filling(Terminator)
@@ -73,7 +73,7 @@ def acting_part(level: Level) -> tuple[AgentConfig, list[Module]]:
 
 
 def _without_idle_slots(config: AgentConfig) -> AgentConfig:
-    """A frozen level has no use for what serves learning, so a preset's level can be frozen."""
+    """Drop a frozen level's slots that only serve learning, so that any level can be frozen."""
     changes: dict[str, Any] = {"below": config.below and _without_idle_slots(config.below)}
     if config.frozen:
         changes |= dict.fromkeys(("relabel", "goals", "priorities"))
@@ -134,7 +134,7 @@ def _check_own_actions(learner: Learner, level: Level, above: list[Level]) -> No
 
 
 def _check_mixed_actions(level: Level) -> None:
-    """What makes or trains actions must say that it knows mixed ones, or it takes them for numbers.
+    """Refuse a module that would mistake the discrete part of a mixed action for numbers.
 
     Modules that only read actions get the choices one-hot, which needs no such care.
     """

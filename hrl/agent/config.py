@@ -1,4 +1,4 @@
-"""How an agent is written down."""
+"""The config of an agent: its slots for modules, and its other settings."""
 
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Self, TypeAlias
@@ -49,17 +49,17 @@ class AgentConfig(Config):
     normalizer: Annotated[Slot, slot(roles.Normalizer)] | None = None
     """Rescales what the networks see."""
     relabel: Annotated[Slot, slot(roles.Relabeler)] | None = None
-    """Gives sampled rows other goals."""
+    """Relabels the goals of sampled transitions."""
     goals: Annotated[Slot, slot(roles.GoalSelector)] | None = None
     """At the top level: chooses the goals that training episodes pursue."""
     goal_space: Annotated[Slot, slot(roles.GoalSpace)] | None = None
     """Embeds goals and subgoals and measures their distance. By default, `coordinates`."""
     priorities: Annotated[Slot, slot(roles.Prioritizer)] | None = None
-    """Draws the learner's rows unevenly."""
+    """Samples the learner's transitions by priority."""
     sources: Annotated[tuple[Annotated[Slot, slot(roles.Source)], ...], _LIST] = ()
-    """Mix other rows into the learner's samples."""
+    """Add transitions from elsewhere, such as a model, to the learner's batches."""
     stages: Annotated[tuple[Annotated[Slot, slot(roles.Stage)], ...], _LIST] = ()
-    """Change each sample after relabelling."""
+    """Change each batch after relabelling, for example by adding a bonus to its rewards."""
     explore: Annotated[tuple[Annotated[Slot, slot(roles.Explorer)], ...], _LIST] = ()
     """Change actions in training."""
     losses: Annotated[tuple[Annotated[Slot, slot(roles.LossTerm)], ...], _LIST] = ()
@@ -71,26 +71,26 @@ class AgentConfig(Config):
     goal_inputs: tuple[GoalInput, ...] = ("achieved", "goal")
     """What the networks see of goals: the achieved goal, the goal, and their difference."""
     network: NetworkConfig = NetworkConfig()
-    """What lies between the inputs and the hidden layers of a built-in learner."""
+    """The layers in front of a learner's hidden layers, such as image encoders and a memory."""
     full_stacks: bool = False
-    """Sample no row whose stack of frames is padded."""
+    """Never sample a transition whose stack of frames is padded."""
     capacity: int = pydantic.Field(1_000_000, gt=0, le=10**15)
-    """Rows of replay."""
+    """The number of transitions that replay holds."""
     device_replay: bool | None = None
     """Whether replay lives on the device. By default it does on a GPU, if it fits and the level's
     modules can work there."""
     graphs: bool | None = None
-    """Capture updates and play them again. By default declared losses are, except those on images
-    on a CPU."""
+    """Record updates and replay them, wherever that gives plain PyTorch's result. By default, a
+    CPU does not record updates on images."""
     compile: bool = True
-    """On a CPU, compile captured updates to machine code once a run is long. Results change only
+    """On a CPU, compile recorded updates to machine code once a run is long. Results change only
     by rounding."""
     link: Annotated[Slot, slot(roles.Link)] | None = None
     """What this level's action means to the level below."""
     below: "AgentConfig | None" = None
     """The level below."""
     load: str | None = None
-    """A run folder whose weights this level starts from: its level that is as far from the env."""
+    """Copy this level's weights from another run's folder. Levels are matched bottom up."""
     frozen: bool = False
     """Neither learn nor explore at this level."""
 
@@ -103,7 +103,7 @@ class AgentConfig(Config):
         return self
 
     def slots(self) -> Iterator[tuple[str, ModuleConfig]]:
-        """This level's modules in their fixed order, by slot: `learner`, `explore.0`, ..."""
+        """List this level's modules in their fixed order, by slot: `learner`, `explore.0`, ..."""
         for name in SINGLE_SLOTS:
             if getattr(self, name) is not None:
                 yield name, getattr(self, name)

@@ -37,7 +37,7 @@ class GoalState(Service):
         return np.where(held["own"][:, None], held["goal"], task_goal)
 
     def rescored(self, step: Batch, carry: Carry, lanes: Array) -> Batch:
-        """`step`, with the rewards and terminations of the chosen goals.
+        """Return `step` with the rewards and terminations of the chosen goals.
 
         Where the env ends the episode at its own goal, the row is cut but not terminated.
         """

@@ -21,12 +21,12 @@ from hrl.roles.inputs import Features, Inputs
 
 @dataclass(frozen=True)
 class DatasetInfo:
-    """What levels must know of the dataset that their replay starts with."""
+    """The size and the sampling share of the dataset that a level's replay starts with."""
 
     slots: int = 0
-    """Its steps and its episodes together."""
+    """The replay slots that it needs: one for each step, and one more for each episode."""
     share: float | None = None
-    """Of every sample. By default its rows are drawn like all others."""
+    """Its share of every batch. By default its rows are drawn like all others."""
     episodes: int = 0
 
 
@@ -34,7 +34,7 @@ NO_DATASET = DatasetInfo()
 
 
 class Level(Service):
-    """Builds a level's modules, and answers what each asks for. Needs point down, never up."""
+    """Builds a level's modules, and finds what each needs at this level or the one below."""
 
     def __init__(
         self,
@@ -91,7 +91,7 @@ class Level(Service):
         self._drop_unread_rows()
 
     def get(self, slot: str) -> Any:
-        """The module in a slot, or None."""
+        """Return the module in a slot, or None."""
         if slot in self._configs and slot not in self._built:
             if slot in self._building:
                 circle = " -> ".join([*self._building[self._building.index(slot) :], slot])
@@ -112,15 +112,15 @@ class Level(Service):
 
     @property
     def drawn_space(self) -> GoalSpace:
-        """The space that pictures show: that of its subgoals if it sets any, or of its goals."""
+        """The space that pictures show: the subgoal space if there is one, else the goal space."""
         return (self.link and self.link.goal_space) or self.goal_space
 
     def listed(self, slot: str) -> list[Any]:
-        """The modules in a slot that holds a list."""
+        """Return the modules in a slot that holds a list."""
         return [module for name, module in self.modules.items() if name.startswith(f"{slot}.")]
 
     def filling(self, role: type, besides: str = "") -> list[Any]:
-        """Everything at this level that fills a role."""
+        """Return every module and service of this level that fills a role."""
         if role is Task:
             return [self.task]
         if role is GoalSpace:
@@ -144,7 +144,7 @@ class Level(Service):
         return registry.lookup(config.type_name)(config, context)
 
     def _goal_spaces(self) -> list[GoalSpace]:
-        """The space of this level's own goals, and then that of its subgoals if it is another."""
+        """Return this level's goal space, followed by its subgoal space if that is different."""
         given: GoalSpace | None = self.get("goal_space")
         if given is not None and (given.is_plain or given.part == "achieved_goal"):
             if not given.is_plain and not self.spec.goal.size:
@@ -170,7 +170,7 @@ class Level(Service):
         space.connect()
 
     def _make_room_for_rollouts(self) -> None:
-        """For any rollout, even of one-step episodes in one lane."""
+        """Size replay to hold any rollout, even one of one-step episodes in a single lane."""
         self._requests = [learner.request for learner in self.filling(Learner)]
         if self.replay is not None:
             most = max((request.rollout for request in self._requests), default=0)

@@ -27,13 +27,13 @@ def replay_device(level: Level, replay: Replay) -> torch.device | None:
 
 
 def reads_raw(level: Level, learner: Learner) -> bool:
-    """Whether a learner or a loss term wants `TrainBatch.raw`, which is on the host."""
+    """Return whether a learner or a loss term wants `TrainBatch.raw`, which is on the host."""
     readers = [learner, *level.listed("losses")]
     return learner.request.raw or any(getattr(x, "reads_raw", False) for x in readers)
 
 
 def _takes_tensors(level: Level) -> bool:
-    """Whether samples can stay on the device. A task may still have goals scored on the host."""
+    """Return whether samples can stay on the device. Goals may still be scored on the host."""
     methods = [stage.process for stage in level.listed("stages")]
     for slot, name in (("relabel", "pairs"), ("relabel", "goals"), ("normalizer", "normalize")):
         if (module := level.get(slot)) is not None:

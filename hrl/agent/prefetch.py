@@ -11,7 +11,7 @@ from hrl.core.state import State, Stateful, capture, restore
 from hrl.core.train_batch import GoalSet, TrainBatch
 
 MAX_BATCHES, MAX_ENTRIES = 16, 2**20
-"""The most batches, and inputs in all, that are drawn ahead."""
+"""The most batches, and the most input entries in total, that are drawn ahead."""
 _KINDS = {"train": TrainBatch, "goals": GoalSet, "transitions": Batch, "observation": Observation}
 """The key under which each class is saved."""
 _KEYS = {kind: key for key, kind in _KINDS.items()}
@@ -29,7 +29,7 @@ class Prefetch(Stateful):
         self.waiting: list[TrainBatch] = []
 
     def next(self, most: int = 1) -> TrainBatch:
-        """The next batch, or a whole new sample if it holds at `most` so many batches."""
+        """Return the next batch, or a whole new sample if that has no more than `most` batches."""
         if not self.waiting:
             size, batches = self._shape
             sample = self._loader.rows(size * batches)
@@ -53,7 +53,7 @@ class Prefetch(Stateful):
 
 
 def _flatten(value: Any) -> Any:
-    """A batch as nested dicts. The key None holds the key of a dict's class in `_KINDS`."""
+    """Convert a batch to nested dicts. The key None holds the key of its class in `_KINDS`."""
     if type(value) in _KEYS:
         return {None: _KEYS[type(value)]} | _flatten(vars(value))
     return {k: _flatten(x) for k, x in value.items()} if isinstance(value, dict) else value

@@ -98,7 +98,7 @@ class Updater(Service):
 
     @contextlib.contextmanager
     def _mode(self) -> Iterator[None]:
-        """All of a user's own `update` runs in train mode. In hrl's, only `descend` does."""
+        """Run a user's whole `update` in train mode. In hrl's own, only `descend` needs that."""
         if getattr(self._learner.update, "__module__", "").startswith("hrl."):
             yield
             return

@@ -34,7 +34,7 @@ class Unavailable(Exception):
 
 @functools.cache
 def load(program: str) -> ctypes.CDLL:
-    """The library of `kernels.h` followed by `program`, from the cache if it is there."""
+    """Return the library of `kernels.h` followed by `program`, from the cache if it is there."""
     source = Path(__file__).with_name("kernels.h").read_text() + program
     cpu = _CPUS.get(torch.backends.cpu.get_cpu_capability(), "-mcpu=baseline")
     try:
@@ -50,7 +50,7 @@ def load(program: str) -> ctypes.CDLL:
 
 
 def _cached_or_built(source: str, flags: str) -> ctypes.CDLL:
-    """A cached file ends with its own hash, since loading a damaged library would crash."""
+    """Load or build a library. A cached file ends with its hash, as a damaged one would crash."""
     recipe = importlib.metadata.version("ziglang"), sys.platform, platform.machine(), flags, source
     name = hashlib.sha256(repr(recipe).encode()).hexdigest()[:32] + ".so"
     cached = platformdirs.user_cache_path("hrl") / "kernels" / name

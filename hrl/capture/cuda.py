@@ -12,7 +12,7 @@ from hrl.capture.purity import without_gc
 
 @functools.cache
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    """Each device has one stream for warm-ups and captures, since each stream holds memory."""
+    """Return a device's one stream for warm-ups and captures. Every stream holds memory."""
     return torch.cuda.Stream(device)
 
 

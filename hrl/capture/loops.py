@@ -35,7 +35,7 @@ class Call:
 
 
 def literal(value: Any) -> str:
-    """A Python number in C++."""
+    """Return a Python number in C++."""
     if isinstance(value, float) and not math.isfinite(value):
         return {"inf": "INFINITE", "-inf": "-INFINITE"}.get(str(value), '__builtin_nan("")')
     if not isinstance(value, int | float):
@@ -44,12 +44,12 @@ def literal(value: Any) -> str:
 
 
 def names_in(formula: str) -> list[str]:
-    """The names in a formula's braces, each once."""
+    """Return the names in a formula's braces, each once."""
     return [*dict.fromkeys(x for _, x, _, _ in string.Formatter().parse(formula) if x)]
 
 
 def loop(out: Tensor, formula: str, values: dict[str, Any], dtype: Any = None) -> Call:
-    """A loop that sets each entry of `out` to `formula`, such as `"{a} * {b}"`.
+    """Return a loop that sets each entry of `out` to `formula`, such as `"{a} * {b}"`.
 
     `values` has a number or a tensor for each name. They are broadcast, and cast to `dtype`, which
     is by default that of `out`. Where `out` is broadcast too, each of its entries is set several
@@ -84,7 +84,7 @@ def _layout(x: Tensor) -> tuple[Any, ...]:
 
 
 def _axes(tensors: tuple[Tensor, ...]) -> list[tuple[int, list[int]]]:
-    """The size of each loop, outermost first, and each tensor's stride in it.
+    """Return the size of each loop, outermost first, and each tensor's stride in it.
 
     The innermost loop has the shortest strides, and loops that run on through memory become one.
     """

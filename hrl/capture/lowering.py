@@ -50,7 +50,7 @@ _FORMULAS = _COMPARISONS | {
     "logical_or": "{self} || {other}",
     "logical_not": "!{self}",
 }
-"""For one entry of the result. Names are those in the operation's schema."""
+"""The C++ formula for one entry of each operation's result, using the names in its schema."""
 _SERIES = {
     "exp": "exponential({self})",
     "log": "logarithm({self})",
@@ -80,7 +80,7 @@ _REDUCTIONS = {
     "amin": (math.inf, "least({out}, %s)"),
     "amax": (-math.inf, "most({out}, %s)"),
 }
-"""The value to start from, and how to take in one more entry."""
+"""For each reduction: its initial value, and the formula that adds one more entry."""
 _SEEN_IN_RESULT = {
     "self", "size", "dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking",
 }  # fmt: skip
@@ -88,12 +88,12 @@ _RULES: dict[str, Callable[..., list[Call]]] = {}
 
 
 def name_of(op: Operation) -> str:
-    """Its operation's name, which is the same whether or not it works in place."""
+    """Return an operation's name, which is the same whether or not it works in place."""
     return op.function.overloadpacket.__name__.removesuffix("_")
 
 
 def lower(op: Operation) -> list[Call] | list[Operation]:
-    """Calls that do what `op` does, or `op` itself if PyTorch has to."""
+    """Return C++ calls that do what `op` does, or `op` itself if PyTorch must run it."""
     name, arguments = name_of(op), op.named()
     try:
         if op.function.namespace != "aten" or "out" in arguments:
@@ -154,7 +154,7 @@ def _require_floats(*tensors: Tensor | None, dense: bool = True) -> None:
 
 
 def _fold(out: Tensor, name: str, a: Arguments, dim: Any, entry: str = "{self}") -> list[Call]:
-    """A reduction, over the axes `dim` of `a["self"]`, of the formula `entry`."""
+    """Return a reduction, over the axes `dim` of `a["self"]`, of the formula `entry`."""
     x, (start, formula) = a["self"], _REDUCTIONS[name]
     if not out.is_floating_point() and name != "sum":
         raise NoKernel

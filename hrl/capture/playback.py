@@ -22,13 +22,13 @@ class HasTensors(Protocol):
 
 
 def player(tape: Tape, kept: list[Tensor]) -> Play:
-    """A function that runs the tape's operations again, and leaves its results in `kept`."""
+    """Return a function that repeats the tape's operations, and leaves results in `kept`."""
     share_memory(tape.operations, tape.made - addresses(kept))
     return in_turn([_bound_in_place(op) for op in tape.operations])
 
 
 def in_turn(calls: list[Play]) -> Play:
-    """One function that makes all the calls."""
+    """Return one function that makes all the calls."""
 
     def play() -> None:
         with torch.inference_mode():
@@ -61,7 +61,7 @@ def share_memory(operations: Sequence[HasTensors], temporary: set[int]) -> None:
 
 
 def bound(op: Operation) -> Play:
-    """A function that does the op again, and copies what it makes into the op's results."""
+    """Return a function that repeats `op`, and copies the new values into its results."""
     call = functools.partial(op.function._op, *op.arguments, **op.keywords)
 
     def call_and_copy() -> None:
@@ -76,7 +76,7 @@ def bound(op: Operation) -> Play:
 
 
 def _bound_in_place(op: Operation) -> Play:
-    """The same without the copy, where PyTorch can. It may then move a result's memory."""
+    """Return a function that repeats `op` straight into its results, whose memory may move."""
     if not op.results or any(x is None for x in op.results) or "reduction" in op.named():
         return bound(op)  # a loss would resize its result, and warn of that
     call = functools.partial(op.function._op, *op.arguments, **op.keywords)
@@ -91,7 +91,7 @@ def _bound_in_place(op: Operation) -> Play:
 
 @functools.cache
 def _writing_into(function: Any) -> tuple[Any, list[str]] | None:
-    """The form of an operation that is given its results' tensors, and their names."""
+    """Return the `out=` overload of an operation, and the names of its output arguments."""
 
     def inputs(form: Any) -> list[tuple[str, str]]:
         return [(x.name, str(x.type)) for x in form._schema.arguments if not x.is_out]

@@ -15,7 +15,7 @@ from hrl.capture.tape import Operation, Tape, address, addresses
 
 
 def compiled(tape: Tape, kept: list[Tensor]) -> Play:
-    """A function that does what the tape did, within rounding, and leaves its results in `kept`.
+    """Compile a tape into a function that is equal within rounding, with results in `kept`.
 
     Raises `compiler.Unavailable` if this machine cannot compile it.
     """
@@ -47,7 +47,7 @@ def _needed(operations: list[Operation], temporary: set[int]) -> list[Operation]
 
 
 def _lowered(operations: list[Operation], temporary: set[int]) -> list[Call | Operation]:
-    """Each op as C++ calls where it has them, with ReLU done by the call that makes its input.
+    """Convert operations to C++ calls where possible, and fuse each ReLU into its input's call.
 
     A product skips the zeros that a ReLU leaves in either of its factors, or in its result.
     """

@@ -88,7 +88,7 @@ class Purity:
         return guard
 
     def _attributes_read(self, module: Module) -> set[str]:
-        """A module may change its other attributes, such as a counter, and keep its recording."""
+        """Return the attributes that the update may have read. Others can change freely."""
         networks = {k for k, x in vars(module).items() if isinstance(x, (Tensor, *_WITH_WEIGHTS))}
         return networks | (self._names & set(dir(module)))
 
@@ -121,7 +121,7 @@ def without_gc() -> Iterator[None]:
 
 
 def _is_importing(frame: FrameType | None) -> bool:
-    """Whether the frame belongs to an import that the update set off, as PyTorch's lazy ones do."""
+    """Return whether the frame belongs to an import inside the update, such as a lazy one."""
     while frame is not None and not frame.f_globals.get("__name__", "").startswith("hrl.learn."):
         if frame.f_code.co_name == "_find_and_load":
             return True

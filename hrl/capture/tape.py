@@ -25,16 +25,16 @@ class Operation:
     """The new tensors. An operation that works in place has none."""
 
     def named(self) -> dict[str, Any]:
-        """Every argument by its name, defaults included."""
+        """Return every argument by its name, defaults included."""
         defaults = _defaults(self.function)
         return defaults | dict(zip(defaults, self.arguments, strict=False)) | self.keywords
 
     def tensors(self) -> list[Tensor]:
-        """All that it reads or writes."""
+        """Return all tensors that the operation reads or writes."""
         return [*leaves([self.arguments, [*self.keywords.values()], self.results])]
 
     def written(self) -> list[Tensor]:
-        """Its results, and the arguments that it changes."""
+        """Return the operation's results, and the arguments that it changes."""
         return [*leaves([[self.named()[x] for x in _changed_by(self.function)], self.results])]
 
     @property
@@ -49,7 +49,7 @@ def _defaults(operation: Any) -> dict[str, Any]:
 
 @functools.cache
 def _changed_by(operation: Any) -> list[str]:
-    """The names of the arguments whose values it changes. BatchNorm does not declare its own."""
+    """Name the arguments that an operation changes. BatchNorm's schema omits its statistics."""
     return [
         x.name
         for x in operation._schema.arguments
@@ -176,7 +176,7 @@ def gpu_obstacle(op: Operation) -> str | None:
 
 
 def address(tensor: Tensor) -> int:
-    """Where the memory under a tensor begins. All its views have the same."""
+    """Return the address of a tensor's storage, which all its views share."""
     return tensor.untyped_storage().data_ptr() if tensor.layout is torch.strided else 0
 
 
@@ -185,7 +185,7 @@ def addresses(tensors: Iterable[Tensor]) -> set[int]:
 
 
 def leaves(value: Any) -> Iterator[Tensor]:
-    """The tensors in nested lists."""
+    """Return the tensors in nested lists."""
     if isinstance(value, Tensor):
         yield value
     elif isinstance(value, list | tuple):
@@ -194,7 +194,7 @@ def leaves(value: Any) -> Iterator[Tensor]:
 
 
 def _aliases(value: Any) -> Any:
-    """Tensors on the same memory, which know nothing of autograd or of later changes of shape."""
+    """Return tensors on the same memory that are free of autograd and of later shape changes."""
     if isinstance(value, dict):
         return {key: _aliases(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

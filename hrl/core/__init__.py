@@ -1,1 +1,1 @@
-"""The vocabulary that every other layer shares: modules, roles, configs and batches."""
+"""What every other layer shares: modules, configs, spaces, batches and saved state."""

@@ -26,7 +26,7 @@ class PolicyInput:
     rng: np.random.Generator | None
     """The stream that the policy samples from, or None for its best action."""
     mask: Array | None = None
-    """Where this level's actions are masked: those that are allowed, [N, size]."""
+    """The actions that are allowed, [N, size], if this level's actions are masked."""
     above: dict[str, Array] = field(default_factory=dict)
     """The extras of the decision that the level above made."""
     command_age: Array | None = None
@@ -38,9 +38,9 @@ class Decision:
     """A policy's actions, and anything to be stored with them."""
 
     action: Array
-    """[N, size] in [-1, 1], or [N] indices."""
+    """The actions: [N, size] in [-1, 1], or [N] indices."""
     extras: dict[str, Array] = field(default_factory=dict)
-    """Arrays with N rows. They come back in `Batch.extras`."""
+    """Arrays with N rows to store with the actions. They come back in `Batch.extras`."""
     command: Array | None = None
     """Above a link: the commands themselves, if the policy knows them, as a planner knows its
     landmarks. They are passed down wherever no explorer changes the action."""
@@ -48,12 +48,12 @@ class Decision:
 
 @dataclass(frozen=True)
 class PhaseSettings:
-    """A stretch of training. Levels are counted from 0 at the top."""
+    """The settings for one phase of training. Levels are counted from 0 at the top."""
 
     task: int = 0
     """When this number changes, every episode is cut and a new one begins."""
     options: Mapping[str, Any] = field(default_factory=dict)
-    """Added to the env's reset options."""
+    """Options that are added to the env's reset options."""
     restarted: tuple[int, ...] = ()
     """The levels that forget what they have learned when the task changes."""
     learning: int | None = None

@@ -41,7 +41,7 @@ def move(array: Any, device: torch.device | None) -> Any:
 
 
 def move_all(tree: Any, device: torch.device | None) -> Any:
-    """`move` every array in a batch, or in nested tuples, lists and dicts."""
+    """Apply `move` to every array in a batch, or in nested tuples, lists and dicts."""
     return optree.tree_map(lambda leaf: move(leaf, device), tree, namespace=TREES)
 
 
@@ -78,7 +78,7 @@ def takes_tensors(method: Function) -> Function:
 
 
 def is_marked(method: Callable[..., Any]) -> bool:
-    """Whether `method` was marked with `takes_tensors`."""
+    """Return whether `method` was marked with `takes_tensors`."""
     return getattr(method, "takes_tensors", False)
 
 

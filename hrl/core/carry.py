@@ -18,7 +18,7 @@ class Carry(Stateful):
         self.groups: dict[str, dict[str, Array]] = {}
 
     def get(self, owner: str, lanes: Array) -> dict[str, Array]:
-        """A copy of the owner's rows for `lanes`."""
+        """Return a copy of the owner's rows for `lanes`."""
         if not (group := self.groups.get(owner)):
             return {}
         if self._are_all(lanes):
@@ -40,5 +40,5 @@ class Carry(Stateful):
                 array[lanes] = 0
 
     def _are_all(self, lanes: Array) -> bool:
-        """Whether these are all lanes in order, and so many that a plain copy is faster."""
+        """Return whether these are all lanes in order, and enough to make a plain copy faster."""
         return len(lanes) == self.lanes >= MANY and bool((lanes[1:] > lanes[:-1]).all())

@@ -24,7 +24,7 @@ class Missing(InputError):
 
 
 def reference(function: Callable[..., Any]) -> str:
-    """The text that stands for a Python function or class in a config."""
+    """Return the text that stands for a Python function or class in a config."""
     name = getattr(function, "__qualname__", type(function).__qualname__)
     module = getattr(function, "__module__", None) or "__main__"
     found: Any = sys.modules.get(module)
@@ -66,7 +66,7 @@ def identity(value: Any) -> Any:
 
 
 def resolve(text: str) -> Any:
-    """The object that `text` names."""
+    """Return the object that `text` names."""
     if is_in_memory(text):
         if text not in _in_memory:
             raise InputError(

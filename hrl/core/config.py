@@ -102,12 +102,12 @@ def _check_number(key: str, value: Any, annotation: Any) -> None:
 
 
 def two_readings(number: float) -> str:
-    """The message for a count that is written like `100.000`."""
+    """Return the message for a count that is written like `100.000`."""
     return f"{number:.3f} could mean {number:.0f} or {number * 1000:.0f}. Write one of those."
 
 
 def _types_in(annotation: Any) -> set[Any]:
-    """The classes in an annotation, such as {int, NoneType} for `tuple[int, ...] | None`."""
+    """Return the classes in an annotation, such as {int, NoneType} for `tuple[int, ...] | None`."""
     if parts := get_args(annotation):
         return set().union(*map(_types_in, parts))
     return {annotation} if isinstance(annotation, type) else set()

@@ -43,7 +43,7 @@ def memory() -> float:
 
 
 def has_child_processes() -> bool:
-    """Whether hrl can start and stop its child processes here. They need POSIX signals."""
+    """Return whether hrl can start and stop its child processes here. They need POSIX signals."""
     return _SYSTEM != "nt"
 
 

@@ -23,7 +23,7 @@ class Finder(Protocol):
 
 @dataclass(frozen=True)
 class Context:
-    """What the builder tells a module about its place."""
+    """A module's place in its agent, as the builder passes it to the module."""
 
     path: str
     spec: Spec
@@ -71,15 +71,15 @@ class Module(Stateful, Service, abc.ABC):
 
     @property
     def acting_config(self) -> ModuleConfig:
-        """Its config in the exported policy, which need not name what only training uses."""
+        """The config for the exported policy. It may leave out what only training uses."""
         return self.config
 
     def metrics(self) -> dict[str, float]:
-        """Numbers to log, asked for at every logging step. It must not change any state."""
+        """Return numbers to log at every logging step. It must not change any state."""
         return {}
 
     def picture(self) -> Any:
-        """What to draw at every evaluation: an image, a Matplotlib figure, or a dict by name.
+        """Return what to draw at each evaluation: an image, a Matplotlib figure, or a dict.
 
         An image is a PIL image, or a uint8 array [height, width, 3 or 4]. A dict may hold images,
         figures, and sets of points in goal space, [N, size], which share one chart. A set of the
@@ -88,7 +88,7 @@ class Module(Stateful, Service, abc.ABC):
         return {}
 
     def need(self, role: Callable[..., R], *, below: bool = False) -> R:
-        """The module or service that fills `role` at this level, or at the level below."""
+        """Return the module or service that fills `role` at this level, or at the level below."""
         found = self._context.find(role, below=below, asker=self)
         if not found:
             where = "the level below it" if below else "its level"
@@ -96,11 +96,11 @@ class Module(Stateful, Service, abc.ABC):
         return found[0]
 
     def find(self, role: type[R] | Any, *, below: bool = False) -> list[R]:
-        """Everything that fills `role`, which may be nothing."""
+        """Return all modules and services that fill `role`. The list may be empty."""
         return self._context.find(role, below=below, asker=self)
 
     def refuse(self, reason: str) -> InputError:
-        """An error to raise from `setup` when this module cannot work where it was put."""
+        """Return an error to raise from `setup` when this module cannot work where it was put."""
         return InputError(f"{self} {reason}")
 
     def __str__(self) -> str:

@@ -13,7 +13,7 @@ class Sizes:
     """The widths of a network's arguments and result. A part that is absent has width 0."""
 
     outputs: int
-    """Of the result: 1 for a value, the action's size for a deterministic actor, and so on."""
+    """The width of the result: 1 for a value, or the action's size for a deterministic actor."""
     inputs: int = 0
     """`state` and all that depends on the goal, side by side, as an MLP gets them."""
     state: int = 0
@@ -27,11 +27,11 @@ class Sizes:
     action: int = 0
     """The action that a critic values."""
     level: int = 0
-    """Under `iqn`, the quantile's level, from 0 to 1."""
+    """The quantile level in `iqn`, from 0 to 1."""
     time: int = 0
-    """For a flow or a diffusion."""
+    """The time step of a flow or a diffusion model."""
     hidden: tuple[int, ...] = ()
-    """No argument: the learner's own `hidden`, for a network that follows it."""
+    """The learner's `hidden` setting, for a network that follows it. It is not an argument."""
 
 
 class Network(nn.Module):

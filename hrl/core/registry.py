@@ -58,7 +58,7 @@ def register(name: str) -> Callable[[M], M]:
 
 
 def modules() -> dict[str, Any]:
-    """Every registered class, by name."""
+    """Return every registered class, by name."""
     _load_built_ins()
     _load_plugins()
     return dict(sorted(_modules.items()))

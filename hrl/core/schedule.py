@@ -32,7 +32,7 @@ class Schedule(Config):
 
 
 def value_at(setting: float | Schedule, step: int) -> float:
-    """The value of a plain or scheduled setting after `step` decisions."""
+    """Return the value of a plain or scheduled setting after `step` decisions."""
     if not isinstance(setting, Schedule):
         return setting
     progress = min(max((step - setting.after) / setting.steps, 0.0), 1.0)
@@ -42,7 +42,7 @@ def value_at(setting: float | Schedule, step: int) -> float:
 
 
 def total_at(setting: float | Schedule, step: int) -> float:
-    """The integral of `value_at` from 0 to `step`. For a rate, this is the total so far."""
+    """Return the integral of `value_at` from 0 to `step`. For a rate, this is the total so far."""
     if not isinstance(setting, Schedule):
         return setting * step
     first, last = setting.start, value_at(setting, step)

@@ -42,7 +42,7 @@ _seen: set[str] = set()
 
 
 def variables(data: Any) -> list[str]:
-    """The names of the environment variables that `data` refers to, at any depth."""
+    """Return the names of the environment variables that `data` refers to, at any depth."""
     return _REFERENCE.findall(str(data))
 
 

@@ -5,6 +5,6 @@ import json
 
 
 def spawn(seed: int, *name: str | int) -> int:
-    """A 63-bit seed for the stream called `name`."""
+    """Return a 63-bit seed for the stream called `name`."""
     digest = hashlib.sha256(json.dumps([seed, *name]).encode()).digest()
     return int.from_bytes(digest[:8], "little") >> 1

@@ -1,4 +1,4 @@
-"""Saved state: from objects to a tree of arrays and JSON values, and back."""
+"""Converting objects to a tree of arrays and JSON values for saving, and back."""
 
 import copy
 from collections import deque
@@ -48,7 +48,7 @@ class Stateful:
         return state
 
     def initial(self, *names: str) -> State:
-        """For `migrate`: these attributes as they are now, in their stored form."""
+        """Return the current values of these attributes in their stored form, for `migrate`."""
         return {name: capture(getattr(self, name)) for name in names}
 
     def state_dict(self, without: Collection[str] = ()) -> dict[str, Any]:
@@ -81,7 +81,7 @@ class Mismatch(InputError):
 
 
 def save(owner: Stateful, without: Collection[str] = ()) -> State:
-    """The state of `owner`, with a header that lets `load` check it.
+    """Return the state of `owner`, with a header that lets `load` check it.
 
     The header has the `versions` of its classes, the attributes that were added after setup
     (`late`), and those that are left out on purpose (`gone`).
@@ -122,7 +122,7 @@ def load(owner: Stateful, saved: State, without: Collection[str] = ()) -> None:
 
 
 def versioned_classes(owner: Stateful) -> dict[str, type[Stateful]]:
-    """The classes of `owner` whose `state_version` is above 1, parents first.
+    """Return the classes of `owner` whose `state_version` is above 1, parents first.
 
     The key is the name that a class is registered under, so that the class can be renamed. A class
     that is not registered has no name but its own.
@@ -168,7 +168,7 @@ def _is_state(value: Any) -> bool:
 
 
 def capture(value: Any) -> Any:
-    """`value` as JSON values and arrays. All but lists become `{kind: content}`."""
+    """Convert `value` to JSON values and arrays. All but lists become `{kind: content}`."""
     if isinstance(value, np.generic):
         return {"scalar": np.asarray(value)}
     if isinstance(value, str | int | float | None):
@@ -197,7 +197,7 @@ def capture(value: Any) -> Any:
 
 
 def restore(old: Any, tree: Any) -> Any:
-    """The value that `tree` was captured from. Networks and the like are loaded into `old`."""
+    """Rebuild the value that `tree` was captured from. Networks are loaded into `old`."""
     if isinstance(tree, list):
         olds = list(old) if isinstance(old, list | tuple) else []
         return [restore(olds[i] if i < len(olds) else None, item) for i, item in enumerate(tree)]
@@ -241,7 +241,7 @@ def restore(old: Any, tree: Any) -> Any:
 
 
 def tensors_in(tree: Any) -> Iterator[np.ndarray]:
-    """Every array in a captured tree that came from a tensor."""
+    """Yield every array in a captured tree that came from a tensor."""
     if isinstance(tree, dict) and isinstance(tree.get("tensor"), np.ndarray):
         yield tree["tensor"]
     elif isinstance(tree, dict | list):

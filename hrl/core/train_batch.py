@@ -1,4 +1,4 @@
-"""What a learner asks for, and what it gets."""
+"""A learner's request for batches, and the batches that it gets."""
 
 import math
 from collections.abc import Mapping
@@ -26,15 +26,15 @@ class BurnIn:
 
 @dataclass
 class GoalSet(Rows):
-    """The rows of a sample once more, with the goals of one named set."""
+    """The transitions of a batch, encoded with the goals of one named set."""
 
     inputs: Tensor
     next_inputs: Tensor
-    """The inputs as many steps later as the request asked for, or at the goal if that is sooner."""
+    """The inputs after the requested number of steps, or at the goal if that is sooner."""
     waypoint_inputs: Tensor | None = None
-    """Under a link, if more than one step was asked for: `inputs` with that point as goal."""
+    """`inputs` with that later state as the goal. It needs a link above, and two or more steps."""
     waypoint: Tensor | None = None
-    """The action of the level above that would make that point the subgoal."""
+    """The action of the level above that would make that later state the subgoal."""
 
 
 @dataclass
@@ -47,23 +47,23 @@ class TrainBatch(Rows):
     inputs: Tensor
     """The observation and the goal as networks take them, (rows, size)."""
     action: Tensor
-    """(rows, actions) in [-1, 1], or (rows,) of indices."""
+    """The stored actions: (rows, actions) in [-1, 1], or (rows,) indices."""
     reward: Tensor
     """The discounted sum of the rewards of up to n steps, (rows,)."""
     discount: Tensor
-    """Gamma to the number of those steps, or 0 after a termination, (rows,)."""
+    """Gamma to the power of the number of summed steps, or 0 after a termination, (rows,)."""
     next_inputs: Tensor
-    """The inputs after those steps, (rows, size)."""
+    """The inputs at the state to bootstrap from, (rows, size)."""
     extras: dict[str, Tensor] = field(default_factory=dict)
     """What the policy stored with its action, such as a log-probability."""
     bounds: tuple[float, float] | None = None
     """The least and the greatest possible value, if a stage knows them."""
     continues: Array | None = None
-    """In sequences: whether the next row goes on from this one, in its episode and command."""
+    """In sequences, whether the next row continues this row's episode and command, (rows,)."""
     lead_in: "BurnIn | None" = None
-    """In sampled windows: the burn-in steps before each."""
+    """The burn-in steps before each sampled window."""
     mask: Tensor | None = None
-    """Where actions are masked: those that were allowed."""
+    """The actions that were allowed, if the env masks actions."""
     next_mask: Tensor | None = None
     raw: Batch | None = None
     """The same rows after relabelling and stages, but not normalised: tensors in the losses and
@@ -72,15 +72,15 @@ class TrainBatch(Rows):
     rows: Array | None = None
     """Where each row lies in replay."""
     weights: Tensor | None = None
-    """Under prioritized replay: each row's importance weight."""
+    """Each row's importance weight, under prioritized replay."""
     errors: Tensor | None = None
-    """Under prioritized replay: where `critic_loss` puts the rows' errors."""
+    """The TD errors that `critic_loss` reports to prioritized replay."""
     sets: dict[str, GoalSet] = field(default_factory=dict)
-    """One for each name in the request's `goals`."""
+    """A `GoalSet` for each name in the request's `goals`."""
     from_dataset: Tensor | None = None
-    """In a run with a dataset: which rows are of it."""
+    """Whether each row comes from the dataset, in a run that has one."""
     advantage: Tensor | None = None
-    """For loss terms, where a critic knows it: the value of `action` less that of the actor's."""
+    """Q of the stored action minus Q of the actor's action. A learner sets it for loss terms."""
     outputs: dict[str, Tensor] = field(default_factory=dict)
     """Values that a loss leaves for the terms that are added to it, by name."""
     chunk: Tensor | None = None
@@ -90,7 +90,7 @@ class TrainBatch(Rows):
     last that was."""
 
     def critic_loss(self, losses: Tensor, errors: Tensor) -> Tensor:
-        """The weighted mean of `losses`. It reports `errors` to replay. Both are (..., rows)."""
+        """Return the weighted mean of `losses`, and report TD `errors`. Both are (..., rows)."""
         if self.weights is None or self.errors is None:
             return losses.mean()
         self.errors.copy_(errors.detach().abs().reshape(-1, len(self.errors)).mean(0))
@@ -102,7 +102,7 @@ class Windows:
     """Sequences in place of single rows. They lie one after another in a batch."""
 
     length: int | None = None
-    """The most rows in one, or None for whole episodes."""
+    """The most rows in a window, or None for whole episodes."""
     burn_in: int = 0
     """The most steps before a window that warm up a memory, with no loss on them."""
     chunked: bool = False
@@ -127,7 +127,7 @@ class Request:
     n_step: int = 1
     """The most steps whose rewards are summed into one transition."""
     rollout: int = 0
-    """Instead of samples: all new rows in their order, once there are this many."""
+    """If above 0, learn on-policy from all new rows in order, once there are this many."""
     raw: bool = False
     """Skip the stages, and fill in `TrainBatch.raw`. It is for stages that learn."""
     replacement: bool = True
@@ -141,10 +141,10 @@ class Request:
     goals: Mapping[str, int] = field(default_factory=dict)
     """More sets of goals for the same rows, by name, and how many steps each looks ahead."""
     needs_dataset: bool = False
-    """Whether a run without one is refused."""
+    """Whether a run without a dataset is refused."""
 
     def updates_by(self, steps: int) -> int:
-        """How many updates on samples are due in all, once the level has stored so many steps."""
+        """Return the total number of updates that are due after `steps` stored transitions."""
         rate = self.updates_per_step
         return math.floor(total_at(rate, steps) - total_at(rate, self.start) + 1e-6)
 

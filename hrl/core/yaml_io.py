@@ -128,7 +128,7 @@ def _is_ambiguous(text: str) -> bool:
 
 
 def _is_blank(node: Any) -> bool:
-    """Whether a node is empty, or holds only the dashes of items that are commented out."""
+    """Return whether a node is empty, or holds only the dashes of items that are commented out."""
     if node.id == "sequence":
         return bool(node.value) and all(x.tag == _NULL and not x.value for x in node.value)
     return node.tag == _NULL and not node.value

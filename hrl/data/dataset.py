@@ -48,11 +48,11 @@ class Dataset:
     continues. OGBench's single-task data and D4RL's ant mazes have such steps."""
 
     def __len__(self) -> int:
-        """The number of steps."""
+        """Return the number of steps."""
         return count_steps(flatten(self.actions, "actions"))
 
     def episode(self, index: int) -> "Dataset":
-        """One episode, as a dataset. A negative `index` counts from the end."""
+        """Return one episode, as a dataset. A negative `index` counts from the end."""
         index = range(len(self.lengths))[index]
         return _slice_episodes(columns_of(self), index, index + 1)
 
@@ -171,7 +171,7 @@ def dataset_of(columns: Columns) -> Dataset:
 
 
 def columns_under(root: str, columns: Columns) -> Columns:
-    """The column named `root`, or the columns nested under it."""
+    """Return the column named `root`, or the columns nested under it."""
     return {key: x for key, x in columns.items() if key.partition("/")[0] == root}
 
 
@@ -197,7 +197,7 @@ def shapes_of(columns: Columns) -> dict[str, tuple[int, ...]]:
 
 
 def is_per_observation(key: str) -> bool:
-    """Whether a column has T + 1 rows for an episode of T steps."""
+    """Return whether a column has T + 1 rows for an episode of T steps."""
     return key.partition("/")[0] in ("observations", "infos")
 
 
@@ -221,7 +221,7 @@ def piece_bounds(lengths: Array, rows: int) -> list[tuple[int, int]]:
 
 
 def stream_of(columns: Columns, name: str, format: str) -> Stream:
-    """A stream over columns that are laid out like the fields of a `Dataset`."""
+    """Return a stream over columns that are laid out like the fields of a `Dataset`."""
     for key in ("observations", "actions", "lengths", "terminated"):
         if not columns_under(key, columns):
             raise InputError(f"{name} has no `{key}`. Record or copy it again.")
@@ -261,7 +261,7 @@ def reading(name: str) -> Iterator[None]:
 
 
 def _slice_episodes(columns: Columns, first: int, end: int) -> Dataset:
-    """The episodes from `first` up to, but not including, `end`."""
+    """Return the episodes from `first` up to, but not including, `end`."""
     start, stop = (int(columns["lengths"][:n].sum()) for n in (first, end))
     return dataset_of({
         key: np.asarray(values[expected_rows(key, start, first) : expected_rows(key, stop, end)])

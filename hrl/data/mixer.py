@@ -63,7 +63,7 @@ class Mixer:
         return self._dataset_share is not None and bool(self._replay.written[:-1].any())
 
     def _shaped_like(self, own: Batch, other: Batch) -> Batch:
-        """A source's transitions, with placeholders for the fields that only replay has."""
+        """Return a source's transitions, with placeholders for the fields that only replay has."""
         blank = own[np.zeros(len(other), int)]
         extras = {key: namespace(value).zeros_like(value) for key, value in blank.extras.items()}
         other = other.replace(info=blank.info, extras=extras, rows=np.full(len(other), -1))

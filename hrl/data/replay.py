@@ -66,7 +66,7 @@ class Replay(Stateful, Service):
         self._copies_goals = self._checks_episodes = False
 
     def __len__(self) -> int:
-        """The number of slots in use."""
+        """Return the number of slots in use."""
         return int(self._filled().sum())
 
     @property
@@ -89,11 +89,11 @@ class Replay(Stateful, Service):
         return self.written[-1] == self.dataset_slots
 
     def bytes_for(self, spec: Spec) -> int:
-        """The size in bytes when full, not counting the `info` and `extras` of rows."""
+        """Return the size in bytes when full, not counting the `info` and `extras` of rows."""
         return self.size * self._slot_bytes(spec)
 
     def host_bytes(self, spec: Spec) -> tuple[int, int]:
-        """The bytes that the dataset, and all other lanes when full, take on the host."""
+        """Return the bytes that the dataset, and all other lanes when full, take on the host."""
         whole, goal = self._slot_bytes(spec), spec.goal.size * np.dtype(spec.goal.dtype).itemsize
         saved = goal - 4 if goal and self.device is None and not self._copies_goals else 0
         return self.dataset_slots * (whole - saved), self.actors * self.length * whole
@@ -136,7 +136,7 @@ class Replay(Stateful, Service):
         return rows
 
     def next_positions(self, cut: Array) -> Array:
-        """The positions that `extend` would give to rows with these `cut` flags."""
+        """Return the positions that `extend` would give to rows with these `cut` flags."""
         return self.head[-1] + np.arange(len(cut)) + np.cumsum(cut) - cut
 
     def extend(self, batch: Batch) -> Array:
@@ -154,7 +154,7 @@ class Replay(Stateful, Service):
         return rows
 
     def in_dataset(self, rows: Array) -> Array:
-        """Whether each row came from the dataset."""
+        """Return whether each row came from the dataset."""
         return rows >= self.actors * self.length
 
     def end_episodes(self, lanes: Array) -> None:
@@ -174,7 +174,7 @@ class Replay(Stateful, Service):
             counter[:] = 0
 
     def between(self, first: Array, end: Array) -> Array:
-        """The stored rows from position `first` up to `end` of each lane, lane by lane."""
+        """Return the stored rows from position `first` up to `end` of each lane, lane by lane."""
         slots, _ = self._slots(np.arange(len(first)), first, end)
         return slots[self.read("is_row", slots)]
 
@@ -207,22 +207,22 @@ class Replay(Stateful, Service):
         return rows[:count]
 
     def stackable(self, rows: Array) -> Array:
-        """Which rows have no overwritten frame and, with `full_stacks`, no padded frame."""
+        """Return which rows have no overwritten frame and, with `full_stacks`, no padded frame."""
         wanted = self.read("position", rows) - self.read("start", rows)
         most = self.frames - 1
         return self.steps_before(rows) >= (most if self.full_stacks else at_most(wanted, most))
 
     def at(self, lanes: Array, positions: Array) -> Array:
-        """The slots at these positions of these lanes."""
+        """Return the slots at these positions of these lanes."""
         return lanes * self.length + positions % self._lengths(lanes)
 
     def lane(self, rows: Array) -> Array:
-        """The lane of each row."""
+        """Return the lane of each row."""
         lanes = rows // self.length
         return at_most(lanes, self.actors) if self.dataset_slots else lanes
 
     def oldest(self, lanes: Array) -> Array:
-        """The first position of each lane that has not been overwritten."""
+        """Return the first position of each lane that has not been overwritten."""
         return like(self.written - self._filled(), lanes)[lanes]
 
     def shift(self, rows: Array, steps: Array | int) -> Array:
@@ -233,12 +233,12 @@ class Replay(Stateful, Service):
         return self.at(lanes, rows - lanes * self.length + steps)
 
     def steps_left(self, rows: Array) -> Array:
-        """How many later observations of each row's episode are stored: at least 1."""
+        """Return how many later observations of each row's episode are stored: at least 1."""
         end, head = self.read("end", rows), like(self.head, rows)[self.lane(rows)]
         return namespace(rows).where(end > 0, end, head) - self.read("position", rows)
 
     def steps_before(self, rows: Array) -> Array:
-        """How many earlier observations of each row's episode are still stored."""
+        """Return how many earlier observations of each row's episode are still stored."""
         start = namespace(rows).maximum(self.read("start", rows), self.oldest(self.lane(rows)))
         return self.read("position", rows) - start
 
@@ -258,7 +258,7 @@ class Replay(Stateful, Service):
         return goals
 
     def achieved_by(self, rows: Array) -> Array:
-        """The achieved goal after each row's action."""
+        """Return the achieved goal after each row's action."""
         return self.read("achieved_goal", self.shift(rows, 1))
 
     def task_goals(self, rows: Array) -> Array:
@@ -266,7 +266,7 @@ class Replay(Stateful, Service):
         return self.read("extras/task_goal" if "extras/task_goal" in self.columns else "goal", rows)
 
     def observation(self, rows: Array, as_slots: bool = False) -> Observation:
-        """The observations at these slots, with their frames stacked, oldest first.
+        """Return the observations at these slots, with their frames stacked, oldest first.
 
         With `as_slots`, no images are read, and `state` holds the slot of each frame.
         """
@@ -280,7 +280,7 @@ class Replay(Stateful, Service):
         return Observation(slots if as_slots else self.read("state", rows), pixels, goal, mask)
 
     def gather(self, rows: Array, as_slots: bool = False) -> Batch:
-        """The transitions at these rows, as they were stored."""
+        """Return the transitions at these rows, as they were stored."""
         following = self.shift(rows, 1)
         return Batch(
             observation=self.observation(rows, as_slots),
@@ -294,7 +294,7 @@ class Replay(Stateful, Service):
         )
 
     def by_lane(self, column: Array) -> Array:
-        """A view of an array with an entry for each slot, as (lanes, `length`, ...)."""
+        """Return a view of an array with an entry for each slot, as (lanes, `length`, ...)."""
         shape = (self.actors, self.length, *column.shape[1:])
         return column[: self.actors * self.length].reshape(shape)
 
@@ -369,7 +369,7 @@ class Replay(Stateful, Service):
         return rows
 
     def _column(self, name: str, values: Array) -> Array:
-        """The column with this name. A new one gets the dtype and row shape of `values`."""
+        """Return the column with this name. A new one gets the dtype and row shape of `values`."""
         if name not in self.columns:
             kind = move(values[:0], self.device)
             zeros, shape = namespace(kind).zeros, (self.size, *kind.shape[1:])
@@ -384,7 +384,7 @@ class Replay(Stateful, Service):
 
 
 def _find_rows(wanted: Array, among: Array) -> Array | None:
-    """The index in `among` of each row of `wanted`, [N, size]. None if any is missing."""
+    """Return the index in `among` of each row of `wanted`, [N, size]. None if any is missing."""
     if wanted.shape[1:] != among.shape[1:] or wanted.dtype != among.dtype:
         return None
     whole_row = np.dtype((np.void, among[0].nbytes))

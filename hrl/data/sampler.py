@@ -39,7 +39,7 @@ class RowSampler:
         self._mixer = mixer or Mixer(self._replay)
 
     def sample(self, count: int, request: Request, rng: np.random.Generator) -> Batch:
-        """`count` transitions, each of up to `request.n_step` steps."""
+        """Sample `count` transitions, each of up to `request.n_step` steps."""
         return self.score(*self.pairs(count, request, rng), request)
 
     def pairs(
@@ -68,7 +68,7 @@ class RowSampler:
         return self.transitions.n_step(rows, goals, request.gamma, request.n_step)[0]
 
     def usable(self, rows: Array) -> Array:
-        """Which rows have all their frames and are accepted by every stage, [rows]."""
+        """Return which rows have all their frames and are accepted by every stage, [rows]."""
         usable = self._replay.stackable(rows) if self._replay.frames > 1 else rows >= 0
         for accepts in self._filters:
             usable &= call(accepts, device_of(rows), rows)
@@ -110,7 +110,7 @@ class RowSampler:
         return kept[:count]
 
     def _is_first(self, rows: Array) -> Array:
-        """Which rows are the first usable ones of their episodes."""
+        """Return which rows are the first usable ones of their episodes."""
         is_first, later = self.usable(rows), self._replay.steps_before(rows) > 0
         is_first[later] &= ~self.usable(self._replay.shift(rows[later], -1))
         return is_first
@@ -147,7 +147,7 @@ class WindowSampler:
         self._replay = rows.transitions.replay
 
     def sample(self, count: int, request: Request, rng: np.random.Generator) -> Sequences:
-        """`count` windows. Each lies at random around a drawn row, or is a whole episode."""
+        """Sample `count` windows. Each lies at random around a drawn row, or is an episode."""
         replay, shape = self._replay, request.windows
         assert shape is not None
         drawn, goals = self._rows.pairs(count, request, rng, starts=shape.length is None)

@@ -100,7 +100,7 @@ class Transitions:
         return continues & self._same_goal(rows, following) if self._hold_goal else continues
 
     def after_failure(self, batch: Batch, gamma: float) -> Array | float:
-        """The discounted value of the steps after each row, if that row is a failure."""
+        """Return the discounted value of the steps after each row, if that row is a failure."""
         task = self._task
         if not task.absorbing_failures:
             return float(gamma * task.failure_value(float(batch.reward.min()), gamma))

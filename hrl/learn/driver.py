@@ -81,7 +81,7 @@ class Driver(Service):
                 optimizer.schedule(own or lr)
 
     def due_at(self, gradient_steps: int) -> tuple[bool, ...]:
-        """Return `due` for the update that follows so many gradient steps."""
+        """Return `due` for the next update, after `gradient_steps` earlier ones."""
         periods = [*(loss.every for loss in self.losses), self.learner.target_every]
         numbers = [getattr(self.learner.config, x) if isinstance(x, str) else x for x in periods]
         return tuple((gradient_steps + 1) % period == 0 for period in numbers)
@@ -167,7 +167,7 @@ class Driver(Service):
             )
 
     def _target_and_online(self, target_name: str, online_name: str) -> tuple[nn.Module, nn.Module]:
-        """The target is copied anew if the online network has been replaced or reshaped."""
+        """Return both networks. The target is copied anew if the online one has been replaced."""
         parameters_of(self.learner, [online_name])  # refuses what is not a network
         target, online = vars(self.learner).get(target_name), getattr(self.learner, online_name)
         if (

@@ -16,14 +16,14 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Loss:
-    """What `loss` was told about one method."""
+    """One method that was declared with `loss`, and the arguments of that declaration."""
 
     method: str
     trains: tuple[str, ...]
     every: int | str
     optimizer: str
     names: tuple[str, ...]
-    """Those by which a term can join it."""
+    """The names by which a loss term can join it."""
 
 
 def loss(
@@ -36,12 +36,12 @@ def loss(
     """Declare a method of a `Learner`, `(self, batch) -> scalar`, as one of its losses.
 
     It may also return `(scalar, {name: scalar to log})`, with None as the scalar to skip its step.
-    In each update, every loss is computed and then descended by one step of Adam, in the order of
-    their definition. A subclass that overrides the method keeps the declaration.
+    In each update, the losses run in their order of definition, and each takes one step of Adam.
+    A subclass that overrides the method keeps the declaration.
 
     Args:
         trains: The attributes that it trains: networks, or tensors that require a gradient.
-        every: Updates for each step of this loss, or the name of the config key that says so.
+        every: Step this loss once in this many updates. It may also name a config key.
         optimizer: The attribute that gets its Adam. For `actor_loss` it is `actor_optimizer`.
         parts: The names by which a `LossTerm` joins it. For `actor_loss` it is `actor`.
     """
@@ -64,7 +64,7 @@ def loss(
 
 @functools.cache
 def losses_of(learner: type) -> tuple[Loss, ...]:
-    """Those of parent classes first."""
+    """Return the declared losses of a learner class, starting with its parents' losses."""
     found = {
         name: vars(value)["declared_loss"]
         for cls in reversed(learner.__mro__)

@@ -1,1 +1,1 @@
-"""Networks and their optimizer."""
+"""Layers, and the code that builds a learner's networks."""

@@ -29,19 +29,19 @@ VIEWS = [name for name in Sizes.__dataclass_fields__ if name not in ("outputs", 
 
 
 def cat_inputs(inputs: Tensor, *more: Tensor) -> Tensor:
-    """`inputs`, [B, size], in front of each of `more`, which are [..., B, size]."""
+    """Concatenate `inputs`, [B, size], with each of `more`, which are [..., B, size]."""
     return torch.cat([inputs.expand(*more[0].shape[:-1], -1), *more], dim=-1)
 
 
 def input_spec_of(owner: Module) -> InputSpec:
-    """That of the inputs of its level."""
+    """Describe the network inputs of a module's level."""
     features: Features = owner.need(Features)
     return replace(features.input_spec, mixes_goals=any(x.is_image for x in owner.spec.goal.leaves))
 
 
 @dataclass(frozen=True)
 class NetworkSpec:
-    """What one of a learner's networks is to be, whatever its inputs and outputs."""
+    """The architecture of one of a learner's networks, apart from its inputs and outputs."""
 
     hidden: Sequence[int]
     layer_norm: bool = False
@@ -54,13 +54,13 @@ class NetworkSpec:
 
     @classmethod
     def of(cls, owner: Module, role: str, **extra: int) -> "NetworkSpec":
-        """From the keys `role`, `hidden` and `layer_norm` of a module's config."""
+        """Read the keys `role`, `hidden` and `layer_norm` of a module's config."""
         keys = dict(owner.config)
         layers = keys.get("hidden", (256, 256)), keys.get("layer_norm", False)
         return cls(*layers, keys.get(role), f"{owner.path}.{role}", extra)
 
     def head(self, inputs: InputSpec, size: int, outputs: int) -> nn.Module:
-        """The layers after the torso, which gives `size` numbers."""
+        """Build the layers that follow the torso, whose output has the width `size`."""
         if self.network is not None:
             try:
                 return ByName(self, inputs, size, outputs)
@@ -69,12 +69,12 @@ class NetworkSpec:
         return MLP(size + sum(self.extra.values()), self.hidden, outputs, self.layer_norm)
 
     def build(self, inputs: InputSpec, outputs: int, for_actor: bool = False) -> nn.Module:
-        """The whole network, from [..., inputs + extra] to [..., outputs]."""
+        """Build the whole network, from [..., inputs + extra] to [..., outputs]."""
         return assemble(inputs, lambda size: self.head(inputs, size, outputs), for_actor)
 
 
 class ByName(nn.Module):
-    """Cuts flat rows into the arguments that a `Network` asks for."""
+    """Splits flat rows into the arguments that a `Network` asks for."""
 
     def __init__(self, plan: NetworkSpec, inputs: InputSpec, size: int, outputs: int) -> None:
         super().__init__()
@@ -142,7 +142,7 @@ class ByName(nn.Module):
 
 
 def _views(inputs: InputSpec, size: int, extra: Mapping[str, int]) -> dict[str, list[slice]]:
-    """Where each named argument lies among `size` inputs and the `extra` ones after them."""
+    """Return where each named argument lies among `size` inputs and the `extra` ones after them."""
     shift = size - inputs.size  # a torso changes only what lies in front of the goals
     apart = inputs.switch is None and not inputs.config.torso
     blocks = {
@@ -172,7 +172,7 @@ class _Separate(nn.Module):
 
 
 def build_network(owner: Module, role: str, outputs: int, **extra: int) -> nn.Module:
-    """A network on the inputs of `owner`'s level, with the level's image encoders and torso.
+    """Build a network on the inputs of `owner`'s level, with its image encoders and torso.
 
     It is the `Network` that the config key `role` names, if `owner` has such a key (of type
     `NetworkSlot`) and it is set. Otherwise it is an MLP, by the keys `hidden` and `layer_norm`.

@@ -23,15 +23,15 @@ class Memory(nn.Module):
         self.outputs = inputs
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """The features, [B, size], of inputs at an episode's first step."""
+        """Return the features, [B, size], of inputs at an episode's first step."""
         return inputs
 
     def step(self, inputs: Tensor, carry: dict[str, Array]) -> tuple[Tensor, dict[str, Array]]:
-        """In acting: the features, [B, size], and the hidden state to store with the step."""
+        """Take one step in acting. Return the features, [B, size], and the state to store."""
         return inputs, {}
 
     def unroll(self, batch: TrainBatch) -> tuple[Tensor, Tensor]:
-        """In learning: the features of each row's observation and next observation, [B, size]."""
+        """Return the features of each row's observation and next observation, [B, size]."""
         return batch.inputs, batch.next_inputs
 
 

@@ -70,7 +70,7 @@ class Flags(dict[str, Array]):
             where.reject("valids", unmarked, "is 0 inside an episode. Remove such rows.")
 
     def any(self, *keys: str, value: int = 1) -> Array:
-        """The rows at which any of these flags has `value`. Missing flags are ignored."""
+        """Return the rows at which any of these flags has `value`. Missing flags are ignored."""
         found = [self[key] == value for key in keys if key in self]
         return np.logical_or.reduce([np.zeros(self.rows, bool), *found])
 
@@ -113,6 +113,6 @@ class Flags(dict[str, Array]):
 
 
 def location_in_table(name: str, last: Array) -> Location:
-    """For error messages about a table whose episodes end where `last`, [rows], is true."""
+    """Locate rows for error messages, in a table whose episodes end at `last`, [rows]."""
     ends = np.append(np.flatnonzero(last[:-1]), len(last) - 1)
     return Location(name, 0, np.diff(ends, prepend=-1))

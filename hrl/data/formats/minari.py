@@ -31,7 +31,7 @@ _GYMNASIUM_CLASS = re.compile(
 
 
 def home() -> Path:
-    """The folder in which Minari looks for datasets by their id."""
+    """Return the folder in which Minari looks for datasets by their id."""
     return Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser()
 
 
@@ -42,7 +42,7 @@ def folder_of(path: Path) -> Path | None:
 
 
 def env_specs(folder: Path) -> list[dict[str, Any] | None]:
-    """The dataset's `env_spec` and `eval_env_spec`, as plain data."""
+    """Return the dataset's `env_spec` and `eval_env_spec`, as plain data."""
     metadata = _metadata(folder)
     return [json.loads(metadata.get(key) or "null") for key in ("env_spec", "eval_env_spec")]
 
@@ -121,7 +121,7 @@ def _metadata(folder: Path) -> dict[str, Any]:
 
 
 def _masked(spec: EnvSpec) -> EnvSpec:
-    """An env's spec without keys and passwords, since datasets are shared."""
+    """Return an env's spec without keys and passwords, since datasets are shared."""
     wrappers = tuple(replace(x, kwargs=secrets.mask(x.kwargs)) for x in spec.additional_wrappers)
     return replace(spec, kwargs=secrets.mask(spec.kwargs), additional_wrappers=wrappers)
 

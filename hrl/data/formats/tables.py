@@ -85,7 +85,7 @@ def to_table(data: Dataset) -> Columns:
 
 
 def _is_ogbench(given: Columns) -> bool:
-    """Whether these are the arrays of an OGBench file, or of `ogbench.load_dataset`."""
+    """Return whether these are the arrays of an OGBench file, or of `ogbench.load_dataset`."""
     others = given.keys() - {*_OGBENCH_ARRAYS, *OGBENCH_INFOS, "next_observations", "valids"}
     return given.keys() >= _OGBENCH_ARRAYS and others in (set(), {"rewards", "masks"})
 
@@ -135,7 +135,7 @@ def _recognized(given: Columns, name: str) -> Columns:
 
 
 def _resets(table: Columns, location: Location) -> Array:
-    """The rows whose next observation is not the observation of the next row, [rows]."""
+    """Return the rows whose next observation is not the observation of the next row, [rows]."""
     resets, size = np.zeros(dataset.count_steps(table), bool), dataset.rows_per_piece(table)
     for key in columns_under("observations", table):
         for start in range(0, len(resets), size):
@@ -156,7 +156,7 @@ def _resets(table: Columns, location: Location) -> Array:
 def _marks_goal_steps(
     table: Columns, found: Flags, ends: EpisodeEnds, resets: Array | None
 ) -> bool:
-    """Whether the terminal flags only mark steps at a goal, as in D4RL's ant mazes.
+    """Return whether the terminal flags only mark steps at a goal, as in D4RL's ant mazes.
 
     Such flags mostly come in consecutive runs, and no reset follows the first flag of a run.
     Without next observations, a reset shows as a move far longer than nearly all ordinary steps.
