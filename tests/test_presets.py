@@ -9,7 +9,7 @@ from hrl import presets
 from hrl.config.resolve import resolve
 from hrl.core.seeds import spawn
 from hrl.envs.make import make_env
-from hrl.tools.video.film import Order, shoot
+from hrl.tools.video.film import VideoRequest, write_videos
 from tests.support.tools import ANT, BITS, LINE, OFFLINE, POINT, recorded, same, saved_state, train
 
 ENVS = dict.fromkeys(("dqn", "iqn", "drqn", "pg", "acer", "discrete-bcq"), "CartPole-v1") | {
@@ -53,7 +53,7 @@ def test_a_preset_trains_resumes_exactly_exports_and_records(preset, tmp_path):
         returns.append(total)
     assert np.mean(returns) == pytest.approx(whole.evaluations[-1]["eval/return"], abs=1e-9)
 
-    shoot(Order("whole", "clip.mp4", {"video.episodes": 1}))
+    write_videos(VideoRequest("whole", "clip.mp4", {"video.episodes": 1}))
     assert len(iio.imread("clip.mp4", plugin="FFMPEG")) > 0
 
 

@@ -20,7 +20,7 @@ from hrl.envs.checks.findings import Findings
 from hrl.envs.make import MUJOCO_FIX, mujoco_is_too_new
 from hrl.envs.pool import LocalPool
 from hrl.envs.stacks import parts_of
-from hrl.run.trackers import wandb
+from hrl.run.trackers import wandb_client
 from hrl.store import record
 from hrl.training.env_factory import SHARED, EnvFactory
 
@@ -77,8 +77,8 @@ def _installation() -> Iterator[Line]:
         yield "ok", f"video: ffmpeg {imageio_ffmpeg.get_ffmpeg_version()}"
     except (RuntimeError, OSError):
         yield "problem", "video: there is no ffmpeg. Install it, or reinstall imageio-ffmpeg."
-    login = "logged in" if wandb.is_logged_in() else "not logged in (see `wandb login`)"
-    yield "ok", f"W&B: {login}; runs are {wandb.choose_mode('auto')} by default"
+    login = "logged in" if wandb_client.is_logged_in() else "not logged in (see `wandb login`)"
+    yield "ok", f"W&B: {login}; runs are {wandb_client.choose_mode('auto')} by default"
 
 
 def _inputs_and_actions(findings: Findings) -> Iterator[Line]:
@@ -163,7 +163,8 @@ def _play(factory: EnvFactory, findings: Findings, earlier_episodes: int) -> tup
     with contextlib.closing(pool):
         for seed in range(earlier_episodes, -1, -1):
             checksum, most = 0, EARLIER_STEPS if seed else MAX_STEPS
-            for step in pool.wander(seed, np.random.default_rng(seed), most):
-                for values in (*vars(step.next_observation).values(), step.next_goal, step.reward):
+            for step in pool.random_episode(seed, np.random.default_rng(seed), most):
+                after, goal = step.batch.next_observation, step.batch.next_goal
+                for values in (*vars(after).values(), goal, step.reward):
                     checksum = zlib.crc32(values.tobytes(), checksum)
     return checksum, not pool.idle.any()

@@ -84,7 +84,7 @@ class TaskConfig(Config):
     precise: bool | None = None
     """Store float64 observations and goals as float64. By default, if float32 is too coarse."""
     images: Keys | None = None
-    """The keys that are images though not uint8, or `.` for all. By default, judged by shape."""
+    """The keys that are images though not uint8, or `.` for all. By default, chosen by shape."""
     channels_last: bool | None = None
     """Whether an image's last axis holds channels though over 4 long. By default, by its shape."""
     symbols: int | None = pydantic.Field(default=None, ge=0, le=256)

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from hrl.core.batch import Observation, take
+from hrl.core.batch import Batch, Observation, take
 from hrl.core.errors import InputError, RunError
 from hrl.core.spaces import Array
 from hrl.envs.backends.autoreset import AutoresetError
-from hrl.envs.backends.base import Backend, Options, Resets, Steps, cause_of
+from hrl.envs.backends.base import Backend, Options, RawResets, RawSteps, cause_of
 from hrl.envs.backends.teams import in_process
 from hrl.envs.contract.contract import Contract, successes
 from hrl.envs.make import Env
@@ -20,25 +20,23 @@ from hrl.envs.stacks import JoinedStack, Stack
 
 
 @dataclass
-class Outcome:
-    """One env step in each of N lanes, before the task turns it into a `Batch` of transitions."""
+class EnvStep:
+    """One env step in each of N lanes: the transitions, and the raw values that a task may read."""
 
     lanes: Array
-    observation: Observation
-    goal: Array
-    next_observation: Observation
-    next_goal: Array
+    batch: Batch
+    """The transitions, with the env's rewards. They have no actions and no `info` yet."""
     reward: Array
+    """`batch.reward` before it was rounded to float32."""
     own_reward: Array
     """The reward without reward wrappers. Reported returns are sums of it."""
-    terminated: Array
     truncated: Array
     success: Array
     """1 or 0, or NaN where `info` does not report it."""
     exact_goal: Array
-    """`goal` before it was rounded to float32."""
+    """`batch.goal` before it was rounded to float32."""
     exact_achieved: Array
-    """`next_observation.achieved_goal` before it was rounded to float32."""
+    """`batch.next_observation.achieved_goal` before it was rounded to float32."""
     raw_actions: Array
     """The actions in the env's units, with the parts of a nested action side by side."""
     raw_observation: Callable[[int], Any]
@@ -46,11 +44,11 @@ class Outcome:
     raw_next_observations: Stack
     infos: Stack
 
-    def select(self, rows: Array) -> "Outcome":
+    def select(self, rows: Array) -> "EnvStep":
         """Return the steps at the indices `rows`."""
         stacks = {k: JoinedStack([x], rows) for k, x in vars(self).items() if isinstance(x, Stack)}
-        raw = {"raw_observation": lambda i: self.raw_observation(rows[i])}
-        return Outcome(**take(vars(self), rows) | stacks | raw)
+        raw = {"raw_observation": lambda i: self.raw_observation(int(rows[i]))}
+        return EnvStep(**take(vars(self), rows) | stacks | raw)
 
 
 class EnvPool:
@@ -114,7 +112,7 @@ class EnvPool:
         self.idle[lanes], self._busy[lanes] = False, True
         self.backend.send(lanes, raw)
 
-    def receive(self, wait_for_all: bool = True) -> Outcome | None:
+    def receive(self, wait_for_all: bool = True) -> EnvStep | None:
         """Return the steps that have finished, or None if there are none."""
         try:
             resets, steps = self.backend.receive(wait_for_all)
@@ -123,7 +121,7 @@ class EnvPool:
         except (Exception, SystemExit) as error:
             raise self._failure(error, "step") from error
 
-    def step(self, lanes: Array, actions: Array) -> Outcome:
+    def step(self, lanes: Array, actions: Array) -> EnvStep:
         """Step these lanes, and wait for the result."""
         self.send(lanes, actions)
         step = self.receive()
@@ -185,7 +183,7 @@ class EnvPool:
             self.send(lanes, np.array([state["actions"][lane][taken[lane]] for lane in lanes]))
             taken[lanes] += 1
             if (step := self.receive()) is not None:
-                self.finish(step.lanes[step.terminated | step.truncated])
+                self.finish(step.lanes[step.batch.cut])
             self.idle[self.take_broken()] = False
         same = (taken == lengths) & (self.idle == state["idle"])
         for now, saved in zip(self._latest(), state["seen"], strict=True):
@@ -203,11 +201,11 @@ class EnvPool:
     def _latest(self) -> list[Array]:
         return [*vars(self._observation).values(), self._goal]
 
-    def _read_resets(self, resets: Resets | None) -> None:
+    def _read_resets(self, resets: RawResets | None) -> None:
         if resets is not None:
             self._read(*resets, None)
 
-    def _read_steps(self, steps: Steps) -> Outcome:
+    def _read_steps(self, steps: RawSteps) -> EnvStep:
         lanes, observations, rewards, terminated, truncated, infos = steps
         if rewards.dtype.kind not in "biuf":
             wrong = next((x for x in rewards.tolist() if not isinstance(x, int | float)), 0)
@@ -220,12 +218,26 @@ class EnvPool:
             own_rewards[slice(None) if own[0] is None else own[0]] = np.ravel(own[1])
         (observation, goal), exact_goal = self.current(lanes), self._exact_goal.take(lanes, 0)
         stacks, rows = self._stack[lanes], self._row[lanes]
-        *after, exact_achieved = self._read(lanes, observations, infos, (observation, exact_goal))
+        after, next_goal, exact_achieved = self._read(
+            lanes, observations, infos, (observation, exact_goal)
+        )
         self._busy[lanes] = False
-        return Outcome(
-            lanes, observation, goal, after[0], after[1], rewards, own_rewards, terminated,
-            truncated, successes(infos), exact_goal, exact_achieved, self._sent.take(lanes, 0),
-            lambda i: stacks[i][0][rows[i]], observations, infos,
+        batch = Batch(
+            observation=observation,
+            goal=goal,
+            action=np.empty((len(lanes), 0)),
+            reward=rewards.astype(np.float32),
+            next_observation=after,
+            next_goal=next_goal,
+            goal_free_reward=np.zeros(len(lanes), np.float32),
+            failed=terminated,
+            terminated=terminated,
+            cut=terminated | truncated,
+        )
+        return EnvStep(
+            lanes, batch, rewards, own_rewards, truncated, successes(infos), exact_goal,
+            exact_achieved, self._sent.take(lanes, 0), lambda i: stacks[i][0][rows[i]],
+            observations, infos,
         )  # fmt: skip
 
     def _read(self, lanes: Array, raw: Stack, infos: Stack, last: Any) -> tuple[Any, Any, Array]:
@@ -277,11 +289,11 @@ class LocalPool(EnvPool):
         masks = self._observation.mask[lanes] if actions.masked else None
         return actions.random(len(lanes), rng, masks)
 
-    def wander(self, seed: int, rng: np.random.Generator, steps: int) -> Iterator[Outcome]:
+    def random_episode(self, seed: int, rng: np.random.Generator, steps: int) -> Iterator[EnvStep]:
         """Reset, and play one episode with random actions for at most `steps` steps."""
         self.reset(np.arange(self.count), [seed] * self.count)
         for _ in range(steps):
             if not len(lanes := np.flatnonzero(self.idle)):
                 return
             yield (step := self.step(lanes, self.random_actions(lanes, rng)))
-            self.finish(lanes[step.terminated | step.truncated])
+            self.finish(lanes[step.batch.cut])

@@ -17,7 +17,7 @@ from hrl.core.spaces import Array
 from hrl.envs.backends.vector import VectorBackend
 from hrl.envs.layers import layers
 from hrl.envs.make import Env
-from hrl.envs.pool import EnvPool, Outcome
+from hrl.envs.pool import EnvPool, EnvStep
 
 MAX_SKILLS_SHOWN = 16
 DEFAULT_LIMIT = 10_000
@@ -30,16 +30,16 @@ class Played:
 
     lanes: Array
     episodes: Array
-    steps: Array
+    lengths: Array
     """The number of steps that each episode has now taken."""
-    outcome: Outcome
+    step: EnvStep
     carry: Carry
-    lives: Array
+    agent_episodes: Array
     """An index for each agent in each episode. With one agent per env it equals `episodes`."""
 
     @property
     def ended(self) -> Array:
-        return self.outcome.terminated | self.outcome.truncated
+        return self.step.batch.cut
 
 
 def episode_limit(config: EvalConfig, env: Env) -> int:
@@ -87,10 +87,10 @@ def play(
             return
         step, envs = _step(agent, pool, carry, lanes, rng), lanes // team
         steps[envs] += 1
-        lives = episode[envs] * team + lanes % team
-        yield Played(lanes, episode[envs], steps[envs], step, carry, lives)
-        agent.advance(step.next_observation, step.next_goal, carry, lanes)
-        episode[pool.finish(lanes[step.terminated | step.truncated]) // team] = -1
+        own = episode[envs] * team + lanes % team
+        yield Played(lanes, episode[envs], steps[envs], step, carry, own)
+        agent.advance(step.batch.next_observation, step.batch.next_goal, carry, lanes)
+        episode[pool.finish(lanes[step.batch.cut]) // team] = -1
         episode[steps >= max_steps] = -1
 
 
@@ -122,8 +122,8 @@ def play_vector(
             scored = step if playing.all() else step.select(np.flatnonzero(playing[lanes]))
             own = episodes[playing]
             yield Played(scored.lanes, own, np.full(len(own), length), scored, carry, own)
-            agent.advance(step.next_observation, step.next_goal, carry, lanes)
-            playing[ended := lanes[step.terminated | step.truncated]] = False
+            agent.advance(step.batch.next_observation, step.batch.next_goal, carry, lanes)
+            playing[ended := lanes[step.batch.cut]] = False
             if not playing.any():
                 break
             if len(ended):
@@ -150,6 +150,6 @@ def _seeds(seed: int, episodes: Array) -> Iterator[int]:
     return (spawn(seed, "eval", int(episode)) % 2**31 for episode in episodes)
 
 
-def _step(agent: Agent, pool: EnvPool, carry: Carry, lanes: Array, rng: Any) -> Outcome:
+def _step(agent: Agent, pool: EnvPool, carry: Carry, lanes: Array, rng: Any) -> EnvStep:
     explore = np.zeros(len(lanes), bool)
     return pool.step(lanes, agent.act(*pool.current(lanes), carry, lanes, explore, rng))

@@ -92,8 +92,8 @@ class Evaluation:
         actions, options = episodes.repertoire(agent), [{**self._factory.options, **task_options}]
         paths: list[list[Array]] = [[] for _ in actions]
         for played in self._play(agent, len(actions), options, self._limit, pinned=actions):
-            step = played.outcome
-            points = episodes.position(agent, step.next_observation, step.next_goal)
+            step = played.step
+            points = episodes.position(agent, step.batch.next_observation, step.batch.next_goal)
             for episode, first in zip(*np.unique(played.episodes, return_index=True), strict=True):
                 paths[episode].append(points[first])
         return [np.array(path) for path in paths]
@@ -127,14 +127,16 @@ class Evaluation:
         evaluators = [each.level.filling(Evaluator) for each in agent.levels()]
         stats, views, cut = EpisodeStats(count * self._pool.team), [], list[int]()
         for played in self._play(agent, count, options, self._limit):
-            stats.add(played.lives, played.outcome.own_reward, self.task.successes(played.outcome))
-            if played.steps.max() >= self._limit:
-                cut += played.episodes[(played.steps >= self._limit) & ~played.ended].tolist()
+            stats.add(
+                played.agent_episodes, played.step.own_reward, self.task.successes(played.step)
+            )
+            if played.lengths.max() >= self._limit:
+                cut += played.episodes[(played.lengths >= self._limit) & ~played.ended].tolist()
             if watch is not None:
                 watch(played)
             if any(evaluators):
-                transitions = self.task.unscored(played.outcome)
-                transitions.extras["episode"] = played.lives
+                transitions = self.task.unscored(played.step)
+                transitions.extras["episode"] = played.agent_episodes
                 views.append(agent.views(transitions, played.carry, played.lanes))
         if cut and not self._limit_is_final and self._extend_limit(agent, options, cut[0]):
             return self._score(agent, options, None)

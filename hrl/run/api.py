@@ -47,7 +47,7 @@ def train(
         out: The run folder. By default it is under `runs`, named for source, env and seed.
         wandb: `auto`, `online`, `offline` or `off`.
         overrides: Values by dotted key, or a list of `KEY=VALUE` strings.
-        until: Given all evaluation rows after each new one; true finishes the run early.
+        until: Called with all evaluation rows after each new one. True ends the run early.
         quiet: Show no progress.
 
     Raises:
@@ -125,7 +125,7 @@ def record(
 ) -> Path:
     """Record a run's policy to `out`, an mp4 or a GIF, and return that path.
 
-    By default it is `videos/policy.mp4` in the run folder. The rest is as for `evaluate`.
+    By default it is `videos/policy.mp4` in the run folder. See `evaluate` for the other arguments.
     """
     folder = RunFolder.open(run)
     policy = folder.chosen_policy
@@ -147,7 +147,7 @@ def rollout(run: str | Path, *, episodes: int | None = None, overrides: Override
 
 
 def _video_changes(episodes: int | None, overrides: Overrides) -> dict[str, Any]:
-    """As plain data, which a child process can be given."""
+    """Return the overrides as plain data, which can be sent to a child process."""
     given = {} if episodes is None else {"video.episodes": episodes}
     return given | plain_overrides(overrides)
 

@@ -1,4 +1,4 @@
-"""Which of the user's source files a piece of code consists of. Nothing here runs them.
+"""Finding the user's source files behind a module, class or function, without running them.
 
 A file is the user's unless it belongs to Python, to hrl, or to an installed package. A package
 that is installed in editable mode is the user's.
@@ -18,7 +18,7 @@ from typing import Any
 from hrl.core import code
 
 Found = tuple[str, Path]
-"""A file's name, such as `my_package/envs.py`, which survives a move of the project; its path."""
+"""A file's name within its project, such as `my_package/envs.py`, and its path."""
 
 _NOT_THE_USERS = (Path(sysconfig.get_path("stdlib")).resolve(), Path(__file__).resolve().parents[1])
 
@@ -37,7 +37,7 @@ def of_source(source: str) -> list[Found]:
 
 
 def _of_module(module: str, beside: Path | None) -> list[Found]:
-    """It is looked for on Python's path, then in `beside`, then in the working directory."""
+    """Look for a module on Python's path, then in `beside`, then in the working directory."""
     parts = module.split(".")
     if not all(part.isidentifier() for part in parts):
         return []

@@ -6,10 +6,12 @@ import time
 from tqdm import tqdm
 
 LINE_EVERY = 30.0
-"""The most seconds between plain lines."""
+"""The longest time between two plain lines, in seconds."""
 
 
 class Progress:
+    """Shows a run's step, speed and latest scores. `step` is where this launch begins."""
+
     def __init__(self, step: int, total: int, quiet: bool) -> None:
         self._first, self._step, self._total = step, step, total
         self._began = self._printed = time.monotonic()

@@ -136,10 +136,10 @@ def _launch(
                 runner.run(until, quiet)
     elif folder.record.get("wandb_behind"):
         with files.only_writer(path, "training"):
-            wandb.send_the_rest(config, folder)
+            wandb.upload_missing(config, folder)
 
 
-def rehearse(config: RunConfig, here: bool) -> None:
+def dry_run(config: RunConfig, here: bool) -> None:
     """Raise the errors that a run would raise at its start. `here` includes this machine's."""
     factory = EnvFactory.for_training(config)
     findings = factory.probe(agent=config.agent)

@@ -24,37 +24,37 @@ from hrl.store import files
 from hrl.store.folder import RunFolder
 
 Hashes = dict[str, str]
-"""The SHA-256 of each file, by a name that does not depend on where the project lies."""
+"""The SHA-256 of each file, by a name that does not depend on where the project is."""
 
 log = logging.getLogger("hrl")
 _first_read: dict[Path, bytes] = {}
 
 
 def hashes(config: RunConfig) -> Hashes:
-    """Of the user's files that `config` uses, as they are now. Empty if it uses none."""
+    """Hash the user's files that `config` uses, as they are now."""
     return _hashed(_contents(config)[0])
 
 
 def history(record: Mapping[str, Any]) -> list[Hashes | None]:
-    """The versions that trained a run, oldest first, from its `run.json`. None is unknown."""
+    """List the versions that trained a run, oldest first. An unrecorded version is None."""
     return [version["files"] for version in record.get("code", ())] or [None]
 
 
 def edits(old: Hashes, new: Hashes) -> str:
-    """Such as `env.py was edited, util.py is new`. Empty if nothing differs."""
+    """Describe the differences, if any, as in `env.py was edited, util.py is new`."""
     what = {name: "was edited" if name in old else "is new" for name in new}
     names = sorted(name for name in old | new if old.get(name) != new.get(name))
     return ", ".join(f"{name} {what.get(name, 'is no longer used')}" for name in names)
 
 
 def edits_since(record: Mapping[str, Any], config: RunConfig) -> str:
-    """What differs from the code that last trained a run. Empty if that code is unknown."""
+    """Describe the edits since a run was last trained, if its code was recorded."""
     last = history(record)[-1]
     return "" if last is None else edits(last, hashes(config))
 
 
 def read(config: RunConfig) -> dict[str, bytes]:
-    """The contents of the user's files, by name, for a launch that is about to run them."""
+    """Read the user's files for a launch, and warn of any that changed since their import."""
     contents, paths = _contents(config)
     for name, path in paths.items():
         if _first_read.setdefault(path, contents[name]) != contents[name]:
@@ -70,7 +70,7 @@ def keep(folder: RunFolder, contents: dict[str, bytes], step: int) -> None:
     """Record that `contents` train the run from `step` on, and warn if other code did before."""
     now, versions = _hashed(contents), folder.record.get("code") or []
     last = history(folder.record)[-1]
-    versions = [version for version in versions if version["step"] < step]  # the rest is undone
+    versions = [version for version in versions if version["step"] < step]  # a resume undoes others
     if step and not versions:
         versions = [{"step": 0, "folder": None, "files": None}]
     if not versions or versions[-1]["files"] != now:

@@ -64,7 +64,7 @@ def presets_for(
 def dry_run(config: RunConfig, local: bool) -> None:
     """Raise the errors that the run would about its input and, if `local`, about this machine."""
     code.require_importable(config.to_data(), "run of a sweep")
-    runner.rehearse(config, local)
+    runner.dry_run(config, local)
 
 
 def warn_of_edits(configs: Mapping[Member, RunConfig]) -> None:

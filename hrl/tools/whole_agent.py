@@ -1,4 +1,4 @@
-"""The whole agent of a run's last checkpoint, to look at: its networks, values and replay."""
+"""The whole agent of a run's last checkpoint, for inspecting its networks, values and replay."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -32,9 +32,9 @@ class LoadedAgent:
     """One level of a trained agent, and through `below` the rest, as `load_agent` returns it.
 
     An `observation` is one as the env gave it, a list of them, or a batch as a `VectorEnv` gives
-    it. `goal` is one goal or N, each as a flat row. One of either goes with all of the other. By
-    default it is the observation's own goal or, at a lower level, the command that the level above
-    would give there. `info` is for an env that keeps its goal or mask there: one, or a list.
+    it. `goal` is one goal or N, each as a flat row. A single observation or goal is broadcast.
+    The default is the observation's own goal or, at a lower level, the command that the level
+    above would give. `info`, one or a list, is for an env that keeps its goal or mask there.
     """
 
     step: int
@@ -157,9 +157,9 @@ def load_agent(
 
 
 def _read(contract: Contract, observation: Any, info: Any) -> tuple[Observation, Array]:
-    """As one observation if it fits, and otherwise as several."""
+    """Flatten `observation` as a single one if it fits the contract, or else as a batch."""
     errors = []
-    for split in (lambda x: [x], _apart):
+    for split in (lambda x: [x], _unbatch):
         try:
             rows = split(observation)
             infos = [info or {}] * len(rows) if isinstance(info, Mapping | None) else info
@@ -172,7 +172,7 @@ def _read(contract: Contract, observation: Any, info: Any) -> tuple[Observation,
     )
 
 
-def _apart(batch: Any) -> list[Any]:
+def _unbatch(batch: Any) -> list[Any]:
     if isinstance(batch, list):
         return batch
     leaves, structure = optree.tree_flatten(batch)

@@ -100,7 +100,7 @@ def device_collector(
     """Return None if each step must go through the host. On a GPU, a notice then says why."""
     envs, asked = pool.backend, config.collect.steps_ahead
     if not isinstance(envs, VectorBackend) or envs.bridge.device is None:
-        why = "the env is no VectorEnv of tensors"
+        why = "the env is not a VectorEnv of tensors"
     elif (why := _obstacle(config, agent, pool, envs)) is None:  # type: ignore[assignment]
         return DeviceCollector(config, agent, pool, envs)
     elif envs.bridge.device.type != "cpu":
@@ -120,7 +120,7 @@ def _obstacle(config: RunConfig, agent: Agent, pool: EnvPool, envs: VectorBacken
         ),
         "it does not begin new episodes by itself": envs.takes_masks,
         "task.failure or task.ends_at_goal ends its episodes": task.failure or task.ends_at_goal,
-        "task.success judges its steps": task.success,
+        "task.success scores its steps": task.success,
         "its goals are not simply parts of its observations": None in contract.goal_roots,
         "its actions are masked": contract.action_mask,
         "frames are stacked": contract.spec.frames > 1,

@@ -27,7 +27,7 @@ from hrl.envs.checks.encoding import EncodingWatch
 from hrl.envs.checks.findings import Findings, validate
 from hrl.envs.contract.contract import Contract
 from hrl.envs.offline import recorded
-from hrl.envs.pool import EnvPool, Outcome
+from hrl.envs.pool import EnvPool, EnvStep
 from hrl.envs.stacks import Stack
 from hrl.learn import precision
 from hrl.learn.loss import losses_of
@@ -179,19 +179,27 @@ class Training(state.Stateful):
             self._step(self._lanes[:0], settling=True)
 
     def _step(self, lanes: np.ndarray, settling: bool) -> None:
-        """Take a step along the whole path: agent -> env -> task -> agent -> replay -> updates."""
+        """Take one step along its whole path: agent -> env -> task -> agent -> replay -> updates.
+
+        One `Batch` holds the transitions from the env to replay, and each stage fills in its part.
+        """
         overlaps = self.config.collect.has_workers and self.config.collect.overlap
         if (actions := self._act(lanes)) is not None:
             self.pool.send(lanes, actions)
         self.stopwatch.lap("envs" if self._collector else "acting")
         if overlaps and not settling:
             self.agent.learn()  # while the workers step
-        step = self.pool.receive(wait_for_all=settling)
+        step = self.pool.receive(wait_for_all=settling)  # observations, goals, the env's rewards
         self.stopwatch.lap("envs")
         if step is not None:
-            transitions = self._transitions(step)
-            self.agent.record(transitions, self.carry, step.lanes)
-            self._track_episodes(step, transitions.cut)
+            self._count(step)
+            try:
+                batch = self.task.transition(step)  # the task's rewards, failures, terminations
+            except InputError as error:
+                raise RunError(f"{self.pool.name}: {error}") from error
+            self._watch.look(step)
+            self.agent.record(batch, self.carry, step.lanes)  # actions, and each level's replay
+            self._track_episodes(step, batch.cut)
         self._restart_broken()
         is_mid_block = bool(self._collector and self._collector.waiting)
         self.agent.learn(only_on_policy=settling or overlaps or is_mid_block)
@@ -295,19 +303,14 @@ class Training(state.Stateful):
         explore = np.ones(len(lanes), bool)
         return self.agent.act(*self.pool.current(lanes), self.carry, lanes, explore)
 
-    def _transitions(self, step: Outcome) -> Batch:
-        """Count the env steps, and let the task turn them into transitions."""
+    def _count(self, step: EnvStep) -> None:
+        """Count the env steps, and truncate the episodes if the next phase has another task."""
         team = self.pool.team
         self.step += len(step.lanes if team == 1 else np.unique(step.lanes // team))
-        step.truncated |= self._phase_at(self.step).task != self.phase.task
-        try:
-            transitions = self.task.transition(step)
-        except InputError as error:
-            raise RunError(f"{self.pool.name}: {error}") from error
-        self._watch.look(step)
-        return transitions
+        if self._phase_at(self.step).task != self.phase.task:
+            step.truncated[:] = step.batch.cut[:] = True
 
-    def _track_episodes(self, step: Outcome, ended: np.ndarray) -> None:
+    def _track_episodes(self, step: EnvStep, ended: np.ndarray) -> None:
         """Update the episodes' statistics, and start new episodes where they have `ended`."""
         self.scores.add(step.lanes, step.own_reward, self.task.successes(step))
         for key in self.config.log.info:

@@ -7,7 +7,7 @@ import torch
 import hrl
 from hrl.config.resolve import resolve
 from hrl.tools.video import drawing
-from hrl.tools.video.film import Order, shoot
+from hrl.tools.video.film import VideoRequest, write_videos
 from hrl.training.step import Training
 from tests.support.tools import (
     COUNTING,
@@ -293,7 +293,7 @@ def test_a_loaded_policy_keeps_to_the_skill_that_it_is_given():
 
 def test_a_video_has_a_timeline_and_a_grid_and_an_evaluation_a_picture():
     train("option-critic", ROOMS, 20, eval__max_steps=6)
-    shoot(Order("run", "frames.npy", {"video.episodes": 1}))
+    write_videos(VideoRequest("run", "frames.npy", {"video.episodes": 1}))
     frames = np.load("frames.npy").transpose(0, 2, 3, 1)
     assert tuple(frames[0, -1, 0]) in drawing.PALETTE[:4]
     assert (frames[0, -1, -1] == 225).all()  # not yet played

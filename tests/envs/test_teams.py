@@ -57,7 +57,7 @@ def test_a_real_pettingzoo_env_trains_resumes_is_filmed_and_passes_the_doctor(hr
     hrl.record("whole", "clip.mp4", overrides={"video.episodes": 1})
     assert len(iio.imread("clip.mp4", plugin="FFMPEG")) == 25
     status, said, _ = hrl_main("doctor", "--env", SPREAD)
-    assert status == 0 and "3 agents share one policy" in said and "resuming is exact" in said
+    assert status == 0 and "3 agents share one policy" in said and "as a resume needs" in said
 
 
 @pytest.mark.parametrize(

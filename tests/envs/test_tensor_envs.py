@@ -186,7 +186,7 @@ def test_steps_ahead_sets_the_block_and_is_refused_where_it_would_do_nothing():
         start("hac", short)
     with pytest.raises(hrl.InputError, match=r"\(go-explore\) is not marked with takes_tensors"):
         start("her", short | {"agent.explore": "go-explore"})
-    with pytest.raises(hrl.InputError, match="no VectorEnv of tensors"):
+    with pytest.raises(hrl.InputError, match="not a VectorEnv of tensors"):
         Training(resolve("ppo", short, env="CartPole-v1"))
 
 

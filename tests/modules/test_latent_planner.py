@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist, pdist
 import hrl
 from hrl.modules.planning import latent_planner, move_graph
 from hrl.modules.planning.move_graph import MoveGraph, jumps_among, spread_out
-from hrl.tools.video.film import Order, shoot
+from hrl.tools.video.film import VideoRequest, write_videos
 from tests.modules.test_learners import learner_for
 from tests.modules.test_planner import PLANE, SHORT_CUT, U, decide, route
 from tests.support.maths import arrays, assert_adam_step, forward
@@ -208,7 +208,7 @@ def test_the_preset_takes_discrete_actions_and_images_and_draws_its_graph(env):
 
 def test_a_video_shows_an_image_subgoal_as_that_image():
     train("latent-planner", "hrl/ImageMaze-v0", 12, env_kwargs__length=3)
-    shoot(Order("run", "clip.mp4", {"video.episodes": 1}))
+    write_videos(VideoRequest("run", "clip.mp4", {"video.episodes": 1}))
     corner = iio.imread("clip.mp4", plugin="FFMPEG")[0, -180:-10, -180:-10]
     assert np.median(corner) < 100 < 150 < corner.max() and np.ptp(corner, axis=2).max() < 30
 

@@ -16,7 +16,7 @@ from hrl.run.trackers import columns
 from hrl.tools.diagnostics import maps, networks
 from hrl.tools.diagnostics.folder import DiagnosticsFolder
 from hrl.tools.video import outcomes, pictures
-from hrl.tools.video.film import Order, shoot
+from hrl.tools.video.film import VideoRequest, write_videos
 from tests.run.test_tracker import logged
 from tests.support.envs import Point
 from tests.support.tools import COUNTING, IDLE, POINT, collect, same, saved_state, train
@@ -258,7 +258,7 @@ def test_wandb_gets_diagnostics_maps_and_videos_captioned_by_outcome(live, monke
 
 def test_there_is_no_pair_where_all_episodes_end_alike():
     train("ddpg", steps=5, reset_options={"goal": [5, 5]}, env_kwargs={"length": 2})
-    assert list(shoot(Order("run", "frames.npy", pair="pair.npy"))) == ["frames.npy"]
+    assert list(write_videos(VideoRequest("run", "frames.npy", pair="pair.npy"))) == ["frames.npy"]
     assert not Path("pair.npy").exists()
 
 

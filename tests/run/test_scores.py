@@ -16,7 +16,7 @@ import hrl
 from hrl.core.device import repeatable_cudnn
 from hrl.core.warning_log import read_warnings
 from hrl.evaluation import episodes
-from hrl.tools.video.film import MIN_SECONDS, Order, shoot
+from hrl.tools.video.film import MIN_SECONDS, VideoRequest, write_videos
 from tests.support.tools import same, train, weights
 
 CLIP = {"type": "ClipReward", "min_reward": -1, "max_reward": 1}
@@ -167,7 +167,9 @@ class Unrepeatable(Game):
 def test_a_clip_ends_with_its_episode_even_if_the_env_does_not_repeat(lengths):
     train("dqn", Unrepeatable, 5)
     Unrepeatable.lengths = iter(lengths)
-    captions = shoot(Order("run", "clip.npy", {"video.episodes": 1, "video.max_frames": 5}))
+    captions = write_videos(
+        VideoRequest("run", "clip.npy", {"video.episodes": 1, "video.max_frames": 5})
+    )
     frames = np.load("clip.npy")
     assert captions["clip.npy"] == f"episode 1 solved (return {10 * lengths[1]})"
     assert len(frames) <= 5 and frames[:, 0, -1, -1].tolist() == [0] * (len(frames) - 1) + [255]
@@ -175,5 +177,5 @@ def test_a_clip_ends_with_its_episode_even_if_the_env_does_not_repeat(lengths):
 
 def test_a_short_episode_is_slowed_down():
     train("dqn", GAME, 5, env_kwargs__length=3)
-    shoot(Order("run", "clip.mp4", {"video.episodes": 1}))
+    write_videos(VideoRequest("run", "clip.mp4", {"video.episodes": 1}))
     assert iio.immeta("clip.mp4", plugin="FFMPEG")["duration"] == pytest.approx(MIN_SECONDS)

@@ -5,7 +5,7 @@ import pytest
 import hrl
 from hrl.envs.adapters import gl
 from hrl.tools.video import drawing
-from hrl.tools.video.film import DRAWN_SIZE, Order, shoot
+from hrl.tools.video.film import DRAWN_SIZE, VideoRequest, write_videos
 from tests.support.envs import Point
 from tests.support.tools import train
 
@@ -15,7 +15,7 @@ def frames(path):
 
 
 def filmed(episodes):
-    shoot(Order("run", "frames.npy", {"video.episodes": episodes}))
+    write_videos(VideoRequest("run", "frames.npy", {"video.episodes": episodes}))
     return np.load("frames.npy").transpose(0, 2, 3, 1)
 
 

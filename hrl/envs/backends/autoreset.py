@@ -52,7 +52,7 @@ class AutoresetCheck:
     def on_reset(
         self, lane: int, observation: Array, mode: AutoresetMode, ended: bool, rewarded: bool
     ) -> None:
-        """Judge the first observation of an episode.
+        """Check the first observation of an episode.
 
         Under NEXT_STEP it comes from a step, which should be neither `ended` nor `rewarded`.
         """
@@ -74,7 +74,7 @@ class AutoresetCheck:
             )
 
     def on_masked_reset(self, others: dict[int, Array]) -> None:
-        """Judge the observations of the envs that a `reset_mask` left out."""
+        """Check the observations of the envs that a `reset_mask` left out."""
         changes = [x - self._latest[lane] for lane, x in others.items()]
         self._latest |= others
         self._mask_faults += any(x.any() and self._is_jump(x) for x in changes)

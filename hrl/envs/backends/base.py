@@ -20,9 +20,9 @@ from hrl.envs.make import Env
 from hrl.envs.stacks import Listed, Misfit, Stack, copied, each_action
 
 Options = Mapping[str, Any] | None
-Resets = tuple[Array, Stack, Stack]
+RawResets = tuple[Array, Stack, Stack]
 """(lanes, observations, infos)"""
-Steps = tuple[Array, Stack, Array, Array, Array, Stack]
+RawSteps = tuple[Array, Stack, Array, Array, Array, Stack]
 """(lanes, observations, rewards, terminated, truncated, infos)"""
 Results = dict[int, tuple[Any, ...]]
 """For each lane, the two values of a single env's `reset` or the five of its `step`."""
@@ -39,7 +39,7 @@ class Backend(abc.ABC):
     """Whether one lane can be reset and stepped alone, which replaying an episode needs."""
 
     @abc.abstractmethod
-    def reset(self, lanes: Array, seeds: Iterable[int], options: Options) -> Resets | None:
+    def reset(self, lanes: Array, seeds: Iterable[int], options: Options) -> RawResets | None:
         """Start episodes in these lanes. A lane that is not returned starts in a `receive`."""
 
     @abc.abstractmethod
@@ -47,7 +47,7 @@ class Backend(abc.ABC):
         """Start a step in these lanes. `actions` is an array, or dicts and tuples of arrays."""
 
     @abc.abstractmethod
-    def receive(self, wait_for_all: bool) -> tuple[Resets | None, Steps | None]:
+    def receive(self, wait_for_all: bool) -> tuple[RawResets | None, RawSteps | None]:
         """Return the episodes that have started and the steps that have finished."""
 
     def take_broken(self) -> Sequence[int]:
@@ -70,13 +70,13 @@ class SingleEnvs(Backend):
     @abc.abstractmethod
     def receive_each(self, wait_for_all: bool) -> Results: ...
 
-    def reset(self, lanes: Array, seeds: Iterable[int], options: Options) -> Resets | None:
+    def reset(self, lanes: Array, seeds: Iterable[int], options: Options) -> RawResets | None:
         return _stacked(self.reset_each(dict(zip(lanes.tolist(), seeds, strict=True)), options), 2)
 
     def send(self, lanes: Array, actions: Any) -> None:
         self.send_each(dict(zip(lanes.tolist(), each_action(actions), strict=True)))
 
-    def receive(self, wait_for_all: bool) -> tuple[Resets | None, Steps | None]:
+    def receive(self, wait_for_all: bool) -> tuple[RawResets | None, RawSteps | None]:
         results = self.receive_each(wait_for_all)
         return _stacked(results, 2), _stacked(results, 5)
 
@@ -160,7 +160,7 @@ def cause_of(error: BaseException, method: str) -> str:
 
 
 def _stacked(results: Results, length: int) -> Any:
-    """Stack the results that have `length` values into `Resets` or `Steps`, or return None."""
+    """Stack the results with `length` values into `RawResets` or `RawSteps`, or return None."""
     if not (lanes := sorted([lane for lane, x in results.items() if len(x) == length])):
         return None
     observations, *numbers, infos = zip(*[results[lane] for lane in lanes], strict=True)

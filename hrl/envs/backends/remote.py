@@ -36,7 +36,7 @@ class EnvFault(RunError):
 
 
 class EnvGroup:
-    """The envs inside one worker. WorkerRequests name them by slot, counting from 0."""
+    """The envs inside one worker. Requests name them by slot, counting from 0."""
 
     def __init__(self, recipe: Mapping[str, Any], count: int) -> None:
         os.chdir(recipe["folder"])

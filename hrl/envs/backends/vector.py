@@ -12,7 +12,7 @@ from hrl.core.errors import InputError
 from hrl.core.spaces import Array
 from hrl.envs.adapters.vector import FirstOf, declared_mode, final_key
 from hrl.envs.backends.autoreset import FIX, AutoresetCheck, AutoresetError
-from hrl.envs.backends.base import Backend, Options, Resets, Steps
+from hrl.envs.backends.base import Backend, Options, RawResets, RawSteps
 from hrl.envs.layers import SETTINGS, Address, read_settings
 from hrl.envs.stacks import JoinedStack, Stack, VectorStack, copied, parts_of, required
 
@@ -43,7 +43,7 @@ class VectorBackend(Backend):
         self._is_gymnasiums = isinstance(self._env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
         self._check = AutoresetCheck(self.count)
 
-    def reset(self, lanes: Array, seeds: Iterable[int], options: Options) -> Resets | None:
+    def reset(self, lanes: Array, seeds: Iterable[int], options: Options) -> RawResets | None:
         if not self.takes_masks and self._ended[lanes].all():
             self._ended[lanes] = False
             if self.mode == SAME_STEP:
@@ -90,7 +90,7 @@ class VectorBackend(Backend):
             infos = {**infos, **settings}
         return *results, infos
 
-    def receive(self, wait_for_all: bool) -> tuple[Resets | None, Steps | None]:
+    def receive(self, wait_for_all: bool) -> tuple[RawResets | None, RawSteps | None]:
         result = self.prefetched or self.bridge.on_host(self.step(copied(self._actions)))
         (observations, *numbers, infos), self.prefetched = result, None
         self._latest = copied(observations), infos
@@ -148,7 +148,7 @@ class VectorBackend(Backend):
         observations, infos = (JoinedStack(x, order) for x in zip(latest, final, strict=True))
         return observations, infos
 
-    def _started(self, lanes: Array, ended: Any = None, rewards: Any = None) -> Resets:
+    def _started(self, lanes: Array, ended: Any = None, rewards: Any = None) -> RawResets:
         """Return the lanes' first observations. Under NEXT_STEP they come with a step's results."""
         observations, infos = self._stacks(lanes, *self._latest)
         for lane, observation in self._watched(lanes, observations).items():

@@ -19,7 +19,7 @@ from hrl.envs.contract.contract import Contract
 from hrl.envs.contract.describe import MOST_IDS
 from hrl.envs.layers import layers, package
 from hrl.envs.make import Env
-from hrl.envs.pool import Outcome
+from hrl.envs.pool import EnvStep
 from hrl.envs.stacks import parts_of
 
 BOARD_SIDE, MOST_BOARD_IDS = 16, 128
@@ -32,7 +32,7 @@ FLOAT32_EPSILON = 2.0**-23
 log = logging.getLogger("hrl")
 
 
-def fit(contract: Contract, env: Env, task: TaskConfig, steps: Sequence[Outcome]) -> Contract:
+def fit(contract: Contract, env: Env, task: TaskConfig, steps: Sequence[EnvStep]) -> Contract:
     """`contract` with the encoding that suits the values in these steps."""
     declared: dict[Any, Any] = dict(parts_of(env.observation_space))
     is_minigrid = any(package(layer) == "minigrid" for layer in layers(env))
@@ -44,7 +44,7 @@ def fit(contract: Contract, env: Env, task: TaskConfig, steps: Sequence[Outcome]
             before = np.array([x.exact_goal[0, spans[leaf]] for x in steps])
             follows = [
                 np.array_equal(a.next_observation.achieved_goal[0], b.observation.achieved_goal[0])
-                for a, b in itertools.pairwise(steps)
+                for a, b in itertools.pairwise(step.batch for step in steps)
             ]
             changes = np.diff(after, axis=0)[follows]
         else:
@@ -88,7 +88,7 @@ def reuse(contract: Contract, stored: Contract) -> Contract:
     return _with_leaves(contract, fields)
 
 
-def notices(contract: Contract, env: Env, steps: Sequence[Outcome]) -> Iterator[str]:
+def notices(contract: Contract, env: Env, steps: Sequence[EnvStep]) -> Iterator[str]:
     """Notices about digits that even float64 storage cannot keep."""
     spec, observation = contract.spec, steps[0].raw_next_observations[0]
     if not any(leaf.precise for leaf in (*spec.state.leaves, *spec.goal.leaves)):
@@ -119,14 +119,14 @@ class EncodingWatch:
             self._lost |= dict.fromkeys(wide, 0)
         if task.precise is None and spec.goal.size and spec.goal.dtype is np.float32:
             self._lost[None] = 0
-        self._last: Outcome | None = None
+        self._last: EnvStep | None = None
 
-    def look(self, outcome: Outcome) -> None:
-        last, self._last, self._calls = self._last, outcome, self._calls + 1
+    def look(self, step: EnvStep) -> None:
+        last, self._last, self._calls = self._last, step, self._calls + 1
         if self._calls % CHECK_EVERY or last is None or not (self._lost or self._grids):
             return
-        row = self._calls // CHECK_EVERY % len(outcome.lanes)
-        after = outcome.raw_next_observations[row]
+        row = self._calls // CHECK_EVERY % len(step.lanes)
+        after = step.raw_next_observations[row]
         for leaf in list(self._grids):
             if (most := np.max(leaf.pick(after))) >= (leaf.classes or 4 * leaf.top):
                 self._grids.remove(leaf)
@@ -136,12 +136,12 @@ class EncodingWatch:
                     loses_data=leaf.classes > 0,
                 )
         for key in list(self._lost):
-            now = outcome.exact_achieved[row] if key is None else np.ravel(key.pick(after))
+            now = step.exact_achieved[row] if key is None else np.ravel(key.pick(after))
             if np.abs(now).max(initial=0) < 1024:
                 continue
             if key is not None:
-                self._count(key, np.ravel(key.pick(outcome.raw_observation(row))), now)
-            elif np.array_equal(last.lanes, outcome.lanes):
+                self._count(key, np.ravel(key.pick(step.raw_observation(row))), now)
+            elif np.array_equal(last.lanes, step.lanes):
                 self._count(key, last.exact_achieved[row], now)
 
     def _count(self, key: Leaf | None, before: Array, now: Array) -> None:
@@ -211,5 +211,4 @@ def _with_leaves(contract: Contract, fields: Callable[[Leaf, bool], dict[str, An
         return Layout(leaves=tuple(new[leaf] for leaf in leaves))
 
     layouts: dict[str, Any] = {name: layout(name) for name in ("state", "pixels", "goal")}
-    kept = {name: getattr(contract, name) for name in Contract.model_fields}
-    return Contract(**kept | {"spec": Spec(**dict(contract.spec) | layouts)})
+    return contract.replace(spec=Spec(**dict(contract.spec) | layouts))

@@ -10,7 +10,7 @@ from hrl.core.batch import Batch, concatenate
 from hrl.core.errors import InputError
 from hrl.envs.config import TaskFacts
 from hrl.envs.make import Env
-from hrl.envs.pool import Outcome
+from hrl.envs.pool import EnvStep
 from hrl.envs.task.env_task import EnvTask, exact
 
 
@@ -44,7 +44,7 @@ class Findings:
     task: EnvTask
     options: Mapping[str, Any] | None
     """The env's reset options."""
-    steps: list[Outcome]
+    steps: list[EnvStep]
     """A few random steps of the env."""
     relabels: bool
     """Whether the env was probed for an agent that relabels goals."""

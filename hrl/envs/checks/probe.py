@@ -21,7 +21,7 @@ from hrl.envs.contract.contract import Contract
 from hrl.envs.contract.describe import GOAL_KEYS, describe_env
 from hrl.envs.make import Env
 from hrl.envs.offline import no_env
-from hrl.envs.pool import LocalPool, Outcome
+from hrl.envs.pool import EnvStep, LocalPool
 from hrl.envs.stacks import Listed, copied
 from hrl.envs.task.env_task import EnvTask, find_tolerance, on_goal
 from hrl.envs.task.scorer import Scorer, Step
@@ -105,10 +105,10 @@ def _plain_contract(
     return plain
 
 
-def _random_steps(pool: LocalPool) -> list[Outcome]:
-    rng, steps = np.random.default_rng(0), list[Outcome]()
+def _random_steps(pool: LocalPool) -> list[EnvStep]:
+    rng, steps = np.random.default_rng(0), list[EnvStep]()
     while (done := len(steps)) < STEPS:
-        for step in pool.wander(done, rng, min(EPISODE - done % EPISODE, STEPS - done)):
+        for step in pool.random_episode(done, rng, min(EPISODE - done % EPISODE, STEPS - done)):
             infos = [copied(dict(step.infos[i])) for i in range(len(step.lanes))]
             steps.append(replace(step, infos=Listed(infos)))
     return steps
@@ -121,7 +121,7 @@ def _probe_functions(findings: Findings, trace: WrapperTrace) -> None:
     has_own_goals = (contract.achieved_goal, contract.desired_goal) == GOAL_KEYS
     if env_rewards and has_own_goals and task.facts.goal_scale is None:
         task = findings.add(**trace.goal_units(contract.spec.goal))
-    steps = [task.raw_step(outcome, 0) for outcome in findings.steps]
+    steps = [task.raw_step(step, 0) for step in findings.steps]
     if task.termination_fn is None or not _is_implemented(task.termination_fn, steps[0]):
         task = findings.add(termination_calls="never")
     scorers = {"reward_calls": task.reward_fn, "termination_calls": task.termination_fn}

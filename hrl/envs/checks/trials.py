@@ -13,7 +13,7 @@ from hrl.core.batch import Batch
 from hrl.core.spaces import Array
 from hrl.envs import layers
 from hrl.envs.checks.findings import Findings
-from hrl.envs.pool import LocalPool, Outcome
+from hrl.envs.pool import EnvStep, LocalPool
 from hrl.envs.task.env_task import exact, goal_distance
 from hrl.envs.task.goal_functions import to_env_units
 
@@ -77,19 +77,21 @@ class TrialRunner:
         goal = achieved + share * (old_goal - achieved)
         try:
             with global_generators(trial.seed):
-                list(pool.wander(trial.seed, rng, trial.index))
+                list(pool.random_episode(trial.seed, rng, trial.index))
                 settings = self._task.settings.read()
                 with self._goal_moved(old_goal, goal):
                     step = pool.step(_LANE, pool.random_actions(_LANE, rng))
         except Exception as error:
             raise CannotMove from error
         # An env may show a new goal once one is reached.
-        is_new = trial.keeps_goal and not _close(step.next_goal, old_goal)
-        if not (_close(step.exact_achieved, achieved) and (is_new or _close(step.next_goal, goal))):
+        is_new = trial.keeps_goal and not _close(step.batch.next_goal, old_goal)
+        if not (
+            _close(step.exact_achieved, achieved) and (is_new or _close(step.batch.next_goal, goal))
+        ):
             raise CannotMove
         return self._trial(trial.seed, trial.index, step, goal, settings)
 
-    def _trial(self, seed: int, index: int, step: Outcome, goal: Array, before: Array) -> Trial:
+    def _trial(self, seed: int, index: int, step: EnvStep, goal: Array, before: Array) -> Trial:
         """The env computed its reward with the settings from either `before` or after the step."""
         task, candidates = self._task, []
         rows, reward = exact(task.scored(step)[0], step).replace(goal=goal), step.reward.item()

@@ -88,7 +88,8 @@ def _goals(observation: Any, lane: Any) -> Array | None:
     """The achieved and the desired goal, [2, size], or None if the observation lacks them."""
 
     def flat(goal: Any) -> Array:
-        parts = optree.tree_leaves(dict(goal) if isinstance(goal, Mapping) else goal)
+        goal = dict(goal) if isinstance(goal, Mapping) else goal
+        parts = optree.tree_leaves(goal)
         return np.concatenate([np.ravel(np.asarray(x)[lane]) for x in parts], dtype=float)
 
     with contextlib.suppress(LookupError, TypeError, ValueError):

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -48,6 +48,10 @@ class Contract(Config):
     @functools.cached_property
     def exact_dtype(self) -> type[np.generic]:
         return np.uint8 if self.spec.goal.dtype is np.uint8 else np.float64
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy with some fields changed. Unlike `model_copy`, it drops cached values."""
+        return type(self)(**{x: getattr(self, x) for x in type(self).model_fields} | changes)
 
     def read(
         self,

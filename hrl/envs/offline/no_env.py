@@ -57,7 +57,7 @@ class Playback(gymnasium.Env[Any, Any]):
         if not ids or counts == leaf.counts or self._found.mask_width(key):
             return leaf
         actions = Actions(size=sum(counts), discrete=True, parts=leaf.actions.parts and counts)
-        units = ActionUnits(**dict(leaf.units) | {"ids": [x.tolist() for x in ids]})
+        units = ActionUnits.model_validate(dict(leaf.units) | {"ids": [x.tolist() for x in ids]})
         return ActionLeaf(path=leaf.path, actions=actions, units=units)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
@@ -125,8 +125,7 @@ def _with_actions(contract: Contract, leaves: tuple[ActionLeaf, ...], **changes:
     actions = (nested or leaves[0]).actions
     if (spec := contract.spec).actions.size != actions.size:
         spec = spec.model_copy(update={"actions": actions})
-    fields = {name: getattr(contract, name) for name in Contract.model_fields}
-    return Contract(**fields | {"spec": spec, "units": nested or leaves[0].units} | changes)
+    return contract.replace(spec=spec, units=nested or leaves[0].units, **changes)
 
 
 def _fit_to_space(leaf: ActionLeaf, path: tuple[int | str, ...], space: Any) -> ActionLeaf:

@@ -15,7 +15,7 @@ from hrl.core.state import State, Stateful
 from hrl.envs.config import Calls, TaskConfig, TaskFacts
 from hrl.envs.contract.contract import Contract, successes
 from hrl.envs.make import Env
-from hrl.envs.pool import Outcome
+from hrl.envs.pool import EnvStep
 from hrl.envs.stacks import rows_of
 from hrl.envs.task.goal_functions import goal_function, to_env_units
 from hrl.envs.task.monitor import Evidence, RewardMonitor
@@ -73,7 +73,10 @@ class EnvTask(Task, Stateful):
         self.needs_rewards = True
         """Whether a dataset must have rewards, or a way to compute them."""
         self.ended_at_goal = self.went_on_at_goal = 0
-        self._forget_successes()
+        self.farthest_success = self.worst_success = 0.0
+        """The greatest distance, and the greatest `shortfall`, of any success."""
+        self.nearest_miss = math.inf
+        """The least distance of a step that failed and got less reward than every success."""
         if not contract.spec.goal.size:
             self.cannot_relabel = (
                 "the env has no achieved_goal and desired_goal. Name them under `task`."
@@ -149,76 +152,63 @@ class EnvTask(Task, Stateful):
         radius = self.facts.bonus_radius
         return self.reached(batch) if radius is None else goal_distance(batch) <= radius
 
-    def successes(self, outcome: Outcome) -> Array:
+    def successes(self, step: EnvStep) -> Array:
         """1 or 0 for each env step, or NaN where the env does not report success, [N]."""
         if self.config.success is not None:
-            return self._named_successes(outcome, self.config.success)
-        flags = outcome.success
+            return self._named_successes(step, self.config.success)
+        flags = step.success
         if self.config.radius is None:
             return flags
-        near = euclidean(outcome.next_observation.achieved_goal, outcome.goal) <= self.config.radius
+        near = goal_distance(step.batch) <= self.config.radius
         return np.where(np.isnan(flags) | bool(self.config.achieved_goal), near, flags)
 
-    def transition(self, outcome: Outcome) -> Batch:
-        """Env steps as rows for replay. The agent fills in the actions."""
+    def transition(self, step: EnvStep) -> Batch:
+        """Score the step's transitions, and decide which have failed. The agent adds actions."""
         if self.settings.addresses:
-            self._follow_settings(outcome)
-        batch, reward = self.scored(outcome)
+            self._follow_settings(step)
+        batch, reward = self.scored(step)
         if not self.uses_env_reward:
             batch.reward = reward.astype(np.float32)
             if not np.isfinite(batch.reward).all():
                 raise RunError("task.reward gave NaN or infinity.")
         if self.contract.spec.goal.size:
             # Where the goal changed, the env's reward may be for a goal that it had not yet shown.
-            same_goal = (outcome.goal == outcome.next_goal).all(1)
-            at_goal = self._track_successes(batch, outcome, same_goal) & self.ends_at_goal
-            batch.failed = outcome.terminated & ~at_goal
+            same_goal = (batch.goal == batch.next_goal).all(1)
+            at_goal = self._track_successes(batch, step, same_goal) & self.ends_at_goal
+            batch.failed = step.batch.terminated & ~at_goal
             if self.config.ends_at_goal:
                 batch.terminated = batch.terminated | at_goal
             if self.reward_fn is not None and self.uses_env_reward:
-                batch.goal_free_reward = self._goal_free_reward(batch, outcome, reward, same_goal)
+                batch.goal_free_reward = self._goal_free_reward(batch, step, reward, same_goal)
         if self.failure_fn is not None:
-            steps = (self.raw_step(outcome, i) for i in range(len(batch)))
-            batch.failed = batch.failed | [self.failure_fn.one(step) != 0 for step in steps]
+            raws = (self.raw_step(step, i) for i in range(len(batch)))
+            batch.failed = batch.failed | [self.failure_fn.one(raw) != 0 for raw in raws]
             batch.terminated = batch.terminated | batch.failed
-        batch.cut = batch.terminated | outcome.truncated
+        batch.cut = batch.terminated | step.truncated
         return batch
 
-    def unscored(self, outcome: Outcome) -> Batch:
-        """Env steps as rows, with the env's reward and the entries of `info` that scoring reads."""
-        count = len(outcome.reward)
-        info = stored_info(outcome.infos, self.keys_read, self.facts.info_keys or ())
+    def unscored(self, step: EnvStep) -> Batch:
+        """The step's transitions, with the entries of `info` that scoring reads."""
+        info = stored_info(step.infos, self.keys_read, self.facts.info_keys or ())
         if self.config.reward is not None:
-            info[ACTION] = outcome.raw_actions
-        return Batch(
-            observation=outcome.observation,
-            goal=outcome.goal,
-            action=np.empty((count, 0)),
-            reward=outcome.reward.astype(np.float32),
-            next_observation=outcome.next_observation,
-            next_goal=outcome.next_goal,
-            goal_free_reward=np.zeros(count, np.float32),
-            failed=outcome.terminated,
-            terminated=outcome.terminated,
-            cut=outcome.terminated | outcome.truncated,
-            info=info,
-        )
+            info[ACTION] = step.raw_actions
+        return step.batch.replace(info=info, extras={})
 
-    def scored(self, outcome: Outcome) -> tuple[Batch, Array]:
+    def scored(self, step: EnvStep) -> tuple[Batch, Array]:
         """`unscored` rows and their `reward`. It starts again if that reads a new key of `info`."""
-        known, batch, reward = len(self.keys_read), self.unscored(outcome), outcome.reward
+        known, batch, reward = len(self.keys_read), self.unscored(step), step.reward
         try:
             if not self.uses_env_reward:
                 reward = self.reward(batch)
             elif self.settings.addresses:
                 expected = reward - (self.monitor.low[0] + self.monitor.high[0]) / 2
-                reward = self.settings.score(self.reward, exact(batch, outcome), outcome, expected)
+                reward = self.settings.score(self.reward, exact(batch, step), step, expected)
             elif self.reward_fn is not None:
-                reward = self.reward(exact(batch, outcome))
+                reward = self.reward(exact(batch, step))
         except Exception:
             if len(self.keys_read) == known:
                 raise
-        return (batch, reward) if len(self.keys_read) == known else self.scored(outcome)
+        return (batch, reward) if len(self.keys_read) == known else self.scored(step)
 
     def steps(self, batch: Batch) -> Step:
         """Rows in the env's own structure and units."""
@@ -231,13 +221,13 @@ class EnvTask(Task, Stateful):
         action = self.contract.units.unpack(info.pop(ACTION)) if ACTION in info else None
         return Step(seen[0], action, seen[1], achieved, spec.goal.unpack(batch.goal), info)
 
-    def raw_step(self, outcome: Outcome, i: int) -> Step:
+    def raw_step(self, step: EnvStep, i: int) -> Step:
         """Step `i` as the env gave it, with the goal that was shown before it."""
-        before, after = outcome.raw_observation(i), outcome.raw_next_observations[i]
+        before, after = step.raw_observation(i), step.raw_next_observations[i]
         read_achieved, read_desired = self.contract.goal_readers
-        goal, info = read_desired(before, {}), outcome.infos[i]
-        goal = outcome.exact_goal[i] if goal is None else goal
-        action = rows_of(self.contract.units.unpack(outcome.raw_actions[i : i + 1]), 0)
+        goal, info = read_desired(before, {}), step.infos[i]
+        goal = step.exact_goal[i] if goal is None else goal
+        action = rows_of(self.contract.units.unpack(step.raw_actions[i : i + 1]), 0)
         return Step(before, action, after, read_achieved(after, info), goal, info)
 
     def count_endings(self, at_goal: Array, terminated: Array) -> None:
@@ -256,53 +246,51 @@ class EnvTask(Task, Stateful):
             return None
         return Scorer(f"the env's {method}", function, self.keys_read, batched)
 
-    def _named_successes(self, outcome: Outcome, name: str) -> Array:
+    def _named_successes(self, step: EnvStep, name: str) -> Array:
         if (function := self.success_fn) is not None:
-            flags, rewards = np.empty(len(outcome.reward)), outcome.reward.tolist()
-            for i, ended in enumerate(outcome.terminated.tolist()):
-                step = replace(self.raw_step(outcome, i), reward=rewards[i], terminated=ended)
-                flags[i] = function.one(step)
+            flags, rewards = np.empty(len(step.reward)), step.reward.tolist()
+            for i, ended in enumerate(step.batch.terminated.tolist()):
+                raw = replace(self.raw_step(step, i), reward=rewards[i], terminated=ended)
+                flags[i] = function.one(raw)
             if not np.isin(flags, (0, 1)).all():
                 raise InputError(f"{function.name} must give True or False, and nothing else.")
             return flags
-        flags = successes(outcome.infos, [key := name.removeprefix("info.")])
-        for i in np.flatnonzero(np.isnan(flags) & (outcome.terminated | outcome.truncated)):
-            missing = unknown("key of info", key, outcome.infos[int(i)])
+        flags = successes(step.infos, [key := name.removeprefix("info.")])
+        for i in np.flatnonzero(np.isnan(flags) & step.batch.cut).tolist():
+            missing = unknown("key of info", key, step.infos[i])
             raise InputError(
                 f"task.success: on an episode's last step, {missing} "
                 "For a key that only some steps have, name a function: file.py:name."
             )
         return flags
 
-    def _follow_settings(self, outcome: Outcome) -> None:
+    def _follow_settings(self, step: EnvStep) -> None:
         is_first = self._examples is not None and not self.monitor.calls
-        if self.settings.follow(outcome, self.monitor.report, is_first) and self._examples:
-            self._forget_successes()
+        if self.settings.follow(step, self.monitor.report, is_first) and self._examples:
+            self.farthest_success, self.worst_success, self.nearest_miss = 0.0, 0.0, math.inf
             self.tolerance = find_tolerance(self.reached, self._examples)
 
-    def _goal_free_reward(
-        self, batch: Batch, outcome: Outcome, reward: Array, rows: Array
-    ) -> Array:
+    def _goal_free_reward(self, batch: Batch, step: EnvStep, reward: Array, rows: Array) -> Array:
         """What the env's `step` added to `reward` in these `rows`, once the monitor has seen it."""
-        residual = np.where(rows, outcome.reward - reward, 0)
+        residual = np.where(rows, step.reward - reward, 0)
         if self._examples is not None and self.monitor.wants(residual):
-            batch = exact(batch, outcome)
+            batch = exact(batch, step)
             seen = Evidence(
-                residual, outcome.reward, self.computed(batch), self.computed(on_goal(batch)),
-                self.earns_bonus(batch), self.successes(outcome), goal_distance(batch),
-                euclidean(batch.observation.achieved_goal, batch.goal), outcome.truncated,
+                residual, step.reward, self.computed(batch), self.computed(on_goal(batch)),
+                self.earns_bonus(batch), self.successes(step), goal_distance(batch),
+                euclidean(batch.observation.achieved_goal, batch.goal), step.truncated,
             )  # fmt: skip
             residual[rows] = self.monitor.observe(Evidence(*(x[rows] for x in seen)))
         return residual.astype(np.float32)
 
-    def _track_successes(self, batch: Batch, outcome: Outcome, same_goal: Array) -> Array:
+    def _track_successes(self, batch: Batch, step: EnvStep, same_goal: Array) -> Array:
         """Update the estimates that come from successes. Returns which steps are at the goal."""
-        flags = self.successes(outcome)
+        flags = self.successes(step)
         at_goal = flags == 1
         if np.isnan(flags).any():
             at_goal |= np.isnan(flags) & self.reached(batch)
         if at_goal.any():
-            self.count_endings(at_goal, outcome.terminated)
+            self.count_endings(at_goal, step.batch.terminated)
         if self.is_dense:
             self._measure_successes(batch, np.where(same_goal, flags, np.nan))
         return at_goal
@@ -318,21 +306,15 @@ class EnvTask(Task, Stateful):
             missed = close & (shortfall > self.worst_success)
             self.nearest_miss = float(distance.min(initial=self.nearest_miss, where=missed))
 
-    def _forget_successes(self) -> None:
-        self.farthest_success = self.worst_success = 0.0
-        """The greatest distance, and the greatest `shortfall`, of any success."""
-        self.nearest_miss = math.inf
-        """The least distance of a step that failed and got less reward than every success."""
-
 
 def _user_scorer(key: str, name: str | None) -> Scorer | None:
     return None if name is None else Scorer(f"task.{key} ({name})", code.resolve(name))
 
 
-def exact(batch: Batch, outcome: Outcome) -> Batch:
-    """The rows of `outcome`, with goals in the env's own precision."""
-    after = batch.next_observation.replace(achieved_goal=outcome.exact_achieved)
-    return batch.replace(goal=outcome.exact_goal, next_observation=after)
+def exact(batch: Batch, step: EnvStep) -> Batch:
+    """The rows of `step`, with goals in the env's own precision."""
+    after = batch.next_observation.replace(achieved_goal=step.exact_achieved)
+    return batch.replace(goal=step.exact_goal, next_observation=after)
 
 
 def on_goal(batch: Batch) -> Batch:

@@ -18,7 +18,7 @@ WRONG_REWARDS = (
     "depends on the goal into compute_reward. To train all the same, set task.strict=false."
 )
 MIN_FAR_STEPS = 10
-"""How many steps away from the goal must be seen before a step near it is judged."""
+"""How many steps away from the goal must be seen before a step near it is checked."""
 MAX_OUTLIERS = 2.5
 TREND_STEPS = 500
 MANY_ENVS = 256

@@ -83,7 +83,7 @@ class Scorer:
         values = np.empty(count)
         arrays, structure = optree.tree_flatten(vars(steps))  # type: ignore[arg-type, var-annotated]
         for i in np.flatnonzero(alone).tolist():
-            row = Step(**structure.unflatten([x[i] for x in arrays]))  # type: ignore[arg-type]
+            row = Step(**structure.unflatten([x[i] for x in arrays]))
             row.info = {key: row.info[key] for key, has in present.items() if has[i]}
             values[i] = self.one(row)
         if len(together := np.flatnonzero(~alone)):

@@ -9,7 +9,7 @@ from hrl.core.batch import Batch
 from hrl.core.errors import InputError, unknown
 from hrl.core.spaces import Array
 from hrl.envs import layers
-from hrl.envs.pool import Outcome
+from hrl.envs.pool import EnvStep
 
 MAX_REVERSALS = 4
 """A setting that changes direction this often in each env is no curriculum."""
@@ -48,9 +48,9 @@ class RewardSettings:
             is_whole = isinstance(old, int | np.integer) and value.is_integer()
             layers.put(self._env, address, type(old)(value) if is_whole else value)
 
-    def follow(self, outcome: Outcome, report: Callable[[str], None], is_first: bool) -> bool:
+    def follow(self, step: EnvStep, report: Callable[[str], None], is_first: bool) -> bool:
         """Adopt the values after these steps. Returns whether the tolerance may have changed."""
-        lanes, (before, after) = outcome.lanes, self._reported(outcome)
+        lanes, (before, after) = step.lanes, self._reported(step)
         if (more := lanes[-1] + 1 - len(self._by_lane)) > 0:
             self._by_lane = np.pad(self._by_lane, [(0, more), (0, 0)], constant_values=np.nan)
             self._direction = np.pad(self._direction, [(0, more), (0, 0)])
@@ -74,14 +74,14 @@ class RewardSettings:
         return True
 
     def score(
-        self, reward: Callable[[Batch], Array], rows: Batch, outcome: Outcome, expected: Array
+        self, reward: Callable[[Batch], Array], rows: Batch, step: EnvStep, expected: Array
     ) -> Array:
         """The reward of each step under the settings that its env used, [N].
 
         An env may change them before or after it computes a reward. Of the two results, the one
         that is nearer to `expected` is taken.
         """
-        reported = self._reported(outcome)
+        reported = self._reported(step)
         results = np.tile(reward(rows), (2, 1))
         if (apart := (reported != self._now).any(-1)).any():
             for values in np.unique(reported[apart], axis=0):
@@ -91,9 +91,9 @@ class RewardSettings:
             self.write(self._now)
         return np.where(np.less(*np.abs(results - expected)), *results)
 
-    def _reported(self, outcome: Outcome) -> Array:
+    def _reported(self, step: EnvStep) -> Array:
         """The values before and after each step, [2, N, settings]."""
-        has, values = outcome.infos.entry((layers.SETTINGS,))
-        count, size = len(outcome.lanes), len(self._names)
+        has, values = step.infos.entry((layers.SETTINGS,))
+        count, size = len(step.lanes), len(self._names)
         values = np.reshape(values, (count, -1, size)) if has is None else self._now
         return np.broadcast_to(values, (count, 2, size)).swapaxes(0, 1)

@@ -18,11 +18,9 @@ from hrl.config.run import RunConfig
 from hrl.core.secrets import mask
 from hrl.run.trackers import columns
 from hrl.run.trackers.base import Tracker, warn_of_failure
-from hrl.run.trackers.wandb_client import choose_mode, is_logged_in, session
+from hrl.run.trackers.wandb_client import choose_mode, session
 from hrl.store.folder import RunFolder
 from hrl.tools.diagnostics.folder import PREFIX, DiagnosticsFolder
-
-__all__ = ["choose_mode", "is_logged_in", "send_the_rest", "start"]
 
 TIMEOUTS = {"init_timeout": 15.0, "finish_timeout": 10.0}
 """Seconds to wait for the server, unless the user's W&B settings say otherwise."""
@@ -42,7 +40,7 @@ def start(config: RunConfig, folder: RunFolder) -> "Wandb | None":
     return None
 
 
-def send_the_rest(config: RunConfig, folder: RunFolder) -> None:
+def upload_missing(config: RunConfig, folder: RunFolder) -> None:
     """Upload the part of a finished run that the server missed during an outage."""
     if choose_mode(config.wandb.mode) == "online":
         try:

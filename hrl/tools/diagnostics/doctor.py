@@ -1,4 +1,4 @@
-"""`hrl doctor RUN`: what looks wrong with a run's learning, judged from its folder."""
+"""`hrl doctor RUN`: what looks wrong with a run's learning, according to its folder."""
 
 from collections.abc import Iterator
 from pathlib import Path

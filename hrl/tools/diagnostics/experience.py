@@ -21,7 +21,7 @@ def stored(agent: Agent, rows: Array) -> dict[str, float]:
         "reward_high": reward.max(),
         "terminated": replay.read("terminated", rows).mean(),
     }
-    if has_places(agent):
+    if has_state_goals(agent):
         rows, space = rows[: max(2**16 // level.spec.goal.size, 16)], level.goal_space
         start, before, after, end = (
             replay.read("achieved_goal", replay.shift(rows, steps))
@@ -46,7 +46,7 @@ def sampled(agent: Agent) -> dict[str, float]:
         rows, goal, reward = rows[own], goal[own], reward[own]
         if level.spec.goal.size:
             found["relabelled"] = (goal != replay.read("goal", rows)).any(1).mean()
-        if has_places(agent) and level.task.radius:
+        if has_state_goals(agent) and level.task.radius:
             found["rewarded"] = level.task.near(replay.achieved_by(rows), goal).mean()
         else:
             stored_reward = replay.read("reward", rows)
@@ -59,6 +59,6 @@ def sampled(agent: Agent) -> dict[str, float]:
     return {name: float(x) for name, x in found.items()}
 
 
-def has_places(agent: Agent) -> bool:
+def has_state_goals(agent: Agent) -> bool:
     """Whether a level's goals are states that it can reach, and not, say, an option's index."""
     return bool(agent.level.spec.goal.size) and getattr(agent.level.task, "sets_places", True)

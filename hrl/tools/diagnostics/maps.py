@@ -32,7 +32,7 @@ def _figures(top: Agent, walls: Array, step: int) -> Iterator[tuple[str, Figure]
     for depth, agent in enumerate(top.levels()):
         level, goals = agent.level, agent.level.spec.goal
         is_real = goals.is_plain and all("float" in leaf.dtype for leaf in goals.leaves)
-        fits = is_real and goals.size > 1 and experience.has_places(agent)
+        fits = is_real and goals.size > 1 and experience.has_state_goals(agent)
         count = STATES // (8 if level.features.has_images else 1)
         if fits and len(rows := sample_rows(agent, count)):
             if depth and not getattr(level.task, "in_goal_space", False):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hrl.tools.diagnostics.history import History
 
 MIN_UPDATES = 200
-"""Most rules wait for this many updates before they judge a learner's networks."""
+"""Most rules wait for this many updates before they examine a learner's networks."""
 
 
 class Symptom(NamedTuple):

@@ -28,21 +28,21 @@ class Trace:
         """Record one step. An error is kept for `views` to raise, so that evaluation continues."""
         count = len(self._steps)
         is_full = count >= MAX_STEPS or self._rows >= MAX_ROWS or self._bytes >= MAX_BYTES
-        if not (is_full or self._error) and (kept := played.steps == count + 1).any():
+        if not (is_full or self._error) and (kept := played.lengths == count + 1).any():
             try:
                 self._keep(played, kept)
             except Exception as error:
                 self._error = error
 
     def _keep(self, played: Played, kept: np.ndarray) -> None:
-        outcome, task = played.outcome, self._task
+        step, task = played.step, self._task
         if task.uses_env_reward:
-            step = task.unscored(outcome)
+            batch = task.unscored(step)
         else:
-            step, reward = task.scored(outcome)
-            step.reward = reward.astype(np.float32)
-        step.extras = {"life": played.lives, "success": task.successes(outcome) == 1}
-        self._steps.append(step if kept.all() else step[kept])
+            batch, reward = task.scored(step)
+            batch.reward = reward.astype(np.float32)
+        batch.extras = {"episode": played.agent_episodes, "success": task.successes(step) == 1}
+        self._steps.append(batch if kept.all() else batch[kept])
         self._decided.append({x: played.carry.get(x, played.lanes[kept]) for x in self._groups})
         self._rows += int(kept.sum())
         self._bytes += 2 * sum(x.nbytes for x in vars(self._steps[-1].observation).values())
@@ -59,8 +59,8 @@ class Trace:
         if not self._steps:
             return []
         steps = concatenate(self._steps)
-        steps = steps[order := np.argsort(steps.extras["life"], kind="stable")]
-        begins = np.diff(steps.extras["life"], prepend=-1) != 0
+        steps = steps[order := np.argsort(steps.extras["episode"], kind="stable")]
+        begins = np.diff(steps.extras["episode"], prepend=-1) != 0
         at_goal = steps.extras["success"] & bool(steps.goal.shape[1])
         steps.failed, steps.cut = steps.terminated & ~at_goal, np.append(begins[1:], True)
         steps.terminated = steps.terminated | (at_goal & bool(self._task.config.ends_at_goal))

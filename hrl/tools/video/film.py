@@ -37,7 +37,7 @@ log = logging.getLogger("hrl")
 
 
 @dataclass(frozen=True)
-class Order:
+class VideoRequest:
     """A video to be made."""
 
     run: str
@@ -50,28 +50,28 @@ class Order:
     """The file for a failed episode beside a solved one, which is written if there are both."""
 
 
-def shoot(order: Order, ready: Callable[[], None] = lambda: None) -> Captions:
+def write_videos(request: VideoRequest, ready: Callable[[], None] = lambda: None) -> Captions:
     """Write the videos, and return how the episodes of each ended, by the name of its file.
 
     `ready` is called once the policy and the env are loaded, before anything is rendered.
     """
-    with open_run(order.run, order.changes, filming=True) as run:
-        film = _Film(run, seeks_pair=order.pair is not None)
+    with open_run(request.run, request.changes, filming=True) as run:
+        film = _Film(run, wants_pair=request.pair is not None)
         with contextlib.closing(film.pool):
             ready()
             try:
-                if not order.drawn:
+                if not request.drawn:
                     with film.renderer() as paint:
-                        return film.write(order, paint)
+                        return film.write(request, paint)
             except CannotRender as error:
                 log.warning("recording a drawn view of goal space, since %s", error)
-            return film.write(order, film.drawer())
+            return film.write(request, film.drawer())
 
 
 class _Film:
     """Films some episodes, followed by a grid of the agent's options or skills if it has any."""
 
-    def __init__(self, run: StoredRun, seeks_pair: bool) -> None:
+    def __init__(self, run: StoredRun, wants_pair: bool) -> None:
         self._run, self._config = run, run.config.video
         scenario = self._config.scenario
         options = run.factory.options
@@ -96,24 +96,24 @@ class _Film:
         self._lengths: dict[tuple[bool, int], int] = {}
         self._scores = EpisodeStats(max(self._config.episodes, PAIR_SEARCH))
         for skills in (False, True):
-            self._survey(skills)
-        self._pair = self._find_pair() if seeks_pair else None
+            self._dry_run(skills)
+        self._pair = self._find_pair() if wants_pair else None
 
-    def write(self, order: Order, paint: Paint) -> Captions:
-        fps, out = self.pool.envs[0].metadata.get("render_fps") or 30, Path(order.out)
+    def write(self, request: VideoRequest, paint: Paint) -> Captions:
+        fps, out = self.pool.envs[0].metadata.get("render_fps") or 30, Path(request.out)
         lengths = self._scores.table[: self._config.episodes, LENGTH]
         frames = np.ceil(lengths / np.ceil(lengths / self._config.max_frames)).mean()
         fps = min(fps, float(frames) / MIN_SECONDS)
         encoder.write(self._frames(paint), out, fps)
         captions = {out.name: outcomes.caption(self._scores.table[: self._config.episodes])}
-        if order.pair is None or self._pair is None:
+        if request.pair is None or self._pair is None:
             return captions
-        most = min(self._config.max_frames, PAIR_FRAMES)
-        reels = [[*map(outcomes.shrunk, self._episodes(paint, most, x))] for x in self._pair]
+        max_frames = min(self._config.max_frames, PAIR_FRAMES)
+        clips = [[*map(outcomes.shrunk, self._episodes(paint, max_frames, x))] for x in self._pair]
         table = self._scores.table[list(self._pair)]
         if outcomes.failed_and_solved(table) == (0, 1):  # unless the env does not repeat itself
-            (path := Path(order.pair)).parent.mkdir(exist_ok=True)
-            encoder.write(outcomes.side_by_side(*reels), path, fps)
+            (path := Path(request.pair)).parent.mkdir(exist_ok=True)
+            encoder.write(outcomes.side_by_side(*clips), path, fps)
             captions[path.name] = outcomes.caption(table, self._pair)
         return captions
 
@@ -138,13 +138,13 @@ class _Film:
     def drawer(self) -> Paint:
         return functools.partial(self._draw, self._view(DRAWN_SIZE))
 
-    def _survey(self, skills: bool, only: int | None = None) -> None:
+    def _dry_run(self, skills: bool, only: int | None = None) -> None:
         for played in self._play(skills, only):
             points = self._points.setdefault(key := (skills, int(played.episodes[0])), [])
             points += self._ends(played)
-            points += [self._space.drawn(played.outcome.goal)[0]] if self._in_goal_space else []
+            points += [self._space.drawn(played.step.batch.goal)[0]] if self._in_goal_space else []
             points += [self._space.drawn(x.points)[0] for x in self._subgoals(played)]
-            self._lengths[key] = int(played.steps[0])
+            self._lengths[key] = int(played.lengths[0])
 
     def _find_pair(self) -> tuple[int, int] | None:
         """Play more of the evaluation's episodes, until one has failed and one has succeeded."""
@@ -152,19 +152,19 @@ class _Film:
         for episode in more if reports_success(self._scores.table) else ():
             table = self._scores.table
             if outcomes.failed_and_solved(table) is None and table[:, LENGTH].sum() < PAIR_STEPS:
-                self._survey(False, episode)
+                self._dry_run(False, episode)
         pair = outcomes.failed_and_solved(self._scores.table)
         for episode in set(more) - set(pair or ()):  # the map need not cover these
             self._points.pop((False, episode), None)
         return pair
 
-    def _episodes(self, paint: Paint, most: int, only: int | None = None) -> Iterator[Array]:
+    def _episodes(self, paint: Paint, max_frames: int, only: int | None = None) -> Iterator[Array]:
         def draw(played: Played, trail: Array, active: Array) -> Array:
             frame = self._captioned(paint(played, trail), played)
             length = max(self._lengths[False, played.episodes[0]], len(active))
             return drawing.timeline(frame, active, length) if len(active) else frame
 
-        return itertools.chain.from_iterable(self._reels(False, most, draw, only))
+        return itertools.chain.from_iterable(self._clips(False, max_frames, draw, only))
 
     def _frames(self, paint: Paint) -> Iterator[Array]:
         def draw(played: Played, trail: Array, _: Array) -> Array:
@@ -173,9 +173,9 @@ class _Film:
 
         for frame in self._episodes(paint, self._config.max_frames):
             yield frame
-        reels = list(self._reels(True, min(self._config.max_frames, GRID_FRAMES), draw))
-        for time in range(max(map(len, reels), default=0)):
-            yield drawing.grid([reel[min(time, len(reel) - 1)] for reel in reels], frame.shape)
+        clips = list(self._clips(True, min(self._config.max_frames, GRID_FRAMES), draw))
+        for time in range(max(map(len, clips), default=0)):
+            yield drawing.grid([clip[min(time, len(clip) - 1)] for clip in clips], frame.shape)
 
     def _play(self, skills: bool, only: int | None = None) -> Iterator[Played]:
         """Play each skill once, or play and score the video's episodes or `only` one of them."""
@@ -187,14 +187,14 @@ class _Film:
         agent, limit = self._run.agent, self._limit
         for played in play(agent, self.pool, end, config.seed, limit, pinned=pinned, first=first):
             if not skills:
-                success = self._run.task.successes(played.outcome)
-                self._scores.add(played.episodes[:1], played.outcome.own_reward[:1], success[:1])
+                success = self._run.task.successes(played.step)
+                self._scores.add(played.episodes[:1], played.step.own_reward[:1], success[:1])
             yield played
 
-    def _reels(
-        self, skills: bool, most: int, draw: Callable[..., Array], only: int | None = None
+    def _clips(
+        self, skills: bool, max_frames: int, draw: Callable[..., Array], only: int | None = None
     ) -> Iterator[list[Array]]:
-        """Yield at most `most` evenly spaced frames for each episode, always with its last step.
+        """Yield at most `max_frames` evenly spaced frames of each episode, including its last.
 
         `draw` gets the step, and the path and the active skills so far. An env that does not repeat
         itself may play for longer than in the first pass. Every other frame is then dropped.
@@ -202,7 +202,7 @@ class _Film:
         episodes = itertools.groupby(self._play(skills, only), lambda x: int(x.episodes[0]))
         for episode, steps in episodes:
             length = self._lengths[skills, episode]
-            stride, frames = math.ceil(length / most), list[Array]()
+            stride, frames = math.ceil(length / max_frames), list[Array]()
             trail, active = list[Array](), list[int]()
             for played in steps:
                 trail += self._ends(played)[bool(trail) :]
@@ -211,9 +211,9 @@ class _Film:
                     is_index = link.actions.discrete
                     nearest = command[0] if is_index else (link.repertoire() @ command).argmax()
                     active.append(int(nearest))
-                step = int(played.steps[0])
+                step = int(played.lengths[0])
                 if (length - step) % stride == 0 or played.ended.all() or step == self._limit:
-                    if len(frames) >= most:
+                    if len(frames) >= max_frames:
                         stride *= 2
                         frames = frames[1::2]
                     frames.append(draw(played, np.array(trail), np.array(active)))
@@ -221,8 +221,8 @@ class _Film:
 
     def _ends(self, played: Played) -> list[Array]:
         """Return the agent's positions before and after this step."""
-        step, agent = played.outcome, self._run.agent
-        return [position(agent, x, step.goal)[0] for x in (step.observation, step.next_observation)]
+        rows, agent = played.step.batch, self._run.agent
+        return [position(agent, x, rows.goal)[0] for x in (rows.observation, rows.next_observation)]
 
     def _behaviour(self, played: Played) -> tuple[Link, Array] | None:
         """Return the highest link that picks options or skills, with its current command."""
@@ -251,8 +251,8 @@ class _Film:
         return self._subgoal_links[0].goal_layout.images(self._subgoals(played)[0].points)
 
     def _marks(self, played: Played) -> list[Mark]:
-        observation, marks = played.outcome.next_observation[:1], self._subgoals(played)
-        goals = [played.outcome.goal[:1], *(mark.points for mark in marks)]
+        observation, marks = played.step.batch.next_observation[:1], self._subgoals(played)
+        goals = [played.step.batch.goal[:1], *(mark.points for mark in marks)]
         for agent, goal in zip(self._run.agent.levels(), goals, strict=False):
             if (route := agent.level.policy.route(observation, goal)) is not None:
                 marks.insert(0, Mark(route, drawing.ROUTE, 0.45))
@@ -267,18 +267,18 @@ class _Film:
         return drawing.GoalMap(points, walls, radius, size)
 
     def _draw(self, view: drawing.GoalMap, played: Played, trail: Array) -> Array:
-        goal = self._space.drawn(played.outcome.goal)[0] if self._in_goal_space else None
+        goal = self._space.drawn(played.step.batch.goal)[0] if self._in_goal_space else None
         return view.draw(trail, goal, self._marks(played))
 
     def _captioned(self, frame: Array, played: Played) -> Array:
-        outcome = played.outcome
-        words = [f"episode {played.episodes[0] + 1}", f"step {played.steps[0]}"]
+        step = played.step
+        words = [f"episode {played.episodes[0] + 1}", f"step {played.lengths[0]}"]
         if self._has_goals:
             measure = euclidean if self._as_in_env or not self._in_goal_space else self._space.gap
-            gap = measure(outcome.next_observation.achieved_goal, outcome.goal)[0]
+            gap = measure(step.batch.next_observation.achieved_goal, step.batch.goal)[0]
             words.append(f"distance {gap:.3f}")
         else:
-            words.append(f"reward {outcome.reward[0]:.2f}")
-        success = bool(self._run.task.successes(outcome)[0] == 1)
+            words.append(f"reward {step.reward[0]:.2f}")
+        success = bool(self._run.task.successes(step)[0] == 1)
         words += filter(None, [self._name(played), "success" * success])
         return drawing.caption(frame, words, success)

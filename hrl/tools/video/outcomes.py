@@ -23,14 +23,14 @@ def failed_and_solved(table: Array) -> tuple[int, int] | None:
 
 def caption(table: Array, episodes: Sequence[int] | None = None) -> str:
     """Describe episodes, as in "episode 1 solved (return -4), episode 2 failed (return -50)"."""
-    is_judged = reports_success(table)
+    has_success = reports_success(table)
     if len(table) > MAX_NAMED:
-        solved = f", {(table[:, SUCCESS] == 1).sum()} solved" * is_judged
+        solved = f", {(table[:, SUCCESS] == 1).sum()} solved" * has_success
         return f"{len(table)} episodes{solved} (mean return {table[:, RETURN].mean():.4g})"
     parts = []
     for episode, (total, _, last, ever) in zip(episodes or range(len(table)), table, strict=True):
         ending = "solved" if last == 1 else "reached the goal and left" if ever == 1 else "failed"
-        parts.append(f"episode {episode + 1}{f' {ending}' * is_judged} (return {total:.4g})")
+        parts.append(f"episode {episode + 1}{f' {ending}' * has_success} (return {total:.4g})")
     return ", ".join(parts)
 
 
@@ -52,6 +52,6 @@ def side_by_side(failed: Sequence[Array], solved: Sequence[Array]) -> Iterator[A
         draw.rectangle((left, 0, left + width - 1, top), colour)
         draw.text((left + width / 2, top / 2), label, "white", anchor="mm", font_size=letters)
     for time in range(max(len(failed), len(solved))):
-        for left, reel in ((0, failed), (width + gap, solved)):
-            image.paste(Image.fromarray(reel[min(time, len(reel) - 1)]), (left, top))
+        for left, clip in ((0, failed), (width + gap, solved)):
+            image.paste(Image.fromarray(clip[min(time, len(clip) - 1)]), (left, top))
         yield np.asarray(image)

@@ -14,7 +14,7 @@ from typing import Any
 
 from hrl.core import machine
 from hrl.core.errors import RunError, describe
-from hrl.tools.video.film import Captions, Order, shoot
+from hrl.tools.video.film import Captions, VideoRequest, write_videos
 
 NOT_READY = 3
 """The child's exit status when it could not rebuild the policy and the env."""
@@ -39,19 +39,19 @@ def record(
         pair: A file for a failed episode beside a solved one. It is written if there are both.
     """
     out.parent.mkdir(parents=True, exist_ok=True)
-    order = Order(
+    request = VideoRequest(
         str(policy.resolve()),
         str(out.resolve()),
         changes,
         pair=str(pair.resolve()) if pair else None,
     )
-    status, messages, captions = _in_child(order, check)
+    status, messages, captions = _in_child(request, check)
     if status == NOT_READY:  # perhaps the env or a module exists only in this process
-        return shoot(order, check)
+        return write_videos(request, check)
     if status != 0:
         cause = messages[-1] if messages else f"exit status {status}"
         log.warning("recording a drawn view of goal space, since rendering failed (%s).", cause)
-        status, messages, captions = _in_child(dataclasses.replace(order, drawn=True), check)
+        status, messages, captions = _in_child(dataclasses.replace(request, drawn=True), check)
     if status != 0:
         raise RunError(f"cannot record {out}: {messages[-1] if messages else status}")
     for message in messages:
@@ -68,23 +68,23 @@ def serve(job: dict) -> None:
     log.addHandler(logging.FileHandler(job["messages"], encoding="utf-8"))
     started: list[bool] = []
     try:
-        captions = shoot(Order(**job["order"]), lambda: started.append(True))
+        captions = write_videos(VideoRequest(**job["request"]), lambda: started.append(True))
         Path(job["messages"]).with_name("captions").write_text(json.dumps(captions))
     except Exception as error:
         log.error("%s", describe(error))
         sys.exit(1 if started else NOT_READY)
 
 
-def _in_child(order: Order, check: Callable[[], None]) -> tuple[int, list[str], Captions]:
+def _in_child(request: VideoRequest, check: Callable[[], None]) -> tuple[int, list[str], Captions]:
     """Return the child's exit status, messages and captions. It imports nothing from the run."""
     if not machine.has_child_processes():
         return NOT_READY, [], {}
-    inside = Path(order.run).parent
+    inside = Path(request.run).parent
     path = [p for p in sys.path if Path(p).resolve() != inside]
     with tempfile.TemporaryDirectory() as scratch:
         messages = Path(scratch) / "messages"
         messages.touch()
-        job = {"order": dataclasses.asdict(order), "path": path, "messages": str(messages)}
+        job = {"request": dataclasses.asdict(request), "path": path, "messages": str(messages)}
         try:
             command = machine.child_command(__name__, **job)
         except TypeError:  # an override holds a function
@@ -104,6 +104,10 @@ def _in_child(order: Order, check: Callable[[], None]) -> tuple[int, list[str], 
                     time.sleep(0.05)
             finally:
                 child.kill()
-        said = messages.read_text(encoding="utf-8").splitlines()
+        lines = messages.read_text(encoding="utf-8").splitlines()
         captions = messages.with_name("captions")
-        return child.returncode, said, json.loads(captions.read_text()) if captions.exists() else {}
+        return (
+            child.returncode,
+            lines,
+            json.loads(captions.read_text()) if captions.exists() else {},
+        )
