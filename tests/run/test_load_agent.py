@@ -73,7 +73,7 @@ def test_what_cannot_be_loaded_or_asked_is_refused():
         hrl.load_agent("run").value(observation, [0, 0])
     with pytest.raises(hrl.InputError, match="only a policy"):
         hrl.load_agent("run/best")
-    with pytest.raises(hrl.InputError, match="checkpoint holds an agent"):
+    with pytest.raises(hrl.InputError, match="a trained agent cannot be changed"):
         hrl.load_agent("run", overrides=["agent.learner.lr=1"])
     shutil.rmtree("run/checkpoints")
     with pytest.raises(hrl.InputError, match="has no checkpoint"):

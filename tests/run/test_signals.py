@@ -32,7 +32,7 @@ class Hangs(Point):
 )
 def test_a_hung_env_is_ended_by_a_second_signal_or_by_time(sent, grace, monkeypatch):
     monkeypatch.setattr(signals, "GRACE", grace)
-    monkeypatch.setattr(signals, "ECHO", 0.0)
+    monkeypatch.setattr(signals, "DUPLICATE_WINDOW", 0.0)
     with monkeypatch.context() as patch, pytest.raises(signals.Aborted) as stop:
         patch.setattr(Hangs, "sent", sent)
         train(env=Hangs, steps=40, checkpoint__every=20)
@@ -42,7 +42,7 @@ def test_a_hung_env_is_ended_by_a_second_signal_or_by_time(sent, grace, monkeypa
 
 
 def test_one_sigterm_that_comes_by_two_routes_still_gets_its_checkpoint(monkeypatch):
-    monkeypatch.setattr(signals, "ECHO", 1e4)
+    monkeypatch.setattr(signals, "DUPLICATE_WINDOW", 1e4)
     with signals.StopSignals() as stops, pytest.raises(signals.Stopped) as stop:
         signal.raise_signal(signal.SIGTERM)
         signal.raise_signal(signal.SIGTERM)

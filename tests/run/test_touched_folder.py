@@ -1,5 +1,6 @@
 """A run folder whose files were damaged, deleted or moved: what is whole gets used."""
 
+import dataclasses
 import errno
 import fcntl
 import gc
@@ -55,7 +56,8 @@ def test_a_lost_policy_is_made_again_and_nothing_else_changes(harm):
     harm()
     with pytest.raises(hrl.InputError, match="Repeat the run's train command"):
         hrl.load_policy("run")
-    assert train(steps=20) == first
+    warning = "run/policy is missing or damaged, and is made again."
+    assert train(steps=20) == dataclasses.replace(first, warnings=[warning])
     assert same(weights("run"), before)
 
 

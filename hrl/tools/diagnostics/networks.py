@@ -42,15 +42,16 @@ def gradient_norms(agent: Agent) -> dict[str, float]:
     for learner in agent.level.filling(Learner):
         own = "" if learner is agent.level.get("learner") else f"{learner.config.type_name}/"
         for name, optimizer in vars(learner).items():
-            if (
-                isinstance(optimizer, Adam)
-                and optimizer.steps
-                and (steps := optimizer.steps[0].item())
-            ):
-                total = torch.stack([x.sum() for x in optimizer.squares]).sum().item()
+            if isinstance(optimizer, Adam) and (squares := _mean_squares(optimizer)):
                 loss = name.removesuffix("optimizer").rstrip("_") or "all"
-                found[f"gradient_norm/{own}{loss}"] = (total / (1 - ADAM_DECAY**steps)) ** 0.5
+                found[f"gradient_norm/{own}{loss}"] = sum(squares) ** 0.5
     return found
+
+
+def _mean_squares(optimizer: Adam) -> list[float]:
+    """The bias-corrected mean squared norm of the gradient of each parameter that has had one."""
+    moments = zip(optimizer.squares, map(float, optimizer.steps), strict=True)
+    return [x.sum().item() / (1 - ADAM_DECAY**steps) for x, steps in moments if steps]
 
 
 def network_health(agent: Agent, observation: Observation, goal: Array) -> dict[str, float]:
