@@ -23,7 +23,7 @@ log = logging.getLogger("hrl")
 def learner_of(term: LossTerm, level: Level) -> Learner | None:
     """Return the learner whose loss a term joins, or None if some module applies the term."""
     names = {
-        learner: {name for loss in losses_of(type(learner)) for name in loss.names}
+        learner: {name for loss in losses_of(learner.__class__) for name in loss.names}
         for learner in sorted(level.filling(Learner), key=lambda x: x is not level.get("learner"))
     }
     for learner, losses in names.items():

@@ -62,6 +62,7 @@ class Dyna(Source, Learner, Observer):
         """The number of transitions that this level stores before the first model update."""
 
     config: Config
+    last_round: int
 
     def update(self, batch: TrainBatch) -> Scalars:
         """Take a gradient step on standardised transitions, and generate rollouts when due."""
