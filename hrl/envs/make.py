@@ -6,6 +6,7 @@ import importlib.metadata
 import inspect
 import io
 import os
+import sys
 import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
@@ -200,12 +201,21 @@ def _call(maker: Any, name: str, kwargs: dict[str, Any]) -> Env:
     leftover = getattr(env.unwrapped, "tmp_xml_file_path", None)  # mazes leave this file behind
     if leftover and Path(leftover).parent == Path(tempfile.gettempdir()):
         Path(leftover).unlink(missing_ok=True)
+    _release_import_frames()
     joints.remember_joints(env)
     if kitchen.is_kitchen(env):
         return kitchen.Kitchen(env)
     if minigrid.is_plain_minigrid(env):
         return minigrid.MiniGrid(env)
     return ogbench.OGBench(env) if ogbench.is_ogbench(env) else env
+
+
+def _release_import_frames() -> None:
+    """Gymnasium-Robotics keeps an import error, whose traceback would hold the whole first run."""
+    for name in ("robot_env", "mujoco.mujoco_py_env"):
+        module = sys.modules.get(f"gymnasium_robotics.envs.{name}")
+        if error := getattr(module, "MUJOCO_PY_IMPORT_ERROR", None):
+            error.__traceback__ = None
 
 
 def _explain(name: str, kwargs: dict[str, Any], error: Exception) -> str:

@@ -1,6 +1,8 @@
 """Reported scores are the ones that the user means, and a run keeps its warnings."""
 
 import gc
+import subprocess
+import sys
 import weakref
 from pathlib import Path
 
@@ -145,6 +147,22 @@ def test_a_finished_run_has_closed_and_dropped_its_envs():
         assert all(closed) and len(made) <= 2  # the probed copies wait for the garbage collector
     finally:
         gc.enable()
+
+
+def test_the_first_fetch_env_of_a_process_does_not_keep_its_callers_alive():
+    script = """
+import gc, weakref
+from hrl.envs.make import make_env
+
+def run():
+    env = make_env("FetchReach-v4", {}, ())
+    return weakref.ref(env)
+
+made = run()
+gc.collect()
+assert made() is None
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_cudnn_is_exact_and_repeatable_only_within_a_run():
