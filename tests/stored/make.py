@@ -19,11 +19,10 @@ import tempfile
 import threading
 from pathlib import Path
 
-import gymnasium
-
 import hrl
 from hrl import presets
 from hrl.data.formats import FORMATS
+from hrl.envs.make import make_env
 from tests.support.tools import OFFLINE, recorded, small, wait_until
 
 MAZE, BITS = "hrl/WallMaze-v0", "hrl/BitFlip-v0"
@@ -51,7 +50,7 @@ class Visits(hrl.Observer):
 
 
 def first_actions(run, env):
-    policy, made = hrl.load_policy(run), gymnasium.make(env)
+    policy, made = hrl.load_policy(run), make_env(env)
     return [policy(made.reset(seed=seed)[0]).tolist() for seed in range(3)]
 
 

@@ -22,6 +22,9 @@ RELEASES = [name for name in ARCHIVES if name.startswith("release-")]
 
 def unpack(archive):
     shutil.unpack_archive(ROOT / f"tests/stored/{archive}.tar.xz", ".", filter="data")
+    if archive == "release-8f1a8cb":  # it had no `state_version`, so no module of its time has one
+        module = Path("visits.py")
+        module.write_text(module.read_text().replace("state_version = 2", ""))
     return json.loads(Path("calls.json" if archive in RELEASES else "expected.json").read_text())
 
 
