@@ -4,6 +4,7 @@ import math
 import re
 import subprocess
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -183,7 +184,7 @@ def test_the_check_notices_updates_that_ran_without_a_graph(monkeypatch):
     monkeypatch.setattr(tools, "resumes_exactly", brief)
     with pytest.raises(SystemExit, match="no CUDA graph was launched"):
         presets.check("ddpg", "cuda")
-    monkeypatch.setattr("hrl.capture.tape._obstacle", lambda step: "it reads a tensor")
+    monkeypatch.setattr("hrl.capture.tape._obstacle", Mock(return_value="it reads a tensor"))
     with pytest.raises(SystemExit, match="no graph: it reads a tensor"):
         presets.check("ddpg", "cpu")
 

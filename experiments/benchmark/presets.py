@@ -18,8 +18,8 @@ from experiments.benchmark.contestant import environment
 from experiments.benchmark.settings import Settings
 from experiments.harness import Row
 from hrl import presets
+from hrl.capture.graphs import Graphs
 from hrl.core import machine
-from hrl.learn.driver import Driver
 
 MOST_AT_ONCE = 12
 TESTS = ("capture/test_launches.py", "agent/test_devices.py", "envs/test_tensor_envs.py")
@@ -33,20 +33,21 @@ def check(preset: str, device: str) -> int:
 
     env, offline = ENVS.get(preset, tools.POINT), preset in tools.OFFLINE
     more = {"device": device} | ({"dataset": tools.recorded(env)} if offline else {})
-    graph, captured, step = torch.cuda.CUDAGraph, set[bool](), Driver.step
+    graph, update = torch.cuda.CUDAGraph, Graphs.update
 
-    def noted(driver: Driver, batch: object) -> object:
-        captured.add(driver.captured is not None)
-        return step(driver, batch)
+    def checked(graphs: Graphs, batch: object) -> object:
+        scalars = update(graphs, batch)
+        if graphs.status.startswith("not compiled"):
+            sys.exit(f"no graph: {graphs.status.partition('since ')[2]}")
+        return scalars
 
     with (
         mock.patch.object(graph, "replay", autospec=True, side_effect=graph.replay) as launches,
-        mock.patch.object(Driver, "step", noted),
-        mock.patch.object(Driver, "give_up_capture", lambda _, why: sys.exit(f"no graph: {why}")),
+        mock.patch.object(Graphs, "update", autospec=True, side_effect=checked) as recorded,
     ):
         if not tools.resumes_exactly(preset, env, *((40, 17) if offline else (300, 157)), **more):
             sys.exit("the resumed run differs from the whole one")
-    if device != "cpu" and any(captured) and not launches.call_count:
+    if device != "cpu" and recorded.called and not launches.call_count:
         sys.exit("no CUDA graph was launched")
     return launches.call_count
 

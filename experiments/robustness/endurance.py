@@ -20,6 +20,8 @@ from hrl.config.resolve import resolve
 from hrl.training.step import Training
 
 ENV, ENVS, PARTS, TWIN_SHARE = "hrl/WallMaze-v0", 50, 10, 10
+MIN_CAPACITY = 3_000
+"""Hindsight needs room in replay for a whole episode of each env."""
 SETTINGS = {
     "num_envs": ENVS,
     "collect.backend": "vector",
@@ -36,8 +38,8 @@ def megabytes() -> int:
 
 def measure(folder: Path, quick: bool) -> Iterator[Row]:
     steps, turn = (5_000, 500) if quick else (2_000_000, 10_000)
-    capacity, marks = max(steps // 20, 2_000), []
-    small = {**SETTINGS, "agent.capacity": max(capacity // TWIN_SHARE, 2_000)}
+    capacity, marks = max(steps // 20, MIN_CAPACITY), []
+    small = {**SETTINGS, "agent.capacity": max(capacity // TWIN_SHARE, MIN_CAPACITY)}
     twin = Training(resolve("her", small, env=ENV))
 
     def take_turn(rows: list[Row]) -> bool:
