@@ -25,7 +25,7 @@ def varied_settings(configs: Sequence[dict], also: Sequence[str] = ()) -> list[d
     Different modules count as one difference, in `type`. A module's own settings count only where
     the runs that have that module disagree.
     """
-    keys = []
+    keys: list[Key] = []
     for name in SETTINGS:
         distinct = {repr(value := config.get(name, ABSENT)): value for config in configs}
         keys += _differing((name,), [without_folders(value) for value in distinct.values()])
