@@ -15,6 +15,7 @@ from tests.support.tools import ANT, BITS, LINE, OFFLINE, POINT, recorded, same,
 ENVS = dict.fromkeys(("dqn", "iqn", "drqn", "pg", "acer", "discrete-bcq"), "CartPole-v1") | {
     "dqn-her": BITS,
     "legged-planner": ANT,
+    "object-planner": "hrl/Workbench-v0",
 }
 ENVS |= dict.fromkeys(("ddpg", "td3", "sac", "dyna-sac", "pcl"), LINE)
 VARIATIONS = ("ddpg-her", "td3-her", "sac-her", "actor-critic", "a2c", "skew-fit", "mega")

@@ -135,6 +135,11 @@ class Agent(Stateful):
                 self._keep_commands(link, rest, rest.cut)
         self.below.add_episodes(_seen_from_below(link, steps.replace(extras={}), command), over)
 
+    def finish_dataset(self) -> None:
+        """Tell the observers of every level that the last of the dataset has been added."""
+        for observer in (x for agent in self.levels() for x in agent._observers):
+            observer.dataset_stored()
+
     def learn_offline(self, steps: int = 1) -> None:
         """Make `steps` updates of every learner at every level, on the dataset alone."""
         levels = [*self.levels()]

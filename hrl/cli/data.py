@@ -46,7 +46,7 @@ def collect(policy: str, **settings: Any) -> None:
     """Record a dataset from a policy.
 
     POLICY is a run folder, random, file.py:function, or a script: shortest-path and navigate for
-    point mazes, and pick-and-place for Fetch.
+    point mazes, pick-and-place for Fetch, and tinker for hrl/Workbench-v0.
     """
     from hrl.tools.datasets.collect import collect
 

@@ -9,6 +9,7 @@ gymnasium.register("hrl/ImageMaze-v0", "hrl.envs.builtin.image_maze:ImageMaze")
 gymnasium.register("hrl/KeyChest-v0", "hrl.envs.builtin.key_chest:KeyChest")
 gymnasium.register("hrl/MovementBandits-v0", "hrl.envs.builtin.movement_bandits:MovementBandits")
 gymnasium.register("hrl/Recall-v0", "hrl.envs.builtin.recall:Recall")
+gymnasium.register("hrl/Workbench-v0", "hrl.envs.builtin.workbench:Workbench")
 gymnasium.register(
     "hrl/WallMaze-v0",
     "hrl.envs.builtin.wall_maze:WallMaze",

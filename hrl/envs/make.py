@@ -141,7 +141,8 @@ def find_maker(name: str) -> Any:
     if code.is_in_memory(name):
         return code.resolve(name)
     if (dataset := ogbench_names.read(name)) is not None:
-        name = dataset.env
+        oracle = {"use_oracle_rep": True} if dataset.oracle_goals else {}
+        return functools.partial(find_maker(dataset.env), **oracle)
     source, _, env_id = name.rpartition(":")
     if (package := source.partition(".")[0]) in ("pettingzoo", "mpe2"):
         machine.extra("pettingzoo", package, name)

@@ -1,6 +1,7 @@
 """The built-in modules. Importing this package registers them.
 
     planning/   upper levels that search a graph
+    events/     finding what changes in the world, and the link and model for such events
     goals/      goal spaces, hindsight relabelling, goal selection and densities
     rewards/    shaping, curiosity, skill rewards and reward scaling
     explore/    action noise and random actions
@@ -10,6 +11,12 @@
 A sub-package imports only from those that are listed after it.
 """
 
+from hrl.modules.events.finder import EventFinder as EventFinder
+from hrl.modules.events.finder import RestEvents as RestEvents
+from hrl.modules.events.link import EventLink as EventLink
+from hrl.modules.events.model import EventClassifier as EventClassifier
+from hrl.modules.events.model import EventModel as EventModel
+from hrl.modules.events.relabel import NextEvent as NextEvent
 from hrl.modules.explore.explorers import EpsilonRandom as EpsilonRandom
 from hrl.modules.explore.explorers import GaussianNoise as GaussianNoise
 from hrl.modules.explore.explorers import GoExplore as GoExplore
@@ -42,6 +49,7 @@ from hrl.modules.learners.bcq import BCQ as BCQ
 from hrl.modules.learners.bcq import DiscreteBCQ as DiscreteBCQ
 from hrl.modules.learners.body_frame import BodyFrame as BodyFrame
 from hrl.modules.learners.body_frame import flipped as flipped
+from hrl.modules.learners.chunk_bc import ChunkBC as ChunkBC
 from hrl.modules.learners.crl import CRL as CRL
 from hrl.modules.learners.ddpg import DDPG as DDPG
 from hrl.modules.learners.ddpg import TD3 as TD3
@@ -76,6 +84,7 @@ from hrl.modules.links.task_family import TaskFamily as TaskFamily
 from hrl.modules.networks import MetricResidual as MetricResidual
 from hrl.modules.networks import MLPNetwork as MLPNetwork
 from hrl.modules.planning.latent_planner import LatentPlanner as LatentPlanner
+from hrl.modules.planning.object_planner import ObjectPlanner as ObjectPlanner
 from hrl.modules.planning.planner import Planner as Planner
 from hrl.modules.rewards.curiosity import ICM as ICM
 from hrl.modules.rewards.curiosity import RND as RND

@@ -28,6 +28,13 @@ class Policy(Module):
         """The goals [steps, goal] on one env's planned path, which videos draw, or None."""
         return None
 
+    def plan_steps(self, carry: dict[str, Array]) -> tuple[list[str], int]:
+        """The names of the steps of the first env's plan, and the index of the current one.
+
+        Videos list them. A policy that does not plan in steps has none.
+        """
+        return [], 0
+
 
 class Explorer(Module):
     """Changes the policy's actions during training. It is not used in evaluation."""

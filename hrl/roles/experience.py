@@ -32,6 +32,9 @@ class Observer(Module):
     def observe(self, batch: Batch) -> None:
         """Receive transitions as they are stored. It must not change them."""
 
+    def dataset_stored(self) -> None:
+        """Called once, when the replay of every level holds the whole dataset."""
+
 
 class Prioritizer(Module):
     """Chooses which transitions the level's learner samples, in place of uniform sampling."""

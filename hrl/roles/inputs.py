@@ -44,6 +44,9 @@ class Features(Service):
         self._spec = spec
         self._goal_inputs = ("goal",) if behaviour else goal_inputs if spec.goal.size else ()
         self._above = above
+        self._describer = above if above is not None and above.feature_size else None
+        if self._describer is not None:
+            self._goal_inputs = ("goal",)
         precise = np.float64 in (spec.state.dtype, spec.goal.dtype)
         self.dtype = "float64" if precise else "float32"
         """The features' dtype. Large coordinates stay in float64 until they are centred."""
@@ -51,6 +54,7 @@ class Features(Service):
         images = tuple(x.shape[1:] for x in self.images(nothing, nothing.achieved_goal))
         self.has_images, pixels = bool(images), sum(map(math.prod, images))
         start, width = spec.state.without_images.encoded_size, spec.goal.without_images.encoded_size
+        width = self._describer.feature_size if self._describer else width
         blocks = range(start, start + len(self._goal_inputs) * width, width or 1)
         self.goal_blocks = [slice(first, first + width) for first in blocks]
         self.numbers = blocks.stop
@@ -72,7 +76,9 @@ class Features(Service):
         if self._above is not None:
             seen = call(self._above.conceal, device_of(seen), seen)
         parts = [_encode(state, seen)]
-        if self._goal_inputs:
+        if self._describer is not None:
+            parts.append(call(self._describer.features, device_of(goal), observation, goal))
+        elif self._goal_inputs:
             embed = self.embedding.points if self.embedding else lambda x: _encode(goals, x)
             parts += self.of_goals(embed(observation.achieved_goal), embed(goal))
         return cast(namespace(seen).concatenate(parts, axis=1), self.dtype)

@@ -81,6 +81,8 @@ class Link(Module, Task, CommandHooks):
     """Whether commands are options or skills. The networks below then see them unnormalised."""
     separates: bool = False
     """Whether the level below has separate networks for each command."""
+    feature_size: int = 0
+    """If it is above 0, the networks below see `features` in place of their `goal_inputs`."""
 
     @property
     def asks_terminator(self) -> bool:
@@ -162,6 +164,10 @@ class Link(Module, Task, CommandHooks):
     def conceal(self, state: Array) -> Array:
         """The state as the networks below see it, for example with some entries set to zero."""
         return state
+
+    def features(self, observation: Observation, command: Array) -> Array:
+        """Commands as inputs of the networks below, [N, feature_size], given what `view` gave."""
+        raise NotImplementedError
 
     def repertoire(self) -> Array:
         """One action for each option or skill, so that videos and pictures can show them all."""

@@ -194,6 +194,8 @@ class Runner:
         try:
             self.folder.begin(self.config.to_data(), step, self.training.data_note)
             trust.allow(self.folder, self.config.to_data())
+            contract = self.training.task.contract  # an env's metadata may name goal functions
+            trust.allow(self.folder, {"contract": contract.model_dump(mode="json")})
             user_code.keep(self.folder, self._code, step)
         except OSError as error:
             raise RunError(f"{describe(error)}. {self._what_is_kept()}") from error

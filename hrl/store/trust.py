@@ -34,7 +34,8 @@ _LOOKS_LIKE_CODE = re.compile(r"(?!\$\{env:\w+}$)(.*\.py|[^/:]+):[A-Za-z_][^:]*"
 _FILES = re.compile(r"imports|extends|variants")
 """Parts of keys that name whole files. The last two read configs, which could name anything."""
 _BUILT_IN = re.compile(
-    r"hrl\.(modules:flipped|envs\.adapters\.ogbench:position)|<python>:[\w.<>#]+"
+    r"hrl\.(modules:flipped|envs\.adapters\.ogbench:(position|ball|cubes|buttons|scene))"
+    r"|<python>:[\w.<>#]+"
 )
 """The functions that hrl's own presets and adapters name, and those passed in from Python."""
 

@@ -127,6 +127,7 @@ class Training(state.Stateful):
             if dataset is not None:
                 relabels = relabels_rewards(self.agent)
                 self._fingerprint = recorded.absorb(dataset, self.task, self._absorb, relabels)
+                self.agent.finish_dataset()
                 self._if_changed = recorded.why_changed(dataset)
                 self.notices += dataset.notices + [dataset.origin] * bool(dataset.origin)
         self.notices += idle_modules(self.agent, config.is_offline_at(config.steps))

@@ -226,7 +226,7 @@ def test_the_number_of_workers_changes_nothing(made):
         (["data", "make", NAME, "--out=a.h5"], "should end in .npz"),
         (["data", "make", NAME, "--out=taken.npz"], "exists already"),
         (["train", "gcbc", "--env=pointmaze-large-stich-v0"], "'pointmaze-large-stitch-v0'"),
-        (["train", "gcbc", "--env=cube-single-play-oraclerep-v0"], "Use cube-single-play-v0"),
+        (["train", "gcbc", "--env=visual-scene-play-oraclerep-v0"], "Use visual-scene-play-v0"),
     ],
 )
 def test_bad_input_is_refused(arguments, message, hrl_main):

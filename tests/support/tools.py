@@ -43,7 +43,7 @@ def small(source):
         if level.learner is not None:
             changes |= _tiny(level.learner, f"{path}.learner")
         for slot, module in level.slots():
-            if slot.startswith(("stages", "sources")) or slot == "goal_space":
+            if slot.startswith(("stages", "sources", "modules")) or slot == "goal_space":
                 changes |= _tiny(module, f"{path}.{slot}")
         if level.phases is not None:
             changes |= _tiny(level.phases, f"{path}.phases")
@@ -52,7 +52,7 @@ def small(source):
                 changes[f"{path}.explore.{index}.steps"] = 8
         if level.link is not None and level.link.period != 1:
             changes[f"{path}.link.period"] = 7 if path == "agent" else 3
-        if level.policy is not None and level.policy.type_name.endswith("planner"):
+        if level.policy is not None and "refresh" in dict(level.policy):
             changes[f"{path}.policy.refresh"] = 20
         if level.policy is not None and level.policy.type_name == "best-of-flow":
             changes |= _tiny(level.policy, f"{path}.policy")
@@ -60,13 +60,16 @@ def small(source):
     return changes
 
 
+BENCH = "hrl/Workbench-v0"
 OFFLINE = ("bc", "bcq", "crl", "discrete-bcq", "gcbc", "gciql", "gcivl", "hiql", "play", "qrl")
 
 
 def recorded(env=POINT, out="data.h5", episodes=4, **settings):
-    """A few random episodes, made once in each test."""
+    """A few random episodes, or scripted ones at the workbench, made once in each test."""
     if not Path(out).exists():
-        hrl.collect("random", env, out=out, episodes=episodes, **settings)
+        hrl.collect(
+            "tinker" if env == BENCH else "random", env, out=out, episodes=episodes, **settings
+        )
     return out
 
 

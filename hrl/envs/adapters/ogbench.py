@@ -3,7 +3,7 @@
 import contextlib
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ _IDS = re.compile(
     r"(visual-)?(pointmaze|antmaze|humanoidmaze|antsoccer|cube|scene|puzzle|powderworld)(-.+)?-v\d+"
 )
 VIDEO_SIZE = 480
+ARM_ENTRIES = 19
+"""An observation begins with this many entries for the arm. Those of the objects follow."""
 
 
 def is_id(name: str) -> bool:
@@ -33,29 +35,60 @@ def hide_warnings() -> None:
 
 
 def position(observation: Array) -> Array:
+    """The ant's or the point's x and y. This and the next four functions give oracle goals."""
     return observation[:2]
+
+
+def ball(observation: Array) -> Array:
+    return observation[15:17]
+
+
+def cubes(observation: Array) -> Array:
+    return observation[ARM_ENTRIES:].reshape(-1, 9)[:, :3].ravel()
+
+
+def buttons(observation: Array) -> Array:
+    return observation[ARM_ENTRIES + 1 :: 4]
+
+
+def scene(observation: Array) -> Array:
+    """The cube's position, the two buttons, the drawer and the window."""
+    return observation[[19, 20, 21, 29, 33, 36, 38]]
+
+
+def _oracle_goals(inner: Any) -> tuple[Callable[[Array], Array], list[tuple[int, float]]]:
+    """The function that gives an env's oracle goal, and each object's entries and tolerance."""
+    if hasattr(inner, "maze_map"):
+        return ball if hasattr(inner, "get_agent_ball_xy") else position, [(2, inner._goal_tol)]
+    if hasattr(inner, "_target_drawer_pos"):  # 4 cm, in each entry's own scale
+        return scene, [(3, 0.4), (1, 0.5), (1, 0.5), (1, 0.72), (1, 0.6)]
+    if hasattr(inner, "_num_cubes"):
+        return cubes, [(3, 0.4)] * inner._num_cubes
+    return buttons, [(1, 0.5)] * inner._num_buttons
 
 
 class OGBench(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Takes the goal from `info` at reset, and makes a seed repeat an episode.
 
-    In a maze, a goal is reached by the env's own test on x and y. In the other envs that test needs
-    more than the observation, so a hindsight goal is reached only when the observation equals it.
+    In a maze, and with oracle goals, a hindsight goal is reached by the env's own test. Otherwise
+    it is reached only when the observation equals it, as in OGBench's baselines.
     """
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         super().__init__(env)
         inner: Any = env.unwrapped
         self.is_maze = hasattr(inner, "maze_map") and not hasattr(inner, "get_agent_ball_xy")
-        self.shows_position = self.is_maze and len(env.observation_space.shape or ()) == 1
+        is_state = len(env.observation_space.shape or ()) == 1
+        self.shows_position = self.is_maze and is_state
         self._stream, self._actions = np.random.MT19937(), inner.action_space
         self.metadata = dict(env.metadata)
         ends = getattr(inner, "_terminate_at_goal", True)
         is_oracle = getattr(inner, "_use_oracle_rep", False)
-        if getattr(inner, "_reward_task_id", None) is None and (
-            self.shows_position or not is_oracle
-        ):
-            achieved = f"{__name__}:position" if is_oracle else "."
+        self._objects: list[tuple[int, float]] = []
+        if is_state and (is_oracle or self.is_maze):
+            read, self._objects = _oracle_goals(inner)
+        if getattr(inner, "_reward_task_id", None) is None and (is_state or not is_oracle):
+            achieved = f"{__name__}:{read.__name__}" if is_oracle else "."
             self.metadata["goals"] = {"achieved_goal": achieved, "desired_goal": "info.goal"}
             self.compute_reward = lambda a, b, info: self._reached(a, b) * 1.0
             self.compute_terminated = lambda a, b, info: self._reached(a, b) & ends
@@ -80,9 +113,11 @@ class OGBench(gymnasium.Wrapper[Any, Any, Any, Any]):
             return self.env.step(action)
 
     def _reached(self, achieved: Array, goal: Array) -> Any:
-        if self.shows_position:
-            inner: Any = self.unwrapped
-            return np.linalg.norm(achieved[..., :2] - goal[..., :2], axis=-1) <= inner._goal_tol
+        if self._objects:
+            sizes, tolerances = np.array(self._objects).T
+            squares = np.square(achieved - goal)[..., : int(sizes.sum())]
+            gaps = np.add.reduceat(squares, (sizes.cumsum() - sizes).astype(int), -1)
+            return (np.sqrt(gaps) <= tolerances).all(-1)
         shape = self.observation_space.shape or ()
         rows = achieved.shape[: achieved.ndim - len(shape)]
         return np.asarray(achieved.reshape(*rows, -1) == goal.reshape(*rows, -1)).all(-1)

@@ -23,7 +23,7 @@ DATASETS = [
     *(f"powderworld-{x}-play-v0" for x in ("easy", "medium", "hard")),
     *(f"{prefix}{x}-v0" for prefix in ("", "visual-") for x in _ALSO_VISUAL),
 ]
-_PARTS = re.compile(r"(?:ogbench:)?(.+?)-([a-z]+)(-singletask(?:-task[1-5])?|-oraclerep)?-v0")
+_PARTS = re.compile(r"(?:ogbench:)?(.+?)-([a-z]+)(?:(-singletask(?:-task[1-5])?)|(-oraclerep))?-v0")
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,8 @@ class Name:
     """`play`"""
     task: str = ""
     """`-singletask-task2`, or nothing where the env sets goals."""
+    oracle_goals: bool = False
+    """Whether goals are only the coordinates that decide success, as under `-oraclerep`."""
 
     @property
     def env(self) -> str:
@@ -50,11 +52,14 @@ class Name:
 def read(text: Any) -> Name | None:
     """The dataset that an `env` names, or None if it names none."""
     found = _PARTS.fullmatch(text) if isinstance(text, str) else None
-    if found is None or (name := Name(*found.groups(""))).dataset not in DATASETS:
+    if found is None:
         return None
-    if name.task == "-oraclerep":
+    family, kind, task, oracle = found.groups("")
+    if (name := Name(family, kind, task, bool(oracle))).dataset not in DATASETS:
+        return None
+    if oracle and family.startswith(("visual", "powderworld")):
         raise InputError(
-            f"{text}: OGBench's oracle goal representations are not supported. Use {name.dataset}, "
-            "whose goals are observations."
+            f"{text}: goals as coordinates need observations that hold them, and these are images. "
+            f"Use {name.dataset}."
         )
     return name

@@ -1,5 +1,6 @@
 """Scripted controllers for `hrl data collect`. A new one is made for every episode."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from hrl.core.errors import InputError
 from hrl.core.spaces import Array
 from hrl.envs.adapters import ogbench
 from hrl.envs.adapters.scene import maze_of
+from hrl.envs.builtin import workbench
 from hrl.envs.builtin.maze_plan import steps_from
 from hrl.envs.make import Env
 
@@ -112,4 +114,50 @@ class PickAndPlace(Script):
         return np.append(np.clip(12 * move, -1, 1), grip)
 
 
-SCRIPTS = {"shortest-path": ShortestPath, "navigate": Navigate, "pick-and-place": PickAndPlace}
+class Tinker(Script):
+    """Plays at the workbench with no goal: it moves a block, slides the lid or flips the switch."""
+
+    ignores_termination = True
+
+    def __init__(self, env: Env, rng: np.random.Generator) -> None:
+        super().__init__(env, rng)
+        if not isinstance(env.unwrapped, workbench.Workbench):
+            raise InputError("this script is for hrl/Workbench-v0. Name that env.")
+        self.bench, self.actions = env.unwrapped, self.play()
+
+    def __call__(self, observation: Any, info: Any) -> Any:
+        return next(self.actions)
+
+    def play(self) -> Iterator[Array]:
+        bench, rng = self.bench, self.rng
+        while True:
+            thing, in_box = int(rng.integers(4)), rng.random() < 0.5
+            place = (
+                workbench.BOX + rng.normal(0, 0.1, 2) if in_box else rng.uniform(*workbench.TABLE)
+            )
+            if thing == workbench.LID and bench.is_on:
+                way = workbench.TRAVEL * (bench.lid < workbench.TRAVEL / 2) - bench.lid
+                yield from self.carry(bench.handle, bench.handle + np.array([way, 0]))
+            elif thing > workbench.LID:
+                yield from self.carry(workbench.SWITCH, workbench.SWITCH)
+            elif thing < workbench.LID and bench.is_free(place, thing):
+                start = bench.blocks[thing].copy()
+                yield from () if bench.is_covered(start) else self.carry(start, place)
+
+    def carry(self, start: Array, end: Array) -> Iterator[Array]:
+        yield from self.go(start, grip=-1)
+        yield np.array([0, 0, 1.0])
+        yield from self.go(end, grip=1) if start is not end else ()
+        yield from [np.array([0, 0, -1.0])] * 2
+
+    def go(self, place: Array, grip: float) -> Iterator[Array]:
+        while (gap := np.linalg.norm(offset := place - self.bench.hand)) > 0.15:
+            yield np.append(offset / max(gap, workbench.SPEED), grip)
+
+
+SCRIPTS = {
+    "shortest-path": ShortestPath,
+    "navigate": Navigate,
+    "pick-and-place": PickAndPlace,
+    "tinker": Tinker,
+}

@@ -49,8 +49,8 @@ class HindsightActions(Stage):
     def setup(self) -> None:
         self.link = subgoal_link(self)
         _require_off_policy(self)
-        ranges: list[Stage] = [x for x in self.find(Stage) if x.sets_bounds]
-        bounded = any(map(self.comes_after, ranges))
+        stages: list[Stage] = self.find(Stage)
+        bounded = any(x.sets_bounds and self.comes_after(x) for x in stages)
         if self.link.config.test_rate and self.config.penalty is None and not bounded:
             raise self.refuse(NEEDS_PENALTY)
 

@@ -1,13 +1,13 @@
 """What all planners share: following a plan towards a target, and noticing a stall."""
 
 import abc
+from typing import Any
 
 import numpy as np
 
 from hrl.core.acting import Decision, PolicyInput
 from hrl.core.batch import Observation
 from hrl.core.spaces import Array
-from hrl.modules.links.subgoal import Subgoal
 from hrl.roles import Observer, Policy
 
 
@@ -24,6 +24,10 @@ class PlanState:
         """A countdown of decisions, for the planner to time a mode with, [N]."""
         self.stalled_for = carry.setdefault("waited", np.zeros(count, np.int64))
         """The number of decisions since each env last made progress, [N]."""
+
+    def array(self, name: str, *shape: int, dtype: Any = np.int64) -> Array:
+        """A further array of the carry, [N, *shape], for a planner's own use."""
+        return self._carry.setdefault(name, np.zeros((len(self.mode), *shape), dtype))
 
     @property
     def best(self) -> Array:
@@ -53,7 +57,8 @@ class PathPlanner(Policy, Observer):
     `choose_targets`, `follow` and `planned_path`.
     """
 
-    link: Subgoal
+    link: Any
+    """The level's link. Its `position` gives what the planner takes for the agent's state."""
     clips_subgoals = False
     """Whether a subgoal beyond the link's bounds is scaled back, or is passed down as it is."""
 
@@ -74,9 +79,9 @@ class PathPlanner(Policy, Observer):
         It calls `plan.count_stalls`, and sets the extra `stuck` where a move has failed.
         """
 
-    @abc.abstractmethod
     def planned_path(self, position: Array, target: Array) -> Array | None:
-        """The subgoals on one env's whole path, [steps, subgoal], or None if there is no plan."""
+        """The subgoals on one env's whole path, [steps, subgoal], or None to draw none."""
+        return None
 
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         position = self.link.position(moment.observation)

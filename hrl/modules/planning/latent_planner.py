@@ -13,7 +13,7 @@ from hrl.core.registry import register
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
 from hrl.data.replay import Replay
-from hrl.modules.links.subgoal import route_link, subgoal_link
+from hrl.modules.links.subgoal import Subgoal, route_link, subgoal_link
 from hrl.modules.planning.base import PathPlanner, PlanState, frontier_weights
 from hrl.modules.planning.move_graph import GROWTH, MoveGraph, jumps_among, spread_out
 from hrl.roles import Task
@@ -65,6 +65,7 @@ class LatentPlanner(PathPlanner):
         """The number of decisions of random roaming after each target."""
 
     config: Config
+    link: Subgoal
 
     def setup(self) -> None:
         self.link = subgoal_link(self)

@@ -12,7 +12,7 @@ from hrl.core.limits import Count
 from hrl.core.registry import register
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
-from hrl.modules.links.subgoal import route_link
+from hrl.modules.links.subgoal import Subgoal, route_link
 from hrl.modules.planning.base import PathPlanner, PlanState, frontier_weights
 from hrl.modules.planning.landmarks import Landmarks, Routes
 from hrl.modules.rewards.shaping import true_values
@@ -75,6 +75,7 @@ class Planner(PathPlanner):
         """In training, the share that are random points nearby. The rest are the task's goal."""
 
     config: Config
+    link: Subgoal
 
     def setup(self) -> None:
         self.link = route_link(self)

@@ -8,7 +8,9 @@ IRREVERSIBLE_WEIGHT = 4
 """The risk of an outcome that cannot be undone, such as a crash, counts this many times."""
 
 
-def success_probability(successes: Array, failures: Array, safety: Array | float = 1.0) -> Array:
+def success_probability(
+    successes: Array | float, failures: Array, safety: Array | float = 1.0
+) -> Array:
     """The probability that a move works, where `safety` is that of no irreversible outcome.
 
     A move's *risk* is minus the log of this. Risks add up along a path, as lengths do.

@@ -1,0 +1,1 @@
+"""Events: the changes that an agent makes to the objects around it, and what uses them."""

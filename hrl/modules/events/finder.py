@@ -1,0 +1,216 @@
+"""Finding events and their kinds in a replay buffer, which may hold a dataset."""
+
+import abc
+from collections.abc import Callable
+
+import numpy as np
+import pydantic
+
+from hrl.core.batch import Batch, last_in_runs
+from hrl.core.config import ModuleConfig
+from hrl.core.limits import Count
+from hrl.core.registry import register
+from hrl.core.spaces import Array
+from hrl.data.replay import Replay
+from hrl.modules.events import segments
+from hrl.modules.events.segments import Segments, Trajectories
+from hrl.modules.events.table import Events
+from hrl.roles import Observer, Task
+
+LANE_KEY = 2**40
+"""A step's *key* is its lane times this, plus its position. It stays valid as replay wraps."""
+PATIENCE = 1.6
+"""An event may take this many times its kind's median number of steps."""
+
+
+class EventFinder(Observer):
+    """The role of a module that keeps the table `events` of what has changed in the world.
+
+    It reads the env steps of its own level or, above a link, those of the level below. It does so
+    once for a dataset, and again as replay grows. A subclass writes `segment`.
+    """
+
+    class Config(ModuleConfig):
+        gap: Count = 4
+        """An event ends when the world has been still for this many steps."""
+        max_kinds: Count = 32
+        """The most kinds of event."""
+        refresh: pydantic.PositiveInt = 2000
+        """The least env steps between two searches of replay. It grows with replay."""
+
+    config: Config
+    unsaved = ("listeners",)
+
+    @abc.abstractmethod
+    def segment(self, steps: Trajectories, events: Events, rows: Array) -> Segments:
+        """Find the events in `steps`, which lie at `rows` of `self.replay`.
+
+        `events` is the new table, with its `tolerance` and `still` set.
+        """
+
+    def setup(self) -> None:
+        goal = self.spec.goal
+        if not goal.size or any(leaf.is_image for leaf in goal.leaves):
+            raise self.refuse(
+                "finds events in the achieved goal, so it needs goals that are numbers. Name them "
+                "with task.achieved_goal and task.desired_goal."
+            )
+        self.task: Task = self.need(Task)
+        self.events = Events(goal.size, self.config.max_kinds)
+        self.windows = np.zeros((2, 0), np.int64)
+        """The keys of the first and the last step that belong to each event, [2, E]."""
+        self.steps = self.searched_at = 0
+        self.listeners: list[Callable[[Trajectories, Segments, Array], None]] = []
+        """Functions that are called with each new result, and with its rows of replay."""
+
+    @property
+    def training_only(self) -> tuple[str, ...]:
+        return ("windows",)
+
+    @property
+    def replay(self) -> Replay:
+        """The replay buffer that holds env steps."""
+        return self.need(Replay, below=bool(self.find(Task, below=True)))
+
+    def observe(self, batch: Batch) -> None:
+        own: Replay = self.need(Replay)
+        if own.in_dataset(batch.rows).all():
+            return
+        self.steps += (
+            int(batch.extras["duration"].sum()) if "duration" in batch.extras else len(batch)
+        )
+        if self.steps >= self.searched_at + max(self.config.refresh, len(self.replay) // 20):
+            self.searched_at = self.steps
+            self.search()
+
+    def dataset_stored(self) -> None:
+        self.search()
+        if not len(self.events):
+            raise self.refuse(
+                "found no events in the dataset: no entry of the achieved goal rests, moves by "
+                "more than the task's tolerance, and rests again. Use data in which objects are "
+                "moved, or `latent-planner` for an agent that only moves itself."
+            )
+
+    def search(self) -> None:
+        """Replace `events` with those of all that replay holds."""
+        replay, old = self.replay, self.events
+        rows = replay.between(0 * replay.head, replay.head)
+        size, ends = self.spec.goal.size, np.append(replay.shift(rows, 1)[:-1] != rows[1:], True)
+        before, after = replay.read("achieved_goal", rows), replay.achieved_by(rows)
+        steps = Trajectories(before[:, :size], after[:, :size], ends)
+        events = self._measured(steps, replay.read("state", rows[steps.sample]))
+        if not len((found := self.segment(steps, events, rows)).kind):
+            return
+        if len(found.masks) > self.config.max_kinds:
+            raise self.refuse(
+                f"found {len(found.masks)} kinds of event. Raise {self.path}.max_kinds."
+            )
+        numbers = self.number_kinds(found.masks, old.masks)
+        events.masks[numbers] = found.masks
+        found.kind, found.masks = numbers[found.kind], events.masks
+        events.kind = found.kind
+        events.before = events.scaled(steps.before[found.first])
+        events.after = events.scaled(steps.after[found.last])
+        for kind in numbers:
+            events.duration[kind] = np.median((found.last + 1 - found.lead)[found.kind == kind])
+        self.events = events
+        self.windows = self._keys(rows[self._windows(steps, found)])
+        for listener in self.listeners:
+            listener(steps, found, rows)
+
+    def number_kinds(self, masks: Array, old: Array) -> Array:
+        """A kind that is known keeps its number, so that what was learned about it stays true."""
+        same = (masks[:, None] == old).all(-1)
+        numbers, is_new = same.argmax(1), ~same.any(1)
+        numbers[is_new] = np.flatnonzero(~same.any(0))[: is_new.sum()]
+        return numbers
+
+    def event_of(self, rows: Array, rng: np.random.Generator) -> Array:
+        """The event that each of replay's `rows` leads to or has just ended, or -1, [rows]."""
+        if not len(self.events):
+            return np.full(len(rows), -1)
+        first, last = self.windows
+        keys, overlap = self._keys(rows), rng.integers(self.config.gap + 1, size=len(rows))
+        event = last.searchsorted(keys + overlap).clip(max=len(last) - 1)
+        event -= (keys < first[event]) & (event > 0)
+        return np.where((first[event] <= keys) & (keys <= last[event]), event, -1)
+
+    def metrics(self) -> dict[str, float]:
+        return {"events": len(self.events), "kinds": len(self.events.kinds)}
+
+    def _keys(self, rows: Array) -> Array:
+        replay = self.replay
+        return replay.lane(rows).astype(np.int64) * LANE_KEY + replay.read("position", rows)
+
+    def _windows(self, steps: Trajectories, found: Segments) -> Array:
+        """An event's steps run from its approach, if that is not too long, until the world rests.
+
+        If nothing moves after it, they run to the episode's end, which shows how to hold still.
+        """
+        lengths = PATIENCE * self.events.duration[found.kind]
+        first = np.maximum(found.lead, np.minimum(found.last - lengths.astype(int), found.first))
+        end = last_in_runs(steps.ends)[found.last]
+        moves = np.cumsum(steps.moving(self.events.still).any(1))
+        soon = np.minimum(found.last + self.config.gap, end)
+        return np.stack([first, np.where(moves[end] == moves[found.last], end, soon)])
+
+    def _measured(self, steps: Trajectories, states: Array) -> Events:
+        own: Replay = self.need(Replay)
+        example = own.gather(own.between(own.head - 2, own.head)[:1])
+        tolerance = task_tolerances(self.task, example, steps.ranges())
+        is_whole = np.array_equal(states, steps.before[steps.sample])
+        return measured(steps, tolerance, is_whole, self.config)
+
+
+@register("rest-events")
+class RestEvents(EventFinder):
+    """Cuts trajectories where objects come to rest. It follows no single paper.
+
+    An event is a run of steps in which some entry of the achieved goal moves, and which leaves one
+    more than the task's tolerance from where it was. Its kind is the set of entries that moved. If
+    goals are whole observations, the entries that describe the agent's body are found and ignored.
+    """
+
+    def segment(self, steps: Trajectories, events: Events, rows: Array) -> Segments:
+        return segments.rest_segments(steps, events.tolerance, events.still, self.config.gap)
+
+
+def measured(
+    steps: Trajectories, tolerance: Array, is_whole: bool, config: EventFinder.Config
+) -> Events:
+    """An empty table with the scale of each entry.
+
+    Args:
+        steps: The experience to measure.
+        tolerance: The task's own, [size]. It is 0 where unknown, and infinite where it has none.
+        is_whole: Whether goals are whole observations, which describe the body too.
+        config: The finder's settings.
+    """
+    events, ranges = Events(len(tolerance), config.max_kinds), steps.ranges()
+    is_world = segments.world_entries(steps, config.gap) if is_whole else ranges > 0
+    known = np.isfinite(tolerance) & (tolerance > 0)
+    scale = np.where(known, np.minimum(tolerance, ranges / 2), segments.GUESSED_TOLERANCE * ranges)
+    events.tolerance[is_world], events.wanted = scale[is_world], is_world & np.isfinite(tolerance)
+    events.still[is_world] = steps[is_world].still_limits(scale[is_world])
+    events.center = np.quantile(steps.after[steps.sample].astype(float), [0.01, 0.99], 0).mean(0)
+    return events
+
+
+def task_tolerances(task: Task, example: Batch, ranges: Array) -> Array:
+    """How far each entry alone may be from its goal, found by bisection, [size].
+
+    The result is 0 where the task does not say, and infinite for an entry that it ignores.
+    """
+    if task.cannot_relabel or not len(example):
+        return np.zeros(len(ranges))
+    rows, (low, high) = example[np.zeros(len(ranges), int)], (0 * ranges, 4.0 * ranges)
+    achieved = rows.next_observation.achieved_goal
+
+    def reached(offsets: Array) -> Array:
+        return task.reached(rows.replace(goal=(achieved + np.diag(offsets)).astype(achieved.dtype)))
+
+    for _ in range(16):
+        inside = reached(middle := (low + high) / 2)
+        low, high = np.where(inside, middle, low), np.where(inside, high, middle)
+    return np.where(low > 3.9 * ranges, np.inf, low * (low > 1e-3 * ranges))

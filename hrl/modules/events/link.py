@@ -1,0 +1,186 @@
+"""The link by which a level asks the level below for one event."""
+
+import numpy as np
+
+from hrl.core.batch import Batch, Observation
+from hrl.core.config import ModuleConfig
+from hrl.core.limits import Count, Span
+from hrl.core.registry import register
+from hrl.core.spaces import Actions, Array, Layout, Leaf
+from hrl.modules.events.finder import PATIENCE, EventFinder
+from hrl.modules.events.segments import MAX_MEASURED, Segments, Trajectories, best_line
+from hrl.modules.events.table import Events, first_marked
+from hrl.roles import Link
+from hrl.roles.link import Commands
+
+NO_EVENT = -1
+"""The kind of a command that asks for nothing."""
+NEAR = 3.0
+"""Offsets are also given to the networks as tanh(offset / this), in units of the tolerance."""
+
+
+@register("event")
+class EventLink(Link):
+    """The level's action is a kind of event. The level below is a skill that makes it happen.
+
+    A command is the achieved goal that the event should leave, followed by the event's kind. The
+    reward below is 0 where the kind's entries are within the tolerance of that target, and else -1.
+    A command ends when the world has changed and rests again, or after 1.6 times the kind's median
+    number of steps.
+
+    Every kind's object fills the same inputs of the networks below, so that a skill carries over
+    between objects of one shape. These are its entries, their targets, their offsets from the part
+    of the body that moves them, and the other observation entries that move only with the object.
+    """
+
+    reads_observations = False
+
+    class Config(ModuleConfig):
+        slots: Count = 8
+        """The most entries that one kind of event may move."""
+        period: Span = 50
+        """The most env steps of a command that asks for no event, as before any has been found."""
+
+    config: Config
+
+    def setup(self) -> None:
+        self.finder: EventFinder = self.need(EventFinder)
+        self.finder.listeners.append(self._describe_objects)
+        goal, kinds = self.spec.goal, self.finder.config.max_kinds
+        self.actions, self.size = Actions(size=kinds, discrete=True), goal.size
+        leaf = Leaf(shape=(goal.size + 1,), precise=goal.dtype is np.float64)
+        self.goal_layout = Layout(leaves=(leaf,))
+        slots = min(self.config.slots, goal.size)
+        self.entries, self.has_entry = self.events.slots(slots)
+        """Each kind's entries of the goal, and which of those slots are in use, [kinds, slots]."""
+        self.hand = np.zeros((3, kinds, slots))
+        """For each slot: the observation entry that carries it, and the gain and the offset."""
+        self.parts = np.zeros((3, kinds, 2 * self.config.slots))
+        """The observation entries that move only with each kind, and their gains and offsets."""
+        self.feature_size = kinds + 6 * slots + self.parts.shape[2]
+
+    @property
+    def events(self) -> Events:
+        return self.finder.events
+
+    @property
+    def sets_places(self) -> bool:
+        return False
+
+    def position(self, observation: Observation) -> Array:
+        return observation.achieved_goal
+
+    def command_for(self, kind: Array, target: Array) -> Array:
+        """The commands for events of these kinds, [N], that leave the achieved goal `target`."""
+        return np.concatenate([target, kind[:, None]], 1, dtype=self.goal_layout.dtype)
+
+    def command(self, observation: Observation, action: Array) -> Array:
+        """The target is the outcome of the stored event of that kind that began most alike."""
+        events, world = self.events, observation.achieved_goal
+        points, known = events.scaled(world), events.masks[action].any(1)
+        for kind in np.unique(action[known]):
+            rows, mask = action == kind, events.masks[kind]
+            alike = events.most_alike(kind, points[rows], 1)[:, 0]
+            points[rows] = np.where(mask, events.after[alike], points[rows])
+        return self.command_for(np.where(known, action, NO_EVENT), events.unscaled(points, world))
+
+    def action(self, observation: Observation, command: Array) -> Array:
+        return command[:, -1].astype(np.int64).clip(min=0)
+
+    def view(self, observation: Observation, goal: Array) -> Observation:
+        nothing = np.full(len(observation), NO_EVENT)
+        return observation.replace(
+            achieved_goal=self.command_for(nothing, self.position(observation))
+        )
+
+    def in_hindsight(self, steps: Batch, ends: Array) -> tuple[Array, Array]:
+        """Events are known only once all data is stored, so a relabeler supplies them later."""
+        return self.view(
+            steps.next_observation[np.zeros(len(steps), int)], steps.goal
+        ).achieved_goal, ends
+
+    def features(self, observation: Observation, command: Array) -> Array:
+        kind, events = command[:, -1].astype(np.int64), self.events
+        entries, used = self.entries[kind], self.has_entry[kind] & (kind >= 0)[:, None]
+        center, tolerance = events.center[entries], events.tolerance[entries]
+        now, target = (
+            (np.take_along_axis(x, entries, 1) - center) / tolerance * used
+            for x in (observation.achieved_goal, command)
+        )
+        hand, parts = (_lines(observation.state, x[:, kind]) for x in (self.hand, self.parts))
+        carried = used & (self.hand[1, kind] != 0)
+        offsets = [target - now, (now - hand) * carried, (target - hand) * carried]
+        blocks = [now, target, offsets[0], *(NEAR * np.tanh(x / NEAR) for x in offsets), parts]
+        blocks.append(kind[:, None] == np.arange(self.actions.size))
+        return np.concatenate(blocks, 1, dtype=np.float32)
+
+    def near(self, achieved_goal: Array, goal: Array) -> Array:
+        """Whether the entries of each command's kind are within the tolerance of its target."""
+        gaps = np.abs(achieved_goal[:, : self.size] - goal[:, :-1]) / self.events.tolerance
+        return (gaps * self._masks(goal) <= 1).all(1)
+
+    def reward(self, batch: Batch) -> Array:
+        return self.reached(batch).astype(np.float32) - 1
+
+    def is_over(self, observation: Observation, command: Array, age: Array) -> Array:
+        return age >= 2 * self._time_limit(command)
+
+    def on_open(self, commands: Commands, explore: Array, rng: np.random.Generator | None) -> None:
+        unset = np.zeros((len(explore), self.size), self.spec.goal.dtype)
+        commands.notes |= {"start": unset, "last": unset, "moved_at": np.zeros_like(commands.age)}
+
+    def on_step(self, commands: Commands, observation: Observation, goal: Array) -> Array:
+        """An object that rests away from its target gets three times as long to move on."""
+        events, notes, world = self.events, commands.notes, observation.achieved_goal
+        is_first = (commands.age == 1)[:, None]
+        start, last = (np.where(is_first, world, notes[x]) for x in ("start", "last"))
+        moves = (np.abs(world - last) > events.still).any(1)
+        moved_at = np.where(moves, commands.age, notes["moved_at"])
+        notes |= {"start": start, "last": world, "moved_at": moved_at}
+        changed, quiet = np.abs(world - start) > events.tolerance, commands.age - moved_at
+        arrived = self.near(world, commands.command) & (moved_at > 0)
+        is_done = arrived | (changed & ~self._masks(commands.command)).any(1)
+        is_done |= commands.age >= self._time_limit(commands.command)
+        gap = self.finder.config.gap
+        return (is_done & (quiet >= gap)) | (changed.any(1) & (quiet >= 3 * gap))
+
+    def _masks(self, command: Array) -> Array:
+        kind = command[:, -1].astype(np.int64)
+        return self.events.masks[kind] & (kind >= 0)[:, None]
+
+    def _time_limit(self, command: Array) -> Array:
+        kind = command[:, -1].astype(np.int64)
+        usual = self.events.duration[kind] * (kind >= 0)
+        return np.where(usual, PATIENCE * usual + self.finder.config.gap, self.config.period)
+
+    def _describe_objects(self, steps: Trajectories, found: Segments, rows: Array) -> None:
+        """Find the observation entries that carry each kind's object, and those that it has."""
+        events, replay = self.events, self.finder.replay
+        if (most := events.masks.sum(1).max()) > self.entries.shape[1]:
+            raise self.refuse(f"has events that move {most} entries. Raise {self.path}.slots.")
+        self.entries, self.has_entry = events.slots(self.entries.shape[1])
+        some = np.sort(self.rng.permutation(len(rows))[: 2 * MAX_MEASURED])
+        state = replay.read("state", replay.shift(rows[some], 1))
+        motion = np.abs(state - replay.read("state", rows[some]))
+        event = found.last.searchsorted(some).clip(max=len(found.last) - 1)
+        is_near = (found.lead[event] <= some) & (some <= found.last[event])
+        is_during = is_near & (found.first[event] <= some)
+        (body,) = np.nonzero(motion[is_near & ~is_during].sum(0) > motion[is_near].sum(0) / 5)
+        world, spread = events.scaled(steps.after[some]), state.std(0) + 1e-30
+        self.hand, self.parts = np.zeros_like(self.hand), np.zeros_like(self.parts)
+        for kind in events.kinds:
+            own = is_near & (found.kind[event] == kind)
+            is_part = motion[own].sum(0) > 0.7 * motion[is_near].sum(0)
+            (parts,), (exists,) = first_marked(is_part[None], self.parts.shape[2])
+            gains = exists / spread[parts]
+            self.parts[:, kind] = parts, gains, -gains * state.mean(0)[parts]
+            for slot, entry in enumerate(np.flatnonzero(events.masks[kind])):
+                line = best_line(state[own & is_during][:, body], world[own & is_during, entry])
+                if line.r_squared > 0.8:
+                    self.hand[:, kind, slot] = body[line.column], line.gain, line.offset
+
+
+def _lines(state: Array, lines: Array) -> Array:
+    """Evaluate `gain * state[column] + offset` for lines [3, N, slots]. Returns [N, slots]."""
+    columns, gains, offsets = lines
+    return np.take_along_axis(state, columns.astype(np.int64), 1) * gains + offsets

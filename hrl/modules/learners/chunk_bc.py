@@ -1,0 +1,124 @@
+"""Behavioural cloning of action chunks, which keeps rare one-step actions such as a press."""
+
+import numpy as np
+import pydantic
+import torch
+from torch import Tensor
+
+from hrl.core.acting import Decision, PolicyInput
+from hrl.core.limits import Count
+from hrl.core.registry import register
+from hrl.core.schedule import Probability
+from hrl.core.spaces import Array
+from hrl.core.train_batch import Request, TrainBatch, Windows
+from hrl.learn.loss import LossValue, loss
+from hrl.modules.learners.base import ReplayConfig, input_spec, replay_request
+from hrl.nets.build import NetworkSlot, NetworkSpec
+from hrl.ops.distributions import categorical, log_softmax_parts, mask_actions
+from hrl.roles import Learner, Policy
+
+QUANTILES = (0.1, 0.5, 0.9)
+FAR = 0.5
+"""An outer quantile is a separate action if it is this far from every median in the chunk."""
+
+
+@register("chunk-bc")
+class ChunkBC(Learner, Policy):
+    """Clones the next `chunk` actions (arXiv 2304.13705), and takes `play` before it looks again.
+
+    It learns the 0.1, 0.5 and 0.9 quantiles of each continuous entry, and takes the median. A
+    median alone never takes an action that the data makes for one step, at a moment that varies, so
+    the policy would stall before it. So in a share `sampling` of its steps it takes an outer
+    quantile that the medians never come near. Discrete choices are made anew in each step, and are
+    sampled in that same share. Outside training, the steps are chosen by a fixed sequence.
+
+    Unlike in the paper, the network is an MLP with no latent variable, and chunks are not averaged.
+    """
+
+    class Config(ReplayConfig):
+        actor: NetworkSlot = None
+        """A network in place of the actor's MLP."""
+        chunk: Count = 8
+        """The number of actions that it learns to predict."""
+        play: Count = 4
+        """The number of continuous actions that it takes from each chunk."""
+        sampling: Probability = 0.25
+        """The share of steps that may take another action than the most usual one."""
+
+        @pydantic.model_validator(mode="after")
+        def _check_play(self) -> "ChunkBC.Config":
+            if self.play > self.chunk:
+                raise ValueError("play cannot be above chunk.")
+            return self
+
+    config: Config
+    reads_rewards = False
+    takes_mixed_actions = True
+
+    @loss(trains="actor", optimizer="optimizer")
+    def actor_loss(self, batch: TrainBatch) -> LossValue:
+        """max(tau (a - q), (tau - 1) (a - q)) for numbers, and -log pi(a | s) for choices"""
+        assert batch.chunk is not None and batch.chunk_mask is not None
+        actions, (logits, quantiles) = self.spec.actions, self.predict(batch.inputs, batch.mask)
+        if actions.discrete:
+            losses = -categorical(logits, batch.action, actions.parts)[0]
+            return batch.critic_loss(losses, losses), {}
+        errors = batch.chunk[:, None, :, actions.options :] - quantiles
+        pinball = (self.levels - 0.5) * errors + 0.5 * errors.abs()
+        losses = (pinball.mean((1, 3)) * batch.chunk_mask).mean(1)
+        if actions.is_mixed:
+            chosen = batch.action[:, : actions.options]
+            losses = losses - (chosen * log_softmax_parts(logits, actions.parts)).sum(-1)
+        return batch.critic_loss(losses, losses), {}
+
+    def predict(self, inputs: Tensor, mask: Tensor | Array | None) -> tuple[Tensor, Tensor]:
+        """Return the choices' logits, [B, options], and the quantiles, [B, 3, chunk, numbers]."""
+        actions, outputs = self.spec.actions, self.actor(inputs)
+        shape = (len(inputs), len(QUANTILES), self.config.chunk, actions.numbers)
+        quantiles = outputs[:, actions.options :].reshape(shape)
+        return mask_actions(outputs[:, : actions.options], mask), quantiles
+
+    def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
+        actions, count = self.spec.actions, len(moment.inputs)
+        logits, quantiles = (x.cpu().numpy() for x in self.predict(moment.inputs, moment.mask))
+        steps = carry["steps"] = carry.get("steps", np.zeros(count, np.int64)) + 1
+        if moment.rng is None:  # multiples of irrational numbers spread evenly over [0, 1)
+            uniform = steps[:, None] * self.irrationals % 1
+        else:
+            uniform = moment.rng.random((count, len(self.irrationals)))
+        samples = uniform[:, :1] < self.config.sampling
+        if actions.options:
+            gumbel = -np.log(-np.log(uniform[:, 1:].clip(1e-9, 1 - 1e-9)))
+            choice = (actions.choices if actions.is_mixed else actions).best(
+                logits + samples * gumbel
+            )
+            if actions.discrete:
+                return Decision(choice)
+
+        left = carry.get("left", np.zeros(count, np.int64))
+        is_due = (
+            (left == 0) if moment.command_age is None else (left == 0) | (moment.command_age == 0)
+        )
+        held = np.where(is_due[:, None, None, None], quantiles, carry.get("chunk", quantiles))
+        carry["chunk"], left = held, np.where(is_due, self.config.play, left)
+        low, median, high = held[np.arange(count), :, self.config.play - left].swapaxes(0, 1)
+        lean, medians = high + low - 2 * median, held[:, 1]
+        up = samples & (lean > FAR) & (high > medians.max(1) + FAR)
+        down = samples & (lean < -FAR) & (low < medians.min(1) - FAR)
+        carry["left"] = np.where((up | down).any(1), 0, left - 1)
+        numbers = np.where(up, high, np.where(down, low, median))
+        if actions.is_mixed:
+            return Decision(np.hstack([actions.choices.encode(choice), numbers]))
+        return Decision(numbers)
+
+    def setup(self) -> None:
+        actions, chunk = self.spec.actions, self.config.chunk
+        outputs = actions.options + len(QUANTILES) * chunk * actions.numbers
+        self.actor = NetworkSpec.of(self, "actor").build(input_spec(self), outputs, for_actor=True)
+        self.levels = torch.tensor(QUANTILES, device=self.device)[:, None, None]
+        self.irrationals = np.log(np.arange(actions.options + 1) + 5.0)
+
+    @property
+    def request(self) -> Request:
+        length = self.config.chunk if self.spec.actions.numbers else 1
+        return replay_request(self, self.config, windows=Windows(length, chunked=True))
