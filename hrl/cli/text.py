@@ -49,10 +49,17 @@ def scores(values: dict[str, Any]) -> str:
 
 
 def dataset(found: dict[str, Any]) -> str:
-    lines = {key: value for key, value in found.items() if key != "arrays"}
+    lines = {key: value for key, value in found.items() if key not in ("arrays", "events")}
     for key in ("length", "return"):
         lines[key] = lines[key] and "{mean:.6g} ({least:.6g} to {most:.6g})".format(**lines[key])
-    return scores(lines | found["arrays"])
+    text, events = scores(lines | found["arrays"]), found["events"]
+    if not events or not events["kinds"]:
+        return text
+    table = Table.of(["kind", "moves", "events", "median steps"])
+    for number, kind in enumerate(events["kinds"]):
+        table.add([str(number), kind["name"], f"{kind['count']:,}", str(kind["median_steps"])])
+    where = f"`{events['source']}`, in {events['steps']:,} steps"
+    return f"{text}\n\nEvents found in {where}:\n{table.as_text()}"
 
 
 def statuses(runs: list[RunStatus]) -> str:

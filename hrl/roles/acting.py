@@ -28,12 +28,12 @@ class Policy(Module):
         """The goals [steps, goal] on one env's planned path, which videos draw, or None."""
         return None
 
-    def plan_steps(self, carry: dict[str, Array]) -> tuple[list[str], int]:
+    def plan_steps(self, carry: dict[str, Array]) -> tuple[list[str], int] | None:
         """The names of the steps of the first env's plan, and the index of the current one.
 
-        Videos list them. A policy that does not plan in steps has none.
+        Videos list them. A policy that does not plan in steps returns None.
         """
-        return [], 0
+        return None
 
 
 class Explorer(Module):

@@ -1,7 +1,7 @@
 """Finding events and their kinds in a replay buffer, which may hold a dataset."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pydantic
@@ -109,11 +109,7 @@ class EventFinder(Observer):
         numbers = self.number_kinds(found.masks, old.masks)
         events.masks[numbers] = found.masks
         found.kind, found.masks = numbers[found.kind], events.masks
-        events.kind = found.kind
-        events.before = events.scaled(steps.before[found.first])
-        events.after = events.scaled(steps.after[found.last])
-        for kind in numbers:
-            events.duration[kind] = np.median((found.last + 1 - found.lead)[found.kind == kind])
+        events.fill(steps, found)
         self.events = events
         self.windows = self._keys(rows[self._windows(steps, found)])
         for listener in self.listeners:
@@ -174,6 +170,25 @@ class RestEvents(EventFinder):
 
     def segment(self, steps: Trajectories, events: Events, rows: Array) -> Segments:
         return segments.rest_segments(steps, events.tolerance, events.still, self.config.gap)
+
+
+def find_in_batches(batches: Iterable[Batch], task: Task) -> tuple[Events, Segments]:
+    """Find the rest events in batches of whole episodes. Steps are numbered across the batches."""
+    parts, is_whole = [], True
+    for batch in batches:
+        seen, after = batch.observation, batch.next_observation.achieved_goal
+        parts.append((seen.achieved_goal, after, batch.cut))
+        is_whole, example = is_whole and np.array_equal(seen.state, seen.achieved_goal), batch[:1]
+    steps = Trajectories(*map(np.concatenate, zip(*parts, strict=True)))
+    return find_in(steps, task_tolerances(task, example, steps.ranges()), is_whole)
+
+
+def find_in(steps: Trajectories, tolerance: Array, is_whole: bool) -> tuple[Events, Segments]:
+    """Find rest events with the default settings. The arguments are those of `measured`."""
+    events = measured(steps, tolerance, is_whole, config := EventFinder.Config())
+    found = segments.rest_segments(steps, events.tolerance, events.still, config.gap)
+    events.fill(steps, found)
+    return events, found
 
 
 def measured(

@@ -7,6 +7,7 @@ import scipy  # which loads its parts only when they are used
 
 from hrl.core.spaces import Array
 from hrl.core.state import State, Stateful
+from hrl.modules.events.segments import Segments, Trajectories
 
 
 class Events(Stateful):
@@ -43,6 +44,15 @@ class Events(Stateful):
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         self._trees = {}
+
+    def fill(self, steps: Trajectories, found: Segments) -> None:
+        """Take in the events that were found in `steps`."""
+        self.masks, self.kind, self._trees = found.masks, found.kind, {}
+        self.before = self.scaled(steps.before[found.first])
+        self.after = self.scaled(steps.after[found.last])
+        lengths, self.duration = found.last + 1 - found.lead, np.zeros(len(self.masks), np.int64)
+        for kind in np.unique(self.kind):
+            self.duration[kind] = np.median(lengths[self.kind == kind])
 
     @property
     def counts(self) -> Array:

@@ -1,10 +1,12 @@
 """A planner over the events that change objects. It follows no single paper."""
 
 import functools
+import logging
 
 import numpy as np
 import pydantic
 
+from hrl.core.acting import Decision, PolicyInput
 from hrl.core.batch import Batch
 from hrl.core.config import ModuleConfig
 from hrl.core.limits import Count, Rows
@@ -24,6 +26,7 @@ REMEMBERED_FAILURES = 8
 """The number of its latest failed steps that an episode remembers."""
 IMPLAUSIBLE = 8.0
 """A step that costs more than this is one that the model holds to be impossible."""
+log = logging.getLogger("hrl")
 
 
 @register("object-planner")
@@ -38,6 +41,8 @@ class ObjectPlanner(PathPlanner):
     In training, each env pursues the task's goal, or practises the kind of event that has
     succeeded least often, or has the explorer `roam` below act at random to find new kinds.
     """
+
+    unsaved = ("_has_warned",)
 
     class Config(ModuleConfig):
         width: Rows = 256
@@ -60,7 +65,7 @@ class ObjectPlanner(PathPlanner):
             raise self.refuse("works only at a level with `link: event`.")
         if self.config.practice + self.config.roam > 1 + 1e-9:
             raise self.refuse("has `practice` and `roam` shares that add up to more than 1.")
-        self.link = links[0]
+        self.link, self._has_warned = links[0], False
         self.model: EventModel = self.need(EventModel)
         self.attempts = np.zeros((2, self.link.actions.size))
         """The number of commands of each kind that failed, and that succeeded, in training."""
@@ -117,7 +122,7 @@ class ObjectPlanner(PathPlanner):
                 commands[env, -1] = events.kinds[0]
         length[roaming] = done[roaming] = 0
         plan.count_stalls(plan.mode, left := length - done, left >= plan.best)
-        return commands, {"stuck": stuck, "roam": roaming, "has_plan": has_plan.copy()}
+        return commands, {"stuck": stuck, "roam": roaming}
 
     def search(self, start: Array, goal: Array, failed: Array) -> EventPlan:
         """Return the cheapest plan between two scaled states. Override it to search another way.
@@ -156,9 +161,18 @@ class ObjectPlanner(PathPlanner):
         arrived = self.link.near(batch.next_observation.achieved_goal, batch.action)
         np.add.at(self.attempts, (arrived[kind >= 0].astype(int), kind[kind >= 0]), 1)
 
+    def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
+        decision = super().act(moment, carry)
+        if not (moment.training or self._has_warned or carry["has_plan"].all()):
+            self._has_warned = True
+            log.warning(
+                "%s found no plan for a goal, of at most max_steps=%d events at width=%d, and "
+                "takes the steps that come nearest. The goal may need an event that its experience "
+                "lacks.", self, self.config.max_steps, self.config.width,
+            )  # fmt: skip
+        return decision
+
     def plan_steps(self, carry: dict[str, Array]) -> tuple[list[str], int]:
-        if "steps" not in carry:
-            return [], 0
         names = []
         for command in carry["steps"][0, : carry["length"][0]]:
             values = command[:-1][self.link.events.masks[kind := int(command[-1])]]

@@ -15,7 +15,9 @@ from hrl.data.dataset import Columns, Dataset, Stream, columns_of, dataset_of
 from hrl.data.formats import tables
 from hrl.envs.contract.contract import SUCCESS_KEYS
 from hrl.envs.offline import recorded
+from hrl.envs.task.env_task import EnvTask
 from hrl.store import files
+from hrl.tools.datasets.event_kinds import event_kinds
 from hrl.tools.datasets.replays import replay_of
 from hrl.training.dataset import prepared, transformed
 from hrl.training.env_factory import EnvFactory
@@ -59,10 +61,10 @@ def convert(
     path = formats.check_target(out, format)
     with contextlib.ExitStack() as stack:
         stream = _concatenated([stack.enter_context(opened(source)) for source in sources])
-        stream, env = stack.enter_context(_checked(stream, factory))
+        stream, task = stack.enter_context(_checked(stream, factory))
         path.parent.mkdir(parents=True, exist_ok=True)
         with files.replacing(path) as partial:
-            formats.write(stream, partial, path, format, env)
+            formats.write(stream, partial, path, format, task and task.env)
     return path
 
 
@@ -72,7 +74,7 @@ def summary(
     """What `hrl data info` shows. With a `factory`, the data is checked against that env."""
     with contextlib.ExitStack() as stack:
         stream = ogbench_files.fitted(stack.enter_context(opened(source)), factory and factory.name)
-        stream, _ = stack.enter_context(_checked(stream, factory, transform))
+        stream, task = stack.enter_context(_checked(stream, factory, transform))
         pieces = [episode_statistics(piece) for piece, _ in stream]
         each = {key: np.concatenate([x[key] for x in pieces]) for key in pieces[0]}
         columns = columns_of(next(iter(stream))[0])
@@ -87,6 +89,7 @@ def summary(
             "return": _statistics(each["return"]) if "return" in each else None,
             "success": float(each["success"].mean()) if "success" in each else None,
             "arrays": {key: f"{x.dtype} {list(x.shape[1:])}" for key, x in columns.items()},
+            "events": event_kinds(stream, task),
         }
 
 
@@ -119,8 +122,8 @@ def opened(source: DataSource) -> Iterator[Stream]:
 @contextlib.contextmanager
 def _checked(
     stream: Stream, factory: EnvFactory | None, transform: str | None = None
-) -> Iterator[tuple[Stream, Any]]:
-    """The stream as a run in the factory's env would read it, and that env."""
+) -> Iterator[tuple[Stream, EnvTask | None]]:
+    """The stream as a run in the factory's env would read it, and that env's task."""
     if factory is None:
         yield transformed(stream, transform), None
         return
@@ -129,7 +132,7 @@ def _checked(
         stream = prepared(stream, findings.task, transform)
         for _ in recorded.transitions(stream, findings.task):
             pass
-        yield stream, findings.env
+        yield stream, findings.task
 
 
 def _concatenated(streams: list[Stream]) -> Stream:

@@ -43,6 +43,24 @@ def beside(frame: Array, picture: Array) -> Array:
     return np.concatenate([frame, panel], axis=1)
 
 
+def beside_plan(frame: Array, steps: Sequence[str], current: int) -> Array:
+    """Widen a frame with a list of a plan's steps. The current one is marked, and kept in view."""
+    height = len(frame)
+    size = max(height // 26, 10)
+    image = Image.new("RGB", (17 * size // 2 * 2, height), (30, 30, 30))
+    draw, shown = ImageDraw.Draw(image), max(int(height / (1.7 * size)) - 1, 1)
+    first = max(min(current - shown // 2, len(steps) - shown), 0)
+    draw.text((size / 2, size / 4), "plan", "white", font_size=size)
+    for line, index in enumerate(range(first, min(first + shown, len(steps))), 1):
+        top, text = 1.7 * size * line, f"{index + 1}. {steps[index]}"
+        if index == current:
+            draw.rectangle((0, top, image.width, top + 1.6 * size), SUBGOALS[0])
+        fitting = min(size, size * (image.width - size) / draw.textlength(text, font_size=size))
+        colour = (130, 130, 130) if index < current else (255, 255, 255)
+        draw.text((size / 2, top + size / 4), text, colour, font_size=max(fitting, 6))
+    return np.concatenate([frame, np.asarray(image)], axis=1)
+
+
 def framed(planes: Array, size: int) -> Array:
     """Fit an image, [channels, height, width], into `size`, in a border of subgoal colour."""
     colours = planes if len(planes) == 3 else planes.mean(0, keepdims=True).repeat(3, 0)

@@ -160,7 +160,7 @@ class _Film:
 
     def _episodes(self, paint: Paint, max_frames: int, only: int | None = None) -> Iterator[Array]:
         def draw(played: Played, trail: Array, active: Array) -> Array:
-            frame = self._captioned(paint(played, trail), played)
+            frame = self._with_plan(self._captioned(paint(played, trail), played), played)
             length = max(self._lengths[False, played.episodes[0]], len(active))
             return drawing.timeline(frame, active, length) if len(active) else frame
 
@@ -269,6 +269,11 @@ class _Film:
     def _draw(self, view: drawing.GoalMap, played: Played, trail: Array) -> Array:
         goal = self._space.drawn(played.step.batch.goal)[0] if self._in_goal_space else None
         return view.draw(trail, goal, self._marks(played))
+
+    def _with_plan(self, frame: Array, played: Played) -> Array:
+        policy = self._run.agent.level.policy
+        plan = policy.plan_steps(played.carry.get(policy.path, played.lanes))
+        return frame if plan is None else drawing.beside_plan(frame, *plan)
 
     def _captioned(self, frame: Array, played: Played) -> Array:
         step = played.step
