@@ -36,7 +36,7 @@ class Agent(Stateful):
         self.clock = 0
         """The step of its explorers' schedules. Unlike `steps`, a loaded level inherits it."""
         self.paused = False
-        """Whether it stores and learns nothing for now."""
+        """Whether this level is paused, and so stores and learns nothing."""
         self.trainer = Trainer(level)
         self.below = None if level.below is None else Agent(level.below)
         self._observers: list[Observer] = [] if level.config.frozen else level.filling(Observer)

@@ -24,9 +24,9 @@ class DatasetInfo:
     """The size and the sampling share of the dataset that a level's replay starts with."""
 
     slots: int = 0
-    """The replay slots that it needs: one for each step, and one more for each episode."""
+    """The replay slots that the dataset needs: one for each step, and one more for each episode."""
     share: float | None = None
-    """Its share of every batch. By default its rows are drawn like all others."""
+    """The dataset's share of every batch. By default its rows are drawn like all others."""
     episodes: int = 0
 
 

@@ -123,7 +123,7 @@ class Loader(Service):
         self._priorities.reprioritize(np.asarray(batch.rows), errors)
 
     def _with_priorities(self, batch: TrainBatch, drawn: Array | None = None) -> TrainBatch:
-        """Add importance weights. `drawn` has the row that each was drawn by, if not itself."""
+        """Add importance weights. In a window, `drawn` has the row whose priority applies."""
         if self._priorities is not None:
             weights = self._priorities.weights(np.asarray(batch.rows) if drawn is None else drawn)
             batch.weights = batch.reward.new_tensor(weights)

@@ -25,7 +25,7 @@ _FLAGS = (
     "-fno-math-errno -ffp-contract=fast -fwrapv -w"
 )
 _CPUS = {"AVX512": "-mcpu=x86_64_v4 -mprefer-vector-width=512", "AVX2": "-mcpu=x86_64_v3"}
-"""By class and not by model, so that a run which moves to a like machine keeps its arithmetic."""
+"""Code is built for a class of CPU, so that a run keeps its rounding on a similar machine."""
 
 
 class Unavailable(Exception):

@@ -36,7 +36,7 @@ class Graph:
     def __init__(self, driver: Driver, compiling: bool) -> None:
         self._driver, self._compiling, self._is_new = driver, compiling, True
         self._own: list[Tensor] = []
-        """One for each tensor of a batch, and for each float, which may then change too."""
+        """The graph's input tensors: one for each tensor of a batch, and one for each float."""
         self._floats: dict[int, float] = {}
         """The value that each float's tensor holds now, by its index in `_own`."""
         self._read: list[int] = []
@@ -44,13 +44,13 @@ class Graph:
         self._scalars: Scalars = {}
         self._play: Play | None = None
         self.guard: Guard | None = None
-        """Once there is a recording: it is valid for as long as this guard sees no change."""
+        """The recording is valid for as long as this guard sees no change."""
         self.generators: list[torch.Generator] = []
         """The random generators that the recording draws from."""
         self.obstacle: str | None = None
         """Why this update cannot be replayed."""
         self.compiler_error: str | None = None
-        """Why it could not be compiled, and is replayed through PyTorch instead."""
+        """Why the recording could not be compiled, and is replayed through PyTorch instead."""
 
     def run(self, batch: TrainBatch, given: list[Any]) -> Scalars:
         """Make one update. `given` holds the batch's tensors and floats, from `flatten`."""

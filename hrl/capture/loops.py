@@ -25,7 +25,7 @@ class Call:
     """A kernel of `kernels.h`, or the parameters and body of a function that is made for it."""
     arguments: dict[str, Any]
     writes: tuple[str, ...] = ("out",)
-    """The names of the arguments that it changes."""
+    """The names of the arguments that the call changes."""
 
     def tensors(self) -> list[Tensor]:
         return [*leaves([*self.arguments.values()])]

@@ -64,7 +64,7 @@ _SERIES = {
     "softplus_backward": "{grad_output}"
     " * ({beta} * {self} > {threshold} ? 1 : logistic({beta} * {self}))",
 }
-"""More formulas, which are exact enough for float32 only."""
+"""The C++ formulas that are accurate enough only for float32."""
 _ERROR = "({self} - {target})"
 _CLIPPED = f"least(most({_ERROR}, -{{delta}}), {{delta}})"
 _LOSSES = {

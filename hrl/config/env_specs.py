@@ -22,7 +22,7 @@ from hrl.envs.make import find_maker
 Data = dict[str, Any]
 _GYMNASIUM_WRAPPER = re.compile(r"gymnasium\.wrappers(\.\w+)*:(?P<name>\w+)")
 _DISPLAY_WRAPPERS = ("RecordVideo", "HumanRendering", "RenderCollection")
-"""These do not change the data, and would write files or open windows as the dataset says."""
+"""Wrappers that are skipped: they change no data, and would write files or open windows."""
 _CODE_OR_VARIABLE = re.compile(r"""['"](?:[^'"\s]+\.py|[\w.]+):[A-Za-z_][^'"]*|\$\{env:\w*\}?""")
 log = logging.getLogger("hrl")
 

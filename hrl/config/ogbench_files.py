@@ -79,7 +79,7 @@ def fetch_if_missing(env: Any, path: Path) -> None:
 
 
 def fitted(stream: Stream, env: Any) -> Stream:
-    """`stream` as the data for `env`, with rewards, and a note if it is not the published file."""
+    """Add rewards for `env` to `stream`, and a note if it is not the published file."""
     if (name := ogbench_names.read(env)) is None:
         return stream
     path = Path(stream.name)

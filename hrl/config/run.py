@@ -73,7 +73,7 @@ class EvalConfig(Config):
     wrappers: Wrappers | None = None
     """Wrappers for evaluation and video, in place of `wrappers`. Their rewards are reported."""
     scenarios: dict[str, Scenario] = {}  # noqa: RUF012
-    """Named reset options, scored apart as `eval/NAME/...`. Episodes take a list's in turn."""
+    """Named reset options, each scored as `eval/NAME/...`. A list of them is used in turn."""
     tasks: dict[str, Scenario] = {}  # noqa: RUF012
     """Scenarios that replace the ordinary episodes. `eval/success` and so on are their means."""
     num_envs: PositiveInt = Field(default=10, le=MAX_ENVS)

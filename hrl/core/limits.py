@@ -7,7 +7,7 @@ import pydantic
 MAX_WEIGHTS = 200_000_000
 """The most weights in one network or one ensemble."""
 MAX_ACTIVATIONS = 1_000_000_000
-"""The most hidden units times batch rows in one update."""
+"""The limit on hidden units times batch rows in one update."""
 MAX_RATE = 10_000
 
 Rows = Annotated[int, pydantic.Field(gt=0, le=2**20)]

@@ -15,17 +15,17 @@ class Sizes:
     outputs: int
     """The width of the result: 1 for a value, or the action's size for a deterministic actor."""
     inputs: int = 0
-    """`state` and all that depends on the goal, side by side, as an MLP gets them."""
+    """The width of the state and all goal inputs together, as an MLP gets them."""
     state: int = 0
-    """All that does not depend on the goal: the observation, and the achieved goal."""
+    """The width of the observation and the achieved goal, which do not depend on the goal."""
     goal: int = 0
-    """The goal or, at a level that sees only that, its difference from the achieved goal."""
+    """The width of the goal, or of `difference` at a level whose networks see only that."""
     achieved: int = 0
-    """The achieved goal alone."""
+    """The width of the achieved goal."""
     difference: int = 0
-    """The goal minus the achieved goal."""
+    """The width of the goal minus the achieved goal."""
     action: int = 0
-    """The action that a critic values."""
+    """The width of the action that a critic takes."""
     level: int = 0
     """The quantile level in `iqn`, from 0 to 1."""
     time: int = 0

@@ -11,14 +11,18 @@ from hrl.core.limits import MAX_RATE, Rate
 
 
 class Schedule(Config):
-    """A value that moves from `start` to `end`. Steps count the decisions of the module's level."""
+    """A value that moves from `start` to `end`.
+
+    Steps count the decisions of the module's level. For a learning rate they count gradient steps,
+    except in learners that read rollouts.
+    """
 
     start: pydantic.NonNegativeFloat
     """The value until step `after`."""
     end: pydantic.NonNegativeFloat
     """The value from step `after + steps` on."""
     steps: pydantic.PositiveInt
-    """How many decisions the change takes."""
+    """How many steps the change takes."""
     after: pydantic.NonNegativeInt = 0
     """The step at which the change begins."""
     shape: Literal["linear", "exponential"] = "linear"

@@ -50,11 +50,11 @@ class Leaf(Config):
     start: int = 0
     """The least value of a discrete entry."""
     visible: bool = True
-    """Whether the networks see it."""
+    """Whether the networks see this array."""
     precise: bool = False
-    """Whether it is stored in float64, because float32 would round its changes away."""
+    """Whether the array is stored in float64, because float32 would round its changes away."""
     image: bool = False
-    """Whether it is an image although its dtype is not uint8. It is stored in float32."""
+    """Whether the array is an image although its dtype is not uint8. It is stored in float32."""
     top: int | float = 255
     """The pixel value that the networks see as 1."""
     channels_last: bool = False
@@ -285,7 +285,7 @@ class Spec(Config):
     state: Layout
     pixels: Layout = Layout()
     goal: Layout = Layout()
-    """Its size is 0 if there are no goals."""
+    """The layout of a goal. Its size is 0 if there are no goals."""
     actions: Actions
     frames: int = 1
     """How many env steps `pixels` shows, oldest first."""

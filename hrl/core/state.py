@@ -34,9 +34,9 @@ class Stateful:
     state_version: ClassVar[int] = 1
     """The version of the attributes that this class adds. Each class counts its own."""
     optional_state: ClassVar[tuple[str, ...]] = ()
-    """Attributes that only some configs have, and that `load_state_dict` sees to itself."""
+    """Attributes that only some configs have, and that `load_state_dict` handles itself."""
     _declared: tuple[str, ...] | None = None
-    """Its saved attributes when it was set up, if more may appear later."""
+    """The attributes that the object had after its setup, if more may appear later."""
 
     def migrate(self, state: State, version: int) -> State:
         """Bring `state`, which was saved at this class's earlier `version`, up to date.

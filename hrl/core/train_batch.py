@@ -21,7 +21,7 @@ class BurnIn:
     lengths: Array
     """How many steps each window has before it, (windows,)."""
     memory: Tensor | None
-    """The state that was stored at the start of each, unless goals have changed since."""
+    """The recurrent state stored at the start of each burn-in, unless goals were relabelled."""
 
 
 @dataclass
@@ -32,9 +32,10 @@ class GoalSet(Rows):
     next_inputs: Tensor
     """The inputs after the requested number of steps, or at the goal if that is sooner."""
     waypoint_inputs: Tensor | None = None
-    """`inputs` with that later state as the goal. It needs a link above, and two or more steps."""
+    """`inputs` with the state of `next_inputs` as the goal. It needs a link above, and a set that
+    looks two or more steps ahead."""
     waypoint: Tensor | None = None
-    """The action of the level above that would make that later state the subgoal."""
+    """The action of the level above that would make the state of `next_inputs` the subgoal."""
 
 
 @dataclass
@@ -66,7 +67,7 @@ class TrainBatch(Rows):
     """The actions that were allowed, if the env masks actions."""
     next_mask: Tensor | None = None
     raw: Batch | None = None
-    """The same rows after relabelling and stages, but not normalised: tensors in the losses and
+    """The batch after relabelling and stages, but not normalised: tensors in the losses and
     terms of a `pure` learner, and otherwise NumPy arrays. It is there if the learner or a loss term
     sets `reads_raw`, and without the stages under `Request.raw`."""
     rows: Array | None = None
@@ -86,8 +87,8 @@ class TrainBatch(Rows):
     chunk: Tensor | None = None
     """In chunked windows: the actions from this row on, (rows, length, ...)."""
     chunk_mask: Tensor | None = None
-    """Which of those were taken before the transition ended, (rows, length). The others repeat the
-    last that was."""
+    """Which actions in `chunk` came before the transition ended, (rows, length). The others repeat
+    the last of those."""
 
     def critic_loss(self, losses: Tensor, errors: Tensor) -> Tensor:
         """Return the weighted mean of `losses`, and report TD `errors`. Both are (..., rows)."""
@@ -139,7 +140,7 @@ class Request:
     replays: int = 0
     """Updates on samples that follow each rollout, from `start` on."""
     goals: Mapping[str, int] = field(default_factory=dict)
-    """More sets of goals for the same rows, by name, and how many steps each looks ahead."""
+    """More sets of goals for the same rows: each one's name, and the steps to its `next_inputs`."""
     needs_dataset: bool = False
     """Whether a run without a dataset is refused."""
 

@@ -65,7 +65,7 @@ def read_file(path: Path, stored: bool = False) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=64)
 def _read_cached(raw: bytes, origin: str) -> Any:
-    """Parsing is slow, and a sweep reads the same files for each of its runs."""
+    """Parse a file through a cache, since a sweep reads the same files for each of its runs."""
     return read_text(decode(raw), origin)
 
 

@@ -30,9 +30,9 @@ class Dataset:
     """
 
     observations: Any
-    """[N + E, ...]: an array, or nested dicts of arrays."""
+    """The observations, [N + E, ...], as an array or nested dicts of arrays."""
     actions: Any
-    """[N, ...]: an array, or nested dicts of arrays. A Tuple's parts have the keys "0", "1", ..."""
+    """The actions, [N, ...], as an array or nested dicts. A Tuple's keys are "0", "1", ..."""
     lengths: Array
     """[E]: the number of steps in each episode."""
     terminated: Array

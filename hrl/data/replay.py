@@ -58,7 +58,7 @@ class Replay(Stateful, Service):
         self.episode_start = np.zeros(lanes, np.int64)
         """The position at which each lane's current episode began."""
         self.columns: dict[str, Array] = {}
-        """By name, each (`size`, ...). A column has the dtype of the first values stored in it."""
+        """The stored arrays by name, each (`size`, ...), in the dtype of their first values."""
         self.device: torch.device | None = None
         """Where the columns live as tensors, or None for NumPy. Set it before storing anything."""
         self._goal_slots: Array | None = None

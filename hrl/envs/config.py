@@ -37,11 +37,11 @@ class TaskFacts(Config):
     goal_bonus: float | None = None
     """The reward that the env's `step` adds at the goal."""
     bonus_radius: pydantic.PositiveFloat | None = None
-    """The distance within which that bonus is given, if it is not the tolerance."""
+    """The distance within which `goal_bonus` is given, if it is not the tolerance."""
     goal_scale: tuple[float, ...] | None = None
     """`compute_reward` takes `goal_scale * goal + goal_shift`, if a wrapper changes the units."""
     goal_shift: tuple[float, ...] | None = None
-    """The offset in that conversion of goals to the units of `compute_reward`."""
+    """The offset in the conversion of goals to the units of `compute_reward`."""
     reward_settings: tuple[str, ...] | None = None
     """The env's attributes that `compute_reward` reads, each as `Class.attribute`."""
     info_keys: tuple[str, ...] | None = None
@@ -84,11 +84,12 @@ class TaskConfig(Config):
     precise: bool | None = None
     """Store float64 observations and goals as float64. By default, if float32 is too coarse."""
     images: Keys | None = None
-    """The keys that are images though not uint8, or `.` for all. By default, chosen by shape."""
+    """The keys that are images but not uint8, or `.` for all. By default, shapes decide."""
     channels_last: bool | None = None
-    """Whether an image's last axis holds channels though over 4 long. By default, by its shape."""
+    """Whether an image's last axis holds channels even if it is longer than 4. By default, the
+    shape decides."""
     symbols: int | None = pydantic.Field(default=None, ge=0, le=256)
-    """How many ids the uint8 grids hold, each a category. 0 means pixels. By default, probed."""
+    """The number of category ids in uint8 grids, or 0 for pixels. By default, probing decides."""
     frames: int = pydantic.Field(default=1, ge=1, le=64)
     """How many of the latest images the networks see. An episode's first image fills any gap."""
     strict: bool = True
@@ -101,7 +102,7 @@ class CollectConfig(Config):
     """Where the training envs run."""
 
     backend: Literal["local", "process", "ray", "vector"] = "local"
-    """In this process, in worker processes, in Ray actors, or in the env's own `VectorEnv`."""
+    """Run the envs in this process, in worker processes, in Ray actors, or as a `VectorEnv`."""
     workers: pydantic.PositiveInt | None = None
     """The number of workers. By default one for each spare core, or each env if asynchronous."""
     overlap: bool = True

@@ -212,7 +212,7 @@ def _call(maker: Any, name: str, kwargs: dict[str, Any]) -> Env:
 
 
 def _release_import_frames() -> None:
-    """Gymnasium-Robotics keeps an import error, whose traceback would hold the whole first run."""
+    """Drop the traceback that Gymnasium-Robotics keeps, which would hold the whole first run."""
     for name in ("robot_env", "mujoco.mujoco_py_env"):
         module = sys.modules.get(f"gymnasium_robotics.envs.{name}")
         if error := getattr(module, "MUJOCO_PY_IMPORT_ERROR", None):

@@ -32,7 +32,7 @@ class EnvStep:
     """The reward without reward wrappers. Reported returns are sums of it."""
     truncated: Array
     success: Array
-    """1 or 0, or NaN where `info` does not report it."""
+    """The success flag: 1 or 0, or NaN where `info` does not report it."""
     exact_goal: Array
     """`batch.goal` before it was rounded to float32."""
     exact_achieved: Array

@@ -35,10 +35,10 @@ class StoredRun:
     """In a family of tasks, the reset options of the task that the policy was last trained on."""
     folder: RunFolder
     changes: dict[str, Any]
-    """The overrides that it was opened with."""
+    """The overrides that the run was opened with."""
 
     def learning_agent(self) -> tuple[RunConfig, Agent] | None:
-        """For a run with `phases`, whose evaluation trains: the agent of its last checkpoint."""
+        """Load the last checkpoint's agent for a run with `phases`, whose evaluation trains."""
         if (
             not self.folder.config()["agent"].get("phases")
             or (saved := checkpoints.load(self.folder.checkpoints)) is None

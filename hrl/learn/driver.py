@@ -31,13 +31,13 @@ class Driver(Service):
         self.terms: Sequence[Any] = ()
         """The loss terms that are added to the learner's losses."""
         self.due: tuple[bool, ...] = ()
-        """For each loss, and lastly for the targets: whether the current update steps it."""
+        """Whether the current update steps each loss and, in the last entry, the targets."""
         self.run: Update = self.update
         """What `step` calls: `update` itself, or a function that replays a recording of it."""
         self.autocast: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
         """The context in which losses are computed. Gradients and steps are taken outside it."""
         self._made: dict[str, Any] = {}
-        """The attributes that it has set on the learner."""
+        """The attributes that the driver has set on the learner."""
         self._copied: dict[str, nn.Module] = {}
         """For each target network, the online network that it was copied from."""
         self._checked: set[tuple[Any, str]] = set()

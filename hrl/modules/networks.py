@@ -39,7 +39,7 @@ class MetricResidual(Network):
     Where every step costs 1, minus the best value is a distance, though not a symmetric one. d is
     the mean square of the first half of f - h, plus the largest positive entry of the second half.
     Unlike in the paper, f sees the goal too and shares no layer with h. `top` is one learned
-    number, at first 0, so that it also fits values above 0. `value-range` spares it that.
+    number, at first 0, so that Q can exceed 0. After `value-range`, no value does.
     """
 
     class Config(OptionalConfig):
@@ -48,7 +48,7 @@ class MetricResidual(Network):
         layer_norm: bool = True
         """Use LayerNorm in the hidden layers."""
         size: Count = 16
-        """Entries in each half."""
+        """The number of entries in each half of f and h: the symmetric and the asymmetric one."""
 
     config: Config
 

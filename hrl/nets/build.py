@@ -48,7 +48,7 @@ class NetworkSpec:
     network: ModuleConfig | None = None
     """A registered network, in place of the MLP."""
     key: str = ""
-    """The config key that names it."""
+    """The config key that names the network."""
     extra: Mapping[str, int] = field(default_factory=dict)
     """The names and widths of what follows the level's inputs, such as `action`."""
 
@@ -175,12 +175,12 @@ def build_network(owner: Module, role: str, outputs: int, **extra: int) -> nn.Mo
     """Build a network on the inputs of `owner`'s level, with its image encoders and torso.
 
     It is the `Network` that the config key `role` names, if `owner` has such a key (of type
-    `NetworkSlot`) and it is set. Otherwise it is an MLP, by the keys `hidden` and `layer_norm`.
+    `NetworkSlot`) and it is set. Otherwise it is an MLP with the keys `hidden` and `layer_norm`.
 
     Args:
-        owner: The module that it is for.
-        role: Such as `actor` or `critic`. An `actor` never sees the keys in `critic_only`.
-        outputs: The width of its result.
+        owner: The module that will hold the network.
+        role: The config key, such as `critic`. An `actor` never sees the keys in `critic_only`.
+        outputs: The width of the network's result.
         extra: The widths of further inputs, among those of `Sizes`: `action=4`, for example.
 
     Returns:

@@ -46,7 +46,7 @@ def improvement_interval(ours: Array, theirs: Array) -> Array:
 
 
 def stratified_iqm(tasks: Sequence[Array]) -> Array:
-    """The interquartile mean of the runs of all tasks. Each is [..., seeds], and it is [...].
+    """The interquartile mean of the runs of all tasks. Each task's [..., seeds] -> [...]
 
     With as many seeds on each task, it is `interquartile_mean` of all their runs.
     """
@@ -94,7 +94,7 @@ def mean_improvement_interval(ours: Sequence[Array], theirs: Sequence[Array]) ->
 
 
 def _beaten(ours: Array, theirs: Array, weights: Array) -> Array:
-    """For k weightings of their m runs, [k, m], the weight that each of our n beats, [k, n]."""
+    """Return the weight of their runs that each of our n runs beats. [k, m] -> [k, n]"""
     order = np.argsort(theirs)
     below = np.pad(weights[:, order].cumsum(-1), ((0, 0), (1, 0)))
     left, right = theirs[order].searchsorted(ours), theirs[order].searchsorted(ours, "right")

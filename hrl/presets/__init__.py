@@ -10,7 +10,7 @@ from hrl.core import yaml_io
 HERE = Path(__file__).parent
 _PACKAGED_EXAMPLES = HERE.parent / "examples"
 EXAMPLES = _PACKAGED_EXAMPLES if _PACKAGED_EXAMPLES.is_dir() else HERE.parents[1] / "examples"
-"""A wheel holds the examples inside the package. A clone holds them beside it."""
+"""The folder of the examples: inside the package in a wheel, and beside it in a clone."""
 
 
 def files() -> dict[str, Path]:

@@ -37,7 +37,7 @@ class Style:
 
     width: float = WIDTHS["page"]
     height: float | None = None
-    """By default a figure is as tall as its panels need."""
+    """The figure's height. By default it is as tall as its panels need."""
     font_size: float = 8
     """The size of axis labels. Ticks, legends and notes are a point smaller."""
     seed_curves: bool = True

@@ -77,7 +77,7 @@ class Source(Module):
     @property
     @abc.abstractmethod
     def share(self) -> float:
-        """Its share of a sample, from 0 to 1. It must be 0 while it has nothing to supply."""
+        """The source's share of a sample, from 0 to 1. It must be 0 while it has no data."""
 
     @abc.abstractmethod
     def sample(self, count: int, request: Request) -> Batch:
@@ -88,11 +88,11 @@ class Stage(Module):
     """Changes sampled transitions after relabelling and before normalisation."""
 
     reads_observations: bool = True
-    """Whether it reads any part of an observation other than the achieved goal."""
+    """Whether the stage reads any part of an observation other than the achieved goal."""
     sets_bounds: bool = False
-    """Whether it sets `batch.bounds`, the range to which learners clip their value targets."""
+    """Whether the stage sets `batch.bounds`, the range to which learners clip value targets."""
     value_shift: tuple[float, float] = (0.0, 0.0)
-    """The most that it has lowered and raised any value. hrl widens `batch.bounds` by this."""
+    """The most that the stage has lowered and raised a value. `batch.bounds` is widened by it."""
 
     @abc.abstractmethod
     def process(self, batch: Batch) -> Batch:
@@ -103,7 +103,7 @@ class Stage(Module):
         return (len(self.path), self.path) > (len(other.path), other.path)
 
     def usable(self, rows: Array) -> Array:
-        """A mask of the transitions at `rows` that it can process. Only those are sampled."""
+        """A mask of the transitions at `rows` that the stage can process. No others are sampled."""
         return np.ones(len(rows), bool)
 
 

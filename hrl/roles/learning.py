@@ -40,16 +40,16 @@ class Learner(Module):
     """Write `pure = True` in your own class to have its losses compiled. That promises that they
     only compute with tensors. With `pure = False`, `batch.raw` holds NumPy arrays."""
     reads_raw: bool = False
-    """Whether its losses need `batch.raw`: the rows before they were normalised."""
+    """Whether the learner's losses need `batch.raw`: the rows before they were normalised."""
     reads_rewards: bool = True
-    """Whether it learns from `batch.reward`."""
+    """Whether the learner learns from `batch.reward`."""
     gradient_steps: int
-    """How many updates its declared losses have had."""
+    """How many updates the learner's declared losses have had."""
 
     @property
     @abc.abstractmethod
     def request(self) -> Request:
-        """The batches that it wants, and how often it wants them."""
+        """The batches that the learner wants, and how often it wants them."""
 
     def update(self, batch: TrainBatch) -> Scalars:
         """Learn from one batch, and return scalars to log.
@@ -69,7 +69,7 @@ class Learner(Module):
         return value_at(self.config.lr, self.gradient_steps)
 
     def followers(self) -> TargetGroups:
-        """Return its groups of target networks, as `{group: (tau, {target: online})}`.
+        """Return the groups of target networks, as `{group: (tau, {target: online})}`.
 
         The group, the target and the online network are attribute names. Each step of the targets
         is `target += tau * (online - target)`, and copies the online network's buffers.
@@ -104,16 +104,16 @@ class LossTerm(Module):
     """Adds a term to one of the losses of its level's learner."""
 
     joins: str = "actor"
-    """The loss that it joins: `actor` for `actor_loss`, `critic` for `critic_loss`, and so on."""
+    """The loss that the term is added to, such as `actor` for `actor_loss`."""
     trains: ClassVar[tuple[str, ...]] = ()
-    """Networks of its own that learn by the same gradient, at its own `config.lr`."""
+    """The term's own networks, which learn from the same gradient at its `config.lr`."""
     reads_raw: bool = False
-    """Whether it needs `batch.raw`: the rows before they were normalised, as tensors."""
+    """Whether the term needs `batch.raw`: the rows before they were normalised, as tensors."""
     pure: bool = False
     """Write `pure = True` in your own class to keep the learner's updates compiled. That promises
     that `loss` only computes with tensors."""
     needs_dataset: bool = False
-    """Whether it does nothing in a run with no dataset."""
+    """Whether the term does nothing in a run with no dataset."""
 
     @abc.abstractmethod
     def loss(self, action: Tensor, batch: TrainBatch) -> Tensor:

@@ -17,7 +17,7 @@ def euclidean(a: Array, b: Array) -> Array:
 
 
 class Task(Service, abc.ABC):
-    """Scores transitions for any goal. The top level gets the env's, and others their link."""
+    """Scores transitions for any goal. Below the top level, the link above is the task."""
 
     cannot_relabel: str | None = None
     """Why rewards cannot be computed for other goals, if they cannot."""
@@ -30,7 +30,7 @@ class Task(Service, abc.ABC):
     reads_observations: bool = True
     """Whether scoring may need more of an observation than its achieved goal."""
     goal_space: Any = None
-    """The `GoalSpace` in which it measures goals, or None. Its level inherits that space."""
+    """The `GoalSpace` in which the task measures goals, or None. Its level inherits it."""
 
     @property
     @abc.abstractmethod
@@ -39,7 +39,7 @@ class Task(Service, abc.ABC):
 
     @property
     def is_dense(self) -> bool:
-        """Whether its reward keeps rising all the way to the goal, as far as is known."""
+        """Whether the reward keeps rising all the way to the goal, as far as is known."""
         return False
 
     @property

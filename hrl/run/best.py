@@ -53,7 +53,7 @@ class BestPolicy:
         self._folder.note(best={"merit": max(merit, best), "settings": settings})
 
     def _rescore(self, evaluate: Callable[[Agent], Mapping[str, float]]) -> list[float]:
-        """Return no merit where a policy alone cannot be scored, as in a family of tasks."""
+        """Score `best/` again, if a policy alone can be scored. In a family of tasks it cannot."""
         if self._config.agent.phases is None and policy.is_whole(self._folder.best):
             with contextlib.suppress(InputError):
                 best = RunFolder.open(self._folder.best)

@@ -51,7 +51,7 @@ class Result:
     path: Path
     """The run folder."""
     step: int
-    """The env steps that it trained for, or the gradient steps if it was offline."""
+    """The env steps that the run trained for, or the gradient steps if it was offline."""
     metrics: list[Row]
     """The rows of `metrics.jsonl`."""
     video: Path | None
@@ -59,9 +59,9 @@ class Result:
     wandb: str | None
     """The W&B run's address or, offline, its folder."""
     seconds: dict[str, float] = field(default_factory=dict)
-    """Where its time went: `envs`, `acting`, `sampling`, `updates`, `eval` and so on."""
+    """The seconds spent on each part: `envs`, `acting`, `sampling`, `updates`, `eval` and so on."""
     warnings: list[str] = field(default_factory=list)
-    """The warnings of all its launches, such as for an optional module that was left out."""
+    """The warnings of all launches, such as for an optional module that was left out."""
 
     @property
     def evaluations(self) -> list[Row]:

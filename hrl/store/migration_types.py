@@ -12,7 +12,7 @@ from hrl.core.state import HEADER, State, Stateful, capture
 
 Data = dict[str, Any]
 INITIAL: Any = object()
-"""As the value of a `NewAttribute`: whatever a newly built object has."""
+"""A value for `NewAttribute` that stands for whatever a newly built object has."""
 
 
 class Migration:

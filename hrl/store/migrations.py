@@ -40,7 +40,7 @@ _VERSIONED_BY_NAME = {
 
 
 def written_here(run: Path, record: m.Data) -> list[Path]:
-    """For a run from before trust was recorded: the files that this user's training wrote here.
+    """Find the files that this user's training wrote here, in a run with no record of trust.
 
     What a run says about itself can be forged, so the file system must agree. A file's change time
     cannot be set. Unpacking a file makes it later than the modification time, and editing a file

@@ -38,7 +38,7 @@ def value_at(data: Any, key: str) -> Any:
 
 @functools.lru_cache(maxsize=1024)
 def _parse(entry: str) -> dict[str, Any]:
-    """Parsing YAML is slow, and the runs of a sweep have most top-level entries in common."""
+    """Parse YAML through a cache, since a sweep's runs share most top-level entries."""
     with contextlib.suppress(InputError):
         if isinstance(data := yaml_io.read_text(entry, "config.yaml"), dict):
             return secrets.mask(data)

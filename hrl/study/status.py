@@ -35,20 +35,20 @@ class RunStatus:
     state: str
     """`waiting`, `running`, `stopped`, `failed` or `done`. In a search, also `pruned`."""
     cause: str | None
-    """Why it failed or stopped."""
+    """Why the run failed or stopped."""
     step: int
     steps: int | None
-    """The step that it is to reach."""
+    """The run's budget of steps."""
     scores: dict[str, float]
     """The scores of the latest evaluation, such as `success` and `return`."""
     seconds_left: float | None
-    """An estimate from its recent speed, while it runs."""
+    """The time left for a running run, estimated from its recent speed."""
     code: str | None = None
-    """A short hash of the user's files that trained it, if it uses any."""
+    """A short hash of the user's files that trained the run, if it uses any."""
     task: str | None = None
-    """The name of its task in the suite, or else the env that it is scored in."""
+    """The name of the run's task in the suite, or else the env that it is scored in."""
     data_note: str | None = None
-    """Describes its dataset, if that could be mistaken for a benchmark's published file."""
+    """A note on the dataset, if that could be mistaken for a benchmark's published file."""
 
 
 def status(folder: str | Path, *, pool_code: bool = False) -> list[RunStatus]:

@@ -42,7 +42,7 @@ class LoadedAgent:
     modules: dict[str, Module]
     """This level's modules by slot, such as `learner`, `link` and `stages.0`."""
     networks: dict[str, nn.Module]
-    """Their networks by slot and attribute, such as `learner.actor` and `learner.critics`."""
+    """This level's networks by slot and attribute, such as `learner.actor`."""
     replay: Replay | None
     """All that this level has stored. An on-policy level keeps only its latest rows."""
     below: "LoadedAgent | None"

@@ -91,7 +91,7 @@ def test_a_drawing_may_be_typed_loosely():
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [("#.#", "###", "no way"), ("S.", ".S", "2nd, 4th"), ("G.", "G", "odd"), ("G.", "Gx", "'X'")],
+    [("#.#", "###", "no path"), ("S.", ".S", "2nd, 4th"), ("G.", "G", "odd"), ("G.", "Gx", "'X'")],
 )
 def test_a_faulty_drawing_is_refused_with_the_cause(old, new, message):
     with pytest.raises(ValueError, match=message):

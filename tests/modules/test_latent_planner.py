@@ -148,7 +148,7 @@ def test_roam_holds_random_actions_only_where_it_is_told_to():
     now.above = {"roam": np.array([True, False])}
     actions = np.array([roam.explore(np.zeros((2, 2)), now, carry) for _ in range(8)])
     assert not actions[:, 1].any() and len(np.unique(actions[:, 0], axis=0)) == 2
-    with pytest.raises(hrl.InputError, match="never told to roam"):
+    with pytest.raises(hrl.InputError, match="says when to roam"):
         roam.explore(np.zeros((1, 2)), moment(), {})
 
 

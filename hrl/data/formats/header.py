@@ -12,7 +12,7 @@ KEYS = (VERSION_KEY, ORIGIN, HIDES_CUTS, AMBIGUOUS_ENDS)
 
 
 def of(stream: Stream) -> dict[str, Any]:
-    """The header to write. It keeps what the source left open, so that an env can settle it."""
+    """Return the header to write. It records the source's ambiguities, for an env to resolve."""
     values = VERSION, stream.origin, not stream.shows_cuts, stream.ambiguous_ends
     return {key: value for key, value in zip(KEYS, values, strict=True) if value}
 

@@ -35,7 +35,7 @@ def hide_warnings() -> None:
 
 
 def position(observation: Array) -> Array:
-    """The ant's or the point's x and y. This and the next four functions give oracle goals."""
+    """Return a maze's oracle goal: the ant's or the point's x and y."""
     return observation[:2]
 
 

@@ -31,11 +31,11 @@ class Name:
     """The parts of a name such as `cube-double-play-singletask-task2-v0`."""
 
     family: str
-    """`cube-double`"""
+    """The env's family, such as `cube-double`."""
     kind: str
-    """`play`"""
+    """The kind of data, such as `play`."""
     task: str = ""
-    """`-singletask-task2`, or nothing where the env sets goals."""
+    """A suffix such as `-singletask-task2`, or nothing where the env sets goals."""
     oracle_goals: bool = False
     """Whether goals are only the coordinates that decide success, as under `-oraclerep`."""
 

@@ -10,7 +10,7 @@ _ASIDE = "<aside>"
 
 
 class TextInInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Moves such parts into `info` and leaves a 0 for each, because workers share only arrays."""
+    """Moves an observation's text into `info` and leaves a 0, as workers share only arrays."""
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         super().__init__(env)

@@ -1,4 +1,4 @@
-"""Checking that a `VectorEnv` resets its envs in the way that hrl takes it to.
+"""Checking that a `VectorEnv` resets its envs as its autoreset mode says.
 
 If it does not, stored transitions join two episodes. The evidence is in the observations: a reset
 makes them jump by more than ordinary steps do. The jump should come after an episode's last

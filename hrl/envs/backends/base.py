@@ -21,9 +21,9 @@ from hrl.envs.stacks import Listed, Misfit, Stack, copied, each_action
 
 Options = Mapping[str, Any] | None
 RawResets = tuple[Array, Stack, Stack]
-"""(lanes, observations, infos)"""
+"""The results of resets: (lanes, observations, infos)."""
 RawSteps = tuple[Array, Stack, Array, Array, Array, Stack]
-"""(lanes, observations, rewards, terminated, truncated, infos)"""
+"""The results of steps: (lanes, observations, rewards, terminated, truncated, infos)."""
 Results = dict[int, tuple[Any, ...]]
 """For each lane, the two values of a single env's `reset` or the five of its `step`."""
 

@@ -24,7 +24,7 @@ class MazePlan:
         self.distance = int(steps_from(start, solid)[goal]) // 2
         """The length of the path from the start to the goal, in cells."""
         if self.distance < 0:
-            raise ValueError("the drawing has no way from S to G")
+            raise ValueError("the drawing has no path from S to G")
         self.start, self.goal = ((np.array(place[::-1]) - 1) / 2 for place in (start, goal))
         self.extent = (np.array(solid.shape[::-1]) - 3) / 2
         """The centre of the upper right cell."""

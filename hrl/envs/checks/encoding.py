@@ -113,7 +113,7 @@ class EncodingWatch:
         leaves = dict.fromkeys((*spec.state.leaves, *spec.pixels.leaves))
         self._grids = [x for x in leaves if x.is_bytes and (x.classes or x.top < 255)]
         self._lost: dict[Leaf | None, Any] = {}
-        """For each rounded leaf, and under None the goal: how many changes in a row were lost."""
+        """How many consecutive changes rounding has lost, by leaf. The goal's key is None."""
         if task.precise is None and spec.state.dtype is np.float32:
             wide = (x for x in spec.state.leaves if x.dtype in ("float64", "int64") and x.visible)
             self._lost |= dict.fromkeys(wide, 0)

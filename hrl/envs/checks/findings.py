@@ -19,9 +19,9 @@ class Statistics(NamedTuple):
 
     wrapper: str
     of: str
-    """`observations` or `rewards`."""
+    """What the wrapper keeps statistics of: `observations` or `rewards`."""
     scales: bool = False
-    """Whether it is known to rescale them. It might only add to them, as a novelty bonus does."""
+    """Whether the wrapper is known to rescale those values, and not only to add a bonus."""
 
     def __str__(self) -> str:
         keeps = f"the wrapper {self.wrapper} keeps statistics of {self.of}"

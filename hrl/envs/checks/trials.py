@@ -71,7 +71,7 @@ class TrialRunner:
         return trials
 
     def repeat(self, trial: Trial, share: float) -> Trial:
-        """`trial` with its goal moved to this share of the way from where it ends to that goal."""
+        """Repeat `trial` with the goal at achieved + share * (goal - achieved)."""
         pool, rng = self._pool, np.random.default_rng(trial.seed)
         achieved, old_goal = trial.rows.next_observation.achieved_goal, trial.rows.goal
         goal = achieved + share * (old_goal - achieved)
@@ -92,7 +92,7 @@ class TrialRunner:
         return self._trial(trial.seed, trial.index, step, goal, settings)
 
     def _trial(self, seed: int, index: int, step: EnvStep, goal: Array, before: Array) -> Trial:
-        """The env computed its reward with the settings from either `before` or after the step."""
+        """Build a trial. The env's reward used the settings from `before` or after the step."""
         task, candidates = self._task, []
         rows, reward = exact(task.scored(step)[0], step).replace(goal=goal), step.reward.item()
         for settings in (before, task.settings.read()):

@@ -31,7 +31,7 @@ class Contract(Config):
     desired_goal: GoalSource | None = None
     action_mask: str | None = None
     from_data: bool = False
-    """Whether it was derived from a dataset, with no env."""
+    """Whether the contract was derived from a dataset, with no env."""
 
     @functools.cached_property
     def action_leaves(self) -> tuple[ActionLeaf, ...]:

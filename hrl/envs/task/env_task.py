@@ -195,7 +195,7 @@ class EnvTask(Task, Stateful):
         return step.batch.replace(info=info, extras={})
 
     def scored(self, step: EnvStep) -> tuple[Batch, Array]:
-        """`unscored` rows and their `reward`. It starts again if that reads a new key of `info`."""
+        """Return `unscored` rows and their rewards. Retry if scoring reads a new `info` key."""
         known, batch, reward = len(self.keys_read), self.unscored(step), step.reward
         try:
             if not self.uses_env_reward:

@@ -150,7 +150,10 @@ class Roam(RandomActions):
 
     def explore(self, action: Array, moment: PolicyInput, carry: dict[str, Array]) -> Array:
         if "roam" not in moment.above:
-            raise self.refuse("is never told to roam. Put `latent-planner` above it, or remove it.")
+            raise self.refuse(
+                "needs a level above that says when to roam, such as `latent-planner`. "
+                "Put one above it, or remove it."
+            )
         return self._hold(moment.above["roam"], self.config.hold, action, moment, carry)
 
 

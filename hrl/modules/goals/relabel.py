@@ -48,7 +48,7 @@ class GoalMix(BaseConfig):
     horizon: pydantic.PositiveInt | None = None
     """Future goals are at most this many decisions ahead. By default there is no limit."""
     geometric: float | None = pydantic.Field(None, ge=0, lt=1)
-    """Draw future goals geometrically: each step is this times as likely as the one before."""
+    """Draw future goals geometrically: each further step multiplies the chance by this."""
     offset: pydantic.PositiveInt | None = None
     """Take the future goal exactly this many decisions ahead, or at the episode's end."""
 

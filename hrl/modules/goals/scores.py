@@ -89,7 +89,7 @@ class Intermediate(GoalScore):
         episodes: pydantic.PositiveInt = 200
         """The number of recent episodes that the predictor trains on, with one update for each."""
         hidden: Widths = (64, 64)
-        """The widths of its hidden layers."""
+        """The widths of the predictor's hidden layers."""
         lr: pydantic.PositiveFloat = 1e-3
         """Adam's learning rate."""
 

@@ -42,7 +42,7 @@ class GoalScore(GoalSelector, Observer):
         task_share: ScheduledProbability = 0.0
         """The least probability of pursuing the task's goal instead."""
         omega: bool = False
-        """Raise that probability to 1 / max(KL(task goals, achieved goals) + `omega_bias`, 1)."""
+        """Raise `task_share` to 1 / max(KL(task goals, achieved goals) + `omega_bias`, 1)."""
         omega_bias: float = -3.0
         """A lower value switches to the task's goals sooner."""
 

@@ -32,7 +32,7 @@ class ValueDistance(LearnedSpace):
         gamma: float = pydantic.Field(0.99, gt=0, lt=1)
         """The discount for each env step. Distances far beyond 1 / (1 - gamma) all look alike."""
         expectile: float = pydantic.Field(0.9, gt=0, lt=1)
-        """With 0.5 it counts the steps of the stored behaviour, and with more, of a better one."""
+        """The expectile: 0.5 counts the behaviour policy's steps, and more a better policy's."""
         tau: float = pydantic.Field(0.05, gt=0, le=1)
         """How far the target encoder moves towards the encoder in an update."""
 
@@ -75,7 +75,7 @@ class ValueDistance(LearnedSpace):
         return expectile_loss(errors, self.config.expectile, side).mean(), {"distance": now.mean()}
 
     def _distances(self, points: Tensor) -> Tensor:
-        """From the points of s, s' and a later state, [3, B, size], to [s and s', goals, B]."""
+        """Map points of s, s' and a later state, [3, B, size], to distances [2, goals, B]."""
         _, following, later = points
         goals = torch.stack([following, later, later.roll(1, 0), later.roll(2, 0)])
         return self.distance(points[:2, None], goals)

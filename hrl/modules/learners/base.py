@@ -175,7 +175,7 @@ def normalized_mean(q: Tensor) -> Tensor:
 
 
 def idle_copies(config: TDConfig, *networks: str) -> list[str]:
-    """Of each network and its target, name the one that acting does not use."""
+    """Name the networks that acting does not use: either the online ones or their targets."""
     return [name if config.act_with_target else f"target_{name}" for name in networks]
 
 

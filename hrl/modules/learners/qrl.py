@@ -129,7 +129,7 @@ class QRL(Learner, Policy, base.ActionValuer):
         self.mix = torch.zeros(1, device=self.device, requires_grad=True)
         self.log_multiplier = torch.zeros((), device=self.device, requires_grad=True)
         self.goal_map = torch.tensor([[1.0], [0.0]], device=self.device).repeat(1, width)
-        """One encoder reads goals and achieved goals. This factor and shift give them one scale."""
+        """Return the factor and shift that put goals and achieved goals on one scale."""
         self._normalizers: list[Normalizer] = self.find(Normalizer)
         if any(x.as_affine() is None for x in self._normalizers):
             raise self.refuse("needs a normalizer with `as_affine`, such as `running`, or none.")

@@ -85,7 +85,7 @@ class OffPolicyCorrection(Stage):
         draws: int = pydantic.Field(8, ge=0, le=1024)
         """The number of random candidates."""
         spread: pydantic.PositiveFloat = 0.5
-        """Their standard deviation, as a share of half the width of the subgoal bounds."""
+        """The candidates' standard deviation, as a share of half the subgoal bounds' width."""
         steps: pydantic.PositiveInt | None = None
         """Score only this many evenly spaced steps of a command, for speed. By default, all."""
 

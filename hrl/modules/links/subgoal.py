@@ -63,9 +63,10 @@ class Subgoal(Link, Observer):
         travel: pydantic.PositiveInt | None = None
         """Bounds from experience cover this many env steps at top speed. By default, a period."""
         max_radii: pydantic.PositiveFloat | None = None
-        """Limit those bounds to this many of the task's radii, but to no less than one step."""
+        """Limit bounds from experience to this many goal radii, but to no less than one step."""
         radius: pydantic.PositiveFloat | None = None
-        """A subgoal is reached within this. By default half the task's, or a quarter of reach."""
+        """The distance within which a subgoal is reached. By default, half the task's radius or a
+        quarter of the distance that the bounds allow, whichever is less."""
         reward: Literal["sparse", "distance", "progress"] = "distance"
         """The lower level's reward: -1/0, minus the remaining distance, or the distance gained."""
         upper_reward: Literal["sum", "last"] = "sum"

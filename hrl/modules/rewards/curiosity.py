@@ -147,7 +147,7 @@ class ICM(NoveltyBonus):
 
 @register("outward")
 class Outward(Stage):
-    """Rewards unusual states, until the task gives two different rewards or terminates.
+    """Rewards unusual states, until the task's rewards vary or an episode terminates.
 
     Until then all advantages are noise, and a policy that follows them may converge without ever
     finding the goal. The bonus is the mean square of the standardised inputs, minus its batch mean.

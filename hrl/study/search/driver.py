@@ -127,7 +127,7 @@ class Search:
         self.record.write(self.out)
 
     def _start_new_trials(self) -> None:
-        """Fill the free places. By default at most half run at once, so later ones can learn."""
+        """Start trials while there is room. By default at most half of all trials run at once."""
         config = launch.run_config(self.setup.example, self.folder.member("trial-0", 0), "")
         fit = math.ceil(self.executor.capacity(launch.cores(config)) / len(self.record.seeds))
         limit = self.options.parallel or min(fit, math.ceil(self.budget / 2))

@@ -74,7 +74,7 @@ class SearchRecord(pydantic.BaseModel):
     """`steps` and the keys under `eval`, which must be the same for all trials."""
     asked_metric: str | None
     metric: str | None
-    """If none was asked for, it is chosen when the first trial ends."""
+    """The score to optimise. By default it is chosen when the first trial ends."""
     minimize: bool
     trials: list[Trial] = []
     best: int | None = None

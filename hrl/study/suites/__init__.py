@@ -32,11 +32,11 @@ class Published(Config):
     """Scores from elsewhere, in the suite's first metric and by its protocol."""
 
     credit: str = pydantic.Field(min_length=1)
-    """Whose they are, and how they were measured."""
+    """Whose scores these are, and how they were measured."""
     learner: Data = {}  # noqa: RUF012
-    """Settings of their learners that a report compares with a run's, such as `batch_size`."""
+    """The published learners' settings, such as `batch_size`, to compare with a run's."""
     scores: dict[str, dict[str, float]]
-    """By task, and then by method."""
+    """The scores by task, and then by method."""
 
 
 class SuiteTask(Config):

@@ -1,5 +1,5 @@
 # Three point mazes, scored on pairs of cells that need a detour, and on the env's random pairs.
-# The detours are the longest ways on which steering straight at the goal fails. U has only six.
+# The detours are the longest paths on which steering straight at the goal fails. U has only six.
 metrics: [eval/detour/success_any, eval/success_any]
 eval:
   episodes: 60

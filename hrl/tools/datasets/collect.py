@@ -55,8 +55,8 @@ def collect(
     """Record a dataset, and return its path.
 
     Args:
-        policy: A run folder, `random`, `shortest-path`, `navigate`, `pick-and-place`, or a function
-            of (observation, info), perhaps named as `file.py:name`.
+        policy: A run folder, `random`, `shortest-path`, `navigate`, `pick-and-place`, `tinker`, or
+            a function of (observation, info), perhaps named as `file.py:name`.
         env: The env to play in. By default, that of the run.
         out: The path to write. It must not exist yet.
         episodes: The number of episodes. By default 100, or as many as `steps` take.

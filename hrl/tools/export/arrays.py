@@ -27,7 +27,7 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """So that `isinstance(x, np.ndarray)` takes the branch that it takes in acting."""
+        """Pass for an array, so that `isinstance(x, np.ndarray)` is true as in acting."""
         return np.ndarray
 
     @property

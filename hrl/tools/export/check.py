@@ -26,7 +26,7 @@ TOLERANCE, ROUNDING = 1e-5, 1e-4
 `ROUNDING` scales with actions that are larger than 1, as their rounding error does.
 """
 TIE_SHARE = 0.02
-"""The share of actions that may differ by more, where rounding can break a tie either way."""
+"""The share of actions that may differ by over `ROUNDING`, as rounding can flip a near tie."""
 BATCHES = (1, 8)
 STEPS, MAX_STEPS = 40, 400
 log = logging.getLogger("hrl")

@@ -23,7 +23,7 @@ from hrl.tools.export.arrays import Traced, Untraceable, as_tensor, is_traced, u
 
 @contextlib.contextmanager
 def tracing(batch: Any) -> Iterator[None]:
-    """Within it, `tensor.numpy()` gives a `Traced`, and `len` the symbol `batch`."""
+    """In this block, `tensor.numpy()` gives a `Traced`, and `len` gives the symbol `batch`."""
     with contextlib.ExitStack() as stack:
         for (home, name), traced in _REPLACED.items():
             stack.enter_context(mock.patch.object(home, name, _either(getattr(home, name), traced)))
@@ -58,7 +58,7 @@ class _Crossings(torch.overrides.TorchFunctionMode):
 
 
 def _length(value: Any, plain: Callable[[Any], int] = len) -> int:
-    """Python's own `len` would turn the batch's symbol into the number that it is traced with."""
+    """Replace `len`, which would turn the symbolic batch size into a constant."""
     if issubclass(kind := type(value), Tensor):
         return value.shape[0]
     return value.__len__() if {Traced, Rows, Stack} & {*kind.__mro__} else plain(value)
