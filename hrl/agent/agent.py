@@ -10,7 +10,7 @@ from hrl.agent.goal_state import GoalState
 from hrl.agent.level import Level
 from hrl.agent.loader import require_finite
 from hrl.agent.trainer import Trainer
-from hrl.core.batch import Batch, Observation, places_in_runs
+from hrl.core.batch import LABEL_EXTRAS, Batch, Observation, places_in_runs
 from hrl.core.carry import Carry
 from hrl.core.module import Module
 from hrl.core.spaces import Array
@@ -133,7 +133,8 @@ class Agent(Stateful):
         for skipped in range(1, link.cuts if is_top else 1):
             if len(rest := steps[places_in_runs(steps.cut) >= skipped]):
                 self._keep_commands(link, rest, rest.cut)
-        self.below.add_episodes(_seen_from_below(link, steps.replace(extras={}), command), over)
+        labels = {name: x for name, x in steps.extras.items() if name in LABEL_EXTRAS}
+        self.below.add_episodes(_seen_from_below(link, steps.replace(extras=labels), command), over)
 
     def finish_dataset(self) -> None:
         """Tell the observers of every level that the last of the dataset has been added."""
@@ -222,7 +223,7 @@ class Agent(Stateful):
             whole.reward = np.add.reduceat(steps.reward, first)
         whole.extras |= {"duration": last + 1 - first}
         for hook in self._hooks:
-            whole.extras |= hook.dataset_extras(steps.replace(extras={}), over)
+            whole.extras |= hook.dataset_extras(steps, over)
         self._keep(whole, None)
         return command, over
 

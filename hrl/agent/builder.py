@@ -111,15 +111,25 @@ def check_dataset(agent: Agent) -> None:
                 raise learner.refuse(
                     "learns from a dataset. Add dataset=PATH; `hrl data collect` makes one."
                 )
-            if learner.request.rollout and level.dataset.slots:
+            only_clones = learner is level.cloned and learner.request.on_policy
+            if learner.request.rollout and level.dataset.slots and not only_clones:
                 raise learner.refuse(
                     "learns from its latest rollouts, and so not from a dataset. Use an off-policy "
                     "learner, or set dataset=null."
                 )
-        if level.dataset.slots and (phases := level.get("phases")) is not None:
+        if level.dataset.slots and level.cloned and level.config.network.memory:
+            raise level.cloned.refuse(
+                f"cannot clone single steps with a memory. Remove {level.path}.network.memory."
+            )
+        if level.dataset.slots and (phases := level.get("phases")) and _replays(agent):
             raise phases.refuse("changes the env's task, and a dataset has only one. Drop one.")
         if level.dataset.share is not None and (priorities := level.get("priorities")) is not None:
             raise priorities.refuse("draws by error, and so at no fixed share. Drop data.share.")
+
+
+def _replays(agent: Agent) -> bool:
+    """Whether any learner samples from replay, and so would go on learning from a dataset."""
+    return any(not x.request.on_policy for each in agent.levels() for x in each.trainer.loaders)
 
 
 def _check_own_actions(learner: Learner, level: Level, above: list[Level]) -> None:

@@ -17,6 +17,7 @@ from hrl.learn.modes import Modes, networks_of
 from hrl.learn.precision import Precision
 from hrl.roles import GoalSpace, Learner, Link, Policy, Task
 from hrl.roles.inputs import Features, Inputs
+from hrl.roles.learning import Cloner
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,13 @@ class Level(Service):
     def drawn_space(self) -> GoalSpace:
         """The space that pictures show: the subgoal space if there is one, else the goal space."""
         return (self.link and self.link.goal_space) or self.goal_space
+
+    @property
+    def cloned(self) -> Learner | None:
+        """The learner that clones a dataset's options or skills, or the choices between them."""
+        learner, links = self.get("learner"), (self.link, self.task)
+        is_labelled = any(isinstance(x, Link) and x.names_behaviour for x in links)
+        return learner if is_labelled and isinstance(learner, Cloner) else None
 
     def listed(self, slot: str) -> list[Any]:
         """Return the modules in a slot that holds a list."""

@@ -107,6 +107,11 @@ class Loader(Service):
         batch, continues = self._rows.transitions.rollout(rows, self._learner.request.gamma)
         return self._encode(self._apply_stages(batch)).replace(continues=move(continues, None))
 
+    def recorded(self, count: int) -> TrainBatch:
+        """Sample `count` of the dataset's transitions, with no relabelling and no stages."""
+        rows = self._replay.draw(count, self._learner.rng, True, self._replay.device)
+        return self._encode(self._rows.transitions.single(rows, None, self._learner.request.gamma))
+
     def report(self, batch: TrainBatch, owner: Array | None = None) -> None:
         """Update the priorities from the TD errors that the learner left in `batch`."""
         if self._priorities is None or batch.errors is None:

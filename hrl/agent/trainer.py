@@ -79,7 +79,9 @@ class Trainer(Stateful):
         for learner, loader in self.loaders.items():
             end = self.updates[learner.path] + count
             while left := end - self.updates[learner.path]:
-                if learner.path in self.prefetched:
+                if learner is self._level.cloned:
+                    self._clone(learner)
+                elif learner.path in self.prefetched:
                     batch = self.prefetched[learner.path].next(left)
                     self._learn(learner, batch, learner.request.batch_size)
                     loader.report(batch)
@@ -103,6 +105,17 @@ class Trainer(Stateful):
             self.logged.add(
                 name if learner is main else f"{learner.config.type_name}/{name}", value
             )
+        self.stopwatch.lap("updates")
+
+    def _clone(self, learner: Learner) -> None:
+        """Make one offline update of a `Cloner`."""
+        if learner.request.rollout:
+            self.updates[learner.path] += 1
+        else:
+            with learner._driver.skipping("actor"):
+                self._update_on_samples(learner, 1)
+        batch = self.loaders[learner].recorded(learner.request.batch_size)
+        self._unread += [(learner, name, x) for name, x in learner._driver.clone(batch).items()]
         self.stopwatch.lap("updates")
 
     def _update_on_samples(self, learner: Learner, due: int) -> None:
@@ -138,7 +151,8 @@ class Trainer(Stateful):
                 "End them sooner with the wrapper TimeLimit, or raise a small `capacity`."
             )
         if steps - last - waiting.sum() >= request.rollout:
-            rollout = self.loaders[learner].rollout(replay.between(since, end))
+            lanes = slice(replay.actors)  # a dataset's lane is no part of a rollout
+            rollout = self.loaders[learner].rollout(replay.between(since[lanes], end[lanes]))
             self.read[learner.path] = steps - int(waiting.sum()), end.copy()
             self._learn(learner, rollout)
             self._update_on_samples(learner, request.replays * (steps >= request.start))

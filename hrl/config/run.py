@@ -53,6 +53,8 @@ class DataConfig(Config):
     """Gradient steps on the dataset before the first env step. By default the run stays offline."""
     share: Probability | None = None
     """The dataset's share of each batch once online. By default all transitions count alike."""
+    labels: str | None = None
+    """The array of the dataset's infos that numbers each step's skill, or `events` to find them."""
     transform: Code | None = None
     """A function from an `hrl.Dataset` of whole episodes to one that fits the env."""
     use_env: bool = True

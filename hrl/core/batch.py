@@ -11,6 +11,9 @@ from torch import Tensor
 from hrl.core.arrays import TREES, namespace
 from hrl.core.spaces import Array, Spec
 
+LABEL_EXTRAS = ("label", "label_ends")
+"""The extras of a labelled dataset's steps: each one's skill, and whether it finishes that."""
+
 
 def take(value: Any, index: Any) -> Any:
     """Select the same rows of every array in a nested value.

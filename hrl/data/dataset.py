@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,6 +57,15 @@ class Dataset:
         return _slice_episodes(columns_of(self), index, index + 1)
 
 
+class Labels(NamedTuple):
+    """The skills that the steps of a dataset belong to. Both arrays are [N]."""
+
+    skill: Array
+    """The number of each step's skill, or -1 if it has none."""
+    ends: Array
+    """Whether the skill is finished after the step."""
+
+
 @dataclass
 class Stream:
     """A dataset that is read and validated in pieces. A piece is a few whole episodes."""
@@ -79,6 +88,8 @@ class Stream:
     written_by_hrl: bool = False
     action_space: Any = None
     """The Gymnasium space that the file declares, as Minari datasets do."""
+    labels: Labels | None = None
+    """The labels that a run's `data.labels` names."""
 
     def __post_init__(self) -> None:
         if not self.steps:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from hrl.agent.agent import Agent
-from hrl.config.run import RunConfig
+from hrl.config.run import DataConfig, RunConfig
 from hrl.core.seeds import spawn
 from hrl.envs.config import CollectConfig
 from hrl.evaluation.episodes import DEFAULT_LIMIT
@@ -21,6 +21,7 @@ def adapted_copies(
     for number, (phase, episodes) in enumerate([] if phases is None else phases.trials()):
         seed, lanes = spawn(config.seed, "trial", number), min(config.num_envs, episodes)
         changes = {"seed": seed, "num_envs": lanes, "collect": CollectConfig()}
+        changes |= {"dataset": None, "data": DataConfig()}
         like = getattr(agent.level.task, "contract", None)
         with contextlib.closing(Training(config.model_copy(update=changes), phase, like)) as copy:
             for ours, theirs in zip(copy.agent.modules(), agent.modules(), strict=True):

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import optree
@@ -41,6 +41,7 @@ class Driver(Service):
         self._copied: dict[str, nn.Module] = {}
         """For each target network, the online network that it was copied from."""
         self._checked: set[tuple[Any, str]] = set()
+        self._skipped = ""
 
     def build(self) -> None:
         """Create optimizers and targets, or bring them in line with the learner's networks."""
@@ -84,7 +85,30 @@ class Driver(Service):
         """Return `due` for the next update, after `gradient_steps` earlier ones."""
         periods = [*(loss.every for loss in self.losses), self.learner.target_every]
         numbers = [getattr(self.learner.config, x) if isinstance(x, str) else x for x in periods]
-        return tuple((gradient_steps + 1) % period == 0 for period in numbers)
+        due = [(gradient_steps + 1) % period == 0 for period in numbers]
+        for index, loss in enumerate(self.losses):
+            due[index] &= self._skipped not in loss.names
+        return tuple(due)
+
+    @contextlib.contextmanager
+    def skipping(self, name: str) -> Iterator[None]:
+        """Leave out the loss of this name, such as `actor`, from the updates in the block."""
+        self._skipped = name
+        try:
+            yield
+        finally:
+            self._skipped = ""
+
+    def clone(self, batch: TrainBatch) -> Scalars:
+        """Take one step on the learner's `imitation_losses`, with the optimizers of its losses."""
+        self.refresh()
+        learner = self.learner
+        with self.modes.training():
+            losses = learner.imitation_losses(batch)
+            optimizers = [vars(learner)[name] for name in self._own_rates]
+            limit = getattr(learner.config, "max_grad_norm", None)
+            minimize(sum(losses.values()), optimizers, limit)
+        return {name: value.detach() for name, value in losses.items()}
 
     def step(self, batch: TrainBatch) -> Scalars:
         """Make the learner's next update, and count it."""

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.distributions import Normal, kl_divergence
 
@@ -67,6 +68,21 @@ def log_prob_and_entropy(
     if actions.discrete:
         return distributions.categorical(outputs, sample, actions.parts)
     return distributions.gaussian(*gaussian(outputs), sample)
+
+
+def cloning_losses(actions: Actions, outputs: Tensor, action: Tensor) -> Tensor:
+    """Return -log pi of discrete choices plus the mean squared error of numbers, [B].
+
+    `outputs` begins with the logits and the means. Any log stds after them are not trained.
+    """
+    if actions.discrete:
+        return -distributions.categorical(outputs, action, actions.parts)[0]
+    options = actions.options
+    errors = F.mse_loss(outputs[:, options : actions.size], action[:, options:], reduction="none")
+    if not actions.is_mixed:
+        return errors.mean(-1)
+    log_probs = distributions.log_softmax_parts(outputs[:, :options], actions.parts)
+    return errors.mean(-1) - (action[:, :options] * log_probs).sum(-1)
 
 
 def divergence(actions: Actions, first: Tensor, second: Tensor) -> Tensor:

@@ -100,6 +100,18 @@ class Learner(Module):
         self._driver.build()
 
 
+class Cloner(Learner):
+    """A learner that can start from a labelled dataset, just above or below options or skills.
+
+    In offline steps, `imitation_losses` take the place of its actor's loss. An off-policy learner's
+    other losses go on as usual, so that its critic is ready when the run goes online.
+    """
+
+    @abc.abstractmethod
+    def imitation_losses(self, batch: TrainBatch) -> Scalars:
+        """Return losses by name, whose sum makes the policy imitate the dataset's transitions."""
+
+
 class LossTerm(Module):
     """Adds a term to one of the losses of its level's learner."""
 

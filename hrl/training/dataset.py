@@ -18,6 +18,7 @@ from hrl.data.dataset import Dataset, Stream, columns_of, stream_of
 from hrl.data.time_limit import apply_time_limit
 from hrl.envs.layers import layers
 from hrl.envs.task.env_task import EnvTask
+from hrl.training.labels import read_labels
 
 
 @contextlib.contextmanager
@@ -28,7 +29,10 @@ def open_dataset(config: Settings, task: EnvTask | None) -> Iterator[Stream | No
         return
     ogbench_files.fetch_if_missing(config.env, Path(config.dataset))
     with formats.opened(Path(config.dataset)) as stream:
-        yield prepared(ogbench_files.fitted(stream, config.env), task, config.data.transform)
+        stream = prepared(ogbench_files.fitted(stream, config.env), task, config.data.transform)
+        if task is not None and config.data.labels is not None:
+            stream.labels = read_labels(stream, task, config.data.labels)
+        yield stream
 
 
 def prepared(stream: Stream, task: EnvTask | None, transform: str | None) -> Stream:

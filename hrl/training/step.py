@@ -37,6 +37,7 @@ from hrl.training.dataset import open_dataset, relabels_rewards
 from hrl.training.device_collector import device_collector
 from hrl.training.env_factory import SHARED, EnvFactory
 from hrl.training.episode_stats import EpisodeStats, summarize
+from hrl.training.labels import check_labels, usable_steps
 
 log = logging.getLogger("hrl")
 _NOT_REPEATABLE = "envs step asynchronously, so this run cannot be repeated or resumed exactly."
@@ -84,6 +85,7 @@ def build_agent(
         for learner in each.trainer.loaders
         if effective == "bf16" and not losses_of(type(learner))
     ]
+    findings.notices += check_labels(agent, dataset) if dataset else ()
     check_dataset(agent)
     if here:
         check_memory(agent)
@@ -283,7 +285,8 @@ class Training(state.Stateful):
         return self.agent.level.device.type == "cuda"
 
     def _absorb(self, steps: Batch) -> None:
-        self.agent.add_episodes(steps)
+        if len(steps := usable_steps(self.agent, steps)):
+            self.agent.add_episodes(steps)
         check_memory(self.agent)  # only now is it known whether the dataset's goals need memory
 
     def _follow_phases(self) -> None:

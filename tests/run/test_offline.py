@@ -221,7 +221,7 @@ def test_a_mismatch_with_the_env_is_named_before_any_file_is_made(hrl_main, chan
     [
         ("bcq", {"dataset": None}, "learns from a dataset. Add dataset=PATH"),
         ("ppo", {}, "latest rollouts"),
-        ("diayn", {}, "cannot infer its commands from a dataset"),
+        ("diayn", {}, "Set data.labels"),
         ("her", {"data__share": 0.5}, "this run stays offline"),
         ("gciql", {"agent__relabel": None}, "needs sets of goals"),
         ("gciql", {"agent__relabel__sets": {"actr": {}}}, "Did you mean 'actor'"),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hrl.core import code
-from hrl.core.batch import Batch, Observation, take
+from hrl.core.batch import LABEL_EXTRAS, Batch, Observation, take
 from hrl.core.errors import InputError
 from hrl.core.spaces import Array, Layout
 from hrl.data.dataset import NOT_FINITE, Dataset, Location, Stream, columns_of, columns_under
@@ -53,10 +53,12 @@ def absorb(
     stream: Stream, task: EnvTask, store: Callable[[Batch], None], relabels_rewards: bool
 ) -> int:
     """Pass all transitions to `store`. Returns a checksum, which checkpoints keep instead."""
-    checksum = zlib.crc32(stream.misreading.encode())
+    checksum, done = zlib.crc32(stream.misreading.encode()), 0
     for steps in transitions(stream, task, relabels_rewards):
-        observed = vars(steps.next_observation).values()
-        for values in (*observed, steps.action, steps.cut, steps.reward.round(3)):
+        labels = [x[done : done + len(steps)] for x in stream.labels or ()]
+        steps.extras |= dict(zip(LABEL_EXTRAS, labels, strict=False))
+        observed, done = vars(steps.next_observation).values(), done + len(steps)
+        for values in (*observed, steps.action, steps.cut, steps.reward.round(3), *labels):
             checksum = zlib.crc32(np.ascontiguousarray(values).tobytes(), checksum)
         store(steps)
     return checksum

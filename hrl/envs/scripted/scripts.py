@@ -19,6 +19,8 @@ class Script:
 
     ignores_termination = False
     """Whether its episodes last until the time limit, even past the env's goal."""
+    skill: int | None = None
+    """The number of the skill that its latest action belongs to. It is kept as `infos/skill`."""
 
     def __init__(self, env: Env, rng: np.random.Generator) -> None:
         self.env, self.rng = env, rng
@@ -115,7 +117,11 @@ class PickAndPlace(Script):
 
 
 class Tinker(Script):
-    """Plays at the workbench with no goal: it moves a block, slides the lid or flips the switch."""
+    """Plays at the workbench with no goal: it moves a block, slides the lid or flips the switch.
+
+    Its skills are 0 and 1 for the blocks, 2 for the lid, and 3 for the switch. The pause after each
+    has no label.
+    """
 
     ignores_termination = True
 
@@ -132,6 +138,7 @@ class Tinker(Script):
         bench, rng = self.bench, self.rng
         while True:
             thing, in_box = int(rng.integers(4)), rng.random() < 0.5
+            self.skill = thing
             place = (
                 workbench.BOX + rng.normal(0, 0.1, 2) if in_box else rng.uniform(*workbench.TABLE)
             )
@@ -148,7 +155,9 @@ class Tinker(Script):
         yield from self.go(start, grip=-1)
         yield np.array([0, 0, 1.0])
         yield from self.go(end, grip=1) if start is not end else ()
-        yield from [np.array([0, 0, -1.0])] * 2
+        yield np.array([0, 0, -1.0])
+        self.skill = -1
+        yield np.array([0, 0, -1.0])
 
     def go(self, place: Array, grip: float) -> Iterator[Array]:
         while (gap := np.linalg.norm(offset := place - self.bench.hand)) > 0.15:

@@ -13,6 +13,7 @@ from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.data.replay import Replay
 from hrl.modules.events import segments
+from hrl.modules.events.labelled import labelled_segments
 from hrl.modules.events.segments import Segments, Trajectories
 from hrl.modules.events.table import Events
 from hrl.roles import Observer, Task
@@ -166,10 +167,25 @@ class RestEvents(EventFinder):
     An event is a run of steps in which some entry of the achieved goal moves, and which leaves one
     more than the task's tolerance from where it was. Its kind is the set of entries that moved. If
     goals are whole observations, the entries that describe the agent's body are found and ignored.
+
+    With `data.labels`, the dataset's labels bound the events and number their kinds.
     """
 
+    @property
+    def is_labelled(self) -> bool:
+        return "extras/label" in self.replay.columns
+
+    def number_kinds(self, masks: Array, old: Array) -> Array:
+        return np.arange(len(masks)) if self.is_labelled else super().number_kinds(masks, old)
+
     def segment(self, steps: Trajectories, events: Events, rows: Array) -> Segments:
-        return segments.rest_segments(steps, events.tolerance, events.still, self.config.gap)
+        replay, gap = self.replay, self.config.gap
+        if not self.is_labelled:
+            return segments.rest_segments(steps, events.tolerance, events.still, gap)
+        goals, is_recorded = replay.read("goal", rows), replay.in_dataset(rows)
+        commanded = goals[:, -1].astype(int) if goals.shape[1] > len(events.still) else -1
+        labels = np.where(is_recorded, replay.read("extras/label", rows), commanded)
+        return labelled_segments(steps, events, gap, labels, is_recorded)
 
 
 def find_in_batches(batches: Iterable[Batch], task: Task) -> tuple[Events, Segments]:

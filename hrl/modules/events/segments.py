@@ -135,17 +135,24 @@ def best_line(x: Array, y: Array) -> Line:
     return Line(best, gain, y.mean() - gain * mean[best], r_squared[best])
 
 
-def rest_segments(steps: Trajectories, tolerance: Array, still: Array, gap: int) -> Segments:
-    """Find the runs of moves that leave some entry more than its tolerance from where it was.
-
-    An event's kind is the set of entries that it moves. An infinite `tolerance` hides an entry.
-    """
+def moves(
+    steps: Trajectories, tolerance: Array, still: Array, gap: int
+) -> tuple[Array, Array, Array]:
+    """The first and the last step of R runs of moves, and the entries they move, [R, size]."""
     first, last = steps.runs(np.asarray(steps.moving(still).any(1)), gap)
     bounds = np.stack([first, last + 1], 1).ravel()
     values, start = np.vstack([steps.after, steps.after[-1:]]), steps.before[first]
     high, low = (x.reduceat(values, bounds)[::2] for x in (np.maximum, np.minimum))
     moved = np.maximum(high - start, start - low) > tolerance / 2
-    first, last, moved = (x[moved.any(1)] for x in (first, last, moved))
+    return first[kept := moved.any(1)], last[kept], moved[kept]
+
+
+def rest_segments(steps: Trajectories, tolerance: Array, still: Array, gap: int) -> Segments:
+    """Find the runs of moves that leave some entry more than its tolerance from where it was.
+
+    An event's kind is the set of entries that it moves. An infinite `tolerance` hides an entry.
+    """
+    first, last, moved = moves(steps, tolerance, still, gap)
     age = places_in_runs(steps.ends)[first]
     lead = np.maximum(first - age, np.append(0, last + 1)[:-1])
 

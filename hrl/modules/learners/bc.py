@@ -1,7 +1,6 @@
 """Behavioural cloning and reward-weighted regression."""
 
 import pydantic
-import torch.nn.functional as F
 from torch import Tensor
 
 from hrl.core.acting import Decision, PolicyInput
@@ -13,7 +12,7 @@ from hrl.learn.loss import LossValue, loss
 from hrl.modules.learners.base import ReplayConfig, input_spec, replay_request
 from hrl.nets import policies
 from hrl.nets.build import NetworkSlot, NetworkSpec
-from hrl.ops.distributions import categorical, log_softmax_parts, mask_actions
+from hrl.ops.distributions import mask_actions
 from hrl.roles import Learner, Policy
 
 
@@ -42,17 +41,11 @@ class BC(Learner, Policy):
     def cloning_losses(self, batch: TrainBatch) -> Tensor:
         """Return the loss of each transition, [B]."""
         outputs, actions = mask_actions(self.actor(batch.inputs), batch.mask), self.spec.actions
-        if actions.discrete:
-            batch.outputs["logits"] = outputs
-            return -categorical(outputs, batch.action, actions.parts)[0]
-        if actions.is_mixed:
-            logits, mean = outputs.split([actions.options, actions.numbers], -1)
-            choices, continuous = batch.action.split([actions.options, actions.numbers], -1)
-            batch.outputs |= {"logits": logits, "action": mean[None]}
-            log_prob = (choices * log_softmax_parts(logits, actions.parts)).sum(-1)
-            return F.mse_loss(mean, continuous, reduction="none").mean(-1) - log_prob
-        batch.outputs["action"] = outputs[None]
-        return F.mse_loss(outputs, batch.action, reduction="none").mean(-1)
+        if actions.options:
+            batch.outputs["logits"] = outputs[:, : actions.options]
+        if actions.numbers:
+            batch.outputs["action"] = outputs[None, :, actions.options :]
+        return policies.cloning_losses(actions, outputs, batch.action)
 
     @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:

@@ -3,6 +3,7 @@
 import numpy as np
 import pydantic
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from hrl.core.acting import Decision, PolicyInput
@@ -64,6 +65,12 @@ class OptionCritic(PPO, Terminator):
         beta = self.termination(batch.next_inputs)
         gain = batch.extras["gain"] * (batch.discount > 0)
         return -(beta * gain).mean(), {"termination": beta.mean()}
+
+    def imitation_losses(self, batch: TrainBatch) -> Scalars:
+        """PPO's, and the cross-entropy between beta(s', o) and whether the labelled skill ends."""
+        logits, ends = self.ending(batch.next_inputs).squeeze(-1), batch.extras["label_ends"]
+        ending = F.binary_cross_entropy_with_logits(logits, ends.float())
+        return {**super().imitation_losses(batch), "ending_loss": ending}
 
     def termination(self, inputs: Tensor) -> Tensor:
         return self.ending(inputs).squeeze(-1).sigmoid()

@@ -19,12 +19,13 @@ from hrl.nets import policies
 from hrl.nets.build import NetworkSlot
 from hrl.nets.memory import memory_for
 from hrl.ops.distributions import mask_actions
-from hrl.roles import Learner, Policy
+from hrl.roles import Policy
+from hrl.roles.learning import Cloner
 
 _cached_request = functools.cache(Request)  # the trainer reads it on every env step
 
 
-class PolicyGradient(Learner, Policy):
+class PolicyGradient(Cloner, Policy):
     """Samples actions from a distribution, and stores the samples to learn from.
 
     A continuous sample is clipped for the env, but the loss sees it unclipped. The parts of a mixed
@@ -57,6 +58,12 @@ class PolicyGradient(Learner, Policy):
         if batch.lead_in is None:  # a new rollout, and not windows from replay
             self.steps += len(batch.reward)
         return logged
+
+    def imitation_losses(self, batch: TrainBatch) -> Scalars:
+        """-log pi(a | s), or (mean - a)^2 for continuous actions, whose std is left to explore."""
+        params = mask_actions(self.policy_params(batch.inputs), batch.mask)
+        losses = policies.cloning_losses(self.spec.actions, params, batch.action)
+        return {"cloning_loss": losses.mean()}
 
     def log_prob_and_entropy(self, params: Tensor, sample: Tensor) -> tuple[Tensor, Tensor]:
         """Return log pi(sample) and the entropy, each [B], given the distribution's parameters."""

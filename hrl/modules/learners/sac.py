@@ -12,19 +12,20 @@ from hrl.core.limits import MAX_ACTIVATIONS
 from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
-from hrl.learn.loss import LossValue, loss
+from hrl.learn.loss import LossValue, Scalars, loss
 from hrl.learn.modes import eval_mode
 from hrl.modules.learners.base import QActorCritic, best_proposal, mse_critic_loss, require_actions
 from hrl.nets import policies
 from hrl.ops import distributions
 from hrl.ops.distributions import log_softmax_parts, mask_actions, one_hot_argmax
 from hrl.ops.returns import td_target
+from hrl.roles.learning import Cloner
 
 LOG_STD_RANGE = (-10.0, 2.0)
 
 
 @register("sac")
-class SAC(QActorCritic):
+class SAC(QActorCritic, Cloner):
     """Soft actor-critic with a learned temperature alpha (arXiv 1812.05905).
 
     Entropy is measured on actions in [-1, 1], whatever the env's bounds. The temperature's loss
@@ -92,6 +93,13 @@ class SAC(QActorCritic):
         logged = {"entropy": entropy[0], "temperature": alpha[0]}
         logged |= {"choice_entropy": entropy[1], "choice_temperature": alpha[1]}
         return (self.log_temperature * excess).sum() if c.learn_temperature else None, logged
+
+    def imitation_losses(self, batch: TrainBatch) -> Scalars:
+        """(tanh(mean) - a)^2, and -log pi of any discrete choices"""
+        params, actions = mask_actions(self.actor(batch.inputs), batch.mask), self.spec.actions
+        logits, means = params[:, : actions.options], params[:, actions.options : actions.size]
+        outputs = torch.cat([logits, means.tanh()], 1)
+        return {"cloning_loss": policies.cloning_losses(actions, outputs, batch.action).mean()}
 
     def _alpha_times(self, log_prob: Tensor) -> Tensor:
         """Return alpha * log pi, [B], summed over the two parts of a mixed action."""

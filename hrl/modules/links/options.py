@@ -1,12 +1,12 @@
 """Links whose command is an option (Sutton et al. 1999) or a latent skill."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import pydantic
 
 from hrl.core.arrays import takes_tensors
-from hrl.core.batch import Batch, Observation
+from hrl.core.batch import Batch, Observation, places_in_runs
 from hrl.core.config import ModuleConfig
 from hrl.core.registry import register
 from hrl.core.spaces import Actions, Array, Layout, Leaf, Spec
@@ -34,6 +34,8 @@ class BehaviourLink(Link, Observer, Evaluator):
 
     config: Config
     names_behaviour = True
+    count_key: ClassVar[str] = "behaviours"
+    """The config key that holds the number of behaviours."""
 
     def set_behaviours(self, actions: Actions) -> None:
         """Set the upper level's action space. Subclasses call it in `setup`."""
@@ -84,6 +86,12 @@ class BehaviourLink(Link, Observer, Evaluator):
     def ends(self, batch: Batch) -> Array:
         return batch.terminated & self.config.show_goal
 
+    def in_hindsight(self, steps: Batch, ends: Array) -> tuple[Array, Array]:
+        """A step's command is its label. It ends with the labelled skill, or after `period`."""
+        ends = ends | steps.extras["label_ends"]
+        command = self.command(steps.observation, steps.extras["label"])
+        return command, ends | ((places_in_runs(ends) + 1) % (self.config.period or np.inf) == 0)
+
     def repertoire(self) -> Array:
         size = self.actions.size
         if self.actions.discrete:
@@ -122,6 +130,7 @@ class Option(BehaviourLink):
 
     config: Config
     separates = True
+    count_key = "options"
 
     def setup(self) -> None:
         self.set_behaviours(Actions(size=self.config.options, discrete=True))
@@ -144,6 +153,7 @@ class Latent(BehaviourLink):
         """Whether the level below sees this level's goal, and terminates when that is reached."""
 
     config: Config
+    count_key = "skills"
 
     def setup(self) -> None:
         self.set_behaviours(Actions(size=self.config.skills, discrete=not self.config.vector))

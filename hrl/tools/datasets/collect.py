@@ -134,11 +134,12 @@ class _Recorder:
     def episode(self, script: Script, observation: Any, info: Any, limit: int) -> Columns:
         """Play one episode. An `info` entry is 0 until it appears, then keeps its last value."""
         observations, infos = [flatten(observation, "observations")], [_numeric_infos(info)]
-        actions, rewards = list[Columns](), list[float]()
+        actions, rewards, skills = list[Columns](), list[float](), list[int | None]()
         known, terminated, truncated = dict(info), False, False
         while not (terminated or truncated or len(actions) >= limit):
             action = self.contract.units.convert(self._action(script, observation, known))
             actions.append(flatten(action, "actions"))
+            skills.append(script.skill)
             sent = each_action(action)[0]
             observation, reward, terminated, truncated, info = stepped(*self.env.step(sent))
             terminated, known = terminated and not script.ignores_termination, known | dict(info)
@@ -150,6 +151,8 @@ class _Recorder:
             values = [x.get(key, np.zeros_like(last)) for x in infos]
             if all(value.shape == last.shape for value in values):
                 columns[key] = np.array(values)
+        if any(x is not None for x in skills):
+            columns["infos/skill"] = np.array([-1 if x is None else x for x in [*skills, None]])
         return columns | {
             **{key: np.concatenate([x[key] for x in actions]) for key in actions[0]},
             "rewards": np.array(rewards, float),
@@ -201,7 +204,9 @@ class _Function(Script):
             function.reset()
 
     def __call__(self, observation: Any, info: Any) -> Any:
-        return self.function(observation, info)
+        action = self.function(observation, info)
+        self.skill = getattr(self.function, "skill", None)
+        return action
 
 
 def _maker(policy: Any) -> Maker:
