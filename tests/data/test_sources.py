@@ -249,6 +249,18 @@ def test_a_run_resumes_unless_its_dataset_was_misread(monkeypatch):
         train("bc", PENDULUM, 4, "misread", dataset="misread.npz", eval__every=0)
 
 
+def test_a_run_that_took_time_outs_for_terminations_resumes_with_them_cut(monkeypatch):
+    np.savez("dones.npz", **counting(dones=[9, 19]))
+    limit = [{"type": "TimeLimit", "max_episode_steps": 10}]
+    settings = {"dataset": "dones.npz", "wrappers": limit}
+    with monkeypatch.context() as earlier:
+        earlier.setattr("hrl.training.dataset.apply_time_limit", lambda stream, _: stream)
+        assert replay_of("dones.npz", wrappers=limit).terminated.sum() == 2
+        train("bc", PENDULUM, 2, eval__every=0, **settings)
+    assert train("bc", PENDULUM, 4, eval__every=0, **settings).step == 4
+    assert not replay_of("dones.npz", wrappers=limit).terminated.any()
+
+
 def ogbench_file(places):
     """Three episodes of four steps."""
     actions, terminals = np.linspace(-1, 1, 30).reshape(15, 2), marked(15, 4, 9, 14)

@@ -187,7 +187,7 @@ def test_labels_bound_events_and_a_skill_that_changes_nothing_is_an_approach():
     steps = Trajectories(after - changes, after, np.isin(np.arange(30), [25, 27, 29]))
     events = Events(2, 8)
     events.tolerance[:], events.still[:] = 0.5, 0.1
-    found = labelled_segments(steps, events, 4, np.array(labels), np.arange(30) < 26)
+    found = labelled_segments(steps, events, 0, np.array(labels), np.arange(30) < 26)
     assert found.masks.tolist() == [[0, 0], [1, 0], [1, 0], [0, 1]]
     assert found.kind.tolist() == [1, 2, 1, 2, 1, 2, 3, 3, 2, 3]
     assert [x[:3].tolist() for x in (found.lead, found.first, found.last)] == [

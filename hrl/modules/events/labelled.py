@@ -4,7 +4,7 @@ import numpy as np
 
 from hrl.core.batch import places_in_runs
 from hrl.core.spaces import Array
-from hrl.modules.events.segments import Segments, Trajectories, kinds_of, moves
+from hrl.modules.events.segments import Segments, Trajectories, kinds_of, moves, uninterrupted
 from hrl.modules.events.table import Events
 
 MIN_EFFECT = 1 / 4
@@ -16,9 +16,9 @@ def labelled_segments(
 ) -> Segments:
     """Find the changes that each labelled skill makes to the world. Its label is their kind.
 
-    An event ends where its label does, or where the world rests, since a skill may be repeated. If
-    one label moves different objects, the most common keeps its number, and the others get the
-    numbers after the last label. The agent's own events join the kinds of the recorded ones.
+    An event ends where another skill begins, or where the world rests, since a skill may be
+    repeated. If one label moves different objects, the most common keeps its number, and the others
+    get the numbers after the last label. The agent's own events join the recorded kinds.
 
     Args:
         steps: N steps.
@@ -28,12 +28,13 @@ def labelled_segments(
             the kind that was commanded, which only decides between kinds that fit alike.
         is_recorded: Whether each step is from the dataset, [N].
     """
-    ends = steps.ends | (is_recorded & (labels != np.roll(labels, -1)))
+    latest = labels[np.maximum.accumulate(np.arange(len(labels)) * (labels >= 0))]
+    ends = steps.ends | (is_recorded & (latest != np.roll(latest, -1)))
     pieces = Trajectories(steps.before, steps.after, ends)
     first, last, moved = moves(pieces, events.tolerance, events.still, gap)
     label, recorded = labels[first], is_recorded[first]
     changed = (np.abs(steps.after[last] - steps.before[first]) > events.tolerance).any(1)
-    runs = np.bincount(labels[ends & is_recorded & (labels >= 0)])
+    runs = np.bincount(latest[ends & is_recorded & (latest >= 0)])
     masks, kind = np.zeros((len(runs), moved.shape[1]), bool), np.full(len(first), -1)
     for number in np.flatnonzero(runs):
         own = changed & recorded & (label == number)
@@ -49,4 +50,4 @@ def labelled_segments(
 
     start = first - places_in_runs(steps.ends)[first]
     lead = np.maximum(start, np.append(0, last + 1)[:-1])
-    return Segments(lead, first, last, kind, masks).select(kind >= 0)
+    return uninterrupted(Segments(lead, first, last, kind, masks).select(kind >= 0), steps, gap)

@@ -160,7 +160,11 @@ def rest_segments(steps: Trajectories, tolerance: Array, still: Array, gap: int)
     kept = (np.abs(steps.after[last] - steps.before[first]) > tolerance).any(1) & (age > 0)
     masks, kind = kinds_of(moved[kept])
     found = Segments(lead[kept], first[kept], last[kept], kind, masks).select(kind >= 0)
-    # An episode's end interrupts a few events. If it cuts many, that is how such events end.
+    return uninterrupted(found, steps, gap)
+
+
+def uninterrupted(found: Segments, steps: Trajectories, gap: int) -> Segments:
+    """Drop the events that an episode's end cuts, unless that is how many of their kind end."""
     is_cut = last_in_runs(steps.ends)[found.last] - found.last < gap
     often_cut = 4 * np.bincount(found.kind, is_cut) > np.bincount(found.kind)
     return found.select(~is_cut | often_cut[found.kind])
