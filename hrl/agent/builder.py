@@ -111,7 +111,7 @@ def check_dataset(agent: Agent) -> None:
                 raise learner.refuse(
                     "learns from a dataset. Add dataset=PATH; `hrl data collect` makes one."
                 )
-            only_clones = learner is level.cloned and learner.request.on_policy
+            only_clones = learner.request.on_policy and learner is level.cloned
             if learner.request.rollout and level.dataset.slots and not only_clones:
                 raise learner.refuse(
                     "learns from its latest rollouts, and so not from a dataset. Use an off-policy "

@@ -107,7 +107,7 @@ class Driver(Service):
             losses = learner.imitation_losses(batch)
             optimizers = [vars(learner)[name] for name in self._own_rates]
             limit = getattr(learner.config, "max_grad_norm", None)
-            minimize(sum(losses.values()), optimizers, limit)
+            minimize(torch.stack([*losses.values()]).sum(), optimizers, limit)
         return {name: value.detach() for name, value in losses.items()}
 
     def step(self, batch: TrainBatch) -> Scalars:

@@ -44,7 +44,7 @@ def labelled_segments(
             masks[number], kind[own] = found[0][0], numbers[found[1]]
 
     own = changed & ~recorded
-    fits = (masks >= moved[own, None]).all(-1)
+    fits = np.asarray((masks >= moved[own, None]).all(-1))
     preference = (np.arange(len(masks)) == label[own, None]) / 2 - masks.sum(1)
     kind[own] = np.where(fits.any(1), np.where(fits, preference, -np.inf).argmax(1), -1)
 
