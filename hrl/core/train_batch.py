@@ -109,6 +109,9 @@ class Windows:
     chunked: bool = False
     """For action chunks: each window is one row of the batch, an n-step transition over `length`
     steps, whose actions are in `TrainBatch.chunk`."""
+    scored: bool = True
+    """For chunks: whether the row is that n-step transition. If not, it is the first step alone,
+    and a chunk ends only with its episode. That is faster, and is all that cloning needs."""
 
     def __post_init__(self) -> None:
         if self.chunked and (not self.length or self.burn_in):

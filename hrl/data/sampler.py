@@ -186,7 +186,11 @@ class WindowSampler:
         assert request.windows is not None and request.windows.length is not None
         length = request.windows.length
         rows, goals = self._rows.pairs(count, request, rng)
-        batch, steps = self._transitions.n_step(rows, goals, request.gamma, length)
+        if request.windows.scored:
+            batch, steps = self._transitions.n_step(rows, goals, request.gamma, length)
+        else:
+            batch = self._transitions.single(rows, goals, request.gamma)
+            steps = at_most(self._replay.steps_left(rows), length)
         ahead, last = like(np.arange(length), rows), steps[:, None] - 1
         slots = self._replay.shift(rows[:, None], namespace(rows).minimum(ahead, last))
         return batch, slots, ahead <= last

@@ -14,8 +14,8 @@ A sub-package imports only from those that are listed after it.
 from hrl.modules.events.finder import EventFinder as EventFinder
 from hrl.modules.events.finder import RestEvents as RestEvents
 from hrl.modules.events.link import EventLink as EventLink
-from hrl.modules.events.model import EventClassifier as EventClassifier
 from hrl.modules.events.model import EventModel as EventModel
+from hrl.modules.events.model import EventRules as EventRules
 from hrl.modules.events.relabel import NextEvent as NextEvent
 from hrl.modules.explore.explorers import EpsilonRandom as EpsilonRandom
 from hrl.modules.explore.explorers import GaussianNoise as GaussianNoise

@@ -4,7 +4,7 @@ eval: {every: 30_000}
 agent:
   policy: object-planner
   link: event
-  modules: [rest-events, event-classifier]
+  modules: [rest-events, event-rules]
   below:
     learner:
       type: chunk-bc

@@ -1,7 +1,7 @@
 """The roles that choose actions, goals and tasks, and that add evaluation scores."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from hrl.core.acting import Decision, PhaseSettings, PolicyInput
@@ -28,10 +28,13 @@ class Policy(Module):
         """The goals [steps, goal] on one env's planned path, which videos draw, or None."""
         return None
 
-    def plan_steps(self, carry: dict[str, Array]) -> tuple[list[str], int] | None:
+    def plan_steps(
+        self, carry: dict[str, Array], entry_names: Sequence[str] | None
+    ) -> tuple[list[str], int] | None:
         """The names of the steps of the first env's plan, and the index of the current one.
 
-        Videos list them. A policy that does not plan in steps returns None.
+        Videos list them. `entry_names` has a name for each entry of a goal, if the env gives any. A
+        policy that does not plan in steps returns None.
         """
         return None
 

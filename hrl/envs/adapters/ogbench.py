@@ -56,15 +56,17 @@ def scene(observation: Array) -> Array:
     return observation[[19, 20, 21, 29, 33, 36, 38]]
 
 
-def _oracle_goals(inner: Any) -> tuple[Callable[[Array], Array], list[tuple[int, float]]]:
-    """The function that gives an env's oracle goal, and each object's entries and tolerance."""
+def _oracle_goals(inner: Any) -> tuple[Callable[[Array], Array], list[tuple[str, int, float]]]:
+    """The function that gives an env's oracle goal, and each object's name, size and tolerance."""
     if hasattr(inner, "maze_map"):
-        return ball if hasattr(inner, "get_agent_ball_xy") else position, [(2, inner._goal_tol)]
+        read = ball if hasattr(inner, "get_agent_ball_xy") else position
+        return read, [(read.__name__, 2, inner._goal_tol)]
     if hasattr(inner, "_target_drawer_pos"):  # 4 cm, in each entry's own scale
-        return scene, [(3, 0.4), (1, 0.5), (1, 0.5), (1, 0.72), (1, 0.6)]
+        locks = [("drawer's button", 1, 0.5), ("window's button", 1, 0.5)]
+        return scene, [("cube", 3, 0.4), *locks, ("drawer", 1, 0.72), ("window", 1, 0.6)]
     if hasattr(inner, "_num_cubes"):
-        return cubes, [(3, 0.4)] * inner._num_cubes
-    return buttons, [(1, 0.5)] * inner._num_buttons
+        return cubes, [(f"cube {x}", 3, 0.4) for x in range(inner._num_cubes)]
+    return buttons, [(str(x), 1, 0.5) for x in range(inner._num_buttons)]
 
 
 class OGBench(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -84,9 +86,11 @@ class OGBench(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.metadata = dict(env.metadata)
         ends = getattr(inner, "_terminate_at_goal", True)
         is_oracle = getattr(inner, "_use_oracle_rep", False)
-        self._objects: list[tuple[int, float]] = []
+        self._objects: list[tuple[str, int, float]] = []
         if is_state and (is_oracle or self.is_maze):
             read, self._objects = _oracle_goals(inner)
+        if is_oracle:  # only for videos and listings
+            self.metadata["goal_names"] = [x for x, size, _ in self._objects for _ in range(size)]
         if getattr(inner, "_reward_task_id", None) is None and (is_state or not is_oracle):
             achieved = f"{__name__}:{read.__name__}" if is_oracle else "."
             self.metadata["goals"] = {"achieved_goal": achieved, "desired_goal": "info.goal"}
@@ -114,9 +118,9 @@ class OGBench(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def _reached(self, achieved: Array, goal: Array) -> Any:
         if self._objects:
-            sizes, tolerances = np.array(self._objects).T
-            squares = np.square(achieved - goal)[..., : int(sizes.sum())]
-            gaps = np.add.reduceat(squares, (sizes.cumsum() - sizes).astype(int), -1)
+            _, sizes, tolerances = zip(*self._objects, strict=True)
+            squares = np.square(achieved - goal)[..., : sum(sizes)]
+            gaps = np.add.reduceat(squares, np.cumsum(sizes) - sizes, -1)
             return (np.sqrt(gaps) <= tolerances).all(-1)
         shape = self.observation_space.shape or ()
         rows = achieved.shape[: achieved.ndim - len(shape)]

@@ -17,6 +17,7 @@ TABLE = np.array([[1.0, 1.0], [9.0, 5.5]])
 BLOCK_WIDTH = 1.0
 LID, NOTHING = 2, -1
 """What the hand may hold, besides block 0 and block 1."""
+NAMES = ("red block", "red block", "blue block", "blue block", "lid", "switch")
 COLOURS, PIXELS = ((220, 70, 60), (50, 110, 220)), 36
 
 
@@ -35,7 +36,7 @@ class Workbench(gymnasium.Env[Any, Any]):
         length: The most steps in an episode.
     """
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 20, "goal_names": NAMES}  # noqa: RUF012
 
     def __init__(self, length: int = 300, render_mode: str | None = None) -> None:
         self.length, self.render_mode = length, render_mode

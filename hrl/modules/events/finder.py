@@ -100,7 +100,7 @@ class EventFinder(Observer):
         size, ends = self.spec.goal.size, np.append(replay.shift(rows, 1)[:-1] != rows[1:], True)
         before, after = replay.read("achieved_goal", rows), replay.achieved_by(rows)
         steps = Trajectories(before[:, :size], after[:, :size], ends)
-        events = self._measured(steps, replay.read("state", rows[steps.sample]))
+        events = self._measured(steps)
         if not len((found := self.segment(steps, events, rows)).kind):
             return
         if len(found.masks) > self.config.max_kinds:
@@ -152,12 +152,11 @@ class EventFinder(Observer):
         soon = np.minimum(found.last + self.config.gap, end)
         return np.stack([first, np.where(moves[end] == moves[found.last], end, soon)])
 
-    def _measured(self, steps: Trajectories, states: Array) -> Events:
+    def _measured(self, steps: Trajectories) -> Events:
         own: Replay = self.need(Replay)
         example = own.gather(own.between(own.head - 2, own.head)[:1])
         tolerance = task_tolerances(self.task, example, steps.ranges())
-        is_whole = np.array_equal(states, steps.before[steps.sample])
-        return measured(steps, tolerance, is_whole, self.config)
+        return measured(steps, tolerance, _is_whole(example), self.config)
 
 
 @register("rest-events")
@@ -190,13 +189,13 @@ class RestEvents(EventFinder):
 
 def find_in_batches(batches: Iterable[Batch], task: Task) -> tuple[Events, Segments]:
     """Find the rest events in batches of whole episodes. Steps are numbered across the batches."""
-    parts, is_whole = [], True
+    parts = []
     for batch in batches:
         seen, after = batch.observation, batch.next_observation.achieved_goal
         parts.append((seen.achieved_goal, after, batch.cut))
-        is_whole, example = is_whole and np.array_equal(seen.state, seen.achieved_goal), batch[:1]
+        example = batch[-1:]
     steps = Trajectories(*map(np.concatenate, zip(*parts, strict=True)))
-    return find_in(steps, task_tolerances(task, example, steps.ranges()), is_whole)
+    return find_in(steps, task_tolerances(task, example, steps.ranges()), _is_whole(example))
 
 
 def find_in(steps: Trajectories, tolerance: Array, is_whole: bool) -> tuple[Events, Segments]:
@@ -224,8 +223,17 @@ def measured(
     scale = np.where(known, np.minimum(tolerance, ranges / 2), segments.GUESSED_TOLERANCE * ranges)
     events.tolerance[is_world], events.wanted = scale[is_world], is_world & np.isfinite(tolerance)
     events.still[is_world] = steps[is_world].still_limits(scale[is_world])
+    falls = (steps.after - steps.before) * steps.settling(events.still)[:, None] * is_world
+    events.settling = np.median(np.add.reduceat(falls, np.flatnonzero(np.roll(steps.ends, 1))), 0)
     events.center = np.quantile(steps.after[steps.sample].astype(float), [0.01, 0.99], 0).mean(0)
     return events
+
+
+def _is_whole(example: Batch) -> bool:
+    """Whether the achieved goal is all that is observed."""
+    seen = example.next_observation
+    is_rest = seen.state.size and not np.array_equal(seen.state, seen.achieved_goal)
+    return not (is_rest or seen.pixels.size)
 
 
 def task_tolerances(task: Task, example: Batch, ranges: Array) -> Array:

@@ -30,8 +30,7 @@ def labelled_segments(
     """
     latest = labels[np.maximum.accumulate(np.arange(len(labels)) * (labels >= 0))]
     ends = steps.ends | (is_recorded & (latest != np.roll(latest, -1)))
-    pieces = Trajectories(steps.before, steps.after, ends)
-    first, last, moved = moves(pieces, events.tolerance, events.still, gap)
+    first, last, moved = moves(steps, events.tolerance, events.still, gap, ends)
     label, recorded = labels[first], is_recorded[first]
     changed = (np.abs(steps.after[last] - steps.before[first]) > events.tolerance).any(1)
     runs = np.bincount(latest[ends & is_recorded & (latest >= 0)])

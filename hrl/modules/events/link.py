@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from hrl.core.batch import Batch, Observation
+from hrl.core.batch import Batch, Observation, last_in_runs
 from hrl.core.config import ModuleConfig
 from hrl.core.limits import Count, Span
 from hrl.core.registry import register
-from hrl.core.spaces import Actions, Array, Layout, Leaf
+from hrl.core.spaces import Actions, Array, Layout, Leaf, Spec
 from hrl.modules.events.finder import PATIENCE, EventFinder
 from hrl.modules.events.segments import MAX_MEASURED, Segments, Trajectories, best_line
-from hrl.modules.events.table import Events, first_marked
+from hrl.modules.events.table import Events
 from hrl.roles import Link
 from hrl.roles.link import Commands
 
@@ -25,8 +25,8 @@ class EventLink(Link):
 
     A command is the achieved goal that the event should leave, followed by the event's kind. The
     reward below is 0 where the kind's entries are within the tolerance of that target, and else -1.
-    A command ends when the world has changed and rests again, or after 1.6 times the kind's median
-    number of steps.
+    A command ends when the world has changed and rests again, or when it has taken longer than both 1.6
+    times its kind's median and nine in ten of such events.
 
     Every kind's object fills the same inputs of the networks below, so that a skill carries over
     between objects of one shape. These are its entries, their targets, their offsets from the part
@@ -51,7 +51,7 @@ class EventLink(Link):
         leaf = Leaf(shape=(goal.size + 1,), precise=goal.dtype is np.float64)
         self.goal_layout = Layout(leaves=(leaf,))
         slots = min(self.config.slots, goal.size)
-        self.entries, self.has_entry = self.events.slots(slots)
+        self.entries, self.has_entry = _first_marked(self.events.masks, slots)
         """Each kind's entries of the goal, and which of those slots are in use, [kinds, slots]."""
         self.hand = np.zeros((3, kinds, slots))
         """For each slot: the observation entry that carries it, and the gain and the offset."""
@@ -87,17 +87,21 @@ class EventLink(Link):
     def action(self, observation: Observation, command: Array) -> Array:
         return command[:, -1].astype(np.int64).clip(min=0)
 
+    def lower_spec(self) -> Spec:
+        state = Layout(leaves=self.spec.state.leaves + self.spec.goal.leaves)
+        return Spec(**{**dict(self.spec), "state": state, "goal": self.goal_layout})
+
     def view(self, observation: Observation, goal: Array) -> Observation:
-        nothing = np.full(len(observation), NO_EVENT)
-        return observation.replace(
-            achieved_goal=self.command_for(nothing, self.position(observation))
-        )
+        """The level below sees the achieved goal after the state, and as a command for no event."""
+        world, nothing = observation.achieved_goal, np.full(len(observation), NO_EVENT)
+        parts = observation.state, world
+        state = np.concatenate(parts, 1, dtype=np.result_type(np.float32, *parts))
+        return observation.replace(state=state, achieved_goal=self.command_for(nothing, world))
 
     def in_hindsight(self, steps: Batch, ends: Array) -> tuple[Array, Array]:
         """Events are known only once all data is stored, so a relabeler supplies them later."""
-        return self.view(
-            steps.next_observation[np.zeros(len(steps), int)], steps.goal
-        ).achieved_goal, ends
+        worlds = steps.next_observation.achieved_goal[last_in_runs(ends)]
+        return self.command_for(np.full(len(steps), NO_EVENT), worlds), ends
 
     def features(self, observation: Observation, command: Array) -> Array:
         kind, events = command[:, -1].astype(np.int64), self.events
@@ -128,21 +132,26 @@ class EventLink(Link):
     def on_open(self, commands: Commands, explore: Array, rng: np.random.Generator | None) -> None:
         unset = np.zeros((len(explore), self.size), self.spec.goal.dtype)
         commands.notes |= {"start": unset, "last": unset, "moved_at": np.zeros_like(commands.age)}
+        commands.notes["settles"] = np.zeros(len(explore), bool)
 
     def on_step(self, commands: Commands, observation: Observation, goal: Array) -> Array:
-        """An object that rests away from its target gets three times as long to move on."""
+        """End a command that has arrived, gone astray or run out of time, once the world is still.
+
+        What moves from a command's first step on may be settling, and so has not gone astray.
+        """
         events, notes, world = self.events, commands.notes, observation.achieved_goal
-        is_first = (commands.age == 1)[:, None]
-        start, last = (np.where(is_first, world, notes[x]) for x in ("start", "last"))
-        moves = (np.abs(world - last) > events.still).any(1)
-        moved_at = np.where(moves, commands.age, notes["moved_at"])
-        notes |= {"start": start, "last": world, "moved_at": moved_at}
-        changed, quiet = np.abs(world - start) > events.tolerance, commands.age - moved_at
+        moves = (np.abs(world - notes["last"]) > events.still).any(1)
+        settles = (commands.age == 1) | (notes["settles"] & moves)
+        start = np.where(settles[:, None], world, notes["start"])
+        moved_at = np.where(moves & (commands.age > 1), commands.age, notes["moved_at"])
+        notes |= {"start": start, "last": world, "moved_at": moved_at, "settles": settles}
+        change, quiet = np.abs(world - start) / events.tolerance, commands.age - moved_at
         arrived = self.near(world, commands.command) & (moved_at > 0)
-        is_done = arrived | (changed & ~self._masks(commands.command)).any(1)
-        is_done |= commands.age >= self._time_limit(commands.command)
+        is_astray = ((change > 0.5) & ~self._masks(commands.command)).any(1)
+        is_astray |= commands.age >= self._time_limit(commands.command)
         gap = self.finder.config.gap
-        return (is_done & (quiet >= gap)) | (changed.any(1) & (quiet >= 3 * gap))
+        waits = np.select([arrived, is_astray, (change > 1).any(1)], [1, gap, 3 * gap], np.inf)
+        return quiet >= waits
 
     def _masks(self, command: Array) -> Array:
         kind = command[:, -1].astype(np.int64)
@@ -150,15 +159,15 @@ class EventLink(Link):
 
     def _time_limit(self, command: Array) -> Array:
         kind = command[:, -1].astype(np.int64)
-        usual = self.events.duration[kind] * (kind >= 0)
-        return np.where(usual, PATIENCE * usual + self.finder.config.gap, self.config.period)
+        usual = np.maximum(PATIENCE * self.events.duration, self.events.slow_duration)[kind]
+        return np.where(usual * (kind >= 0), usual + self.finder.config.gap, self.config.period)
 
     def _describe_objects(self, steps: Trajectories, found: Segments, rows: Array) -> None:
         """Find the observation entries that carry each kind's object, and those that it has."""
         events, replay = self.events, self.finder.replay
         if (most := events.masks.sum(1).max()) > self.entries.shape[1]:
             raise self.refuse(f"has events that move {most} entries. Raise {self.path}.slots.")
-        self.entries, self.has_entry = events.slots(self.entries.shape[1])
+        self.entries, self.has_entry = _first_marked(events.masks, self.entries.shape[1])
         some = np.sort(self.rng.permutation(len(rows))[: 2 * MAX_MEASURED])
         state = replay.read("state", replay.shift(rows[some], 1))
         motion = np.abs(state - replay.read("state", rows[some]))
@@ -171,13 +180,21 @@ class EventLink(Link):
         for kind in events.kinds:
             own = is_near & (found.kind[event] == kind)
             is_part = motion[own].sum(0) > 0.7 * motion[is_near].sum(0)
-            (parts,), (exists,) = first_marked(is_part[None], self.parts.shape[2])
+            (parts,), (exists,) = _first_marked(is_part[None], self.parts.shape[2])
             gains = exists / spread[parts]
             self.parts[:, kind] = parts, gains, -gains * state.mean(0)[parts]
             for slot, entry in enumerate(np.flatnonzero(events.masks[kind])):
                 line = best_line(state[own & is_during][:, body], world[own & is_during, entry])
                 if line.r_squared > 0.8:
                     self.hand[:, kind, slot] = body[line.column], line.gain, line.offset
+
+
+def _first_marked(masks: Array, count: int) -> tuple[Array, Array]:
+    """The first `count` marked columns of each row, and which of those exist. Both [N, count]."""
+    masks = np.pad(masks, ((0, 0), (0, count)))
+    columns = np.argsort(~masks, axis=1, kind="stable")[:, :count]
+    exists = np.take_along_axis(masks, columns, 1)
+    return columns * exists, exists
 
 
 def _lines(state: Array, lines: Array) -> Array:

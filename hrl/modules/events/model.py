@@ -1,30 +1,25 @@
 """A learned model of which events are possible, and where they lead."""
 
 import abc
+from collections.abc import Iterator
 
 import numpy as np
-import pydantic
-import torch
-import torch.nn.functional as F
 
 from hrl.core.config import ModuleConfig
-from hrl.core.limits import Count, Rate, Rows, Widths
+from hrl.core.limits import Count
 from hrl.core.module import Module
 from hrl.core.registry import register
 from hrl.core.spaces import Array
-from hrl.core.train_batch import Request, TrainBatch
-from hrl.learn.loss import LossValue, Scalars, loss
+from hrl.modules.events import rules
 from hrl.modules.events.finder import EventFinder
 from hrl.modules.events.segments import Segments, Trajectories
-from hrl.nets.mlp import MLP
-from hrl.roles import Learner
 
-SLOTS, PEERS = 6, 2
-"""The entries of the moved object that get inputs of their own, and the like objects that do."""
-FAR = 99
-"""The offset from an object that does not exist."""
-JITTER = 0.2
-"""The standard deviation of the noise on training examples, in units of the tolerance."""
+MAX_EVENTS, SHUFFLES = 2000, 4
+"""The most events of a kind that are used, and the number of shuffled copies of each."""
+NEAR = 3.0
+"""Offsets from other objects are told apart up to this many tolerances."""
+MAX_PENALTY = 15.0
+"""The penalty that breaking one rule adds, if that rule is certain."""
 CROWDING = 0.2
 """The most that a tight spot adds to a cost. It only decides between plans of one length."""
 PLACE_RADIUS = 1.8
@@ -39,152 +34,121 @@ class EventModel(Module):
         """The states that an event of this kind may lead to from N states, [N, outcomes, G]."""
 
     @abc.abstractmethod
-    def doubt(self, before: Array, kind: Array, after: Array) -> Array:
-        """What N events should cost on top of one step each, [N].
+    def penalty(self, kind: int, before: Array, after: Array) -> Array:
+        """What N events of this kind should cost on top of one step each, [N].
 
-        It is near 0 for an event that is possible, and 10 or more for one that is not.
+        It is near 0 for an event that is possible, and 10 or more for one that surely is not.
         """
 
 
-@register("event-classifier")
-class EventClassifier(Learner, EventModel):
-    """Learns which events are possible by telling real ones from shuffled ones.
+@register("event-rules")
+class EventRules(EventModel):
+    """Learns rules for what never happens, by comparing real events with shuffled ones.
 
     A shuffled event takes the other objects, the start or the outcome from elsewhere in the data.
-    The classifier thereby learns preconditions, such as a lock, and valid outcomes, such as that a
-    block needs something under it. The outcomes that it proposes are those of the stored events
-    that began most alike, and the most common ones.
+    A rule is up to three thresholds that many shuffled events meet, and next to no real one does.
+    That finds preconditions, such as a lock, and valid outcomes, such as that a block needs
+    something under it. Whatever no rule forbids is taken to be possible, so the model is optimistic
+    where it has little data. It follows no single paper.
+
+    It proposes the outcomes of the stored events that began most alike, and the most common ones.
     """
 
     class Config(ModuleConfig):
-        hidden: Widths = (128, 128, 128)
-        """The widths of the hidden layers."""
-        lr: pydantic.PositiveFloat = 1e-3
-        """Adam's learning rate."""
-        batch_size: Rows = 256
-        """The number of real events in an update. There are as many shuffled ones."""
-        updates: pydantic.PositiveInt = 4000
-        """The most updates in all, plus one for each event that has been found."""
-        updates_per_step: Rate = 4.0
-        """Online, the number of updates for each decision of its level."""
         alike: Count = 2
         """The number of outcomes that are proposed from the events that began most alike."""
         common: Count = 12
         """The number of common outcomes that are proposed for each kind."""
 
     config: Config
-    reads_rewards = False
-
-    @loss(trains="network")
-    def classifier_loss(self, batch: TrainBatch) -> LossValue:
-        """The cross-entropy between the logits and `batch.reward`, which is 1 for a real event."""
-        return F.binary_cross_entropy_with_logits(self.network(batch.inputs)[:, 0], batch.reward)
-
-    def update(self, batch: TrainBatch) -> Scalars:
-        """It learns from the finder's events, so the sample of replay only sets the pace."""
-        events, count = self.finder.events, self.config.batch_size
-        if not len(events) or self.gradient_steps >= self.config.updates + len(events):
-            return {}
-        inputs, _ = self._inputs(*self._examples(count))
-        labels = (torch.arange(2 * count, device=self.device) < count).float()
-        return self.descend(TrainBatch(inputs, labels, labels, labels, inputs[:, :0]))
-
-    def doubt(self, before: Array, kind: Array, after: Array) -> Array:
-        """2 max(0, -logit - 0.5), and a little for a start or an end that is near a like object."""
-        inputs, gaps = self._inputs(before, kind, after)
-        with torch.no_grad():
-            logits = self.network(inputs)[:, 0].cpu().numpy()
-        return 2 * (-logits - 0.5).clip(min=0) + CROWDING * np.exp(-np.square(gaps / 3)).sum(1)
-
-    def outcomes(self, kind: int, states: Array) -> Array:
-        events, common = (
-            self.finder.events,
-            self.places[self.finder.events.kind[self.places] == kind],
-        )
-        alike = events.most_alike(kind, states, self.config.alike)
-        sources = np.hstack([alike, np.tile(common, (len(states), 1))])
-        return np.where(events.masks[kind], events.after[sources], states[:, None])
 
     def setup(self) -> None:
         self.finder: EventFinder = self.need(EventFinder)
-        self.finder.listeners.append(self._find_places)
-        kinds, size = self.finder.events.masks.shape
-        self.network = MLP(kinds + size + SLOTS * (3 + 2 * PEERS), self.config.hidden, 1)
-        self.places = np.zeros(0, np.int64)
-        """The events whose outcomes stand for each kind's most common ones."""
-        self.spread = np.ones(size, np.float32)
-        """The standard deviation of each scaled entry."""
+        self.finder.listeners.append(self._learn)
+        self.rules: dict[int, Array] = {}
+        """For each kind, the boxes of `features` that its events avoid."""
+        self.places: dict[int, Array] = {}
+        """For each kind, the events whose outcomes stand for the most common ones."""
 
-    @property
-    def request(self) -> Request:
-        return Request(1, self.config.updates_per_step, start=0, raw=True)
+    def outcomes(self, kind: int, states: Array) -> Array:
+        events = self.finder.events
+        alike = events.most_alike(kind, states, self.config.alike)
+        sources = np.hstack([alike, np.tile(self.places[kind], (len(states), 1))])
+        return np.where(events.masks[kind], events.after[sources], states[:, None])
 
-    def _examples(self, count: int) -> tuple[Array, Array, Array]:
-        """Draw `count` real events, followed by a shuffled copy of each."""
-        events, rng = self.finder.events, self.rng
-        weights = np.cumsum(events.counts[events.kind] ** -0.5)  # rare kinds are drawn more often
-        drawn = weights.searchsorted(rng.random(count) * weights[-1])
-        kind, before = events.kind[drawn], events.before[drawn]
-        own, after = events.masks[kind], events.after[drawn]
+    def penalty(self, kind: int, before: Array, after: Array) -> Array:
+        events, boxes = self.finder.events, self.rules[kind]
+        features, gaps = self.features(kind, before, after)
+        broken = rules.inside(features, boxes) @ np.minimum(boxes[:, 3, 0] / 3, MAX_PENALTY)
+        known, end = (x[:, events.masks[kind]] for x in (events.after[events.kind == kind], after))
+        beyond = np.maximum(end - known.max(0), known.min(0) - end).max(1)
+        crowding = CROWDING * np.exp(-np.square(gaps / NEAR)).sum(1)
+        return broken + (2 * beyond - 2).clip(0, MAX_PENALTY) + crowding
 
-        # `like` is another event of the same kind, and `other` any state in which the world rested.
-        order = np.argsort(events.kind, kind="stable")
-        like = order[events.kind[order].searchsorted(kind) + rng.integers(events.counts[kind])]
-        other = events.after[rng.integers(len(events), size=count)]
-        some = own & (rng.random(own.shape) < 0.5)
-        starts = np.stack([
-            np.where(own, before, other),  # the other objects are elsewhere
-            np.where(own, before, other),
-            np.where(own, other, before),  # another start, with the same outcome or the same move
-            np.where(own, other, before),
-            *[before] * 3,  # another outcome: the kind's, any state's, or a mixture
-        ])  # fmt: skip
-        ends = [after, after, after, after + other - before, events.after[like], other]
-        ends.append(np.where(some, other, after))
-        way, rows = rng.integers(len(ends), size=count), np.arange(count)
-        before = np.vstack([before, starts[way, rows]])
-        after = np.vstack([after, np.stack(ends)[way, rows]])
-        noise = JITTER * rng.standard_normal((2, *before.shape), np.float32)
-        noise *= np.isfinite(events.tolerance)
-        return before + noise[0], np.tile(kind, 2), after + noise[1]
+    def features(self, kind: int, before: Array, after: Array) -> tuple[Array, Array]:
+        """What rules may test of N events, [N, F], and the gaps to the nearest like object, [N, 2].
 
-    def _inputs(self, before: Array, kind: Array, after: Array) -> tuple[torch.Tensor, Array]:
-        """The kind, the world, the moved object, and its offsets from the nearest like objects.
-
-        Two objects are alike if their kinds have as many entries, and share none. It also returns
-        the distances from the move's start and end to the nearest like object, [N, 2].
+        The features are the world before, the outcome, the move, and the offsets of the two nearest
+        like objects from where the move starts and ends. So are the gaps measured.
         """
-        events, rows = self.finder.events, np.arange(len(kind))[:, None]
-        (entries, used), masks = events.slots(SLOTS), events.masks
-        start, end = (x[rows, entries[kind]] * used[kind] for x in (before, after))
-        spread = self.spread[entries[kind]]
-        blocks = [kind[:, None] == np.arange(len(masks)), before / self.spread]
-        blocks += [start / spread, end / spread, np.tanh((end - start) / 3)]
-        known, sizes = events.kinds, masks.sum(1)
-        is_peer = ((sizes[:, None] == sizes[known]) & ~(masks @ masks[known].T))[kind]
-        peers = before[:, entries[known]] * used[known]
-        gaps = []
-        for place in (start, end):
-            offsets = np.where(is_peer[..., None], peers - place[:, None], np.float32(FAR))
-            offsets = np.pad(offsets, ((0, 0), (0, PEERS), (0, 0)), constant_values=FAR)
-            squares = np.einsum("nks,nks->nk", offsets, offsets)
-            nearest = offsets[rows, np.argsort(squares, axis=1)[:, :PEERS]]
-            blocks.append(2 * np.tanh(nearest / 2).reshape(len(kind), -1))
-            gaps.append(np.sqrt(squares.min(1)))
-        inputs = np.hstack(blocks, dtype=np.float32)
-        return torch.as_tensor(inputs, device=self.device), np.stack(gaps, 1)
+        mask, rows = self.finder.events.masks[kind], np.arange(len(before))[:, None]
+        start, end = before[:, mask], after[:, mask]
+        blocks, gaps = (
+            [before, end, end - start, np.abs(end - start)],
+            np.full((len(end), 2), np.inf),
+        )
+        peers = before[:, self._peers(kind)]
+        for side, place in enumerate((start, end) if peers.size else ()):
+            distances = np.linalg.norm(offsets := peers - place[:, None], axis=-1)
+            nearest = np.argsort(distances, axis=1)[:, :2]
+            parts = offsets[rows, nearest].reshape(len(end), -1), distances[rows, nearest]
+            blocks += [x.clip(-NEAR, NEAR) for x in parts]
+            gaps[:, side] = distances.min(1)
+        return np.hstack(blocks, dtype=np.float32), gaps
 
-    def _find_places(self, steps: Trajectories, found: Segments, rows: Array) -> None:
-        """Cover each kind's outcomes greedily, with the most crowded place first."""
-        events, places = self.finder.events, []
-        self.spread = np.maximum(events.after.std(0), 1)
-        for kind in events.kinds:
-            own = self.rng.permutation(np.flatnonzero(events.kind == kind))[:1000]
-            points = events.after[own][:, events.masks[kind]]
-            gaps, left = np.abs(points[:, None] - points).max(-1), np.ones(len(own), bool)
-            crowd = np.exp(-np.square(gaps)).sum(1)
-            for _ in range(self.config.common):
-                if left.any():
-                    places.append(own[best := (crowd * left).argmax()])
-                    left &= gaps[best] >= PLACE_RADIUS
-        self.places = np.array(places, np.int64)
+    def metrics(self) -> dict[str, float]:
+        return {"rules": sum(map(len, self.rules.values()))}
+
+    def _peers(self, kind: int) -> Array:
+        """The entries of the like objects, [objects, entries]: those of as many other entries."""
+        events = self.finder.events
+        mask, size = events.masks[kind], int(events.masks[kind].sum())
+        is_peer = (events.masks.sum(1) == size) & ~(events.masks @ mask)
+        is_peer &= size > 1 and not events.flips(kind)
+        return events.masks[is_peer].nonzero()[1].reshape(-1, size)
+
+    def _learn(self, steps: Trajectories, found: Segments, rows: Array) -> None:
+        events, self.rules, self.places = self.finder.events, {}, {}
+        for kind in events.kinds.tolist():
+            own = self.rng.permutation(np.flatnonzero(events.kind == kind))[:MAX_EVENTS]
+            real = self.features(kind, events.before[own], events.after[own])[0]
+            shuffles = (self.features(kind, *pair)[0] for pair in self._shuffles(kind, own))
+            self.rules[kind] = rules.empty_boxes(real, shuffles)
+            outcomes = events.after[own[: MAX_EVENTS // 2]][:, events.masks[kind]]
+            self.places[kind] = own[_cover(outcomes, self.config.common)]
+
+    def _shuffles(self, kind: int, own: Array) -> Iterator[tuple[Array, Array]]:
+        """Yield sets of the states before and after the events `own`, each shuffled in one way."""
+        events, rng, mask = self.finder.events, self.rng, self.finder.events.masks[kind]
+        before, after = (np.tile(x[own], (SHUFFLES, 1)) for x in (events.before, events.after))
+        anywhere = rng.choice(np.vstack([events.before, events.after]), len(before))
+        yield before, rng.permutation(after)  # another event's outcome
+        yield np.where(mask, before, anywhere), after  # the other objects are elsewhere
+        yield anywhere, after  # the same outcome from any state
+        yield anywhere, anywhere + after - before  # the same move from any state
+        yield before, anywhere  # an outcome at which the object has ever rested
+        yield before, np.where(rng.random(after.shape) < 0.5, anywhere, after)  # a mixture
+        if len(peers := self._peers(kind)):  # the place of a like object
+            taken = np.take_along_axis(before, rng.choice(peers, len(before)), 1)
+            after[:, mask] = taken + rng.normal(0, 0.3, taken.shape)
+            yield before, after
+
+
+def _cover(points: Array, most: int) -> list[int]:
+    """Choose up to `most` of the points, each the most crowded that is far from those before."""
+    gaps, left, chosen = np.abs(points[:, None] - points).max(-1), np.ones(len(points), bool), []
+    crowd = np.exp(-np.square(gaps)).sum(1)
+    while left.any() and len(chosen) < most:
+        chosen.append(best := int((crowd * left).argmax()))
+        left &= gaps[best] >= PLACE_RADIUS
+    return chosen

@@ -59,6 +59,18 @@ class Trajectories:
         """Whether each entry moves in each step, [N, size]."""
         return np.abs(self.after - self.before) > limits
 
+    def settling(self, limits: Array) -> Array:
+        """Which steps belong to a move that runs from its episode's first step on, [N]."""
+        moving = self.moving(limits).any(1)
+        return moving & (places_in_runs(~moving | self.ends) == places_in_runs(self.ends))
+
+    def moved(self, first: Array, last: Array, tolerance: Array) -> Array:
+        """Which entries stray by half their tolerance in each of R runs of steps, [R, size]."""
+        bounds = np.stack([first, last + 1], 1).ravel()
+        values, start = np.vstack([self.after, self.after[-1:]]), self.before[first]
+        high, low = (x.reduceat(values, bounds)[::2] for x in (np.maximum, np.minimum))
+        return np.maximum(high - start, start - low) > tolerance / 2
+
     def runs(self, moving: Array, gap: int) -> tuple[Array, Array]:
         """The first and the last step of each run of `moving` steps, with pauses of up to `gap`."""
         steps = np.flatnonzero(moving)
@@ -136,14 +148,17 @@ def best_line(x: Array, y: Array) -> Line:
 
 
 def moves(
-    steps: Trajectories, tolerance: Array, still: Array, gap: int
+    steps: Trajectories, tolerance: Array, still: Array, gap: int, ends: Array | None = None
 ) -> tuple[Array, Array, Array]:
-    """The first and the last step of R runs of moves, and the entries they move, [R, size]."""
-    first, last = steps.runs(np.asarray(steps.moving(still).any(1)), gap)
-    bounds = np.stack([first, last + 1], 1).ravel()
-    values, start = np.vstack([steps.after, steps.after[-1:]]), steps.before[first]
-    high, low = (x.reduceat(values, bounds)[::2] for x in (np.maximum, np.minimum))
-    moved = np.maximum(high - start, start - low) > tolerance / 2
+    """The first and the last step of R runs of moves, and the entries they move, [R, size].
+
+    What settles at the start of an episode is not the agent's doing, and is left out. A run ends
+    with its episode or, if they are given, at any of the steps marked in `ends`.
+    """
+    moving = steps.moving(still).any(1) & ~steps.settling(still)
+    pieces = steps if ends is None else Trajectories(steps.before, steps.after, ends)
+    first, last = _split_between_objects(pieces, moving, tolerance, gap)
+    moved = steps.moved(first, last, tolerance)
     return first[kept := moved.any(1)], last[kept], moved[kept]
 
 
@@ -153,11 +168,8 @@ def rest_segments(steps: Trajectories, tolerance: Array, still: Array, gap: int)
     An event's kind is the set of entries that it moves. An infinite `tolerance` hides an entry.
     """
     first, last, moved = moves(steps, tolerance, still, gap)
-    age = places_in_runs(steps.ends)[first]
-    lead = np.maximum(first - age, np.append(0, last + 1)[:-1])
-
-    # What moves from an episode's first step on is settling, and is not the agent's doing.
-    kept = (np.abs(steps.after[last] - steps.before[first]) > tolerance).any(1) & (age > 0)
+    lead = np.maximum(first - places_in_runs(steps.ends)[first], np.append(0, last + 1)[:-1])
+    kept = (np.abs(steps.after[last] - steps.before[first]) > tolerance).any(1)
     masks, kind = kinds_of(moved[kept])
     found = Segments(lead[kept], first[kept], last[kept], kind, masks).select(kind >= 0)
     return uninterrupted(found, steps, gap)
@@ -168,6 +180,23 @@ def uninterrupted(found: Segments, steps: Trajectories, gap: int) -> Segments:
     is_cut = last_in_runs(steps.ends)[found.last] - found.last < gap
     often_cut = 4 * np.bincount(found.kind, is_cut) > np.bincount(found.kind)
     return found.select(~is_cut | often_cut[found.kind])
+
+
+def _split_between_objects(
+    steps: Trajectories, moving: Array, tolerance: Array, gap: int
+) -> tuple[Array, Array]:
+    """Like `Trajectories.runs`, but a shorter pause ends a run if only other entries move after."""
+    first, last = steps.runs(moving, 0)
+    moved, is_first = (
+        steps.moved(first, last, tolerance),
+        np.isin(first, steps.runs(moving, gap)[0]),
+    )
+    for parts in np.split(np.arange(len(first)), np.flatnonzero(is_first)[1:]):
+        if len(parts := parts[moved[parts].any(1)]) > 1:
+            earlier = np.logical_or.accumulate(moved[parts[:-1]])
+            later = np.logical_or.accumulate(moved[parts[:0:-1]])[::-1]
+            is_first[parts[1:]] = ~(earlier & later).any(1)
+    return first[is_first], last[np.roll(is_first, -1)]
 
 
 def kinds_of(moved: Array) -> tuple[Array, Array]:

@@ -1,5 +1,6 @@
 """The events that were found in experience, and what is known of each kind."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -28,10 +29,12 @@ class Events(Stateful):
         """The middle of each entry's range, [G]."""
         self.wanted = np.zeros(size, bool)
         """The entries that a goal asks for, [G]. The task may ignore others, such as a lock."""
+        self.settling = np.zeros(size, np.float32)
+        """How far each entry moves by itself when an episode begins, as a block falls, [G]."""
         self.masks = np.zeros((kinds, size), bool)
         """The entries that each kind of event moves, [K, G]."""
-        self.duration = np.zeros(kinds, np.int64)
-        """The median number of steps of each kind, with its approach, [K]."""
+        self.duration, self.slow_duration = np.zeros((2, kinds), np.int64)
+        """The median and the 0.9 quantile of each kind's steps, with its approach, each [K]."""
         self.kind = np.zeros(0, np.int64)
         """The kind of each event, [E]."""
         self.before, self.after = np.zeros((2, 0, size), np.float32)
@@ -50,9 +53,10 @@ class Events(Stateful):
         self.masks, self.kind, self._trees = found.masks, found.kind, {}
         self.before = self.scaled(steps.before[found.first])
         self.after = self.scaled(steps.after[found.last])
-        lengths, self.duration = found.last + 1 - found.lead, np.zeros(len(self.masks), np.int64)
+        lengths, usual = found.last + 1 - found.lead, np.zeros((2, len(self.masks)), np.int64)
         for kind in np.unique(self.kind):
-            self.duration[kind] = np.median(lengths[self.kind == kind])
+            usual[:, kind] = np.quantile(lengths[self.kind == kind], [0.5, 0.9])
+        self.duration, self.slow_duration = usual
 
     @property
     def counts(self) -> Array:
@@ -73,9 +77,12 @@ class Events(Stateful):
         goals = points * np.where(is_world, self.tolerance, 0) + self.center
         return np.where(is_world, goals, others).astype(others.dtype)
 
-    def slots(self, count: int) -> tuple[Array, Array]:
-        """For each kind, its first `count` entries, and which of those exist. Both [K, count]."""
-        return first_marked(self.masks, count)
+    def flips(self, kind: int) -> bool:
+        """Whether nearly all events of a kind flip each of their entries between its two values."""
+        before, after = (
+            x[self.kind == kind][:, self.masks[kind]] for x in (self.before, self.after)
+        )
+        return bool((np.abs(before + after) < 0.1).all(1).mean() > 0.9)  # the center is at 0
 
     def most_alike(self, kind: int, points: Array, count: int) -> Array:
         """The events of a kind whose entries began nearest to those of N scaled `points`.
@@ -88,17 +95,11 @@ class Events(Stateful):
         ranks = [*range(1, min(count, len(own)) + 1)]
         return own[self._trees[kind].query(points[:, mask], ranks)[1]]
 
-    def name(self, kind: int) -> str:
-        """A kind's name, which lists its entries, such as `entries 0-2, 5`."""
+    def name(self, kind: int, entry_names: Sequence[str] | None = None) -> str:
+        """A kind's name, from the names of its entries or else from their indices."""
         entries = np.flatnonzero(self.masks[kind])
+        if entry_names is not None and len(entry_names) == self.masks.shape[1]:
+            return ", ".join(dict.fromkeys(str(entry_names[x]) for x in entries))
         runs = np.split(entries, np.flatnonzero(np.diff(entries) > 1) + 1)
         parts = [f"{x[0]}-{x[-1]}" if len(x) > 1 else str(*x) for x in runs]
         return f"{'entry' if len(entries) == 1 else 'entries'} {', '.join(parts)}"
-
-
-def first_marked(masks: Array, count: int) -> tuple[Array, Array]:
-    """The first `count` marked columns of each row, and which of those exist. Both [N, count]."""
-    masks = np.pad(masks, ((0, 0), (0, count)))
-    columns = np.argsort(~masks, axis=1, kind="stable")[:, :count]
-    exists = np.take_along_axis(masks, columns, 1)
-    return columns * exists, exists

@@ -121,4 +121,6 @@ class ChunkBC(Learner, Policy):
     @property
     def request(self) -> Request:
         length = self.config.chunk if self.spec.actions.numbers else 1
-        return replay_request(self, self.config, windows=Windows(length, chunked=True))
+        return replay_request(
+            self, self.config, windows=Windows(length, chunked=True, scored=False)
+        )

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hrl.core.batch import places_in_runs
 from hrl.core.spaces import Array
 from hrl.modules.events.model import EventModel
 from hrl.modules.events.table import Events
 
 MAX_TOGGLES = 40
 """The most kinds for which all subsets are searched. Each half then has a million subsets."""
+TURN_COST = 0.1
+"""In the beam, each better state with the same wrong entries counts as this much more cost."""
 StepCost = Callable[[Array, Array, Array], Array]
 """The costs of N events, each at least 1, from their states before, kinds and states after."""
 
@@ -24,6 +27,11 @@ class EventPlan:
     costs: Array
     arrives: bool
     """Whether it ends at the goal. If not, it ends as near to it as the search came."""
+
+    @property
+    def rank(self) -> tuple[bool, float]:
+        """Of two plans, the one with the lower rank is the better."""
+        return not self.arrives, float(self.costs.sum())
 
 
 @dataclass
@@ -50,7 +58,7 @@ class Problem:
         found = []
         for kind in self.events.kinds:
             direct = np.where(self.events.masks[kind] & self.wanted, self.goal, states)[:, None]
-            results = np.concatenate([direct, self.model.outcomes(kind, states)], 1)
+            results = np.concatenate([direct, self.model.outcomes(int(kind), states)], 1)
             useful = (np.abs(results - states[:, None]) > 1).any(-1)
             # An outcome next to the goal's values would only be a worse version of them.
             useful &= (np.abs(results - direct) > 1).any(-1)
@@ -64,7 +72,9 @@ def beam_search(problem: Problem, width: int, max_steps: int) -> EventPlan:
     """Expand the `width` most promising states at each depth, until no plan can be cheaper.
 
     States are merged on a grid of the tolerance. A state is promising if its cost so far, plus the
-    least number of events that could move its wrong entries, is low.
+    least number of events that could move its wrong entries, is low. States with the same wrong
+    entries take turns with the others, or the many places to put a block aside would crowd out the
+    one detour that is needed, such as opening a lock.
     """
     masks = problem.events.masks
     shares = 1 / np.maximum((masks * masks.sum(1, keepdims=True)).max(0), 1)
@@ -90,7 +100,9 @@ def beam_search(problem: Problem, width: int, max_steps: int) -> EventPlan:
         total = least[tried] - 1 + step
         order = np.argsort(total + left[tried] + wrong[tried] / 10, kind="stable")
         order = order[total[order] < bound[tried[order]]]
-        order = order[np.sort(np.unique(keys[tried[order]], return_index=True)[1])][:width]
+        order = order[np.sort(np.unique(keys[tried[order]], return_index=True)[1])]
+        turn = _count_earlier(problem.wrong(results[tried[order]]) @ mixers)
+        order = order[np.argsort((total + left[tried])[order] + TURN_COST * turn)[:width]]
         if not len(kept := tried[order]):
             break
         states, costs = results[kept], total[order]
@@ -118,9 +130,8 @@ def toggle_search(problem: Problem) -> EventPlan | None:
     worlds, and where no subset reaches the goal.
     """
     events, kinds = problem.events, problem.events.kinds
-    flips = np.abs(events.before + events.after) < 0.1  # scaled values are centered
     masks = events.masks[kinds]
-    if len(kinds) > MAX_TOGGLES or (flips >= events.masks[events.kind]).all(1).mean() < 0.9:
+    if len(kinds) > MAX_TOGGLES or not all(map(events.flips, kinds)):
         return None
     # Random words stand for the entries, so that XOR on one word flips any number of them.
     words = np.random.default_rng(0).integers(2**62, size=masks.shape[1]) * problem.wanted
@@ -140,6 +151,12 @@ def toggle_search(problem: Problem) -> EventPlan | None:
         todo = np.delete(todo, best)
     found, states, costs = map(np.array, zip(*steps, strict=True))
     return EventPlan(found, states, costs, True)
+
+
+def _count_earlier(keys: Array) -> Array:
+    """For each key, the number of equal ones before it."""
+    order = np.argsort(keys, kind="stable")
+    return places_in_runs(np.diff(keys[order], append=-1) != 0)[np.argsort(order)]
 
 
 def _subsets(effects: Array) -> tuple[Array, Array]:

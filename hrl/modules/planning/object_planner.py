@@ -2,6 +2,7 @@
 
 import functools
 import logging
+from collections.abc import Sequence
 
 import numpy as np
 import pydantic
@@ -12,7 +13,7 @@ from hrl.core.config import ModuleConfig
 from hrl.core.limits import Count, Rows
 from hrl.core.registry import register
 from hrl.core.schedule import Probability
-from hrl.core.spaces import Array
+from hrl.core.spaces import Array, Layout
 from hrl.modules.events.link import NO_EVENT, EventLink
 from hrl.modules.events.model import EventModel
 from hrl.modules.planning.base import PathPlanner, PlanState, frontier_weights
@@ -24,19 +25,39 @@ TASK, PRACTICE, ROAMING = range(3)
 """The modes in training: pursuing the task's goal, practising one event, or acting at random."""
 REMEMBERED_FAILURES = 8
 """The number of its latest failed steps that an episode remembers."""
-IMPLAUSIBLE = 8.0
+IMPLAUSIBLE = 10.0
 """A step that costs more than this is one that the model holds to be impossible."""
 log = logging.getLogger("hrl")
+
+
+class _Memory:
+    """The plans of N envs, as arrays of the carry. Edit them in place."""
+
+    def __init__(self, plan: PlanState, max_steps: int, commands: Layout) -> None:
+        size = commands.size - 1
+        self.steps = plan.array("steps", max_steps, commands.size, dtype=commands.dtype)
+        """The command of each step."""
+        self.length, self.done = plan.array("length"), plan.array("done")
+        """The number of steps in each plan, and of those that have ended."""
+        self.goal = plan.array("goal", size, dtype=plan.target.dtype)
+        """The goal that each plan was made for."""
+        self.has_plan = plan.array("has_plan", dtype=bool)
+        """Whether that plan reaches its goal by steps that are possible."""
+        self.start = plan.array("start", size, dtype=np.float32)
+        """The scaled state in which the current step began."""
+        self.failed = plan.array("failed", REMEMBERED_FAILURES, 2 * size + 1, dtype=np.float32)
+        self.failures = plan.array("failures")
+        """The latest steps that failed, as `search` takes them, and the count of all that did."""
 
 
 @register("object-planner")
 class ObjectPlanner(PathPlanner):
     """Searches for the cheapest sequence of events that reaches the goal, and commands each.
 
-    A step costs 1, plus the model's doubt that it is possible, plus its risk: minus the log of the
-    probability that it works. That probability falls when the very same step fails in an episode,
-    and when its kind fails in training. The planner follows its plan for as long as the world is as
-    predicted, and otherwise searches again.
+    A step costs 1, plus the model's penalty if it is implausible, plus its risk: minus the log of
+    the probability that it works. That probability falls when the very same step fails in an
+    episode, and when its kind fails in training. The planner follows its plan for as long as the
+    world is as predicted, and otherwise searches again.
 
     In training, each env pursues the task's goal, or practises the kind of event that has
     succeeded least often, or has the explorer `roam` below act at random to find new kinds.
@@ -45,7 +66,7 @@ class ObjectPlanner(PathPlanner):
     unsaved = ("_has_warned",)
 
     class Config(ModuleConfig):
-        width: Rows = 256
+        width: Rows = 512
         """The number of states that the search keeps at each depth."""
         max_steps: Count = 32
         """The most events in a plan."""
@@ -89,45 +110,31 @@ class ObjectPlanner(PathPlanner):
     def follow(
         self, position: Array, target: Array, plan: PlanState
     ) -> tuple[Array, dict[str, Array]]:
-        events, size, most = self.link.events, position.shape[1], self.config.max_steps
-        steps = plan.array("steps", most, size + 1, dtype=self.link.goal_layout.dtype)
-        length, done, made_for = plan.array("length"), plan.array("done"), self._made_for(plan)
-        failed = plan.array("failed", REMEMBERED_FAILURES, size + 1, dtype=np.float32)
-        failures, has_plan = plan.array("failures"), plan.array("has_plan", dtype=bool)
-        now, goal, roaming = events.scaled(position), events.scaled(target), plan.mode == ROAMING
-        commands = self.link.command_for(np.full(len(now), NO_EVENT), position)
-        stuck = np.zeros(len(now), bool)
+        events, roaming = self.link.events, plan.mode == ROAMING
+        memory = _Memory(plan, self.config.max_steps, self.link.goal_layout)
+        commands = self.link.command_for(np.full(len(position), NO_EVENT), position)
+        stuck, has_begun = np.zeros(len(position), bool), plan.array("has_begun", dtype=bool)
+        position, has_begun[:] = position + events.settling * ~has_begun[:, None], True
         for env in np.flatnonzero(~roaming) if len(events) else ():
-            command = steps[env, min(done[env], max(length[env] - 1, 0))].copy()
-            expected, was_busy = events.scaled(command[:-1]), done[env] < length[env]
-            stuck[env] = was_busy and (np.abs(now[env] - expected) > 1).any()
-            if stuck[env]:
-                failed[env, failures[env] % REMEMBERED_FAILURES] = [*expected, command[-1]]
-                failures[env] += 1
-            done[env] += was_busy
-            if stuck[env] or done[env] == length[env] or (made_for[env] != target[env]).any():
-                found = self.search(now[env], goal[env], failed[env, : failures[env]])
-                has_plan[env] = found.arrives and bool((found.costs < IMPLAUSIBLE).all())
-                if count := len(found.kinds):
-                    states = events.unscaled(found.states, position[env])
-                    steps[env, :count] = self.link.command_for(found.kinds, states)
-                    length[env], done[env], made_for[env] = count, 0, target[env]
-                else:  # the last command is repeated, so that the skill holds what it has reached
-                    done[env] = length[env]
-            if length[env]:
-                commands[env] = steps[env, min(done[env], length[env] - 1)]
-                if done[env] == length[env]:
-                    commands[env, :-1] = position[env]
-            else:
-                commands[env, -1] = events.kinds[0]
-        length[roaming] = done[roaming] = 0
-        plan.count_stalls(plan.mode, left := length - done, left >= plan.best)
+            stuck[env] = self._check_step(memory, env, events.scaled(position[env]))
+            is_over = memory.done[env] == memory.length[env]
+            if stuck[env] or is_over or (memory.goal[env] != target[env]).any():
+                self._replan(memory, env, position[env], target[env])
+            if memory.done[env] < memory.length[env]:
+                commands[env] = memory.steps[env, memory.done[env]]
+            else:  # the last kind is asked to leave things as they are, and so to keep holding them
+                last = memory.steps[env, memory.length[env] - 1, -1]
+                commands[env, -1] = last if memory.length[env] else events.kinds[0]
+        memory.length[roaming] = memory.done[roaming] = 0
+        memory.start[:], left = events.scaled(position), memory.length - memory.done
+        plan.count_stalls(plan.mode, left, left >= plan.best)
         return commands, {"stuck": stuck, "roam": roaming}
 
     def search(self, start: Array, goal: Array, failed: Array) -> EventPlan:
         """Return the cheapest plan between two scaled states. Override it to search another way.
 
-        `failed` holds the steps that failed, [F, G + 1]: each one's expected state and its kind.
+        `failed` holds the steps that failed, [F, 2 G + 1]: the state before each, the state that
+        was expected after it, and its kind.
         """
         events = self.link.events
         gaps = np.abs(goal - start) * events.wanted
@@ -137,24 +144,26 @@ class ObjectPlanner(PathPlanner):
         problem = Problem(events, self.model, cost, start, goal, events.wanted, margin)
         if not problem.wrong(start).any():
             return EventPlan(np.zeros(0, int), np.zeros((0, len(start))), np.zeros(0), True)
-        found = toggle_search(problem)
-        if (
-            found is None
-            or len(found.kinds) > self.config.max_steps
-            or found.costs.max() > IMPLAUSIBLE
-        ):
-            found = beam_search(problem, self.config.width, self.config.max_steps)
-        return found
+        toggles, c = toggle_search(problem), self.config
+        plans = [toggles] if toggles and len(toggles.kinds) <= c.max_steps else []
+        if not plans or plans[0].costs.max() > IMPLAUSIBLE:
+            plans.append(beam_search(problem, c.width, c.max_steps))
+        return min(plans, key=lambda plan: plan.rank)
 
     def step_costs(self, failed: Array, before: Array, kind: Array, after: Array) -> Array:
         """The cost of each of N events, [N]."""
-        same = (np.abs(after[:, None] - failed[:, :-1]) <= 1).all(-1)
+        penalty = np.zeros(len(kind))
+        for each in np.unique(kind).tolist():
+            penalty[kind == each] = self.model.penalty(
+                each, before[kind == each], after[kind == each]
+            )
+        same = (np.abs(np.hstack([before, after])[:, None] - failed[:, :-1]) <= 1).all(-1)
         repeats = (same & (kind[:, None] == failed[:, -1])).sum(1)
         known = self.link.events.counts + self.attempts[1] + 1
         chance = success_probability(known, self.attempts[0])[kind] * success_probability(
             1, repeats
         )
-        return 1 + self.model.doubt(before, kind, after) - np.log(chance)
+        return 1 + penalty * (1 + repeats) - np.log(chance)
 
     def observe(self, batch: Batch) -> None:
         kind = batch.action[:, -1].astype(int)
@@ -172,13 +181,37 @@ class ObjectPlanner(PathPlanner):
             )  # fmt: skip
         return decision
 
-    def plan_steps(self, carry: dict[str, Array]) -> tuple[list[str], int]:
+    def plan_steps(
+        self, carry: dict[str, Array], entry_names: Sequence[str] | None
+    ) -> tuple[list[str], int]:
         names = []
         for command in carry["steps"][0, : carry["length"][0]]:
             values = command[:-1][self.link.events.masks[kind := int(command[-1])]]
             place = ", ".join(f"{round(float(x), 2) + 0:.3g}" for x in values)
-            names.append(f"{self.link.events.name(kind)} to {place}")
+            names.append(f"{self.link.events.name(kind, entry_names)} to {place}")
         return names + ["no plan was found"] * (not carry["has_plan"][0]), int(carry["done"][0])
 
-    def _made_for(self, plan: PlanState) -> Array:
-        return plan.array("made_for", plan.target.shape[1], dtype=plan.target.dtype)
+    def _check_step(self, memory: _Memory, env: int, state: Array) -> bool:
+        """Count the step that has just ended, if any. Returns whether it missed its prediction."""
+        if memory.done[env] == memory.length[env]:
+            return False
+        command = memory.steps[env, memory.done[env]]
+        expected = self.link.events.scaled(command[:-1])
+        memory.done[env] += 1
+        if (np.abs(state - expected) <= 1).all():
+            return False
+        slot = memory.failures[env] % REMEMBERED_FAILURES
+        memory.failed[env, slot] = np.concatenate([memory.start[env], expected, command[-1:]])
+        memory.failures[env] += 1
+        return True
+
+    def _replan(self, memory: _Memory, env: int, position: Array, target: Array) -> None:
+        """Search anew. If there is nothing to do, the old plan stays, and counts as finished."""
+        events, failed = self.link.events, memory.failed[env, : memory.failures[env]]
+        found = self.search(events.scaled(position), events.scaled(target), failed)
+        memory.has_plan[env] = found.arrives and (found.costs < IMPLAUSIBLE).all()
+        memory.done[env], memory.goal[env] = memory.length[env], target
+        if count := len(found.kinds):
+            states = events.unscaled(found.states, position)
+            memory.steps[env, :count] = self.link.command_for(found.kinds, states)
+            memory.length[env], memory.done[env] = count, 0

@@ -22,7 +22,7 @@ def event_kinds(stream: Stream, task: EnvTask | None) -> dict[str, Any] | None:
     With an env's `task`, it searches the achieved goal at the task's tolerance, as training does.
     Otherwise it searches the data's achieved goal or, with none, its observations.
     """
-    counts: list[int] = []
+    counts, names = list[int](), None if task is None else task.env.metadata.get("goal_names")
     if task is not None and (goal := task.contract.spec.goal).size:
         if any(leaf.is_image for leaf in goal.leaves):
             return None
@@ -43,7 +43,7 @@ def event_kinds(stream: Stream, task: EnvTask | None) -> dict[str, Any] | None:
         events, _ = finder.find_in(steps, np.zeros(size), source != ACHIEVED)
     kinds = [
         {
-            "name": events.name(kind),
+            "name": events.name(kind, names),
             "entries": np.flatnonzero(events.masks[kind]).tolist(),
             "count": int(events.counts[kind]),
             "median_steps": int(events.duration[kind]),

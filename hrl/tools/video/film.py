@@ -272,7 +272,8 @@ class _Film:
 
     def _with_plan(self, frame: Array, played: Played) -> Array:
         policy = self._run.agent.level.policy
-        plan = policy.plan_steps(played.carry.get(policy.path, played.lanes))
+        names = self.pool.envs[0].metadata.get("goal_names")
+        plan = policy.plan_steps(played.carry.get(policy.path, played.lanes), names)
         return frame if plan is None else drawing.beside_plan(frame, *plan)
 
     def _captioned(self, frame: Array, played: Played) -> Array:
