@@ -161,7 +161,7 @@ def test_captured_updates_match_plain_ones(kind, compiled, monkeypatch):
         for x in (False, None)
     )
     plain, fast = plain.agent.level.policy, fast.agent.level.policy
-    assert graphs_of(fast) and all(x and x.failure is None for x in graphs_of(fast))
+    assert graphs_of(fast) and all(x.guard for x in graphs_of(fast))
     assert not compiled or fast._compiled
     assert_learned_alike(fast, plain)
 

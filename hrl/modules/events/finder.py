@@ -220,7 +220,9 @@ def measured(
     events, ranges = Events(len(tolerance), config.max_kinds), steps.ranges()
     is_world = segments.world_entries(steps, config.gap) if is_whole else ranges > 0
     known = np.isfinite(tolerance) & (tolerance > 0)
-    scale = np.where(known, np.minimum(tolerance, ranges / 2), segments.GUESSED_TOLERANCE * ranges)
+    scale = np.where(known, tolerance, segments.GUESSED_TOLERANCE * ranges)
+    is_whole_number = (steps.after[steps.sample] % 1 == 0).all(0)  # then any change is an event
+    scale = np.where(is_whole_number, scale.clip(max=0.5), scale)
     events.tolerance[is_world], events.wanted = scale[is_world], is_world & np.isfinite(tolerance)
     events.still[is_world] = steps[is_world].still_limits(scale[is_world])
     falls = (steps.after - steps.before) * steps.settling(events.still)[:, None] * is_world

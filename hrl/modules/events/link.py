@@ -25,8 +25,8 @@ class EventLink(Link):
 
     A command is the achieved goal that the event should leave, followed by the event's kind. The
     reward below is 0 where the kind's entries are within the tolerance of that target, and else -1.
-    A command ends when the world has changed and rests again, or when it has taken longer than both 1.6
-    times its kind's median and nine in ten of such events.
+    A command ends when the world has changed and rests again, or when it has taken longer than both
+    1.6 times its kind's median and nine in ten of such events.
 
     Every kind's object fills the same inputs of the networks below, so that a skill carries over
     between objects of one shape. These are its entries, their targets, their offsets from the part

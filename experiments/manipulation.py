@@ -1,0 +1,73 @@
+"""`object-planner` on OGBench's arms, on PandaStack and at the workbench, beside flat agents."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from experiments.harness import SEEDS, Experiment, Made, Measurement, Row, Variant
+from experiments.ogbench import SCORES
+from hrl.study import suites
+
+EPISODES = {
+    "cube-double": 300, "cube-triple": 300, "scene": 250,
+    "puzzle-3x3": 100, "puzzle-4x4": 120, "puzzle-4x5": 120, "puzzle-4x6": 150,
+}  # fmt: skip
+"""The episodes of 1,000 steps in each dataset. The published files have 1,000 to 5,000."""
+WHOLE = ("cube-double", "scene", "puzzle-4x4")
+"""The datasets that are also run with whole observations as goals."""
+ENVS = [*((x, f"{x}-play-oraclerep-v0") for x in EPISODES), *((x, f"{x}-play-v0") for x in WHOLE)]
+AGENTS = {"object-planner": (30_000, SEEDS), "play": (40_000, SEEDS[:1])}
+ARMS = Experiment(
+    "arms",
+    "OGBench's arms, on play data made here: five tasks of 20 episodes, at the end.",
+    {"eval/success": "success"},
+    target=0,
+    variants=[
+        Variant(f"{preset}-{env}", preset, env, steps, seeds=seeds, dataset=data)
+        for preset, (steps, seeds) in AGENTS.items()
+        for family, env in ENVS
+        for data in [Made(f"{family}-play-v0", EPISODES[family])]
+    ],
+    every=10**6,
+    episodes=20,
+    overrides={"eval.num_envs": 10},
+    also=SCORES,
+)
+
+
+def measure_arms(folder: Path, quick: bool, kept: Sequence[Row] = ()) -> Iterator[Row]:
+    """A row for each run. A quick check trains only the first."""
+    experiment = replace(ARMS, variants=ARMS.variants[: 1 if quick else None])
+    yield from kept
+    for row in experiment.curves(experiment.train_all(folder, quick, kept)):
+        yield {(SCORES | {"eval/success": "success"}).get(key, key): x for key, x in row.items()}
+
+
+def markdown(rows: Iterable[Row]) -> str:
+    """The table in docs/results.md, with the published scores that the suites hold."""
+    published = {
+        env: max(scores.values())
+        for suite in ("ogbench-manipulation", "ogbench-oraclerep")
+        for env, scores in suites.read(suite)[0].published.scores.items()
+    }
+    last = {(row["variant"], int(row["seed"])): float(row["success"]) for row in rows}
+    lines = [
+        "| dataset | goals | episodes | `object-planner` | each seed | `play` | published best |"
+    ]
+    lines.append("|---" * 7 + "|")
+    for family, env in ENVS:
+        scores = [last[f"object-planner-{env}", seed] for seed in SEEDS]
+        cells = [
+            f"{family}-play",
+            "coordinates" if "oraclerep" in env else "whole observations",
+            str(EPISODES[family]),
+            f"**{sum(scores) / len(scores):.2f}**",
+            ", ".join(f"{score:.2f}" for score in scores),
+            f"{last[f'play-{env}', 1]:.2f}",
+            f"{published[env]:.2f}" if env in published else "",
+        ]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+EXPERIMENTS = [Measurement("arms", ARMS.title, measure_arms, can_keep=True)]
