@@ -27,8 +27,10 @@ from hrl.modules.learners.hiql import HIQL
 from hrl.modules.learners.normalizers import RunningNormalizer
 from hrl.modules.learners.option_critic import OptionCritic
 from hrl.modules.links.subgoal import Subgoal
+from hrl.modules.planning.graph import LandmarkGraph
 from hrl.modules.planning.landmarks import Landmarks
 from hrl.modules.planning.latent_planner import LatentPlanner
+from hrl.modules.planning.planner import PENALTY, Planner
 from hrl.roles import Learner
 from hrl.store import migration_types as m
 
@@ -153,6 +155,36 @@ def _rename_plan_keys(owner: Carry, state: State) -> None:
             group["dict"] = [[renamed.get(name, name), array] for name, array in group["dict"]]
 
 
+def _count_moves(owner: Landmarks, state: State) -> None:
+    """It was only known whether a move had been made."""
+    state["travelled"] = {"array": state["travelled"]["array"].astype(np.int32)}
+
+
+def _edges_from_routes(owner: LandmarkGraph, state: State) -> None:
+    """`planner` kept the cost and the next landmark of all shortest paths, and not their edges."""
+    if "next" in state:
+        cost, following = state.pop("cost")["array"], state.pop("next")["array"]
+        start, end = edges = np.array(np.nonzero((following == np.arange(len(cost))) & (cost > 0)))
+        length = cost[start, end].astype(float)
+        state["goals"], state["edges"] = state.pop("points"), {"array": edges}
+        state["length"], state["risk"] = {"array": length}, {"array": 0 * length}
+        state["penalty"] = PENALTY * float(np.median(length)) if len(length) else 0.0
+
+
+def _move_visits(owner: LatentPlanner, state: State) -> None:
+    """The visits of each landmark were kept in the graph."""
+    if "visits" in (graph := state["graph"]["object"]):
+        state["visits"] = graph.pop("visits")
+
+
+def _progress_as_landmark(owner: Carry, state: State) -> None:
+    """The best progress of `latent-planner` was a cost. Its count of stalls starts again."""
+    for _, group in state["groups"]["dict"]:
+        arrays = dict(group["dict"])
+        if {"end", "best", "waited"} <= arrays.keys() and arrays["best"]["array"].dtype.kind == "f":
+            arrays["best"]["array"] = np.zeros_like(arrays["end"]["array"])
+
+
 def _rename_fate(owner: Carry, state: State) -> None:
     """The threshold at which an option ends was called its fate."""
     for _, group in state["groups"]["dict"]:
@@ -215,6 +247,12 @@ MIGRATIONS: dict[int, list[m.Migration]] = {
         m.EditState(Landmarks, _add_stalls),
         m.EditState(Carry, _rename_plan_keys),
         m.NewAttribute(LatentPlanner, "achieved"),
+        m.EditState(Landmarks, _count_moves),
+        m.RenamedAttribute(Planner, "routes", "graph"),
+        m.EditState(LandmarkGraph, _edges_from_routes),
+        m.EditState(LatentPlanner, _move_visits),
+        m.NewAttribute(LandmarkGraph, "generation", 1),
+        m.EditState(Carry, _progress_as_landmark),
         m.NewAttribute(RandomPolicy, "seeds_each_row", True),
         #
         # Training, evaluation and the rest of a run's config

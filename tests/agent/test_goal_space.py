@@ -96,11 +96,11 @@ def test_stored_rows_follow_the_embedding_when_it_moves(n_step):
 def test_landmarks_and_routes_follow_the_embedding_when_it_moves():
     training = collect(PLANNER | {"goal_space": "test-linear"}, steps=60)
     planner, space = training.agent.level.policy, training.agent.level.get("goal_space")
-    marks, plan = planner.landmarks.points.copy(), planner.routes.points
+    marks, plan = planner.landmarks.points.copy(), planner.graph.goals
     space.matrix = torch.tensor([[0.0, 0, 0], [0, 0, 7]])
     heights = marks[:, 1]
     assert planner.landmarks.gaps() == pytest.approx(7 * abs(heights[:, None] - heights), abs=1e-5)
-    assert planner.routes.ends(np.add(plan, [5, 0]), plan)[0].tolist() == list(range(len(plan)))
+    assert planner.graph.ends(np.add(plan, [5, 0]), plan)[0].tolist() == list(range(len(plan)))
     upper, _ = rows_by_level(training)
     named = (upper.action[20:, None] == marks).all(2).any(1)
     assert named.any()

@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist, pdist
 
 import hrl
-from hrl.modules.planning import latent_planner, move_graph
-from hrl.modules.planning.move_graph import MoveGraph, jumps_among, spread_out
+from hrl.modules.planning import latent_planner
+from hrl.modules.planning.graph import LandmarkGraph
+from hrl.modules.planning.stored_moves import jumps_among, rate_moves, spread_out
 from hrl.tools.video.film import VideoRequest, write_videos
 from tests.modules.test_learners import learner_for
-from tests.modules.test_planner import PLANE, SHORT_CUT, U, decide, route
+from tests.modules.test_planner import PLANE, SHORT_CUT, U, decide, route, walk_to
 from tests.support.maths import arrays, assert_adam_step, forward
 from tests.support.tools import BITS, IDLE, collect, moment, resumes_exactly, train
 
@@ -45,12 +46,11 @@ def planner_on(*walks, times=10, failing=(), **settings):
 
 
 def graph_of(points, moves, jumps=(), failures=(), abandoned=()):
-    graph = MoveGraph(PLANE)
+    graph = LandmarkGraph(PLANE, indexed=True)
     graph.lay(np.float32(points), 0.5)
     steps, is_jump = np.array([*moves, *jumps]).T, np.arange(len(moves) + len(jumps)) >= len(moves)
-    graph.join(
-        steps, is_jump, np.array(failures, int), np.array(abandoned, int).reshape(-1, 2).T, 10
-    )
+    abandoned = np.array(abandoned, int).reshape(-1, 2).T
+    graph.join(*rate_moves(graph, steps, is_jump, np.array(failures, int), abandoned), 10)
     return graph
 
 
@@ -71,7 +71,8 @@ def test_the_success_probability_of_each_move_matches_its_formula():
         }
     )
     risk = -np.log(chances[0, 1] * chances[1, 2])
-    assert graph.path(0, 2, 9) == ([1, 2], pytest.approx(1 + 2 + 10 * risk))
+    assert graph.path(0, 2, 9) == [1, 2]
+    assert graph.costs(2)[0] == pytest.approx(1 + 2 + 10 * risk)
 
 
 def test_a_single_lucky_jump_is_judged_by_those_from_around_it():
@@ -111,12 +112,23 @@ def test_a_goal_that_is_cut_off_is_approached_as_far_as_the_graph_goes():
     assert decide(planner, (2, 0), (6, 0))[0] == (6, 0)
 
 
-def test_a_stalled_env_tries_other_landmarks_and_reports_the_stall_once():
+def test_a_stalled_env_aims_for_the_very_next_landmark_and_reports_the_failure_once():
     planner, carry = planner_on(U, U[::-1], patience=2), {}
     tries = [decide(planner, (1, 0), (0, 2), carry) for _ in range(8)]
-    assert [aim for aim, _ in tries[:6:2]] == [(2, 1), (2, 0), (2, 2)]
-    assert tries[6][0] in [(0, 0), (2, 0)]
-    assert [bool(x.extras["stuck"][0]) for _, x in tries] == [n == 3 for n in range(8)]
+    assert [aim for aim, _ in tries[:5]] == 3 * [(2, 1)] + 2 * [(2, 0)]
+    assert [bool(x.extras["stuck"][0]) for _, x in tries] == [n == 4 for n in range(8)]
+
+
+def test_an_evaluation_goes_round_a_move_that_fails():
+    planner = planner_on(U, U[::-1], SHORT_CUT, SHORT_CUT[::-1], hops=1, patience=2)
+    assert walk_to(planner, (0, 2), wall=SHORT_CUT[1:]) == [(0, 0), *[(0, 1)] * 6, *U]
+
+
+@pytest.mark.parametrize(("place", "tries"), [((0, 0), 5), ((2, 0), 4)])
+def test_in_training_an_env_gives_up_on_its_path_or_beyond_the_end_of_it(place, tries):
+    planner, carry = planner_on(U[:3], patience=2, frontier=0), {}
+    roams = [decide(planner, place, (9, 0), carry, True)[1].extras["roam"][0] for _ in range(6)]
+    assert roams == [n >= tries for n in range(6)]
 
 
 def test_a_move_that_the_level_below_keeps_failing_at_becomes_risky():
@@ -135,7 +147,7 @@ def test_a_move_that_the_level_below_keeps_failing_at_becomes_risky():
 
 def test_in_training_an_env_goes_to_the_least_visited_landmark_and_roams_from_there():
     planner, carry = planner_on(*99 * [U[:-1]], U, times=1, frontier=1, roam=3), {}
-    planner.graph.visits[planner.graph.visits == 0] = 99
+    planner.visits[planner.visits == 0] = 99
     assert not decide(planner, (0, 0), (1, 0), carry, training=True)[1].extras["roam"]
     assert carry["target"].tolist() == [[0, 2]]
     places = [(0, 2), (5, 5), (5, 5), (5, 5)]
@@ -163,10 +175,10 @@ def test_landmarks_are_spread_out_and_cover_every_point(seed, limit, least):
 
 
 def test_twenty_thousand_landmarks_keep_no_table_of_pairs(monkeypatch):
-    monkeypatch.setattr(move_graph, "CACHED_SEARCHES", 2)
+    monkeypatch.setattr("hrl.modules.planning.graph.CACHED_LANDMARKS", 20_000)
     line = np.arange(20_000)
     graph = graph_of(np.stack([line, 0 * line], 1), np.stack([line[:-1], line[1:]], 1))
-    assert [graph.path(0, there, 2)[0] for there in (1, 5, 19_999)] == [[1], [1, 2], [1, 2]]
+    assert [graph.path(0, there, 2) for there in (1, 5, 19_999)] == [[1], [1, 2], [1, 2]]
     kept = [*vars(graph).values(), *(x for pair in graph._searches.values() for x in pair)]
     assert sum(getattr(x, "nbytes", 0) for x in kept) < 150 * len(graph)
 

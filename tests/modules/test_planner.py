@@ -10,7 +10,8 @@ import hrl
 from hrl.core.module import Context
 from hrl.core.spaces import Actions, Layout, Leaf, Spec
 from hrl.modules.goals.coordinates import Coordinates
-from hrl.modules.planning.landmarks import Landmarks, Routes
+from hrl.modules.planning.graph import LandmarkGraph
+from hrl.modules.planning.landmarks import Landmarks
 from tests.support.rings import seen_at
 from tests.support.tools import IDLE, collect
 
@@ -54,13 +55,41 @@ def route(planner, start, goal):
     return [tuple(point) for point in planner.route(seen(start), np.array([goal])).tolist()]
 
 
-def test_a_landmark_with_repeated_stalls_is_avoided_even_if_its_moves_sometimes_work():
+def walk_to(planner, goal, wall):
+    """The places that an env visits from (0, 0), if it never gets from `wall[0]` to `wall[1]`."""
+    places, carry, marks = [(0, 0)], {}, np.array([*U, SHORT_CUT[1]])
+    while places[-1] != goal and len(places) < 40:
+        aim = decide(planner, places[-1], goal, carry)[0]
+        there = tuple(marks[cdist([aim], marks).argmin()].tolist())
+        places.append(places[-1] if [places[-1], there] == wall else there)
+    return places
+
+
+def test_a_landmark_with_stalls_is_avoided_until_enough_moves_from_it_have_worked():
     planner = planner_after(U, SHORT_CUT, stall_cost=3)
-    for lasting, way in ((False, SHORT_CUT), (True, SHORT_CUT), (True, U)):
+    for lasting, successes, way in ((False, 1, SHORT_CUT), (True, 1, U), (False, 99, SHORT_CUT)):
         planner.landmarks.fail(np.array([[0.0, 1]]), np.array([[0.0, 2]]), lasting)
-        planner.landmarks.walk(seen((0, 1)), seen((0, 2)), 0.5)
+        planner.landmarks.walk(seen(*[(0, 1)] * successes), seen(*[(0, 2)] * successes), 0.5)
         planner.replan()
         assert route(planner, (0, 0), (0, 2)) == way
+    assert planner.graph.risk.max() == pytest.approx(np.log((102.05 + 3) / 102.05))
+
+
+def test_an_evaluation_goes_round_a_move_that_fails_and_leaves_the_graph_as_it_was():
+    planner = planner_after(U, SHORT_CUT, hops=1, patience=4)
+    assert walk_to(planner, (0, 2), wall=SHORT_CUT[1:]) == [(0, 0), *[(0, 1)] * 6, *U]
+    assert route(planner, (0, 0), (0, 2)) == SHORT_CUT
+
+
+def test_a_failure_also_counts_against_the_moves_beside_it():
+    """Landmark 1 stands for both sides of a wall. The way round it passes landmark 5."""
+    graph = LandmarkGraph(PLANE)
+    graph.lay(np.zeros((6, 2)), 1)
+    edges = np.array([(0, 1), (1, 2), (1, 3), (2, 3), (2, 4), (3, 4), (0, 5), (5, 4)]).T
+    lengths = np.tile([1.0, 1, 1, 1, 1, 2, 9, 9], 2)
+    graph.join(np.hstack([edges, edges[::-1]]), lengths, np.ones(16), penalty=100)
+    assert graph.path(1, 4, 9) == [2, 4]
+    assert graph.path(1, 4, 9, failed=((1, 2),)) == [0, 5, 4]
 
 
 def test_an_untried_move_is_used_only_if_there_is_no_other_path():
@@ -83,10 +112,11 @@ def test_a_goal_off_the_graph_is_approached_from_the_nearest_landmark_within_rea
 
 
 def test_an_edge_that_keeps_failing_is_dropped_until_it_is_travelled_again():
-    planner, carry = planner_after(U, SHORT_CUT, patience=4, max_failures=2), {}
+    planner = planner_after(U, SHORT_CUT, patience=4, max_failures=2, frontier=0, wander=0)
+    carry = {}
     assert route(planner, (0, 0), (0, 2)) == SHORT_CUT
     for _ in range(9):  # the lane stays where it is
-        _, decision = decide(planner, (0, 0), (0, 2), carry)
+        _, decision = decide(planner, (0, 0), (0, 2), carry, training=True)
         stay = hrl.Batch(
             seen((0, 0)), None, None, np.zeros(1), seen((0, 0)), *[None] * 5, extras=decision.extras
         )
@@ -117,8 +147,8 @@ def test_edges_from_the_critic_cost_the_steps_that_it_expects(monkeypatch):
     monkeypatch.setattr(planner.valuer, "value", value)
     planner.replan()
     assert route(planner, (0, 0), (0, 2)) == U
-    here, there = planner.routes.ends(np.array([[0, 0]]), np.array([[0, 2]]))
-    assert planner.routes.cost[here, there] == pytest.approx(6 * 4, abs=1e-3)
+    (here,), (there,) = planner.graph.ends(np.array([[0, 0]]), np.array([[0, 2]]))
+    assert planner.graph.costs(there)[here] == pytest.approx(6 * 4, abs=1e-3)
 
 
 @given(st.integers(2, 30), st.integers(0, 100))
@@ -142,7 +172,7 @@ def test_a_straight_walk_gives_a_chain(at_once):
         marks.walk(seen(*moves[:-1]), seen(*moves[1:]), 0.5)
     order = marks.points[:, 0].argsort()
     assert len(order) > 10
-    assert (np.triu(marks.travelled[np.ix_(order, order)], 1) == np.eye(len(order), k=1)).all()
+    assert (np.triu(marks.travelled[np.ix_(order, order)] > 0, 1) == np.eye(len(order), k=1)).all()
 
 
 @given(st.integers(0, 100))
@@ -153,9 +183,11 @@ def test_shortest_paths_agree_with_floyd_and_warshall(seed):
     np.fill_diagonal(best, 0)
     for k in range(8):
         best = np.minimum(best, best[:, [k]] + best[[k]])
-    routes = Routes(PLANE)
-    routes.plan(np.zeros((8, 1)), edges)
-    assert routes.cost == pytest.approx(best, rel=1e-5)
+    graph, pairs = LandmarkGraph(PLANE), np.nonzero(edges)
+    graph.lay(np.zeros((8, 2)), 1)
+    graph.join(np.array(pairs), edges[pairs], np.ones(len(pairs[0])), penalty=1)
+    assert np.transpose([graph.costs(end) for end in range(8)]) == pytest.approx(best, rel=1e-5)
+    assert (np.array([graph.reachable(here) for here in range(8)]) == np.isfinite(best)).all()
     for a, b in zip(*np.nonzero(np.isfinite(best)), strict=True):
-        path = routes.path(a, b)
+        path = [a, *graph.path(a, b, 8)]
         assert edges[path[:-1], path[1:]].sum() == pytest.approx(best[a, b])

@@ -14,8 +14,8 @@ from hrl.roles import Observer, Policy
 class PlanState:
     """A planner's carry for N envs. Edit its arrays in place. They are 0 in a new episode."""
 
-    def __init__(self, carry: dict[str, Array], position: Array) -> None:
-        self._carry, count = carry, len(position)
+    def __init__(self, carry: dict[str, Array], position: Array, training: bool = False) -> None:
+        self._carry, self.training, count = carry, training, len(position)
         self.target = carry.setdefault("target", np.zeros_like(position))
         """The goal that each env heads for in training, [N, goal]."""
         self.mode = carry.setdefault("mode", np.zeros(count, np.int64))
@@ -85,7 +85,8 @@ class PathPlanner(Policy, Observer):
 
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         position = self.link.position(moment.observation)
-        target, plan = self.final_subgoal(position, moment.goal), PlanState(carry, position)
+        target = self.final_subgoal(position, moment.goal)
+        plan = PlanState(carry, position, moment.training)
         if moment.training:
             self.choose_targets(position, target, plan)
             plan.steps_left -= 1

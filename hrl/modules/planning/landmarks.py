@@ -1,7 +1,6 @@
-"""The graph of `planner`: a bounded set of landmarks that grows online, and its shortest paths."""
+"""How `planner` finds its landmarks and moves: by counting them online, with no replay."""
 
 import numpy as np
-import scipy  # which loads its parts only when they are used
 
 from hrl.core.batch import Observation, concatenate
 from hrl.core.spaces import Array
@@ -16,7 +15,7 @@ class Landmarks(Stateful):
     """Observations whose achieved goals lie at least `spacing` apart, and the moves between them.
 
     Only raw observations are kept, and `space` embeds them whenever distances are needed. When
-    end are more than `limit`, the spacing grows and neighbours merge, so no region is forgotten.
+    there are more than `limit`, the spacing grows and neighbours merge, so no region is forgotten.
     """
 
     def __init__(self, limit: int, space: GoalSpace) -> None:
@@ -24,8 +23,8 @@ class Landmarks(Stateful):
         self.spacing = 0.0
         self.seen: dict[str, Array] = {}
         self.visits: Array = np.zeros(0, np.int64)
-        self.travelled = np.zeros((0, 0), bool)
-        """Whether the agent has gone straight from landmark i to landmark j."""
+        self.travelled = np.zeros((0, 0), np.int32)
+        """The number of times that the agent has gone straight from landmark i to landmark j."""
         self.failures: Array = np.zeros((0, 0), np.int32)
         """The number of consecutive failures of each move."""
         self.stalls: Array = np.zeros(0, np.int64)
@@ -55,7 +54,7 @@ class Landmarks(Stateful):
         return self.space.nearest(self.space.points(goals), self.space.points(self.points))
 
     def walk(self, start: Observation, end: Observation, spacing: float) -> None:
-        """Add N moves to the graph. A place farther than `spacing` from all landmarks becomes one.
+        """Count N moves. A place farther than `spacing` from all landmarks becomes one.
 
         If new or merged landmarks change the one that the agent is at, the old one is joined to the
         new one. An unbroken trajectory therefore always gives a connected graph.
@@ -68,13 +67,13 @@ class Landmarks(Stateful):
             left[known] = self._merge(spacing)[left[known]]
         a, b = np.split(self._cover(concatenate([start, end])), 2)
         np.add.at(self.visits, b, 1)
-        self.travelled[left[known], a[known]] = self.travelled[a, b] = True
+        np.add.at(self.travelled, (np.append(left[known], a), np.append(a[known], b)), 1)
         self.failures[a, b] = 0
         while len(self) > self.limit:
             gaps = self.gaps()
             left = self._merge(GROWTH * max(self.spacing, gaps[gaps > 0].min()))[b]
             b = self._cover(end)
-            self.travelled[left, b] = True
+            np.add.at(self.travelled, (left, b), 1)
 
     def fail(self, start: Array, end: Array, lasting: bool = True) -> None:
         """Count a failure of each move between the landmarks nearest to these goals, [N, goal].
@@ -116,55 +115,9 @@ class Landmarks(Stateful):
             keep[i] = not (gaps[i, keep] <= spacing).any()
         new_index, count = gaps[:, keep].argmin(1), int(keep.sum())
         a, b = np.nonzero(self.travelled)
-        self.travelled = np.zeros((count, count), bool)
-        self.travelled[new_index[a], new_index[b]] = True
+        times, self.travelled = self.travelled[a, b], np.zeros((count, count), np.int32)
+        np.add.at(self.travelled, (new_index[a], new_index[b]), times)
         self.failures, self.stalls = self.failures[np.ix_(keep, keep)], self.stalls[keep]
         self.visits = np.bincount(new_index, self.visits, count).astype(np.int64)
         self.seen = vars(self.observations[keep])
         return new_index
-
-
-class Routes(Stateful):
-    """Shortest paths between landmarks, as they were when `plan` was last called."""
-
-    def __init__(self, space: GoalSpace) -> None:
-        self.space, self.spacing = space, 0.0
-        self.points = np.zeros((0, space.layout.size), space.layout.dtype)
-        """The landmarks' achieved goals, not embedded."""
-        self.cost = np.zeros((0, 0), np.float32)
-        """The cost of the shortest path between each pair, or infinity if there is none."""
-        self.next = np.zeros((0, 0), np.int16)
-        """`next[i, j]` is the landmark that follows i on the path to j."""
-
-    def plan(self, points: Array, edges: Array) -> None:
-        """Find all shortest paths. `edges[i, j]` is the cost from i to j, or 0 for no edge."""
-        # On the reversed graph, the predecessor of i from j is the successor of i towards j.
-        graph = scipy.sparse.csr_array(edges.T)
-        cost, before = scipy.sparse.csgraph.dijkstra(graph, return_predecessors=True)
-        stay = np.arange(len(points))[:, None]
-        self.points = points.copy()
-        self.cost = cost.T.astype(np.float32)
-        self.next = np.where(before.T < 0, stay, before.T).astype(np.int16)
-
-    def ends(self, position: Array, goal: Array) -> tuple[Array, Array]:
-        """The indices of the first and the last landmark of each of N paths.
-
-        The first is the nearest to `position`. The last is the reachable one nearest to `goal`.
-        """
-        space = self.space
-        landmarks, target = space.points(self.points), space.points(goal)
-        both = space.nearest(np.concatenate([space.points(position), target]), landmarks)[0]
-        here, end = np.split(both, 2)
-        if (unreachable := np.isinf(self.cost[here, end])).any():
-            gaps = space.pairwise(target[unreachable], landmarks)
-            end[unreachable] = np.where(
-                np.isinf(self.cost[here[unreachable]]), np.inf, gaps
-            ).argmin(1)
-        return here, end
-
-    def path(self, here: int, end: int) -> list[int]:
-        """The landmarks on the path from `here` to `end`, including both."""
-        path = [here]
-        while (following := int(self.next[path[-1], end])) != path[-1]:
-            path.append(following)
-        return path

@@ -1,7 +1,5 @@
 """A planner in a learned goal space, which needs no coordinates. It follows no single paper."""
 
-from itertools import repeat
-
 import numpy as np
 import pydantic
 import scipy  # which loads its parts only when they are used
@@ -13,9 +11,11 @@ from hrl.core.registry import register
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
 from hrl.data.replay import Replay
-from hrl.modules.links.subgoal import Subgoal, route_link, subgoal_link
-from hrl.modules.planning.base import PathPlanner, PlanState, frontier_weights
-from hrl.modules.planning.move_graph import GROWTH, MoveGraph, jumps_among, spread_out
+from hrl.modules.links.subgoal import route_link, subgoal_link
+from hrl.modules.planning.base import PlanState
+from hrl.modules.planning.graph import LandmarkGraph
+from hrl.modules.planning.landmark_planner import LandmarkPlanner
+from hrl.modules.planning.stored_moves import GROWTH, jumps_among, rate_moves, spread_out
 from hrl.roles import Task
 
 CHOOSING, TASK, FRONTIER, ROAMING = range(4)
@@ -27,7 +27,7 @@ MIN_DRAWN_RISK = 0.1
 
 
 @register("latent-planner")
-class LatentPlanner(PathPlanner):
+class LatentPlanner(LandmarkPlanner):
     """Sets subgoals along the cheapest path through a directed graph of the moves in replay.
 
     It measures only in the level's goal space, and rebuilds its graph periodically, so the space
@@ -45,6 +45,7 @@ class LatentPlanner(PathPlanner):
     """
 
     reads_replay = True
+    exploring_mode = ROAMING
 
     class Config(ModuleConfig):
         max_landmarks: int = pydantic.Field(1000, ge=2, le=1_000_000)
@@ -65,7 +66,6 @@ class LatentPlanner(PathPlanner):
         """The number of decisions of random roaming after each target."""
 
     config: Config
-    link: Subgoal
 
     def setup(self) -> None:
         self.link = subgoal_link(self)
@@ -78,11 +78,17 @@ class LatentPlanner(PathPlanner):
                 f"needs a Euclidean distance, and {self.space} has another. Use `planner`."
             )
         self.replays: list[Replay] = self.find(Replay)
-        self.graph = MoveGraph(self.space)
+        self.graph = LandmarkGraph(self.space, indexed=True)
+        self.visits = np.zeros(0, np.int64)
+        """The number of stored steps that end at each landmark."""
         self.space.on_change(self, self._space_changed)
         self.decisions = self.built_at = 0
         self.achieved = np.zeros((0, self.spec.goal.size), self.spec.goal.dtype)
         """If subgoals are not the task's goals, the task's goal that each landmark achieves."""
+
+    @property
+    def timeout(self) -> int:
+        return 2 * self.config.patience
 
     def final_subgoal(self, position: Array, goal: Array) -> Array:
         if self.link.in_goal_space:
@@ -94,7 +100,7 @@ class LatentPlanner(PathPlanner):
         ends, table = [], scipy.spatial.distance.cdist(goal, self.achieved)
         for here, gaps in zip(self._nearest(position), table, strict=True):
             fitting = np.flatnonzero(gaps <= max(gaps.min(), self.task.radius or 0.0)).tolist()
-            ends.append(min(fitting, key=lambda end: self.graph.path(here, end, 0)[1]))
+            ends.append(min(fitting, key=lambda end: self.graph.costs(end)[here]))
         return self.graph.goals[ends]
 
     def choose_targets(self, position: Array, goal: Array, plan: PlanState) -> None:
@@ -104,36 +110,20 @@ class LatentPlanner(PathPlanner):
         if len(new := np.flatnonzero(mode == CHOOSING)):
             explores = self.rng.random(len(new)) < config.frontier * bool(len(graph))
             mode[new] = np.where(explores, FRONTIER, TASK)
+            plan.steps_left[new] = self.timeout
             if explores.any():
-                weights = frontier_weights(graph.visits)
-                drawn = self.rng.choice(len(graph), explores.sum(), p=weights / weights.sum())
-                target[new[explores]] = graph.goals[drawn]
+                target[new[explores]] = self.draw_frontier(position[new[explores]], self.visits)
         target[mode == TASK] = goal[mode == TASK]
+        # The countdown runs only at the end of the path, beyond which a target may be out of reach.
+        plan.steps_left += np.not_equal(*self.next_moves(plan).T)
         arrived = self.space.within(position, target, graph.spacing / 2) | (not len(graph))
-        over = (arrived | (plan.stalled_for >= 2 * config.patience)) & (mode != ROAMING)
+        gives_up = (plan.stalled_for >= self.timeout) | (plan.steps_left <= 0)
+        over = (arrived | gives_up) & (mode != ROAMING)
         mode[over], plan.steps_left[over] = ROAMING, config.roam
 
-    def follow(
-        self, position: Array, target: Array, plan: PlanState
-    ) -> tuple[Array, dict[str, Array]]:
-        subgoal, stuck, roaming = target.copy(), np.zeros(len(target), bool), plan.mode == ROAMING
-        if len(self.graph):
-            here, end = np.split(self._nearest(np.concatenate([position, target])), 2)
-            paths = [*map(self.graph.path, here, end, repeat(self.config.hops + 1))]
-            cost = np.array([cost for _, cost in paths])
-            plan.count_stalls(end, cost, (cost >= plan.best) & ~roaming)
-            for env, (path, _) in enumerate(paths):
-                if (aim := self._aim(here[env], path, plan.stalled_for[env])) is not None:
-                    subgoal[env] = self.graph.goals[aim]
-            # This is the last try at the very next landmark, so the stored subgoal names the move.
-            stuck = (plan.stalled_for == 2 * self.config.patience - 1) & (here != end)
-        return subgoal, {"stuck": stuck, "roam": roaming}
-
-    def planned_path(self, position: Array, target: Array) -> Array | None:
-        if not len(self.graph):
-            return None
-        here, end = self._nearest(np.concatenate([position, target]))
-        return self.graph.goals[[here, *self.graph.path(here, end, len(self.graph))[0]]]
+    def extras(self, plan: PlanState) -> dict[str, Array]:
+        """A failed move needs no extra, since its last try has the next landmark as its subgoal."""
+        return {"roam": plan.mode == ROAMING}
 
     def observe(self, batch: Batch) -> None:
         if "stuck" in batch.extras:
@@ -167,7 +157,9 @@ class LatentPlanner(PathPlanner):
         abandoned = np.array([moves[0, stuck], self._nearest(replay.read("action", rows[stuck]))])
         step = float(np.quantile(lengths, 0.95))
         failures = moves[0, replay.read("failed", rows)]
-        graph.join(moves, jumps_among(lengths), failures, abandoned, c.penalty * step)
+        rated = rate_moves(graph, moves, jumps_among(lengths), failures, abandoned)
+        graph.join(*rated, c.penalty * step)
+        self.visits = np.bincount(moves[1], minlength=len(graph))
 
     def metrics(self) -> dict[str, float]:
         graph = self.graph
@@ -210,11 +202,3 @@ class LatentPlanner(PathPlanner):
         if rows and now >= self.built_at + wait:
             self.built_at = now
             self.build()
-
-    def _aim(self, here: int, path: list[int], stalled_for: int) -> int | None:
-        """The landmark to head for, or None for the target. A stalled env cycles through others."""
-        tries, turn = divmod(stalled_for // self.config.patience, 4)
-        if turn == 3 and path and len(exits := self.graph.exits(here)):
-            return exits[tries % len(exits)]
-        hops = (self.config.hops, 1, self.config.hops + 1, 1)[turn]
-        return path[hops - 1] if len(path) >= hops + (turn == 0) else None

@@ -12,9 +12,12 @@ from hrl.core.limits import Count
 from hrl.core.registry import register
 from hrl.core.schedule import Probability
 from hrl.core.spaces import Array
-from hrl.modules.links.subgoal import Subgoal, route_link
-from hrl.modules.planning.base import PathPlanner, PlanState, frontier_weights
-from hrl.modules.planning.landmarks import Landmarks, Routes
+from hrl.modules.links.subgoal import route_link
+from hrl.modules.planning.base import PlanState
+from hrl.modules.planning.graph import LandmarkGraph
+from hrl.modules.planning.landmark_planner import LandmarkPlanner
+from hrl.modules.planning.landmarks import Landmarks
+from hrl.modules.planning.risk import discount_for
 from hrl.modules.rewards.shaping import true_values
 from hrl.roles import Learner, Task, Valuer
 
@@ -26,12 +29,14 @@ NEIGHBOURHOOD = 2.5
 """Landmarks within this many spacings of each other are neighbours."""
 LAST_RESORT = 1e3
 """The factor on the cost of a dropped edge, which is then used only if there is no other path."""
+PENALTY = 100
+"""A unit of risk costs as much as this many typical edges."""
 WARMUP_DECISIONS = 5000
 """For this many decisions, stalls are blamed on the untrained level below, not on landmarks."""
 
 
 @register("planner")
-class Planner(PathPlanner):
+class Planner(LandmarkPlanner):
     """Sets subgoals along the shortest path through a graph of visited places. It has no network.
 
     It follows search on the replay buffer (arXiv 1906.05253). Unlike in the paper, landmarks are by
@@ -40,10 +45,11 @@ class Planner(PathPlanner):
     task's goal, a rarely visited landmark or a random point nearby.
 
     A landmark beside a thin wall stands for places on both sides, so the graph has paths through
-    the wall although each of their edges is real. `stall_cost` makes such landmarks expensive.
+    the wall although each of their edges is real. `stall_cost` makes such landmarks risky.
     """
 
     unsaved = ("clips_subgoals",)
+    exploring_mode = WANDER
 
     class Config(ModuleConfig):
         edges: Literal["travelled", "critic"] = "travelled"
@@ -58,7 +64,7 @@ class Planner(PathPlanner):
         clearance: pydantic.NonNegativeFloat = 0.0
         """The extra cost of passing a landmark with few neighbours, such as one by a wall."""
         stall_cost: pydantic.NonNegativeFloat = 0.0
-        """The extra cost of passing a landmark, for each move that has failed there."""
+        """In the risk of passing a landmark, a failure there outweighs this many successes."""
         guesses: bool = False
         """If there is no other path, try moves between nearby landmarks that were never made."""
         hops: Count = 2
@@ -68,14 +74,13 @@ class Planner(PathPlanner):
         max_failures: pydantic.PositiveInt = 3
         """An edge is dropped after this many failures in a row, until it is travelled again."""
         refresh: pydantic.PositiveInt = 1000
-        """The number of decisions between recomputations of the shortest paths."""
+        """The number of decisions between rebuilds of the graph."""
         frontier: Probability = 0.5
         """In training, the share of targets that are rarely visited landmarks."""
         wander: Probability = 0.3
         """In training, the share that are random points nearby. The rest are the task's goal."""
 
     config: Config
-    link: Subgoal
 
     def setup(self) -> None:
         self.link = route_link(self)
@@ -93,7 +98,7 @@ class Planner(PathPlanner):
         self.clips_subgoals = not self.space.embeds
         self.space.on_change(self, self._space_changed)
         self.landmarks = Landmarks(self.config.max_landmarks, self.space)
-        self.routes = Routes(self.space)
+        self.graph = LandmarkGraph(self.space)
         self.decisions = self.edge_count = self.dropped = 0
 
     @property
@@ -108,7 +113,7 @@ class Planner(PathPlanner):
         arrived = arrived & (plan.steps_left > 0)
         if len(new := np.flatnonzero((plan.steps_left <= 0) | arrived)):
             draw = self.rng.random(len(new))
-            frontier = config.frontier * bool(len(self.routes.points))
+            frontier = config.frontier * bool(len(self.graph))
             wanders = arrived[new] & (mode[new] != WANDER) & (config.wander > 0)
             choices = [wanders | (draw < config.wander), draw < config.wander + frontier]
             mode[new] = np.select(choices, [WANDER, FRONTIER], TASK)
@@ -117,34 +122,10 @@ class Planner(PathPlanner):
                 if len(envs := new[mode[new] == kind]):
                     target[envs] = pick(position[envs])
 
-    def follow(
-        self, position: Array, target: Array, plan: PlanState
-    ) -> tuple[Array, dict[str, Array]]:
-        routes, patience = self.routes, self.config.patience
-        if not len(routes.points):
-            no_move = np.zeros((len(position), 2, position.shape[1]), position.dtype)
-            return target, {"stuck": np.zeros(len(position), bool), "move": no_move}
-        here, end = routes.ends(position, target)
-        # Costs change at each replan, so progress is kept as a landmark, counted from 1.
-        best = (plan.best - 1).clip(0, len(routes.points) - 1)
-        no_better, planning = routes.cost[here, end] >= routes.cost[best, end], plan.mode != WANDER
-        plan.count_stalls(end, here + 1, no_better, counts=planning & (here != end))
-        # Looking ahead cuts corners, so an env that is held up aims for the very next landmark.
-        held_up = plan.stalled_for > patience // 2
-        first = ahead = routes.next[here, end]
-        for _ in range(self.config.hops - 1):
-            ahead = np.where(held_up, ahead, routes.next[ahead, end])
-        direct = ~planning | np.where(held_up, here == end, first == end)
-        subgoal = np.where(direct[:, None], target, routes.points[ahead])
-        stuck = (plan.stalled_for > 0) & (plan.stalled_for % patience == 0)
-        move = np.stack([routes.points[here], routes.points[first]], axis=1)
-        return self._perturbed(subgoal, plan.stalled_for), {"stuck": stuck, "move": move}
-
-    def planned_path(self, position: Array, target: Array) -> Array | None:
-        if not len(self.routes.points):
-            return None
-        here, end = self.routes.ends(position, target)
-        return self.routes.points[self.routes.path(int(here[0]), int(end[0]))]
+    def extras(self, plan: PlanState) -> dict[str, Array]:
+        """The two ends of each env's next move, [N, 2, goal], for `observe` to count a failure."""
+        goals = self.graph.goals if len(self.graph) else np.zeros_like(plan.target)
+        return {"move": goals[self.next_moves(plan)]}
 
     def observe(self, batch: Batch) -> None:
         radius = self.space.radius or (None if self.space.embeds else self.task.radius)
@@ -161,13 +142,13 @@ class Planner(PathPlanner):
         self._count(len(batch))
 
     def replan(self) -> None:
-        """Compute the costs of the edges, and the shortest paths between all landmarks."""
+        """Build the graph from the landmarks and the moves that have been counted so far."""
         landmarks = self.landmarks
         gaps = landmarks.gaps()
         if self.config.edges == "critic":
             edges = self._steps_by_critic(gaps)
         else:
-            travelled = landmarks.travelled | landmarks.travelled.T
+            travelled = landmarks.travelled + landmarks.travelled.T > 0
             edges = np.where(travelled, gaps**self.config.edge_power, 0)
         if self.link.drifts and self.link.anchors:
             # An edge longer than any move was made while the space still confused two places.
@@ -181,15 +162,18 @@ class Planner(PathPlanner):
             edges = edges * (
                 1 + self.config.clearance * (1 - neighbours / max(neighbours.max(), 1)) ** 2
             )
-        edges = edges * (1 + self.config.stall_cost * landmarks.stalls)
+        typical = float(np.median(edges[edges > 0])) if edges.any() else landmarks.spacing
         dropped = (landmarks.failures >= self.config.max_failures) & (edges > 0)
         self.edge_count, self.dropped = int((edges > 0).sum()), int(dropped.sum())
-        self.routes.spacing = landmarks.spacing
         edges = np.where(dropped, LAST_RESORT * edges, edges)
         if self.config.guesses:
             untried = (edges == 0) & (gaps <= NEIGHBOURHOOD * landmarks.spacing)
             edges = np.where(untried, LAST_RESORT * gaps * (1 + landmarks.failures), edges)
-        self.routes.plan(landmarks.points, edges)
+        departures = landmarks.travelled.sum(1) - landmarks.travelled.diagonal()
+        chance = discount_for(self.config.stall_cost * landmarks.stalls, departures.clip(1))
+        start, end = pairs = np.array(np.nonzero(edges))
+        self.graph.lay(landmarks.points.copy(), landmarks.spacing)
+        self.graph.join(pairs, edges[start, end], chance[end], PENALTY * typical)
 
     def metrics(self) -> dict[str, float]:
         return {"landmarks": len(self.landmarks), "edges": self.edge_count, "dropped": self.dropped}
@@ -203,16 +187,6 @@ class Planner(PathPlanner):
         """A round of updates counts as a decision, so that costs follow the space offline too."""
         if len(self.landmarks):
             self._count(1)
-
-    def _perturbed(self, subgoal: Array, stalled_for: Array) -> Array:
-        """After a failed move, shift the subgoal in varying directions to get the env unstuck."""
-        patience, size = self.config.patience, self.link.actions.size
-        if (late := stalled_for > patience).any():
-            turns, turn = np.unique(stalled_for[late] // max(patience // 2, 1), return_inverse=True)
-            shifts = np.array([np.random.default_rng(x).uniform(-1, 1, size) for x in turns])
-            points = self.space.points(subgoal[late]) + self.routes.spacing * shifts[turn]
-            subgoal[late] = self.link.goal_at(points)
-        return subgoal
 
     def _steps_by_critic(self, gaps: Array) -> Array:
         """Edge costs [L, L] between neighbours that the lower critic puts within `patience`."""
@@ -235,13 +209,5 @@ class Planner(PathPlanner):
         return self.link.goal_at(self.space.points(position) + offset)
 
     def _frontier(self, position: Array) -> Array:
-        """For each of N positions, draw a rarely visited landmark that can be reached from it."""
-        routes, space = self.routes, self.space
-        here = space.nearest(space.points(position), space.points(routes.points))[0]
-        starts, start = np.unique(here, return_inverse=True)
-        visits = self.landmarks.visits[self.landmarks.nearest(routes.points)[0]]
-        totals = np.cumsum(np.isfinite(routes.cost[starts]) * frontier_weights(visits), axis=1)
-        # Row i is scaled to end at i + 1, so that one search serves all rows.
-        totals = totals / totals[:, -1:] + np.arange(len(starts))[:, None]
-        drawn = totals.ravel().searchsorted(start + self.rng.random(len(start)), side="right")
-        return routes.points[drawn % len(routes.points)]
+        marks = self.landmarks
+        return self.draw_frontier(position, marks.visits[marks.nearest(self.graph.goals)[0]])

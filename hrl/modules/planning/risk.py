@@ -16,3 +16,8 @@ def success_probability(
     A move's *risk* is minus the log of this. Risks add up along a path, as lengths do.
     """
     return safety**IRREVERSIBLE_WEIGHT * successes / (successes + failures + FAILURE_PSEUDOCOUNT)
+
+
+def discount_for(failures: Array, successes: Array | float = 1.0) -> Array:
+    """The factor by which `failures` lower a move's `success_probability`. It is 1 with none."""
+    return success_probability(successes, failures) / success_probability(successes, 0 * failures)

@@ -1,0 +1,112 @@
+"""What the planners over a landmark graph share: following a path, and getting past a failure."""
+
+import abc
+from typing import Any
+
+import numpy as np
+
+from hrl.core.spaces import Array
+from hrl.modules.links.subgoal import Subgoal
+from hrl.modules.planning.base import PathPlanner, PlanState, frontier_weights
+from hrl.modules.planning.graph import LandmarkGraph, Moves
+
+REMEMBERED_FAILURES = 16
+"""The number of its latest failed moves that an episode remembers."""
+
+
+class LandmarkPlanner(PathPlanner):
+    """The base of policies that set the subgoal `config.hops` landmarks along the cheapest path.
+
+    A move has failed after `timeout` decisions with no progress. In training, the subclass counts
+    that failure in its graph. Outside training the graph is fixed, so the episode remembers the
+    failure and plans around it. Otherwise one bad move would fail every episode that needs it.
+
+    A subclass builds `graph` from its experience, and writes `choose_targets` and `extras`.
+    """
+
+    config: Any
+    link: Subgoal
+    graph: LandmarkGraph
+    exploring_mode: int
+    """The `PlanState.mode` in which an env follows no path, and is given its target as it is."""
+
+    @property
+    def timeout(self) -> int:
+        """The number of decisions with no progress after which a move has failed."""
+        return self.config.patience
+
+    @abc.abstractmethod
+    def extras(self, plan: PlanState) -> dict[str, Array]:
+        """The arrays to store with each decision, beside `stuck`."""
+
+    def next_moves(self, plan: PlanState) -> Array:
+        """Each env's landmark and the next on its path, [N, 2]. They are equal if there is none."""
+        return plan.array("move", 2)
+
+    def follow(
+        self, position: Array, target: Array, plan: PlanState
+    ) -> tuple[Array, dict[str, Array]]:
+        graph, subgoal, moves = self.graph, target.copy(), self.next_moves(plan)
+        has_path = (plan.mode != self.exploring_mode) & bool(len(graph))
+        (here, end), no_better = np.zeros((2, len(target)), int), np.zeros(len(target), bool)
+        if len(envs := np.flatnonzero(has_path)):
+            here[envs], end[envs] = graph.ends(position[envs], target[envs])
+        # Costs change with the graph and with each failure, so progress is kept as a landmark.
+        failed, best = self._failed_moves(plan), plan.best.clip(max=len(graph) - 1)
+        for env in envs:
+            costs = graph.costs(end[env], failed[env])
+            no_better[env] = costs[here[env]] >= costs[best[env]]
+        path_id = np.where(has_path, end + (graph.generation << 32), -1)
+        plan.count_stalls(path_id, here, no_better, counts=here != end)
+        stuck = (plan.stalled_for > 0) & (plan.stalled_for % self.timeout == 0)
+        moves[:] = here[:, None]
+        for env in np.flatnonzero(here != end):
+            path = graph.path(here[env], end[env], max(self.config.hops, 2), failed[env])
+            moves[env, 1] = path[0]
+            # Looking ahead cuts corners, so an env that is held up aims for the very next landmark.
+            if plan.stalled_for[env] > self.timeout // 2:
+                subgoal[env] = self._shifted(path[0], plan.stalled_for[env])
+            elif len(path) > 1:
+                subgoal[env] = graph.goals[path[: self.config.hops][-1]]
+            if stuck[env] and not plan.training:
+                self._remember_failure(plan, env, end[env], failed[env])
+                plan.best[env] = here[env]  # it may have been thrown back
+        return subgoal, {"stuck": stuck, **self.extras(plan)}
+
+    def planned_path(self, position: Array, target: Array) -> Array | None:
+        if not len(graph := self.graph):
+            return None
+        (here,), (end,) = graph.ends(position, target)
+        return graph.goals[[here, *graph.path(here, end, len(graph))]]
+
+    def draw_frontier(self, position: Array, visits: Array) -> Array:
+        """For each of N positions, draw a reachable landmark with few `visits` [L], as a goal."""
+        graph, weights, drawn = self.graph, frontier_weights(visits), []
+        for here in graph.nearest(graph.space.points(position)):
+            shares = graph.reachable(here) * weights
+            drawn.append(self.rng.choice(len(graph), p=shares / shares.sum()))
+        return graph.goals[drawn]
+
+    def _shifted(self, landmark: int, stalled_for: int) -> Array:
+        """The landmark as a subgoal. After a failure, it is shifted in varying directions."""
+        graph = self.graph
+        if stalled_for <= self.timeout:
+            return graph.goals[landmark]
+        rng = np.random.default_rng(stalled_for // max(self.timeout // 2, 1))
+        point = graph.points[[landmark]] + graph.spacing * rng.uniform(-1, 1, graph.space.size)
+        return graph.goals[graph.nearest(point)[0]] if graph.space.embeds else point[0]
+
+    def _failed_moves(self, plan: PlanState) -> list[Moves]:
+        """The moves that each env remembers to have failed at."""
+        moves, counts = self._memory(plan)
+        return [tuple(map(tuple, moves[n, :x].tolist())) if x else () for n, x in enumerate(counts)]
+
+    def _remember_failure(self, plan: PlanState, env: int, end: int, failed: Moves) -> None:
+        """The move that failed starts at the farthest landmark that the env has reached."""
+        (moves, counts), start = self._memory(plan), plan.best[env]
+        if following := self.graph.path(start, end, 1, failed):
+            moves[env, counts[env] % REMEMBERED_FAILURES] = start, following[0]
+            counts[env] += 1
+
+    def _memory(self, plan: PlanState) -> tuple[Array, Array]:
+        return plan.array("failed", REMEMBERED_FAILURES, 2), plan.array("failures")
