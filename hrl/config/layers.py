@@ -1,7 +1,8 @@
 """Combining presets, files and overrides into the data of one config.
 
 A source is first unfolded into layers: what it `extends`, then its own keys, then its `paper`
-settings if those are switched on. `combine` applies the layers in order, and then the overrides.
+settings if those are switched on. Its `without_dataset` settings follow it if the run has no
+dataset. `combine` applies the layers in order, and then the overrides.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -19,6 +20,7 @@ from hrl.config.merging import Data
 from hrl.core import code, registry
 from hrl.core.errors import InputError, unknown, warn_once
 from hrl.data import formats
+from hrl.envs.adapters import ogbench_names
 from hrl.presets import Presets
 from hrl.store import trust
 
@@ -39,6 +41,8 @@ def combine(source: Any, changes: Changes, folder: Path, presets: Presets) -> Da
     layers = _with_papers(_unfold(source, folder, presets, changes), given.get("paper"))
     envs = [given.get("env"), *(layer.data.get("env") for layer in reversed(layers))]
     env = next(filter(None, envs), None)
+    datasets = [x["dataset"] for x in (*(y.data for y in layers), given) if "dataset" in x]
+    layers = _with_online(layers, datasets[-1] if datasets else ogbench_names.read(env))
 
     # Modules must be registered before any merging, which depends on the settings that they have.
     imports = [name for layer in layers for name in _take_imports(layer.data, layer.folder)]
@@ -130,6 +134,16 @@ def _with_papers(layers: list[Layer], switch: Any) -> list[Layer]:
             "paper=true, but this config has no settings from a paper. These presets have them: "
             f"{', '.join(names)}."
         )
+    return chosen
+
+
+def _with_online(layers: list[Layer], dataset: Any) -> list[Layer]:
+    """Put each layer's `without_dataset` settings after it, if `dataset` is None."""
+    chosen = []
+    for layer in layers:
+        if not isinstance(online := layer.data.pop("without_dataset", {}), dict):
+            raise InputError("without_dataset: this should hold keys, such as `steps: 100_000`.")
+        chosen += [layer, replace(layer, data=online)] if dataset is None else [layer]
     return chosen
 
 

@@ -53,13 +53,13 @@ def resolve(
 
 
 def load_source(
-    source: Source, folder: Path, paper: Any = None, env: Any = None, presets: Presets | None = None
+    source: Source, folder: Path, changes: layers.Changes = (), presets: Presets | None = None
 ) -> Data:
     """The keys of `source`, merged over those of what it `extends`, and not yet validated.
 
-    `paper` and `env` are the values of those two overrides, which choose among a preset's keys.
+    Of the `changes`, it applies only those that choose among a preset's keys.
     """
-    changes = [(key, x) for key, x in (("paper", paper), ("env", env)) if x is not None]
+    changes = [(key, x) for key, x in changes if key in ("paper", "env", "dataset")]
     return _combine(source, changes, folder, presets)
 
 

@@ -1,5 +1,6 @@
-# Plans over the events that change objects, with one cloned skill to make them. For manipulation.
+# Plans over the events that change objects, with one skill that makes them. For manipulation.
 steps: 30_000
+num_envs: 8
 eval: {every: 30_000}
 agent:
   policy: object-planner
@@ -14,4 +15,27 @@ agent:
       lr: {start: 0.001, end: 0.00003, after: 5000, steps: 25_000}
     normalizer: running
     relabel: next-event
-    explore: [{type: epsilon, p: 0.05}, roam]
+    explore: [roam]
+
+without_dataset:  # there is nothing to clone, so the skill learns from rewards in hindsight
+  steps: 200_000
+  eval: {every: 20_000}
+  agent:
+    below:
+      learner:
+        type: ddpg
+        gamma: 0.95
+        tau: 0.1
+        hidden: [128, 128, 128]
+        lr: 0.001
+        batch_size: 128
+        updates_per_step: 0.5
+        actor_every: 2
+        averaged_over: 200
+      relabel: {type: her, future: 0.6, random_pursued: 0.2, horizon: 50, still_share: 0.3, rare_moves: 10}
+      stages: [value-range]
+      losses: [{type: action-penalty, weight: 0.03}]
+      explore:
+        - {type: ou, std: 0.25, theta: 0.3, entries: 4}
+        - {type: epsilon, p: 0.03, hold: 3}
+        - roam

@@ -60,6 +60,13 @@ class Task(Service, abc.ABC):
     def ends(self, batch: Batch) -> Array:
         """Whether each transition ends the task by reaching `batch.goal`, [N]."""
 
+    def goals_from(self, start: Array, achieved: Array) -> Array:
+        """In hindsight, the goals that ask to get from the achieved goals `start` to `achieved`.
+
+        All are [N, goal]. Override it if a goal says more than what is to be achieved.
+        """
+        return achieved
+
     def failure_value(self, least_reward: float, gamma: float) -> float:
         """The value of the state after a failure. A failed row gets `reward + gamma * value`.
 

@@ -102,8 +102,7 @@ class SweepSource:
                 "give any choices as --search KEY=A,B."
             )
         self._check_keys(keys)
-        given = dict(self.changes)
-        data = load_source(self.base, self.folder, given.get("paper"), given.get("env"), presets)
+        data = load_source(self.base, self.folder, self.changes, presets)
         fixed = [pair for pair in self.changes if pair[0] != "paper"]
         return lambda point: resolve(data, _in_order(fixed, point), self.folder)
 

@@ -100,17 +100,23 @@ class EventFinder(Observer):
         size, ends = self.spec.goal.size, np.append(replay.shift(rows, 1)[:-1] != rows[1:], True)
         before, after = replay.read("achieved_goal", rows), replay.achieved_by(rows)
         steps = Trajectories(before[:, :size], after[:, :size], ends)
-        events = self._measured(steps)
-        if not len((found := self.segment(steps, events, rows)).kind):
-            return
-        if len(found.masks) > self.config.max_kinds:
+        is_known = len(old) and replay.dataset_slots  # the skill has learned in the dataset's units
+        events = old.emptied() if is_known else self._measured(steps)
+        found, most = self.segment(steps, events, rows), self.config.max_kinds
+        if (
+            len(found.masks) > most
+            and replay.in_dataset(rows[found.first[found.kind >= most]]).any()
+        ):
             raise self.refuse(
                 f"found {len(found.masks)} kinds of event. Raise {self.path}.max_kinds."
             )
+        found.masks = found.masks[:most]
+        if not len((found := found.select(found.kind < most)).kind):
+            return
         numbers = self.number_kinds(found.masks, old.masks)
         events.masks[numbers] = found.masks
         found.kind, found.masks = numbers[found.kind], events.masks
-        events.fill(steps, found)
+        events.fill(steps, found, replay.in_dataset(rows[found.first]))
         self.events = events
         self.windows = self._keys(rows[self._windows(steps, found)])
         for listener in self.listeners:
@@ -123,15 +129,24 @@ class EventFinder(Observer):
         numbers[is_new] = np.flatnonzero(~same.any(0))[: is_new.sum()]
         return numbers
 
-    def event_of(self, rows: Array, rng: np.random.Generator) -> Array:
+    def event_of(self, rows: Array) -> Array:
         """The event that each of replay's `rows` leads to or has just ended, or -1, [rows]."""
-        if not len(self.events):
-            return np.full(len(rows), -1)
-        first, last = self.windows
-        keys, overlap = self._keys(rows), rng.integers(self.config.gap + 1, size=len(rows))
-        event = last.searchsorted(keys + overlap).clip(max=len(last) - 1)
-        event -= (keys < first[event]) & (event > 0)
-        return np.where((first[event] <= keys) & (keys <= last[event]), event, -1)
+        (first, last), keys = (
+            np.pad(self.windows, ((0, 0), (1, 0)), constant_values=-1),
+            self._keys(rows),
+        )
+        event = first.searchsorted(keys, side="right") - 1
+        return np.where(keys <= last[event], event - 1, -1)
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Draw `count` of the steps that belong to events. Returns their rows and their events."""
+        replay, (first, last) = self.replay, self.windows
+        lanes = first // LANE_KEY
+        first = np.maximum(first, lanes * LANE_KEY + replay.oldest(lanes))  # not yet overwritten
+        ends = np.cumsum((last + 1 - first).clip(min=0))
+        picks = rng.integers(ends[-1], size=count)
+        event = ends.searchsorted(picks, side="right")
+        return replay.at(lanes[event], (last[event] + 1 - ends[event] + picks) % LANE_KEY), event
 
     def metrics(self) -> dict[str, float]:
         return {"events": len(self.events), "kinds": len(self.events.kinds)}
@@ -145,8 +160,10 @@ class EventFinder(Observer):
 
         If nothing moves after it, they run to the episode's end, which shows how to hold still.
         """
-        lengths = PATIENCE * self.events.duration[found.kind]
-        first = np.maximum(found.lead, np.minimum(found.last - lengths.astype(int), found.first))
+        lengths = (PATIENCE * self.events.duration[found.kind]).astype(int)
+        first = np.maximum(
+            found.lead, np.minimum(found.last - lengths, found.first - self.config.gap)
+        )
         end = last_in_runs(steps.ends)[found.last]
         moves = np.cumsum(steps.moving(self.events.still).any(1))
         soon = np.minimum(found.last + self.config.gap, end)
@@ -180,7 +197,8 @@ class RestEvents(EventFinder):
     def segment(self, steps: Trajectories, events: Events, rows: Array) -> Segments:
         replay, gap = self.replay, self.config.gap
         if not self.is_labelled:
-            return segments.rest_segments(steps, events.tolerance, events.still, gap)
+            rarest = segments.RAREST_KIND * bool(replay.dataset_slots)  # else it may be a discovery
+            return segments.rest_segments(steps, events.tolerance, events.still, gap, rarest)
         goals, is_recorded = replay.read("goal", rows), replay.in_dataset(rows)
         commanded = goals[:, -1].astype(int) if goals.shape[1] > len(events.still) else -1
         labels = np.where(is_recorded, replay.read("extras/label", rows), commanded)
@@ -202,7 +220,7 @@ def find_in(steps: Trajectories, tolerance: Array, is_whole: bool) -> tuple[Even
     """Find rest events with the default settings. The arguments are those of `measured`."""
     events = measured(steps, tolerance, is_whole, config := EventFinder.Config())
     found = segments.rest_segments(steps, events.tolerance, events.still, config.gap)
-    events.fill(steps, found)
+    events.fill(steps, found, found.kind >= 0)
     return events, found
 
 

@@ -6,6 +6,7 @@ from hrl.core.batch import Batch, Observation, last_in_runs
 from hrl.core.config import ModuleConfig
 from hrl.core.limits import Count, Span
 from hrl.core.registry import register
+from hrl.core.schedule import Probability
 from hrl.core.spaces import Actions, Array, Layout, Leaf, Spec
 from hrl.modules.events.finder import PATIENCE, EventFinder
 from hrl.modules.events.segments import MAX_MEASURED, Segments, Trajectories, best_line
@@ -33,13 +34,13 @@ class EventLink(Link):
     of the body that moves them, and the other observation entries that move only with the object.
     """
 
-    reads_observations = False
-
     class Config(ModuleConfig):
         slots: Count = 8
         """The most entries that one kind of event may move."""
+        shaping: Probability = 0.5
+        """The most of a step's cost that nearness removes. With 0, the reward is sparse."""
         period: Span = 50
-        """The most env steps of a command that asks for no event, as before any has been found."""
+        """The most env steps of a command of a kind that no dataset has shown."""
 
     config: Config
 
@@ -62,6 +63,14 @@ class EventLink(Link):
     @property
     def events(self) -> Events:
         return self.finder.events
+
+    @property
+    def radius(self) -> float | None:
+        return float(self.events.tolerance.min()) if len(self.events) else None
+
+    @property
+    def drifts(self) -> bool:
+        return not self.finder.replay.dataset_slots
 
     @property
     def sets_places(self) -> bool:
@@ -103,18 +112,22 @@ class EventLink(Link):
         worlds = steps.next_observation.achieved_goal[last_in_runs(ends)]
         return self.command_for(np.full(len(steps), NO_EVENT), worlds), ends
 
+    def goals_from(self, start: Array, achieved: Array) -> Array:
+        """A goal with no kind gets the one that moves most of what changed. Ties are drawn."""
+        events = self.events
+        if not len(kinds := events.kinds):
+            return achieved
+        changes = np.abs(achieved - start)[:, :-1] / events.tolerance
+        scores = (changes > 0.5) @ events.masks[kinds].T.astype(np.float32)
+        scores -= scores.any(1, keepdims=True) * events.masks[kinds].sum(1) / self.size
+        best = kinds[(scores + self.rng.random(scores.shape) / (2 * self.size)).argmax(1)]
+        return self.command_for(np.where(achieved[:, -1] < 0, best, achieved[:, -1]), achieved[:, :-1])
+
     def features(self, observation: Observation, command: Array) -> Array:
-        kind, events = command[:, -1].astype(np.int64), self.events
-        entries, used = self.entries[kind], self.has_entry[kind] & (kind >= 0)[:, None]
-        center, tolerance = events.center[entries], events.tolerance[entries]
-        now, target = (
-            (np.take_along_axis(x, entries, 1) - center) / tolerance * used
-            for x in (observation.achieved_goal, command)
-        )
-        hand, parts = (_lines(observation.state, x[:, kind]) for x in (self.hand, self.parts))
-        carried = used & (self.hand[1, kind] != 0)
-        offsets = [target - now, (now - hand) * carried, (target - hand) * carried]
-        blocks = [now, target, offsets[0], *(NEAR * np.tanh(x / NEAR) for x in offsets), parts]
+        kind = command[:, -1].astype(np.int64)
+        now, target, *offsets = self._slots(observation, command)
+        blocks = [now, target, offsets[0], *(NEAR * np.tanh(x / NEAR) for x in offsets)]
+        blocks.append(_lines(observation.state, self.parts[:, kind]))
         blocks.append(kind[:, None] == np.arange(self.actions.size))
         return np.concatenate(blocks, 1, dtype=np.float32)
 
@@ -124,7 +137,14 @@ class EventLink(Link):
         return (gaps * self._masks(goal) <= 1).all(1)
 
     def reward(self, batch: Batch) -> Array:
-        return self.reached(batch).astype(np.float32) - 1
+        before, after = (x.achieved_goal[:, :-1] for x in (batch.observation, batch.next_observation))
+        arrived, share = self.reached(batch), self.config.shaping
+        may_move = self._masks(batch.goal) & ~arrived[:, None]
+        disturbs = ((np.abs(after - before) > self.events.still) & ~may_move).any(1)
+        _, _, to_target, from_hand, _ = self._slots(batch.next_observation, batch.goal)
+        gaps = np.linalg.norm([to_target, from_hand], axis=-1)
+        cost = np.where(arrived, 0, 1 - share * (NEAR / (NEAR + gaps)).mean(0))
+        return -np.maximum(cost, 0).astype(np.float32) - np.float32(share / 2) * disturbs
 
     def is_over(self, observation: Observation, command: Array, age: Array) -> Array:
         return age >= 2 * self._time_limit(command)
@@ -153,6 +173,21 @@ class EventLink(Link):
         waits = np.select([arrived, is_astray, (change > 1).any(1)], [1, gap, 3 * gap], np.inf)
         return quiet >= waits
 
+    def _slots(self, observation: Observation, command: Array) -> tuple[Array, ...]:
+        """The scaled entries of each command's kind, and their offsets. Each is [N, slots].
+
+        Returns the object, its target, target - object, object - hand, and target - hand.
+        """
+        kind, events = command[:, -1].astype(np.int64), self.events
+        entries, used = self.entries[kind], self.has_entry[kind] & (kind >= 0)[:, None]
+        center, tolerance = events.center[entries], events.tolerance[entries]
+        now, target = (
+            (np.take_along_axis(x, entries, 1) - center) / tolerance * used
+            for x in (observation.achieved_goal, command)
+        )
+        hand, carried = _lines(observation.state, self.hand[:, kind]), self.hand[1, kind] != 0
+        return now, target, target - now, *((x - hand) * (used & carried) for x in (now, target))
+
     def _masks(self, command: Array) -> Array:
         kind = command[:, -1].astype(np.int64)
         return self.events.masks[kind] & (kind >= 0)[:, None]
@@ -165,8 +200,10 @@ class EventLink(Link):
     def _describe_objects(self, steps: Trajectories, found: Segments, rows: Array) -> None:
         """Find the observation entries that carry each kind's object, and those that it has."""
         events, replay = self.events, self.finder.replay
-        if (most := events.masks.sum(1).max()) > self.entries.shape[1]:
+        is_shown = events.duration > 0
+        if (most := (events.masks.sum(1) * is_shown).max()) > self.entries.shape[1]:
             raise self.refuse(f"has events that move {most} entries. Raise {self.path}.slots.")
+        kinds = [x for x in events.kinds if not (is_shown[x] and self.has_entry[x].any())]
         self.entries, self.has_entry = _first_marked(events.masks, self.entries.shape[1])
         some = np.sort(self.rng.permutation(len(rows))[: 2 * MAX_MEASURED])
         state = replay.read("state", replay.shift(rows[some], 1))
@@ -176,14 +213,14 @@ class EventLink(Link):
         is_during = is_near & (found.first[event] <= some)
         (body,) = np.nonzero(motion[is_near & ~is_during].sum(0) > motion[is_near].sum(0) / 5)
         world, spread = events.scaled(steps.after[some]), state.std(0) + 1e-30
-        self.hand, self.parts = np.zeros_like(self.hand), np.zeros_like(self.parts)
-        for kind in events.kinds:
+        for kind in kinds:  # the inputs for a dataset's kinds stay as the skill has learned them
+            self.hand[:, kind] = 0
             own = is_near & (found.kind[event] == kind)
             is_part = motion[own].sum(0) > 0.7 * motion[is_near].sum(0)
             (parts,), (exists,) = _first_marked(is_part[None], self.parts.shape[2])
             gains = exists / spread[parts]
             self.parts[:, kind] = parts, gains, -gains * state.mean(0)[parts]
-            for slot, entry in enumerate(np.flatnonzero(events.masks[kind])):
+            for slot, entry in enumerate(self.entries[kind, self.has_entry[kind]]):
                 line = best_line(state[own & is_during][:, body], world[own & is_during, entry])
                 if line.r_squared > 0.8:
                     self.hand[:, kind, slot] = body[line.column], line.gain, line.offset

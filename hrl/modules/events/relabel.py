@@ -13,9 +13,6 @@ from hrl.modules.events.finder import EventFinder
 from hrl.modules.events.link import EventLink
 from hrl.roles import Relabeler, Task
 
-MAX_DRAWS = 64
-"""The most transitions that are drawn for each one that is needed."""
-
 
 @register("next-event")
 class NextEvent(Relabeler):
@@ -38,18 +35,13 @@ class NextEvent(Relabeler):
         self.finder: EventFinder = self.link.finder if self.link else self.need(EventFinder)
 
     def goals(self, rows: Array) -> Array:
-        return self._goals(rows, self.finder.event_of(rows, self.rng))
+        return self._goals(rows, self.finder.event_of(rows))
 
     def pairs(self, draw: Callable[[int], Array], count: int) -> tuple[Array, Array]:
         rows, event = draw(count), np.full(count, -1)
-        (missing,) = np.nonzero(self.rng.random(count) < self.config.share)
-        drawn, size = 0, 2 * count
-        while len(missing) and len(self.finder.events) and drawn < MAX_DRAWS * count:
-            found = self.finder.event_of(more := draw(size), self.rng)
-            kept = np.flatnonzero(found >= 0)[: len(missing)]
-            filled, missing = np.split(missing, [len(kept)])
-            rows[filled], event[filled] = more[kept], found[kept]
-            drawn, size = drawn + size, 2 * size
+        chosen = self.rng.random(count) < self.config.share
+        if len(self.finder.events):
+            rows[chosen], event[chosen] = self.finder.draw(int(chosen.sum()), self.rng)
         return rows, self._goals(rows, event)
 
     def _goals(self, rows: Array, event: Array) -> Array:

@@ -162,7 +162,9 @@ def moves(
     return first[kept := moved.any(1)], last[kept], moved[kept]
 
 
-def rest_segments(steps: Trajectories, tolerance: Array, still: Array, gap: int) -> Segments:
+def rest_segments(
+    steps: Trajectories, tolerance: Array, still: Array, gap: int, rarest: float = RAREST_KIND
+) -> Segments:
     """Find the runs of moves that leave some entry more than its tolerance from where it was.
 
     An event's kind is the set of entries that it moves. An infinite `tolerance` hides an entry.
@@ -170,7 +172,7 @@ def rest_segments(steps: Trajectories, tolerance: Array, still: Array, gap: int)
     first, last, moved = moves(steps, tolerance, still, gap)
     lead = np.maximum(first - places_in_runs(steps.ends)[first], np.append(0, last + 1)[:-1])
     kept = (np.abs(steps.after[last] - steps.before[first]) > tolerance).any(1)
-    masks, kind = kinds_of(moved[kept])
+    masks, kind = kinds_of(moved[kept], rarest)
     found = Segments(lead[kept], first[kept], last[kept], kind, masks).select(kind >= 0)
     return uninterrupted(found, steps, gap)
 
@@ -199,7 +201,7 @@ def _split_between_objects(
     return first[is_first], last[np.roll(is_first, -1)]
 
 
-def kinds_of(moved: Array) -> tuple[Array, Array]:
+def kinds_of(moved: Array, rarest: float = RAREST_KIND) -> tuple[Array, Array]:
     """Group E events by the entries that they moved, [E, size].
 
     An event that moved only some entries of a more common kind belongs to that kind, as when a
@@ -214,7 +216,7 @@ def kinds_of(moved: Array) -> tuple[Array, Array]:
         kinds += [index] * (not len(holding))
     totals, masks = np.bincount(kind_of, counts), masks[kinds]
     parts = ((masks[:, None] >= masks).all(-1) * totals).max(1, initial=0)
-    least = np.maximum(SIDE_EFFECT * parts, max(RAREST_KIND * len(moved), 2))
+    least = np.maximum(SIDE_EFFECT * parts, max(rarest * len(moved), 2))
     order = np.argsort(-totals, kind="stable")
     order = order[(totals >= least)[order]]
     numbers = np.full(len(kinds), -1)

@@ -34,7 +34,7 @@ class Events(Stateful):
         self.masks = np.zeros((kinds, size), bool)
         """The entries that each kind of event moves, [K, G]."""
         self.duration, self.slow_duration = np.zeros((2, kinds), np.int64)
-        """The median and the 0.9 quantile of each kind's steps, with its approach, each [K]."""
+        """The median and the 0.9 quantile of each kind's steps in the dataset, or 0, each [K]."""
         self.kind = np.zeros(0, np.int64)
         """The kind of each event, [E]."""
         self.before, self.after = np.zeros((2, 0, size), np.float32)
@@ -48,14 +48,21 @@ class Events(Stateful):
         super().load_state_dict(state)
         self._trees = {}
 
-    def fill(self, steps: Trajectories, found: Segments) -> None:
-        """Take in the events that were found in `steps`."""
+    def emptied(self) -> "Events":
+        """A table with the same scales, and no events."""
+        new = Events(*self.masks.shape[::-1])
+        for name in ("tolerance", "still", "center", "wanted", "settling"):
+            setattr(new, name, getattr(self, name))
+        return new
+
+    def fill(self, steps: Trajectories, found: Segments, is_recorded: Array) -> None:
+        """Take in the events found in `steps`. `is_recorded` marks those of a dataset, [E]."""
         self.masks, self.kind, self._trees = found.masks, found.kind, {}
         self.before = self.scaled(steps.before[found.first])
         self.after = self.scaled(steps.after[found.last])
         lengths, usual = found.last + 1 - found.lead, np.zeros((2, len(self.masks)), np.int64)
-        for kind in np.unique(self.kind):
-            usual[:, kind] = np.quantile(lengths[self.kind == kind], [0.5, 0.9])
+        for kind in np.unique(self.kind[is_recorded]):
+            usual[:, kind] = np.quantile(lengths[is_recorded & (self.kind == kind)], [0.5, 0.9])
         self.duration, self.slow_duration = usual
 
     @property

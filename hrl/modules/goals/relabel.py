@@ -175,7 +175,7 @@ class Hindsight(Relabeler):
                 goals[chosen] = self._achieved(rows[chosen], steps[chosen])
             else:
                 goals[chosen] = self._draw(name, rows[chosen])
-        return goals, steps
+        return self.task.goals_from(self.replay.read("achieved_goal", rows), goals), steps
 
     def _draw(self, source: str, rows: Array) -> Array:
         replay = self.replay

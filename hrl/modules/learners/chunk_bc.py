@@ -44,6 +44,8 @@ class ChunkBC(Learner, Policy):
         """The number of continuous actions that it takes from each chunk."""
         sampling: Probability = 0.25
         """The share of steps that may take another action than the most usual one."""
+        exploration: pydantic.NonNegativeFloat = 0.25
+        """In training, the std of noise on actions, as a share of the outer quantiles' distance."""
 
         @pydantic.model_validator(mode="after")
         def _check_play(self) -> "ChunkBC.Config":
@@ -107,6 +109,8 @@ class ChunkBC(Learner, Policy):
         down = samples & (lean < -FAR) & (low < medians.min(1) - FAR)
         carry["left"] = np.where((up | down).any(1), 0, left - 1)
         numbers = np.where(up, high, np.where(down, low, median))
+        if moment.training and moment.rng is not None:
+            numbers += self.config.exploration * (high - low) * moment.rng.normal(size=low.shape)
         if actions.is_mixed:
             return Decision(np.hstack([actions.choices.encode(choice), numbers]))
         return Decision(numbers)

@@ -21,8 +21,9 @@ from hrl.modules.planning.event_search import EventPlan, Problem, beam_search, t
 from hrl.modules.planning.risk import success_probability
 from hrl.roles import Link
 
-TASK, PRACTICE, ROAMING = range(3)
-"""The modes in training: pursuing the task's goal, practising one event, or acting at random."""
+TASK, PRACTICE, TRIAL, ROAMING = range(4)
+"""The modes in training: pursuing the task's goal, planning for one event, commanding one event
+whatever the model says, and acting at random."""
 REMEMBERED_FAILURES = 8
 """The number of its latest failed steps that an episode remembers."""
 IMPLAUSIBLE = 10.0
@@ -72,9 +73,9 @@ class ObjectPlanner(PathPlanner):
         """The most events in a plan."""
         practice: Probability = 0.5
         """In training, the share of targets that are events to practise."""
-        roam: Probability = 0.1
+        roam: Probability = 0.2
         """In training, the share of targets that are random actions. The rest are the task's."""
-        patience: pydantic.PositiveInt = 4
+        patience: pydantic.PositiveInt = 2
         """In training, give up a target after this many steps that made its plan no shorter."""
 
     config: Config
@@ -95,27 +96,31 @@ class ObjectPlanner(PathPlanner):
         events, c = self.link.events, self.config
         arrived = (np.abs(events.scaled(plan.target) - events.scaled(position)) <= 1).all(1)
         over = (plan.steps_left <= 0) | (plan.stalled_for >= c.patience)
-        for env in np.flatnonzero(over | arrived | (plan.mode == ROAMING)):
-            shares = [max(1 - c.practice - c.roam, 0), c.practice, c.roam]
-            plan.mode[env] = self.rng.choice(3, p=shares) if len(events) else ROAMING
-            plan.steps_left[env], plan.stalled_for[env] = c.max_steps, 0
-            if plan.mode[env] == PRACTICE:
+        for env in np.flatnonzero(over | (arrived)):
+            shares = [max(1 - c.practice - c.roam, 0), c.practice / 2, c.practice / 2, c.roam]
+            plan.mode[env] = mode = self.rng.choice(4, p=shares) if len(events) else ROAMING
+            plan.steps_left[env] = 1 if mode in (TRIAL, ROAMING) else c.max_steps
+            plan.stalled_for[env] = 0
+            if mode in (PRACTICE, TRIAL):
                 weights = (frontier_weights(self.attempts[1]) / events.counts.clip(1))[events.kind]
                 event = self.rng.choice(len(events), p=weights / weights.sum())
-                mask, now = events.masks[events.kind[event]], events.scaled(position[env])
-                wished = np.where(mask, events.after[event], now)
+                plan.array("kind")[env] = kind = events.kind[event]
+                now, wanted = events.scaled(position[env]), events.scaled(goal[env])
+                is_new = (np.abs(wanted - now) > 1)[events.masks[kind]].any()
+                outcome = wanted if is_new and self.rng.random() < 0.5 else events.after[event]
+                wished = np.where(events.masks[kind], outcome, now)
                 plan.target[env] = events.unscaled(wished, position[env])
         plan.target[plan.mode == TASK] = goal[plan.mode == TASK]
 
     def follow(
         self, position: Array, target: Array, plan: PlanState
     ) -> tuple[Array, dict[str, Array]]:
-        events, roaming = self.link.events, plan.mode == ROAMING
+        events, unplanned, trial = self.link.events, plan.mode >= TRIAL, plan.mode == TRIAL
         memory = _Memory(plan, self.config.max_steps, self.link.goal_layout)
         commands = self.link.command_for(np.full(len(position), NO_EVENT), position)
         stuck, has_begun = np.zeros(len(position), bool), plan.array("has_begun", dtype=bool)
         position, has_begun[:] = position + events.settling * ~has_begun[:, None], True
-        for env in np.flatnonzero(~roaming) if len(events) else ():
+        for env in np.flatnonzero(~unplanned) if len(events) else ():
             stuck[env] = self._check_step(memory, env, events.scaled(position[env]))
             is_over = memory.done[env] == memory.length[env]
             if stuck[env] or is_over or (memory.goal[env] != target[env]).any():
@@ -125,10 +130,11 @@ class ObjectPlanner(PathPlanner):
             else:  # the last kind is asked to leave things as they are, and so to keep holding them
                 last = memory.steps[env, memory.length[env] - 1, -1]
                 commands[env, -1] = last if memory.length[env] else events.kinds[0]
-        memory.length[roaming] = memory.done[roaming] = 0
+        commands[trial] = self.link.command_for(plan.array("kind"), target)[trial]
+        memory.length[unplanned] = memory.done[unplanned] = 0
         memory.start[:], left = events.scaled(position), memory.length - memory.done
         plan.count_stalls(plan.mode, left, left >= plan.best)
-        return commands, {"stuck": stuck, "roam": roaming}
+        return commands, {"stuck": stuck, "roam": plan.mode == ROAMING}
 
     def search(self, start: Array, goal: Array, failed: Array) -> EventPlan:
         """Return the cheapest plan between two scaled states. Override it to search another way.
