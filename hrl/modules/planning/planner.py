@@ -209,5 +209,7 @@ class Planner(LandmarkPlanner):
         return self.link.goal_at(self.space.points(position) + offset)
 
     def _frontier(self, position: Array) -> Array:
+        """Neighbours' visits count too, since a landmark by a wall is rare even in a known room."""
         marks = self.landmarks
-        return self.draw_frontier(position, marks.visits[marks.nearest(self.graph.goals)[0]])
+        visits = marks.visits + ((marks.travelled + marks.travelled.T) > 0) @ marks.visits
+        return self.draw_frontier(position, visits[marks.nearest(self.graph.goals)[0]])
