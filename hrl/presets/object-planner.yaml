@@ -24,7 +24,7 @@ without_dataset:  # there is nothing to clone, so the skill learns from rewards 
     below:
       learner:
         type: ddpg
-        gamma: 0.95
+        gamma: 0.93
         tau: 0.1
         hidden: [128, 128, 128]
         lr: 0.001
@@ -32,8 +32,7 @@ without_dataset:  # there is nothing to clone, so the skill learns from rewards 
         updates_per_step: 0.5
         actor_every: 2
         averaged_over: 200
-      relabel: {type: her, future: 0.6, random_pursued: 0.2, horizon: 50, still_share: 0.3, rare_moves: 10}
-      stages: [value-range]
+      relabel: {type: her, future: 0.5, random_pursued: 0.25, horizon: 50, still_share: 0.3}
       losses: [{type: action-penalty, weight: 0.03}]
       explore:
         - {type: ou, std: 0.25, theta: 0.3, entries: 4}

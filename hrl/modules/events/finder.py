@@ -197,8 +197,8 @@ class RestEvents(EventFinder):
     def segment(self, steps: Trajectories, events: Events, rows: Array) -> Segments:
         replay, gap = self.replay, self.config.gap
         if not self.is_labelled:
-            rarest = segments.RAREST_KIND * bool(replay.dataset_slots)  # else it may be a discovery
-            return segments.rest_segments(steps, events.tolerance, events.still, gap, rarest)
+            is_aimless = not replay.dataset_slots
+            return segments.rest_segments(steps, events.tolerance, events.still, gap, is_aimless)
         goals, is_recorded = replay.read("goal", rows), replay.in_dataset(rows)
         commanded = goals[:, -1].astype(int) if goals.shape[1] > len(events.still) else -1
         labels = np.where(is_recorded, replay.read("extras/label", rows), commanded)
@@ -239,8 +239,7 @@ def measured(
     is_world = segments.world_entries(steps, config.gap) if is_whole else ranges > 0
     known = np.isfinite(tolerance) & (tolerance > 0)
     scale = np.where(known, tolerance, segments.GUESSED_TOLERANCE * ranges)
-    is_whole_number = (steps.after[steps.sample] % 1 == 0).all(0)  # then any change is an event
-    scale = np.where(is_whole_number, scale.clip(max=0.5), scale)
+    scale = np.where(steps.is_discrete(), scale.clip(max=0.5), scale)  # any change is an event
     events.tolerance[is_world], events.wanted = scale[is_world], is_world & np.isfinite(tolerance)
     events.still[is_world] = steps[is_world].still_limits(scale[is_world])
     falls = (steps.after - steps.before) * steps.settling(events.still)[:, None] * is_world

@@ -1,13 +1,14 @@
 """The link by which a level asks the level below for one event."""
 
 import numpy as np
+import pydantic
 
 from hrl.core.batch import Batch, Observation, last_in_runs
 from hrl.core.config import ModuleConfig
 from hrl.core.limits import Count, Span
 from hrl.core.registry import register
-from hrl.core.schedule import Probability
 from hrl.core.spaces import Actions, Array, Layout, Leaf, Spec
+from hrl.modules.events.contacts import Contacts
 from hrl.modules.events.finder import PATIENCE, EventFinder
 from hrl.modules.events.segments import MAX_MEASURED, Segments, Trajectories, best_line
 from hrl.modules.events.table import Events
@@ -16,6 +17,8 @@ from hrl.roles.link import Commands
 
 NO_EVENT = -1
 """The kind of a command that asks for nothing."""
+DISTURBANCE = 0.25
+"""The cost of a step that moves what should rest."""
 NEAR = 3.0
 """Offsets are also given to the networks as tanh(offset / this), in units of the tolerance."""
 
@@ -37,8 +40,8 @@ class EventLink(Link):
     class Config(ModuleConfig):
         slots: Count = 8
         """The most entries that one kind of event may move."""
-        shaping: Probability = 0.5
-        """The most of a step's cost that nearness removes. With 0, the reward is sparse."""
+        shaping: pydantic.NonNegativeFloat = 3.0
+        """The weight of progress in the reward below. With 0, that reward is sparse."""
         period: Span = 50
         """The most env steps of a command of a kind that no dataset has shown."""
 
@@ -58,6 +61,7 @@ class EventLink(Link):
         """For each slot: the observation entry that carries it, and the gain and the offset."""
         self.parts = np.zeros((3, kinds, 2 * self.config.slots))
         """The observation entries that move only with each kind, and their gains and offsets."""
+        self.contacts = Contacts(kinds, slots)
         self.feature_size = kinds + 6 * slots + self.parts.shape[2]
 
     @property
@@ -121,13 +125,23 @@ class EventLink(Link):
         scores = (changes > 0.5) @ events.masks[kinds].T.astype(np.float32)
         scores -= scores.any(1, keepdims=True) * events.masks[kinds].sum(1) / self.size
         best = kinds[(scores + self.rng.random(scores.shape) / (2 * self.size)).argmax(1)]
-        return self.command_for(np.where(achieved[:, -1] < 0, best, achieved[:, -1]), achieved[:, :-1])
+        return self.command_for(
+            np.where(achieved[:, -1] < 0, best, achieved[:, -1]), achieved[:, :-1]
+        )
 
     def features(self, observation: Observation, command: Array) -> Array:
-        kind = command[:, -1].astype(np.int64)
-        now, target, *offsets = self._slots(observation, command)
-        blocks = [now, target, offsets[0], *(NEAR * np.tanh(x / NEAR) for x in offsets)]
-        blocks.append(_lines(observation.state, self.parts[:, kind]))
+        kind, events = command[:, -1].astype(np.int64), self.events
+        entries, used = self.entries[kind], self.has_entry[kind] & (kind >= 0)[:, None]
+        center, tolerance = events.center[entries], events.tolerance[entries]
+        now, target = (
+            (np.take_along_axis(x, entries, 1) - center) / tolerance * used
+            for x in (observation.achieved_goal, command)
+        )
+        hand, parts = (_lines(observation.state, x[:, kind]) for x in (self.hand, self.parts))
+        carried = used & (self.hand[1, kind] != 0)
+        offsets = [target - now, (now - hand) * carried, (target - hand) * carried]
+        offsets[1] += self.contacts.offsets(kind, observation.state, observation.achieved_goal)
+        blocks = [now, target, offsets[0], *(NEAR * np.tanh(x / NEAR) for x in offsets), parts]
         blocks.append(kind[:, None] == np.arange(self.actions.size))
         return np.concatenate(blocks, 1, dtype=np.float32)
 
@@ -137,14 +151,13 @@ class EventLink(Link):
         return (gaps * self._masks(goal) <= 1).all(1)
 
     def reward(self, batch: Batch) -> Array:
-        before, after = (x.achieved_goal[:, :-1] for x in (batch.observation, batch.next_observation))
-        arrived, share = self.reached(batch), self.config.shaping
-        may_move = self._masks(batch.goal) & ~arrived[:, None]
-        disturbs = ((np.abs(after - before) > self.events.still) & ~may_move).any(1)
-        _, _, to_target, from_hand, _ = self._slots(batch.next_observation, batch.goal)
-        gaps = np.linalg.norm([to_target, from_hand], axis=-1)
-        cost = np.where(arrived, 0, 1 - share * (NEAR / (NEAR + gaps)).mean(0))
-        return -np.maximum(cost, 0).astype(np.float32) - np.float32(share / 2) * disturbs
+        arrived, start, end = self.reached(batch), batch.observation, batch.next_observation
+        moves = np.abs(end.achieved_goal - start.achieved_goal)[:, :-1] > self.events.still
+        disturbs = (moves & (arrived[:, None] | ~self._masks(batch.goal))).any(1)
+        progress = self._remoteness(start, batch.goal) - self._remoteness(end, batch.goal)
+        return (
+            arrived - 1.0 - DISTURBANCE * disturbs + self.config.shaping * progress.clip(-0.5, 0.5)
+        ).astype(np.float32)
 
     def is_over(self, observation: Observation, command: Array, age: Array) -> Array:
         return age >= 2 * self._time_limit(command)
@@ -173,20 +186,12 @@ class EventLink(Link):
         waits = np.select([arrived, is_astray, (change > 1).any(1)], [1, gap, 3 * gap], np.inf)
         return quiet >= waits
 
-    def _slots(self, observation: Observation, command: Array) -> tuple[Array, ...]:
-        """The scaled entries of each command's kind, and their offsets. Each is [N, slots].
-
-        Returns the object, its target, target - object, object - hand, and target - hand.
-        """
-        kind, events = command[:, -1].astype(np.int64), self.events
-        entries, used = self.entries[kind], self.has_entry[kind] & (kind >= 0)[:, None]
-        center, tolerance = events.center[entries], events.tolerance[entries]
-        now, target = (
-            (np.take_along_axis(x, entries, 1) - center) / tolerance * used
-            for x in (observation.achieved_goal, command)
-        )
-        hand, carried = _lines(observation.state, self.hand[:, kind]), self.hand[1, kind] != 0
-        return now, target, target - now, *((x - hand) * (used & carried) for x in (now, target))
+    def _remoteness(self, seen: Observation, command: Array) -> Array:
+        """The sum of log(1 + distance) from the object to its target, and from the body to it."""
+        world, kind = seen.achieved_goal[:, :-1], command[:, -1].astype(np.int64)
+        gaps = np.abs(command[:, :-1] - world) / self.events.tolerance * self._masks(command)
+        reach = np.linalg.norm(self.contacts.offsets(kind, seen.state, world), axis=1)
+        return np.log1p(np.linalg.norm(gaps, axis=1)) + np.log1p(reach) * (gaps > 1).any(1)
 
     def _masks(self, command: Array) -> Array:
         kind = command[:, -1].astype(np.int64)
@@ -198,23 +203,42 @@ class EventLink(Link):
         return np.where(usual * (kind >= 0), usual + self.finder.config.gap, self.config.period)
 
     def _describe_objects(self, steps: Trajectories, found: Segments, rows: Array) -> None:
-        """Find the observation entries that carry each kind's object, and those that it has."""
+        """Work out the inputs for each kind. Those for a dataset's kinds stay as they are."""
         events, replay = self.events, self.finder.replay
         is_shown = events.duration > 0
         if (most := (events.masks.sum(1) * is_shown).max()) > self.entries.shape[1]:
             raise self.refuse(f"has events that move {most} entries. Raise {self.path}.slots.")
-        kinds = [x for x in events.kinds if not (is_shown[x] and self.has_entry[x].any())]
+        new = events.kinds[(is_shown & ~self.has_entry.any(1))[events.kinds]]
         self.entries, self.has_entry = _first_marked(events.masks, self.entries.shape[1])
         some = np.sort(self.rng.permutation(len(rows))[: 2 * MAX_MEASURED])
         state = replay.read("state", replay.shift(rows[some], 1))
         motion = np.abs(state - replay.read("state", rows[some]))
-        event = found.last.searchsorted(some).clip(max=len(found.last) - 1)
-        is_near = (found.lead[event] <= some) & (some <= found.last[event])
-        is_during = is_near & (found.first[event] <= some)
+        if len(new):
+            self._find_hands(new, found, some, state, motion, events.scaled(steps.after[some]))
+        # The body moves while the world is still. What a few steps set, such as a grip, is not.
+        is_still = ~steps.moving(events.still)[some].any(1)
+        is_body = motion[is_still].sum(0) > motion.sum(0) * is_still.mean() / 4
+        variance = state.var(0) * (is_body & (motion.max(0) < 0.3 * np.ptp(state, 0)))
+        for kind in events.kinds[~is_shown[events.kinds]]:
+            first = found.first[found.kind == kind]
+            at_start, places = replay.read("state", rows[first]), steps.before[first]
+            varies = np.subtract(*np.quantile(places, [0.7, 0.3], 0)) > events.tolerance
+            (entries,) = np.nonzero(events.masks[kind] & varies)
+            self.contacts.fit(kind, at_start, places, entries, variance)
+
+    def _find_hands(
+        self, kinds: Array, found: Segments, steps: Array, state: Array, motion: Array, world: Array
+    ) -> None:
+        """Find the observation entries that carry each kind's object, and those that it has.
+
+        `steps` are N indices. The other arrays hold the state after each, its absolute change, and
+        the scaled world.
+        """
+        event = found.last.searchsorted(steps).clip(max=len(found.last) - 1)
+        is_near = (found.lead[event] <= steps) & (steps <= found.last[event])
+        is_during, spread = is_near & (found.first[event] <= steps), state.std(0) + 1e-30
         (body,) = np.nonzero(motion[is_near & ~is_during].sum(0) > motion[is_near].sum(0) / 5)
-        world, spread = events.scaled(steps.after[some]), state.std(0) + 1e-30
-        for kind in kinds:  # the inputs for a dataset's kinds stay as the skill has learned them
-            self.hand[:, kind] = 0
+        for kind in kinds:
             own = is_near & (found.kind[event] == kind)
             is_part = motion[own].sum(0) > 0.7 * motion[is_near].sum(0)
             (parts,), (exists,) = _first_marked(is_part[None], self.parts.shape[2])

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # which loads its parts only when they are used
 
 from hrl.core.batch import last_in_runs, places_in_runs
 from hrl.core.spaces import Array
@@ -43,6 +44,10 @@ class Trajectories:
         """The range of each entry, without its outliers, [size]."""
         low, high = np.quantile(self.after[self.sample], [0.001, 0.999], axis=0)
         return np.where(high > low, high - low, np.ptp(self.after, axis=0))
+
+    def is_discrete(self) -> Array:
+        """Whether each entry holds only whole numbers, [size]."""
+        return (self.after[self.sample] % 1 == 0).all(0)
 
     def still_limits(self, tolerance: Array) -> Array:
         """The largest change of each entry that counts as standing still, [size].
@@ -163,16 +168,21 @@ def moves(
 
 
 def rest_segments(
-    steps: Trajectories, tolerance: Array, still: Array, gap: int, rarest: float = RAREST_KIND
+    steps: Trajectories, tolerance: Array, still: Array, gap: int, is_aimless: bool = False
 ) -> Segments:
     """Find the runs of moves that leave some entry more than its tolerance from where it was.
 
     An event's kind is the set of entries that it moves. An infinite `tolerance` hides an entry.
+    If the steps are those of an agent that `is_aimless` at first, most events are accidents, and a
+    rare one may be a discovery. Kinds are then whole objects, however rare.
     """
     first, last, moved = moves(steps, tolerance, still, gap)
     lead = np.maximum(first - places_in_runs(steps.ends)[first], np.append(0, last + 1)[:-1])
     kept = (np.abs(steps.after[last] - steps.before[first]) > tolerance).any(1)
-    masks, kind = kinds_of(moved[kept], rarest)
+    if is_aimless:
+        masks, kind = kinds_of(whole_objects(moved[kept], ~steps.is_discrete()), 0, 1)
+    else:
+        masks, kind = kinds_of(moved[kept], RAREST_KIND, SIDE_EFFECT)
     found = Segments(lead[kept], first[kept], last[kept], kind, masks).select(kind >= 0)
     return uninterrupted(found, steps, gap)
 
@@ -201,7 +211,20 @@ def _split_between_objects(
     return first[is_first], last[np.roll(is_first, -1)]
 
 
-def kinds_of(moved: Array, rarest: float = RAREST_KIND) -> tuple[Array, Array]:
+def whole_objects(moved: Array, is_continuous: Array) -> Array:
+    """Extend the entries that E events moved, [E, size], to the objects that they are part of.
+
+    A continuous entry is part of one object with those that move in two of three of its events.
+    """
+    together = moved.T.astype(np.float32) @ moved * np.outer(is_continuous, is_continuous)
+    is_joined = together > np.maximum(2 / 3 * together.diagonal(), 1)[:, None]
+    objects = scipy.sparse.csgraph.connected_components(is_joined, directed=False)[1]
+    return moved @ (objects[:, None] == objects)
+
+
+def kinds_of(
+    moved: Array, rarest: float = RAREST_KIND, side_effect: float = SIDE_EFFECT
+) -> tuple[Array, Array]:
     """Group E events by the entries that they moved, [E, size].
 
     An event that moved only some entries of a more common kind belongs to that kind, as when a
@@ -216,7 +239,7 @@ def kinds_of(moved: Array, rarest: float = RAREST_KIND) -> tuple[Array, Array]:
         kinds += [index] * (not len(holding))
     totals, masks = np.bincount(kind_of, counts), masks[kinds]
     parts = ((masks[:, None] >= masks).all(-1) * totals).max(1, initial=0)
-    least = np.maximum(SIDE_EFFECT * parts, max(rarest * len(moved), 2))
+    least = np.maximum(side_effect * parts, max(rarest * len(moved), 2))
     order = np.argsort(-totals, kind="stable")
     order = order[(totals >= least)[order]]
     numbers = np.full(len(kinds), -1)
