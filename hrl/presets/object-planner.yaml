@@ -15,7 +15,7 @@ agent:
       lr: {start: 0.001, end: 0.00003, after: 5000, steps: 25_000}
     normalizer: running
     relabel: next-event
-    explore: [roam]
+    explore: [{type: epsilon, p: 0.05}, roam]
 
 without_dataset:  # there is nothing to clone, so the skill learns from rewards in hindsight
   steps: 200_000

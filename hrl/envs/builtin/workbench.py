@@ -26,7 +26,7 @@ class Workbench(gymnasium.Env[Any, Any]):
 
     An action is the hand's move in x and y, and its grip, which closes above 0. Closing it takes
     hold of a block or the lid's handle, or flips the switch. The lid slides only while the switch
-    is on. A block cannot be taken from under the lid, or be put on the lid or on the other block.
+    is on. A block cannot enter or leave the closed box, or be put on the lid or the other block.
 
     A goal is both blocks' x and y, how far the lid is open, and the switch. The observation is the
     hand's x, y and grip, and then those six numbers. The reward is -1 until every object is within
@@ -83,6 +83,8 @@ class Workbench(gymnasium.Env[Any, Any]):
             self.lid = float(np.clip(self.lid + self.hand[0] - before[0], 0, TRAVEL))
             self.held = LID if np.linalg.norm(self.hand - self.handle) < 2 * REACH else NOTHING
         elif self.held != NOTHING:
+            if self.is_covered(self.hand) and np.abs(self.hand - BOX).max() < BOX_RADIUS:
+                self.hand = before
             self.blocks[self.held] = self.hand
         self._steps += 1
         seen = self._observed()

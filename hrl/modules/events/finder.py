@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import pydantic
 
-from hrl.core.batch import Batch, last_in_runs
+from hrl.core.batch import Batch, last_in_runs, places_in_runs
 from hrl.core.config import ModuleConfig
 from hrl.core.limits import Count
 from hrl.core.registry import register
@@ -118,7 +118,7 @@ class EventFinder(Observer):
         found.kind, found.masks = numbers[found.kind], events.masks
         events.fill(steps, found, replay.in_dataset(rows[found.first]))
         self.events = events
-        self.windows = self._keys(rows[self._windows(steps, found)])
+        self.windows = self._windows(steps, found, rows)
         for listener in self.listeners:
             listener(steps, found, rows)
 
@@ -155,10 +155,11 @@ class EventFinder(Observer):
         replay = self.replay
         return replay.lane(rows).astype(np.int64) * LANE_KEY + replay.read("position", rows)
 
-    def _windows(self, steps: Trajectories, found: Segments) -> Array:
+    def _windows(self, steps: Trajectories, found: Segments, rows: Array) -> Array:
         """An event's steps run from its approach, if that is not too long, until the world rests.
 
         If nothing moves after it, they run to the episode's end, which shows how to hold still.
+        An event that was not made on purpose has no steps, since it shows nothing worth copying.
         """
         lengths = (PATIENCE * self.events.duration[found.kind]).astype(int)
         first = np.maximum(
@@ -167,7 +168,18 @@ class EventFinder(Observer):
         end = last_in_runs(steps.ends)[found.last]
         moves = np.cumsum(steps.moving(self.events.still).any(1))
         soon = np.minimum(found.last + self.config.gap, end)
-        return np.stack([first, np.where(moves[end] == moves[found.last], end, soon)])
+        last = np.where(moves[end] == moves[found.last], end, soon)
+        goals, is_kept = self.replay.read("goal", rows), np.ones(len(first), bool)
+        if goals.shape[1] > steps.after.shape[1]:  # they are commands
+            given = found.last - places_in_runs(np.diff(goals, axis=0, append=0).any(1))[found.last]
+            gaps = np.abs(self.events.scaled(goals[found.last, :-1]) - self.events.after)
+            is_kept = ((gaps <= 1) | ~found.masks[found.kind]).all(1) & (given <= found.first)
+            is_kept &= goals[found.last, -1] == found.kind
+            is_kept &= found.last - given <= self.events.duration[found.kind]
+            is_kept |= (is_recorded := self.replay.in_dataset(rows[found.first]))
+            first, last = np.where(is_recorded, [first, last], [np.maximum(given, first), soon])
+        first, last = self._keys(rows[first]), self._keys(rows[last])
+        return np.stack([first, np.where(is_kept, last, first - 1)])
 
     def _measured(self, steps: Trajectories) -> Events:
         own: Replay = self.need(Replay)

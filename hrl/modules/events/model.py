@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from hrl.core.batch import Batch
 from hrl.core.config import ModuleConfig
 from hrl.core.limits import Count
 from hrl.core.module import Module
@@ -13,9 +14,12 @@ from hrl.core.spaces import Array
 from hrl.modules.events import rules
 from hrl.modules.events.finder import EventFinder
 from hrl.modules.events.segments import Segments, Trajectories
+from hrl.roles import Observer
 
 MAX_EVENTS, SHUFFLES = 2000, 4
 """The most events of a kind that are used, and the number of shuffled copies of each."""
+MAX_FAILURES = 1000
+"""The number of its latest failed commands that the model keeps. Older ones had a worse skill."""
 NEAR = 3.0
 """Offsets from other objects are told apart up to this many tolerances."""
 MAX_PENALTY = 15.0
@@ -42,14 +46,15 @@ class EventModel(Module):
 
 
 @register("event-rules")
-class EventRules(EventModel):
+class EventRules(EventModel, Observer):
     """Learns rules for what never happens, by comparing real events with shuffled ones.
 
     A shuffled event takes the other objects, the start or the outcome from elsewhere in the data.
     A rule is up to three thresholds that many shuffled events meet, and next to no real one does.
     That finds preconditions, such as a lock, and valid outcomes, such as that a block needs
     something under it. Whatever no rule forbids is taken to be possible, so the model is optimistic
-    where it has little data. It follows no single paper.
+    where it has little data. In training, the commands that failed are compared with the real
+    events in the same way. It follows no single paper.
 
     It proposes the outcomes of the stored events that began most alike, and the most common ones.
     """
@@ -69,6 +74,16 @@ class EventRules(EventModel):
         """For each kind, the boxes of `features` that its events avoid."""
         self.places: dict[int, Array] = {}
         """For each kind, the events whose outcomes stand for the most common ones."""
+        self.failures = np.zeros((0, 2 * self.spec.goal.size + 1))
+        """For each failed command: the achieved goal before it, its target, and its kind."""
+
+    def observe(self, batch: Batch) -> None:
+        if "stuck" in batch.extras:  # a planner gave these commands
+            events, kind = self.finder.events, batch.action[:, -1].astype(int)
+            gaps = np.abs(batch.next_observation.achieved_goal - batch.action[:, :-1])
+            missed = ((gaps > events.tolerance) & events.masks[kind]).any(1) & (kind >= 0)
+            new = np.hstack([batch.observation.achieved_goal, batch.action])[missed]
+            self.failures = np.vstack([self.failures, new])[-MAX_FAILURES:]
 
     def outcomes(self, kind: int, states: Array) -> Array:
         events = self.finder.events
@@ -128,8 +143,14 @@ class EventRules(EventModel):
             self.places[kind] = own[_cover(outcomes, self.config.common)]
 
     def _shuffles(self, kind: int, own: Array) -> Iterator[tuple[Array, Array]]:
-        """Yield sets of the states before and after the events `own`, each shuffled in one way."""
+        """Yield sets of the states before and after the events `own`, each shuffled in one way.
+
+        The first set is the commands of this kind that failed, if there are enough.
+        """
         events, rng, mask = self.finder.events, self.rng, self.finder.events.masks[kind]
+        if len(failed := self.failures[self.failures[:, -1] == kind, :-1]) > rules.MIN_EVIDENCE:
+            before, after = map(events.scaled, np.split(failed, 2, 1))
+            yield before, after
         before, after = (np.tile(x[own], (SHUFFLES, 1)) for x in (events.before, events.after))
         anywhere = rng.choice(np.vstack([events.before, events.after]), len(before))
         yield before, rng.permutation(after)  # another event's outcome

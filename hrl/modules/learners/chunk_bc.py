@@ -14,6 +14,7 @@ from hrl.core.train_batch import Request, TrainBatch, Windows
 from hrl.learn.loss import LossValue, loss
 from hrl.modules.learners.base import ReplayConfig, input_spec, replay_request
 from hrl.nets.build import NetworkSlot, NetworkSpec
+from hrl.nets.mlp import MLP
 from hrl.ops.distributions import categorical, log_softmax_parts, mask_actions
 from hrl.roles import Learner, Policy
 
@@ -33,6 +34,7 @@ class ChunkBC(Learner, Policy):
     sampled in that same share. Outside training, the steps are chosen by a fixed sequence.
 
     Unlike in the paper, the network is an MLP with no latent variable, and chunks are not averaged.
+    A group lasso on the first layer makes it ignore the inputs that it does not need.
     """
 
     class Config(ReplayConfig):
@@ -44,6 +46,8 @@ class ChunkBC(Learner, Policy):
         """The number of continuous actions that it takes from each chunk."""
         sampling: Probability = 0.25
         """The share of steps that may take another action than the most usual one."""
+        sparsity: pydantic.NonNegativeFloat = 0.001
+        """The weight of a penalty on each input that the MLP uses. It helps most with few demos."""
         exploration: pydantic.NonNegativeFloat = 0.25
         """In training, the std of noise on actions, as a share of the outer quantiles' distance."""
 
@@ -72,6 +76,15 @@ class ChunkBC(Learner, Policy):
             chosen = batch.action[:, : actions.options]
             losses = losses - (chosen * log_softmax_parts(logits, actions.parts)).sum(-1)
         return batch.critic_loss(losses, losses), {}
+
+    @loss(trains="actor", optimizer="optimizer")
+    def input_penalty(self, batch: TrainBatch) -> LossValue:
+        """sparsity * sum_j |W_j|, where W_j are the first layer's weights for input j"""
+        penalty = batch.inputs.new_zeros(())
+        for part in self.actor.modules():
+            if isinstance(part, MLP):
+                penalty = penalty + (part.layers[0].weight.square().sum(0) + 1e-8).sqrt().sum()
+        return self.config.sparsity * penalty, {}
 
     def predict(self, inputs: Tensor, mask: Tensor | Array | None) -> tuple[Tensor, Tensor]:
         """Return the choices' logits, [B, options], and the quantiles, [B, 3, chunk, numbers]."""
