@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from experiments.harness import SEEDS, Experiment, Made, Measurement, Row, Variant
-from experiments.ogbench import SCORES
+from experiments.ogbench import FRESH, SCORES
 from hrl.study import suites
 
 EPISODES = {
@@ -16,7 +16,7 @@ EPISODES = {
 WHOLE = ("cube-double", "scene", "puzzle-4x4")
 """The datasets that are also run with whole observations as goals."""
 ENVS = [*((x, f"{x}-play-oraclerep-v0") for x in EPISODES), *((x, f"{x}-play-v0") for x in WHOLE)]
-AGENTS = {"object-planner": (30_000, SEEDS), "play": (40_000, SEEDS[:1])}
+AGENTS = {"object-planner": (30_000, FRESH), "play": (40_000, SEEDS[:1])}
 ARMS = Experiment(
     "arms",
     "OGBench's arms, on play data made here: five tasks of 20 episodes, at the end.",
@@ -56,7 +56,7 @@ def markdown(rows: Iterable[Row]) -> str:
     ]
     lines.append("|---" * 7 + "|")
     for family, env in ENVS:
-        scores = [last[f"object-planner-{env}", seed] for seed in SEEDS]
+        scores = [last[f"object-planner-{env}", seed] for seed in FRESH]
         cells = [
             f"{family}-play",
             "coordinates" if "oraclerep" in env else "whole observations",

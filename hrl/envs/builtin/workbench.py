@@ -82,9 +82,9 @@ class Workbench(gymnasium.Env[Any, Any]):
         if self.held == LID:
             self.lid = float(np.clip(self.lid + self.hand[0] - before[0], 0, TRAVEL))
             self.held = LID if np.linalg.norm(self.hand - self.handle) < 2 * REACH else NOTHING
+        elif self.held != NOTHING and self.is_covered(self.hand) and self._is_over_box():
+            self.hand = before
         elif self.held != NOTHING:
-            if self.is_covered(self.hand) and np.abs(self.hand - BOX).max() < BOX_RADIUS:
-                self.hand = before
             self.blocks[self.held] = self.hand
         self._steps += 1
         seen = self._observed()
@@ -121,6 +121,9 @@ class Workbench(gymnasium.Env[Any, Any]):
         canvas.ellipse(square(SWITCH, 0.45), (60, 180, 80) if self.is_on else (150, 30, 30))
         canvas.ellipse(square(self.hand, 0.25 if self.grips else 0.4), None, (20, 20, 20), 3)
         return np.asarray(image)
+
+    def _is_over_box(self) -> bool:
+        return bool(np.abs(self.hand - BOX).max() < BOX_RADIUS)
 
     def _grasp(self) -> None:
         gaps = np.linalg.norm([*self.blocks, self.handle, SWITCH] - self.hand, axis=1)

@@ -12,6 +12,8 @@ EXCEPTIONS = 1 / 25
 """A region counts as empty if it holds less than this share of the examples that are expected."""
 THRESHOLDS, FINEST = 12, 0.25
 """The most thresholds that are tried for a feature, and the least distance between two."""
+FLUKES = 3
+"""A condition that keeps no more real examples than this out of a box is left out if it can be."""
 EXTENDED = 16
 """The number of pairs of conditions to which a third is added."""
 
@@ -40,6 +42,7 @@ def empty_boxes(real: Array, shuffles: Iterable[Array]) -> Array:
         seen_pairs, expected_pairs = seen.T @ seen, expected.T @ expected
         while expected.size:
             chosen = _best_box(seen, expected, seen_pairs, weight * expected_pairs, weight)
+            chosen = _simplest(chosen, seen, expected, weight)
             held, count = expected[:, chosen].all(1), seen[:, chosen].all(1).sum()
             total = weight * _meets(shuffled, conditions[:, chosen]).all(1).sum()
             if min(total, 2 * weight * held.sum()) - count / EXCEPTIONS < MIN_EVIDENCE:
@@ -70,6 +73,17 @@ def _conditions(features: Array) -> Array:
         _, first, repeats = np.unique(values.searchsorted(grid), True, return_counts=True)
         found += [(column, sign, sign * x) for x in grid[first + repeats // 2] for sign in (1, -1)]
     return np.array(found).reshape(-1, 3).T
+
+
+def _simplest(chosen: list[int], seen: Array, expected: Array, weight: float) -> list[int]:
+    """Drop the conditions that only trim a box around flukes. A search would exploit such a gap."""
+    for dropped in dict.fromkeys(chosen):
+        rest = [x for x in chosen if x != dropped]
+        count, was = (seen[:, x].all(1).sum() for x in (rest, chosen))
+        evidence = weight * expected[:, rest].all(1).sum() - count / EXCEPTIONS
+        if rest and count <= was + FLUKES and evidence >= MIN_EVIDENCE:
+            chosen = (rest * 3)[:3]
+    return chosen
 
 
 def _best_box(

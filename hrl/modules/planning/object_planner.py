@@ -24,6 +24,8 @@ from hrl.roles import Link
 TASK, PRACTICE, TRIAL, ROAMING = range(4)
 """The modes in training: pursuing the task's goal, planning for one event, commanding one event
 whatever the model says, and acting at random."""
+ROAMING_COMMANDS = 4
+"""The number of commands for which an env roams."""
 REMEMBERED_FAILURES = 8
 """The number of its latest failed steps that an episode remembers."""
 IMPLAUSIBLE = 10.0
@@ -96,20 +98,14 @@ class ObjectPlanner(PathPlanner):
         events, c = self.link.events, self.config
         arrived = (np.abs(events.scaled(plan.target) - events.scaled(position)) <= 1).all(1)
         over = (plan.steps_left <= 0) | (plan.stalled_for >= c.patience)
-        for env in np.flatnonzero(over | (arrived)):
+        for env in np.flatnonzero(over | (arrived & (plan.mode != ROAMING))):
             shares = [max(1 - c.practice - c.roam, 0), c.practice / 2, c.practice / 2, c.roam]
             plan.mode[env] = mode = self.rng.choice(4, p=shares) if len(events) else ROAMING
-            plan.steps_left[env] = 1 if mode in (TRIAL, ROAMING) else c.max_steps
+            plan.steps_left[env] = {TRIAL: 1, ROAMING: ROAMING_COMMANDS}.get(mode, c.max_steps)
             plan.stalled_for[env] = 0
             if mode in (PRACTICE, TRIAL):
-                weights = (frontier_weights(self.attempts[1]) / events.counts.clip(1))[events.kind]
-                event = self.rng.choice(len(events), p=weights / weights.sum())
-                plan.array("kind")[env] = kind = events.kind[event]
-                now, wanted = events.scaled(position[env]), events.scaled(goal[env])
-                is_new = (np.abs(wanted - now) > 1)[events.masks[kind]].any()
-                outcome = wanted if is_new and self.rng.random() < 0.5 else events.after[event]
-                wished = np.where(events.masks[kind], outcome, now)
-                plan.target[env] = events.unscaled(wished, position[env])
+                kind, plan.target[env] = self._least_known_change(position[env], goal[env])
+                plan.array("kind")[env] = kind
         plan.target[plan.mode == TASK] = goal[plan.mode == TASK]
 
     def follow(
@@ -172,9 +168,9 @@ class ObjectPlanner(PathPlanner):
         return 1 + penalty * (1 + repeats) - np.log(chance)
 
     def observe(self, batch: Batch) -> None:
-        kind = batch.action[:, -1].astype(int)
+        asks = ~self.link.near(batch.observation.achieved_goal, batch.action)
         arrived = self.link.near(batch.next_observation.achieved_goal, batch.action)
-        np.add.at(self.attempts, (arrived[kind >= 0].astype(int), kind[kind >= 0]), 1)
+        np.add.at(self.attempts, (arrived[asks].astype(int), batch.action[asks, -1].astype(int)), 1)
 
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         decision = super().act(moment, carry)
@@ -196,6 +192,21 @@ class ObjectPlanner(PathPlanner):
             place = ", ".join(f"{round(float(x), 2) + 0:.3g}" for x in values)
             names.append(f"{self.link.events.name(kind, entry_names)} to {place}")
         return names + ["no plan was found"] * (not carry["has_plan"][0]), int(carry["done"][0])
+
+    def _least_known_change(self, position: Array, goal: Array) -> tuple[int, Array]:
+        """Draw a kind that has seldom succeeded, and an achieved goal that it should leave.
+
+        The outcome is that of a stored event or, half of the time, what the task's `goal` asks for.
+        """
+        events = self.link.events
+        now, wanted = events.scaled(position), events.scaled(goal)
+        changes = ((np.abs(events.after - now) > 1) & events.masks[events.kind]).any(1)
+        weights = (frontier_weights(self.attempts[1]) / events.counts.clip(1))[events.kind]
+        weights *= changes | ~changes.any()
+        kind = events.kind[event := self.rng.choice(len(events), p=weights / weights.sum())]
+        is_asked = (np.abs(wanted - now) > 1)[events.masks[kind]].any() and self.rng.random() < 0.5
+        outcome = np.where(events.masks[kind], wanted if is_asked else events.after[event], now)
+        return kind, events.unscaled(outcome, position)
 
     def _check_step(self, memory: _Memory, env: int, state: Array) -> bool:
         """Count the step that has just ended, if any. Returns whether it missed its prediction."""
