@@ -3,9 +3,13 @@ BIN := .venv/bin
 
 .PHONY: demo test slow lint reference site install
 
-demo: .venv/no-extras
+demo: .venv/no-extras runs/demo-bench.h5
+	$(BIN)/hrl train object-planner --env hrl/Workbench-v0 --steps 4000 --out runs/demo-bench dataset=runs/demo-bench.h5
 	$(BIN)/hrl train her --env FetchPush-v4 --steps 35000 --out runs/demo-push eval.every=5000
 	$(BIN)/hrl train examples/large_maze.yaml --out runs/demo-maze
+
+runs/demo-bench.h5: | .venv/no-extras
+	$(BIN)/hrl data collect tinker --env hrl/Workbench-v0 --episodes 100 --noise 0.1 --out $@
 
 test: install
 	$(BIN)/python -m compileall -q hrl  # once, and not in each process that a test starts

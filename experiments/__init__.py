@@ -14,8 +14,8 @@ if TYPE_CHECKING:  # the benchmark's peers import this package, and must not imp
 HERE = Path(__file__).parent
 ROOT, RESULTS = HERE.parent, HERE / "results"
 SECTIONS = (
-    "floors", "hindsight", "hierarchies", "subtasks", "options", "curiosity", "learners",
-    "datasets", "timing", "robustness", "suite", "ogbench", "tuning",
+    "floors", "manipulation", "hindsight", "hierarchies", "subtasks", "options", "curiosity",
+    "learners", "datasets", "timing", "robustness", "suite", "ogbench", "tuning",
 )  # fmt: skip
 
 

@@ -1,17 +1,23 @@
-"""The clips in `videos/`, each from seed 1 of an experiment, which is trained first if need be."""
+"""The clips in `videos/`, each from an experiment's first seed, which is trained if need be."""
 
 from pathlib import Path
 
 from PIL import Image
 
 import hrl
-from experiments import catalogue, ogbench
+from experiments import catalogue, manipulation, ogbench
 from experiments.harness import Experiment, Runs, parser_for
 
 VIDEOS = Path(__file__).parents[1] / "videos"
 FAR = {"video.scenario": "far", "video.episodes": 1}
 DETOUR = FAR | {"video.scenario": "detour"}
 CLIPS = {
+    "scene.gif": (
+        "arms",
+        "object-planner-scene-play-oraclerep-v0",
+        {"video.scenario": "task5", "video.episodes": 1, "video.max_frames": 80},
+    ),
+    "workbench.mp4": ("workbench", "from-play", {"video.episodes": 2}),
     "large_maze.gif": ("large_maze", "planner", {**DETOUR, "video.max_frames": 130}),
     "fetch_push.mp4": ("fetch_push", "her", {"video.episodes": 4}),
     "fetch_pick.gif": ("fetch_pick", "her", {"video.episodes": 3, "video.max_frames": 17}),
@@ -34,15 +40,18 @@ CLIPS = {
 
 
 def experiment_named(name: str) -> Experiment:
-    return ogbench.RUNS if name == ogbench.RUNS.name else catalogue()[name][1]
+    tables = {each.name: each for each in (ogbench.RUNS, manipulation.ARMS)}
+    return tables.get(name) or catalogue()[name][1]
 
 
 def make(name: str, runs: Path, out: Path, quick: bool) -> None:
     script, variant, settings = CLIPS[name]
     experiment, found = experiment_named(script), Runs()
     (chosen,) = (each for each in experiment.variants if each.name == variant)
-    experiment.train(chosen, 1, runs / f"{'quick-' * quick}{script}", quick, found)
-    run = found[variant, 1].path
+    experiment.train(
+        chosen, seed := chosen.seeds[0], runs / f"{'quick-' * quick}{script}", quick, found
+    )
+    run = found[variant, seed].path
     if settings is not None:
         hrl.record(run, out / name, overrides=settings)
         return

@@ -56,11 +56,13 @@ class Recording:
     name: str
     env: str
     parts: Sequence[Mapping[str, Any]]
+    quick_steps: int = 30
+    """The steps of each part in a quick check."""
 
     def path(self, folder: Path, quick: bool) -> Path:
         path = folder / "data" / self.name
         if not path.exists():
-            brief = {"episodes": 1, "steps": 30} if quick else {}
+            brief = {"episodes": 4, "steps": self.quick_steps} if quick else {}
             with tempfile.TemporaryDirectory() as scratch:
                 parts = [
                     hrl.collect(env=self.env, out=f"{scratch}/{n}.h5", seed=n, **{**part, **brief})

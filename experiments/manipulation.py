@@ -4,7 +4,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from experiments.harness import SEEDS, Experiment, Made, Measurement, Row, Variant
+from experiments.harness import (
+    SEEDS,
+    SUCCESS,
+    Experiment,
+    Made,
+    Measurement,
+    Recording,
+    Row,
+    Variant,
+)
 from experiments.ogbench import FRESH, SCORES
 from hrl.study import suites
 
@@ -20,7 +29,7 @@ AGENTS = {"object-planner": (30_000, FRESH), "play": (40_000, SEEDS[:1])}
 ARMS = Experiment(
     "arms",
     "OGBench's arms, on play data made here: five tasks of 20 episodes, at the end.",
-    {"eval/success": "success"},
+    SUCCESS,
     target=0,
     variants=[
         Variant(f"{preset}-{env}", preset, env, steps, seeds=seeds, dataset=data)
@@ -33,6 +42,45 @@ ARMS = Experiment(
     overrides={"eval.num_envs": 10},
     also=SCORES,
 )
+BENCH, PANDA = "hrl/Workbench-v0", "experiments.panda:make"
+PLAY, LITTLE_PLAY = (
+    Recording(f"{count}.h5", BENCH, [{"policy": "tinker", "episodes": count, "noise": 0.1}], 600)
+    for count in (100, 25)
+)
+STACKS = Recording(
+    "stacks.h5", PANDA, [{"policy": "experiments.panda:stack", "episodes": 200, "noise": 0.05}], 200
+)
+OFTEN, ONE = {"eval.every": 1000}, SEEDS[:1]
+PRACTICE = {"data.offline_steps": 5000, "eval.every": 5000}
+WORKBENCH = Experiment(
+    "workbench",
+    BENCH,
+    SUCCESS,
+    target=0.9,
+    variants=[
+        Variant("from-play", "object-planner", BENCH, 4000, OFTEN, dataset=PLAY),
+        Variant("play", "play", BENCH, 20_000, {"eval.every": 5000}, ONE, dataset=PLAY),
+        Variant("practice", "object-planner", BENCH, 50_000, PRACTICE, dataset=LITTLE_PLAY),
+        Variant("no-dataset", "object-planner", BENCH, 200_000, seeds=ONE),
+    ],
+    every=40_000,
+)
+STACKING = Experiment(
+    "panda_stack",
+    "PandaStack-v3, at a tolerance of 0.035",
+    SUCCESS,
+    target=0.9,
+    variants=[
+        Variant(
+            "from-demos", "object-planner", PANDA, 30_000, {"eval.every": 10_000}, dataset=STACKS
+        ),
+        Variant("play", "play", PANDA, 40_000, {"eval.every": 10_000}, ONE, dataset=STACKS),
+        Variant("no-dataset", "object-planner", PANDA, 500_000, seeds=ONE),
+        Variant("her", "her", PANDA, 500_000, seeds=ONE),
+    ],
+    every=100_000,
+    episodes=100,
+)
 
 
 def measure_arms(folder: Path, quick: bool, kept: Sequence[Row] = ()) -> Iterator[Row]:
@@ -40,7 +88,7 @@ def measure_arms(folder: Path, quick: bool, kept: Sequence[Row] = ()) -> Iterato
     experiment = replace(ARMS, variants=ARMS.variants[: 1 if quick else None])
     yield from kept
     for row in experiment.curves(experiment.train_all(folder, quick, kept)):
-        yield {(SCORES | {"eval/success": "success"}).get(key, key): x for key, x in row.items()}
+        yield {(SCORES | SUCCESS).get(key, key): x for key, x in row.items()}
 
 
 def markdown(rows: Iterable[Row]) -> str:
@@ -70,4 +118,4 @@ def markdown(rows: Iterable[Row]) -> str:
     return "\n".join(lines)
 
 
-EXPERIMENTS = [Measurement("arms", ARMS.title, measure_arms, can_keep=True)]
+EXPERIMENTS = [Measurement("arms", ARMS.title, measure_arms, can_keep=True), WORKBENCH, STACKING]

@@ -20,7 +20,7 @@ CUBE, NOISY_CUBE = Made("cube-single-play-v0"), Made("cube-single-noisy-v0", 200
 ARMS = [Made(f"{x}-play-v0", 200) for x in ("cube-double", "scene", "puzzle-3x3")]
 """200 episodes are a fifth of the recipe's."""
 FRESH = (4, 5, 6)
-"""The seeds for the teleport mazes, where seeds 1 to 3 were used in tuning."""
+"""The seeds for tasks on which some of the seeds 1 to 3 were used in tuning."""
 HIQL = {"agent.below.network.octaves": 3}
 
 

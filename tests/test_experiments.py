@@ -17,6 +17,7 @@ from experiments.benchmark.cases import CASES
 from experiments.benchmark.libraries import products
 from experiments.benchmark.settings import Settings
 from experiments.harness import Experiment, read_table, write_table
+from experiments.manipulation import markdown as arms_table
 from experiments.ogbench import markdown as ogbench_table
 from experiments.suite import table
 from tests.support import tools
@@ -28,7 +29,7 @@ CATALOGUE = catalogue()
 SECTIONS = {name: section for name, (section, _) in CATALOGUE.items()}
 SLOW = ("faults", "preemption", "speed", "peer_recipe", "loading", "ideas_push", "ideas_pick")
 SLOW += ("skills", "suite", "medium_maze", "bandits", "wall_maze", "offline_mazes", "tuning")
-SLOW += ("ant_maze", "image_maze")
+SLOW += ("ant_maze", "image_maze", "arms", "panda_stack")
 
 
 def files_in(folder):
@@ -43,8 +44,10 @@ def recorded(name, suffix=""):
     "name", [pytest.param(x, marks=[pytest.mark.slow] * (x in SLOW)) for x in SECTIONS]
 )
 def test_an_experiment_runs_and_has_the_results_that_the_docs_give(name):
-    if name in ("floors", "hard_floors", "offline_mazes", "ogbench"):
+    if name in ("floors", "hard_floors", "offline_mazes", "ogbench", "arms"):
         pytest.importorskip("ogbench", reason="the extra needs Python 3.12 or earlier")
+    if name == "panda_stack":
+        pytest.importorskip("panda_gym", reason="docs/results.md says how to install it")
     main([name, "--quick"])
     made = files_in(f"runs/quick-{name}")
     assert set() < made <= files_in(RESULTS / SECTIONS[name])
@@ -119,6 +122,15 @@ def test_the_published_suite_is_the_recorded_one():
 
 def test_the_published_scores_on_ogbench_are_the_recorded_ones():
     assert ogbench_table(recorded("ogbench")) in PUBLISHED
+
+
+def test_the_published_scores_on_the_arms_are_the_recorded_ones():
+    table = arms_table(recorded("arms"))
+    assert table in PUBLISHED
+    readme = re.findall(r"^\| (\S+-play) \| \*\*([\d.]+)", (ROOT / "README.md").read_text(), re.M)
+    assert readme
+    for dataset, score in readme:
+        assert re.search(rf"\| {dataset} \| coordinates \| \d+ \| \*\*{score}", table)
 
 
 def test_a_cell_of_the_suite_has_each_seeds_last_evaluation():

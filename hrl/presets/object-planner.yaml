@@ -15,7 +15,7 @@ agent:
       lr: {start: 0.001, end: 0.00003, after: 5000, steps: 25_000}
     normalizer: running
     relabel: next-event
-    explore: [{type: epsilon, p: 0.05}, roam]
+    explore: [{type: roam, hold: 3}, {type: epsilon, p: 0.05}]
 
 without_dataset:  # there is nothing to clone, so the skill learns from rewards in hindsight
   steps: 200_000
@@ -36,5 +36,5 @@ without_dataset:  # there is nothing to clone, so the skill learns from rewards 
       losses: [{type: action-penalty, weight: 0.03}]
       explore:
         - {type: ou, std: 0.25, theta: 0.3, entries: 4}
+        - {type: roam, hold: 3}  # an even number of presses would leave a switch as it was
         - {type: epsilon, p: 0.03, hold: 3}
-        - roam

@@ -44,6 +44,11 @@ def two_early_updates(request, steps):
     return (steps >= 4) + (steps >= 16)
 
 
+def a_short_recording(policy, *arguments, **settings):
+    """The workbench needs two episodes, in which each object is moved a few times."""
+    return RECORD(policy, *arguments, **settings | {"steps": 600 if policy == "tinker" else 30})
+
+
 def two_trials(ready, request, *rest):
     SEARCH(ready, dataclasses.replace(request, trials=2, finalists=1, confirm=1), *rest)
 
@@ -65,7 +70,7 @@ def run_line(line, hrl_main):
             status, _, errors = hrl_main(*arguments)
             assert status == 0, f"{line}\n{errors}"
         case ["make", target]:
-            plan = subprocess.run(["make", "-n", target], cwd=ROOT, capture_output=True, text=True)
+            plan = subprocess.run(["make", "-nB", target], cwd=ROOT, capture_output=True, text=True)
             assert plan.returncode == 0
             for planned in plan.stdout.splitlines():
                 if planned.startswith(".venv/bin/hrl"):
@@ -95,7 +100,7 @@ def run_page(page, examples, hrl_main, monkeypatch):
     monkeypatch.setattr(driver, "run", two_trials)
     for name in sweep.EXECUTORS:  # each has its own tests
         monkeypatch.setitem(sweep.EXECUTORS, name, InThisProcess)
-    monkeypatch.setattr(collect, "collect", lambda *x, **more: RECORD(*x, **more | {"steps": 30}))
+    monkeypatch.setattr(collect, "collect", a_short_recording)
     monkeypatch.setattr(make, "make", lambda *x, **more: MAKE(*x, **more | {"episodes": 1}))
     monkeypatch.setattr(hrl.Request, "updates_by", two_early_updates)
     runs = []

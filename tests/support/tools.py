@@ -36,9 +36,9 @@ def _tiny(config, path):
     return {f"{path}.{key}": x for key, x in TINY.items() if key in type(config).model_fields}
 
 
-def small(source):
+def small(source, **settings):
     """Overrides that make every level of an agent tiny, and start it learning at once."""
-    level, path, changes = resolve(source).agent, "agent", {}
+    level, path, changes = resolve(source, **settings).agent, "agent", {}
     while level is not None and not level.frozen:
         if level.learner is not None:
             changes |= _tiny(level.learner, f"{path}.learner")
@@ -76,7 +76,11 @@ def recorded(env=POINT, out="data.h5", episodes=4, **settings):
 def train(source="her", env=POINT, steps=100, out="run", wandb="off", seed=0, until=None, **more):
     """A tiny run. Double underscores in a keyword stand for dots."""
     quick = {"num_envs": 1, "video.every": 0, "eval.episodes": 2, "eval.every": 10**6}
-    overrides = small(source) | quick | {key.replace("__", "."): x for key, x in more.items()}
+    overrides = (
+        small(source, dataset=more.get("dataset"))
+        | quick
+        | {key.replace("__", "."): x for key, x in more.items()}
+    )
     return hrl.train(
         source, env, steps=steps, out=out, seed=seed, wandb=wandb, overrides=overrides,
         until=until, quiet=True,

@@ -251,7 +251,7 @@ def measured(
     is_world = segments.world_entries(steps, config.gap) if is_whole else ranges > 0
     known = np.isfinite(tolerance) & (tolerance > 0)
     scale = np.where(known, tolerance, segments.GUESSED_TOLERANCE * ranges)
-    scale = np.where(steps.is_discrete(), scale.clip(max=0.5), scale)  # any change is an event
+    scale = np.where(steps.is_binary(), scale.clip(max=ranges / 2), scale)  # a flip is an event
     events.tolerance[is_world], events.wanted = scale[is_world], is_world & np.isfinite(tolerance)
     events.still[is_world] = steps[is_world].still_limits(scale[is_world])
     falls = (steps.after - steps.before) * steps.settling(events.still)[:, None] * is_world

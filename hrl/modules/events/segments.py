@@ -45,9 +45,10 @@ class Trajectories:
         low, high = np.quantile(self.after[self.sample], [0.001, 0.999], axis=0)
         return np.where(high > low, high - low, np.ptp(self.after, axis=0))
 
-    def is_discrete(self) -> Array:
-        """Whether each entry holds only whole numbers, [size]."""
-        return (self.after[self.sample] % 1 == 0).all(0)
+    def is_binary(self) -> Array:
+        """Whether each entry has only two values, as a switch has, [size]."""
+        values = self.after[self.sample]
+        return ((values == values.min(0)) | (values == values.max(0))).all(0)
 
     def still_limits(self, tolerance: Array) -> Array:
         """The largest change of each entry that counts as standing still, [size].
@@ -180,7 +181,8 @@ def rest_segments(
     lead = np.maximum(first - places_in_runs(steps.ends)[first], np.append(0, last + 1)[:-1])
     kept = (np.abs(steps.after[last] - steps.before[first]) > tolerance).any(1)
     if is_aimless:
-        masks, kind = kinds_of(whole_objects(moved[kept], ~steps.is_discrete()), 0, 1)
+        objects = same_object(moved[kept] & ~steps.is_binary())  # lights may flip in any pattern
+        masks, kind = kinds_of(moved[kept] @ objects, 0, 1)
     else:
         masks, kind = kinds_of(moved[kept], RAREST_KIND, SIDE_EFFECT)
     found = Segments(lead[kept], first[kept], last[kept], kind, masks).select(kind >= 0)
@@ -197,7 +199,7 @@ def uninterrupted(found: Segments, steps: Trajectories, gap: int) -> Segments:
 def _split_between_objects(
     steps: Trajectories, moving: Array, tolerance: Array, gap: int
 ) -> tuple[Array, Array]:
-    """Like `Trajectories.runs`, but a shorter pause ends a run if only other entries move after."""
+    """Like `Trajectories.runs`, but a shorter pause ends a run if another object moves next."""
     first, last = steps.runs(moving, 0)
     moved, is_first = (
         steps.moved(first, last, tolerance),
@@ -208,18 +210,23 @@ def _split_between_objects(
             earlier = np.logical_or.accumulate(moved[parts[:-1]])
             later = np.logical_or.accumulate(moved[parts[:0:-1]])[::-1]
             is_first[parts[1:]] = ~(earlier & later).any(1)
+    # Those runs show which entries form an object, and that separates a, b, a in quick succession.
+    runs = np.logical_or.reduceat(moved, np.flatnonzero(is_first)) if len(moved) else moved
+    parts = np.flatnonzero(moved.any(1))
+    objects = moved[parts] @ same_object(runs)
+    is_first[parts[1:]] |= ~(objects[1:] & objects[:-1]).any(1)
     return first[is_first], last[np.roll(is_first, -1)]
 
 
-def whole_objects(moved: Array, is_continuous: Array) -> Array:
-    """Extend the entries that E events moved, [E, size], to the objects that they are part of.
+def same_object(moved: Array) -> Array:
+    """Which pairs of entries are parts of one object, [size, size], given E events, [E, size].
 
-    A continuous entry is part of one object with those that move in two of three of its events.
+    An entry is part of one object with those that move in two of three of its events.
     """
-    together = moved.T.astype(np.float32) @ moved * np.outer(is_continuous, is_continuous)
+    together = moved.T.astype(np.float32) @ moved
     is_joined = together > np.maximum(2 / 3 * together.diagonal(), 1)[:, None]
     objects = scipy.sparse.csgraph.connected_components(is_joined, directed=False)[1]
-    return moved @ (objects[:, None] == objects)
+    return objects[:, None] == objects
 
 
 def kinds_of(

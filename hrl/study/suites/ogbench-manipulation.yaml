@@ -1,7 +1,7 @@
 # OGBench's 18 cube, scene and puzzle datasets of states, beside published scores.
 # A dataset's name brings its file and its five tasks. A step is an update.
 # Goals are whole observations. Scores with object coordinates as goals (`oraclerep`) are for other
-# tasks, and do not belong here.
+# tasks, and are in `ogbench-oraclerep`.
 metrics: [eval/success]
 steps: 1_000_000
 eval: {every: 100_000, episodes: 50}
