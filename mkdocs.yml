@@ -13,7 +13,7 @@ nav:
   - config.md
   - Building an agent:
       [architecture.md, modules.md, networks.md, envs.md, learners.md]
-  - Methods: [hierarchies.md, options.md, curiosity.md, data.md, ogbench.md]
+  - Methods: [objects.md, hierarchies.md, options.md, curiosity.md, data.md, ogbench.md]
   - Experiments:
       [runs.md, diagnostics.md, sweeps.md, search.md, suites.md, reports.md, export.md, speed.md]
   - Look-up: [results.md, reference.md, api.md, formats.md]

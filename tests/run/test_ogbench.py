@@ -13,6 +13,7 @@ import pytest
 import hrl
 from hrl.config import ogbench_files
 from hrl.config.resolve import resolve
+from hrl.core import code
 from hrl.envs.adapters import ogbench_names
 from hrl.envs.adapters.ogbench import is_id
 from hrl.envs.make import make_env
@@ -331,3 +332,14 @@ def test_a_baseline_trains_with_its_papers_settings(preset, made):
         preset, NAME, 2, paper=True, dataset=made, eval__every=0, **{f"{level}__graphs": False}
     )
     assert all(x is not None for x in result.metrics[-1].values()) and result.step == 2
+
+
+@pytest.mark.parametrize("family", ["cube-double", "scene", "puzzle-3x3"])
+def test_an_oraclerep_name_gives_the_goals_and_the_success_test_of_the_package(family):
+    env = make_env(f"{family}-play-oraclerep-v0")
+    observation, info = env.reset(seed=0, options={"task_id": 2})
+    achieved = code.resolve(env.metadata["goals"]["achieved_goal"])(observation)
+    assert achieved == pytest.approx(env.unwrapped.compute_oracle_observation())
+    assert len(env.metadata["goal_names"]) == len(info["goal"]) == len(achieved)
+    nudged = info["goal"] + np.array([[0.39], [0.51]]) * np.eye(len(achieved))[0]
+    assert env.compute_reward(nudged, info["goal"], {}).tolist() == [1, 0]

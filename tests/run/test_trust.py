@@ -196,3 +196,18 @@ def test_a_run_from_before_trust_opens_only_if_it_was_written_here(received, how
     else:
         with pytest.raises(hrl.InputError, match="hrl trust"):
             hrl.evaluate(path)
+
+
+def test_a_goal_function_that_the_env_names_is_trusted_in_ones_own_run():
+    Path("mine.py").write_text(
+        "import gymnasium\n"
+        "def angle(observation):\n    return observation[:2]\n"
+        "def make():\n"
+        "    env = gymnasium.Wrapper(gymnasium.make('Pendulum-v1'))\n"
+        "    name = f'{__file__}:angle'\n"
+        "    env.metadata = {'goals': {'achieved_goal': name, 'desired_goal': name}}\n"
+        "    return env\n"
+    )
+    train("sac", "mine.py:make", 5, eval__max_steps=2)
+    assert "mine.py:angle" in Path("run/config.yaml").read_text()
+    assert hrl.evaluate("run")

@@ -158,28 +158,29 @@ class EventFinder(Observer):
     def _windows(self, steps: Trajectories, found: Segments, rows: Array) -> Array:
         """An event's steps run from its approach, if that is not too long, until the world rests.
 
-        If nothing moves after it, they run to the episode's end, which shows how to hold still.
-        An event that was not made on purpose has no steps, since it shows nothing worth copying.
+        If nothing moves after a dataset's event, they run to the episode's end, which shows how to
+        hold still. A commanded event has steps only if it is worth copying.
         """
-        lengths = (PATIENCE * self.events.duration[found.kind]).astype(int)
-        first = np.maximum(
-            found.lead, np.minimum(found.last - lengths, found.first - self.config.gap)
-        )
+        lengths, gap = (PATIENCE * self.events.duration[found.kind]).astype(int), self.config.gap
+        first = np.maximum(found.lead, np.minimum(found.last - lengths, found.first - gap))
         end = last_in_runs(steps.ends)[found.last]
         moves = np.cumsum(steps.moving(self.events.still).any(1))
-        soon = np.minimum(found.last + self.config.gap, end)
-        last = np.where(moves[end] == moves[found.last], end, soon)
-        goals, is_kept = self.replay.read("goal", rows), np.ones(len(first), bool)
-        if goals.shape[1] > steps.after.shape[1]:  # they are commands
-            given = found.last - places_in_runs(np.diff(goals, axis=0, append=0).any(1))[found.last]
-            gaps = np.abs(self.events.scaled(goals[found.last, :-1]) - self.events.after)
-            is_kept = ((gaps <= 1) | ~found.masks[found.kind]).all(1) & (given <= found.first)
-            is_kept &= goals[found.last, -1] == found.kind
-            is_kept &= found.last - given <= self.events.duration[found.kind]
-            is_kept |= (is_recorded := self.replay.in_dataset(rows[found.first]))
-            first, last = np.where(is_recorded, [first, last], [np.maximum(given, first), soon])
+        is_recorded = self.replay.in_dataset(rows[found.first])
+        holds = is_recorded & (moves[end] == moves[found.last])
+        last, is_kept = np.where(holds, end, np.minimum(found.last + gap, end)), np.ones_like(holds)
+        if (goals := self.replay.read("goal", rows)).shape[1] > steps.after.shape[1]:
+            given, is_good = self._commanded(goals, found)
+            first, is_kept = np.maximum(first, given * ~is_recorded), is_recorded | is_good
         first, last = self._keys(rows[first]), self._keys(rows[last])
         return np.stack([first, np.where(is_kept, last, first - 1)])
+
+    def _commanded(self, commands: Array, found: Segments) -> tuple[Array, Array]:
+        """The step at which each event's command began, and whether it was obeyed, and quickly."""
+        events, changes = self.events, np.asarray(np.diff(commands, axis=0, append=0).any(1))
+        given, command = found.last - places_in_runs(changes)[found.last], commands[found.last]
+        gaps = np.abs(events.scaled(command[:, :-1]) - events.after) * found.masks[found.kind]
+        is_obeyed = (command[:, -1] == found.kind) & (gaps <= 1).all(1) & (given <= found.first)
+        return given, is_obeyed & (found.last - given <= events.duration[found.kind])
 
     def _measured(self, steps: Trajectories) -> Events:
         own: Replay = self.need(Replay)

@@ -27,14 +27,18 @@ NEAR = 3.0
 class EventLink(Link):
     """The level's action is a kind of event. The level below is a skill that makes it happen.
 
-    A command is the achieved goal that the event should leave, followed by the event's kind. The
-    reward below is 0 where the kind's entries are within the tolerance of that target, and else -1.
-    A command ends when the world has changed and rests again, or when it has taken longer than both
-    1.6 times its kind's median and nine in ten of such events.
+    A command is the achieved goal that the event should leave, followed by the event's kind. It
+    ends when the world has changed and rests again, or when it has taken longer than both 1.6 times
+    its kind's median and nine in ten of such events.
+
+    The reward below is -1 until the kind's entries are within the tolerance of their target, -0.25
+    for moving what should rest, and `shaping` times the fall in `log(1 + distance)` to the target.
 
     Every kind's object fills the same inputs of the networks below, so that a skill carries over
     between objects of one shape. These are its entries, their targets, their offsets from the part
     of the body that moves them, and the other observation entries that move only with the object.
+    For a kind that no dataset has shown, the offsets are from where the body is when such events
+    begin, and approaching that place counts as progress too.
     """
 
     class Config(ModuleConfig):

@@ -167,8 +167,8 @@ class EventRules(EventModel, Observer):
 
 def _cover(points: Array, most: int) -> list[int]:
     """Choose up to `most` of the points, each the most crowded that is far from those before."""
-    gaps, left, chosen = np.abs(points[:, None] - points).max(-1), np.ones(len(points), bool), []
-    crowd = np.exp(-np.square(gaps)).sum(1)
+    gaps, left = np.abs(points[:, None] - points).max(-1), np.ones(len(points), bool)
+    crowd, chosen = np.exp(-np.square(gaps)).sum(1), list[int]()
     while left.any() and len(chosen) < most:
         chosen.append(best := int((crowd * left).argmax()))
         left &= gaps[best] >= PLACE_RADIUS

@@ -56,7 +56,7 @@ def empty_boxes(real: Array, shuffles: Iterable[Array]) -> Array:
 
 def inside(features: Array, boxes: Array) -> Array:
     """Whether each of N examples lies in each box, [N, boxes]."""
-    return _meets(features, boxes[:, :3].swapaxes(0, 1)).all(-1)
+    return np.asarray(_meets(features, boxes[:, :3].swapaxes(0, 1)).all(-1))
 
 
 def _meets(features: Array, conditions: Array) -> Array:

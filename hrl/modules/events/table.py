@@ -106,7 +106,7 @@ class Events(Stateful):
         """A kind's name, from the names of its entries or else from their indices."""
         entries = np.flatnonzero(self.masks[kind])
         if entry_names is not None and len(entry_names) == self.masks.shape[1]:
-            return ", ".join(dict.fromkeys(str(entry_names[x]) for x in entries))
+            return ", ".join(dict.fromkeys(str(entry_names[x]) for x in entries.tolist()))
         runs = np.split(entries, np.flatnonzero(np.diff(entries) > 1) + 1)
         parts = [f"{x[0]}-{x[-1]}" if len(x) > 1 else str(*x) for x in runs]
         return f"{'entry' if len(entries) == 1 else 'entries'} {', '.join(parts)}"

@@ -83,7 +83,8 @@ class ChunkBC(Learner, Policy):
         penalty = batch.inputs.new_zeros(())
         for part in self.actor.modules():
             if isinstance(part, MLP):
-                penalty = penalty + (part.layers[0].weight.square().sum(0) + 1e-8).sqrt().sum()
+                weight = next(part.layers[0].parameters())
+                penalty = penalty + (weight.square().sum(0) + 1e-8).sqrt().sum()
         return self.config.sparsity * penalty, {}
 
     def predict(self, inputs: Tensor, mask: Tensor | Array | None) -> tuple[Tensor, Tensor]:

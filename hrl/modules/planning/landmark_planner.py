@@ -53,14 +53,14 @@ class LandmarkPlanner(PathPlanner):
             here[envs], end[envs] = graph.ends(position[envs], target[envs])
         # Costs change with the graph and with each failure, so progress is kept as a landmark.
         failed, best = self._failed_moves(plan), plan.best.clip(max=len(graph) - 1)
-        for env in envs:
+        for env in envs.tolist():
             costs = graph.costs(end[env], failed[env])
             no_better[env] = costs[here[env]] >= costs[best[env]]
         path_id = np.where(has_path, end + (graph.generation << 32), -1)
         plan.count_stalls(path_id, here, no_better, counts=here != end)
         stuck = (plan.stalled_for > 0) & (plan.stalled_for % self.timeout == 0)
         moves[:] = here[:, None]
-        for env in np.flatnonzero(here != end):
+        for env in np.flatnonzero(here != end).tolist():
             path = graph.path(here[env], end[env], max(self.config.hops, 2), failed[env])
             moves[env, 1] = path[0]
             # Looking ahead cuts corners, so an env that is held up aims for the very next landmark.

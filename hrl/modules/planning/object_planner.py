@@ -116,7 +116,7 @@ class ObjectPlanner(PathPlanner):
         commands = self.link.command_for(np.full(len(position), NO_EVENT), position)
         stuck, has_begun = np.zeros(len(position), bool), plan.array("has_begun", dtype=bool)
         position, has_begun[:] = position + events.settling * ~has_begun[:, None], True
-        for env in np.flatnonzero(~unplanned) if len(events) else ():
+        for env in np.flatnonzero(~unplanned).tolist() if len(events) else ():
             stuck[env] = self._check_step(memory, env, events.scaled(position[env]))
             is_over = memory.done[env] == memory.length[env]
             if stuck[env] or is_over or (memory.goal[env] != target[env]).any():
