@@ -209,5 +209,5 @@ def test_a_goal_function_that_the_env_names_is_trusted_in_ones_own_run():
         "    return env\n"
     )
     train("sac", "mine.py:make", 5, eval__max_steps=2)
-    assert "mine.py:angle" in Path("run/config.yaml").read_text()
+    assert "mine.py:angle" in Path("run/policy/policy.json").read_text()
     assert hrl.evaluate("run")
