@@ -1,9 +1,11 @@
 """`object-planner` on OGBench's arms, on PandaStack and at the workbench, beside flat agents."""
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import hrl
 from experiments.harness import (
     SEEDS,
     SUCCESS,
@@ -12,9 +14,11 @@ from experiments.harness import (
     Measurement,
     Recording,
     Row,
+    Runs,
     Variant,
 )
 from experiments.ogbench import FRESH, SCORES
+from hrl.envs.make import make_env
 from hrl.study import suites
 
 EPISODES = {
@@ -91,6 +95,22 @@ def measure_arms(folder: Path, quick: bool, kept: Sequence[Row] = ()) -> Iterato
         yield {(SCORES | SUCCESS).get(key, key): x for key, x in row.items()}
 
 
+def measure_plans(folder: Path, quick: bool) -> Iterator[Row]:
+    """The slowest first decision of each dataset's five tasks, which searches for a whole plan."""
+    runs, seed = Runs(), FRESH[0]
+    for variant in ARMS.variants[: 1 if quick else len(EPISODES)]:
+        ARMS.train(variant, seed, folder.with_name(f"{'quick-' * quick}{ARMS.name}"), quick, runs)
+        policy, seconds = hrl.load_policy(runs[variant.name, seed].path), []
+        with make_env(variant.env) as env:
+            for task in range(1, 6):
+                observation, info = env.reset(seed=0, options={"task_id": task})
+                policy.reset()
+                start = time.perf_counter()
+                policy(observation, info)
+                seconds.append(time.perf_counter() - start)
+        yield {"env": variant.env, "seconds": max(seconds)}
+
+
 def markdown(rows: Iterable[Row]) -> str:
     """The table in docs/results.md, with the published scores that the suites hold."""
     published = {
@@ -118,4 +138,9 @@ def markdown(rows: Iterable[Row]) -> str:
     return "\n".join(lines)
 
 
-EXPERIMENTS = [Measurement("arms", ARMS.title, measure_arms, can_keep=True), WORKBENCH, STACKING]
+EXPERIMENTS = [
+    Measurement("arms", ARMS.title, measure_arms, can_keep=True),
+    Measurement("plans", "The time that a search takes on OGBench's arms.", measure_plans),
+    WORKBENCH,
+    STACKING,
+]

@@ -115,15 +115,15 @@ def test_under_bf16_an_mlp_still_tells_close_values_apart():
 
 
 def test_bf16_says_which_learner_it_cannot_reach(served, caplog):
-    @hrl.register("test-own-update")
+    @hrl.register("test-plain-update")
     class OwnUpdate(hrl.Learner):
         request = hrl.Request(4, start=4)
 
         def update(self, batch):
             return {}
 
-    train("ddpg", steps=8, device="auto", precision="bf16", agent__modules="test-own-update")
-    assert "no effect on agent.modules.0 (test-own-update)" in caplog.text
+    train("ddpg", steps=8, device="auto", precision="bf16", agent__modules="test-plain-update")
+    assert "no effect on agent.modules.0 (test-plain-update)" in caplog.text
 
 
 @needs_cuda

@@ -130,7 +130,7 @@ def test_an_edge_that_keeps_failing_is_dropped_until_it_is_travelled_again():
 
 
 def test_training_heads_for_little_visited_landmarks():
-    planner = planner_after(U, *[U[:-1]] * 30, U[1::-1] * 30, frontier=1, wander=0)
+    planner = planner_after(U, *[U[:-2]] * 30, U[1::-1] * 30, frontier=1, wander=0)
     carries = [{} for _ in range(50)]
     for carry in carries:
         decide(planner, (0, 0), (1, 0), carry, training=True)

@@ -8,7 +8,16 @@ import hrl
 from hrl.learn.optim import Adam
 from tests.run.test_offline import walk
 from tests.support.maths import arrays, assert_adam_step, forward
-from tests.support.tools import IDLE, POINT, collect, recorded, resumes_exactly, sample, train
+from tests.support.tools import (
+    IDLE,
+    POINT,
+    collect,
+    recorded,
+    resumes_exactly,
+    sample,
+    saved_state,
+    train,
+)
 
 SPACE = {"type": "step-embedding", "size": 3, "hidden": [5], "layer_norm": False, "lr": 0.01}
 TINY = SPACE | {"batch_size": 8, "start": 4, "renew": 3, "updates_per_step": 0.2}
@@ -158,6 +167,7 @@ def test_the_value_distance_takes_images_and_resumes_exactly():
 
 def test_a_run_with_a_learned_space_resumes_exactly_on_a_device():
     assert resumes_exactly("her", POINT, 60, 27, agent__goal_space=TINY, agent__device_replay=True)
+    assert "_uncaptured" not in saved_state("whole")["modules"]["agent.goal_space"]
 
 
 @pytest.mark.parametrize("learner", ["weighted-bc", "ddpg"])

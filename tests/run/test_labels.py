@@ -182,7 +182,7 @@ def test_labels_bound_events_and_a_skill_that_changes_nothing_is_an_approach():
     labels = [0, 0, 1, 1, 2, 2] * 3 + [0, 0, 1, 1] * 2 + [2, 2, -1, -1]
     changes = [[0, 0], [0, 0], [1, 0], [1, 0], [-1, 0], [-1, 0]] * 3
     changes += [[0, 0], [0, 0], [0, 1], [0, 1]] * 2
-    changes += [[-1, 0], [-1, 0], [0, 1], [0, 1]]  # the agent's own, each an episode
+    changes += [[0, 0], [-1, 0], [0, 0], [0, 1]]  # the agent's own, each an episode
     after = np.cumsum(changes, 0, float)
     steps = Trajectories(after - changes, after, np.isin(np.arange(30), [25, 27, 29]))
     events = Events(2, 8)

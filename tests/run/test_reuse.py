@@ -20,7 +20,7 @@ def test_a_frozen_level_keeps_its_weights_under_a_new_upper_level(walker):
     ours, theirs = saved_state("run")["modules"], saved_state(walker)["modules"]
     assert same(actor("run"), actor(walker))
     assert same(ours["agent.below.normalizer"]["mean"], theirs["agent.below.normalizer"]["mean"])
-    assert not same(ours["agent.policy"]["routes"], theirs["agent.policy"]["routes"])
+    assert not same(ours["agent.policy"]["graph"], theirs["agent.policy"]["graph"])
 
 
 def test_a_loaded_level_trains_on_from_its_weights(walker):

@@ -73,7 +73,7 @@ class LearnedSpace(GoalSpace, Learner, Observer):
         self.encoder = NetworkSpec.of(self, "encoder").build(inputs, c.size).to(self.device)
         self.shown = frozen_copy(self.encoder)
         self.moments = Moments(numbers)
-        self.mean, self.scale = self.moments.mean, self.moments.scale
+        self.mean, self.scale = self.moments.mean.copy(), self.moments.scale.copy()
         self.renewals = 0
         self._recent: dict[tuple[object, bytes], Array] = {}
 
@@ -113,7 +113,8 @@ class LearnedSpace(GoalSpace, Learner, Observer):
 
     def changed(self) -> None:
         if (due := math.ceil(self.gradient_steps / self.config.renew)) != self.renewals:
-            self.renewals, self.mean, self.scale = due, self.moments.mean, self.moments.scale
+            # In place, since new attributes would outdate the recording of a compiled update.
+            self.renewals, self.mean[:], self.scale[:] = due, self.moments.mean, self.moments.scale
             self.shown.load_state_dict(self.encoder.state_dict())
             self._recent.clear()
             super().changed()

@@ -34,7 +34,7 @@ class ChunkBC(Learner, Policy):
     sampled in that same share. Outside training, the steps are chosen by a fixed sequence.
 
     Unlike in the paper, the network is an MLP with no latent variable, and chunks are not averaged.
-    A group lasso on the first layer makes it ignore the inputs that it does not need.
+    A second step in each update, on a group lasso, makes it ignore inputs that it does not need.
     """
 
     class Config(ReplayConfig):
@@ -80,12 +80,11 @@ class ChunkBC(Learner, Policy):
     @loss(trains="actor", optimizer="optimizer")
     def input_penalty(self, batch: TrainBatch) -> LossValue:
         """sparsity * sum_j |W_j|, where W_j are the first layer's weights for input j"""
-        penalty = batch.inputs.new_zeros(())
-        for part in self.actor.modules():
-            if isinstance(part, MLP):
-                weight = next(part.layers[0].parameters())
-                penalty = penalty + (weight.square().sum(0) + 1e-8).sqrt().sum()
-        return self.config.sparsity * penalty, {}
+        layers = [part.layers[0] for part in self.actor.modules() if isinstance(part, MLP)]
+        if not (layers and self.config.sparsity):
+            return None, {}
+        weights = torch.cat([next(layer.parameters()) for layer in layers], 1)
+        return self.config.sparsity * (weights.square().sum(0) + 1e-8).sqrt().sum(), {}
 
     def predict(self, inputs: Tensor, mask: Tensor | Array | None) -> tuple[Tensor, Tensor]:
         """Return the choices' logits, [B, options], and the quantiles, [B, 3, chunk, numbers]."""
