@@ -103,7 +103,7 @@ class VideoConfig(Config):
     max_frames: PositiveInt = Field(default=200, le=1_000_000)
     """The most frames for an episode, up to 1,000,000. Longer episodes skip steps."""
     scenario: str | None = None
-    """One of `eval.scenarios`, to record in place of ordinary episodes."""
+    """One of `eval.scenarios` or `eval.tasks`, to record in place of ordinary episodes."""
     failed_and_solved: bool = True
     """In training, also record a failed episode beside a solved one, if there are both."""
 
@@ -180,9 +180,11 @@ class Settings(Config):
 
     @pydantic.model_validator(mode="after")
     def _check_scenario(self) -> Self:
-        if self.video.scenario not in (None, *self.eval.scenarios):
-            message = unknown("scenario", self.video.scenario, self.eval.scenarios)
-            raise ValueError(f"video.scenario: {message} It must be one of eval.scenarios.")
+        if self.video.scenario not in (None, *(named := self.eval.scenarios | self.eval.tasks)):
+            message = unknown("scenario", self.video.scenario, named)
+            raise ValueError(
+                f"video.scenario: {message} It must be in eval.scenarios or eval.tasks."
+            )
         return self
 
     @pydantic.model_validator(mode="after")

@@ -76,7 +76,7 @@ class _Film:
         scenario = self._config.scenario
         options = run.factory.options
         if scenario is not None:
-            options = starts_of(run.config.eval.scenarios[scenario])[0]
+            options = starts_of((run.config.eval.scenarios | run.config.eval.tasks)[scenario])[0]
         options = {**options, **run.task_options}
         self.pool = LocalPool(lambda: run.factory.make_tracked(True), 1, run.task.contract, options)
         self._limit = episode_limit(run.config.eval, self.pool.envs[0])
