@@ -29,15 +29,15 @@ EPISODES = {
 WHOLE = ("cube-double", "scene", "puzzle-4x4")
 """The datasets that are also run with whole observations as goals."""
 ENVS = [*((x, f"{x}-play-oraclerep-v0") for x in EPISODES), *((x, f"{x}-play-v0") for x in WHOLE)]
-AGENTS = {"object-planner": (30_000, FRESH), "play": (40_000, SEEDS[:1])}
+AGENTS = {"object-planner": ({}, FRESH), "play": ({"eval.episodes": 10}, SEEDS[:1])}
 ARMS = Experiment(
     "arms",
     "OGBench's arms, on play data made here: five tasks of 20 episodes, at the end.",
     SUCCESS,
     target=0,
     variants=[
-        Variant(f"{preset}-{env}", preset, env, steps, seeds=seeds, dataset=data)
-        for preset, (steps, seeds) in AGENTS.items()
+        Variant(f"{preset}-{env}", preset, env, 30_000, overrides, seeds, dataset=data)
+        for preset, (overrides, seeds) in AGENTS.items()
         for family, env in ENVS
         for data in [Made(f"{family}-play-v0", EPISODES[family])]
     ],
