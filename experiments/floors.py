@@ -1,4 +1,4 @@
-"""The floors of the mazes: the success of random actions, and of steering straight at the goal.
+"""The floors of tasks: the success of random actions and, in mazes, of steering at the goal.
 
 Episodes are those on which the runs of seed 1 are evaluated, and success counts on any step.
 """
@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from experiments import mazes
+from experiments import manipulation, mazes
 from experiments.harness import SEEDS, Measurement, Row
 from hrl.core.seeds import spawn
 from hrl.envs.make import make_env
 from hrl.study import suites
 
 EPISODES = 50
-UNSTEERED = ("Ant", "Image", "MiniGrid")
+UNSTEERED = ("Ant", "Image", "MiniGrid", "play", "Workbench", "panda")
 Controller = Callable[[Any, Any], np.ndarray]
 """Gives an action from the offset to the goal, shape [2], and the env's action space."""
 Tasks = Iterator[tuple[str, Row, str, list[Row | None]]]
@@ -77,6 +77,13 @@ def harder() -> Tasks:
         yield name, {}, "its own", [None]
 
 
+def with_objects() -> Tasks:
+    for family in manipulation.EPISODES:
+        yield f"{family}-play-v0", {}, "five tasks", list(mazes.OGBENCH_TASKS.values())
+    for name in (manipulation.BENCH, manipulation.PANDA):
+        yield name, {}, "its own", [None]
+
+
 def measure(listed: Callable[[], Tasks], folder: Path, quick: bool) -> Iterator[Row]:
     for name, settings, episodes, scenarios in listed():
         if quick:
@@ -95,4 +102,5 @@ EXPERIMENTS = [
     Measurement("floors", __doc__, functools.partial(measure, tasks)),
     Measurement("detours", "The floors of the suite `mazes`.", functools.partial(measure, detours)),
     Measurement("hard_floors", "Those of the harder tasks.", functools.partial(measure, harder)),
+    Measurement("arm_floors", "Those with objects.", functools.partial(measure, with_objects)),
 ]

@@ -15,8 +15,8 @@ ROOM = np.array([0.05, 0.08])
 CORNERS = np.array([[x, y, 0.02] for x in (-0.12, 0.12) for y in (-0.12, 0.12)])
 
 
-def make(render_mode: str = "rgb_array") -> gymnasium.Env[Any, Any]:
-    env: Any = gymnasium.make("panda_gym:PandaStack-v3", render_mode=render_mode)
+def make(**settings: Any) -> gymnasium.Env[Any, Any]:
+    env: Any = gymnasium.make("panda_gym:PandaStack-v3", **settings)
     env.unwrapped.task.distance_threshold = TOLERANCE
     return env
 

@@ -29,7 +29,7 @@ CATALOGUE = catalogue()
 SECTIONS = {name: section for name, (section, _) in CATALOGUE.items()}
 SLOW = ("faults", "preemption", "speed", "peer_recipe", "loading", "ideas_push", "ideas_pick")
 SLOW += ("skills", "suite", "medium_maze", "bandits", "wall_maze", "offline_mazes", "tuning")
-SLOW += ("ant_maze", "image_maze", "arms", "plans", "panda_stack")
+SLOW += ("ant_maze", "image_maze", "arms", "plans", "panda_stack", "arm_floors")
 
 
 def files_in(folder):
@@ -44,9 +44,9 @@ def recorded(name, suffix=""):
     "name", [pytest.param(x, marks=[pytest.mark.slow] * (x in SLOW)) for x in SECTIONS]
 )
 def test_an_experiment_runs_and_has_the_results_that_the_docs_give(name):
-    if name in ("floors", "hard_floors", "offline_mazes", "ogbench", "arms", "plans"):
+    if name.endswith("floors") or name in ("offline_mazes", "ogbench", "arms", "plans"):
         pytest.importorskip("ogbench", reason="the extra needs Python 3.12 or earlier")
-    if name == "panda_stack":
+    if name in ("panda_stack", "arm_floors"):
         pytest.importorskip("panda_gym", reason="docs/results.md says how to install it")
     main([name, "--quick"])
     made = files_in(f"runs/quick-{name}")
