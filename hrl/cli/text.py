@@ -53,12 +53,14 @@ def dataset(found: dict[str, Any]) -> str:
     for key in ("length", "return"):
         lines[key] = lines[key] and "{mean:.6g} ({least:.6g} to {most:.6g})".format(**lines[key])
     text, events = scores(lines | found["arrays"]), found["events"]
-    if not events or not events["kinds"]:
+    if not events:
         return text
+    where = f"`{events['source']}`, in {events['steps']:,} steps"
+    if not events["kinds"]:
+        return f"{text}\n\nNo events were found in {where}."
     table = Table.of(["kind", "moves", "events", "median steps"])
     for number, kind in enumerate(events["kinds"]):
         table.add([str(number), kind["name"], f"{kind['count']:,}", str(kind["median_steps"])])
-    where = f"`{events['source']}`, in {events['steps']:,} steps"
     return f"{text}\n\nEvents found in {where}:\n{table.as_text()}"
 
 

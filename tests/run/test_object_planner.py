@@ -1,5 +1,6 @@
 """The preset `object-planner`, and its modules, on the workbench and in another world."""
 
+import itertools
 import json
 
 import gymnasium
@@ -9,6 +10,7 @@ import torch
 
 import hrl
 from hrl.config.resolve import resolve
+from hrl.tools.diagnostics import maps
 from hrl.tools.video import drawing
 from hrl.tools.video.film import VideoRequest, write_videos
 from hrl.training.step import Training
@@ -24,8 +26,9 @@ from tests.support.tools import (
     stored_rows,
     train,
 )
+from tests.support.towers import Towers, is_legal
 
-FERRY = "tests.support.ferry:Ferry"
+FERRY, TOWERS = "tests.support.ferry:Ferry", "tests.support.towers:Towers"
 SWITCH, LID, RED = [5], [4], [0, 1]
 
 
@@ -35,9 +38,9 @@ def play(tmp_path_factory):
     return str(hrl.collect("tinker", BENCH, out=path, episodes=100, noise=0.1))
 
 
-def started(dataset, **more):
+def started(dataset, env=BENCH, **more):
     overrides = small("object-planner", dataset=dataset) | more
-    config = resolve("object-planner", overrides, env=BENCH, dataset=dataset)
+    config = resolve("object-planner", overrides, env=env, dataset=dataset)
     return Training(config, collects=False)
 
 
@@ -52,7 +55,7 @@ def kind_of(events, entries):
 
 def planned(planner, start, goal, failed=()):
     events = planner.link.events
-    failures = np.reshape(failed, (len(failed), 13))
+    failures = np.reshape(failed, (len(failed), 2 * len(start) + 1))
     return planner.search(events.scaled(np.array(start)), events.scaled(np.array(goal)), failures)
 
 
@@ -67,6 +70,35 @@ def test_it_finds_that_the_box_must_be_unlocked_opened_filled_closed_and_locked(
     plan = planned(planner, [2, 2, 7, 3, 0, 0], [3, 8.5, 7, 3, 0, 0])
     moved = [np.flatnonzero(planner.link.events.masks[x]).tolist() for x in plan.kinds]
     assert moved == [SWITCH, LID, RED, LID, SWITCH]
+
+
+@pytest.mark.parametrize("heights", [False, True])
+def test_it_finds_the_rules_of_the_towers_of_hanoi(heights):
+    settings, world = {"env_kwargs.heights": heights}, Towers(heights=heights)
+    data = hrl.collect("random", TOWERS, out="towers.h5", episodes=100, overrides=settings)
+    planner = started(str(data), TOWERS, **settings).agent.level.policy
+    events, size = planner.link.events, 1 + heights
+    for *pegs, disc, peg in itertools.product(range(3), repeat=5):
+        after = [*pegs[:disc], peg, *pegs[disc + 1 :]]
+        before, after = (events.scaled(world.places(x))[None] for x in (pegs, after))
+        kind = events.masks[:, size * disc].argmax()
+        penalty = planner.model.penalty(kind, before, after)[0]
+        assert (penalty < 1) == is_legal(pegs, disc, peg) or peg == pegs[disc]
+        if is_legal(pegs, disc, peg):  # two heights are only 1.33 tolerances apart
+            assert np.abs(planner.model.outcomes(kind, before) - after).max(-1).min() < 0.1
+    assert len(planned(planner, world.places([0, 0, 0]), world.places([2, 2, 2])).kinds) == 7
+
+
+def test_a_plan_names_its_places_as_finely_as_the_tolerance(training, monkeypatch):
+    planner = training.agent.level.policy
+    monkeypatch.setattr(planner.link.events, "tolerance", np.float32([15, 3e-5, 1, 1, 1, 1]))
+    step = np.float32([52200.4, 0.000212, 0, 0, 0, 0, kind_of(planner.link.events, RED)])
+    carry = {"steps": step[None, None], "length": [1], "done": [0], "has_plan": [True]}
+    assert planner.plan_steps(carry, None) == (["entries 0-1 to 52200, 0.00021"], 0)
+
+
+def test_no_map_runs_a_search_for_each_of_its_cells(training):
+    assert maps.draw(training.agent, np.zeros((0, 2, 2)), 0) == []
 
 
 def test_the_very_step_that_failed_costs_more_each_time(training):
@@ -136,9 +168,10 @@ def test_chunks_are_cloned_by_the_pinball_loss_and_a_group_lasso(training):
     assert learner.input_penalty(batch)[0].item() == pytest.approx(lasso, 1e-5)
 
 
-def test_data_with_no_events_is_refused():
+def test_data_with_no_events_is_refused(hrl_main):
     with pytest.raises(hrl.InputError, match=r"found no events.*latent-planner"):
-        train("object-planner", POINT, dataset=recorded(episodes=20))
+        train("object-planner", POINT, dataset=(data := recorded(episodes=20)))
+    assert "No events were found" in hrl_main("data", "info", data, "--env", POINT)[1]
 
 
 def test_data_info_lists_the_kinds_of_event(play, hrl_main):

@@ -26,8 +26,8 @@ MAX_PENALTY = 15.0
 """The penalty that breaking one rule adds, if that rule is certain."""
 CROWDING = 0.2
 """The most that a tight spot adds to a cost. It only decides between plans of one length."""
-PLACE_RADIUS = 1.8
-"""Outcomes within this many tolerances of each other are the same place."""
+PLACE_RADII = (1.8, 1.0)
+"""Common outcomes are chosen this many tolerances apart: widely first, then in the gaps."""
 
 
 class EventModel(Module):
@@ -74,6 +74,8 @@ class EventRules(EventModel, Observer):
         """For each kind, the boxes of `features` that its events avoid."""
         self.places: dict[int, Array] = {}
         """For each kind, the events whose outcomes stand for the most common ones."""
+        self.axes: dict[int, Array] = {}
+        """For each kind, pairs of an entry of its own and another on the same axis, [2, pairs]."""
         self.failures = np.zeros((0, 2 * self.spec.goal.size + 1))
         """For each failed command: the achieved goal before it, its target, and its kind."""
 
@@ -103,15 +105,21 @@ class EventRules(EventModel, Observer):
     def features(self, kind: int, before: Array, after: Array) -> tuple[Array, Array]:
         """What rules may test of N events, [N, F], and the gaps to the nearest like object, [N, 2].
 
-        The features are the world before, the outcome, the move, and the offsets of the two nearest
-        like objects from where the move starts and ends. So are the gaps measured.
+        The features are the world before, the outcome and the move. For where the move starts and
+        where it ends, they also hold the distance to each other entry on the same axis, and the
+        offsets of the two nearest like objects. The gaps are from the same two places.
         """
-        mask, rows = self.finder.events.masks[kind], np.arange(len(before))[:, None]
+        events, (own, other) = self.finder.events, self.axes[kind]
+        mask, rows = events.masks[kind], np.arange(len(before))[:, None]
         start, end = before[:, mask], after[:, mask]
         blocks, gaps = (
             [before, end, end - start, np.abs(end - start)],
             np.full((len(end), 2), np.inf),
         )
+        shift = (events.center[other] - events.center[own]) / events.tolerance[own]
+        blocks += [
+            abs(before[:, other] + shift - x[:, own]).clip(max=NEAR) for x in (before, after)
+        ]
         peers = before[:, self._peers(kind)]
         for side, place in enumerate((start, end) if peers.size else ()):
             distances = np.linalg.norm(offsets := peers - place[:, None], axis=-1)
@@ -132,8 +140,22 @@ class EventRules(EventModel, Observer):
         is_peer &= size > 1 and not events.flips(kind)
         return events.masks[is_peer].nonzero()[1].reshape(-1, size)
 
+    def _same_axis(self, kind: int) -> Array:
+        """Entries lie on one axis if they have one tolerance, and share half of their range."""
+        events = self.finder.events
+        mask, (world,) = events.masks[kind], np.isfinite(events.tolerance).nonzero()
+        tolerance = events.tolerance[world]
+        values = events.after[:, world] * tolerance + events.center[world]
+        low, high = np.quantile(values, [0.01, 0.99], axis=0)
+        shared = np.minimum.outer(high, high) - np.maximum.outer(low, low)
+        is_same = 2 * shared > np.maximum.outer(high, high) - np.minimum.outer(low, low)
+        is_same &= np.isclose(tolerance[:, None], tolerance, rtol=0.1, atol=0)
+        is_same &= np.outer(mask[world], ~mask[world]) & (not events.flips(kind))
+        return world[np.argwhere(is_same).T]
+
     def _learn(self, steps: Trajectories, found: Segments, rows: Array) -> None:
         events, self.rules, self.places = self.finder.events, {}, {}
+        self.axes = {kind: self._same_axis(kind) for kind in events.kinds.tolist()}
         for kind in events.kinds.tolist():
             own = self.rng.permutation(np.flatnonzero(events.kind == kind))[:MAX_EVENTS]
             real = self.features(kind, events.before[own], events.after[own])[0]
@@ -167,9 +189,9 @@ class EventRules(EventModel, Observer):
 
 def _cover(points: Array, most: int) -> list[int]:
     """Choose up to `most` of the points, each the most crowded that is far from those before."""
-    gaps, left = np.abs(points[:, None] - points).max(-1), np.ones(len(points), bool)
-    crowd, chosen = np.exp(-np.square(gaps)).sum(1), list[int]()
-    while left.any() and len(chosen) < most:
-        chosen.append(best := int((crowd * left).argmax()))
-        left &= gaps[best] >= PLACE_RADIUS
+    gaps, chosen = np.abs(points[:, None] - points).max(-1), list[int]()
+    crowd = np.exp(-np.square(gaps)).sum(1)
+    for radius in PLACE_RADII:
+        while len(chosen) < most and (left := (gaps[chosen] > radius).all(0)).any():
+            chosen.append(int((crowd * left).argmax()))
     return chosen

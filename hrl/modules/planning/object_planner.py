@@ -186,11 +186,11 @@ class ObjectPlanner(PathPlanner):
     def plan_steps(
         self, carry: dict[str, Array], entry_names: Sequence[str] | None
     ) -> tuple[list[str], int]:
-        names = []
+        names, events = [], self.link.events
         for command in carry["steps"][0, : carry["length"][0]]:
-            values = command[:-1][self.link.events.masks[kind := int(command[-1])]]
-            place = ", ".join(f"{round(float(x), 2) + 0:.3g}" for x in values)
-            names.append(f"{self.link.events.name(kind, entry_names)} to {place}")
+            mask = events.masks[kind := int(command[-1])]
+            place = ", ".join(map(_rounded, command[:-1][mask].tolist(), events.tolerance[mask]))
+            names.append(f"{events.name(kind, entry_names)} to {place}")
         return names + ["no plan was found"] * (not carry["has_plan"][0]), int(carry["done"][0])
 
     def _least_known_change(self, position: Array, goal: Array) -> tuple[int, Array]:
@@ -232,3 +232,8 @@ class ObjectPlanner(PathPlanner):
             states = events.unscaled(found.states, position)
             memory.steps[env, :count] = self.link.command_for(found.kinds, states)
             memory.length[env], memory.done[env] = count, 0
+
+
+def _rounded(value: float, tolerance: float) -> str:
+    """Write a number with the decimals that the tolerance's first digit needs."""
+    return f"{round(value, max(-int(np.floor(np.log10(tolerance))), 0)) + 0:.10g}"

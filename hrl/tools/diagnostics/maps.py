@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from hrl.agent.agent import Agent
 from hrl.core.batch import Observation
 from hrl.core.spaces import Array
+from hrl.modules.events.link import EventLink
 from hrl.roles import Link
 from hrl.tools.diagnostics import experience, probes
 from hrl.tools.diagnostics.measure import sample_rows
@@ -23,7 +24,10 @@ MARK: dict[str, Any] = {"color": "crimson", "edgecolors": "white", "zorder": 4, 
 
 
 def draw(top: Agent, walls: Array, step: int) -> list[tuple[str, Figure]]:
-    """A named figure for each level whose goals have two or more float entries."""
+    """A named figure for each level whose goals have two or more float entries.
+
+    A level that commands events has none, since each cell would need a search of its own.
+    """
     with probes.undisturbed(top):
         return [*_figures(top, walls, step)]
 
@@ -33,6 +37,7 @@ def _figures(top: Agent, walls: Array, step: int) -> Iterator[tuple[str, Figure]
         level, goals = agent.level, agent.level.spec.goal
         is_real = goals.is_plain and all("float" in leaf.dtype for leaf in goals.leaves)
         fits = is_real and goals.size > 1 and experience.has_state_goals(agent)
+        fits = fits and not isinstance(level.link, EventLink)
         count = STATES // (8 if level.features.has_images else 1)
         if fits and len(rows := sample_rows(agent, count)):
             if depth and not getattr(level.task, "in_goal_space", False):

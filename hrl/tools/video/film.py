@@ -282,7 +282,7 @@ class _Film:
         if self._has_goals:
             measure = euclidean if self._as_in_env or not self._in_goal_space else self._space.gap
             gap = measure(step.batch.next_observation.achieved_goal, step.batch.goal)[0]
-            words.append(f"distance {gap:.3f}")
+            words.append(f"distance {gap:.3g}")
         else:
             words.append(f"reward {step.reward[0]:.2f}")
         success = bool(self._run.task.successes(step)[0] == 1)
