@@ -79,10 +79,10 @@ STACKING = Experiment(
             "from-demos", "object-planner", PANDA, 30_000, {"eval.every": 10_000}, dataset=STACKS
         ),
         Variant("play", "play", PANDA, 40_000, {"eval.every": 10_000}, ONE, dataset=STACKS),
-        Variant("no-dataset", "object-planner", PANDA, 500_000, seeds=ONE),
-        Variant("her", "her", PANDA, 500_000, seeds=ONE),
+        Variant("no-dataset", "object-planner", PANDA, 100_000, seeds=ONE),
+        Variant("her", "her", PANDA, 100_000, seeds=ONE),
     ],
-    every=100_000,
+    every=50_000,
     episodes=100,
 )
 
