@@ -86,6 +86,7 @@ def test_the_published_floors_are_the_recorded_ones():
             assert cells == "0.00 | 0.00"
         else:
             assert f"| {env} | {episodes} | {cells} |" in PUBLISHED
+    assert {row["random"] for row in recorded("arm_floors")} == {"0.0"}
 
 
 def test_the_published_steps_and_last_scores_are_the_recorded_ones():
