@@ -28,6 +28,8 @@ EPISODES = {
 """The episodes of 1,000 steps in each dataset. The published files have 1,000 to 5,000."""
 WHOLE = ("cube-double", "scene", "puzzle-4x4")
 """The datasets that are also run with whole observations as goals."""
+TIMED = ("cube-triple", "scene", "puzzle-4x6")
+"""The datasets on which the search is timed: the largest of each kind."""
 ENVS = [*((x, f"{x}-play-oraclerep-v0") for x in EPISODES), *((x, f"{x}-play-v0") for x in WHOLE)]
 AGENTS = {"object-planner": ({}, FRESH), "play": ({"eval.episodes": 10}, SEEDS[:1])}
 ARMS = Experiment(
@@ -79,10 +81,10 @@ STACKING = Experiment(
             "from-demos", "object-planner", PANDA, 30_000, {"eval.every": 10_000}, dataset=STACKS
         ),
         Variant("play", "play", PANDA, 40_000, {"eval.every": 10_000}, ONE, dataset=STACKS),
-        Variant("no-dataset", "object-planner", PANDA, 100_000, seeds=ONE),
-        Variant("her", "her", PANDA, 100_000, seeds=ONE),
+        Variant("no-dataset", "object-planner", PANDA, 500_000, seeds=ONE),
+        Variant("her", "her", PANDA, 500_000, seeds=ONE),
     ],
-    every=50_000,
+    every=100_000,
     episodes=100,
 )
 
@@ -98,7 +100,9 @@ def measure_arms(folder: Path, quick: bool, kept: Sequence[Row] = ()) -> Iterato
 def measure_plans(folder: Path, quick: bool) -> Iterator[Row]:
     """The slowest first decision of each dataset's five tasks, which searches for a whole plan."""
     runs, seed = Runs(), FRESH[0]
-    for variant in ARMS.variants[: 1 if quick else len(EPISODES)]:
+    variants = {variant.name: variant for variant in ARMS.variants}
+    for family in TIMED[: 1 if quick else None]:
+        variant = variants[f"object-planner-{family}-play-oraclerep-v0"]
         ARMS.train(variant, seed, folder.with_name(f"{'quick-' * quick}{ARMS.name}"), quick, runs)
         policy, seconds = hrl.load_policy(runs[variant.name, seed].path), []
         with make_env(variant.env) as env:
