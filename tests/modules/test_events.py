@@ -42,6 +42,16 @@ def test_events_are_cut_where_objects_rest_whatever_the_units(unit):
     assert events.duration.tolist() == [11, 14]
 
 
+@pytest.mark.parametrize(
+    ("slow", "is_pause"),
+    [([0] * 4, True), ([0.1, -0.1, 0.05, -0.1], True), ([0.1] * 4, False), ([1] * 4, False)],
+)
+def test_standing_or_trembling_is_a_pause_and_a_slow_approach_is_not(slow, is_pause):
+    hand = 1000 * np.cumsum([0, 1, 1, *slow, 1, 1])[:, None].astype(float)
+    pauses = trajectory(np.zeros((10, 1))).pauses(hand, limits=np.ones(1))
+    assert pauses.tolist() == [False] * 2 + [is_pause] * 4 + [False] * 3
+
+
 def test_sensor_noise_makes_no_events():
     noisy = play(20)
     noisy[:, :2] += np.random.default_rng(0).normal(0, 0.02, (len(noisy), 2))
@@ -104,6 +114,13 @@ def test_a_lock_is_one_rule_whose_evidence_is_the_count_that_is_missing():
     (box,) = boxes = rules.empty_boxes(real, [shuffled])
     assert (rules.inside(shuffled, boxes)[:, 0] == (shuffled[:, 0] < 0)).all()
     assert box[3, 0] == pytest.approx((shuffled[:, 0] < 0).sum() / 4)
+
+
+def test_only_the_state_counts_as_near_a_rule():
+    boxes = np.array([[[0, 0, 1], [-1, -1, 1], [-2, -2, 0], [50] * 3]])  # x0 < 2 and x1 > 0
+    points = np.array([[1, 1], [2.25, 1], [3.5, 1], [2.25, -0.1]])
+    assert rules.nearness(points, boxes, loose=1).tolist() == [1, 0.75, 0, 0]
+    assert rules.nearness(points, boxes[:0], loose=1).tolist() == [0] * 4
 
 
 def test_a_fluke_leaves_no_gap_in_a_rule():

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import types
 
 import gymnasium
 import numpy as np
@@ -14,7 +15,7 @@ from hrl.tools.diagnostics import maps
 from hrl.tools.video import drawing
 from hrl.tools.video.film import VideoRequest, write_videos
 from hrl.training.step import Training
-from tests.support.ferry import porter
+from tests.support.ferry import BELL, LEFT, porter
 from tests.support.maths import arrays, forward
 from tests.support.tools import (
     BENCH,
@@ -132,6 +133,37 @@ def test_a_sample_aims_for_the_event_that_followed(training):
     later = replay.shift(rows, np.minimum(np.arange(1, 60)[:, None], replay.steps_left(rows)))
     assert np.any([link.near(replay.read("achieved_goal", x), goals) for x in later], 0).all()
     assert set(goals[:, -1]) == set(link.events.kinds)
+
+
+def test_the_skill_does_not_copy_the_pauses_on_the_way_to_an_event():
+    script, rng = porter(), np.random.default_rng(0)
+
+    def dawdle(observation, info):  # LEFT does nothing at the bell
+        return (
+            LEFT if info["env"].cell == BELL and rng.random() < 0.8 else script(observation, info)
+        )
+
+    data = hrl.collect(dawdle, FERRY, out="slow.h5", episodes=20)
+    level = started(str(data), FERRY).agent.level
+    replay = level.below.replay
+    rows, goals = level.below.get("relabel").pairs(lambda count: np.zeros(count, int), 2000)
+    has_arrived = level.link.near(replay.read("achieved_goal", rows), goals)
+    waits = (replay.read("state", rows)[:, 0] == BELL) & (replay.read("action", rows) == LEFT)
+    assert waits[has_arrived].any()
+    assert not waits[~has_arrived].any()
+
+
+def test_where_episodes_end_early_makes_no_rule_against_the_goal_itself(play):
+    level = started(play).agent.level
+    model, events = level.policy.model, level.link.events
+    lid = events.kind == kind_of(events, LID)
+    before, goal = events.before[lid], events.after[lid]
+    goal[:, LID] = np.sign(goal[:, LID]) * 2.5
+    events.after[lid, LID] = goal[:, LID[0]] - np.sign(goal[:, LID[0]]) * 0.8  # stopped short
+    found = types.SimpleNamespace(last=np.arange(len(events)))
+    for is_cut in (False, True):
+        model._learn(types.SimpleNamespace(ends=lid & is_cut), found, None)
+        assert (np.median(model.penalty(kind_of(events, LID), before, goal)) < 1) == is_cut
 
 
 def test_hindsight_gives_a_goal_the_kind_of_what_moved(training):

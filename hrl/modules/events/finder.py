@@ -58,8 +58,8 @@ class EventFinder(Observer):
             )
         self.task: Task = self.need(Task)
         self.events = Events(goal.size, self.config.max_kinds)
-        self.windows = np.zeros((2, 0), np.int64)
-        """The keys of the first and the last step that belong to each event, [2, E]."""
+        self.windows = np.zeros((3, 0), np.int64)
+        """Runs of steps that belong to events: the first key, the last and the event, [3, W]."""
         self.steps = self.searched_at = 0
         self.listeners: list[Callable[[Trajectories, Segments, Array], None]] = []
         """Functions that are called with each new result, and with its rows of replay."""
@@ -131,22 +131,19 @@ class EventFinder(Observer):
 
     def event_of(self, rows: Array) -> Array:
         """The event that each of replay's `rows` leads to or has just ended, or -1, [rows]."""
-        (first, last), keys = (
-            np.pad(self.windows, ((0, 0), (1, 0)), constant_values=-1),
-            self._keys(rows),
-        )
-        event = first.searchsorted(keys, side="right") - 1
-        return np.where(keys <= last[event], event - 1, -1)
+        first, last, event = np.pad(self.windows, ((0, 0), (1, 0)), constant_values=-1)
+        run = first.searchsorted(keys := self._keys(rows), side="right") - 1
+        return np.where(keys <= last[run], event[run], -1)
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Draw `count` of the steps that belong to events. Returns their rows and their events."""
-        replay, (first, last) = self.replay, self.windows
+        replay, (first, last, event) = self.replay, self.windows
         lanes = first // LANE_KEY
         first = np.maximum(first, lanes * LANE_KEY + replay.oldest(lanes))  # not yet overwritten
         ends = np.cumsum((last + 1 - first).clip(min=0))
         picks = rng.integers(ends[-1], size=count)
-        event = ends.searchsorted(picks, side="right")
-        return replay.at(lanes[event], (last[event] + 1 - ends[event] + picks) % LANE_KEY), event
+        run = ends.searchsorted(picks, side="right")
+        return replay.at(lanes[run], (last[run] + 1 - ends[run] + picks) % LANE_KEY), event[run]
 
     def metrics(self) -> dict[str, float]:
         return {"events": len(self.events), "kinds": len(self.events.kinds)}
@@ -159,7 +156,8 @@ class EventFinder(Observer):
         """An event's steps run from its approach, if that is not too long, until the world rests.
 
         If nothing moves after a dataset's event, they run to the episode's end, which shows how to
-        hold still. A commanded event has steps only if it is worth copying.
+        hold still. A commanded event has steps only if it is worth copying. Pauses on the way
+        are left out, because a policy that copied one would see the same again, and wait for ever.
         """
         lengths, gap = (PATIENCE * self.events.duration[found.kind]).astype(int), self.config.gap
         first = np.maximum(found.lead, np.minimum(found.last - lengths, found.first - gap))
@@ -171,8 +169,15 @@ class EventFinder(Observer):
         if (goals := self.replay.read("goal", rows)).shape[1] > steps.after.shape[1]:
             given, is_good = self._commanded(goals, found)
             first, is_kept = np.maximum(first, given * ~is_recorded), is_recorded | is_good
-        first, last = self._keys(rows[first]), self._keys(rows[last])
-        return np.stack([first, np.where(is_kept, last, first - 1)])
+        event = np.repeat(np.arange(len(first)), (last + 1 - first).clip(min=0) * is_kept)
+        step = first[event] + places_in_runs(np.diff(event, append=-1) != 0)
+        if not self.spec.pixels.size:  # images may show a move that the numbers do not
+            is_pause = steps.pauses(self.replay.read("state", rows), self.events.still)
+            is_copied = (step > found.last[event]) | ~is_pause[step]
+            event, step = event[is_copied], step[is_copied]
+        closes = (np.diff(event, append=-1) != 0) | (np.diff(step, append=-1) != 1)
+        keys = self._keys(rows[step])
+        return np.stack([keys[np.roll(closes, 1)], keys[closes], event[closes]])
 
     def _commanded(self, commands: Array, found: Segments) -> tuple[Array, Array]:
         """The step at which each event's command began, and whether it was obeyed, and quickly."""

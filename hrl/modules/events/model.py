@@ -26,6 +26,8 @@ MAX_PENALTY = 15.0
 """The penalty that breaking one rule adds, if that rule is certain."""
 CROWDING = 0.2
 """The most that a tight spot adds to a cost. It only decides between plans of one length."""
+EDGE = 0.3
+"""The most that a state at the edge of a rule adds to a cost."""
 PLACE_RADII = (1.8, 1.0)
 """Common outcomes are chosen this many tolerances apart: widely first, then in the gaps."""
 
@@ -100,7 +102,9 @@ class EventRules(EventModel, Observer):
         known, end = (x[:, events.masks[kind]] for x in (events.after[events.kind == kind], after))
         beyond = np.maximum(end - known.max(0), known.min(0) - end).max(1)
         crowding = CROWDING * np.exp(-np.square(gaps / NEAR)).sum(1)
-        return broken + (2 * beyond - 2).clip(0, MAX_PENALTY) + crowding
+        # A skill may miss its target by the tolerance, so a precondition needs a margin.
+        edge = EDGE * rules.nearness(features, boxes, before.shape[1])
+        return broken + edge + (2 * beyond - 2).clip(0, MAX_PENALTY) + crowding
 
     def features(self, kind: int, before: Array, after: Array) -> tuple[Array, Array]:
         """What rules may test of N events, [N, F], and the gaps to the nearest like object, [N, 2].
@@ -158,9 +162,17 @@ class EventRules(EventModel, Observer):
         self.axes = {kind: self._same_axis(kind) for kind in events.kinds.tolist()}
         for kind in events.kinds.tolist():
             own = self.rng.permutation(np.flatnonzero(events.kind == kind))[:MAX_EVENTS]
-            real = self.features(kind, events.before[own], events.after[own])[0]
+            before, after = events.before[own], events.after[own]
+            real = self.features(kind, before, after)[0]
             shuffles = (self.features(kind, *pair)[0] for pair in self._shuffles(kind, own))
-            self.rules[kind] = rules.empty_boxes(real, shuffles)
+            boxes = rules.empty_boxes(real, shuffles)
+            # An episode that ends at its goal stops the object early, by up to the tolerance. A
+            # rule that holds only for where it stopped says nothing about where it may rest.
+            is_cut = np.outer(steps.ends[found.last[own]], events.masks[kind])
+            after[is_cut] += self.rng.uniform(-1, 1, is_cut.sum())
+            blurred = self.features(kind, before, after)[0]
+            added = rules.inside(blurred, boxes).sum(0) - rules.inside(real, boxes).sum(0)
+            self.rules[kind] = boxes[added <= rules.FLUKES]
             outcomes = events.after[own[: MAX_EVENTS // 2]][:, events.masks[kind]]
             self.places[kind] = own[_cover(outcomes, self.config.common)]
 

@@ -59,6 +59,17 @@ def inside(features: Array, boxes: Array) -> Array:
     return np.asarray(_meets(features, boxes[:, :3].swapaxes(0, 1)).all(-1))
 
 
+def nearness(features: Array, boxes: Array, loose: int) -> Array:
+    """How near each of N examples is to a box, [N]: 1 inside one, and 0 from a distance of 1.
+
+    Only the first `loose` features count as distances. The others must meet their conditions.
+    """
+    columns, signs, thresholds = boxes[:, :3].swapaxes(0, 1).astype(np.float32)
+    gaps = thresholds - features[:, columns.astype(np.int64)] * signs
+    gaps = np.where(columns < loose, gaps, gaps >= 0)
+    return np.asarray(1 - gaps.max(-1).min(-1, initial=1).clip(min=0))
+
+
 def _meets(features: Array, conditions: Array) -> Array:
     columns, signs, thresholds = conditions.astype(np.float32)
     return features[:, columns.astype(np.int64)] * signs > thresholds

@@ -21,6 +21,10 @@ RAREST_KIND = 1 / 150
 """A kind with a smaller share of all events is taken for an accident."""
 SIDE_EFFECT = 1 / 15
 """So is a kind that is this much rarer than one whose entries it moves too, as in a collision."""
+SLOW = 0.15
+"""A step is slow if it changes no entry of the state by more than this share of its top speed."""
+AIMLESS = 0.7
+"""A run of steps goes nowhere if its net change is at most this share of the path's length."""
 MAX_MEASURED = 50_000
 """Statistics of single entries are computed on about this many steps."""
 
@@ -69,6 +73,19 @@ class Trajectories:
         """Which steps belong to a move that runs from its episode's first step on, [N]."""
         moving = self.moving(limits).any(1)
         return moving & (places_in_runs(~moving | self.ends) == places_in_runs(self.ends))
+
+    def pauses(self, state: Array, limits: Array) -> Array:
+        """Which steps belong to a run of slow ones that goes nowhere, [N].
+
+        `state` is what was observed before each step, [N, entries]. A slow approach is no pause.
+        """
+        change = (np.roll(state, -1, 0) - state) * ~self.ends[:, None]
+        change /= np.quantile(np.abs(change[self.sample]), 0.999, axis=0) + 1e-30
+        is_slow = (np.abs(change) <= SLOW).all(1) & ~(self.ends | self.moving(limits).any(1))
+        begins, change = (is_slow & ~np.roll(is_slow, 1))[is_slow], change[is_slow]
+        net, path = (np.add.reduceat(x, np.flatnonzero(begins)) for x in (change, np.abs(change)))
+        is_slow[is_slow] = (np.abs(net).sum(1) <= AIMLESS * path.sum(1))[np.cumsum(begins) - 1]
+        return is_slow
 
     def moved(self, first: Array, last: Array, tolerance: Array) -> Array:
         """Which entries stray by half their tolerance in each of R runs of steps, [R, size]."""
