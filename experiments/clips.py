@@ -15,7 +15,7 @@ CLIPS = {
     "scene.gif": (
         "arms",
         "object-planner-scene-play-oraclerep-v0",
-        {"video.scenario": "task5", "video.episodes": 1, "video.max_frames": 80},
+        {"video.scenario": "task5", "video.episodes": 1, "video.max_frames": 80, "seed": 0},
     ),
     "workbench.mp4": ("workbench", "from-play", {"video.episodes": 2}),
     "large_maze.gif": ("large_maze", "planner", {**DETOUR, "video.max_frames": 130}),
