@@ -185,7 +185,7 @@ def test_frames_a_memory_nested_keys_a_goal_function_and_info_are_all_in_the_fil
     ]
 
     description = json.loads(Path("run/policy/policy.json").read_text())
-    del description["observation"]
+    description["observation"] = []  # as the migration leaves a policy of an earlier release
     Path("run/policy/policy.json").write_text(json.dumps(description))
     with pytest.raises(hrl.InputError, match=r"earlier hrl.*larger --steps"):
         export("run", "p.onnx")

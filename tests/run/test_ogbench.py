@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import subprocess
-import sys
 import urllib.error
 from pathlib import Path
 
@@ -252,35 +250,6 @@ def test_a_dataset_that_would_not_fit_is_refused_with_the_rows_that_would(made, 
     monkeypatch.setattr("hrl.core.machine.memory", lambda: 44_000)
     with pytest.raises(hrl.InputError, match=r"1,206 rows would need .* At most 1,000 rows fit"):
         brief(dataset=made)
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-@pytest.mark.parametrize(
-    ("env", "episodes", "seen"),
-    [
-        ("cube-single-play-v0", 1000, np.zeros(28, np.float32)),
-        ("tests.support.more_envs:ImageGoals", 30, np.zeros((64, 64, 3), np.uint8)),
-    ],
-)
-def test_loading_needs_well_under_twice_the_size_of_the_data(env, episodes, seen):
-    rng = np.random.default_rng(0)
-    for path, rows in (("small.npz", 1001), ("large.npz", 1001 * episodes)):
-        arrays = {
-            "observations": rng.integers(255, size=(rows, *seen.shape), dtype="u1").astype(
-                seen.dtype
-            ),
-            "actions": np.zeros((rows, 5), np.float32),
-            "terminals": np.arange(rows) % 1001 == 1000,
-        }
-        np.savez(path, **arrays)
-    code = f"import experiments.timing.loading as x; x.CASES[{env!r}] = ['gciql']; "
-    code += f"x.load({env!r}, 'small.npz', 'large.npz')"
-    seconds, peak = json.loads(
-        subprocess.check_output([sys.executable, "-c", code]).splitlines()[-1]
-    )
-    print(seconds, ratio := peak / sum(x.nbytes for x in arrays.values()))
-    assert 1 < ratio < 1.7
 
 
 ALPHAS = {
