@@ -64,15 +64,19 @@ def nearness(features: Array, boxes: Array, loose: int) -> Array:
 
     Only the first `loose` features count as distances. The others must meet their conditions.
     """
-    columns, signs, thresholds = boxes[:, :3].swapaxes(0, 1).astype(np.float32)
-    gaps = thresholds - features[:, columns.astype(np.int64)] * signs
-    gaps = np.where(columns < loose, gaps, gaps >= 0)
+    gaps = _gaps(features, boxes[:, :3].swapaxes(0, 1))
+    gaps = np.where(boxes[:, 0] < loose, gaps, gaps >= 0)
     return np.asarray(1 - gaps.max(-1).min(-1, initial=1).clip(min=0))
 
 
-def _meets(features: Array, conditions: Array) -> Array:
+def _gaps(features: Array, conditions: Array) -> Array:
+    """How far each example is from meeting each condition. It is below 0 if it meets it."""
     columns, signs, thresholds = conditions.astype(np.float32)
-    return features[:, columns.astype(np.int64)] * signs > thresholds
+    return np.asarray(thresholds - features[:, columns.astype(np.int64)] * signs)
+
+
+def _meets(features: Array, conditions: Array) -> Array:
+    return _gaps(features, conditions) < 0
 
 
 def _conditions(features: Array) -> Array:
