@@ -35,6 +35,9 @@ USUAL = {
     "cpu": [row for row in ROWS if row not in ("hiql-large", "presets")],
     "cuda": ["hiql-large", "sac-her", "presets", "ddpg-her", "her", "ppo", "dqn"],
 }
+ALONE = ("rltools", "sbx")
+"""The peers that have an extra of their own."""
+CPU_ONLY = ("rltools", "tianshou")
 TURNS, MINUTES = {"cpu": 5, "cuda": 3}, {"cpu": 15, "cuda": 7.5}
 
 
@@ -51,10 +54,10 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     if args.turns is not None and args.turns < 1:
         parser.error("--turns must be 1 or more.")
     installed = [peer for peer in PEERS if importlib.util.find_spec(peer)]
-    if args.peers is None:  # Tianshou's work is written for a CPU
-        args.peers = [peer for peer in installed if (peer, args.device) != ("tianshou", "cuda")]
+    if args.peers is None:
+        args.peers = [x for x in installed if args.device == "cpu" or x not in CPU_ONLY]
     for peer in set(args.peers) - set(installed):
-        parser.error(f"{peer} is missing: pip install '.[{'sbx' if peer == 'sbx' else 'peers'}]'")
+        parser.error(f"{peer} is missing: pip install '.[{peer if peer in ALONE else 'peers'}]'")
     return args
 
 

@@ -15,12 +15,13 @@ ENVS, CAPACITY, START = 8, 1_000_000, 400
 ROLLOUT, EPOCHS = 1024, 10
 PUSH, LANES = "FetchPush-v4", 4096
 STEPS, UPDATES, MEMORY = "steps a second", "bare updates a second", "peak MB"
+OVERHEAD = "share of the time in acting, storing and sampling"
 """The figures of a turn. Bare updates leave out sampling, acting and envs."""
 
 
 @dataclass(frozen=True)
 class Case:
-    """Work that every library can do, on `ENVS` envs in its own process."""
+    """Work that other libraries can do too. Goal envs are learned with hindsight."""
 
     method: str
     env: str
@@ -31,6 +32,7 @@ class Case:
     """The steps in one timed turn."""
     warm_up: int
     """Steps before the first turn: 400 gradient steps or more, by when all compiling is over."""
+    envs: int = ENVS
 
     def make_env(self) -> gymnasium.Env:
         if self.env == PUSH:
@@ -65,6 +67,10 @@ CASES: dict[str, Case | PresetCase] = {
     "sac-her": Case("sac", PUSH, (256, 256, 256), 256, 1, 96, START + 400),
     "ppo": Case("ppo", "CartPole-v1", (64, 64), 256, 0, 6 * ROLLOUT, 25 * ROLLOUT),
     "dqn": Case("dqn", "CartPole-v1", (64, 64), 128, 0.25, 2400, START + 4000),
+    "sac-1": Case("sac", "Pendulum-v1", (64, 64), 100, 1, 2000, START + 1000, envs=1),
+    "ppo-1": Case("ppo", "CartPole-v1", (64, 64), 256, 0, 4 * ROLLOUT, 12 * ROLLOUT, envs=1),
+    "planner": PresetCase("planner", "PointMaze_Large-v3", 5000, 10_000),
+    "hac": PresetCase("hac", "PointMaze_Medium-v3", 5000, 15_000),
     "her": PresetCase(HER, PUSH, 500, 2000),
     "hiql": hiql(256, 256),
     "hiql-large": PresetCase("hiql", "PointMaze_Medium-v3", 256, 256, LARGE, offline=True),

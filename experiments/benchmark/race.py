@@ -11,8 +11,12 @@ from experiments.benchmark.settings import Settings
 from experiments.clock import spread
 from experiments.harness import Row
 
-PEERS = {"sbx": "sbx-rl", "stable_baselines3": "stable-baselines3", "tianshou": "tianshou"}
+PEERS = {
+    "rltools": "rltools", "sbx": "sbx-rl", "stable_baselines3": "stable-baselines3",
+    "tianshou": "tianshou",
+}  # fmt: skip
 """The module and the package of each other library."""
+MANY = f"hrl with {ENVS} envs"
 Turn = dict[str, dict[str, float]]
 """The figures of each contestant."""
 
@@ -20,8 +24,11 @@ Turn = dict[str, dict[str, float]]
 def entrants(name: str, settings: Settings) -> dict[str, str]:
     """Each contestant's module in `libraries`, by its name in the table."""
     found = {"hrl": "hrl"}
-    if isinstance(CASES[name], Case):
-        found |= {peer: peer for peer in settings.peers}
+    if isinstance(case := CASES[name], Case):
+        can = {"rltools": name == "sac-1", "tianshou": case.envs == ENVS}
+        found |= {peer: peer for peer in settings.peers if can.get(peer, True)}
+    if "rltools" in found:
+        found[MANY] = "hrl_8_envs"
     if "sbx" in found and CASES[name].env == PUSH and settings.device == "cpu":
         found["sbx given hrl's quicker Fetch"] = "sbx_quick_fetch"
     if name == "sac-her" and settings.device == "cpu":
@@ -71,6 +78,9 @@ def rows(name: str, turns: list[Turn]) -> Iterator[Row]:
         if who == "products":
             what = f"{name}: time of an update over that of its matrix products"
             yield spread(what, ratios(who, "hrl", UPDATES))
+            continue
+        if who == MANY and "rltools" in turns[0]:
+            yield spread(f"{name}: {STEPS}, {who} over rltools' one", ratios(who, "rltools", STEPS))
             continue
         version = {"version": importlib.metadata.version(PEERS[who])} if who in PEERS else {}
         for figure in figures:

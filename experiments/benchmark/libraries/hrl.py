@@ -9,9 +9,10 @@ import torch
 import hrl
 from experiments.benchmark.cases import (
     CAPACITY,
-    ENVS,
     EPOCHS,
     LANES,
+    OVERHEAD,
+    PUSH,
     ROLLOUT,
     START,
     UPDATES,
@@ -32,7 +33,7 @@ def agent_of(case: Case) -> dict[str, Any]:
     if case.method == "dqn":
         learner |= {"double": False, "dueling": False}
         agent["explore"] = "epsilon"
-    elif case.method != "ppo":
+    elif case.env == PUSH:
         agent |= {"relabel": "her", "explore": "gaussian" if case.method == "ddpg" else None}
     return agent
 
@@ -46,7 +47,7 @@ class Work:
         settings |= self.overrides
         with tempfile.TemporaryDirectory() as scratch:
             if isinstance(case, Case):
-                source, settings = {"agent": agent_of(case)}, settings | {"num_envs": ENVS}
+                source, settings = {"agent": agent_of(case)}, {"num_envs": case.envs} | settings
             else:
                 source, settings = case.preset, settings | dict(case.overrides)
                 if case.offline:
@@ -69,6 +70,9 @@ class Work:
             return {
                 "ms for a step of all lanes": 1e3 * (time.perf_counter() - began) * LANES / steps
             }
+        if self.device == "cpu" and training.agent.below and not training.config.dataset:
+            spent = sum(clock.seconds[x] for x in ("acting", "storing", "sampling"))
+            return {OVERHEAD: spent / (time.perf_counter() - began)}
         if self.device == "cuda" or self.updates == before:  # a GPU works while the host goes on
             return {}
         return {UPDATES: (self.updates - before) / clock.seconds["updates"]}

@@ -6,7 +6,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from experiments.benchmark.cases import CAPACITY, ENVS, EPOCHS, ROLLOUT, START, Case
+from experiments.benchmark.cases import CAPACITY, EPOCHS, PUSH, ROLLOUT, START, Case
 
 
 class Work:
@@ -17,19 +17,20 @@ class Work:
         settings = {"batch_size": case.batch_size, "policy_kwargs": network, "device": device}
         policy = "MlpPolicy"
         if case.method == "ppo":
-            settings |= {"n_steps": ROLLOUT // ENVS, "n_epochs": EPOCHS}
+            settings |= {"n_steps": ROLLOUT // case.envs, "n_epochs": EPOCHS}
         else:
             settings |= {"buffer_size": CAPACITY, "learning_starts": START, "train_freq": 1}
-            settings["gradient_steps"] = round(ENVS * case.updates_per_step)
+            settings["gradient_steps"] = round(case.envs * case.updates_per_step)
         if case.method == "dqn":
             settings |= {"exploration_initial_eps": 0.1, "exploration_final_eps": 0.1}
-        if case.method in ("ddpg", "sac"):
+        if case.env == PUSH:
             policy = "MultiInputPolicy"
             settings["replay_buffer_class"] = stable_baselines3.HerReplayBuffer
         if case.method == "ddpg":
             settings["action_noise"] = NormalActionNoise(np.zeros(4), np.full(4, 0.1))
         method = getattr(self.library, case.method.upper())
-        self.model = method(policy, DummyVecEnv([lambda: self.make_env(case)] * ENVS), **settings)
+        envs = DummyVecEnv([lambda: self.make_env(case)] * case.envs)
+        self.model = method(policy, envs, **settings)
         self.model.set_logger(Logger(None, []))  # else each turn leaves a temporary folder
 
     def make_env(self, case: Case) -> gymnasium.Env:
