@@ -6,6 +6,7 @@ function tests for NumPy first, because `isinstance(x, Tensor)` is slow.
 """
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +17,8 @@ from torch import Tensor
 TREES = "hrl"
 """The `optree` namespace in which batches are nested containers."""
 Function = TypeVar("Function", bound=Callable[..., Any])
+RECORDING = ContextVar[Any]("recording", default=None)
+"""The recording of a step of acting that is being made, if there is one."""
 
 
 def namespace(array: Any) -> Any:
@@ -50,6 +53,46 @@ def like(array: Any, other: Any) -> Any:
     return array if type(array) is type(other) is np.ndarray else move(array, device_of(other))
 
 
+def fresh(make: Callable[[], Any], other: Any) -> Any:
+    """Return what `make` computes on the host, on the device of `other`.
+
+    Acting code gets through it whatever is not a tensor and may differ at the next step: random
+    numbers, schedules and statistics. A compiled step calls `make` again each time that it runs.
+    """
+    if namespace(other) is np:
+        return make()
+    if (recording := RECORDING.get()) is not None:
+        return recording.input_from(make)
+    return move(np.asarray(make()), other.device)
+
+
+def is_traced() -> bool:
+    """Return whether acting is being recorded or exported, so that values must not be read."""
+    return torch.compiler.is_compiling() or RECORDING.get() is not None
+
+
+def zeros(other: Any, *shape: int, dtype: str = "float32") -> Any:
+    """Return zeros with a row of this shape for each row of `other`, on its device."""
+    xp = namespace(other)
+    return xp.zeros((other.shape[0], *shape), dtype=getattr(xp, dtype), device=other.device)
+
+
+def blend(where: Any, these: Any, others: Any) -> Any:
+    """Return the rows of `these` that are marked in `where`, [N], and elsewhere `others`."""
+    where = where.reshape(-1, *[1] * (these.ndim - 1))
+    if namespace(these) is torch and these.dtype == torch.bool:  # ONNX Runtime has no such Where
+        return (where & these) | (~where & others)
+    return namespace(these).where(where, these, others)
+
+
+def pick(array: Any, index: Any) -> Any:
+    """Return `array[i, index[i]]` for each row i. [N, options, ...] -> [N, ...]"""
+    if namespace(array) is np:
+        return array[np.arange(len(index)), index]
+    spread = index.reshape(-1, *[1] * (array.ndim - 1)).expand(-1, 1, *array.shape[2:])
+    return array.gather(1, spread)[:, 0]
+
+
 def cast(array: Any, dtype: str) -> Any:
     """Convert `array` to a dtype such as `"float32"`, without a copy if it has that already."""
     if type(array) is np.ndarray or not isinstance(array, Tensor):
@@ -70,8 +113,9 @@ def takes_tensors(method: Function) -> Function:
     """Mark a method that works on tensors as well as on NumPy arrays, and returns the same kind.
 
     Where replay lives on a device, such a method gets its samples there, and in a `VectorEnv` of
-    tensors a marked `act` or `explore` gets tensors. All other methods get NumPy arrays, and so
-    does one that overrides a marked method without being marked itself.
+    tensors a marked method of acting gets tensors. It then gets all envs at once, also those whose
+    result is not used. All other methods get NumPy arrays, and so does one that overrides a marked
+    method without being marked itself.
     """
     method.takes_tensors = True  # type: ignore[attr-defined]
     return method

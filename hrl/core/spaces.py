@@ -20,6 +20,10 @@ def _like(values: Array, rows: Any) -> Any:
     return values if isinstance(rows, np.ndarray) else rows.new_tensor(values)
 
 
+def _namespace(rows: Any) -> Any:
+    return np if isinstance(rows, np.ndarray) else sys.modules["torch"]
+
+
 def nest(items: Iterable[tuple[Sequence[Any], Any]], into: dict[Any, Any] | None = None) -> Any:
     """Nested dicts from (path, value) pairs. A value whose path is empty is returned alone."""
     tree = {} if into is None else into
@@ -250,8 +254,7 @@ class Actions(Config):
         """The discrete actions whose options have the highest `scores`, [N, size]."""
         if not self.parts:
             return scores.argmax(1)
-        best = [part.argmax(1) for part in self.split(scores)]
-        return (np if isinstance(scores, np.ndarray) else sys.modules["torch"]).stack(best, 1)
+        return _namespace(scores).stack([part.argmax(1) for part in self.split(scores)], 1)
 
     def separate(self, action: Array) -> tuple[Array, Array]:
         """Split actions of any kind into indices, [N, choices], and numbers, [N, numbers]."""
@@ -264,19 +267,28 @@ class Actions(Config):
         """Split [N, size] into the columns of each choice."""
         return split_columns(options, self.parts or [self.size])
 
-    def columns(self, action: Array) -> Array:
-        """The column of each chosen option among all `size` options, [N, choices]."""
-        return action + np.cumsum((0, *self.parts[:-1])) if self.parts else action[:, None]
-
     def allows(self, action: Array, mask: Array) -> Array:
-        action = self.best(action) if self.is_mixed else action
-        return np.take_along_axis(mask, self.columns(action), 1).min(1)
+        """Whether `mask`, [N, options], allows every choice of each action, [N]."""
+        chosen = self.choices.encode(self.best(action)) if self.is_mixed else self.encode(action)
+        return ((chosen == 0) | mask).all(1)
 
     def encode(self, action: Array) -> Array:
         """Actions as inputs of a network, [N, size]. Discrete actions become one-hot."""
         if not self.discrete:
             return action
-        return (self.columns(action)[..., None] == np.arange(self.size)).sum(1, dtype=np.float32)
+        xp, indices = _namespace(action), self.separate(action)[0]
+        counts = enumerate(self.parts or [self.size])
+        hits = [indices[:, i, None] == xp.arange(n, device=action.device) for i, n in counts]
+        return xp.asarray(xp.concatenate(hits, 1), dtype=xp.float32)
+
+    def from_uniform(self, uniform: Array, mask: Array | None = None) -> Array:
+        """Turn uniform numbers in [0, 1), [N, size], into actions that `mask` allows."""
+        xp, numbers = _namespace(uniform), 2 * uniform[:, self.options :] - 1
+        if not self.options:
+            return numbers
+        scores = uniform[:, : self.options]
+        best = self.best(scores if mask is None else xp.where(mask, scores, -1))
+        return best if self.discrete else xp.concatenate([self.choices.encode(best), numbers], 1)
 
 
 class Spec(Config):

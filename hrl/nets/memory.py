@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_sequence
 
+from hrl.core.arrays import like, zeros
 from hrl.core.errors import InputError
 from hrl.core.input_spec import InputSpec
 from hrl.core.spaces import Array
@@ -60,9 +61,11 @@ class Recurrent(Memory):
         return self._seen(self.torso(inputs)[None], self._fresh(len(inputs)))[0][0]
 
     def step(self, inputs: Tensor, carry: dict[str, Array]) -> tuple[Tensor, dict[str, Array]]:
-        before = carry.get("memory", np.zeros((len(inputs), self.state_size), np.float32))
-        seen, after = self._seen(self.torso(inputs)[None], inputs.new_tensor(before))
-        carry["memory"] = after.cpu().numpy()
+        before = (
+            carry["memory"] if "memory" in carry else like(zeros(inputs, self.state_size), None)
+        )
+        seen, after = self._seen(self.torso(inputs)[None], like(before, inputs))
+        carry["memory"] = like(after, before)
         return seen[0], {"memory": before}
 
     def unroll(self, batch: TrainBatch) -> tuple[Tensor, Tensor]:

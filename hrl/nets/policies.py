@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.distributions import Normal, kl_divergence
 
-from hrl.core.arrays import like
+from hrl.core.arrays import fresh, like
 from hrl.core.spaces import Actions, Array
 from hrl.ops import distributions
 
@@ -39,14 +39,15 @@ def draw(
     if actions.is_mixed:
         logits, rest = outputs[:, : actions.options], outputs[:, actions.options :]
         if rng is not None:
-            logits = logits + like(rng.gumbel(size=logits.shape).astype("float32"), logits)
+            shape = logits.shape
+            logits = logits + fresh(lambda: rng.gumbel(size=shape).astype("float32"), logits)
         numbers: Any = draw(Actions(size=actions.numbers), rest, rng, rest)  # type: ignore[arg-type]
         choices = distributions.one_hot_argmax(logits, actions.parts)
         return like(torch.cat([choices, numbers], 1), template)
     sample = like(outputs, template)[:, : actions.size]
     if rng is not None:
-        draw_noise = rng.gumbel if actions.discrete else rng.normal
-        noise = like(draw_noise(size=sample.shape).astype("float32"), template)
+        draw_noise, size = rng.gumbel if actions.discrete else rng.normal, tuple(sample.shape)
+        noise = fresh(lambda: draw_noise(size=size).astype("float32"), template)
         if not actions.discrete:
             noise = noise * like(gaussian(outputs)[1].exp(), template)
         sample = sample + noise

@@ -8,7 +8,7 @@ import numpy as np
 import scipy  # which loads its parts only when they are used
 import torch
 
-from hrl.core.arrays import call, cast, device_of, like, move, namespace, takes_tensors
+from hrl.core.arrays import call, cast, device_of, is_traced, like, move, namespace, takes_tensors
 from hrl.core.batch import Observation
 from hrl.core.errors import RunError
 from hrl.core.module import Context, Module
@@ -188,14 +188,14 @@ class GoalSpace(Module):
         return type(self).distance is GoalSpace.distance
 
     def _checked(self, name: str, axes: int, rows: Array, *more: Any) -> Array:
-        if not len(rows) and name == "embed":  # a user's network may not take an empty batch
+        if not rows.shape[0] and name == "embed":  # a user's network may not take an empty batch
             return like(np.zeros((0, self.size), np.float32), rows)
         with torch.no_grad():
             result = call(getattr(self, name), device_of(rows), rows, *more)
             result = like(result, rows) if device_of(rows) else np.asarray(move(result, None))
-        if result.ndim != axes or len(result) != len(rows):
+        if result.ndim != axes or result.shape[0] != rows.shape[0]:
             wanted = f"({len(rows)}, size)" if axes == 2 else f"({len(rows)},)"
             raise self.refuse(f"gave the shape {tuple(result.shape)} from `{name}`, not {wanted}.")
-        if not namespace(result).isfinite(result).all():
+        if not is_traced() and not namespace(result).isfinite(result).all():
             raise RunError(f"{self} gave NaN or infinity from `{name}`.")
         return result

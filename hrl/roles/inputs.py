@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import torch
 
-from hrl.core.arrays import call, cast, device_of, like, namespace
+from hrl.core.arrays import call, cast, device_of, namespace
 from hrl.core.batch import Observation, as_tensor
 from hrl.core.errors import InputError, unknown
 from hrl.core.input_spec import ImageShape, InputSpec, NetworkConfig
@@ -144,8 +144,8 @@ def _encode(layout: Layout, rows: Array) -> Array:
     parts = [cast(rows[:, :0], "float32")]
     for leaf, span in layout.spans:
         if leaf.visible and leaf.classes:
-            hits = rows[:, span, None] == like(leaf.start + np.arange(leaf.classes), rows)
-            parts.append(hits.reshape(len(rows), leaf.encoded_size))
+            ids = namespace(rows).arange(leaf.start, leaf.start + leaf.classes, device=rows.device)
+            parts.append((rows[:, span, None] == ids).reshape(-1, leaf.encoded_size))
         elif leaf.visible:
             parts.append(rows[:, span])
     return namespace(rows).concatenate(parts, axis=1)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pydantic
 
-from hrl.core.arrays import like, move, takes_tensors
+from hrl.core.arrays import fresh, move, takes_tensors
 from hrl.core.batch import Batch, Observation
 from hrl.core.config import ModuleConfig
 from hrl.core.registry import register
@@ -71,8 +71,8 @@ class RunningNormalizer(Normalizer, Observer):
 
     @takes_tensors
     def normalize(self, features: Array) -> Array:
-        scaled = features - like(self.mean, features)
-        scaled *= like(self.scale, features)
+        scaled = features - fresh(lambda: self.mean, features)
+        scaled *= fresh(lambda: self.scale, features)
         return scaled.clip(-self.config.clip, self.config.clip)
 
     def as_affine(self) -> tuple[Array, Array, float] | None:
