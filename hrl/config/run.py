@@ -38,6 +38,7 @@ def _plain(value: Any) -> Any:
 Wrappers = tuple[Annotated[Wrapper, pydantic.AfterValidator(_plain)], ...]
 _PLAIN = pydantic.BeforeValidator(lambda value: _plain(value or {}))
 Arguments = Annotated[dict[str, Any], _PLAIN]
+ImageSide = Annotated[int, Field(gt=0, le=8192)]
 Scenario = Annotated[dict[str, Any] | list[dict[str, Any]], _PLAIN]
 
 
@@ -57,6 +58,8 @@ class DataConfig(Config):
     """The array of the dataset's infos that numbers each step's skill, or `events` to find them."""
     transform: Code | None = None
     """A function from an `hrl.Dataset` of whole episodes to one that fits the env."""
+    image_size: tuple[ImageSide, ImageSide] | None = None
+    """The height and width that a LeRobot dataset's cameras are scaled to. By default their own."""
     use_env: bool = True
     """Use the env that a Minari dataset names. With false and no `env`, the run has none."""
 
@@ -150,7 +153,7 @@ class Settings(Config):
     """The `options` of the env's reset."""
     task: TaskConfig = TaskConfig()
     dataset: str | None = None
-    """A file, or a Minari folder or id, to fill replay with. Offline, `steps` counts updates."""
+    """A file, a folder or a Minari id, to fill replay with. Offline, `steps` counts updates."""
     data: DataConfig = DataConfig()
     imports: tuple[str, ...] = ()
     """Files and modules of your own to import, which register modules or envs."""

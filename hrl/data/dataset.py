@@ -4,7 +4,7 @@ import contextlib
 import math
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,12 +12,15 @@ import numpy as np
 
 from hrl.core.errors import InputError, describe
 from hrl.core.spaces import Array, nest
+from hrl.data import disk
 
 PIECE_STEPS, PIECE_BYTES = 2**13, 2**20
 """Roughly the most that is read at once, so that a dataset is never in memory twice."""
 NOT_FINITE = "holds NaN or infinity. Fix or remove that episode."
 Columns = dict[str, Any]
 """Arrays by their path, such as `observations/achieved_goal`. They may still be on disk."""
+TEXT = np.dtypes.StringDType()
+"""The dtype of observations that are text. Its strings may have any length."""
 _READ_ERRORS = (OSError, EOFError, KeyError, TypeError, ValueError, AssertionError)
 
 
@@ -30,7 +33,7 @@ class Dataset:
     """
 
     observations: Any
-    """The observations, [N + E, ...], as an array or nested dicts of arrays."""
+    """The observations, [N + E, ...], as an array or nested dicts. An array may hold text."""
     actions: Any
     """The actions, [N, ...], as an array or nested dicts. A Tuple's keys are "0", "1", ..."""
     lengths: Array
@@ -90,6 +93,8 @@ class Stream:
     """The Gymnasium space that the file declares, as Minari datasets do."""
     labels: Labels | None = None
     """The labels that a run's `data.labels` names."""
+    without_cameras: Callable[[], Iterator[Dataset]] | None = None
+    """Like `pieces`, but with no colour images, if the reader can save decoding them."""
 
     def __post_init__(self) -> None:
         if not self.steps:
@@ -103,7 +108,7 @@ class Stream:
                 episodes, steps = episodes + len(piece.lengths), steps + len(piece)
                 if episodes > self.episodes or steps > self.steps:
                     break
-                columns = without_text(columns_of(piece))
+                columns = with_plain_text(columns_of(piece))
                 _validate(columns, location)
                 location.require_shapes(shapes := shapes or shapes_of(columns), columns)
                 yield dataset_of(columns), location
@@ -114,18 +119,24 @@ class Stream:
             )
 
     def load(self) -> Dataset:
-        """Read all pieces into one preallocated dataset."""
+        """Read all pieces into one preallocated dataset. Large arrays of images go to a file."""
         columns: Columns = {}
-        filled: dict[str, int] = {}
+        filled, on_disk = dict[str, int](), 0
         for piece, _ in self:
             for key, values in columns_of(piece).items():
                 if key not in columns:
                     rows = expected_rows(key, self.steps, self.episodes)
-                    columns[key] = np.empty((rows, *values.shape[1:]), values.dtype)
+                    is_large = values.ndim > 2 and rows * values[0].nbytes >= disk.MIN_BYTES
+                    if is_large:
+                        on_disk += rows * values[0].nbytes
+                        disk.require_room(on_disk, self.name)
+                    make: Any = disk.zeros if is_large else np.empty
+                    columns[key] = make((rows, *values.shape[1:]), values.dtype)
                 if not np.can_cast(values.dtype, columns[key].dtype):
                     columns[key] = columns[key].astype(np.result_type(values, columns[key]))
                 start = filled.get(key, 0)
                 columns[key][start : start + len(values)], filled[key] = values, start + len(values)
+                disk.release(columns[key])
         return dataset_of(columns)
 
 
@@ -178,7 +189,7 @@ def columns_of(dataset: Dataset) -> Columns:
 
 
 def dataset_of(columns: Columns) -> Dataset:
-    return Dataset(**unflatten(columns))
+    return Dataset(**{"observations": {}, **unflatten(columns)})  # cameras may be left out
 
 
 def columns_under(root: str, columns: Columns) -> Columns:
@@ -198,9 +209,17 @@ def is_numeric(values: Any) -> bool:
     return values.dtype.kind in "biuf"
 
 
-def without_text(columns: Columns) -> Columns:
-    """Drop the keys of a nested observation that hold text, such as a mission."""
-    return {k: x for k, x in columns.items() if not (k.startswith("observations/") and is_text(x))}
+def with_plain_text(columns: Columns) -> Columns:
+    """Convert an observation's keys that hold text to `TEXT`, and drop those of other objects."""
+    plain = dict(columns)
+    for key, values in columns.items():
+        if "observations/" in key and is_text(values) and values.dtype != TEXT:
+            items = [x.decode() if isinstance(x, bytes) else x for x in values.ravel().tolist()]
+            if all(isinstance(x, str) for x in items):
+                plain[key] = np.array(items, TEXT).reshape(values.shape)
+            else:
+                del plain[key]
+    return plain
 
 
 def shapes_of(columns: Columns) -> dict[str, tuple[int, ...]]:
@@ -255,17 +274,39 @@ def stream_of(columns: Columns, name: str, format: str) -> Stream:
 
 
 def concatenate_episodes(episodes: list[Columns]) -> Dataset:
+    if len(episodes) == 1:  # it may be large, so it is not copied
+        return dataset_of(episodes[0])
     return dataset_of({key: np.concatenate([x[key] for x in episodes]) for key in episodes[0]})
 
 
+def in_pieces(episodes: Iterable[Columns]) -> Iterator[Dataset]:
+    """Join episodes into pieces. One whose arrays differ in shape begins a new piece."""
+    pending, steps = list[Columns](), 0
+
+    def joined() -> Dataset:
+        parts, pending[:] = pending[:], []
+        return concatenate_episodes(parts)
+
+    for columns in episodes:
+        if pending and shapes_of(columns) != shapes_of(pending[0]):
+            yield joined()
+        steps = steps * bool(pending) + count_steps(columns)
+        pending.append(columns)
+        if steps >= rows_per_piece(columns):
+            yield joined()
+    if pending:
+        yield joined()
+
+
 @contextlib.contextmanager
-def reading(name: str) -> Iterator[None]:
-    """Turn the errors that libraries raise for a broken file into an `InputError`."""
+def reading(name: str, *errors: type[Exception]) -> Iterator[None]:
+    """Turn `errors`, and the usual errors for a broken file, into an `InputError`."""
+    errors += (*_READ_ERRORS, zipfile.BadZipFile, zlib.error)
     try:
         yield
     except InputError:
         raise
-    except (*_READ_ERRORS, zipfile.BadZipFile, zlib.error) as error:
+    except errors as error:
         raise InputError(
             f"cannot read {name} ({describe(error)}). If it is damaged or cut short, copy it again."
         ) from None
@@ -282,7 +323,7 @@ def _slice_episodes(columns: Columns, first: int, end: int) -> Dataset:
 
 def _validate(columns: Columns, location: Location) -> None:
     for key, values in columns.items():
-        if not is_numeric(values):
+        if not is_numeric(values) and not (key.startswith("observations/") and is_text(values)):
             raise location.error(key, f"holds {values.dtype}, not numbers. Convert or remove it.")
         if key in ("rewards", "priorities", "masks") and values.ndim != 1:
             raise location.error(key, "must have one number for each step.")

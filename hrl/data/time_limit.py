@@ -30,7 +30,7 @@ def apply_time_limit(stream: Stream, limit: int | None) -> Stream:
         )
     if not stream.ambiguous_ends:
         return stream
-    if (not limit or longest > limit) and _piles_up_at_maximum(lengths[terminated]):
+    if (not limit or longest > limit) and piles_up_at_maximum(lengths[terminated]):
         raise InputError(
             f"many episodes in {stream.name} end after exactly {longest:,} steps, and its flags do "
             f"not say whether they terminated or timed out. {_FIX}. Or name an env with that time "
@@ -53,7 +53,7 @@ def apply_time_limit(stream: Stream, limit: int | None) -> Stream:
     )
 
 
-def _piles_up_at_maximum(lengths: Array) -> bool:
+def piles_up_at_maximum(lengths: Array) -> bool:
     """Whether the longest length is far more common than the one below, as under a time limit."""
     longest = lengths.max(initial=0)
     return longest > 1 and (lengths == longest).sum() >= 3 * (1 + (lengths == longest - 1).sum())

@@ -28,7 +28,7 @@ def open_dataset(config: Settings, task: EnvTask | None) -> Iterator[Stream | No
         yield None
         return
     ogbench_files.fetch_if_missing(config.env, Path(config.dataset))
-    with formats.opened(Path(config.dataset)) as stream:
+    with formats.opened(Path(config.dataset), config.data.image_size) as stream:
         stream = prepared(ogbench_files.fitted(stream, config.env), task, config.data.transform)
         if task is not None and config.data.labels is not None:
             stream.labels = read_labels(stream, task, config.data.labels)
@@ -71,4 +71,4 @@ def transformed(stream: Stream, name: str | None) -> Stream:
             columns = {key: np.asarray(x) for key, x in columns_of(changed).items()}
             yield from stream_of(columns, title, stream.format).pieces()
 
-    return dataclasses.replace(stream, pieces=pieces, action_space=None)
+    return dataclasses.replace(stream, pieces=pieces, action_space=None, without_cameras=None)

@@ -418,12 +418,12 @@ def test_code_that_a_spec_names_is_not_imported(minari_home, key, change):  # no
 
 
 @pytest.mark.usefixtures("minari_home")
-def test_a_text_key_is_left_out():
+def test_a_text_key_is_kept_and_need_not_be_an_input():
     env = Mission()
     by_minari(env, observation_space=env.observation_space, action_space=env.action_space)
-    assert list(hrl.load_dataset("theirs-v0").observations) == ["place"]
+    assert set(hrl.load_dataset("theirs-v0").observations["mission"]) == {"go"}
     settings = {"dataset": "theirs-v0", "task.inputs": ["place"]}
     assert train("bc", Mission, 2, **settings).step == 2
     for out in ("own.h5", "own-v0"):
         hrl.collect("random", Mission, out=out, episodes=1, overrides={"task.inputs": ["place"]})
-        assert list(hrl.load_dataset(out).observations) == ["place"]
+        assert set(hrl.load_dataset(out).observations["mission"]) == {"go"}

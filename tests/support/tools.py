@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -175,3 +176,9 @@ def wait_until(condition):
 def is_alive(pid):
     listed = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
     return listed.stdout.strip()[:1] not in ("", "Z")
+
+
+def lerobot_folder(version, kind="videos"):
+    """Unpack a dataset that LeRobot wrote, whose cameras are `videos` or `images`."""
+    shutil.unpack_archive(ROOT / f"tests/data/lerobot/{version}.tar.xz", version, filter="data")
+    return Path(version, kind).absolute()

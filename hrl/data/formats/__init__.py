@@ -11,7 +11,8 @@ import h5py
 from hrl.core import code
 from hrl.core.errors import InputError, unknown
 from hrl.data.dataset import Stream, reading
-from hrl.data.formats import hdf5, minari, npz
+from hrl.data.formats import hdf5, minari, npz, robomimic
+from hrl.data.formats.lerobot import catalog, reader
 
 FORMATS = ("hrl", "d4rl", "ogbench", "arrays", "minari")
 _BY_SUFFIX = {"": "minari", ".h5": "hrl", ".hdf5": "hrl", ".npz": "ogbench"}
@@ -24,23 +25,33 @@ def locate(name: str, folder: Path) -> str:
 
 
 @contextlib.contextmanager
-def opened(path: Path) -> Iterator[Stream]:
-    """Open a dataset of any format. The format is detected from the content, not the name."""
+def opened(path: Path, image_size: tuple[int, int] | None = None) -> Iterator[Stream]:
+    """Open a dataset of any format. The format is detected from the content, not the name.
+
+    A LeRobot dataset's cameras are scaled to `image_size`, (height, width), if it is given.
+    """
     with contextlib.ExitStack() as stack:
         with reading(str(path)):
             if not path.exists():
                 raise InputError(f"there is no dataset {path}. `hrl data collect` makes one.")
-            if (folder := minari.folder_of(path)) is not None:
+            if catalog.is_dataset(path):
+                stream = reader.read(path, image_size)
+            elif image_size is not None:
+                raise InputError(
+                    f"data.image_size is for LeRobot datasets, and {path} is none. Resize its "
+                    "images with data.transform."
+                )
+            elif (folder := minari.folder_of(path)) is not None:
                 stream = minari.read(folder)
             elif path.is_file() and h5py.is_hdf5(path):
                 file = stack.enter_context(h5py.File(path, "r", rdcc_nbytes=0))
-                stream = hdf5.read(file, str(path))
+                stream = (robomimic if robomimic.is_dataset(file) else hdf5).read(file, str(path))
             elif path.is_file() and zipfile.is_zipfile(path):
                 stream = npz.read(stack.enter_context(zipfile.ZipFile(path)), str(path))
             else:
                 raise InputError(
                     f"{path} is no dataset, or is cut short. A dataset is an HDF5 file, an .npz "
-                    "file or a Minari folder; pickles are never loaded."
+                    "file, or a Minari or LeRobot folder; pickles are never loaded."
                 )
         yield stream
 

@@ -6,11 +6,12 @@ from typing import Any
 import h5py
 
 from hrl.core.errors import InputError
-from hrl.data.dataset import Columns, Stream, columns_of, rows_per_piece, stream_of
+from hrl.data.dataset import Columns, Stream, columns_of, is_text, rows_per_piece, stream_of
 from hrl.data.formats import header, tables
 
 
-def read(file: h5py.File, name: str) -> Stream:
+def arrays_in(group: h5py.Group, name: str) -> Columns:
+    """The arrays under a group, by their path and still on disk."""
     columns: Columns = {}
 
     def add_column(key: str, item: Any) -> None:
@@ -19,7 +20,12 @@ def read(file: h5py.File, name: str) -> Stream:
                 raise InputError(f"{name}: `{key}` is kept in another file. Store it in this one.")
             columns[key] = item
 
-    file.visititems(add_column)  # which does not follow links to other files
+    group.visititems(add_column)  # which does not follow links to other files
+    return columns
+
+
+def read(file: h5py.File, name: str) -> Stream:
+    columns = arrays_in(file, name)
     header.check_version(file.attrs, name)
     if header.VERSION_KEY in file.attrs:
         if "lengths" in columns:
@@ -36,6 +42,7 @@ def write(stream: Stream, path: Path, format: str) -> None:
             columns = columns_of(piece) if format == "hrl" else tables.to_table(piece)
             for key, values in columns.items():
                 shape = values.shape[1:]
+                values = values.astype(h5py.string_dtype()) if is_text(values) else values
                 if key not in file:
                     chunk = (max(min(len(values), rows_per_piece(columns) // 8), 1), *shape)
                     file.create_dataset(

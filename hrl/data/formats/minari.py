@@ -58,8 +58,8 @@ def read(folder: Path) -> Stream:
         raise InputError(f"cannot read {name}: {error}") from None
     numbers = range(source.total_episodes)
 
-    def pieces() -> Iterator[Dataset]:
-        pending, steps, shapes = list[Columns](), 0, None
+    def episodes() -> Iterator[Columns]:
+        shapes = None
         groups = (numbers[x : x + EPISODES_PER_READ] for x in numbers[::EPISODES_PER_READ])
         for number, episode in enumerate(x for ids in groups for x in source.iterate_episodes(ids)):
             location = Location(name, number, np.array([len(episode.rewards)]))
@@ -67,10 +67,10 @@ def read(folder: Path) -> Stream:
             shapes = shapes or dataset.shapes_of(columns)
             columns = {k: x for k, x in columns.items() if k in shapes or "infos/" not in k}
             location.require_shapes(shapes, columns)
-            pending, steps = [*pending, columns], steps + len(episode.rewards)
-            if steps >= dataset.rows_per_piece(columns) or number == numbers[-1]:
-                yield dataset.concatenate_episodes(pending)
-                pending, steps = [], 0
+            yield columns
+
+    def pieces() -> Iterator[Dataset]:
+        return dataset.in_pieces(episodes())
 
     counts = int(source.total_steps), len(numbers)
     actions = None if metadata.get(INFERRED) else source.action_space
@@ -81,8 +81,11 @@ def write(stream: Stream, path: Path, final: Path, env: gymnasium.Env[Any, Any] 
     """Write to `path`, which will be renamed to `final`. With no `env`, spaces are inferred."""
     minari, data = library(), stream.load()
     observations = env.observation_space if env else _infer_space(data.observations, bounded=False)
-    if isinstance(observations, spaces.Dict):  # keys that hold text were dropped
-        observations = spaces.Dict({key: observations[key] for key in data.observations})
+    if isinstance(
+        observations, spaces.Dict
+    ):  # Minari cannot store a space such as MiniGrid's mission
+        texts = {k: _infer_space(x, False) for k, x in data.observations.items() if _is_text(x)}
+        observations = spaces.Dict({k: texts.get(k, observations[k]) for k in data.observations})
     actions = env.action_space if env else _infer_space(data.actions, bounded=True)
     spec = _masked(env.spec) if env and env.spec and isinstance(env.spec.entry_point, str) else None
     (path := path.absolute()).mkdir()  # Minari fails on a relative path
@@ -141,7 +144,7 @@ def _require_gymnasium_env(text: str, name: str) -> None:
 def _episode_columns(episode: Any, location: Location) -> Columns:
     parts = ("observations", "actions", "rewards", "terminations", "truncations")
     given = dataset.flatten({part: getattr(episode, part) for part in parts})
-    columns = dataset.without_text({key: np.asarray(values) for key, values in given.items()})
+    columns = dataset.with_plain_text({key: np.asarray(values) for key, values in given.items()})
     steps, fields = len(episode.rewards), {f"infos/{key}": x for x, key in INFO_KEYS.items()}
     for key, values in columns.items():
         if len(values) != (needed := dataset.expected_rows(key, steps, 1)) or not steps:
@@ -160,9 +163,17 @@ def _episode_columns(episode: Any, location: Location) -> Columns:
     return columns | {"lengths": location.lengths, "terminated": terminated[-1:]}
 
 
+def _is_text(values: Any) -> bool:
+    return not isinstance(values, dict) and dataset.is_text(values)
+
+
 def _infer_space(values: Any, bounded: bool) -> spaces.Space[Any]:
     if isinstance(values, dict):
         return spaces.Dict({key: _infer_space(item, bounded) for key, item in values.items()})
+    if _is_text(values):
+        texts = set(values.tolist())
+        letters = "".join(sorted(set("".join(texts))))
+        return spaces.Text(max(map(len, texts)), min_length=0, charset=letters)
     if values.dtype.kind in "iu" and values.ndim == 1:
         return spaces.Discrete(int(values.max()) - int(values.min()) + 1, start=int(values.min()))
     if values.dtype == np.uint8:
@@ -177,4 +188,6 @@ def _cast_to_space(values: Any, space: spaces.Space[Any]) -> Any:
         return tuple(_cast_to_space(values[str(i)], item) for i, item in enumerate(space.spaces))
     if isinstance(space, spaces.Dict):
         return {key: _cast_to_space(values[key], item) for key, item in space.spaces.items()}
+    if isinstance(space, spaces.Text):
+        return values.tolist()
     return values.astype(space.dtype).reshape(len(values), *space.shape or ())

@@ -44,6 +44,12 @@ class _LazyArray:
 def read(archive: zipfile.ZipFile, name: str) -> Stream:
     members = [member for member in archive.namelist() if member.endswith(".npy")]
     columns: Columns = {x.removesuffix(".npy"): _LazyArray(archive, x) for x in members}
+    # An array of objects is a pickle. In an observation it is left out, and elsewhere refused.
+    columns = {
+        k: x
+        for k, x in columns.items()
+        if not (x.dtype.hasobject and "obs" in k.lower() and "/" in k)
+    }
     stored = {key: columns.pop(key)[:][0] for key in header.KEYS if key in columns}
     header.check_version(stored, name)
     if header.VERSION_KEY in stored and columns.keys() >= {"timeouts", "terminals"}:
@@ -74,6 +80,8 @@ def write_parts(parts: Iterable[Columns], path: Path, origin: str) -> None:
 
 
 def _save(arrays: Columns, path: Path) -> None:
+    texts = {k: x for k, x in arrays.items() if getattr(x, "dtype", None) == dataset.TEXT}
+    arrays = arrays | {key: np.array(x.tolist(), str) for key, x in texts.items()}
     with path.open("wb") as file:  # given a path, NumPy would append .npz to it
         np.savez_compressed(file, allow_pickle=False, **arrays)
 

@@ -59,6 +59,7 @@ def read(given: Columns, name: str, format: str) -> Stream:
             span, these = slice(last[first] + 1 - rows[first], last[end - 1] + 1), slice(first, end)
             if lengths[these].any():
                 part = {key: np.asarray(values[span]) for key, values in table.items()}
+                part = dataset.with_plain_text(part)
                 yield _episodes(part, rows[these], ends_in_step[these], terminated[these])
 
     stream = Stream(name, format, int(lengths.sum()), int((lengths > 0).sum()), pieces, notices)
@@ -108,17 +109,17 @@ def _recognized(given: Columns, name: str) -> Columns:
             if any(_USUAL_NAME.get(other.lower()) == root for other in given):
                 continue
         is_text_key = rest and "observations" in root and dataset.is_text(values)
-        if not root or is_text_key or ("infos" in root and not is_numeric(values)):
+        if not root or ("infos" in root and not is_numeric(values)):
             continue
         if (usual := root + slash + rest) in columns:
             raise InputError(f"{name} has `{usual}` twice, once as `{key}`. Remove one.")
-        if not is_numeric(values) or not values.shape:
+        if not (is_numeric(values) or is_text_key) or not values.shape:
             raise InputError(f"{name}: `{key}` must be rows of numbers, but holds {values.dtype}.")
         columns[usual] = values
     for key in ("observations", "actions"):
         if not columns_under(key, columns):
             raise InputError(f"{name} has no array `{key}`. It has: {', '.join(given) or 'none'}.")
-    shapes = dataset.shapes_of(columns)
+    shapes = dataset.shapes_of({key: x for key, x in columns.items() if is_numeric(x)})
     if after := [key.removeprefix("next_") for key in columns_under("next_observations", columns)]:
         for key in sorted({*after, *columns_under("observations", columns)}):
             if shapes.get(key) != shapes.get(f"next_{key}"):
@@ -137,7 +138,7 @@ def _recognized(given: Columns, name: str) -> Columns:
 def _resets(table: Columns, location: Location) -> Array:
     """Return the rows whose next observation is not the observation of the next row, [rows]."""
     resets, size = np.zeros(dataset.count_steps(table), bool), dataset.rows_per_piece(table)
-    for key in columns_under("observations", table):
+    for key in (k for k, x in columns_under("observations", table).items() if is_numeric(x)):
         for start in range(0, len(resets), size):
             following = np.asarray(table[key][start + 1 : start + 1 + size])
             stated = np.asarray(table[f"next_{key}"][start : start + size])
@@ -171,7 +172,7 @@ def _marks_goal_steps(
     if resets is not None:
         return bool(resets[firsts].mean() < 0.5)
     squares, size = np.zeros(found.rows - 1), dataset.rows_per_piece(table)
-    for values in columns_under("observations", table).values():
+    for values in filter(is_numeric, columns_under("observations", table).values()):
         for start in range(0, len(squares), size):
             moves = np.diff(np.asarray(values[start : start + size + 1], float), axis=0)
             squares[start : start + size] += np.square(moves).reshape(len(moves), -1).sum(1)

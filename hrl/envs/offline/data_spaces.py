@@ -1,5 +1,7 @@
 """Inferring observation and action spaces from a dataset, for a run with no env."""
 
+import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,7 +9,15 @@ from gymnasium import spaces
 
 from hrl.core.errors import InputError
 from hrl.core.spaces import Array
-from hrl.data.dataset import Stream, columns_of, columns_under, unflatten
+from hrl.data.dataset import (
+    Dataset,
+    Stream,
+    columns_of,
+    columns_under,
+    dataset_of,
+    is_numeric,
+    unflatten,
+)
 from hrl.envs.config import TaskConfig
 from hrl.envs.contract.actions import UNBOUNDED, action_parts
 from hrl.envs.contract.describe import MOST_IDS
@@ -38,9 +48,9 @@ class DataSpaces:
         for _, part in action_parts(self._declared) if self._declared is not None else ():
             if isinstance(part, spaces.Box) and np.abs([part.low, part.high]).max() > UNBOUNDED:
                 self._declared = None
-        for piece, _ in stream:
+        for piece in _pieces_to_measure(stream, self.sample):
             for key, values in columns_of(piece).items():
-                if key.startswith(("observations", "actions")):
+                if key.startswith(("observations", "actions")) and is_numeric(values):
                     self._include(key, values.astype(np.int8) if values.dtype == bool else values)
             cut = piece.lengths[piece.terminated == 0]
             if stream.shows_cuts and not stream.ambiguous_ends and len(cut):
@@ -125,6 +135,17 @@ class DataSpaces:
             if root in columns:
                 return columns[root][0].size
         return 0
+
+
+def _pieces_to_measure(stream: Stream, sample: Dataset) -> Iterator[Dataset]:
+    """All pieces. Cameras are slow to decode and have a known range, so a white frame stands in."""
+    if stream.without_cameras is None:
+        yield from (piece for piece, _ in stream)
+        return
+    columns, others = columns_of(sample), columns_of(next(stream.without_cameras()))
+    white = {key: np.full_like(x[:1], 255) for key, x in columns.items() if key not in others}
+    yield dataset_of(columns | white)
+    yield from (piece for piece, _ in dataclasses.replace(stream, pieces=stream.without_cameras))
 
 
 def _nested_space(tree: Any, with_tuples: bool) -> spaces.Space[Any]:

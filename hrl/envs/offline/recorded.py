@@ -59,7 +59,7 @@ def absorb(
         steps.extras |= dict(zip(LABEL_EXTRAS, labels, strict=False))
         observed, done = vars(steps.next_observation).values(), done + len(steps)
         for values in (*observed, steps.action, steps.cut, steps.reward.round(3), *labels):
-            checksum = zlib.crc32(np.ascontiguousarray(values).tobytes(), checksum)
+            checksum = zlib.crc32(np.ascontiguousarray(values).data, checksum)
         store(steps)
     return checksum
 
@@ -210,7 +210,8 @@ class _Converter:
                 self.where.reject(key, ~known, f"is none of the env's values. {_FIX}")
         with np.errstate(over="ignore"):
             rows = layout.pack_batch(tree, self.slots)
-        self.where.reject(root, ~np.isfinite(rows), NOT_FINITE)
+        if rows.dtype.kind == "f":
+            self.where.reject(root, ~np.isfinite(rows), NOT_FINITE)
         return rows
 
     def _pixels(self) -> Array:
@@ -218,6 +219,8 @@ class _Converter:
         spec = self.contract.spec
         frame = Layout(leaves=spec.pixels.leaves[: len(spec.pixels.leaves) // spec.frames])
         newest = self._pack(frame, self.data.observations, "observations")
+        if spec.frames == 1:
+            return newest
         starts = np.repeat(self.ends - self.data.lengths, self.data.lengths + 1)
         stacked = np.arange(self.slots)[:, None] - np.arange(spec.frames)[::-1]
         return newest[np.maximum(stacked, starts[:, None])].reshape(self.slots, spec.pixels.size)

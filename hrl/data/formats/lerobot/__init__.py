@@ -1,0 +1,1 @@
+"""LeRobot's datasets, in its formats 2 and 3. They are read without LeRobot itself."""
