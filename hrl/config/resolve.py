@@ -45,11 +45,10 @@ def resolve(
     ogbench_files.fill_in(data)
     reuse.fill_in(data, merging.merge)
     config = parse(RunConfig, arguments.settle(data))
-    if config.dataset is None or config.env or config.eval.env:
+    if config.has_env:
         return config
-    # A run with a dataset and no env cannot evaluate or record, whatever its preset asks for.
-    never = {x: getattr(config, x).model_copy(update={"every": 0}) for x in ("eval", "video")}
-    return config.model_copy(update=never)
+    # A run with a dataset and no env cannot record, whatever its preset asks for.
+    return config.model_copy(update={"video": config.video.model_copy(update={"every": 0})})
 
 
 def load_source(

@@ -42,6 +42,11 @@ ImageSide = Annotated[int, Field(gt=0, le=8192)]
 Scenario = Annotated[dict[str, Any] | list[dict[str, Any]], _PLAIN]
 
 
+def is_loss(score: str | None) -> bool:
+    """Whether a score of an evaluation is a loss on held-out episodes, so that lower is better."""
+    return str(score).removeprefix("eval/").partition("/")[0] in ("loss", "held_out")
+
+
 def starts_of(scenario: Scenario) -> list[dict[str, Any]]:
     """List the reset options that a scenario's episodes take in turn."""
     return scenario if isinstance(scenario, list) else [scenario]
@@ -54,6 +59,8 @@ class DataConfig(Config):
     """Gradient steps on the dataset before the first env step. By default the run stays offline."""
     share: Probability | None = None
     """The dataset's share of each batch once online. By default all transitions count alike."""
+    held_out: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """The share of episodes that only measure `eval/loss`. By default 0.1 with no env, else 0."""
     labels: str | None = None
     """The array of the dataset's infos that numbers each step's skill, or `events` to find them."""
     transform: Code | None = None
@@ -84,7 +91,7 @@ class EvalConfig(Config):
     num_envs: PositiveInt = Field(default=10, le=MAX_ENVS)
     """Single envs that evaluate at once, at most 4,096. The episodes do not depend on it."""
     best_by: str | None = None
-    """The score that picks the policy in `best/`. By default `success`, and then `return`."""
+    """The score that picks the policy in `best/`. By default `success`, `return` or `loss`."""
     max_steps: PositiveInt | None = Field(default=None, le=MAX_STEPS)
     """Cut episodes at this length. By default only endless ones are cut, at 10,000 steps."""
     diagnostics: bool = True
@@ -202,6 +209,11 @@ class Settings(Config):
                 "data.offline_steps=0, or the step at which it is to go online."
             )
         return self
+
+    @property
+    def has_env(self) -> bool:
+        """Whether there is an env to evaluate and record in. A run on a dataset may have none."""
+        return self.dataset is None or bool(self.env or self.eval.env)
 
     def is_offline_at(self, step: int) -> bool:
         last = self.data.offline_steps

@@ -5,7 +5,7 @@ import math
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,8 +93,11 @@ class Stream:
     """The Gymnasium space that the file declares, as Minari datasets do."""
     labels: Labels | None = None
     """The labels that a run's `data.labels` names."""
-    without_cameras: Callable[[], Iterator[Dataset]] | None = None
-    """Like `pieces`, but with no colour images, if the reader can save decoding them."""
+    select: Callable[[Array, bool], Iterator[Dataset]] | None = None
+    """A reader that can skip what is slow to decode has this in addition to `pieces`. It takes
+    which episodes to read, [episodes], and whether to read their colour images."""
+    numbers: Array | None = None
+    """If this is a part of a dataset: the number that each episode has in the whole, [episodes]."""
 
     def __post_init__(self) -> None:
         if not self.steps:
@@ -104,7 +107,7 @@ class Stream:
         episodes, steps, shapes = 0, 0, None
         with reading(self.name):
             for piece in self.pieces():
-                location = Location(self.name, episodes, piece.lengths)
+                location = Location(self.name, episodes, piece.lengths, self.numbers)
                 episodes, steps = episodes + len(piece.lengths), steps + len(piece)
                 if episodes > self.episodes or steps > self.steps:
                     break
@@ -117,6 +120,12 @@ class Stream:
                 f"{self.name} should hold {self.steps:,} steps in {self.episodes:,} episodes, and "
                 "does not. Record or copy it again."
             )
+
+    def without_cameras(self) -> "Stream":
+        """This stream without its colour images, if it is quicker to read so."""
+        if (select := self.select) is None:
+            return self
+        return replace(self, pieces=lambda: select(np.ones(self.episodes, bool), False))
 
     def load(self) -> Dataset:
         """Read all pieces into one preallocated dataset. Large arrays of images go to a file."""
@@ -147,14 +156,18 @@ class Location:
     name: str
     first_episode: int
     lengths: Array
+    numbers: Array | None = None
+    """The `numbers` of the piece's stream."""
 
     def error(self, key: str, problem: str, row: int | None = None) -> InputError:
-        where = f"episode {self.first_episode}"
+        index, step = 0, ""
         if row is not None:
             starts = np.append(0, np.cumsum(self.lengths + is_per_observation(key)))
             index = int(np.searchsorted(starts, row, side="right")) - 1
-            where = f"episode {self.first_episode + index}, step {row - starts[index]}"
-        return InputError(f"{self.name}, {where}: `{key}` {problem}")
+            step = f", step {row - starts[index]}"
+        index += self.first_episode
+        number = index if self.numbers is None else self.numbers[index]
+        return InputError(f"{self.name}, episode {number}{step}: `{key}` {problem}")
 
     def reject(self, key: str, wrong: Array, problem: str) -> None:
         """Raise an error for the first row in which `wrong`, [rows, ...], is true."""

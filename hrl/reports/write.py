@@ -148,7 +148,7 @@ def _choose_metrics(
         usual = [metric for metric in DEFAULT_METRICS if metric in logged]
         for metric in of_suites.keys() - logged if usual else ():
             log.warning("no run has logged the suite's metric %s.", metric)
-        fallback = min(logged & {"train/return"} or logged or DEFAULT_METRICS)
+        fallback = min(logged & {"eval/loss", "train/return"} or logged or DEFAULT_METRICS)
         return {x: x for x in [x for x in of_suites if x in logged] or usual or [fallback]}
     labels: dict[str, str] = {}
     for name in wanted:

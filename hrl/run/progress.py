@@ -30,7 +30,9 @@ class Progress:
 
     def show_scores(self, scores: dict[str, float]) -> None:
         shown = [name for name in ("success", "success_any", "return") if name in scores]
-        self._score = "  ".join(f"{name} {scores[name]:.2f}" for name in shown)
+        parts = [f"{name} {scores[name]:.2f}" for name in shown]
+        parts += [f"held-out loss {scores['loss']:.4g}"] if "loss" in scores else []
+        self._score = "  ".join(parts)
         self._bar.set_postfix_str(self._score)
         if self._plain:
             self._print()

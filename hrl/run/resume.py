@@ -10,6 +10,7 @@ from hrl.config.run import RunConfig
 from hrl.core import code
 from hrl.core.config import parse
 from hrl.core.errors import InputError, OtherConfig
+from hrl.evaluation import held_out
 from hrl.store import checkpoints
 from hrl.store.folder import RunFolder
 
@@ -54,11 +55,23 @@ def check(folder: RunFolder, config: RunConfig) -> None:
         )
 
 
+def with_held_out(folder: RunFolder, config: RunConfig) -> RunConfig:
+    """Fill in `data.held_out`. A run keeps the share that it began with, however it evaluates."""
+    if config.data.held_out is not None or not config.dataset:
+        return config
+    if folder.config_file.exists():
+        share = folder.config().get("data", {}).get("held_out")
+    else:
+        share = held_out.default_share(config)
+    return config.model_copy(update={"data": config.data.model_copy(update={"held_out": share})})
+
+
 def _changes(stored: dict[str, Any], config: RunConfig, step: int) -> list[str]:
     """The differences that would make a run which has reached `step` another run."""
     with contextlib.suppress(InputError):  # a key that needed no migration takes its default
         stored = parse(RunConfig, stored).to_data()
     if isinstance(data := stored.get("data"), dict):  # the online phase may change until it begins
+        data["held_out"] = None if config.data.held_out is None else data.get("held_out") or 0
         ends = [x for x in (data.get("offline_steps"), config.data.offline_steps) if x is not None]
         if min(ends, default=0) >= step > 0:
             data |= {"offline_steps": config.data.offline_steps, "share": config.data.share}

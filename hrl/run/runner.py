@@ -21,6 +21,7 @@ from hrl.core.seeds import spawn
 from hrl.core.warning_log import WarningLog
 from hrl.envs.make import Env
 from hrl.envs.offline import recorded
+from hrl.evaluation.held_out import held_out_episodes
 from hrl.evaluation.scoring import Evaluation, evaluation_task
 from hrl.presets import Presets
 from hrl.run import kept_presets, media, resume, user_code
@@ -30,7 +31,7 @@ from hrl.run.signals import Aborted, StopSignals
 from hrl.run.trackers import tensorboard, wandb
 from hrl.run.trackers.base import Trackers
 from hrl.store import checkpoints, files, policy, record, reuse, trust
-from hrl.store.folder import Row, RunFolder
+from hrl.store.folder import Row, RunFolder, is_evaluation
 from hrl.tools.diagnostics.folder import PREFIX, DiagnosticsFolder
 from hrl.tools.diagnostics.measure import Diagnostics
 from hrl.tools.diagnostics.trace import Trace
@@ -103,6 +104,7 @@ def _launch(
 ) -> None:
     path = folder.path
     resume.check(folder, config)
+    config = resume.with_held_out(folder, config)
     if folder.record.get("step") and not folder.config_file.exists():
         log.warning(
             "%s is missing, so hrl cannot tell whether this is the config that trained the run. "
@@ -146,13 +148,14 @@ def dry_run(config: RunConfig, here: bool) -> None:
     with contextlib.closing(findings.env), torch.random.fork_rng(devices=[]):
         anywhere = config if here else config.model_copy(update={"device": "cpu"})
         with open_dataset(config, findings.task) as dataset:
-            reuse.load_levels(build_agent(anywhere, findings, dataset, here))
+            reuse.load_levels(agent := build_agent(anywhere, findings, dataset, here))
             for _ in recorded.transitions(dataset, findings.task) if dataset else ():
                 pass
+        held_out_episodes(anywhere, agent, findings.task)
         factory.check_backend(config, findings.env)
         if config.log.tensorboard:
             tensorboard.require()
-        if config.eval.every:
+        if config.eval.every and config.has_env:
             task = evaluation_task(config, findings.task)
             one = config.eval.model_copy(update={"num_envs": 1})
             Evaluation(config.model_copy(update={"eval": one}), task).close()
@@ -177,14 +180,15 @@ class Runner:
             log.warning("%s", notice)
         if not checkpoints.exist(folder.checkpoints):
             reuse.load_levels(self.training.agent)
-        if config.eval.every:
+        self._held_out = held_out_episodes(config, self.training.agent, self.training.task)
+        if config.eval.every and config.has_env:
             task = evaluation_task(config, self.training.task)
             stack.callback(_close_quietly, task.env)
             self.evaluation = Evaluation(config, task, self.signals.check)
             stack.callback(self.evaluation.close)
         self._diagnostics = Diagnostics(self.training.agent)
         self._diagnostics_folder = DiagnosticsFolder(folder.path)
-        self._best = BestPolicy(config, folder)
+        self._best = BestPolicy(config, folder, self._held_out.checksum if self._held_out else None)
         self.done_at = dict.fromkeys(JOBS, 0)
         """The step at which each job last ran."""
 
@@ -238,7 +242,7 @@ class Runner:
             self._run_jobs(final=False)
             if until is not None and self.done_at["eval"] > asked_at:
                 asked_at = self.done_at["eval"]
-                if until(_evaluations(self.folder.rows())):
+                if (rows := _evaluations(self.folder.rows())) and until(rows):
                     break
             self.signals.check()
             training.advance(self._next_stop())
@@ -306,6 +310,23 @@ class Runner:
         self.folder.note(step=self.training.step, seconds=self._seconds())
 
     def _evaluate(self) -> None:
+        agent, options = self.training.agent, self.training.phase.options
+        scores, measured = self._play() if self.config.has_env else ({}, {})
+        scores |= {} if self._held_out is None else self._held_out.run(agent)
+        if not scores:
+            return
+        row = {f"eval/{name}": value for name, value in scores.items()}
+        self._write("eval", row, **{PREFIX + name: x for name, x in measured.items()})
+        self.progress.show_scores(scores)
+        with self._undisturbed():
+            self._best.offer(
+                scores,
+                play=lambda best: self.evaluation.run(best, options),
+                export=lambda: self.export(self.folder.best),
+            )
+
+    def _play(self) -> tuple[dict[str, float], dict[str, float]]:
+        """Play the evaluation's episodes. Returns their scores, and the diagnostics."""
         agent, options, step = self.training.agent, self.training.phase.options, self.training.step
         trace = Trace(agent, self.evaluation.task) if self.config.eval.diagnostics else None
         with self._undisturbed():
@@ -315,15 +336,7 @@ class Runner:
         measured = {} if trace is None else self._diagnostics.measure(trace)
         if trace is not None:
             self._diagnostics_folder.append(step, measured)
-        row = {f"eval/{name}": value for name, value in scores.items()}
-        self._write("eval", row, **{PREFIX + name: x for name, x in measured.items()})
-        self.progress.show_scores(scores)
-        with self._undisturbed():
-            self._best.offer(
-                scores,
-                evaluate=lambda best: self.evaluation.run(best, options),
-                export=lambda: self.export(self.folder.best),
-            )
+        return scores, measured
 
     def _undisturbed(self) -> contextlib.AbstractContextManager[None]:
         """Restore PyTorch's random streams after the block, so that it cannot change training."""
@@ -385,4 +398,4 @@ def _close_quietly(env: Env) -> None:
 
 
 def _evaluations(rows: list[Row]) -> list[Row]:
-    return [row for row in rows if "eval/return" in row]
+    return [row for row in rows if is_evaluation(row)]

@@ -23,6 +23,11 @@ Row = dict[str, Any]
 log = logging.getLogger("hrl")
 
 
+def is_evaluation(row: Row) -> bool:
+    """Whether a row of metrics holds scores: of episodes in an env, or of held-out episodes."""
+    return "eval/return" in row or "eval/loss" in row
+
+
 class RunFolder:
     """The files of one run. The constructor only names them; `open` reads an existing run."""
 

@@ -13,7 +13,7 @@ from hrl.core import code
 from hrl.core.errors import InputError
 from hrl.core.secrets import mask
 from hrl.store import files
-from hrl.store.folder import Row, RunFolder
+from hrl.store.folder import Row, RunFolder, is_evaluation
 from hrl.study import code_versions, settings
 from hrl.study.folder import FINALISTS, SEARCH_FILE, Member, SweepFolder
 
@@ -90,7 +90,7 @@ def read_run(member: Member) -> tuple[RunStatus, RunFolder, list[Row]]:
     step, steps = folder.record.get("step", 0), _count(planned, "steps")
     if state == "done" and member.in_sweep and step < (steps or 0):  # it is being extended
         state, cause = "failed" if member.error() else "waiting", member.error()
-    latest = next((row for row in reversed(rows) if "eval/return" in row), {})
+    latest = next((row for row in reversed(rows) if is_evaluation(row)), {})
     env = settings.value_at(own or planned, "eval.env") or (own or planned).get("env")
     run = RunStatus(
         member.variant, member.seed, member.path, state, mask(cause), step, steps,

@@ -13,7 +13,7 @@ from hrl.config import ogbench_files
 from hrl.config.run import Settings
 from hrl.core import code
 from hrl.core.errors import InputError, describe
-from hrl.data import formats
+from hrl.data import formats, split
 from hrl.data.dataset import Dataset, Stream, columns_of, stream_of
 from hrl.data.time_limit import apply_time_limit
 from hrl.envs.layers import layers
@@ -22,17 +22,40 @@ from hrl.training.labels import read_labels
 
 
 @contextlib.contextmanager
-def open_dataset(config: Settings, task: EnvTask | None) -> Iterator[Stream | None]:
-    """The run's dataset after `data.transform`, or None. `task` is None with no env."""
+def open_dataset(
+    config: Settings, task: EnvTask | None, held_out: bool = False
+) -> Iterator[Stream | None]:
+    """The episodes that a run trains on, or those that it holds out, after `data.transform`.
+
+    It gives None if there are none. With no `task`, it gives all episodes, to infer spaces from.
+    """
     if not config.dataset:
         yield None
         return
     ogbench_files.fetch_if_missing(config.env, Path(config.dataset))
     with formats.opened(Path(config.dataset), config.data.image_size) as stream:
-        stream = prepared(ogbench_files.fitted(stream, config.env), task, config.data.transform)
+        stream = prepared(ogbench_files.fitted(stream, config.env), task, None)
+        transform, share = config.data.transform, config.data.held_out or 0
         if task is not None and config.data.labels is not None:
-            stream.labels = read_labels(stream, task, config.data.labels)
-        yield stream
+            stream.labels = read_labels(transformed(stream, transform), task, config.data.labels)
+        held = split.held_out(stream.episodes, share if task is not None else 0)
+        if held.any():
+            stream = split.only(stream, held == held_out)
+        if share:
+            stream.notices.append(_split_notice(int(held.sum()), len(held), share))
+        yield None if held_out and not held.any() else transformed(stream, transform)
+
+
+def _split_notice(count: int, episodes: int, share: float) -> str:
+    if not count:
+        return (
+            f"data.held_out={share:g} of {episodes:,} episode(s) is none, so no loss on held-out "
+            "episodes is measured."
+        )
+    return (
+        f"{count:,} of {episodes:,} episodes are held out, to measure eval/loss. To train on all, "
+        "set data.held_out=0."
+    )
 
 
 def prepared(stream: Stream, task: EnvTask | None, transform: str | None) -> Stream:
@@ -71,4 +94,4 @@ def transformed(stream: Stream, name: str | None) -> Stream:
             columns = {key: np.asarray(x) for key, x in columns_of(changed).items()}
             yield from stream_of(columns, title, stream.format).pieces()
 
-    return dataclasses.replace(stream, pieces=pieces, action_space=None, without_cameras=None)
+    return dataclasses.replace(stream, pieces=pieces, action_space=None, select=None)

@@ -4,8 +4,10 @@ As in robomimic, values do not bootstrap where `dones` is set. It is set on ever
 task is solved, and a demonstration usually goes on for some steps after the first of those.
 """
 
+import functools
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import h5py
@@ -13,7 +15,7 @@ import numpy as np
 
 from hrl.core.errors import InputError
 from hrl.data import dataset
-from hrl.data.dataset import Columns, Stream, columns_under
+from hrl.data.dataset import Columns, Dataset, Stream, columns_under
 from hrl.data.formats import hdf5
 
 
@@ -41,17 +43,17 @@ def read(file: h5py.File, name: str) -> Stream:
         )
     steps = {demo: count for demo, (_, count) in counts.items() if count > 0}
 
-    def episodes(with_cameras: bool) -> Iterator[Columns]:
-        for demo, count in steps.items():
+    def episodes(chosen: Iterable[bool], with_cameras: bool) -> Iterator[Columns]:
+        for demo, count in itertools.compress(steps.items(), chosen):
             stored = _arrays(data[demo], name)
             stored = {key: x for key, x in stored.items() if with_cameras or not _is_camera(x)}
             yield _episode(stored, count, has_masks)
 
-    return Stream(
-        name, "robomimic", sum(steps.values()), len(steps),
-        lambda: dataset.in_pieces(episodes(with_cameras=True)),
-        without_cameras=lambda: dataset.in_pieces(episodes(with_cameras=False)),
-    )  # fmt: skip
+    def select(chosen: Iterable[bool], with_cameras: bool) -> Iterator[Dataset]:
+        return dataset.in_pieces(episodes(chosen, with_cameras))
+
+    pieces = functools.partial(select, itertools.repeat(True), True)
+    return Stream(name, "robomimic", sum(steps.values()), len(steps), pieces, select=select)
 
 
 def _is_camera(values: h5py.Dataset) -> bool:

@@ -1,6 +1,5 @@
 """Inferring observation and action spaces from a dataset, for a run with no env."""
 
-import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -139,13 +138,12 @@ class DataSpaces:
 
 def _pieces_to_measure(stream: Stream, sample: Dataset) -> Iterator[Dataset]:
     """All pieces. Cameras are slow to decode and have a known range, so a white frame stands in."""
-    if stream.without_cameras is None:
-        yield from (piece for piece, _ in stream)
-        return
-    columns, others = columns_of(sample), columns_of(next(stream.without_cameras()))
-    white = {key: np.full_like(x[:1], 255) for key, x in columns.items() if key not in others}
-    yield dataset_of(columns | white)
-    yield from (piece for piece, _ in dataclasses.replace(stream, pieces=stream.without_cameras))
+    for piece, where in stream.without_cameras():
+        if not where.first_episode:
+            columns, others = columns_of(sample), columns_of(piece)
+            white = {k: np.full_like(x[:1], 255) for k, x in columns.items() if k not in others}
+            piece = dataset_of(others | white)
+        yield piece
 
 
 def _nested_space(tree: Any, with_tuples: bool) -> spaces.Space[Any]:

@@ -19,7 +19,7 @@ from hrl.core.secrets import mask
 from hrl.run.trackers import columns
 from hrl.run.trackers.base import Tracker, warn_of_failure
 from hrl.run.trackers.wandb_client import choose_mode, session
-from hrl.store.folder import RunFolder
+from hrl.store.folder import RunFolder, is_evaluation
 from hrl.tools.diagnostics.folder import PREFIX, DiagnosticsFolder
 
 TIMEOUTS = {"init_timeout": 15.0, "finish_timeout": 10.0}
@@ -149,7 +149,7 @@ class Wandb(Tracker):
         }
         items: list[tuple[int, str, Any]] = [
             (row["step"], "eval", row | measures.get(row["step"], {}))
-            if "eval/return" in row
+            if is_evaluation(row)
             else (row["step"], "train", row)
             for row in rows
         ]

@@ -11,7 +11,7 @@ import pydantic
 
 from hrl.core.errors import InputError, unknown
 from hrl.store import files, formats
-from hrl.store.folder import Row, RunFolder
+from hrl.store.folder import Row, RunFolder, is_evaluation
 from hrl.study.folder import SEARCH_FILE
 from hrl.study.search.space import Choices, Point, Space, label
 
@@ -26,7 +26,7 @@ def score_of(curve: list[float]) -> float:
 
 def evaluations(run: Path) -> list[Row]:
     with contextlib.suppress(InputError):  # the run's status reports the damage
-        return [row for row in RunFolder(run).rows() if "eval/return" in row]
+        return [row for row in RunFolder(run).rows() if is_evaluation(row)]
     return []
 
 

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from hrl.config.run import RunConfig
+from hrl.config.run import RunConfig, is_loss
 from hrl.core import code
 from hrl.core.errors import InputError, OtherConfig, unknown
 from hrl.core.secrets import mask
@@ -122,7 +122,8 @@ def set_up(
     metric = _metric_key(options.metric, example)
     scoring = example.eval.model_dump(mode="json", exclude={"num_envs", "best_by"})
     requested = SearchRecord(
-        space=typed, seeds=seeds, asked_metric=metric, metric=metric, minimize=options.minimize,
+        space=typed, seeds=seeds, asked_metric=metric, metric=metric,
+        minimize=options.minimize or is_loss(metric),
         protocol={"steps": example.steps} | {f"eval.{k}": x for k, x in mask(scoring).items()},
     )  # fmt: skip
     (setup := SearchSetup(configure, example, requested)).resume(folder)
@@ -172,11 +173,11 @@ def _metric_key(asked: str | None, config: RunConfig) -> str | None:
     """Return the metric's whole key. One that a module logs is checked only once a run logs it."""
     if not config.eval.every:
         raise InputError("a search scores trials by their evaluations. Set eval.every above 0.")
-    if (name := asked or config.eval.best_by) is None:
+    if (name := asked or config.eval.best_by or (None if config.has_env else "loss")) is None:
         return None
     name = name.removeprefix("eval/")
     known = [f"{x}/{y}" for x in config.eval.tasks | config.eval.scenarios for y in SCORES]
-    if name not in (*SCORES, *known) and ("/" not in name or name.startswith("train/")):
+    if name not in (*SCORES, *known, "loss") and ("/" not in name or name.startswith("train/")):
         message = unknown("metric", name, [*SCORES, *known])
         raise InputError(f"{message} A search compares one of the scores of an evaluation.")
     return f"eval/{name}"

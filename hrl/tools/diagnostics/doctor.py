@@ -50,8 +50,9 @@ def _failure(folder: RunFolder, top: History) -> Iterator[Line]:
 def _why_no_diagnostics(folder: RunFolder, top: History) -> str:
     if not any("eval/return" in row for row in top.metrics):
         return (
-            f"{folder.path} has no diagnostics, since they are measured at each evaluation, and "
-            "it has had none. Train on, with eval.every above 0 and, if it has no env, eval.env=ID."
+            f"{folder.path} has no diagnostics, since they are measured at each evaluation in an "
+            "env, and it has had none. Train on, with eval.every above 0 and, if it has no env, "
+            "eval.env=ID."
         )
     return (
         f"{folder.path} has no diagnostics: it was trained by an earlier hrl, or with "

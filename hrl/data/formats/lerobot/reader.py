@@ -6,7 +6,8 @@ is only its last observation.
 """
 
 import functools
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -44,9 +45,10 @@ class _Reader:
     def stream(self) -> Stream:
         lengths = np.array([x.frames for x in self._catalog.episodes], int) - 1 + self._terminated
         counts = int(lengths[lengths > 0].sum()), int((lengths > 0).sum())
-        stream = Stream(str(self._root), "lerobot", *counts, self._pieces, self._notices)
-        stream.without_cameras = functools.partial(self._pieces, with_cameras=False)
-        return stream
+        pieces = functools.partial(self._select, itertools.repeat(True), True)
+        return Stream(
+            str(self._root), "lerobot", *counts, pieces, self._notices, select=self._select
+        )
 
     def _column_names(self) -> dict[str, str]:
         features, names = self._features, {}
@@ -89,14 +91,13 @@ class _Reader:
             terminated &= frames < frames[terminated].max()
         return terminated
 
-    def _pieces(self, with_cameras: bool = True) -> Iterator[Dataset]:
+    def _select(self, chosen: Iterable[bool], with_cameras: bool) -> Iterator[Dataset]:
         kinds = {key: self._features[key]["dtype"] for key in self._names}
         keys = [key for key, kind in kinds.items() if with_cameras or kind not in _CAMERAS]
-        return dataset.in_pieces(
-            self._episode(episode, bool(terminated), keys)
-            for episode, terminated in zip(self._catalog.episodes, self._terminated, strict=True)
-            if episode.frames + terminated > 1
-        )
+        ends = zip(self._catalog.episodes, self._terminated.tolist(), strict=True)
+        with_steps = ((episode, flag) for episode, flag in ends if episode.frames + flag > 1)
+        wanted = itertools.compress(with_steps, chosen)
+        return dataset.in_pieces(self._episode(episode, flag, keys) for episode, flag in wanted)
 
     def _episode(self, episode: Episode, terminated: bool, keys: list[str]) -> Columns:
         stored = [key for key in keys if key not in episode.videos]
