@@ -15,6 +15,7 @@ nav:
       [architecture.md, modules.md, networks.md, envs.md, learners.md]
   - Methods: [objects.md, hierarchies.md, options.md, curiosity.md, data.md, ogbench.md]
   - Experiments:
-      [runs.md, diagnostics.md, sweeps.md, search.md, suites.md, reports.md, export.md, speed.md]
+      [runs.md, diagnostics.md, sweeps.md, search.md, suites.md, reports.md, policies.md,
+       export.md, speed.md]
   - Look-up: [results.md, reference.md, api.md, formats.md]
   - Project: [contributing.md, CHANGELOG.md]

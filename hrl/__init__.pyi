@@ -58,6 +58,7 @@ from .run.api import evaluate as evaluate
 from .run.api import record as record
 from .run.api import rollout as rollout
 from .run.api import train as train
+from .run.api import watch as watch
 from .run.runner import Result as Result
 from .store.trained_policy import load_policy as load_policy
 from .store.trust import trust as trust

@@ -92,10 +92,22 @@ def video(run: str, out: str | None, **settings: Any) -> None:
 
 @cli.command()
 @options.run
+@options.episodes
+@options.env
+@options.overrides
+def watch(run: str, **settings: Any) -> None:
+    """Play a run's policy in a window. Space pauses, and Esc quits."""
+    from hrl.run import api
+
+    api.watch(run, **settings)
+
+
+@cli.command()
+@options.run
 def trust(run: str) -> None:
     """Allow the code that someone else's run names to run, from now on.
 
-    RUN may also be a policy folder, or any folder with runs under it.
+    RUN may also be a policy folder, hf://OWNER/NAME, or any folder with runs under it.
     """
     from hrl.store.trust import trust
 

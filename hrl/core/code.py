@@ -7,7 +7,7 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
@@ -17,6 +17,7 @@ from hrl.core.errors import InputError, describe, unknown
 T = TypeVar("T")
 _in_memory: dict[str, Any] = {}
 _forbidden: list[Path] = []
+_stand_ins: list[Mapping[str, Path]] = [{}]
 
 
 class Missing(InputError):
@@ -152,6 +153,26 @@ def none_from(folder: Path) -> Iterator[None]:
         _forbidden.pop()
 
 
+@contextlib.contextmanager
+def with_copies(folder: Path, files: Mapping[str, Path]) -> Iterator[None]:
+    """Use copies in place of these `files`, and import from `folder` what is nowhere else."""
+    _stand_ins.append({**_stand_ins[-1], **files})
+    sys.meta_path.append(finder := _LastResort(folder))
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
+        _stand_ins.pop()
+
+
+class _LastResort:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> Any:
+        return None if path else importlib.machinery.PathFinder.find_spec(name, [str(self._folder)])
+
+
 class _ImportGuard:
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> None:
         spec = importlib.machinery.PathFinder.find_spec(name, path)
@@ -173,6 +194,8 @@ def _check_allowed(path: Path) -> None:
 
 def find_file(name: str) -> Path:
     """The file at `name` or, as for a run from another machine, its namesake in this folder."""
+    if name in _stand_ins[-1]:
+        return _stand_ins[-1][name]
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (an unknown user is no error)
     is_moved = not os.path.isfile(path) and os.path.isfile(path.name)  # noqa: PTH113
     return Path(os.path.realpath(path.name if is_moved else path))

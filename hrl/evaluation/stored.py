@@ -11,7 +11,7 @@ from hrl.agent.builder import acting_part, build
 from hrl.config.merging import as_list, override
 from hrl.config.resolve import Overrides, read_overrides
 from hrl.config.run import RunConfig, Settings
-from hrl.core import code, state
+from hrl.core import code, secrets, state
 from hrl.core.config import parse
 from hrl.core.device import choose_device, working_on
 from hrl.core.errors import InputError
@@ -40,7 +40,7 @@ class StoredRun:
     def learning_agent(self) -> tuple[RunConfig, Agent] | None:
         """Load the last checkpoint's agent for a run with `phases`, whose evaluation trains."""
         if (
-            not self.folder.config()["agent"].get("phases")
+            not self.folder.config().get("agent", {}).get("phases")
             or (saved := checkpoints.load(self.folder.checkpoints)) is None
         ):
             return None
@@ -60,15 +60,22 @@ class StoredRun:
 def open_run(
     path: str | Path, overrides: Overrides = (), filming: bool = False
 ) -> Iterator[StoredRun]:
-    """Build a run's policy and its evaluation env. It imports only the code that those need."""
-    folder, changes = RunFolder.open(path), dict(read_overrides(overrides))
-    data, description = _overridden(folder, changes), policy.read(folder)[0]
+    """Build a policy, alone or in a run, and its env. It imports only the code that those need."""
+    folder, changes = RunFolder.open(path, policy_only=True), dict(read_overrides(overrides))
+    description, data = policy.read(folder)[0], _overridden(folder, changes)
     data.pop("agent", None)
+    if not folder.holds_run():
+        data["imports"] = data["imports"] or description["imports"]
+        if hidden := [key for key, text in trust.texts(data) if secrets.MASK in text]:
+            raise InputError(
+                f"{folder.name} does not keep the secret in {hidden[0]}. Give it, as in "
+                f"{hidden[0]}=VALUE."
+            )
     if isinstance(data.get("data"), dict):
         data["data"].pop("transform", None)
     everything = description | data  # so that one refusal lists all of it
     config = parse(Settings, data | {"imports": trust.usable_imports(folder, everything, changes)})
-    with code.none_from(folder.path), working_on(choose_device(config.device)):
+    with trust.importing(folder, changes), working_on(choose_device(config.device)):
         agent, contract = policy.load(folder, config.device, changes)
         factory = EnvFactory.for_evaluation(config)
         if filming and ogbench.is_id(factory.name):  # its renderer's back end is fixed on import

@@ -21,8 +21,9 @@ from hrl.presets import Presets
 from hrl.run import kept_presets, runner
 from hrl.run.runner import Result, Until
 from hrl.run.trackers.wandb_client import spread_swept, sweep_trial
+from hrl.store import hub
 from hrl.store.folder import RunFolder
-from hrl.tools.video import encoder, recording
+from hrl.tools.video import encoder, recording, window
 
 
 def train(
@@ -87,7 +88,7 @@ def evaluate(
     """Score a run's policy, by default on the run's own evaluation episodes.
 
     Args:
-        run: A run folder, or `RUN/best` for its best policy.
+        run: A run folder, `RUN/best`, a policy's folder alone, or `hf://OWNER/NAME`.
         episodes: How many episodes to play, of each task if there are several.
         seed: Chooses the episodes. By default the run's seed.
         env: Another env to play in: a Gymnasium id, or a function that makes one.
@@ -100,14 +101,9 @@ def evaluate(
     """
     given = {"eval.episodes": episodes, "seed": seed, "eval.stochastic": stochastic or None}
     changes: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
-    if env is not None:  # scenarios belong to the env that they were written for
-        changes |= {"env": env, "eval.env": None, "eval.scenarios": {}, "video.scenario": None}
-        changes["eval.tasks"] = ogbench_files.protocol(env).get("tasks", {})
-        stored_eval = RunFolder.open(run).config().get("eval")
-        if stored_eval and stored_eval.get("env"):  # and so do the evaluation env's arguments
-            changes["eval.env_kwargs"] = {}
+    changes |= _in_env(folder := RunFolder.open(run, policy_only=True), env)
     with (
-        open_run(run, changes | dict(read_overrides(overrides))) as stored,
+        open_run(folder.chosen_policy, changes | dict(read_overrides(overrides))) as stored,
         contextlib.closing(Evaluation(stored.config, stored.task)) as evaluation,
     ):
         learning = stored.learning_agent()
@@ -127,9 +123,10 @@ def record(
 
     By default it is `videos/policy.mp4` in the run folder. See `evaluate` for the other arguments.
     """
-    folder = RunFolder.open(run)
-    policy = folder.chosen_policy
-    path = folder.videos / f"{policy.name}.mp4" if out is None else Path(out).expanduser()
+    policy = (folder := RunFolder.open(run, policy_only=True)).chosen_policy
+    videos = Path("videos") if hub.is_address(folder.name) else folder.videos
+    name = policy.name if folder.holds_run() else "policy"
+    path = videos / f"{name}.mp4" if out is None else Path(out).expanduser()
     if path.suffix.lower() not in encoder.FORMATS or path.is_dir():
         raise InputError(f"{path} must be a file that ends in .mp4 or .gif.")
     recording.record(policy, path, _video_changes(episodes, overrides))
@@ -140,10 +137,36 @@ def rollout(run: str | Path, *, episodes: int | None = None, overrides: Override
     """Play a run's policy, and return its video as uint8 [time, channel, height, width]."""
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch) / "frames.npy"
-        recording.record(
-            RunFolder.open(run).chosen_policy, path, _video_changes(episodes, overrides)
-        )
+        policy = RunFolder.open(run, policy_only=True).chosen_policy
+        recording.record(policy, path, _video_changes(episodes, overrides))
         return np.load(path, allow_pickle=False)
+
+
+def watch(
+    run: str | Path,
+    *,
+    episodes: int | None = None,
+    env: str | Callable[..., Any] | None = None,
+    overrides: Overrides = (),
+) -> None:
+    """Play a run's policy in a window, until its episodes are over or the window is closed.
+
+    See `evaluate` for the arguments.
+    """
+    changes = _in_env(folder := RunFolder.open(run, policy_only=True), env)
+    changes |= {} if episodes is None else {"eval.episodes": episodes}
+    window.watch(folder.chosen_policy, changes | dict(read_overrides(overrides)))
+
+
+def _in_env(folder: RunFolder, env: str | Callable[..., Any] | None) -> dict[str, Any]:
+    """The overrides for playing in another env. Scenarios belong to the env that they were for."""
+    if env is None:
+        return {}
+    changes: dict[str, Any] = {"env": env, "eval.env": None}
+    changes |= {"eval.scenarios": {}, "video.scenario": None}
+    changes["eval.tasks"] = ogbench_files.protocol(env).get("tasks", {})
+    stored = folder.config().get("eval") if folder.chosen_policy.exists() else None
+    return changes | ({"eval.env_kwargs": {}} if stored and stored.get("env") else {})
 
 
 def _video_changes(episodes: int | None, overrides: Overrides) -> dict[str, Any]:

@@ -26,6 +26,7 @@ from hrl.evaluation.scoring import Evaluation, evaluation_task
 from hrl.presets import Presets
 from hrl.run import kept_presets, media, resume, user_code
 from hrl.run.best import BestPolicy
+from hrl.run.portable import Portable
 from hrl.run.progress import Progress
 from hrl.run.signals import Aborted, StopSignals
 from hrl.run.trackers import tensorboard, wandb
@@ -174,6 +175,7 @@ class Runner:
         self.training = Training(config, like=self._like)
         stack.callback(_close_quietly, self.training.task.env)
         stack.callback(self.training.close)
+        self._portable = Portable(config, self.training.task.contract)
         if not checkpoints.exist(folder.checkpoints):
             audit.refuse_mistakes(self.training.agent, config.steps)
         for notice in self.training.notices:
@@ -351,10 +353,11 @@ class Runner:
 
     def export(self, to: Path | None = None) -> None:
         self.training.require_finite_weights()
+        self._portable.write(to := to or self.folder.policy, self.folder)
         policy.save(
-            to or self.folder.policy, self.training.agent, self.training.task,
+            to, self.training.agent, self.training.task,
             run=self.folder.record.get("id"), imports=self.config.imports,
-            task_options=dict(self.training.phase.options),
+            task_options=dict(self.training.phase.options), copies=self._portable.copy_names,
         )  # fmt: skip
 
     def _save(self) -> None:

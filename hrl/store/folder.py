@@ -17,7 +17,7 @@ from PIL.Image import Image
 from hrl.core import yaml_io
 from hrl.core.errors import InputError
 from hrl.core.secrets import mask
-from hrl.store import checkpoints, files, formats, record
+from hrl.store import checkpoints, files, formats, hub, record
 
 Row = dict[str, Any]
 log = logging.getLogger("hrl")
@@ -28,11 +28,19 @@ def is_evaluation(row: Row) -> bool:
     return "eval/return" in row or "eval/loss" in row
 
 
+def read_env(policy: Path) -> dict[str, Any]:
+    """The config keys in a policy's `env.json`."""
+    data = formats.open_json(file, "config") if (file := policy / "env.json").exists() else {}
+    return {key: value for key, value in data.items() if key != "format"}
+
+
 class RunFolder:
     """The files of one run. The constructor only names them; `open` reads an existing run."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.name = str(path)
+        """What the user calls it: its path, or its address on Hugging Face."""
         self.config_file = path / "config.yaml"
         self.record_file = path / "run.json"
         self.metrics_file = path / "metrics.jsonl"
@@ -53,9 +61,10 @@ class RunFolder:
     def open(cls, path: str | Path, policy_only: bool = False) -> Self:
         """Open `RUN`, `RUN/best` or `RUN/policy`. It runs no code that the run names.
 
-        With `policy_only`, the folder need hold nothing but a policy.
+        With `policy_only`, the folder need hold nothing but a policy, and may be at `hf://`.
         """
-        path = Path(path).expanduser()
+        path = hub.download(path) if policy_only and hub.is_address(path) else Path(path)
+        path = path.expanduser()
         folder, parent = cls(path), cls(path.parent)
         is_policy = (path / "policy.json").is_file() or (path / "weights.safetensors").is_file()
         if (is_policy or path.name in ("best", "policy")) and not folder.holds_run():
@@ -70,6 +79,8 @@ class RunFolder:
         elif (description := folder.chosen_policy / "policy.json").is_file():
             run = formats.open_json(description, "policy").get("run")
             folder.record = {"id": run or hashlib.sha256(description.read_bytes()).hexdigest()}
+        if address := hub.address_of(folder.path):  # trust goes to a commit, whatever it claims
+            folder.record["id"], folder.name = address, address
         return folder
 
     def holds_run(self) -> bool:
@@ -89,7 +100,12 @@ class RunFolder:
                 self.record.setdefault("id", launch.stem.removeprefix("run-"))
 
     def config(self) -> dict[str, Any]:
-        """The contents of `config.yaml`, with today's keys. Call `trust.require` before use."""
+        """The contents of `config.yaml`, with today's keys. Call `trust.require` before use.
+
+        Outside a run, these are the keys that a policy keeps about its env. Older ones keep none.
+        """
+        if not self.holds_run() and (self.chosen_policy / "policy.json").is_file():
+            return read_env(self.chosen_policy)
         data = yaml_io.read_file(self.config_file, stored=True)
         return formats.migrate("config", data, self.record.get("format", 1))
 

@@ -36,8 +36,8 @@ class _Description(pydantic.BaseModel):
 def save(folder: Path, agent: Agent, task: EnvTask, **entries: Any) -> None:
     """Store the modules of `agent` that act.
 
-    `entries` go into `policy.json`: the id of the `run`, its `imports`, and the `task_options` that
-    select the current task of a family.
+    `entries` go into `policy.json`: the id of the `run`, its `imports`, the names of the `copies`
+    of its files, and the `task_options` that select the current task of a family.
     """
     config, modules = acting_part(agent.level)
 

@@ -108,7 +108,7 @@ class TrainedPolicy:
 
 
 def load_policy(run: str | Path, device: str | torch.device = "cpu") -> TrainedPolicy:
-    """Load the policy of a run folder, of `RUN/best`, or of a `policy` folder alone.
+    """Load the policy of a run folder, of `RUN/best`, of a folder alone, or at `hf://OWNER/NAME`.
 
     It builds no env. A file of your own is imported only if the policy acts with it: a network
     class, a module such as a normalizer, or a function that reads the goal. Its networks run

@@ -3,6 +3,7 @@
 It may if this user trained the run here, names the code in this call, or has called `trust`. The
 first and the last are recorded outside the run, as one empty file for each pair of the run's id and
 a reference to code. So a run stays trusted when it is moved, but not for code that is added to it.
+The copies of code that a policy carries are trusted by their content.
 """
 
 import contextlib
@@ -18,12 +19,12 @@ from typing import Any, TypeVar
 
 from hrl.core import code, yaml_io
 from hrl.core.errors import InputError
-from hrl.store import formats, migrations
-from hrl.store.folder import RunFolder
+from hrl.store import code_copies, formats, hub, migrations
+from hrl.store.folder import RunFolder, read_env
 
 T = TypeVar("T")
 _NEVER_CODE = re.compile(
-    r"(wandb|dataset|device|log|reset_options|task_options|observation|collect\.address"
+    r"(wandb|copies|dataset|device|log|reset_options|task_options|observation|collect\.address"
     r"|task\.inputs|video\.scenario|eval\.(scenarios|tasks|best_by)|contract\.spec)(\..*)?"
     r"|task[._]facts\..*|agent(\.below)*\.load"
 )
@@ -48,12 +49,13 @@ def trust(path: str | Path) -> list[str]:
     """Allow the code that a run names to run, from now on. It runs nothing itself.
 
     Args:
-        path: A run folder, a policy folder, or any folder with such folders under it.
+        path: A run folder, a policy folder, or any folder with such folders under it. For
+            `hf://OWNER/NAME`, only the repository's current commit is trusted.
 
     Returns:
         The files, modules and functions that are now allowed.
     """
-    path, allowed = Path(path).expanduser(), []
+    path, allowed = hub.download(path) if hub.is_address(path) else Path(path).expanduser(), []
     stored = sorted([*path.rglob("config.yaml"), *path.rglob("policy.json")])
     for file in (x for x in stored if x.name == "policy.json" or RunFolder(x.parent).holds_run()):
         allowed += _allow_file(RunFolder.open(file.parent, policy_only=True), file)
@@ -66,12 +68,52 @@ def allow(folder: RunFolder, data: Any) -> list[str]:
     """Record that the code which `data` names may run for this run, and return its names."""
     names = list(_references(data).values())
     for name in names:
-        for ledger in _ledgers():
-            with contextlib.suppress(OSError):
-                ledger.mkdir(0o700, parents=True, exist_ok=True)
-                (ledger / _entry(folder, name)).touch()
-                break
+        _record(folder, name)
     return names
+
+
+def allow_copies(folder: RunFolder, copies: code_copies.Copies) -> list[str]:
+    """Record that exactly these copies may run for this run, and return their names."""
+    if copies:
+        _record(folder, code_copies.digest(copies))
+    return [f"code/{name}" for name in copies]
+
+
+def sources(data: Any) -> list[str]:
+    """The files and modules that `data` names."""
+    names = _references(data).values()
+    return list(dict.fromkeys(x if x.endswith(".py") else x.rpartition(":")[0] or x for x in names))
+
+
+@contextlib.contextmanager
+def importing(folder: RunFolder, named: Any = ()) -> Iterator[None]:
+    """Import nothing from `folder` in the block, but use its policy's copies if they are trusted.
+
+    In a run, a copy stands in for a file that is missing. For a policy alone, it also stands in for
+    one that differs. A file that is `named` in this call always takes precedence.
+    """
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(code.none_from(folder.path))
+        copies = code_copies.read(folder.chosen_policy)
+        if copies and _is_allowed(folder, code_copies.digest(copies)):
+            with contextlib.suppress(OSError):  # with no cache, the originals must do
+                place = code_copies.unpacked(copies)
+                files = {x: place / name for x, name in _replaced(folder, copies, named)}
+                stack.enter_context(code.with_copies(place, files))
+        yield
+
+
+def _replaced(
+    folder: RunFolder, copies: code_copies.Copies, named: Any
+) -> Iterator[tuple[str, str]]:
+    """The files that copies stand in for, each with the name of its copy."""
+    own = {Path(x).name for x in sources(named)}
+    description = formats.open_json(folder.chosen_policy / "policy.json", "policy")
+    for source, name in description.get("copies", ()):
+        if name in copies and Path(source).name not in own:
+            path = code.find_file(source)
+            if not path.is_file() or (not folder.holds_run() and path.read_bytes() != copies[name]):
+                yield source, name
 
 
 def require(folder: RunFolder, data: Any, named: Any = ()) -> None:
@@ -88,18 +130,21 @@ def usable_imports(folder: RunFolder, data: dict[str, Any], named: Any = ()) -> 
     blocked = _untrusted(folder, data, named)
     if any(key.partition(".")[0] != "imports" for key in blocked):
         raise _refusal(folder, blocked)
-    return [x for _, x in _texts(data.get("imports")) if x not in blocked.values()]
+    return [x for _, x in texts(data.get("imports")) if x not in blocked.values()]
 
 
 def build(folder: RunFolder, data: dict[str, Any], named: Any, attempt: Callable[[], T]) -> T:
     """Call `attempt`, which builds what `data` describes, importing only as much as it needs."""
     imports = usable_imports(folder, data, named)
     try:
-        with code.none_from(folder.path):
+        with importing(folder, named):
             return code.importing_if_needed(imports, attempt)
     except InputError as error:
         if blocked := _untrusted(folder, data, named):
             raise _refusal(folder, blocked, f"\nWithout it: {error}") from None
+        copies = code_copies.read(folder.chosen_policy) if isinstance(error, code.Missing) else {}
+        if copies and not _is_allowed(folder, code_copies.digest(copies)):
+            raise _refusal(folder, {}, f"\nWithout it: {error}") from None
         raise
 
 
@@ -133,9 +178,11 @@ def _untrusted(folder: RunFolder, data: Any, named: Any) -> dict[str, str]:
 
 def _refusal(folder: RunFolder, blocked: dict[str, str], more: str = "") -> Untrusted:
     listed = "".join(f"\n  {name!r} (as {key!r})" for key, name in blocked.items())
-    command = shlex.join(["hrl", "trust", str(folder.path)])
+    copies = (folder.chosen_policy / "code" / x for x in code_copies.read(folder.chosen_policy))
+    listed += "".join(f"\n  {str(path)!r} (a copy that comes with it)" for path in copies)
+    command = shlex.join(["hrl", "trust", folder.name])
     return Untrusted(
-        f"{folder.path} names code, and hrl has no record that you trained it here. Opening it "
+        f"{folder.name} names code, and hrl has no record that you trained it here. Opening it "
         f"would run:{listed}\nIf you trust that code, run `{command}` once, or "
         f"call hrl.trust. Or name your own copy of it, as in imports=FILE.py.{more}"
     )
@@ -144,7 +191,7 @@ def _refusal(folder: RunFolder, blocked: dict[str, str], more: str = "") -> Untr
 def _references(data: Any) -> dict[str, str]:
     """All text in a config or a policy's description that could be imported, by dotted key."""
     found = {}
-    for key, text in _texts(data):
+    for key, text in texts(data):
         if _ARGUMENT.fullmatch(key):
             is_code = bool(_LOOKS_LIKE_CODE.fullmatch(text))
         else:
@@ -156,10 +203,11 @@ def _references(data: Any) -> dict[str, str]:
     return found
 
 
-def _texts(data: Any, key: str = "") -> Iterator[tuple[str, str]]:
+def texts(data: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    """Every value in nested data as text, with its dotted key."""
     if isinstance(data, dict | list | tuple):
         for name, item in data.items() if isinstance(data, dict) else enumerate(data):
-            yield from _texts(item, f"{key}.{name}" if key else str(name))
+            yield from texts(item, f"{key}.{name}" if key else str(name))
     elif data is not None:
         yield key, str(data)
 
@@ -172,8 +220,18 @@ def _source(reference: str) -> str:
 
 
 def _allow_file(folder: RunFolder, file: Path) -> list[str]:
-    is_config = file.name == "config.yaml"
-    return allow(folder, folder.config() if is_config else formats.open_json(file, "policy"))
+    if file.name == "config.yaml":
+        return allow(folder, folder.config())
+    names = allow(folder, formats.open_json(file, "policy") | read_env(file.parent))
+    return names + allow_copies(folder, code_copies.read(file.parent))
+
+
+def _record(folder: RunFolder, reference: str) -> None:
+    for ledger in _ledgers():
+        with contextlib.suppress(OSError):
+            ledger.mkdir(0o700, parents=True, exist_ok=True)
+            (ledger / _entry(folder, reference)).touch()
+            return
 
 
 def _is_allowed(folder: RunFolder, reference: str) -> bool:

@@ -174,6 +174,7 @@ def test_a_policy_needs_the_users_file_only_if_it_acts_with_it(monkeypatch, hrl_
     forget()
     assert np.isfinite(hrl.load_policy("run")(Point().reset(seed=0)[0])).all()
     assert hrl_main("eval", "run")[0] == 0
+    shutil.rmtree("own/policy/code")  # as from an earlier release
     with pytest.raises(hrl.InputError, match=r"needs its file: there is no file .*mine\.py.*copy"):
         hrl.load_policy("own")
     (copy,) = Path("run/code").glob("*/mine.py")

@@ -78,7 +78,8 @@ def test_pictures_and_the_final_policy_go_to_wandb():
     found, rows = logged()
     assert any("pictures/min-density.path" in row for row in rows)
     (artifact,) = [r.artifact for r in found if r.HasField("artifact")]
-    assert {x.path for x in artifact.manifest.contents} == {"policy.json", "weights.safetensors"}
+    sent = {x.path for x in artifact.manifest.contents if not x.path.startswith("code/")}
+    assert sent == {"policy.json", "weights.safetensors", "env.json"}
 
 
 def test_train_is_the_program_of_a_wandb_sweep(hrl_main, monkeypatch):

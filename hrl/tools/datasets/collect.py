@@ -29,6 +29,7 @@ from hrl.envs.scripted.scripts import SCRIPTS, Script
 from hrl.envs.stacks import each_action
 from hrl.evaluation.episodes import episode_limit
 from hrl.evaluation.stored import open_run
+from hrl.store import hub
 from hrl.store.trained_policy import TrainedPolicy
 from hrl.tools.datasets.files import convert, episode_statistics
 from hrl.tools.datasets.progress import with_progress
@@ -74,7 +75,8 @@ def collect(
     check_target(out, format)
     changes = dict(read_overrides(overrides)) | ({} if env is None else {"env": env})
     with contextlib.ExitStack() as stack:
-        if policy not in ("random", *SCRIPTS) and Path(str(policy)).expanduser().is_dir():
+        is_stored = hub.is_address(str(policy)) or Path(str(policy)).expanduser().is_dir()
+        if policy not in ("random", *SCRIPTS) and is_stored:
             own: dict[str, Any] = {} if env is None else {"eval.env": None, "eval.env_kwargs": {}}
             run = stack.enter_context(open_run(str(policy), own | changes))
             config, factory, contract = run.config, run.factory, run.task.contract

@@ -5,7 +5,7 @@ import functools
 import itertools
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -68,6 +68,18 @@ def write_videos(request: VideoRequest, ready: Callable[[], None] = lambda: None
             return film.write(request, film.drawer())
 
 
+def live_frames(run: StoredRun) -> Generator[Array, None, None]:
+    """Yield a frame for each step of the evaluation's episodes, as it is played."""
+    film = _Film(run, wants_pair=False)
+    with contextlib.closing(film.pool), contextlib.ExitStack() as stack:
+        try:
+            paint = stack.enter_context(film.renderer())
+        except CannotRender as error:
+            log.warning("showing a drawn view of goal space, since %s", error)
+            paint = film.drawer()
+        yield from film.live(paint)
+
+
 class _Film:
     """Films some episodes, followed by a grid of the agent's options or skills if it has any."""
 
@@ -116,6 +128,14 @@ class _Film:
             encoder.write(outcomes.side_by_side(*clips), path, fps)
             captions[path.name] = outcomes.caption(table, self._pair)
         return captions
+
+    def live(self, paint: Paint) -> Iterator[Array]:
+        config, trail = self._run.config, list[Array]()
+        for played in play(
+            self._run.agent, self.pool, config.eval.episodes, config.seed, self._limit
+        ):
+            trail = self._ends(played) if played.lengths[0] == 1 else trail + self._ends(played)[1:]
+            yield self._with_plan(self._captioned(paint(played, np.array(trail)), played), played)
 
     @contextlib.contextmanager
     def renderer(self) -> Iterator[Paint]:
