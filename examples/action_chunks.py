@@ -8,6 +8,7 @@ learner for continuous actions learns chunks, with the rewards of a chunk summed
 
 import gymnasium
 import numpy as np
+import torch
 
 import hrl
 
@@ -42,8 +43,8 @@ class PlayChunk(hrl.Policy):
     """Takes the next action of the chunk, which is its goal."""
 
     def act(self, moment, carry):
-        chunks = moment.goal.reshape(len(moment.goal), -1, self.spec.actions.size)
-        return hrl.Decision(chunks[np.arange(len(chunks)), moment.command_age])
+        chunks = torch.as_tensor(moment.goal).unflatten(1, (-1, self.spec.actions.size))
+        return hrl.Decision(chunks[torch.arange(chunks.shape[0]), moment.command_age])
 
 
 class SlowCamera(gymnasium.Env):

@@ -10,6 +10,7 @@ import torch
 from hrl.cli import main
 from hrl.config import ogbench_files
 from hrl.core.errors import warn_once
+from hrl.store import trained_policy
 from tests.support.wandb_server import QUIET
 
 for name in [name for name in os.environ if name.startswith("WANDB_")]:
@@ -39,6 +40,7 @@ def pytest_collection_finish():
 def _in_empty_folder(tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     warn_once.cache_clear()
+    monkeypatch.setattr(trained_policy, "COMPILE_FROM", 0)  # or each loaded policy would compile
     monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath))
     monkeypatch.setenv("XDG_STATE_HOME", f"{tmp_path}-state")
     monkeypatch.setenv("NETRC", str(tmp_path / ".netrc"))

@@ -1,141 +1,161 @@
-"""One decision of a level: its policy, and then its explorers."""
+"""Acting at one level, as a function of arrays: (observation, goal, carry) to a new carry.
 
-from collections.abc import Mapping
+It works on all lanes at once, with masks in place of branches, on NumPy arrays or on tensors. So
+the same code is compiled on a CPU, stays on the device under a batched env, and is exported.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 import torch
 
+from hrl.agent.commands import CommandStore
 from hrl.agent.level import Level
 from hrl.agent.loader import require_finite
+from hrl.capture.acting import ActingStep
 from hrl.core.acting import Decision, PolicyInput
-from hrl.core.arrays import cast, copy, like
-from hrl.core.batch import Observation, take
+from hrl.core.arrays import RECORDING, blend, cast, copy, like
+from hrl.core.batch import Observation
 from hrl.core.carry import Carry
 from hrl.core.module import Module
 from hrl.core.spaces import Array
 from hrl.core.state import Service
-from hrl.roles import Explorer, Link
+from hrl.roles import Explorer
 
 
 class Actor(Service):
-    """Runs a level's policy and explorers.
+    """Runs a level's policy and explorers, and gives the result to its link as a command.
 
-    It leaves actions in the carry's group `decided`, and what is stored with them in `extras`.
+    It uses these groups of the carry: `decided` for the action and its command, `extras` for what
+    is stored with them, `began` for the observation in which a command was given, and `pinned` for
+    an action that takes the place of the policy's.
     """
 
-    def __init__(self, level: Level, decided: str, extras: str) -> None:
-        self._level, self._decided, self._extras = level, decided, extras
+    def __init__(self, level: Level, clock: Callable[[], int]) -> None:
+        self._level, self._clock = level, clock
+        self.decided, self.extras, self.began, self.pinned = (
+            f"{level.path}/{group}" for group in ("decided", "extras", "began", "pinned")
+        )
         self._above = f"{level.path.rpartition('.')[0]}/extras"
-        self._given = f"{level.path}/named"
-        self._explorers: list[Explorer] = level.listed("explore")
+        self._explorers: list[Explorer] = [] if level.config.frozen else level.listed("explore")
+        link, opening = level.link, []
+        if link is not None and level.below is not None:
+            self.commands = CommandStore(link, level.below, self.decided)
+            hooks = {name: getattr(link, name) for name in self.commands.hooks}
+            opening = [link.command, link.command_towards, hooks.get("on_open")]
+            self.end = self._step(self.commands.end, "end", link.is_over, hooks.get("on_step"))
+        exploring = [explorer.explore for explorer in self._explorers]
+        self.explore = self._step(self._explore, "explore", level.policy.act, *exploring, *opening)
+        self.exploit = self._step(self._exploit, "exploit", level.policy.act, *opening)
 
-    def decide(
+    def _step(self, function: Callable[..., None], name: str, *methods: object) -> ActingStep:
+        level, called = self._level, [x for x in methods if x is not None]
+        config, modules = level.config, [*level.modules.values()]
+        modules += [] if level.below is None else level.below.modules.values()
+        modules += [x for x in (level.task, level.goal_space) if isinstance(x, Module)]
+        compiles = config.compile and config.graphs is not False and level.device.type == "cpu"
+        owners = modules if compiles and not level.features.has_images else None
+        return ActingStep(function, f"{level.path}/{name}", called, owners)
+
+    def _explore(
+        self, observation: Observation, goal: Array, age: Array | None, carry: Carry, lanes: Array
+    ) -> None:
+        """Decide as in training. `age` is the number of steps under the command from above."""
+        self._decide(observation, goal, age, carry, lanes, True, None)
+
+    def _exploit(
         self,
         observation: Observation,
         goal: Array,
+        age: Array | None,
         carry: Carry,
         lanes: Array,
-        explore: Array,
         rng: np.random.Generator | None,
-        clock: int,
-        age: Array | None,
     ) -> None:
-        """Choose an action for each of `lanes`. The arguments are those of `Agent.act`."""
-        if not explore.all() and explore.any():
-            for x in (explore, ~explore):
-                some = observation[x], goal[x], carry, lanes[x], explore[x]
-                self.decide(*some, rng, clock, None if age is None else age[x])
-            return
-        level, policy = self._level, self._level.policy
-        training = bool(explore[0]) and not level.config.frozen
-        inputs = level.inputs(observation, goal)
-        rng = policy.rng if training else rng
-        mask = observation.mask if level.spec.actions.masked else None
-        above = carry.get(self._above, lanes)
-        moment = PolicyInput(observation, goal, inputs, clock, training, rng, mask, above, age)
-        with torch.no_grad():
-            own = carry.get(policy.path, lanes)
-            decision = policy.act(moment, own)
-            carry.put(policy.path, lanes, own)
-            action = self._checked(policy, decision.action, moment)
-            proposed = None if decision.command is None else action.copy()
-            for explorer in self._explorers if training else ():
-                own = carry.get(explorer.path, lanes)
-                action = self._checked(explorer, explorer.explore(action, moment, own), moment)
-                carry.put(explorer.path, lanes, own)
-        carry.put(self._decided, lanes, {"action": action})
-        carry.put(self._extras, lanes, decision.extras)
-        if decision.command is not None:
-            kept = (action == proposed).reshape(len(lanes), -1).all(1)
-            carry.put(self._given, lanes, {"command": self._as_command(decision), "kept": kept})
-        elif self._given in carry.groups:
-            carry.put(self._given, lanes, {"kept": np.zeros(len(lanes), bool)})
+        """Take the best action, or sample one from `rng` if it is given."""
+        self._decide(observation, goal, age, carry, lanes, False, rng)
 
-    def decide_on_device(
+    def _decide(
         self,
         observation: Observation,
         goal: Array,
-        carries: Mapping[str, dict[str, Array]],
-        clock: int,
-    ) -> Decision:
-        """Choose training actions for all lanes as tensors. `adopt` checks their values later."""
-        level, policy, training = self._level, self._level.policy, not self._level.config.frozen
-        inputs, rng = level.inputs(observation, goal), policy.rng if training else None
-        moment = PolicyInput(observation, goal, inputs, clock, training, rng)
-        with torch.no_grad():
-            decision = policy.act(moment, carries[policy.path])
-            action = self._clipped(self._shaped(policy, like(decision.action, goal), moment))
-            for explorer in self._explorers if training else ():
-                action = like(explorer.explore(action, moment, carries[explorer.path]), goal)
-                action = self._clipped(self._shaped(explorer, action, moment))
-        return Decision(action, decision.extras)
+        age: Array | None,
+        carry: Carry,
+        lanes: Array,
+        exploring: bool,
+        rng: np.random.Generator | None,
+    ) -> None:
+        level, link, policy = self._level, self._level.link, self._level.policy
+        command: Array | None
+        if link is not None and self.pinned in carry.groups:
+            action = carry.get(self.pinned, lanes)["action"]
+            command = link.command(observation, action)
+        else:
+            training = exploring and not level.config.frozen
+            mask = observation.mask if level.spec.actions.masked else None
+            moment = PolicyInput(
+                observation, goal, level.inputs(observation, goal), self._clock(), training,
+                policy.rng if training else rng, mask, carry.get(self._above, lanes), age,
+            )  # fmt: skip
+            if training and (recording := RECORDING.get()):  # for the schedules in `fresh`
+                recording.before_each_run(lambda: setattr(moment, "step", self._clock()))
+            with torch.no_grad():
+                action, command = self._choose(moment, carry, lanes)
+        carry.put(self.decided, lanes, {"action": action})
+        if command is not None:
+            self.commands.open(command, goal, carry, lanes, exploring, rng)
+            carry.put(self.began, lanes, vars(observation))
 
-    def adopt(self, decision: Decision, carry: Carry, lanes: Array) -> Array:
-        """Put the rows `lanes` of a `decide_on_device` result, now on the host, in the carry."""
-        require_finite(self._level.policy, "actions", action := decision.action[lanes])
-        carry.put(self._decided, lanes, {"action": action})
-        carry.put(self._extras, lanes, take(decision.extras, lanes))
-        return action
+    def _choose(
+        self, moment: PolicyInput, carry: Carry, lanes: Array
+    ) -> tuple[Array, Array | None]:
+        """Return the actions and, above a link, the commands that they give."""
+        link, policy = self._level.link, self._level.policy
+        decision = policy.act(moment, own := carry.get(policy.path, lanes))
+        carry.put(policy.path, lanes, own)
+        carry.put(self.extras, lanes, decision.extras)
+        action = proposed = self._checked(policy, decision.action, moment)
+        for explorer in self._explorers if moment.training else ():
+            changed = explorer.explore(copy(action), moment, own := carry.get(explorer.path, lanes))
+            carry.put(explorer.path, lanes, own)
+            action = self._checked(explorer, changed, moment)
+        named = None if decision.command is None else self._named_command(decision, moment)
+        if link is None or (named is not None and action is proposed):
+            return action, named
+        command = link.command_towards(moment.observation, moment.goal, action)
+        if named is None:
+            return action, command
+        return action, blend(
+            (action == proposed).reshape(action.shape[0], -1).all(1), named, command
+        )
 
-    def commands(
-        self, link: Link, observation: Observation, goal: Array, carry: Carry, lanes: Array
-    ) -> Array:
-        """Return the commands that the latest decisions give to the level below, [lanes, goal]."""
-        action, given = carry.groups[self._decided]["action"][lanes], carry.get(self._given, lanes)
-        if not given:
-            return link.command_towards(observation, goal, action)
-        if (rest := ~given["kept"]).any():
-            asked = observation[rest], goal[rest], action[rest]
-            given["command"][rest] = link.command_towards(*asked)
-        return given["command"]
-
-    def _as_command(self, decision: Decision) -> Array:
-        link, policy, command = self._level.link, self._level.policy, np.asarray(decision.command)
+    def _named_command(self, decision: Decision, moment: PolicyInput) -> Array:
+        link, policy = self._level.link, self._level.policy
         if link is None:
             raise policy.refuse("gave a `command`, but its level has no link to pass it down.")
-        if command.shape != (shape := (len(decision.action), link.goal_layout.size)):
-            raise policy.refuse(f"gave commands of shape {command.shape}, not {shape}.")
-        require_finite(policy, "commands", command)
-        return command.astype(link.goal_layout.dtype, copy=False)
-
-    def _shaped(self, module: Module, action: Array, moment: PolicyInput) -> Array:
-        shape = (len(moment.inputs), *self._level.spec.actions.shape)
-        if (given := tuple(action.shape)) != shape:
-            raise module.refuse(f"gave actions of shape {given}, but they must be {shape}.")
-        return action
-
-    def _clipped(self, action: Array) -> Array:
-        """Return a copy within the action range, which explorers may change in place."""
-        if self._level.spec.actions.discrete:
-            return copy(cast(action, "int64"))
-        return cast(action.clip(-1, 1), "float32")
+        shape = (moment.goal.shape[0], link.goal_layout.size)
+        command = _valid(policy, "commands", decision.command, shape, moment)
+        return cast(command, np.dtype(link.goal_layout.dtype).name)
 
     def _checked(self, module: Module, action: Array, moment: PolicyInput) -> Array:
-        action = self._shaped(module, np.asarray(action), moment)
-        require_finite(module, "actions", action)
-        actions, action = self._level.spec.actions, self._clipped(action)
-        if moment.mask is None or torch.compiler.is_compiling():  # an export cannot read actions
+        """Return a module's actions within their range. A tensor's values are not checked."""
+        actions = self._level.spec.actions
+        action = _valid(module, "actions", action, (moment.goal.shape[0], *actions.shape), moment)
+        action = cast(action, "int64") if actions.discrete else cast(action.clip(-1, 1), "float32")
+        if moment.mask is None or not isinstance(action, np.ndarray):
             return action
         if not actions.allows(action, moment.mask).all():
             raise module.refuse("chose a forbidden action. Make it respect `moment.mask`.")
         return action
+
+
+def _valid(module: Module, what: str, given: object, shape: tuple, moment: PolicyInput) -> Array:
+    """Return a module's result as an array like the goal, if it has this shape and is finite."""
+    values = like(given if isinstance(given, torch.Tensor) else np.asarray(given), moment.goal)
+    if tuple(values.shape) != shape:
+        raise module.refuse(
+            f"gave {what} of shape {tuple(values.shape)}, but they must be {shape}."
+        )
+    if isinstance(values, np.ndarray):
+        require_finite(module, what, values)
+    return values

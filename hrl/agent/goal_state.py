@@ -18,8 +18,8 @@ class GoalState(Service):
         self._held, self._start = selector.path, f"{selector.path}/start"
 
     def goal(self, observation: Observation, task_goal: Array, carry: Carry, lanes: Array) -> Array:
-        """The goal that each lane pursues, [N, goal]. Lanes in a new episode get a new one."""
-        due = ~carry.get(self._held, lanes).get("asked", np.zeros(len(lanes), bool))
+        """The goal that each lane pursues, [N, goal]. Marked `lanes` in a new episode get one."""
+        due = lanes & ~carry.groups.get(self._held, {}).get("asked", ~lanes)
         if due.any():
             goal = np.asarray(self._selector.choose(observation[due], task_goal[due]))
             if goal.shape != (shape := task_goal[due].shape):
@@ -31,10 +31,16 @@ class GoalState(Service):
                 "goal": goal.astype(task_goal.dtype),
                 "reached": ~due[due],
             }
-            carry.put(self._held, lanes[due], chosen)
-            carry.put(self._start, lanes[due], vars(observation[due]))
-        held = carry.get(self._held, lanes)
-        return np.where(held["own"][:, None], held["goal"], task_goal)
+            carry.put(self._held, np.flatnonzero(due), chosen)
+            carry.put(self._start, np.flatnonzero(due), vars(observation[due]))
+        return self.pursued(task_goal, carry)
+
+    def pursued(self, task_goal: Array, carry: Carry) -> Array:
+        """Return the chosen goals. Outside training none are chosen, and they are the task's."""
+        held = carry.groups.get(self._held)
+        return (
+            task_goal if held is None else np.where(held["own"][:, None], held["goal"], task_goal)
+        )
 
     def rescored(self, step: Batch, carry: Carry, lanes: Array) -> Batch:
         """Return `step` with the rewards and terminations of the chosen goals.

@@ -59,6 +59,7 @@ class Loader(Service):
         self._level, self._replay, self._learner = level, replay, learner
         is_main, raw = learner is level.get("learner"), learner.request.raw
         self._priorities: Prioritizer | None = level.get("priorities") if is_main else None
+        self.has_priorities = self._priorities is not None
         self._stages: list[Stage] = [] if raw else level.listed("stages")
         self._relabeler = None if raw else level.get("relabel")
         may_change_goals = self._relabeler is not None or self._stages

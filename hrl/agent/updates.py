@@ -4,11 +4,12 @@ import contextlib
 import functools
 import logging
 from collections.abc import Iterator
+from typing import Any
 
 from torch import Tensor
 
 from hrl.agent.level import Level
-from hrl.capture.graphs import Graphs
+from hrl.capture.graphs import COMPILE_FROM, Graphs
 from hrl.capture.launches import MAX_UPDATES, Launches
 from hrl.core.errors import InputError, unknown
 from hrl.core.state import Service
@@ -46,6 +47,7 @@ class Updater(Service):
         self._learner, self._driver = learner, learner._driver
         self._tf32 = level.precision == "tf32"
         self._why_plain, self._reported = _why_plain(level, learner), ""
+        self._updates = 0
         self.graphs: Graphs | None = None
         self.launches: Launches | None = None
         if level.precision == "bf16":
@@ -59,6 +61,8 @@ class Updater(Service):
             self._driver.run = self.graphs.update
             if level.on_gpu:
                 self.launches = Launches(self._driver, self.graphs)
+            else:
+                self._driver.replay_many = self.graphs.replay_many
 
     @property
     def status(self) -> str:
@@ -72,13 +76,19 @@ class Updater(Service):
             log.info("%s: updates are %s.", self._learner, status)
         return status
 
-    def update(self, sample: TrainBatch, size: int) -> list[Scalars]:
-        """Make an update on each `size` rows of a sample, and return the scalars of each."""
-        results: list[Scalars] = []
-        with precision.tf32() if self._tf32 else contextlib.nullcontext(), self._mode():
-            for part in _split(sample, MAX_UPDATES * size) if self.launches else [sample]:
-                together = self.launches and self.launches.update(part, size)
-                results += together or map(self._update_once, _split(part, size))
+    def update(self, sample: TrainBatch, size: int, batches: range) -> list[Any]:
+        """Make an update on each of these batches of `size` rows. Return the scalars of each."""
+        is_usual = getattr(self._learner.update, "__func__", None) is Learner.update
+        results: list[Any] = self._driver.replayed(sample, size, batches) if is_usual else []
+        if rest := batches[len(results) :]:
+            with precision.tf32() if self._tf32 else contextlib.nullcontext(), self._mode():
+                for first in rest[::MAX_UPDATES]:
+                    part = sample.part(size, range(first, min(first + MAX_UPDATES, rest.stop)))
+                    together = self.launches and self.launches.update(part, size)
+                    results += together or map(self._update_once, _split(part, size))
+            self._updates += len(rest)
+            if getattr(self._learner, "gradient_steps", self._updates) > COMPILE_FROM:
+                self.report()
         return results
 
     def _update_once(self, batch: TrainBatch) -> Scalars:

@@ -72,6 +72,10 @@ class Graph:
                 given[i].copy_(self._own[i])
         return {name: value.clone() for name, value in scalars.items()}
 
+    def feed(self, given: list[Any], size: int) -> "Feed | None":
+        """Return a way to replay this on the batches of a whole sample, if there is one yet."""
+        return None if self._play is None or self._written else Feed(self, given, size)
+
     def _like(self, value: Any, other: Tensor) -> Tensor:
         if not isinstance(value, Tensor):
             return other.new_empty((), dtype=torch.float32)
@@ -124,8 +128,31 @@ class Graph:
         return scalars
 
 
-def flatten(value: Any, given: list[Any]) -> list[Hashable]:
-    """Append the tensors and floats of a nested value to `given`, and describe its structure."""
+class Feed:
+    """Replays a graph on batches of `size` rows of the CPU tensors `given`, by way of NumPy."""
+
+    def __init__(self, graph: Graph, given: list[Any], size: int) -> None:
+        self.graph: Any = graph
+        graph._copy_in(given, [i for i in graph._read if isinstance(given[i], _FLOATS)])
+        self._pairs = [
+            (graph._own[i].numpy(), given[i].detach().unflatten(0, (-1, size)).numpy())
+            for i in graph._read
+            if isinstance(given[i], Tensor)
+        ]
+        self._scalars = {name: x.numpy() for name, x in graph._scalars.items()}
+
+    def run(self, batch: int) -> dict[str, float]:
+        for own, batches in self._pairs:
+            own[...] = batches[batch]
+        self.graph._play()
+        return {name: float(value) for name, value in self._scalars.items()}
+
+
+def flatten(value: Any, given: list[Any], rows: int = 0) -> list[Hashable]:
+    """Append the tensors and floats of a nested value to `given`, and describe its structure.
+
+    With `rows`, it describes a batch of that many of the value's rows.
+    """
     form: list[Hashable] = []
     for name, item in _items(value):
         if item is None or type(item) is np.ndarray:
@@ -135,11 +162,11 @@ def flatten(value: Any, given: list[Any]) -> list[Hashable]:
             form.append(name)
         elif isinstance(item, Tensor):
             given.append(item)
-            form += name, item.shape, item.dtype
+            form += name, torch.Size((rows, *item.shape[1:])) if rows else item.shape, item.dtype
         elif isinstance(item, int | str):
             form += name, item
         else:
-            form += name, *flatten(item, given)
+            form += name, *flatten(item, given, rows)
     return form
 
 

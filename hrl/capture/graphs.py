@@ -7,7 +7,7 @@ compiled once the learner has made `COMPILE_FROM` gradient steps.
 from collections.abc import Hashable
 from typing import Any
 
-from hrl.capture.graph import Graph, flatten
+from hrl.capture.graph import Feed, Graph, flatten
 from hrl.core.state import Service
 from hrl.core.train_batch import TrainBatch
 from hrl.learn.driver import Driver
@@ -38,6 +38,10 @@ class Graphs(Service):
         self._compiling, self._recorded_at, self._short_lives = False, 0, 0
         self._some_plain = False
         self.graphs: dict[Hashable, Graph] = {}
+        self._sample: TrainBatch | None = None
+        """The latest sample of `replay_many`, for as long as its `_feeds` are valid."""
+        self._given: list[Any] = []
+        self._feeds: dict[Hashable, Feed] = {}
 
     @property
     def status(self) -> str:
@@ -59,9 +63,9 @@ class Graphs(Service):
     def update(self, batch: TrainBatch) -> Scalars:
         if "_uncaptured" in self._saved:
             return self._driver.update(batch)
-        compiling = self._may_compile and self._driver.learner.gradient_steps >= COMPILE_FROM
-        if compiling != self._compiling:
-            self._compiling, self.graphs = compiling, {}
+        self._sample = None
+        if self._should_compile != self._compiling:
+            self._compiling, self.graphs = self._should_compile, {}
         given: list[Any] = []
         key = self._driver.due, *flatten(batch, given)
         graph = self.graphs.get(key)
@@ -75,6 +79,37 @@ class Graphs(Service):
         if graph.obstacle is not None:
             self._saved["_uncaptured"], self.graphs = graph.obstacle, {}
         return scalars
+
+    def replay_many(self, sample: TrainBatch, size: int, batches: range) -> list[dict[str, float]]:
+        """Replay the updates of `Driver.replayed` on a CPU, straight from the sample's memory.
+
+        No Python of the learner's runs between them, so each recording's guard is asked only once.
+        """
+        driver, learner, results = self._driver, self._driver.learner, list[dict[str, float]]()
+        if not self.graphs or sample.raw is not None or sample.reward.shape[0] % size:
+            return results
+        if sample is not self._sample:
+            self._sample, self._given, self._feeds = sample, [], {}
+            self._form = flatten(sample, self._given, rows=size)
+        checked = set[Graph]()
+        for batch in batches:
+            if (feed := self._feeds.get(due := driver.due_at(learner.gradient_steps))) is None:
+                graph = self.graphs.get((due, *self._form))
+                if graph is None or (feed := graph.feed(self._given, size)) is None:
+                    break
+                self._feeds[due] = feed
+            is_outdated = feed.graph not in checked and feed.graph.guard.change()
+            if is_outdated or self._compiling != self._should_compile:
+                break
+            checked.add(feed.graph)
+            driver.follow_rate()
+            results.append(feed.run(batch))
+            learner.gradient_steps += 1
+        return results
+
+    @property
+    def _should_compile(self) -> bool:
+        return self._may_compile and self._driver.learner.gradient_steps >= COMPILE_FROM
 
     def _discard_recordings(self, changed: str) -> None:
         now = self._driver.learner.gradient_steps

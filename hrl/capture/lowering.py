@@ -49,6 +49,8 @@ _FORMULAS = _COMPARISONS | {
     "logical_and": "{self} && {other}",
     "logical_or": "{self} || {other}",
     "logical_not": "!{self}",
+    "bitwise_and": "{self} & {other}",
+    "bitwise_or": "{self} | {other}",
 }
 """The C++ formula for one entry of each operation's result, using the names in its schema."""
 _SERIES = {
@@ -119,6 +121,8 @@ def _entrywise(name: str, a: Arguments, out: Tensor) -> Call:
     formula = _FORMULAS.get(name, _SERIES.get(name) if out.dtype == torch.float32 else None)
     if name == "pow" and not isinstance(a["exponent"], Tensor):
         formula, a = _POWERS.get(a["exponent"]), {"self": a["self"]}
+    elif name == "bitwise_not" and out.dtype == torch.bool:
+        formula = "!{self}"
     elif name == "clamp":
         formula = "{self}" if a["min"] is None else "most({self}, {min})"
         formula = formula if a["max"] is None else f"least({formula}, {{max}})"
@@ -207,6 +211,43 @@ def _log_softmax_backward(a: Arguments, out: Tensor) -> list[Call]:
     return [*_fold(a["total"], "sum", a, [a["dim"]]), loop(out, formula, a)]
 
 
+@_rule("argmax")
+def _argmax(a: Arguments, out: Tensor) -> list[Call]:
+    """The least index at which the maximum lies. As in PyTorch, a NaN counts as the maximum."""
+    if (dim := a["dim"]) is None or not (x := a["self"]).is_floating_point() or not x.ndim:
+        raise NoKernel
+    top, index = x.sum(dim, keepdim=True), _indices(x, dim)
+    spread, values = out.view(top.shape), {"x": x, "top": top, "index": index}
+    first = "({x} == {top} || {x} != {x}) && {index} < {out} ? {index} : {out}"
+    start = loop(out, "{n}", {"n": x.shape[dim]})
+    return [*_fold(top, "amax", a, [dim]), start, loop(spread, first, values, torch.float64)]
+
+
+@_rule("gather")
+def _gather(a: Arguments, out: Tensor) -> list[Call]:
+    """Compares the index with every position, which is quick for the few options of an action."""
+    x, index, dim = a["self"], a["index"], a["dim"]
+    if index.shape != x.narrow(dim, 0, 1).shape or x.shape[dim] > 64 or not x.is_floating_point():
+        raise NoKernel
+    values = {"x": x, "chosen": index, "index": _indices(x, dim)}
+    return [loop(out, "{chosen} == {index} ? {x} : {out}", values)]
+
+
+@_rule("scatter_add")
+def _scatter_add(a: Arguments, out: Tensor | None = None) -> list[Call]:
+    """The gradient of such a `gather`."""
+    x, index, dim = a["self"], a["index"], a["dim"]
+    if not index.shape == a["src"].shape == x.narrow(dim, 0, 1).shape or x.shape[dim] > 64:
+        raise NoKernel
+    values = {"x": x, "src": a["src"], "chosen": index, "index": _indices(x, dim)}
+    return [loop(x if out is None else out, "{chosen} == {index} ? {x} + {src} : {x}", values)]
+
+
+def _indices(x: Tensor, dim: int) -> Tensor:
+    """Return 0, 1, 2 and so on along the axis `dim`, in a shape that broadcasts against `x`."""
+    return torch.arange(x.shape[dim]).view(-1, *[1] * (x.ndim - 1 - dim % x.ndim))
+
+
 @_rule("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
 def _nothing(a: Arguments, out: Tensor) -> list[Call]:
     return []
@@ -242,7 +283,8 @@ def _products(a: Arguments, out: Tensor | None = None) -> list[Call]:
     if out is None or a.get("alpha", 1) != 1 or a.get("beta", 1) != 1 or "out_dtype" in a:
         raise NoKernel
     *added, left, right = leaves([*a.values()])
-    if out.ndim == 2 and out.shape[1] <= 4 and left.stride(1) == right.stride(0) == 1:
+    is_narrow = out.ndim == 2 and (out.shape[1] <= 4 or (len(out) == 1 and len(right) >= 16))
+    if is_narrow and left.stride(1) == right.stride(0) == 1:
         a = {"self": left[:, None].expand(*out.shape, -1), "other": right.T}
         calls = _fold(out, "sum", a, [2], "{self} * {other}")  # too narrow to fill vectors
     elif out.ndim == 3:

@@ -24,7 +24,7 @@ class HasTensors(Protocol):
 def player(tape: Tape, kept: list[Tensor]) -> Play:
     """Return a function that repeats the tape's operations, and leaves results in `kept`."""
     share_memory(tape.operations, tape.made - addresses(kept))
-    return in_turn([_bound_in_place(op) for op in tape.operations])
+    return in_turn([bound_in_place(op) for op in tape.operations])
 
 
 def in_turn(calls: list[Play]) -> Play:
@@ -75,7 +75,7 @@ def bound(op: Operation) -> Play:
     return call_and_copy if op.results else call
 
 
-def _bound_in_place(op: Operation) -> Play:
+def bound_in_place(op: Operation) -> Play:
     """Return a function that repeats `op` straight into its results, whose memory may move."""
     if not op.results or any(x is None for x in op.results) or "reduction" in op.named():
         return bound(op)  # a loss would resize its result, and warn of that

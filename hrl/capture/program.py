@@ -10,7 +10,7 @@ from torch import Tensor
 from hrl.capture import compiler
 from hrl.capture.loops import TYPES, Call, literal
 from hrl.capture.lowering import lower, name_of
-from hrl.capture.playback import Play, bound, in_turn, share_memory
+from hrl.capture.playback import Play, bound_in_place, in_turn, share_memory
 from hrl.capture.tape import Operation, Tape, address, addresses
 
 
@@ -20,14 +20,18 @@ def compiled(tape: Tape, kept: list[Tensor]) -> Play:
     Raises `compiler.Unavailable` if this machine cannot compile it.
     """
     temporary = tape.made - addresses(kept)
-    program = _lowered(_needed(tape.operations, temporary), temporary)
+    constants = [x for x in tape.operations if name_of(x) in ("arange", "eye")]
+    constants = [x for x in constants if not addresses(x.tensors()) & tape.changed]
+    temporary -= addresses(x for op in constants for x in op.tensors())  # they keep their values
+    operations = [x for x in tape.operations if not any(x is y for y in constants)]
+    program = _lowered(_needed(operations, temporary), temporary)
     groups = [[*group] for _, group in itertools.groupby(program, type)]
     library = compiler.load(_source(groups))
     share_memory(program, temporary)
     calls: list[Play] = []
     for number, group in enumerate(groups):
         if isinstance(group[0], Operation):
-            calls += map(bound, group)  # type: ignore[arg-type]
+            calls += map(bound_in_place, group)  # type: ignore[arg-type]
             continue
         tensors = [x for call in group for x in call.tensors()]
         pointers: Any = (ctypes.c_void_p * len(tensors))(*(x.data_ptr() for x in tensors))

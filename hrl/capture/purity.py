@@ -25,10 +25,14 @@ _WITH_WEIGHTS = (nn.Module, Adam, Polyak)
 
 
 class Purity:
-    """Watches the Python of one update of `owners`, which are a learner and its loss terms."""
+    """Watches the Python of one update, or one step of acting, of the modules `owners`.
 
-    def __init__(self, owners: Sequence[Module]) -> None:
-        self._owners = owners
+    For `acting`, its guard covers only the networks that the Python has named. Whatever else
+    changes in hrl's own modules, they read with `fresh`.
+    """
+
+    def __init__(self, owners: Sequence[Module], acting: bool = False) -> None:
+        self._owners, self._acting = owners, acting
         self._names = {"config"}
         """Every name in the functions that ran, and so every attribute that they may have read."""
         self._is_pure: dict[str, bool] = {}
@@ -49,6 +53,13 @@ class Purity:
         self._trusted.clear()
         if self.obstacle is None and (changed := before.change()):
             self.obstacle = f"its update changes {changed} in Python"
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Ignore a block whose Python will be run again at each replay."""
+        sys.settrace(None)
+        yield
+        sys.settrace(self._on_call)
 
     def guard(self, everything: bool = False) -> Guard:
         """Return a guard on all that the update has read, or on everything that it could."""
@@ -90,7 +101,12 @@ class Purity:
     def _attributes_read(self, module: Module) -> set[str]:
         """Return the attributes that the update may have read. Others can change freely."""
         networks = {k for k, x in vars(module).items() if isinstance(x, (Tensor, *_WITH_WEIGHTS))}
-        return networks | (self._names & set(dir(module)))
+        named = self._names & set(dir(module))
+        if not self._acting:
+            return networks | named
+        return (
+            named & {*networks, "config"} if type(module).__module__.startswith("hrl.") else named
+        )
 
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> None:
         module, code = frame.f_globals.get("__name__") or "", frame.f_code

@@ -1,5 +1,6 @@
 """Recording the tensor operations of an update, from under autograd."""
 
+import contextlib
 import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -76,6 +77,7 @@ class Tape(TorchDispatchMode):
         """Why running the operations again would not do what the Python did."""
         self.generators: list[torch.Generator] = []
         """The random generators that were drawn from, other than PyTorch's default ones."""
+        self._is_paused = False
         self._device, self._undoable, self._reads = device, undoable, _Reads(self)
         self._memory: dict[int, tuple[torch.UntypedStorage, torch.UntypedStorage]] = {}
         self._random_states: list[tuple[torch.Generator, Tensor]] = []
@@ -92,7 +94,15 @@ class Tape(TorchDispatchMode):
         super().__exit__(*error)
         self._reads.__exit__(*error)
 
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        self._is_paused = True
+        yield
+        self._is_paused = False
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self._is_paused:
+            return func(*args, **kwargs or {})
         op = Operation(func, list(args), kwargs or {}, [])
         self.obstacle = self.obstacle or _obstacle(op)
         if self._device.type != "cpu":

@@ -77,6 +77,11 @@ def zeros(other: Any, *shape: int, dtype: str = "float32") -> Any:
     return xp.zeros((other.shape[0], *shape), dtype=getattr(xp, dtype), device=other.device)
 
 
+def hstack(parts: list[Any]) -> Any:
+    """Join the columns of arrays, in the widest of their dtypes."""
+    return np.concatenate(parts, 1) if namespace(parts[0]) is np else torch.cat(parts, 1)
+
+
 def blend(where: Any, these: Any, others: Any) -> Any:
     """Return the rows of `these` that are marked in `where`, [N], and elsewhere `others`."""
     where = where.reshape(-1, *[1] * (these.ndim - 1))
@@ -127,7 +132,10 @@ def is_marked(method: Callable[..., Any]) -> bool:
 
 
 def call(method: Callable[..., Any], device: torch.device | None, *args: Any) -> Any:
-    """Call `method` with arrays that live on `device`, by way of NumPy unless it takes tensors."""
-    if device is None or is_marked(method):
+    """Call `method` with arrays that live on `device`, by way of NumPy unless it takes tensors.
+
+    An export gives tensors to every method.
+    """
+    if device is None or is_marked(method) or torch.compiler.is_compiling():
         return method(*args)
     return move_all(method(*move_all(args, None)), device)

@@ -1,7 +1,7 @@
 """The values that pass between modules. Every array has one row for each lane or sample."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import optree
@@ -49,9 +49,16 @@ def _is_leaf(value: Any) -> bool:
 class Rows:
     """A dataclass whose arrays all have one row for each sample. Indexing it indexes them all."""
 
-    def __init_subclass__(cls) -> None:
+    _key: ClassVar[str]
+
+    def __init_subclass__(cls, key: str = "") -> None:
+        """`key` names the class in checkpoints."""
+
         def build(names: Any, values: Any) -> Any:
             return cls(**dict(zip(names, values, strict=True)))
+
+        _KINDS[key] = cls
+        cls._key = key
 
         optree.register_pytree_node(
             cls,  # type: ignore[arg-type]
@@ -81,10 +88,26 @@ class Rows:
 
 
 _HAS_ROWS = (np.ndarray, Tensor, Rows)
+_KINDS: dict[str, type[Rows]] = {}
+
+
+def to_dicts(value: Any) -> Any:
+    """Convert a batch to nested dicts that can be saved. The key None holds its class's key."""
+    if isinstance(value, Rows):
+        return {None: value._key} | to_dicts(vars(value))
+    return {k: to_dicts(x) for k, x in value.items()} if isinstance(value, dict) else value
+
+
+def from_dicts(value: Any, device: torch.device | None = None) -> Any:
+    """Undo `to_dicts`, and move any tensors to `device`."""
+    if not isinstance(value, dict):
+        return value.to(device) if isinstance(value, Tensor) else value
+    fields = {name: from_dicts(item, device) for name, item in value.items()}
+    return _KINDS[fields.pop(None)](**fields) if None in fields else fields
 
 
 @dataclass
-class Observation(Rows):
+class Observation(Rows, key="observation"):
     """Raw observations. Each part is [rows, width], with width 0 if the env lacks it."""
 
     state: Array
@@ -107,7 +130,7 @@ class Observation(Rows):
 
 
 @dataclass
-class Batch(Rows):
+class Batch(Rows, key="transitions"):
     """Raw transitions of one level: new experience, or a sample on its way to a learner.
 
     It holds NumPy arrays. Only methods marked with `takes_tensors` may get it as tensors.

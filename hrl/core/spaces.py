@@ -94,7 +94,7 @@ class Leaf(Config):
 
         A last axis of at most 4 holds colours. A grid of ids gets one channel for each id.
         """
-        images = rows.reshape(len(rows), *self.shape)
+        images = rows.reshape(rows.shape[0], *self.shape)
         if len(self.shape) > 2 and (self.shape[-1] <= 4 or self.channels_last):
             images = images.swapaxes(-1, -2).swapaxes(-2, -3)
         channels, size = math.prod(images.shape[1:-2]), images.shape[-2:]
@@ -103,7 +103,7 @@ class Leaf(Config):
             images = (images[..., None, :, :] == ids) * _like(np.array([255], np.uint8), rows)
         elif self.top != 255:
             images = images * np.float32(255 / self.top)
-        return images.reshape(len(rows), channels * (self.classes or 1), *size)
+        return images.reshape(rows.shape[0], channels * (self.classes or 1), *size)
 
     def pick(self, tree: Any) -> Any:
         """This leaf's part of a nested value."""
@@ -279,7 +279,7 @@ class Actions(Config):
         xp, indices = _namespace(action), self.separate(action)[0]
         counts = enumerate(self.parts or [self.size])
         hits = [indices[:, i, None] == xp.arange(n, device=action.device) for i, n in counts]
-        return xp.asarray(xp.concatenate(hits, 1), dtype=xp.float32)
+        return xp.concatenate(hits, 1) * xp.ones((), dtype=xp.float32, device=action.device)
 
     def from_uniform(self, uniform: Array, mask: Array | None = None) -> Array:
         """Turn uniform numbers in [0, 1), [N, size], into actions that `mask` allows."""

@@ -25,7 +25,7 @@ class BurnIn:
 
 
 @dataclass
-class GoalSet(Rows):
+class GoalSet(Rows, key="goals"):
     """The transitions of a batch, encoded with the goals of one named set."""
 
     inputs: Tensor
@@ -39,7 +39,7 @@ class GoalSet(Rows):
 
 
 @dataclass
-class TrainBatch(Rows):
+class TrainBatch(Rows, key="train"):
     """A sample as a learner gets it: normalised tensors on its device.
 
     The TD target of a row is `reward + discount * value(next_inputs)`.
@@ -89,6 +89,11 @@ class TrainBatch(Rows):
     chunk_mask: Tensor | None = None
     """Which actions in `chunk` came before the transition ended, (rows, length). The others repeat
     the last of those."""
+
+    def part(self, size: int, batches: range) -> "TrainBatch":
+        """Return these consecutive batches of `size` rows."""
+        is_whole = size * len(batches) == self.reward.shape[0]
+        return self if is_whole else self[size * batches.start : size * batches.stop]
 
     def critic_loss(self, losses: Tensor, errors: Tensor) -> Tensor:
         """Return the weighted mean of `losses`, and report TD `errors`. Both are (..., rows)."""

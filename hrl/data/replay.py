@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from hrl.core.arrays import at_most, like, move, namespace
-from hrl.core.batch import Batch, Observation
+from hrl.core.batch import Batch, Observation, places_in_runs
 from hrl.core.errors import InputError
 from hrl.core.spaces import Array, Spec
 from hrl.core.state import Service, Stateful
@@ -118,38 +118,46 @@ class Replay(Stateful, Service):
             self._checks_episodes = self.actors > 1 and self.length < LONG_LANE
 
     def add(self, batch: Batch, lanes: Array) -> Array:
-        """Store one transition for each of `lanes`, and return their rows."""
-        head, start = self.head[lanes], self.episode_start[lanes]
-        if self._checks_episodes and (head - start >= self.length).any():
+        """Store transitions, which are sorted by `lanes` and then by time. Return their rows."""
+        cut, ends_lane = batch.cut, np.append(lanes[1:] != lanes[:-1], True)
+        position, age = self.positions(lanes, True, cut), places_in_runs(ends_lane | cut)
+        start = np.where(
+            position - age == self.head[lanes], self.episode_start[lanes], position - age
+        )
+        if self._checks_episodes and (position - start >= self.length).any():
             raise InputError(
                 f"an episode is longer than the {self.length:,} steps that replay holds for each "
                 f"of {self.actors:,} envs, so hindsight would miss its later goals. Raise the "
                 "agent's `capacity`, or lower num_envs."
             )
-        rows = self._store(
-            batch, lanes, head, start, np.zeros_like(head)
-        )  # the end is not yet known
-        self.written[lanes] = head + 2
-        self.head[lanes] = head + 1
-        if batch.cut.any():
-            self.end_episodes(lanes[batch.cut])
+        rows = self._store(batch, lanes, position, start, np.zeros_like(start))  # no end is known
+        # Where a lane repeats, the last of its values is the one that stays.
+        self.written[lanes], self.head[lanes] = position + 2, position + 1 + cut
+        self.episode_start[lanes] = np.where(cut, position + 2, start)
+        if cut.any():
+            self._note_ends(lanes[cut], start[cut], position[cut] + 1)
         return rows
 
-    def next_positions(self, cut: Array) -> Array:
-        """Return the positions that `extend` would give to rows with these `cut` flags."""
-        return self.head[-1] + np.arange(len(cut)) + np.cumsum(cut) - cut
+    def positions(self, lanes: Array, stored: Array | bool, cut: Array) -> Array:
+        """Return the position of each lane's next row, before each of some steps, [N].
+
+        The steps are sorted as for `add`, and those marked in `stored` will be rows.
+        """
+        before = np.cumsum(used := stored * (1 + cut)) - used
+        return self.head[lanes] + before - before[lanes.searchsorted(lanes)]
 
     def extend(self, batch: Batch) -> Array:
         """Store whole episodes, in order, in the dataset's lane, and return their rows."""
         kind = np.int32 if self.dataset_slots < 2**31 else np.int64
-        positions, episode = self.next_positions(batch.cut), np.cumsum(batch.cut) - batch.cut
+        lanes, episode = np.full(len(batch), self.actors), np.cumsum(batch.cut) - batch.cut
+        positions = self.positions(lanes, True, batch.cut)
         ends = positions[batch.cut] + 1
         starts = np.append(positions[0], ends[:-1] + 1)
         places = (x.astype(kind) for x in (positions, starts[episode], ends[episode]))
         if self.device is None and batch.goal.size and self._refer_to_goals(batch, positions):
             self._column("goal", batch.goal)
             batch = batch.replace(goal=batch.goal[:, :0], next_goal=batch.goal[:, :0])
-        rows = self._store(batch, np.full(len(batch), self.actors), *places)
+        rows = self._store(batch, lanes, *places)
         self.head[-1] = self.written[-1] = self.episode_start[-1] = ends[-1] + 1
         return rows
 
@@ -162,8 +170,7 @@ class Replay(Stateful, Service):
         lanes = lanes[self.written[lanes] > self.episode_start[lanes]]
         if len(lanes):
             end = self.written[lanes] - 1
-            slots, counts = self._slots(lanes, self.episode_start[lanes], end)
-            self._write("end", slots, end.repeat(counts))
+            self._note_ends(lanes, self.episode_start[lanes], end)
             self.head[lanes] = self.episode_start[lanes] = end + 1
 
     def clear(self) -> None:
@@ -324,6 +331,10 @@ class Replay(Stateful, Service):
         counts = np.maximum(end - first, 0)
         positions = np.arange(counts.sum()) + (first + counts - counts.cumsum()).repeat(counts)
         return self.at(lanes.repeat(counts), positions), counts
+
+    def _note_ends(self, lanes: Array, start: Array, end: Array) -> None:
+        slots, counts = self._slots(lanes, start, end)
+        self._write("end", slots, end.repeat(counts))
 
     def _used(self) -> dict[str, Array]:
         most = self.most_filled

@@ -106,7 +106,8 @@ class CollectConfig(Config):
     workers: pydantic.PositiveInt | None = None
     """The number of workers. By default one for each spare core, or each env if asynchronous."""
     overlap: bool = True
-    """Update while workers step. Acting then lags one step behind, so results differ from local."""
+    """Store steps and draw batches in blocks, and update while the envs step. Samples then lack
+    the latest few percent of experience. With false, every step is stored before its updates."""
     wait_for: pydantic.PositiveInt | None = None
     """Go on once this many envs are ready. It gives up exact repeatability."""
     wait_seconds: pydantic.PositiveFloat | None = None

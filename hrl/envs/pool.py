@@ -1,22 +1,23 @@
 """Stepping a back end's envs, and converting what they return into flat arrays."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hrl.core.batch import Batch, Observation, take
 from hrl.core.errors import InputError, RunError
-from hrl.core.spaces import Array
+from hrl.core.spaces import Array, Layout
 from hrl.envs.backends.autoreset import AutoresetError
 from hrl.envs.backends.base import Backend, Options, RawResets, RawSteps, cause_of
 from hrl.envs.backends.teams import in_process
 from hrl.envs.contract.contract import Contract, successes
 from hrl.envs.make import Env
 from hrl.envs.own_reward import OWN_REWARD
-from hrl.envs.stacks import JoinedStack, Stack
+from hrl.envs.stacks import JoinedStack, Stack, chained
 
 
 @dataclass
@@ -51,6 +52,18 @@ class EnvStep:
         return EnvStep(**take(vars(self), rows) | stacks | raw)
 
 
+class Arrival(NamedTuple):
+    """The least that must be done with each step at once. `EnvPool.joined` does the rest later."""
+
+    steps: RawSteps
+    before: tuple[Array, ...]
+    """The parts of the `Observation`, the goal and the exact goal."""
+    after: tuple[Array, ...]
+    """The parts of the next `Observation`, the next goal and the exact achieved goal."""
+    sent: Array
+    raw_before: list[tuple[Stack, int]]
+
+
 class EnvPool:
     """Steps the envs of a back end, and checks and flattens their results.
 
@@ -71,21 +84,17 @@ class EnvPool:
         self._sent = np.zeros((count, *contract.units.shape), contract.units.dtype)
         self._seeds = [0] * count * backend.repeats
         self._actions: list[list[Array]] = [[] for _ in self._seeds]
-        self._stack, self._row = np.empty(count, object), np.zeros(count, int)
+        self._raw: list[Any] = [None] * count
         """The stack that holds each lane's latest raw observation, and its row there."""
-        self._observation = Observation.zeros(contract.spec, count)
-        self._goal = np.zeros_like(self._observation.achieved_goal)
-        self._exact_goal = self._goal.astype(contract.exact_dtype)
+        self.observation = Observation.zeros(contract.spec, count)
+        """Every lane's latest observation. It and `goal` are replaced, and never changed."""
+        self.goal = np.zeros_like(self.observation.achieved_goal)
+        self._exact_goal = self.goal.astype(contract.exact_dtype)
 
     @property
     def in_flight(self) -> int:
         """The number of lanes that are in the middle of a step."""
         return int(self._busy.sum())
-
-    def current(self, lanes: Array) -> tuple[Observation, Array]:
-        """Return the latest observations and goals of these lanes."""
-        *parts, goal = (rows.take(lanes, 0) for rows in self._latest())  # faster than indexing
-        return Observation(*parts), goal
 
     def reset(self, lanes: Array, seeds: Iterable[int]) -> None:
         """Start new episodes. `seeds` is read only as far as the back end needs."""
@@ -98,27 +107,47 @@ class EnvPool:
         try:
             self._read_resets(self.backend.reset(lanes, seeds, self.options))
         except (Exception, SystemExit) as error:
-            if isinstance(error, InputError) and not self._stack[lanes].any():
+            if isinstance(error, InputError) and not any(self._raw[x] for x in lanes):
                 raise  # this is the first reset, so its options are wrong
             raise self._failure(error, "reset") from error
 
     def send(self, lanes: Array, actions: Array) -> None:
-        """Start a step with the agent's actions."""
+        """Start a step in these lanes, with an action of the agent for each."""
         if self.backend.repeats:
-            for lane, action in zip(lanes.tolist(), actions, strict=True):
+            for lane, action in zip(lanes.tolist(), actions.copy(), strict=True):
                 self._actions[lane].append(action)
         raw = self.contract.units.convert(actions)
-        self._sent[self._index(lanes)] = self.contract.units.pack(raw)
+        self._sent = self._with(self._sent, lanes, self.contract.units.pack(raw))
         self.idle[lanes], self._busy[lanes] = False, True
         self.backend.send(lanes, raw)
 
     def receive(self, wait_for_all: bool = True) -> EnvStep | None:
         """Return the steps that have finished, or None if there are none."""
+        arrival = self.arrive(wait_for_all)
+        return None if arrival is None else self.joined([arrival])
+
+    def arrive(self, wait_for_all: bool = True) -> Arrival | None:
+        """Wait for steps to finish, and read their observations."""
         try:
             resets, steps = self.backend.receive(wait_for_all)
             self._read_resets(resets)
-            return None if steps is None else self._read_steps(steps)
+            if steps is None:
+                return None
+            lanes, raw = steps[0], self._raw
+            before = *self._latest(), self._exact_goal, self._sent
+            if len(lanes) < self.count:
+                before, raw = tuple(x.take(lanes, 0) for x in before), [raw[x] for x in lanes]
+            after = self._read(lanes, steps[1], steps[5], (Observation(*before[:4]), before[5]))
+            self._busy[lanes] = False
+            return Arrival(steps, before[:6], after, before[6], raw)
         except (Exception, SystemExit) as error:
+            raise self._failure(error, "step") from error
+
+    def joined(self, arrivals: list[Arrival]) -> EnvStep:
+        """Check the steps of these arrivals, and return them all in one, in order."""
+        try:
+            return _env_step(arrivals[0] if len(arrivals) == 1 else _joined(arrivals))
+        except Exception as error:
             raise self._failure(error, "step") from error
 
     def step(self, lanes: Array, actions: Array) -> EnvStep:
@@ -143,6 +172,11 @@ class EnvPool:
             return lanes
         envs = np.unique(lanes // self.team)
         return self.lanes_of(envs[~self.idle.reshape(-1, self.team)[envs].any(1)])
+
+    def mask(self, lanes: Array) -> Array:
+        """Return whether each lane is among these, [count]."""
+        (marked := np.zeros(self.count, bool))[lanes] = True
+        return marked
 
     def lanes_of(self, envs: Array) -> Array:
         return (envs[:, None] * self.team + np.arange(self.team)).ravel()
@@ -194,79 +228,97 @@ class EnvPool:
     def close(self) -> None:
         self.backend.close()
 
-    def _index(self, lanes: Array) -> Array | slice:
-        """Return a slice if `lanes` are all the lanes, since that is much faster to write to."""
-        return slice(None) if len(lanes) == self.count else lanes
+    def _with(self, kept: Array, lanes: Array, rows: Array) -> Array:
+        """Return `kept` with new rows for these lanes, and leave the array itself as it is."""
+        if len(lanes) == self.count:
+            return rows
+        (kept := kept.copy())[lanes] = rows
+        return kept
 
     def _latest(self) -> list[Array]:
-        return [*vars(self._observation).values(), self._goal]
+        return [*vars(self.observation).values(), self.goal]
 
     def _read_resets(self, resets: RawResets | None) -> None:
         if resets is not None:
             self._read(*resets, None)
 
-    def _read_steps(self, steps: RawSteps) -> EnvStep:
-        lanes, observations, rewards, terminated, truncated, infos = steps
-        if rewards.dtype.kind not in "biuf":
-            wrong = next((x for x in rewards.tolist() if not isinstance(x, int | float)), 0)
-            raise RunError(f"the env gave {wrong!r:.40} as a reward. It must be a number.")
-        if not np.isfinite(rewards).all():
-            raise RunError("the env gave NaN or infinity as a reward.")
-        own_rewards = rewards = rewards.astype(np.float64)
-        if len((own := infos.entry((OWN_REWARD,)))[1]):
-            own_rewards = rewards.copy()
-            own_rewards[slice(None) if own[0] is None else own[0]] = np.ravel(own[1])
-        (observation, goal), exact_goal = self.current(lanes), self._exact_goal.take(lanes, 0)
-        stacks, rows = self._stack[lanes], self._row[lanes]
-        after, next_goal, exact_achieved = self._read(
-            lanes, observations, infos, (observation, exact_goal)
-        )
-        self._busy[lanes] = False
-        batch = Batch(
-            observation=observation,
-            goal=goal,
-            action=np.empty((len(lanes), 0)),
-            reward=rewards.astype(np.float32),
-            next_observation=after,
-            next_goal=next_goal,
-            goal_free_reward=np.zeros(len(lanes), np.float32),
-            failed=terminated,
-            terminated=terminated,
-            cut=terminated | truncated,
-        )
-        return EnvStep(
-            lanes, batch, rewards, own_rewards, truncated, successes(infos), exact_goal,
-            exact_achieved, self._sent.take(lanes, 0), lambda i: stacks[i][0][rows[i]],
-            observations, infos,
-        )  # fmt: skip
-
-    def _read(self, lanes: Array, raw: Stack, infos: Stack, last: Any) -> tuple[Any, Any, Array]:
-        """Flatten, check and keep new observations. Return them, the goals and `exact_achieved`."""
+    def _read(self, lanes: Array, raw: Stack, infos: Stack, last: Any) -> tuple[Array, ...]:
+        """Flatten, check and keep new observations. Return them as `Arrival.after`."""
         observation, goal, exact_achieved, exact_goal = self.contract.read_exactly(raw, infos, last)
-        spec, new = self.contract.spec, [*vars(observation).values(), goal]
-        layouts = spec.state, spec.pixels, spec.goal, None, spec.goal
-        names, where = ("", "", "achieved_goal", "", "desired_goal"), self._index(lanes)
-        for kept, rows, layout, name in zip(self._latest(), new, layouts, names, strict=True):
-            if not rows.size:
-                continue
-            if layout is not None and rows.dtype.kind == "f" and not np.isfinite(rows).all():
-                leaf = next(x for x, span in layout.spans if not np.isfinite(rows[:, span]).all())
-                key = ".".join(filter(None, (name, *leaf.path)))
-                under = f", under {key!r}" if key else ""
-                raise RunError(f"the env gave NaN or infinity in an observation{under}.")
-            kept[where] = rows
-        self._exact_goal[where] = exact_goal
-        holder = np.empty((), object)
-        holder[()] = (raw,)  # NumPy would unpack a bare stack, because it has a length
-        self._stack[where], self._row[where] = holder, np.arange(len(lanes))
+        new = *vars(observation).values(), goal
+        for rows in new:
+            if rows.size and rows.dtype.kind == "f" and not np.isfinite(rows).all():
+                raise self._not_finite(new)
+        places = zip(itertools.repeat(raw), range(len(lanes)))
+        if len(lanes) == self.count:
+            self.observation, self.goal, self._exact_goal = observation, goal, exact_goal
+            self._raw = list(places)
+        else:
+            pairs = zip((*self._latest(), self._exact_goal), (*new, exact_goal), strict=True)
+            *parts, self.goal, self._exact_goal = (self._with(x, lanes, y) for x, y in pairs)
+            self.observation, self._raw = Observation(*parts), self._raw.copy()
+            for lane, place in zip(lanes.tolist(), places, strict=True):
+                self._raw[lane] = place
         self.idle[lanes] = True
-        return observation, goal, exact_achieved
+        return *new, exact_achieved
+
+    def _not_finite(self, parts: tuple[Array, ...]) -> RunError:
+        spec, names = self.contract.spec, ("", "", "achieved_goal", "", "desired_goal")
+        layouts = spec.state, spec.pixels, spec.goal, Layout(), spec.goal
+        key = next(
+            ".".join(filter(None, (name, *leaf.path)))
+            for rows, layout, name in zip(parts, layouts, names, strict=True)
+            for leaf, span in layout.spans
+            if not np.isfinite(rows[:, span]).all()
+        )
+        under = f", under {key!r}" if key else ""
+        return RunError(f"the env gave NaN or infinity in an observation{under}.")
 
     def _failure(self, error: BaseException, method: str) -> Exception:
         prefix = f"{self.name}: " if self.name else ""
         if isinstance(error, AutoresetError if self.name else InputError):
             return InputError(f"{prefix}{error}")
         return RunError(prefix + cause_of(error, method))
+
+
+def _joined(arrivals: list[Arrival]) -> Arrival:
+    steps, before, after, sent, raw = zip(*arrivals, strict=True)
+
+    def join(rows: Any) -> Any:
+        columns = zip(*rows, strict=True)
+        return tuple(chained(x) if isinstance(x[0], Stack) else np.concatenate(x) for x in columns)
+
+    places = [*itertools.chain(*raw)]
+    return Arrival(join(steps), join(before), join(after), np.concatenate(sent), places)
+
+
+def _env_step(arrival: Arrival) -> EnvStep:
+    (lanes, observations, rewards, terminated, truncated, infos), before, after, sent, raw = arrival
+    if rewards.dtype.kind not in "biuf":
+        wrong = next((x for x in rewards.tolist() if not isinstance(x, int | float)), 0)
+        raise RunError(f"the env gave {wrong!r:.40} as a reward. It must be a number.")
+    if not np.isfinite(rewards).all():
+        raise RunError("the env gave NaN or infinity as a reward.")
+    own_rewards = rewards = rewards.astype(np.float64)
+    if len((own := infos.entry((OWN_REWARD,)))[1]):
+        own_rewards = rewards.copy()
+        own_rewards[slice(None) if own[0] is None else own[0]] = np.ravel(own[1])
+    batch = Batch(
+        observation=Observation(*before[:4]),
+        goal=before[4],
+        action=np.empty((len(lanes), 0)),
+        reward=rewards.astype(np.float32),
+        next_observation=Observation(*after[:4]),
+        next_goal=after[4],
+        goal_free_reward=np.zeros(len(lanes), np.float32),
+        failed=terminated,
+        terminated=terminated,
+        cut=terminated | truncated,
+    )
+    return EnvStep(
+        lanes, batch, rewards, own_rewards, truncated, successes(infos), before[5], after[5], sent,
+        lambda i: raw[i][0][raw[i][1]], observations, infos,
+    )  # fmt: skip
 
 
 class LocalPool(EnvPool):
@@ -286,7 +338,7 @@ class LocalPool(EnvPool):
 
     def random_actions(self, lanes: Array, rng: np.random.Generator) -> Array:
         actions = self.contract.spec.actions
-        masks = self._observation.mask[lanes] if actions.masked else None
+        masks = self.observation.mask[lanes] if actions.masked else None
         return actions.random(len(lanes), rng, masks)
 
     def random_episode(self, seed: int, rng: np.random.Generator, steps: int) -> Iterator[EnvStep]:

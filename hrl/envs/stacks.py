@@ -39,16 +39,16 @@ class Listed(Stack):
     """A list of values from single envs."""
 
     def __init__(self, values: Sequence[Any]) -> None:
-        self._values = values
+        self.values = values
 
     def __len__(self) -> int:
-        return len(self._values)
+        return len(self.values)
 
     def __getitem__(self, row: int) -> Any:
-        return self._values[row]
+        return self.values[row]
 
     def entry(self, path: Path) -> Entry:
-        values = self._values
+        values = self.values
         for key in path:
             values = [x.get(key) if type(x) is dict else _child(x, key) for x in values]
         found = [x for x in values if x is not None]
@@ -158,6 +158,11 @@ def parts_of(space: spaces.Space[Any], path: Path = ()) -> Iterator[tuple[Path, 
 
 def as_stack(values: Stack | Sequence[Any]) -> Stack:
     return values if isinstance(values, Stack) else Listed(values)
+
+
+def chained(stacks: Sequence[Listed]) -> Stack:
+    """Return the values of several steps of single envs, one after another."""
+    return Listed([x for stack in stacks for x in stack.values])
 
 
 def copied(value: Any) -> Any:

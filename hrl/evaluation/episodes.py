@@ -89,7 +89,7 @@ def play(
         steps[envs] += 1
         own = episode[envs] * team + lanes % team
         yield Played(lanes, episode[envs], steps[envs], step, carry, own)
-        agent.advance(step.batch.next_observation, step.batch.next_goal, carry, lanes)
+        _advance(agent, pool, carry, step)
         episode[pool.finish(lanes[step.batch.cut]) // team] = -1
         episode[steps >= max_steps] = -1
 
@@ -122,7 +122,7 @@ def play_vector(
             scored = step if playing.all() else step.select(np.flatnonzero(playing[lanes]))
             own = episodes[playing]
             yield Played(scored.lanes, own, np.full(len(own), length), scored, carry, own)
-            agent.advance(step.batch.next_observation, step.batch.next_goal, carry, lanes)
+            _advance(agent, pool, carry, step)
             playing[ended := lanes[step.batch.cut]] = False
             if not playing.any():
                 break
@@ -151,5 +151,9 @@ def _seeds(seed: int, episodes: Array) -> Iterator[int]:
 
 
 def _step(agent: Agent, pool: EnvPool, carry: Carry, lanes: Array, rng: Any) -> EnvStep:
-    explore = np.zeros(len(lanes), bool)
-    return pool.step(lanes, agent.act(*pool.current(lanes), carry, lanes, explore, rng))
+    actions = agent.act(pool.observation, pool.goal, carry, pool.mask(lanes), False, rng)
+    return pool.step(lanes, actions[lanes])
+
+
+def _advance(agent: Agent, pool: EnvPool, carry: Carry, step: EnvStep) -> None:
+    agent.advance(pool.observation, pool.goal, carry, marked := pool.mask(step.lanes), ~marked)

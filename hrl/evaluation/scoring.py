@@ -137,7 +137,7 @@ class Evaluation:
             if any(evaluators):
                 transitions = self.task.unscored(played.step)
                 transitions.extras["episode"] = played.agent_episodes
-                views.append(agent.views(transitions, played.carry, played.lanes))
+                views.append(agent.recorder.views(transitions, played.carry, played.lanes))
         if cut and not self._limit_is_final and self._extend_limit(agent, options, cut[0]):
             return self._score(agent, options, None)
         scores = summarize(stats.table)

@@ -34,6 +34,8 @@ class Driver(Service):
         """Whether the current update steps each loss and, in the last entry, the targets."""
         self.run: Update = self.update
         """What `step` calls: `update` itself, or a function that replays a recording of it."""
+        self.replay_many: Callable[[TrainBatch, int, range], list[dict[str, float]]] | None = None
+        """A function that makes several updates from recordings, for `replayed`."""
         self.autocast: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
         """The context in which losses are computed. Gradients and steps are taken outside it."""
         self._made: dict[str, Any] = {}
@@ -56,6 +58,10 @@ class Driver(Service):
             self._build_optimizer(loss)
         for term in (x for x in self.terms if x.trains and isinstance(x.optimizer, Adam)):
             term.optimizer.set_parameters(parameters_of(term, term.trains))
+        periods = (
+            [*(loss.every for loss in self.losses), learner.target_every] if self.losses else []
+        )
+        self._periods = [getattr(learner.config, x) if isinstance(x, str) else x for x in periods]
         self._own_rates = {x.optimizer: self._own_lr(x) for x in self.losses}
         owners = [learner, *self.terms]
         self.modes = Modes(network for owner in owners for network in networks_of(owner))
@@ -75,6 +81,9 @@ class Driver(Service):
     def refresh(self) -> None:
         """Follow any change to the learner's networks, config or learning rate."""
         self.follow_networks()
+        self.follow_rate()
+
+    def follow_rate(self) -> None:
         lr = None
         for name, own in self._own_rates.items():
             if isinstance(optimizer := vars(self.learner)[name], Adam):  # else it is the user's
@@ -83,10 +92,8 @@ class Driver(Service):
 
     def due_at(self, gradient_steps: int) -> tuple[bool, ...]:
         """Return `due` for the next update, after `gradient_steps` earlier ones."""
-        periods = [*(loss.every for loss in self.losses), self.learner.target_every]
-        numbers = [getattr(self.learner.config, x) if isinstance(x, str) else x for x in periods]
-        due = [(gradient_steps + 1) % period == 0 for period in numbers]
-        for index, loss in enumerate(self.losses):
+        due = [(gradient_steps + 1) % period == 0 for period in self._periods]
+        for index, loss in enumerate(self.losses) if self._skipped else ():
             due[index] &= self._skipped not in loss.names
         return tuple(due)
 
@@ -120,6 +127,14 @@ class Driver(Service):
         scalars = self.run(batch)
         learner.gradient_steps += 1
         return scalars
+
+    def replayed(self, sample: TrainBatch, size: int, batches: range) -> list[dict[str, float]]:
+        """Do what the learner's `descend` does on each of these batches of `size` rows, but faster.
+
+        It stops at the first update that has no recording yet. Returns the scalars of those made.
+        """
+        is_usual = getattr(self.learner.descend, "__qualname__", "") == "Learner.descend"
+        return self.replay_many(sample, size, batches) if self.replay_many and is_usual else []
 
     def update(self, batch: TrainBatch) -> Scalars:
         """Take a gradient step on each loss that is due, and then move the targets.

@@ -106,7 +106,7 @@ class ByName(nn.Module):
             name: torch.cat([rows[:, span] for span in spans], 1)
             for name, spans in self._views.items()
         }
-        result, shape = self.network(**arguments), (len(rows), self._outputs)
+        result, shape = self.network(**arguments), (rows.shape[0], self._outputs)
         if result.shape != shape and (result.shape, self._outputs) != (shape[:1], 1):
             raise InputError(
                 f"{self._name} must return [B, sizes.outputs], here {list(shape)}, but gave "

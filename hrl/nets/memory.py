@@ -61,9 +61,7 @@ class Recurrent(Memory):
         return self._seen(self.torso(inputs)[None], self._fresh(len(inputs)))[0][0]
 
     def step(self, inputs: Tensor, carry: dict[str, Array]) -> tuple[Tensor, dict[str, Array]]:
-        before = (
-            carry["memory"] if "memory" in carry else like(zeros(inputs, self.state_size), None)
-        )
+        before = carry["memory"] if "memory" in carry else zeros(inputs, self.state_size)
         seen, after = self._seen(self.torso(inputs)[None], like(before, inputs))
         carry["memory"] = like(after, before)
         return seen[0], {"memory": before}

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import torch
 
-from hrl.core.arrays import call, cast, device_of, namespace
+from hrl.core.arrays import call, cast, device_of, hstack, namespace
 from hrl.core.batch import Observation, as_tensor
 from hrl.core.errors import InputError, unknown
 from hrl.core.input_spec import ImageShape, InputSpec, NetworkConfig
@@ -81,7 +81,7 @@ class Features(Service):
         elif self._goal_inputs:
             embed = self.embedding.points if self.embedding else lambda x: _encode(goals, x)
             parts += self.of_goals(embed(observation.achieved_goal), embed(goal))
-        return cast(namespace(seen).concatenate(parts, axis=1), self.dtype)
+        return cast(hstack(parts), self.dtype)
 
     def images(self, observation: Observation, goal: Array) -> list[Array]:
         """The images of each size, [N, channels, height, width], with values from 0 to 255."""
@@ -91,7 +91,7 @@ class Features(Service):
             planes += self.of_goals(*(cast(image, "float32") for image in pair))
         for image in planes:
             by_size.setdefault(image.shape[2:], []).append(image)
-        return [namespace(group[0]).concatenate(group, 1) for group in by_size.values()]
+        return [hstack(group) for group in by_size.values()]
 
     def entries_of(self, *names: GoalInput) -> Array:
         """A mask of the network inputs that hold these goal inputs, [size]. It excludes images."""
@@ -148,7 +148,7 @@ def _encode(layout: Layout, rows: Array) -> Array:
             parts.append((rows[:, span, None] == ids).reshape(-1, leaf.encoded_size))
         elif leaf.visible:
             parts.append(rows[:, span])
-    return namespace(rows).concatenate(parts, axis=1)
+    return hstack(parts)
 
 
 def _critic_only(spec: Spec, keys: Sequence[str], path: str) -> list[int]:

@@ -133,6 +133,7 @@ class Link(Module, Task, CommandHooks):
     def is_over(self, observation: Observation, command: Array, age: Array) -> Array:
         """Whether each command has ended, `age` env steps after it was given, [N]."""
 
+    @takes_tensors
     def command_towards(self, observation: Observation, goal: Array, action: Array) -> Array:
         """Map actions to commands, given this level's goal. By default it calls `command`."""
         return self.command(observation, action)
@@ -156,6 +157,7 @@ class Link(Module, Task, CommandHooks):
         """The spaces of the level below."""
         return Spec(**{**dict(self.spec), "goal": self.goal_layout})
 
+    @takes_tensors
     def view(self, observation: Observation, goal: Array) -> Observation:
         """The observation as the level below stores it."""
         return observation

@@ -9,7 +9,7 @@ from hrl.core.spaces import Array
 from hrl.core.state import Service
 
 
-def euclidean(a: Array, b: Array) -> Array:
+def euclidean(a: Array, b: Array | float) -> Array:
     """The distance between rows, from [..., size] to [...]. Float64 inputs keep their precision."""
     xp = namespace(a)
     gap = (a if a.dtype == xp.float64 else cast(a, "float32")) - b

@@ -246,9 +246,11 @@ class Runner:
                 asked_at = self.done_at["eval"]
                 if (rows := _evaluations(self.folder.rows())) and until(rows):
                     break
-            self.signals.check()
-            training.advance(self._next_stop())
-            self.progress.advance(training.step)
+            stop = self._next_stop()
+            while training.step < stop:
+                self.signals.check()
+                training.advance(stop)
+                self.progress.advance(training.step)
         self._run_jobs(final=True)
         for notice in audit.never_updated(training.agent):
             log.warning("%s", notice)

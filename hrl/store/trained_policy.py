@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from hrl.agent.agent import Agent
+from hrl.capture.acting import COMPILE_FROM
 from hrl.core.batch import Observation
 from hrl.core.carry import Carry
 from hrl.core.errors import InputError, describe
@@ -31,6 +32,7 @@ class TrainedPolicy:
         self._agent, self._contract = agent, contract
         memory = agent.level.config.network.memory
         self._remembers = agent.below is not None or memory is not None or contract.spec.frames > 1
+        self._carry = Carry(0)
         self.reset()
 
     def reset(self, skill: Any = None) -> None:
@@ -38,8 +40,10 @@ class TrainedPolicy:
 
         With `skill`, an index or a vector, the top level keeps to that option or skill.
         """
+        if (skill is None) == (self._agent.actor.pinned in self._carry.groups):
+            self._carry = Carry(0)  # it acts in another way now
         self._skill = None if skill is None else self._checked(skill)
-        self._carry = Carry(0)
+        self._carry.reset(slice(None))
         self._last: tuple[Observation, Array] | None = None
 
     def __call__(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
@@ -52,11 +56,8 @@ class TrainedPolicy:
                 rows = [_row(observation, i) for i in range(count)]
                 infos = [_entries(info or {}, i) for i in range(count)]
             if len(rows) != self._carry.lanes:
-                if self._carry.lanes and self._remembers:
-                    log.warning(
-                        "the batch has changed its size, so every row's episode begins anew."
-                    )
-                self.reset(self._skill)
+                self._resize(len(rows), is_single=count is None)
+            is_first = self._last is None
             seen, goal = self._last = self._contract.read(rows, infos, self._last)
         except InputError:
             raise
@@ -70,16 +71,21 @@ class TrainedPolicy:
                 f"this observation is not like those of the policy's env ({describe(error)}). "
                 "Pass it as the env gave it, with the same wrappers."
             ) from None
-        lanes = np.arange(len(rows))
-        if self._carry.lanes:
-            self._agent.advance(seen, goal, self._carry, lanes)
-        else:
-            self._carry = Carry(len(rows))
-            if self._skill is not None:
-                self._agent.pin(self._carry, lanes, np.stack([self._skill] * len(rows)))
-        action = self._agent.act(seen, goal, self._carry, lanes, np.zeros(len(rows), bool))
+        if not is_first:
+            self._agent.advance(seen, goal, self._carry, self._every, self._none)
+        elif self._skill is not None:
+            self._agent.pin(self._carry, self._every, np.stack([self._skill] * len(rows)))
+        action = self._agent.act(seen, goal, self._carry, self._every)
         action = self._contract.units.convert(action)
         return _row(action, 0) if count is None else action
+
+    def _resize(self, count: int, is_single: bool) -> None:
+        if self._last is not None and self._remembers:
+            log.warning("the batch has changed its size, so every row's episode begins anew.")
+        self._carry, self._last = Carry(count), None
+        self._every, self._none = np.ones(count, bool), np.zeros(count, bool)
+        if is_single:  # a controller should not stall later, or change its rounding
+            self._carry.steps = COMPILE_FROM
 
     def _checked(self, skill: Any) -> Array:
         link, value = self._agent.level.link, np.asarray(skill)

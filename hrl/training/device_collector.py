@@ -5,27 +5,25 @@ block is then copied to the host, where training stores its steps one by one.
 """
 
 import math
-from collections import defaultdict, deque
+from collections import deque
 from typing import Any
 
-import numpy as np
 import optree
 import torch
 from gymnasium.vector import AutoresetMode
-from torch import Tensor
 
 from hrl.agent.agent import Agent
+from hrl.agent.loader import require_finite
+from hrl.agent.recording import TOTALS
 from hrl.config.run import RunConfig
-from hrl.core.acting import Decision
-from hrl.core.arrays import cast, is_marked
-from hrl.core.batch import Observation
+from hrl.core.carry import Carry
 from hrl.core.errors import InputError
-from hrl.core.spaces import Layout
+from hrl.core.spaces import Array
 from hrl.core.state import Service
 from hrl.envs.adapters.tensors import cloned, on_host
 from hrl.envs.backends.vector import VectorBackend
+from hrl.envs.contract.tensors import read_tensors
 from hrl.envs.pool import EnvPool
-from hrl.envs.stacks import Path
 
 BLOCK_STEPS = 16
 MAX_BYTES = 2**28
@@ -38,60 +36,53 @@ class DeviceCollector(Service):
     def __init__(self, config: RunConfig, agent: Agent, pool: EnvPool, envs: VectorBackend) -> None:
         self._agent, self._pool, self._envs = agent, pool, envs
         self._block_steps = config.collect.steps_ahead or BLOCK_STEPS
-        self._carries = defaultdict[str, dict[str, Any]](dict)
-        self._ended: Tensor | bool = False
+        self._carry = Carry(envs.count, agent.level.device)
+        self._every = torch.ones(envs.count, dtype=torch.bool, device=agent.level.device)
+        self._ended = ~self._every
         """The lanes whose episodes ended in the latest step."""
-        self.waiting = deque[tuple[Any, Any, Any]]()
-        """The action, the extras and the env's result for each step that is not stored yet."""
+        self.waiting = deque[tuple[Any, Any]]()
+        """The carry after each step that is not stored yet, and the env's result."""
 
-    def next(self, steps_left: int) -> Decision:
-        """Return the next step's decision for all lanes, and queue its result for the pool."""
+    def next(self, carry: Carry, steps_left: int) -> Array:
+        """Return the next step's actions, with its decisions in `carry` and its result queued."""
+        levels = [*self._agent.levels()]
         if not self.waiting:
-            wanted = min(steps_left, self._agent.trainer.until_rollout(self._agent.steps))
+            wanted = min(steps_left, *(x.trainer.until_rollout(x.steps) for x in levels))
             self.waiting += on_host(self._collect(math.ceil(wanted / self._envs.count)))
-        action, extras, self._envs.prefetched = self.waiting.popleft()
-        return Decision(action, extras)
+        groups, self._envs.prefetched = self.waiting.popleft()
+        for owner, group in groups.items():
+            kept = TOTALS if owner.endswith("/decided") and owner in carry.groups else ()
+            carry.put(owner, slice(None), {k: x for k, x in group.items() if k not in kept})
+        for agent in levels:
+            require_finite(agent.level.policy, "actions", groups[agent.actor.decided]["action"])
+        return groups[levels[-1].actor.decided]["action"]
 
     def _collect(self, wanted: int) -> list[Any]:
-        agent, envs, steps, size = self._agent, self._envs, list[Any](), 0
+        agent, envs, carry, steps, size = self._agent, self._envs, self._carry, list[Any](), 0
+        *_, lowest = agent.levels()
+        clock, seen = lowest.clock, self._read()
         while len(steps) < max(min(wanted, self._block_steps), 1) and size < MAX_BYTES:
-            clock = agent.clock + len(steps) * envs.count
+            action = agent.act(*seen, carry, True, explore=True)
             with self._pool.calling_env("step"):
-                seen = self._read(envs.bridge.observations)
-            decision = agent.actor.decide_on_device(*seen, self._carries, clock)
-            with self._pool.calling_env("step"):
-                result = envs.step(self._pool.contract.units.convert(decision.action))
-                self._reset_carries(*result[2:4])
-            steps.append(cloned((decision.action, decision.extras, result)))
+                result = envs.step(self._pool.contract.units.convert(action))
+                ends, cuts = (torch.as_tensor(x).reshape(-1).to(self._every) for x in result[2:4])
+            before, self._ended, seen = self._ended, ends | cuts, self._read()
+            agent.advance(*seen, carry, True, self._ended)
+            stored = {owner: group for owner, group in carry.groups.items() if "/" in owner}
+            steps.append(cloned((stored, result)))
             size += sum(getattr(x, "nbytes", 0) for x in optree.tree_leaves(steps[-1]))
+            # Under NEXT_STEP, the step after an episode's end only resets the env.
+            carry.reset(
+                self._ended | before if envs.mode == AutoresetMode.NEXT_STEP else self._ended
+            )
+            lowest.clock += envs.count
+        lowest.clock = clock  # training counts these steps as it stores them
         return steps
 
-    def _read(self, tree: Any) -> tuple[Observation, Any]:
-        """Flatten raw observations on the device, as `Contract.read` does on the host."""
-        contract, count, device = self._pool.contract, self._envs.count, self._agent.level.device
-
-        def packed(layout: Layout, root: Path | None = ()) -> Any:
-            kind = np.dtype(layout.dtype).name
-            parts = [cast(torch.zeros(count, 0, device=device), kind)]
-            for leaf in layout.leaves:
-                values = leaf.model_copy(update={"path": (*(root or ()), *leaf.path)}).pick(tree)
-                parts.append(cast(torch.as_tensor(values, device=device), kind).reshape(count, -1))
-            return torch.cat(parts, 1).detach()
-
-        spec, mask = contract.spec, cast(packed(Layout()), "bool")
-        achieved, goal = (packed(spec.goal, root) for root in contract.goal_roots)
-        return Observation(packed(spec.state), packed(spec.pixels), achieved, mask), goal
-
-    def _reset_carries(self, *flags: Any) -> None:
-        """Zero the carry of the lanes whose next observation is the first of an episode."""
-        device = self._agent.level.device
-        ends, cuts = (torch.as_tensor(x, device=device).reshape(-1).bool() for x in flags)
-        before, self._ended = self._ended, ends | cuts
-        late = self._envs.mode == AutoresetMode.NEXT_STEP
-        fresh = self._ended | before if late else self._ended
-        for carry in self._carries.values():
-            for name, x in carry.items():
-                carry[name] = x.masked_fill(fresh.view(-1, *[1] * (x.ndim - 1)), 0)
+    def _read(self) -> tuple[Any, Any]:
+        with self._pool.calling_env("step"):
+            observations = self._envs.bridge.observations
+            return read_tensors(self._pool.contract, observations, {}, self._every)
 
 
 def device_collector(
@@ -113,7 +104,8 @@ def device_collector(
 def _obstacle(config: RunConfig, agent: Agent, pool: EnvPool, envs: VectorBackend) -> str | None:
     level, contract, task = agent.level, pool.contract, config.task
     own = torch.empty(0, device=level.device).device  # with its index
-    methods = {level.policy: level.policy.act} | {x: x.explore for x in level.listed("explore")}
+    levels = [*agent.levels()]
+    steps = [x.actor.explore for x in levels] + [x.actor.end for x in levels[:-1]]
     reasons = {
         f"its tensors are on {envs.bridge.device}, and device={config.device}": (
             envs.bridge.device != own
@@ -124,9 +116,8 @@ def _obstacle(config: RunConfig, agent: Agent, pool: EnvPool, envs: VectorBacken
         "its goals are not simply parts of its observations": None in contract.goal_roots,
         "its actions are masked": contract.action_mask,
         "frames are stacked": contract.spec.frames > 1,
-        "the agent has several levels": level.link,
         "the agent chooses its own goals": level.get("goals"),
-        "the agent has a memory": level.config.network.memory,
-        **{f"{x} is not marked with takes_tensors": not is_marked(f) for x, f in methods.items()},
+        **{f"{x.needs_numpy} is not marked with takes_tensors": x.needs_numpy for x in steps},
+        **{f"{x.level.link} has hooks": x.actor.commands.hooks for x in levels[:-1]},
     }
     return next((reason for reason, holds in reasons.items() if holds), None)

@@ -17,11 +17,13 @@ class EpisodeStats(Stateful):
         self.table = np.tile(_EMPTY, (count, 1))
 
     def add(self, episodes: Array, reward: Array, success: Array) -> None:
-        """Add one step to each of these episodes."""
+        """Add steps to these episodes, in order. An episode may be named several times."""
         total, length, last, ever = self.table.T
-        total[episodes] += reward
-        length[episodes] += 1
-        last[episodes], ever[episodes] = success, np.fmax(ever[episodes], success)
+        np.add.at(total, episodes, reward)
+        np.add.at(length, episodes, 1.0)
+        last[episodes] = success
+        ever[episodes[(success == 0) & (ever[episodes] != 1)]] = 0
+        ever[episodes[success == 1]] = 1
 
     def pop(self, episodes: Array) -> Array:
         """Return the rows of these episodes, and clear them."""

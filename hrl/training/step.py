@@ -23,16 +23,18 @@ from hrl.core.stopwatch import Stopwatch
 from hrl.data.dataset import Stream
 from hrl.envs.adapters.team import team_size
 from hrl.envs.adapters.vector import FirstOf
+from hrl.envs.backends.base import SingleEnvs
 from hrl.envs.checks.encoding import EncodingWatch
 from hrl.envs.checks.findings import Findings, validate
 from hrl.envs.contract.contract import Contract
 from hrl.envs.offline import recorded
-from hrl.envs.pool import EnvPool, EnvStep
+from hrl.envs.pool import Arrival, EnvPool
 from hrl.envs.stacks import Stack
 from hrl.learn import precision
 from hrl.learn.loss import losses_of
 from hrl.ops.moments import Means
 from hrl.roles import Phase
+from hrl.training.block import Block, block_size
 from hrl.training.dataset import open_dataset, relabels_rewards
 from hrl.training.device_collector import device_collector
 from hrl.training.env_factory import SHARED, EnvFactory
@@ -97,8 +99,9 @@ class Training(state.Stateful):
 
     unsaved = (
         "pool", "notices", "data_note", "_collector", "_lanes", "_options", "_trial", "_closing",
-        "_fingerprint", "_if_changed", "_watch",
+        "_fingerprint", "_if_changed", "_watch", "_unscored", "_scores_at_once", "_longest_block",
     )  # fmt: skip
+    optional_state = ("block",)
 
     def __init__(
         self,
@@ -137,8 +140,10 @@ class Training(state.Stateful):
             self.notices.append(_NOT_REPEATABLE)
         for agent in self.agent.levels():
             agent.trainer.stopwatch = self.stopwatch
+            agent.trainer.draws_ahead = config.collect.overlap
         self.phases: Phase | None = self.agent.level.get("phases")
         self.carry = Carry(lanes)
+        self.block, self._unscored = Block(self.agent, lanes), list[Arrival]()
         self.step = self.last_step = 0
         self.episodes = np.zeros(lanes, np.int64)
         self.scores = EpisodeStats(lanes)
@@ -154,6 +159,14 @@ class Training(state.Stateful):
             self._enter(self.phase)
             self._begin_episodes(self._lanes)
             self._collector = device_collector(config, self.agent, self.pool, self.notices)
+            # Only a task without goals scores several steps at once just as it scores each.
+            is_plain = isinstance(backend, SingleEnvs) and not self.task.contract.spec.goal.size
+            self._scores_at_once = (
+                not (is_plain and self.task.uses_env_reward) or self.task.failure_fn is not None
+            )
+            links = [x.actor.commands for x in self.agent.levels() if x.below is not None]
+            follows_steps = any(x.hooks & {"on_step", "on_record"} for x in links)
+            self._longest_block = 1 if follows_steps or self._collector else self.block.longest
             self._closing = stack.pop_all()
 
     @property
@@ -174,38 +187,86 @@ class Training(state.Stateful):
             return
         self._follow_phases()
         self._restart_broken()
-        self._step(np.flatnonzero(self.pool.idle), settling=False)
+        self._step(self.pool.idle.copy())
 
     def settle(self) -> None:
         """Wait until no env is in the middle of a step, so that a checkpoint can be taken."""
         if self.pool.in_flight:
-            self._step(self._lanes[:0], settling=True)
+            self._step(self._lanes < 0, settling=True)
 
-    def _step(self, lanes: np.ndarray, settling: bool) -> None:
+    def _step(self, ready: np.ndarray, settling: bool = False) -> None:
         """Take one step along its whole path: agent -> env -> task -> agent -> replay -> updates.
 
-        One `Batch` holds the transitions from the env to replay, and each stage fills in its part.
+        `ready` marks the lanes that act. Their transitions wait in `block` until it is stored.
         """
-        overlaps = self.config.collect.has_workers and self.config.collect.overlap
-        if (actions := self._act(lanes)) is not None:
-            self.pool.send(lanes, actions)
-        self.stopwatch.lap("envs" if self._collector else "acting")
-        if overlaps and not settling:
-            self.agent.learn()  # while the workers step
-        step = self.pool.receive(wait_for_all=settling)  # observations, goals, the env's rewards
+        agent, pool, (lanes,) = self.agent, self.pool, ready.nonzero()
+        size = block_size(self.step) if self.config.collect.overlap else 1
+        if self._collector is not None:
+            pool.send(lanes, self._collector.next(self.carry, self.config.steps - self.step)[lanes])
+        elif len(lanes):
+            actions = agent.act(pool.observation, pool.goal, self.carry, ready, explore=True)
+            self.stopwatch.lap("acting")
+            pool.send(lanes, actions if len(lanes) == len(ready) else actions[lanes])
+        overlaps = size > 1 and self._collector is None
+        if overlaps:  # any workers step the envs meanwhile
+            self.stopwatch.lap("envs")
+            agent.learn(rollouts=False, coming=pool.in_flight)
+        arrival = pool.arrive(wait_for_all=settling)
         self.stopwatch.lap("envs")
-        if step is not None:
-            self._count(step)
-            try:
-                batch = self.task.transition(step)  # the task's rewards, failures, terminations
-            except InputError as error:
-                raise RunError(f"{self.pool.name}: {error}") from error
-            self._watch.look(step)
-            self.agent.record(batch, self.carry, step.lanes)  # actions, and each level's replay
-            self._track_episodes(step, batch.cut)
+        before = self.step
+        if arrival is not None:
+            self._take(arrival)
+        is_full = self.step // size > before // size or self.block.length >= self._longest_block
+        if stores := is_full or agent.needs_rows():
+            self._store()
+        self.stopwatch.lap("storing")
         self._restart_broken()
-        is_mid_block = bool(self._collector and self._collector.waiting)
-        self.agent.learn(only_on_policy=settling or overlaps or is_mid_block)
+        if stores or not overlaps or agent.below is not None:
+            agent.learn(stores, samples=not (self._collector and self._collector.waiting))
+
+    def _take(self, arrival: Arrival) -> None:
+        """Count the steps that have arrived, end what they end, and add them to the block."""
+        pool, (lanes, _, _, terminated, truncated, _) = self.pool, arrival.steps
+        self.step += len(lanes if pool.team == 1 else np.unique(lanes // pool.team))
+        if self.phases is not None and self._phase_at(self.step).task != self.phase.task:
+            truncated[:] = True
+        self._unscored.append(arrival)
+        cut = terminated | truncated
+        if self._scores_at_once or np.count_nonzero(cut):
+            cut = self._score()[-len(lanes) :]  # which the task may have changed
+        stepped, ended = pool.mask(lanes), lanes[cut]
+        if self._collector is None and self.agent.below is not None:
+            self.agent.advance(pool.observation, pool.goal, self.carry, stepped, pool.mask(ended))
+        self.agent.count(self.carry, stepped)
+        self.block.hold(self.carry, lanes)
+        if len(ended):
+            if self._longest_block == 1:  # its modules may read the carry while it is stored
+                self._store()
+            self.finished.append(self.scores.pop(ended))
+            self.stopwatch.lap("storing")
+            if len(lanes := pool.finish(ended)):
+                self._begin_episodes(lanes)
+                self.stopwatch.lap("envs")
+
+    def _score(self) -> Any:
+        """Have the task score the steps that wait for that. Returns which of them end episodes."""
+        if not self._unscored:
+            return None
+        step, self._unscored = self.pool.joined(self._unscored), []
+        try:
+            batch = self.task.transition(step)  # the task's rewards, failures and terminations
+        except InputError as error:
+            raise RunError(f"{self.pool.name}: {error}") from error
+        self._watch.look(step)
+        self.scores.add(step.lanes, step.own_reward, self.task.successes(step))
+        for key in self.config.log.info:
+            self._log_info(key, step.infos)
+        self.block.add(self.agent.rescored(batch, self.carry, step.lanes))
+        return batch.cut
+
+    def _store(self) -> None:
+        self._score()
+        self.block.store(self.carry)
 
     def close(self) -> None:
         self._closing.close()
@@ -218,6 +279,7 @@ class Training(state.Stateful):
 
     def drain_metrics(self) -> dict[str, float]:
         """Return the metrics since the last call. Each level down adds `below/` to the names."""
+        self._score()
         metrics = summarize(np.concatenate(self.finished)) if self.finished else {}
         self.finished = []
         metrics |= self.infos.drain()
@@ -236,7 +298,8 @@ class Training(state.Stateful):
                 raise RunError(f"{module} has NaN or infinity in its weights.")
 
     def snapshot(self) -> dict[str, Any]:
-        """Return all state, without changing any of it."""
+        """Return all state, without changing what the run goes on to do."""
+        self._score()
         return {
             "training": state.save(self),
             "task": state.save(self.task),
@@ -290,41 +353,13 @@ class Training(state.Stateful):
         check_memory(self.agent)  # only now is it known whether the dataset's goals need memory
 
     def _follow_phases(self) -> None:
-        before, self.last_step = self.phase, self.step
-        if (phase := self.phase) != before:
+        before, self.last_step = None if self.phases is None else self.phase, self.step
+        if before is not None and (phase := self.phase) != before:
+            self._store()
             self._enter(phase)
             if phase.task != before.task:
                 self.restart_levels()
                 self._begin_episodes(self._lanes)
-
-    def _act(self, lanes: np.ndarray) -> np.ndarray | None:
-        """Return exploring actions for these lanes, or None if there are no lanes."""
-        if self._collector is not None:
-            decision = self._collector.next(self.config.steps - self.step)
-            return self.agent.actor.adopt(decision, self.carry, lanes) if len(lanes) else None
-        if not len(lanes):
-            return None
-        explore = np.ones(len(lanes), bool)
-        return self.agent.act(*self.pool.current(lanes), self.carry, lanes, explore)
-
-    def _count(self, step: EnvStep) -> None:
-        """Count the env steps, and truncate the episodes if the next phase has another task."""
-        team = self.pool.team
-        self.step += len(step.lanes if team == 1 else np.unique(step.lanes // team))
-        if self._phase_at(self.step).task != self.phase.task:
-            step.truncated[:] = step.batch.cut[:] = True
-
-    def _track_episodes(self, step: EnvStep, ended: np.ndarray) -> None:
-        """Update the episodes' statistics, and start new episodes where they have `ended`."""
-        self.scores.add(step.lanes, step.own_reward, self.task.successes(step))
-        for key in self.config.log.info:
-            self._log_info(key, step.infos)
-        self.stopwatch.lap("storing")
-        if ended.any():
-            self.finished.append(self.scores.pop(step.lanes[ended]))
-            if len(lanes := self.pool.finish(step.lanes[ended])):
-                self._begin_episodes(lanes)
-                self.stopwatch.lap("envs")
 
     def _restart_broken(self) -> None:
         while len(broken := self.pool.take_broken()):
@@ -343,7 +378,8 @@ class Training(state.Stateful):
             total[1] += len(values)
 
     def _abandon(self, lanes: np.ndarray) -> None:
-        """End these episodes at their last stored transition, and drop their open commands."""
+        """End these episodes at their last transition, and drop their open commands."""
+        self._store()
         for replay in self._replays().values():
             replay.end_episodes(lanes)
         self.scores.pop(lanes)

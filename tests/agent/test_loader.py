@@ -142,8 +142,9 @@ def test_splitting_a_batch_equals_slicing_it():
 
 def test_batches_that_were_drawn_ahead_are_saved(tmp_path):
     level, loader = lowest(Training(resolve("hiql", small("hiql"), env=POINT, dataset=recorded())))
-    first, second = (Prefetch(loader, 8, level.inputs.size, level.device) for _ in range(2))
-    first.next()
+    first, second = (Prefetch(loader, level.inputs.size, level.device) for _ in range(2))
+    first.next(1, 8, 16)
     state_file.write(state.save(first), tmp_path / "file")
     state.load(second, state_file.read(tmp_path / "file"))
-    assert len(second.waiting) == 15 and same(leaves(first.waiting), leaves(second.waiting))
+    left = [sample.part(8, at) for sample, at in (x.next(99, 8, 0) for x in (first, second))]
+    assert len(left[1].reward) == 15 * 8 and same(*map(leaves, left))

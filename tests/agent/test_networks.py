@@ -50,7 +50,7 @@ def test_acting_sees_the_stacks_that_replay_gives_back():
     training = collect({"learner": IDLE}, FLICKER, task={"frames": 3})
     shown, replay = [], training.agent.level.replay
     for _ in range(40):
-        shown.append(training.pool.current(np.array([0]))[0].pixels[0])
+        shown.append(training.pool.observation.pixels[0])
         training.advance()
     assert (replay.observation(replay.between(0 * replay.head, replay.head)).pixels == shown).all()
 

@@ -62,7 +62,7 @@ def test_an_episode_has_one_priority_and_one_weight():
         return {}
 
     agent.level.policy.update = update
-    agent.trainer.catch_up(150, False)
+    agent.trainer.catch_up(150)
     batch, before = seen[-1]
     assert len(set(before)) > 2 and batch.weights.numpy() == pytest.approx(before.min() / before)
     for run in runs_of(batch):

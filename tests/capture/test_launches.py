@@ -35,7 +35,7 @@ def trained(training, steps):
 
 @pytest.fixture
 def short_samples(monkeypatch):
-    monkeypatch.setattr(prefetch, "MAX_BATCHES", 4)
+    monkeypatch.setattr(prefetch, "MAX_ROWS", 4 * 64)
 
 
 @pytest.mark.parametrize("preset", ["her", "sac-her", "td3-her", "dqn-her", "hiql", "crl", "bcq"])

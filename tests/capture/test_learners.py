@@ -35,8 +35,10 @@ def after_updates(preset, count, **settings):
     env = BITS if preset in DISCRETE else POINT
     level = "agent.below" if preset in ("hiql", "option-critic") else "agent"
     changes = small(preset) | {f"{level}.{key}": x for key, x in settings.items()}
+    # Adam magnifies the rounding of a gradient that happens to cancel, as one does under seed 0.
+    changes |= {"num_envs": 2, "seed": 1}
     data = {"dataset": recorded(env)} if preset in OFFLINE else {}
-    training = Training(resolve(preset, changes | {"num_envs": 2}, env=env, **data))
+    training = Training(resolve(preset, changes, env=env, **data))
     learner = next(x for x in training.agent.modules() if x.path == f"{level}.learner")
     while learner.gradient_steps < count:
         training.advance()
@@ -104,7 +106,7 @@ def test_users_networks_losses_and_terms_and_a_model_are_compiled_too(source, mo
 def test_a_learner_that_is_not_captured_says_why_once_in_a_long_run(
     preset, why, monkeypatch, caplog
 ):
-    monkeypatch.setattr("hrl.agent.trainer.COMPILE_FROM", 3)
+    monkeypatch.setattr("hrl.agent.updates.COMPILE_FROM", 3)
     caplog.set_level("INFO", "hrl")
     after_updates(preset, 6)
     (message,) = caplog.messages

@@ -148,7 +148,7 @@ def test_batched_and_scaled_products_match():
 def test_a_relu_network_needs_no_pytorch_and_unread_results_are_dropped(monkeypatch):
     lowered, lower = [], lowering.lower
     monkeypatch.setattr("hrl.capture.program.lower", lambda x: lowered.append(x) or lower(x))
-    monkeypatch.setattr("hrl.capture.program.bound", None)
+    monkeypatch.setattr("hrl.capture.program.bound_in_place", None)
 
     def work(x, w):
         x.cos()

@@ -133,16 +133,20 @@ def test_a_chunk_ends_with_its_episode_or_at_its_goal(capacity, history, n):
 
 @settings(max_examples=25)
 @given(st.integers(1, 90), st.integers(0, 2**32))
-def test_storing_many_lanes_at_once_equals_storing_each_alone(capacity, seed):
+def test_storing_a_block_of_steps_equals_storing_each_alone(capacity, seed):
     together, alone, rng = Replay(capacity, 5), Replay(capacity, 5), np.random.default_rng(seed)
     for _ in range(25):
-        lanes = rng.permutation(5)[: rng.integers(1, 6)]
+        times = rng.integers(min((together.length - 1) // 2, 4) + 1, size=5)  # as in a `Block`
+        lanes = np.arange(5).repeat(times + (np.arange(5) == 0) * (times[0] == 0))
         steps = rows_at(rng.random((len(lanes), 2)), rng.random(len(lanes)) < 0.2)
         together.add(steps, lanes)
         for i in range(len(lanes)):
             alone.add(steps[[i]], lanes[[i]])
-    assert same(vars(together), vars(alone))
     in_order = together.between(0 * together.head, together.head)
+    for replay in (together, alone):
+        replay.columns["end"][~replay.columns["is_row"]] = 0  # only a row's is read
+        replay.columns["start"][~replay.columns["is_row"]] = 0
+    assert same(vars(together), vars(alone))
     assert sorted(in_order) == np.flatnonzero(together.columns["is_row"]).tolist()
     order = together.lane(in_order) * 99 + together.read("position", in_order)
     assert (np.diff(order) > 0).all()

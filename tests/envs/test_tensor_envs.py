@@ -1,9 +1,9 @@
 """A `VectorEnv` whose arrays are tensors."""
 
-from collections import defaultdict
 from typing import ClassVar
 
 import numpy as np
+import optree
 import pytest
 import torch
 from gymnasium import spaces
@@ -13,6 +13,7 @@ from gymnasium.vector.utils import batch_space
 import hrl
 from hrl.config.resolve import resolve
 from hrl.core.batch import Observation
+from hrl.core.carry import Carry
 from hrl.training.step import Training
 from tests.support.gpu import HostReads
 from tests.support.tools import IDLE, same, small, stored_rows, train
@@ -126,34 +127,56 @@ def test_noise_on_the_device_begins_anew_with_each_episode(mode):
 
 CASES = [("her", "box"), ("sac-her", "box"), ("dqn-her", "discrete")]
 CASES += [("ppo", actions) for actions in ACTIONS]
+CASES += [("hac", "box"), ("hiro", "box"), ("option-critic", "discrete"), ("ppo-recurrent", "box")]
 
 
 @pytest.mark.parametrize(("preset", "actions"), CASES)
 def test_the_host_reads_nothing_within_a_block_of_steps(preset, actions):
-    changes = small(preset) | ({"agent.learner.rollout": 48} if preset == "ppo" else {})
+    rollout = {"option-critic": "agent.below.learner.rollout"}.get(preset, "agent.learner.rollout")
+    changes = small(preset) | ({rollout: 48} if preset.startswith(("ppo", "option")) else {})
     training, totals = start(preset, changes, mode="SameStep", actions=actions), []
     Points.hooks.append(lambda env: totals.append(reads.calls.total()))
     with HostReads() as reads:
         advanced(training, 96)
     assert len(totals) == 32 and np.flatnonzero(np.diff(totals)).tolist() == [15]
-    assert training.drain_metrics()["train/updates"] == (2 if preset == "ppo" else 23)
+    *_, lowest = training.agent.levels()
+    assert lowest.trainer.updates[lowest.level.policy.path] == (
+        2 if rollout in changes and changes[rollout] == 48 else 23
+    )
 
 
-@pytest.mark.parametrize(("preset", "actions"), CASES)
+@pytest.mark.parametrize(("preset", "actions"), CASES[:-1])  # the meta device has no GRU
 def test_acting_on_a_device_mixes_in_no_tensor_of_the_host(preset, actions):
     """The meta device, like a GPU, refuses to work with those. It has no values to read."""
     training, meta = start(preset, small(preset), actions=actions), torch.device("meta")
-    level, carries = training.agent.level, defaultdict(dict)
-    level.policy.device = level.inputs._device = meta
-    for network in vars(level.policy).values():
-        if isinstance(network, torch.nn.Module):
-            network.to(meta)
+    agent, carry = training.agent, Carry(3, meta)
+    for level in (x.level for x in agent.levels()):
+        level.policy.device = level.inputs._device = meta
+        for network in vars(level.policy).values():
+            if isinstance(network, torch.nn.Module):
+                network.to(meta)
     seen = Observation(*(torch.empty(3, size, device=meta) for size in (1, 0, 2, 0)))
-    for clock in (0, 100):
-        decision = training.agent.actor.decide_on_device(seen, seen.achieved_goal, carries, clock)
-        given = training.task.contract.units.convert(decision.action)
+    for agent.clock in (0, 100):
+        action = agent.act(seen, seen.achieved_goal, carry, True, explore=True)
+        agent.advance(seen, seen.achieved_goal, carry, True, seen.state[:, 0] > 0)
+        given = training.task.contract.units.convert(action)
         assert given.is_meta and given.shape == (3, *ACTIONS[actions].shape)
-        assert all(x.is_meta for x in decision.extras.values())
+        assert all(x.is_meta for group in carry.groups.values() for x in group.values())
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_a_hierarchy_stores_the_same_rows_as_through_the_host(mode):
+    link = {"type": "subgoal", "period": 3, "end_on_arrival": True, "radius": 0.2}
+    link["bounds"] = {"low": -0.5, "high": 0.5}
+    agent, found = {"learner": IDLE, "link": link, "below": {"learner": IDLE}}, []
+    for is_ahead in (True, False):
+        training = start({"agent": agent}, mode=mode)
+        assert training._collector is not None
+        training._collector = training._collector if is_ahead else None
+        found.append([stored_rows(x.level) for x in advanced(training, 96).agent.levels()])
+    assert set(found[0][0].extras["duration"]) == {1, 2, 3}
+    for ahead, plain in zip(*(optree.tree_leaves(x, namespace="hrl") for x in found), strict=True):
+        np.testing.assert_allclose(ahead, plain, atol=1e-6)
 
 
 @pytest.mark.parametrize("actions", ["discrete", "multi"])
@@ -181,9 +204,9 @@ def test_a_run_keeps_to_its_budget_is_evaluated_and_resumes(device):
 def test_steps_ahead_sets_the_block_and_is_refused_where_it_would_do_nothing():
     short = {"collect.steps_ahead": 4}
     assert len(advanced(start("ddpg", short), 1)._collector.waiting) == 3
-    assert advanced(start("hac", small("hac")), 30).step >= 30
-    with pytest.raises(hrl.InputError, match="since the agent has several levels"):
-        start("hac", short)
+    assert advanced(start("planner", small("planner")), 30).step >= 30
+    with pytest.raises(hrl.InputError, match=r"\(planner\) is not marked with takes_tensors"):
+        start("planner", short)
     with pytest.raises(hrl.InputError, match=r"\(go-explore\) is not marked with takes_tensors"):
         start("her", short | {"agent.explore": "go-explore"})
     with pytest.raises(hrl.InputError, match="not a VectorEnv of tensors"):

@@ -66,8 +66,7 @@ class Masked(Switches):
 
 
 def swapped(observation):
-    x, y = observation["arm"]["place"]
-    return np.array([y, 2 * x])
+    return observation["arm"]["place"][[1, 0]] * 2
 
 
 def rounded(observation):
@@ -87,7 +86,7 @@ class Gated(hrl.Network):
 @hrl.register("test-turned")
 class Turned(hrl.GoalSpace):
     def embed(self, goals):
-        return np.tanh(goals @ np.array([[0.6, 0.8, 1], [-0.8, 0.6, 1]]))
+        return (torch.as_tensor(goals) @ torch.tensor([[0.6, 0.8, 1], [-0.8, 0.6, 1]])).tanh()
 
 
 @hrl.register("test-awkward")
@@ -105,10 +104,12 @@ class Awkward(hrl.Policy):
                 action = -action if action.sum() > 0 else action
             case "loops":
                 action = np.stack([action[row] for row in range(len(action))])
+            case "numpy":
+                action = np.sin(action)
             case "counts":
                 self.calls += 1
             case "starts-from-one":
-                carry["gain"] = 0.9 * carry.get("gain", np.ones((len(action), 1)))
+                carry["gain"] = 0.9 * carry.get("gain", 0 * action + 1)
                 action = action * carry["gain"]
         return hrl.Decision(action)
 
@@ -194,7 +195,8 @@ def test_frames_a_memory_nested_keys_a_goal_function_and_info_are_all_in_the_fil
 @pytest.mark.parametrize(
     ("habit", "reason"),
     [
-        ("branches", r"reads the values of an array .* `act` \(test_export.py, line"),
+        ("branches", r"reads the values of a tensor .* `act` \(test_export.py, line"),
+        ("numpy", "calls a function of NumPy"),
         ("loops", "fixes the size of the batch"),
         pytest.param("counts", "changes its own attributes", marks=pytest.mark.slow),
         ("starts-from-one", "the file's action differed"),
@@ -213,7 +215,7 @@ def test_a_module_that_a_graph_would_get_wrong_is_refused_by_name(habit, reason)
 def test_a_goal_function_that_cannot_be_traced_is_named_and_leaves_pytorch_as_it_was():
     task = {"achieved_goal": f"{HERE}:rounded", "desired_goal": [0, 0], "radius": 0.1}
     train("sac", LINE, 2, task=task)
-    with pytest.raises(hrl.InputError, match=r"reads the values of an array .*test_export.py"):
+    with pytest.raises(hrl.InputError, match=r"reads the values of a tensor .*test_export.py"):
         export("run", "p.onnx")
     assert torch.rand(2).shape == (2,)  # which `vmap` forbids
 

@@ -52,7 +52,7 @@ def visited(points, goal=(9.0, 9.0), **slots):
     """A level that has been at these points."""
     level = collect({"policy": "random", "goals": "uniform", **slots}).agent
     for point in points:
-        level._store(rings.row(point, point, goal, cut=True), np.array([0]))
+        level.recorder._keep(rings.row(point, point, goal, cut=True), np.array([0]))
     return level.level
 
 

@@ -76,12 +76,13 @@ def test_overlapping_chunks_begin_at_every_step_of_a_dataset(steps):
 
 def test_a_chunk_is_played_in_order_and_then_another_is_chosen():
     training = collect({"learner": IDLE, **CHUNKS})
-    agent, (seen, goal) = training.agent, training.pool.current(lanes := np.arange(1))
+    agent, seen, goal = training.agent, training.pool.observation, training.pool.goal
+    lanes = np.ones(1, bool)
     for shift in (0, 0.5):
         inputs = agent.level.inputs(seen, goal + shift)
         for planned in np.tanh(forward(arrays(agent.level.policy.actor), inputs)).reshape(3, 2):
-            action = agent.act(seen, goal + shift, training.carry, lanes, np.zeros(1, bool))
-            agent.advance(seen, goal, training.carry, lanes)
+            action = agent.act(seen, goal + shift, training.carry, lanes).copy()
+            agent.advance(seen, goal, training.carry, lanes, ~lanes)
             assert action[0] == pytest.approx(planned, abs=1e-6)
 
 
@@ -104,7 +105,7 @@ def test_the_flow_learns_the_path_from_noise_to_the_action_and_the_critic_picks(
             x = x + forward(arrays(flow.velocity), b.inputs, x, np.full((ROWS, 1), t)) / 2
         return x.clip(-1, 1)
 
-    drawn = np.random.default_rng(3).normal(size=(4, ROWS, 2))
+    drawn = np.random.default_rng(3).standard_normal((4, ROWS, 2), "float32")
     fixed = flow.fixed_noise.numpy().repeat(ROWS, 1)
     for rng, starts in ((None, fixed), (np.random.default_rng(3), drawn)):
         options = np.array([carried(x) for x in starts])

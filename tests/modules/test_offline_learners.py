@@ -371,7 +371,7 @@ def test_the_lower_actor_of_hiql_follows_the_code_from_above():
     agent = {"policy": "hiql-subgoal", "link": "subgoal", "below": below}
     training = collect(agent, dataset=recorded())
     (seen, goal), learner = (
-        training.pool.current(lanes := np.arange(1)),
+        (training.pool.observation, training.pool.goal),
         training.agent.below.level.policy,
     )
     inputs = np.hstack([seen.state, seen.achieved_goal, goal])
@@ -379,7 +379,7 @@ def test_the_lower_actor_of_hiql_follows_the_code_from_above():
     expected = forward(
         arrays(learner.actor), inputs * GOAL_FREE, code * 3**0.5 / np.linalg.norm(code)
     )
-    action = training.agent.act(seen, goal, training.carry, lanes, np.zeros(1, bool))
+    action = training.agent.act(seen, goal, training.carry, np.ones(1, bool))
     assert action == pytest.approx(expected.clip(-1, 1), abs=1e-5)
 
 

@@ -130,7 +130,7 @@ def stepped(
                 "them in a wrapper, for example as a weighted sum."
             )
         reward = array.item()
-    return copied(observation), reward, bool(terminated), bool(truncated), info
+    return copied(observation), reward, bool(terminated), bool(truncated), dict(info)
 
 
 def reset_env(env: Env, seed: int, options: Options) -> tuple[Any, Mapping[str, Any]]:

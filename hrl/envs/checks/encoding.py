@@ -122,10 +122,13 @@ class EncodingWatch:
         self._last: EnvStep | None = None
 
     def look(self, step: EnvStep) -> None:
-        last, self._last, self._calls = self._last, step, self._calls + 1
-        if self._calls % CHECK_EVERY or last is None or not (self._lost or self._grids):
-            return
-        row = self._calls // CHECK_EVERY % len(step.lanes)
+        last, self._last, due = self._last, step, self._calls // CHECK_EVERY
+        self._calls += int((step.lanes == step.lanes[0]).sum())  # it may hold several steps
+        if last is not None and (self._lost or self._grids):
+            for check in range(due + 1, self._calls // CHECK_EVERY + 1):
+                self._check(step, last, check % len(step.lanes))
+
+    def _check(self, step: EnvStep, last: EnvStep, row: int) -> None:
         after = step.raw_next_observations[row]
         for leaf in list(self._grids):
             if (most := np.max(leaf.pick(after))) >= (leaf.classes or 4 * leaf.top):

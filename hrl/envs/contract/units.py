@@ -25,24 +25,29 @@ class ActionUnits(Config):
     def _limits(self) -> tuple[Array, Array]:
         return np.array(self.low), np.array(self.high)
 
+    @functools.cached_property
+    def _range(self) -> tuple[Array, ...]:
+        low, high = self._limits
+        return low, high, (high + low) / 2, (high - low) / 2
+
     def convert(self, action: Array) -> Array:
         """Convert a batch of the agent's actions to the env's. Tensors stay tensors."""
-        if self.ids:  # a sum over one-hot vectors, since export cannot trace an index
-            index = action.reshape(len(action), len(self.ids))
-            picked = [
-                ((index[:, i, None] == like(np.arange(len(x)), index)) * like(np.array(x), index))
-                for i, x in enumerate(self.ids)
-            ]
-            ids = namespace(action).stack([x.sum(1) for x in picked], 1)
-            return cast(ids, self.dtype).reshape(len(action), *self.shape)
-        low = like(self._limits[0], action)
+        count, xp = action.shape[0], namespace(action)
+        if self.ids:
+            index = action.reshape(count, len(self.ids))
+            ids = [like(np.array(x), index)[index[:, i]] for i, x in enumerate(self.ids)]
+            return cast(xp.stack(ids, 1), self.dtype).reshape(count, *self.shape)
         if not self.high:
-            return cast(action + low, self.dtype).reshape(len(action), *self.shape)
-        high = like(self._limits[1], action)
-        scaled = ((high + low) / 2 + (high - low) / 2 * action).clip(low, high)
-        if np.dtype(self.dtype).kind != "f":
+            return cast(action + like(self._limits[0], action), self.dtype).reshape(
+                count, *self.shape
+            )
+        low, high, middle, half = (
+            self._range if xp is np else (like(x, action) for x in self._range)
+        )
+        scaled = xp.minimum(xp.maximum(middle + half * action, low), high)
+        if not self.dtype.startswith("float"):
             scaled = scaled.round()
-        return cast(scaled, self.dtype).reshape(len(action), *self.shape)
+        return cast(scaled, self.dtype).reshape(count, *self.shape)
 
     def revert(self, given: Array) -> tuple[Array, Array]:
         """Convert the env's actions, [N, entries], to the agent's. Also marks invalid entries."""

@@ -6,7 +6,7 @@ import numpy as np
 import pydantic
 
 from hrl.core.acting import PolicyInput
-from hrl.core.arrays import like, namespace, takes_tensors
+from hrl.core.arrays import blend, fresh, is_traced, takes_tensors, zeros
 from hrl.core.config import ModuleConfig
 from hrl.core.registry import register
 from hrl.core.schedule import Probability, Scheduled, ScheduledProbability, value_at
@@ -19,34 +19,25 @@ class RandomActions(Explorer):
 
     takes_mixed_actions = True
 
-    def _randomize(self, chosen: Array, action: Array, moment: PolicyInput) -> Array:
-        """Replace `action` by a random allowed action in the envs marked in `chosen`."""
-        if not isinstance(chosen, np.ndarray):  # counting those envs would wait for the device
-            drawn = self.spec.actions.random(len(action), self.rng)
-            return _where(chosen, like(drawn, action), action)
-        mask = None if moment.mask is None else moment.mask[chosen]
-        action[chosen] = self.spec.actions.random(int(chosen.sum()), self.rng, mask)
-        return action
+    def _random(self, action: Array, moment: PolicyInput) -> Array:
+        """Draw an allowed action for each env."""
+        shape = (action.shape[0], self.spec.actions.size)
+        uniform = fresh(lambda: self.rng.random(shape, "float32"), action)
+        return self.spec.actions.from_uniform(uniform, moment.mask)
 
     def _hold(
         self, chosen: Array, hold: int, action: Array, moment: PolicyInput, carry: dict[str, Array]
     ) -> Array:
         """Start a random action in the envs marked in `chosen`, and take it `hold` times."""
-        if "left" not in carry:
-            carry["left"] = like(np.zeros(len(action), np.int64), action)
-            carry["held"] = namespace(action).zeros_like(action)
-        left, held = carry["left"], carry["held"]
+        if hold == 1:
+            return blend(chosen, self._random(action, moment), action)
+        left, held = carry.get("left", zeros(action, dtype="int64")), carry.get("held", action)
         start = (left == 0) & chosen
         if moment.mask is not None:  # an action that is no longer allowed is not repeated
-            left *= self.spec.actions.allows(held, moment.mask)
-        carry["held"] = self._randomize(start, held, moment)
-        left += start * hold
+            left = left * self.spec.actions.allows(held, moment.mask)
+        carry["held"], left = blend(start, self._random(action, moment), held), left + start * hold
         carry["left"] = left - (holding := left > 0) * 1
-        return _where(holding, carry["held"], action)
-
-
-def _where(envs: Array, these: Array, others: Array) -> Array:
-    return namespace(these).where(envs[:, None] if these.ndim > 1 else envs, these, others)
+        return blend(holding, carry["held"], action)
 
 
 @register("warmup")
@@ -61,9 +52,12 @@ class Warmup(RandomActions):
 
     @takes_tensors
     def explore(self, action: Array, moment: PolicyInput, carry: dict[str, Array]) -> Array:
-        if (left := self.config.steps - moment.step) > 0:
-            return self._randomize(like(np.arange(len(action)) < left, action), action, moment)
-        return action
+        if moment.step >= self.config.steps and not is_traced():
+            return action
+        order, steps = np.arange(action.shape[0]), self.config.steps
+        return blend(
+            fresh(lambda: order < steps - moment.step, action), self._random(action, moment), action
+        )
 
 
 class ActionNoise(Explorer):
@@ -89,8 +83,8 @@ class GaussianNoise(ActionNoise):
 
     @takes_tensors
     def explore(self, action: Array, moment: PolicyInput, carry: dict[str, Array]) -> Array:
-        noise = self.rng.normal(0, value_at(self.config.std, moment.step), action.shape)
-        return action + like(noise, action)
+        std, shape = self.config.std, tuple(action.shape)
+        return action + fresh(lambda: self.rng.normal(0, value_at(std, moment.step), shape), action)
 
 
 @register("ou")
@@ -109,10 +103,10 @@ class OrnsteinUhlenbeckNoise(ActionNoise):
 
     @takes_tensors
     def explore(self, action: Array, moment: PolicyInput, carry: dict[str, Array]) -> Array:
-        std, size = value_at(self.config.std, moment.step), action.shape[1]
-        std *= math.sqrt(min((self.config.entries or size) / size, 1))
-        fresh = self.rng.normal(0, std, action.shape)
-        carry["noise"] = (1 - self.config.theta) * carry.get("noise", 0.0) + like(fresh, action)
+        c, shape = self.config, tuple(action.shape)
+        scale = math.sqrt(min((c.entries or shape[1]) / shape[1], 1))
+        new = fresh(lambda: self.rng.normal(0, scale * value_at(c.std, moment.step), shape), action)
+        carry["noise"] = (1 - c.theta) * carry.get("noise", 0.0) + new
         return action + carry["noise"]
 
 
@@ -130,8 +124,9 @@ class EpsilonRandom(RandomActions):
 
     @takes_tensors
     def explore(self, action: Array, moment: PolicyInput, carry: dict[str, Array]) -> Array:
-        drawn = self.rng.random(len(action)) < value_at(self.config.p, moment.step)
-        return self._hold(like(drawn, action), self.config.hold, action, moment, carry)
+        p, count = self.config.p, action.shape[0]
+        chosen = fresh(lambda: self.rng.random(count) < value_at(p, moment.step), action)
+        return self._hold(chosen, self.config.hold, action, moment, carry)
 
 
 @register("roam")
@@ -148,6 +143,7 @@ class Roam(RandomActions):
         if not isinstance(self.need(Task), Link):
             raise self.refuse("works only below a level such as `latent-planner`. Use `epsilon`.")
 
+    @takes_tensors
     def explore(self, action: Array, moment: PolicyInput, carry: dict[str, Array]) -> Array:
         if "roam" not in moment.above:
             raise self.refuse(

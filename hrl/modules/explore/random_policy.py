@@ -37,10 +37,4 @@ class RandomPolicy(Policy):
         keys = (seen.view(np.uint32) @ weights)[:, None] + salts
         twice = np.stack([keys.ravel()] * 2, 1)  # one round would leave the entries correlated
         uniform = hash_rows(twice).reshape(keys.shape) / 2.0**64
-        scores, numbers = uniform[:, : actions.options], 2 * uniform[:, actions.options :] - 1
-        if not actions.options:
-            return Decision(numbers)
-        best = actions.best(scores if mask is None else np.where(mask, scores, -1))
-        if actions.discrete:
-            return Decision(best)
-        return Decision(np.hstack([actions.choices.encode(best), numbers]))
+        return Decision(actions.from_uniform(uniform, mask))

@@ -8,6 +8,7 @@ import pydantic
 import torch
 from torch import Tensor, nn
 
+from hrl.core.arrays import pick
 from hrl.core.config import ModuleConfig
 from hrl.core.input_spec import InputSpec
 from hrl.core.limits import MAX_ACTIVATIONS, Count, Rows, Span, Widths
@@ -155,8 +156,7 @@ def best_proposal(critics: Critics, inputs: Tensor, proposals: Tensor) -> Tensor
     """Pick the action with the highest min Q. [proposals, B, action] -> [B, action]"""
     if len(proposals) == 1:
         return proposals[0]
-    best = critics(inputs, proposals).amin(0).argmax(0)
-    return proposals[best, torch.arange(len(best), device=best.device)]
+    return pick(proposals.transpose(0, 1), critics(inputs, proposals).amin(0).argmax(0))
 
 
 def squash(outputs: Tensor, how: Squash) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hrl.core.acting import Decision, PolicyInput
-from hrl.core.arrays import like, takes_tensors
+from hrl.core.arrays import fresh, like, takes_tensors
 from hrl.core.limits import Count, Width
 from hrl.core.registry import register
 from hrl.core.schedule import Probability
@@ -85,16 +85,16 @@ class BCQ(base.QActorCritic):
     def propose(self, actor: nn.Module, inputs: Tensor, noise: Tensor) -> Tensor:
         """Turn Gaussian noise, [proposals, B or 1, latent], into actions [proposals, B, action]."""
         with torch.no_grad():
-            z = noise.clamp(-LATENT_CLIP, LATENT_CLIP).expand(-1, len(inputs), -1)
+            z = noise.clamp(-LATENT_CLIP, LATENT_CLIP).expand(-1, inputs.shape[0], -1)
             a = self.vae.decode(inputs, z)
         return (a + self.config.perturbation * actor(cat_inputs(inputs, a)).tanh()).clamp(-1, 1)
 
     @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         (actor, critics), inputs, noise = self.acting_networks(), moment.inputs, self.fixed_latents
-        if moment.rng is not None:
+        if (rng := moment.rng) is not None:
             shape = (len(noise), len(inputs), self.vae.size)
-            noise = inputs.new_tensor(moment.rng.normal(size=shape))
+            noise = fresh(lambda: rng.standard_normal(shape, "float32"), inputs)
         action = base.best_proposal(critics, inputs, self.propose(actor, inputs, noise))
         return Decision(like(action, moment.goal))
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from hrl.core.acting import Decision, PolicyInput
+from hrl.core.arrays import blend, fresh, like, namespace, pick, takes_tensors, zeros
 from hrl.core.limits import Count
 from hrl.core.registry import register
 from hrl.core.schedule import Probability
@@ -89,43 +90,44 @@ class ChunkBC(Learner, Policy):
     def predict(self, inputs: Tensor, mask: Tensor | Array | None) -> tuple[Tensor, Tensor]:
         """Return the choices' logits, [B, options], and the quantiles, [B, 3, chunk, numbers]."""
         actions, outputs = self.spec.actions, self.actor(inputs)
-        shape = (len(inputs), len(QUANTILES), self.config.chunk, actions.numbers)
+        shape = (inputs.shape[0], len(QUANTILES), self.config.chunk, actions.numbers)
         quantiles = outputs[:, actions.options :].reshape(shape)
         return mask_actions(outputs[:, : actions.options], mask), quantiles
 
+    @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
-        actions, count = self.spec.actions, len(moment.inputs)
-        logits, quantiles = (x.cpu().numpy() for x in self.predict(moment.inputs, moment.mask))
-        steps = carry["steps"] = carry.get("steps", np.zeros(count, np.int64)) + 1
-        if moment.rng is None:  # multiples of irrational numbers spread evenly over [0, 1)
-            uniform = steps[:, None] * self.irrationals % 1
+        c, actions, rng, xp = self.config, self.spec.actions, moment.rng, namespace(moment.goal)
+        logits, quantiles = (like(x, moment.goal) for x in self.predict(moment.inputs, moment.mask))
+        nothing, count = zeros(moment.goal, dtype="int64"), moment.goal.shape[0]
+        steps = carry["steps"] = carry.get("steps", nothing) + 1
+        if rng is None:  # multiples of irrational numbers spread evenly over [0, 1)
+            uniform = steps[:, None] * fresh(lambda: self.irrationals, steps) % 1
         else:
-            uniform = moment.rng.random((count, len(self.irrationals)))
-        samples = uniform[:, :1] < self.config.sampling
+            uniform = fresh(lambda: rng.random((count, len(self.irrationals))), steps)
+        samples = uniform[:, :1] < c.sampling
         if actions.options:
-            gumbel = -np.log(-np.log(uniform[:, 1:].clip(1e-9, 1 - 1e-9)))
+            gumbel = -xp.log(-xp.log(uniform[:, 1:].clip(1e-9, 1 - 1e-9)))
             choice = (actions.choices if actions.is_mixed else actions).best(
                 logits + samples * gumbel
             )
             if actions.discrete:
                 return Decision(choice)
 
-        left = carry.get("left", np.zeros(count, np.int64))
-        is_due = (
-            (left == 0) if moment.command_age is None else (left == 0) | (moment.command_age == 0)
-        )
-        held = np.where(is_due[:, None, None, None], quantiles, carry.get("chunk", quantiles))
-        carry["chunk"], left = held, np.where(is_due, self.config.play, left)
-        low, median, high = held[np.arange(count), :, self.config.play - left].swapaxes(0, 1)
+        left, age = carry.get("left", nothing), moment.command_age
+        is_due = (left == 0) if age is None else (left == 0) | (age == 0)
+        held = carry["chunk"] = blend(is_due, quantiles, carry.get("chunk", quantiles))
+        left = xp.where(is_due, c.play, left)
+        low, median, high = (pick(held[:, i], c.play - left) for i in range(len(QUANTILES)))
         lean, medians = high + low - 2 * median, held[:, 1]
-        up = samples & (lean > FAR) & (high > medians.max(1) + FAR)
-        down = samples & (lean < -FAR) & (low < medians.min(1) - FAR)
-        carry["left"] = np.where((up | down).any(1), 0, left - 1)
-        numbers = np.where(up, high, np.where(down, low, median))
-        if moment.training and moment.rng is not None:
-            numbers += self.config.exploration * (high - low) * moment.rng.normal(size=low.shape)
+        up = samples & (lean > FAR) & (high > xp.amax(medians, 1) + FAR)
+        down = samples & (lean < -FAR) & (low < xp.amin(medians, 1) - FAR)
+        carry["left"] = xp.where((up | down).any(1), 0, left - 1)
+        numbers = xp.where(up, high, xp.where(down, low, median))
+        if moment.training and rng is not None:
+            noise = fresh(lambda: rng.standard_normal((count, actions.numbers), "float32"), steps)
+            numbers = numbers + c.exploration * (high - low) * noise
         if actions.is_mixed:
-            return Decision(np.hstack([actions.choices.encode(choice), numbers]))
+            return Decision(xp.concatenate([actions.choices.encode(choice), numbers], 1))
         return Decision(numbers)
 
     def setup(self) -> None:

@@ -70,7 +70,7 @@ class DDPG(QActorCritic):
 
     def propose(self, actor: nn.Module, inputs: Tensor) -> Tensor:
         """Return mu(s), [proposals, B, action]."""
-        return actor(inputs).tanh().view(len(inputs), self.config.proposals, -1).transpose(0, 1)
+        return actor(inputs).tanh().unflatten(1, (self.config.proposals, -1)).transpose(0, 1)
 
     @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from hrl.core.acting import Decision, PolicyInput
-from hrl.core.arrays import like, takes_tensors
+from hrl.core.arrays import fresh, like, pick, takes_tensors
 from hrl.core.config import ModuleConfig
 from hrl.core.limits import Count, Widths
 from hrl.core.registry import register
@@ -62,14 +62,16 @@ class BestOfFlow(Policy, LossTerm):
 
     @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
-        inputs = moment.inputs
-        noise = self.fixed_noise.expand(-1, len(inputs), -1)
-        if moment.rng is not None:
-            noise = inputs.new_tensor(moment.rng.normal(size=noise.shape))
+        inputs, rng = moment.inputs, moment.rng
+        noise = self.fixed_noise.expand(-1, inputs.shape[0], -1)
+        if rng is not None:
+            shape = tuple(noise.shape)
+            noise = fresh(lambda: rng.standard_normal(shape, "float32"), inputs)
         actions = self.sample(inputs, noise)
-        best = 0 if self._critic is None else self._critic.action_value(inputs, actions).argmax(0)
-        rows = torch.arange(len(inputs), device=inputs.device)
-        return Decision(like(actions[best, rows], moment.goal))
+        if self._critic is None:
+            return Decision(like(actions[0], moment.goal))
+        best = self._critic.action_value(inputs, actions).argmax(0)
+        return Decision(like(pick(actions.transpose(0, 1), best), moment.goal))
 
     def setup(self) -> None:
         if self.spec.actions.discrete:

@@ -62,7 +62,7 @@ class GCIQL(base.QActorCritic):
 
     def propose(self, actor: nn.Module, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Return the actions, [proposals, B, action], and the version that loss terms get."""
-        outputs = actor(inputs).view(len(inputs), self.config.proposals, -1).transpose(0, 1)
+        outputs = actor(inputs).unflatten(1, (self.config.proposals, -1)).transpose(0, 1)
         return base.squash(outputs, self.config.squash)
 
     @takes_tensors

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hrl.core.acting import Decision, PolicyInput
+from hrl.core.arrays import like, takes_tensors
 from hrl.core.limits import Count, Width
 from hrl.core.registry import register
 from hrl.core.spaces import Array
@@ -116,11 +117,12 @@ class HIQL(Learner, Policy, Valuer):
         action, phi = outputs.split([outputs.shape[1] - size, size], 1)
         return action, F.normalize(phi, dim=1) * math.sqrt(size)
 
+    @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         inputs, given = moment.inputs, moment.above.get("code")
-        phi = self.phi(self.value_nets, inputs) if given is None else inputs.new_tensor(given)
+        phi = self.phi(self.value_nets, inputs) if given is None else like(given, inputs)
         actor = self.target_actor if self.config.act_with_target else self.actor
-        return Decision(actor(cat_inputs(self.hide_goal(inputs), phi)).cpu().numpy())
+        return Decision(like(actor(cat_inputs(self.hide_goal(inputs), phi)), moment.goal))
 
     def setup(self) -> None:
         base.require_actions(self, "continuous")
@@ -159,9 +161,10 @@ class HIQL(Learner, Policy, Valuer):
 class HIQLSubgoal(Policy):
     """Sets subgoals with the high-level actor of the `hiql` learner on the level below."""
 
+    @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         action, phi = self.lower.subgoal(self.lower_inputs(moment.observation, moment.goal))
-        return Decision(action.cpu().numpy(), {"code": phi.cpu().numpy()})
+        return Decision(like(action, moment.goal), {"code": like(phi, moment.goal)})
 
     def setup(self) -> None:
         subgoal_link(self)

@@ -53,7 +53,7 @@ class IQN(DQN):
     def q_values(self, network: QNetwork, s: Tensor) -> Tensor:
         count = self.config.acting_samples
         tau = (torch.arange(count, device=self.device) + 0.5) / count
-        return network(s, tau.expand(len(s), -1)).mean(1)
+        return network(s, tau.expand(s.shape[0], -1)).mean(1)
 
     def build_q(self, inputs: InputSpec, spec: NetworkSpec) -> QNetwork:
         return QNetwork(inputs, self.spec.actions.size, spec, self.config.dueling, quantiles=True)

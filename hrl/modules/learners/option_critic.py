@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hrl.core.acting import Decision, PolicyInput
+from hrl.core.arrays import like, takes_tensors
 from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
@@ -98,10 +99,11 @@ class OptionCritic(PPO, Terminator):
 class BestOption(Policy):
     """Chooses the option with the highest value under the `option-critic` of the level below."""
 
+    @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         view = self.link.view(moment.observation, moment.goal)
         inputs = self.lower_inputs(view, view.achieved_goal)  # any option will do: all are tried
-        return Decision(self.critic.option_values(inputs).argmax(0).cpu().numpy())
+        return Decision(like(self.critic.option_values(inputs).argmax(0), moment.goal))
 
     def setup(self) -> None:
         self.critic: OptionCritic = self.need(OptionCritic, below=True)

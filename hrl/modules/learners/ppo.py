@@ -1,11 +1,13 @@
 """Proximal policy optimisation."""
 
+from typing import Any
+
 import numpy as np
 import pydantic
 import torch
 from torch import Tensor
 
-from hrl.core.arrays import like
+from hrl.core.arrays import like, pick
 from hrl.core.batch import places_in_runs
 from hrl.core.limits import Count
 from hrl.core.registry import register
@@ -47,18 +49,21 @@ class PPO(A2C):
 
     def optimize(self, rollout: TrainBatch) -> Scalars:
         """Make `epochs` passes over minibatches. Sequences are shuffled as wholes."""
-        c, count, results = self.config, len(rollout.reward), []
+        c, count, results = self.config, len(rollout.reward), list[Any]()
         window = c.window if isinstance(self.memory, Recurrent) else 1
         continues = np.asarray(rollout.continues)
         continues = continues & ((places_in_runs(~continues) + 1) % window > 0)
         rollout = rollout.replace(continues=continues)
         sequence = np.cumsum(np.append(0, ~continues[:-1]))  # the sequence of each transition
         parts = np.array_split(np.arange(count), max(round(count / c.batch_size), 1))
+        is_even = count % len(parts) == 0
         for _ in range(c.epochs):
             rank = self.rng.permutation(sequence[-1] + 1).argsort()
             shuffled = rollout[rank[sequence].argsort(kind="stable")]
-            results += [self.descend(shuffled[part[0] : part[-1] + 1]) for part in parts]
-        return {name: torch.stack([r[name] for r in results]).mean() for name in results[0]}
+            made = self._driver.replayed(shuffled, len(parts[0]), range(len(parts) * is_even))
+            results += made + [self.descend(shuffled[x[0] : x[-1] + 1]) for x in parts[len(made) :]]
+        join: Any = torch.tensor if self.device.type == "cpu" else torch.stack  # of any floats too
+        return {name: join([r[name] for r in results]).mean() for name in results[0]}
 
     def actor_loss(self, log_prob: Tensor, batch: TrainBatch) -> dict[str, Tensor]:
         """-min(ratio * A, clip(ratio) * A), where ratio = pi(a | s) / pi_old(a | s)"""
@@ -71,7 +76,6 @@ class PPO(A2C):
     def behaviour_extras(self, params: Tensor, sample: Array) -> dict[str, Array]:
         """Store log pi_old(a | s) under the policy that drew the action, in eval mode."""
         if self.spec.actions.kind == "discrete":  # three times as fast as the general case
-            rows = like(np.arange(len(sample)), sample)
-            return {"log_prob": like(params.log_softmax(-1), sample)[rows, sample]}
+            return {"log_prob": pick(like(params.log_softmax(-1), sample), sample)}
         log_prob, _ = self.log_prob_and_entropy(params, torch.as_tensor(sample, device=self.device))
         return {"log_prob": like(log_prob, sample)}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from hrl.core.acting import Decision, PolicyInput
-from hrl.core.arrays import like, move, takes_tensors
+from hrl.core.arrays import fresh, like, takes_tensors
 from hrl.core.limits import MAX_ACTIVATIONS
 from hrl.core.registry import register
 from hrl.core.spaces import Array
@@ -148,10 +148,10 @@ class SAC(QActorCritic, Cloner):
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         actor, critics = self.acting_networks()
         params = mask_actions(actor(moment.inputs), moment.mask)
-        if moment.rng is None:
+        if (rng := moment.rng) is None:
             return Decision(like(self.mode(params), moment.goal))
-        shape = (self.config.proposals, len(moment.inputs), self.spec.actions.size)
-        noise = move(moment.rng.standard_normal(shape, "float32"), self.device)
+        shape = (self.config.proposals, len(params), self.spec.actions.size)
+        noise = fresh(lambda: rng.standard_normal(shape, "float32"), params)
         action = best_proposal(critics, moment.inputs, self.sample(params, noise)[0])
         return Decision(like(action, moment.goal))
 

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from hrl.core.acting import Decision, PolicyInput
-from hrl.core.arrays import takes_tensors
+from hrl.core.arrays import at_most, pick, takes_tensors, zeros
 from hrl.core.batch import Batch, Observation, last_in_runs, places_in_runs
 from hrl.core.config import ModuleConfig
 from hrl.core.limits import Count
@@ -52,11 +52,12 @@ class ActionChunk(Link):
     def sets_places(self) -> bool:
         return False
 
+    @takes_tensors
     def view(self, observation: Observation, goal: Array) -> Observation:
         """The lower level's goal is the chunk, so its achieved goal is all zeros."""
-        nothing = np.zeros((len(observation), self.goal_layout.size), np.float32)
-        return observation.replace(achieved_goal=nothing)
+        return observation.replace(achieved_goal=zeros(goal, self.goal_layout.size))
 
+    @takes_tensors
     def command(self, observation: Observation, action: Array) -> Array:
         return action
 
@@ -64,6 +65,7 @@ class ActionChunk(Link):
     def action(self, observation: Observation, command: Array) -> Array:
         return command
 
+    @takes_tensors
     def is_over(self, observation: Observation, command: Array, age: Array) -> Array:
         return age >= self.config.period
 
@@ -83,6 +85,8 @@ class ChunkPlayer(Policy):
         if not isinstance(self.need(Task), ActionChunk):
             raise self.refuse("works only at the level below `link: action-chunk`. Move it there.")
 
+    @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
-        chunks = moment.goal.reshape(len(moment.goal), -1, self.spec.actions.size)
-        return Decision(chunks[np.arange(len(chunks)), moment.command_age])
+        chunks = moment.goal.reshape(moment.goal.shape[0], -1, self.spec.actions.size)
+        age = at_most(moment.command_age, chunks.shape[1] - 1)  # an idle env's chunk may be over
+        return Decision(pick(chunks, age))

@@ -5,13 +5,14 @@ from typing import ClassVar, Literal
 import numpy as np
 import pydantic
 
-from hrl.core.arrays import takes_tensors
+from hrl.core.arrays import cast, hstack, takes_tensors, zeros
 from hrl.core.batch import Batch, Observation, places_in_runs
 from hrl.core.config import ModuleConfig
 from hrl.core.registry import register
 from hrl.core.spaces import Actions, Array, Layout, Leaf, Spec
 from hrl.ops.moments import Recent
 from hrl.roles import Evaluator, Link, Observer, Task
+from hrl.roles.task import euclidean
 
 SHOWN_VECTORS = 8
 
@@ -56,11 +57,11 @@ class BehaviourLink(Link, Observer, Evaluator):
         leaves = spec.state.leaves + spec.goal.leaves * (1 + self.config.show_goal)
         return Spec(**{**dict(spec), "state": Layout(leaves=leaves), "goal": self.goal_layout})
 
+    @takes_tensors
     def view(self, observation: Observation, goal: Array) -> Observation:
         parts = [observation.state, observation.achieved_goal, goal][: 2 + self.config.show_goal]
-        nowhere = np.zeros((len(observation), self.goal_layout.size), np.float32)
-        state = np.concatenate(parts, 1, dtype=np.result_type(np.float32, *parts))
-        return observation.replace(state=state, achieved_goal=nowhere)
+        state = hstack([x if "float" in str(x.dtype) else cast(x, "float32") for x in parts])
+        return observation.replace(state=state, achieved_goal=zeros(goal, self.goal_layout.size))
 
     def position(self, seen: Observation) -> Array:
         """This level's achieved goal, read from an observation below. With no goals, the state."""
@@ -71,14 +72,16 @@ class BehaviourLink(Link, Observer, Evaluator):
             return goal.encode(seen.state[:, state.size : state.size + goal.size])
         return np.concatenate([state.encode(seen.state), self.spec.pixels.encode(seen.pixels)], 1)
 
+    @takes_tensors
     def command(self, observation: Observation, action: Array) -> Array:
         if self.actions.discrete:
-            return action[:, None].astype(np.float32)
-        return action / np.maximum(np.linalg.norm(action, axis=1, keepdims=True), 1e-8)
+            return cast(action[:, None], "float32")
+        return action / euclidean(action, 0)[:, None].clip(min=1e-8)
 
     def action(self, observation: Observation, command: Array) -> Array:
         return command[:, 0].astype(np.int64) if self.actions.discrete else command
 
+    @takes_tensors
     def is_over(self, observation: Observation, command: Array, age: Array) -> Array:
         return age >= (self.config.period or np.inf)
 

@@ -5,7 +5,17 @@ from typing import Any, Literal, Self
 import numpy as np
 import pydantic
 
-from hrl.core.arrays import call, cast, device_of, like, namespace, takes_tensors
+from hrl.core.arrays import (
+    blend,
+    call,
+    cast,
+    copy,
+    device_of,
+    fresh,
+    like,
+    namespace,
+    takes_tensors,
+)
 from hrl.core.batch import Batch, Observation, last_in_runs, places_in_runs
 from hrl.core.config import Config as BaseConfig
 from hrl.core.config import ModuleConfig
@@ -166,27 +176,30 @@ class Subgoal(Link, Observer):
             return observation.achieved_goal
         if self.anchors is not None:
             return self.goal_space.achieved(observation)
-        return observation.state[:, like(self.entries, observation.state)]
+        return observation.state[:, fresh(lambda: self.entries, observation.state)]
 
+    @takes_tensors
     def goal_at(self, points: Array) -> Array:
         """The goals at these points. With an embedding, the stored goals nearest to them."""
         if self.anchors is not None and self.goal_space.embeds:
-            return self.anchors.nearest(points)
-        return points.astype(self.goal_layout.dtype)
+            return call(self.anchors.nearest, device_of(points), points)
+        return cast(points, np.dtype(self.goal_layout.dtype).name)
 
+    @takes_tensors
     def command(self, observation: Observation, action: Array) -> Array:
         if self.goal_space.embeds and not self.anchors:  # nothing has been seen yet
-            return self.position(observation).copy()
-        return self.goal_at(self._origin(observation) + self.half_width * action)
+            return copy(self.position(observation))
+        return self.goal_at(self._point(observation, action))
 
+    @takes_tensors
     def command_towards(self, observation: Observation, goal: Array, action: Array) -> Array:
         """With an embedding, this level's own goal is a candidate subgoal too."""
         command, space = self.command(observation, action), self.goal_space
         if not (space.embeds and self.in_goal_space):
             return command
-        wanted = self._origin(observation) + self.half_width * action
+        wanted = self._point(observation, action)
         to_goal, to_command = (space.between(wanted, space.points(x)) for x in (goal, command))
-        return np.where((to_goal < to_command)[:, None], goal, command)
+        return blend(to_goal < to_command, goal, command)
 
     @takes_tensors
     def action(self, observation: Observation, command: Array) -> Array:
@@ -195,14 +208,16 @@ class Subgoal(Link, Observer):
         action = offset / like(np.where(self.half_width > 0, self.half_width, np.inf), offset)
         return cast(action / xp.amax(abs(action), axis=1, keepdims=True).clip(min=1), "float32")
 
+    @takes_tensors
     def arrived(self, observation: Observation, command: Array) -> Array:
         """Whether the agent has reached each subgoal, [N]."""
         return self.near(self.position(observation), command)
 
     @takes_tensors
     def near(self, achieved_goal: Array, goal: Array) -> Array:
-        return self.goal_space.within(achieved_goal, goal, self.radius or 0.0)
+        return self.goal_space.within(achieved_goal, goal, fresh(lambda: self.radius or 0.0, goal))
 
+    @takes_tensors
     def is_over(self, observation: Observation, command: Array, age: Array) -> Array:
         over = age >= self.period
         return over | self.arrived(observation, command) if self.config.end_on_arrival else over
@@ -214,12 +229,13 @@ class Subgoal(Link, Observer):
         there = np.minimum(index - age + (self.config.travel or self.period) - 1, last)
         return self.position(steps.next_observation)[there], ends | (age == self.period - 1)
 
+    @takes_tensors
     def view(self, observation: Observation, goal: Array) -> Observation:
         return observation.replace(achieved_goal=self.position(observation))
 
     @takes_tensors
     def conceal(self, state: Array) -> Array:
-        return state * like(self.shown, state)
+        return state * fresh(lambda: self.shown, state)
 
     @takes_tensors
     def reward(self, batch: Batch) -> Array:
@@ -284,11 +300,16 @@ class Subgoal(Link, Observer):
 
     def _origin(self, observation: Observation) -> Array:
         """The point that the action 0 selects. Before there are bounds, it is the position."""
-        centre = like(self.centre, observation.state)
-        if not self.config.relative and (self.config.bounds or self.recent.count):
+        config, centre = self.config, fresh(lambda: self.centre, observation.state)
+        if config.bounds and not config.relative:
             return centre
-        here = call(self.position, device_of(observation.state), observation)
-        return self.goal_space.points(here) + centre
+        here = self.goal_space.points(call(self.position, device_of(centre), observation))
+        if not config.relative:
+            here = here * fresh(lambda: not self.recent.count, centre)
+        return here + centre
+
+    def _point(self, observation: Observation, action: Array) -> Array:
+        return self._origin(observation) + fresh(lambda: self.half_width, action) * action
 
     def _update_ranges(self, start: Array, end: Array, duration: Array) -> None:
         speed = np.abs(end - start).astype(np.float32) / duration[:, None].astype(np.float32)

@@ -39,18 +39,12 @@ def decide(agent: Agent, observation: Observation, goal: Array) -> tuple[Array, 
 
     Returns the actions, in [-1, 1] or as indices, and above a link the commands that they give.
     """
-    level, lanes, carry = agent.level, np.arange(len(goal)), Carry(len(goal))
-    age = None if level.path == "agent" else np.zeros_like(lanes)
-    agent.actor.decide(observation, goal, carry, lanes, lanes < 0, None, agent.clock, age)
-    action = carry.groups[decided_group(agent)]["action"]
-    if level.link is None:
-        return action, None
-    return action, agent.actor.commands(level.link, observation, goal, carry, lanes)
-
-
-def decided_group(agent: Agent) -> str:
-    """The group of the carry that holds a level's latest action and command."""
-    return f"{agent.level.path}/decided"
+    carry, age = Carry(len(goal)), np.zeros(len(goal), np.int64)
+    agent.actor.exploit(
+        observation, goal, None if agent.level.path == "agent" else age, carry, age == 0, None
+    )
+    held = carry.groups[agent.actor.decided]
+    return held["action"], held.get("command")
 
 
 def has_values(agent: Agent) -> bool:

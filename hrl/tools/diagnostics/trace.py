@@ -7,7 +7,6 @@ from hrl.core.batch import Batch, concatenate
 from hrl.core.carry import Carry
 from hrl.envs.task.env_task import EnvTask
 from hrl.evaluation.episodes import Played
-from hrl.tools.diagnostics.probes import decided_group
 
 MAX_STEPS, MAX_ROWS, MAX_BYTES = 250, 4096, 2**25
 """Limits on what is kept: steps of each episode, rows in all, and bytes of observations."""
@@ -18,7 +17,7 @@ class Trace:
 
     def __init__(self, agent: Agent, task: EnvTask) -> None:
         self._agent, self._task = agent, task
-        self._groups = [decided_group(each) for each in agent.levels()]
+        self._groups = [each.actor.decided for each in agent.levels()]
         self._steps: list[Batch] = []
         self._decided: list[dict[str, dict[str, np.ndarray]]] = []
         self._rows = self._bytes = 0
@@ -67,7 +66,7 @@ class Trace:
         carry = Carry(len(steps))
         for group, arrays in concatenate(self._decided).items():
             carry.groups[group] = {name: x[order] for name, x in arrays.items()}
-        views = self._agent.views(steps.replace(extras={}), carry, np.arange(len(steps)))
+        views = self._agent.recorder.views(steps.replace(extras={}), carry, np.arange(len(steps)))
         for view in views:
             view.extras = {**view.extras, "begins": begins}
             begins = view.extras.get("age", 0) == 1

@@ -6,16 +6,17 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 import torch
 from onnxscript import ir
+from torch import Tensor
 
 from hrl.agent.actor import Actor
 from hrl.core.errors import InputError, describe
 from hrl.core.module import Module
-from hrl.tools.export.arrays import Untraceable
 from hrl.tools.export.inputs import NEXT
 from hrl.tools.export.step import Step
 
@@ -37,6 +38,25 @@ class ExportError(InputError):
         )
 
 
+class _Untraceable(Exception):
+    """The code did something that a fixed graph cannot. The message completes "it ..."."""
+
+
+class _TensorsOnly(torch.overrides.TorchFunctionMode):
+    """Lets a module end with `.numpy()`, and names the usual reasons why tracing fails."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.numpy:
+            return args[0]
+        if func is Tensor.__len__ and isinstance(args[0].shape[0], torch.SymInt):
+            raise _Untraceable("fixes the size of the batch with `len(x)`, and not `x.shape[0]`")
+        if func is Tensor.__array__:
+            raise _Untraceable("calls a function of NumPy, and not one of PyTorch")
+        if func in (Tensor.item, Tensor.tolist, Tensor.__bool__, Tensor.__float__):
+            raise _Untraceable("reads the values of a tensor in Python, to branch, loop or look up")
+        return func(*args, **kwargs or {})
+
+
 def build(step: Step, name: str) -> onnx.ModelProto:
     """The ONNX model of `step`, with only the state that affects actions. Errors use `name`."""
     leaves = step.inputs | step.state
@@ -47,7 +67,10 @@ def build(step: Step, name: str) -> onnx.ModelProto:
     with _quiet(), torch.no_grad():
         try:
             shapes = (tuple({0: batch} for _ in example),)
-            program = torch.export.export(step, tuple(example), dynamic_shapes=shapes, strict=False)
+            with _TensorsOnly():
+                program = torch.export.export(
+                    step, tuple(example), dynamic_shapes=shapes, strict=False
+                )
         except Exception as error:
             raise _explain(error, step, name) from error
         try:
@@ -123,7 +146,7 @@ def _explain(error: Exception, step: Step, name: str) -> ExportError:
             where = f", in `{frame.f_code.co_name}` ({file.name}, line {line})"
     culprit = modules[0] if modules else policy or name
     reason = f"it cannot be traced{where}: {describe(error):.200}"
-    if isinstance(error, Untraceable):
+    if isinstance(error, _Untraceable):
         reason = f"it {error}{where}"
     if step.can_take_skill and getattr(culprit, "path", "") in ("agent.policy", "agent.learner"):
         reason += ". With --skill-input, you choose the skill in its place"

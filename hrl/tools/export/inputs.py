@@ -4,16 +4,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
-import torch
 
 from hrl.core.errors import InputError
 from hrl.core.spaces import Layout, Leaf
 from hrl.envs.contract.contract import WHOLE, Contract, keys_of
-from hrl.envs.stacks import Entry, Listed, Path, Stack
-from hrl.tools.export.arrays import Traced, as_tensor
+from hrl.envs.stacks import Path
 
 STATE, NEXT = "state.", "next_"
-SIDES = ("achieved_goal", "desired_goal")
 
 
 class EnvInputs:
@@ -62,31 +59,6 @@ class EnvInputs:
         info = {leaf.path[0]: arrays[name] for name, leaf in self.informed.items()}
         return _nest({leaf.path: arrays[name] for name, leaf in self.observed.items()}), info
 
-    def stacks(self, arrays: Mapping[str, Traced]) -> tuple[Contract, Stack, Stack]:
-        """A contract, and the observations and infos for its `read`.
-
-        Goal functions and nested masks, which `read` handles row by row, are computed here instead.
-        """
-        contract, count = self._contract, len(arrays[next(iter(self.observed))])
-        (observation, info), moved = self.nested(arrays), {}
-        for side, read in zip(SIDES, contract.goal_readers, strict=True):
-            if isinstance(source := getattr(contract, side), str) and ":" in source:
-                moved[side] = f"info.{side}()"
-                info[f"{side}()"] = self._for_each_row(read, arrays)
-        if (mask := contract.action_mask) and _is_nested(
-            mask, (".".join(x.path) for x in self.observed.values())
-        ):
-            moved["action_mask"] = "info.mask()"
-            info["mask()"] = self._flat_mask(mask, arrays, count)
-        fields = {
-            name: moved.get(name) or getattr(contract, name) for name in Contract.model_fields
-        }
-        return (
-            Contract.model_validate(fields),
-            _BatchStack(observation, count),
-            _BatchStack(info, count),
-        )
-
     def _require_all_keys(self) -> None:
         seen, info = self.nested({x: np.ones(y.shape, y.dtype) for x, y in self.leaves.items()})
         try:
@@ -96,48 +68,6 @@ class EnvInputs:
                 "this policy was saved by an earlier hrl, which did not list the keys that its "
                 "goals are read from. Train it for a few more steps, with a larger --steps."
             ) from None
-
-    def _flat_mask(self, key: str, arrays: Mapping[str, Traced], count: int) -> Any:
-        """Flatten a nested mask to [N, options]. A choice with no mask allows every option."""
-        parts: list[Any] = []
-        for choice in (x for x in self._contract.action_leaves if x.counts):
-            own = ".".join((key, *choice.keys))
-            found = [arrays[name] for name, x in self.observed.items() if x.is_under([own])]
-            everything = np.ones((count, choice.actions.size), bool)
-            parts += [x.reshape(count, -1).astype(bool) for x in found] or [everything]
-        return np.concatenate(parts, 1)
-
-    def _for_each_row(self, read: Any, arrays: Mapping[str, Traced]) -> Traced:
-        """Apply a function of one observation and `info` to all rows."""
-        errors = []
-
-        def one(row: dict[str, torch.Tensor]) -> torch.Tensor:
-            try:
-                return as_tensor(read(*self.nested({name: Traced(x) for name, x in row.items()})))
-            except Exception as error:  # raised in here, it would leave PyTorch inside `vmap`
-                errors.append(error)
-                return next(iter(row.values()))
-
-        rows = torch.vmap(one)({name: arrays[name].tensor for name in self.leaves})
-        for error in errors:
-            raise error
-        return Traced(rows)
-
-
-class _BatchStack(Stack):
-    """A stack that holds one nested value whose leaves have a batch axis."""
-
-    def __init__(self, tree: Any, count: int) -> None:
-        self._tree, self._count = Listed([tree]), count
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __getitem__(self, row: int) -> Any:
-        raise IndexError("a traced batch has no single rows")
-
-    def entry(self, path: Path) -> Entry:
-        return None, self._tree.entry(path)[1][0]
 
 
 def _read_by(contract: Contract) -> list[Leaf]:
