@@ -88,7 +88,7 @@ class Agent(Stateful):
         return action
 
     def advance(
-        self, observation: Observation, goal: Array, carry: Carry, lanes: Any, cut: Array
+        self, observation: Observation, goal: Array, carry: Carry, lanes: Any, cut: Any
     ) -> None:
         """End the commands that are over in `observation` or are `cut`, and all below those."""
         link = self.level.link

@@ -53,7 +53,7 @@ def read_tensors(
     if contract.action_mask is not None:
         given = reader(contract.action_mask)(observations, infos)
         masks = [given] if isinstance(given, Tensor) else _each_mask(contract, given, like)
-        choices = spec.actions.split(joined(masks, bool))
+        choices: Any = spec.actions.split(joined(masks, bool))
         masks = [x | ~x.any(1)[:, None] for x in choices]  # none allowed means all
     seen = Observation(packed(spec.state), packed(spec.pixels), goals(0), joined(masks, bool))
     return seen, goals(1)
