@@ -41,4 +41,5 @@ install: .venv/installed
 
 .venv/installed: .venv/no-extras
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps gym-pusht metaworld
 	touch $@

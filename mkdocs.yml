@@ -13,7 +13,7 @@ nav:
   - config.md
   - Building an agent:
       [architecture.md, modules.md, networks.md, envs.md, learners.md]
-  - Methods: [objects.md, hierarchies.md, options.md, curiosity.md, data.md, ogbench.md]
+  - Methods: [objects.md, hierarchies.md, options.md, curiosity.md, data.md, ogbench.md, robots.md]
   - Experiments:
       [runs.md, diagnostics.md, sweeps.md, search.md, suites.md, reports.md, policies.md,
        export.md, speed.md]

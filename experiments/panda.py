@@ -1,6 +1,6 @@
 """PandaStack at a tolerance that asks for a real stack, and a script that solves it.
 
-It needs `pip install --no-deps panda-gym pybullet`. panda-gym asks for NumPy 1, but works with 2.
+It needs the extra `panda`.
 """
 
 from typing import Any

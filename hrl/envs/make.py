@@ -20,7 +20,16 @@ from packaging.version import Version
 
 from hrl.core import code, machine, secrets
 from hrl.core.errors import InputError, describe, unknown, warn_once
-from hrl.envs.adapters import gl, joints, kitchen, minigrid, ogbench, ogbench_names
+from hrl.envs.adapters import (
+    gl,
+    joints,
+    kitchen,
+    metaworld,
+    minigrid,
+    ogbench,
+    ogbench_names,
+    panda,
+)
 from hrl.envs.adapters.checked import add_checks
 from hrl.envs.adapters.team import Team, as_team
 from hrl.envs.adapters.vector import FirstOf
@@ -30,7 +39,7 @@ from hrl.envs.own_reward import may_change_reward, track_own_reward, track_own_r
 Env = gymnasium.Env[Any, Any]
 MUJOCO_FIX = (
     "MuJoCo 3.12 and later break the Fetch, Hand and Kitchen envs. "
-    "Run: pip install 'mujoco>=3.3.7,<3.12'"
+    "Run: pip install 'mujoco>=3.3,<3.12'"
 )
 
 
@@ -148,6 +157,8 @@ def find_maker(name: str) -> Any:
         machine.extra("pettingzoo", package, name)
     if ogbench.is_id(name) and _is_unknown(env_id):
         machine.extra("ogbench", "ogbench", env_id)
+    if metaworld.is_id(env_id) and source in ("", "metaworld"):
+        return metaworld.maker(env_id)
     if source:
         module = code.load(source)
         if callable(getattr(module, env_id.split(".")[0], None)):
@@ -162,6 +173,10 @@ def find_maker(name: str) -> Any:
                 env_id = newest
     if env_id.startswith(("MiniGrid-", "BabyAI-")) and _is_unknown(env_id):
         machine.extra("minigrid", "minigrid", env_id)
+    if panda.is_id(env_id) and _is_unknown(env_id):
+        machine.extra("panda", "panda_gym", env_id)
+    if env_id.startswith("gym_pusht/") and _is_unknown(env_id):
+        _import_pusht(env_id)
     if _is_unknown(env_id):
         import_robotics()
     if _is_unknown(env_id):
@@ -169,6 +184,17 @@ def find_maker(name: str) -> Any:
         known = [*gymnasium.registry, *(ogbench_names.DATASETS if ogbench.is_id(name) else ())]
         raise InputError(f"{unknown('env', env_id, known)} {hint}")
     return functools.partial(gymnasium.make, env_id, disable_env_checker=True)
+
+
+def _import_pusht(env_id: str) -> None:
+    """Its package asks for pygame and OpenCV builds that would overwrite the files of hrl's."""
+    try:
+        importlib.import_module("gym_pusht.envs")
+    except ImportError as error:
+        raise InputError(
+            f"{env_id} needs the `pusht` extra and its own package ({error}). In a clone of hrl, "
+            "run: pip install '.[pusht]' && pip install --no-deps gym-pusht"
+        ) from None
 
 
 def _is_unknown(env_id: str) -> bool:
@@ -187,8 +213,11 @@ def _newest(env_id: str, unversioned_only: bool = False) -> str | None:
 
 def _call(maker: Any, name: str, kwargs: dict[str, Any]) -> Env:
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=".*(render_mode|out of date).*")
+        quiet = panda.quietly() if panda.is_id(name) else contextlib.nullcontext()
+        with warnings.catch_warnings(), quiet:
+            warnings.filterwarnings(
+                "ignore", message=".*(render_mode|out of date|precision lowered).*"
+            )
             env = maker(**secrets.expand(kwargs))
     except InputError:
         raise

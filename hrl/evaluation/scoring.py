@@ -142,9 +142,9 @@ class Evaluation:
             return self._score(agent, options, None)
         scores = summarize(stats.table)
         if 1 < width <= MAX_ENVS_NAMED:
-            scores |= _prefixed(
-                {f"env-{i}": summarize(stats.table[i::width]) for i in range(width)}
-            )
+            names = self._envs[0].metadata.get("env_names") or [f"env-{i}" for i in range(width)]
+            played_in = np.resize(names, len(stats.table))
+            scores |= _prefixed({x: summarize(stats.table[played_in == x]) for x in names})
         for depth, modules in enumerate(evaluators):
             for module in modules:
                 with torch.no_grad():

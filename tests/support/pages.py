@@ -17,7 +17,7 @@ from hrl.study import plan, sweep
 from hrl.study.executors import Executor
 from hrl.study.search import driver
 from hrl.tools.datasets import collect, make
-from tests.support.tools import ROOT, small
+from tests.support.tools import ROOT, lerobot_folder, small
 
 RECORD, MAKE, SEARCH = collect.collect, make.make, driver.run
 FEW = {
@@ -36,6 +36,8 @@ def on_a_small_budget(*arguments, **settings):
     adapting = {"agent.phases.trial_episodes": 1} if config.agent.phases else {}
     shorter = {k: x for k, x in small(config).items() if k.endswith(SHORTENED)}
     shorter |= {key: 4 for key in shorter if key.endswith(".rollout")}
+    if config.env == "Meta-World/MT10":  # it has an env for each task, and draws goals slowly
+        shorter |= {"num_envs": 10, "env_kwargs.num_goals": 1}
     return resolve(config, FEW | adapting | shorter)
 
 
@@ -79,6 +81,10 @@ def run_line(line, hrl_main):
             assert importlib.util.find_spec(module)
         case ["pip", "install", "." | ".[onnx]" | ".[ray]" | ".[search]" | ".[slurm]"]:
             pass
+        case ["pip", "install", ".[metaworld]" | ".[panda]" | ".[pusht]" | ".[lerobot]"]:
+            pass
+        case ["pip", "install", "--no-deps", "gym-pusht"]:
+            pass
         case ["source", ".venv/bin/activate"]:
             pass
         case _:
@@ -94,6 +100,8 @@ def updates_of(agent):
 def run_page(page, examples, hrl_main, monkeypatch):
     if any(re.search(r"(maze|cube)-[a-z-]+-v0", text) for _, text in blocks(page)):
         pytest.importorskip("ogbench", reason="the ogbench extra needs Python 3.12 or earlier")
+    if page.name == "robots.md":
+        pytest.importorskip("panda_gym", reason="PyBullet has no wheel after Python 3.11")
     monkeypatch.setattr(api, "resolve", on_a_small_budget)
     monkeypatch.setattr(plan, "resolve", on_a_small_budget)
     monkeypatch.setattr(plan, "read_seeds", lambda seeds: [0])
@@ -106,6 +114,8 @@ def run_page(page, examples, hrl_main, monkeypatch):
     runs = []
     monkeypatch.setattr(audit, "never_updated", lambda agent: runs.append(updates_of(agent)) or ())
     Path("examples").symlink_to(examples)
+    if "my_robot" in page.read_text():
+        lerobot_folder("3.0").rename("my_robot")
     for language, text in blocks(page):
         if named := re.match(r"# (\w+\.(py|yaml))\n", text):
             Path(named[1]).write_text(text)

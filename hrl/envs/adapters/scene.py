@@ -12,7 +12,7 @@ import numpy as np
 from hrl.core.errors import RunError, describe
 from hrl.core.spaces import Array
 from hrl.envs.adapters import gl, ogbench
-from hrl.envs.layers import parts
+from hrl.envs.layers import layers, parts
 
 Env = gymnasium.Env[Any, Any]
 MAX_MARKS = 300
@@ -42,6 +42,7 @@ class Scene:
         self._maze = maze_of(env)
         self._ogbench: Any = env.unwrapped if ogbench.is_ogbench(env) else None
         simulations = [*parts(env), getattr(env.unwrapped, "robot_env", None)]  # Kitchen's is there
+        simulations.append(layers(env)[-1])  # the first env of a VectorEnv
         renderer = next(filter(None, (getattr(x, "mujoco_renderer", 0) for x in simulations)), None)
         # OGBench's envs ignore the render mode, and always give an array.
         if env.render_mode != "rgb_array" and self._ogbench is None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from hrl.envs.adapters.tensors import Bridge, on_host
 from hrl.envs.stacks import copied, info_of, map_leaves, rows_of
@@ -53,6 +53,8 @@ class FirstOf(gymnasium.Env[Any, Any]):
         return step
 
     def render(self) -> Any:
+        if isinstance(self.vector, SyncVectorEnv):  # it would render every env
+            return self.vector.envs[0].render()
         frames = self.vector.render()
         return on_host(frames[0]) if frames is not None and len(frames) else None
 
