@@ -14,6 +14,7 @@ from torch import Tensor
 from hrl.capture.tape import Operation, Tape, address, addresses, leaves
 
 Play = Callable[[], Any]
+_DRAWS = {"randn": "normal_", "rand": "uniform_"}
 _CONSTANTS = {"scalar_tensor", "zeros", "zeros_like", "new_zeros", "ones_like"}
 
 
@@ -83,6 +84,10 @@ def bound_in_place(op: Operation) -> Play:
     name, first = op.function.overloadpacket.__name__, next(leaves(op.results))
     if name == "_to_copy" or name in _CONSTANTS:  # a copy is quicker than making it anew
         return functools.partial(first.copy_, call() if name in _CONSTANTS else op.arguments[0])
+    if name in _DRAWS:
+        return functools.partial(
+            getattr(first, _DRAWS[name]), generator=op.named().get("generator")
+        )
     if (found := _writing_into(op.function)) is None:
         return bound(op)
     outputs = dict(zip(found[1], op.results, strict=True))

@@ -22,7 +22,16 @@ def take(value: Any, index: Any) -> Any:
     """
     if isinstance(value, dict):
         return {key: None if item is None else take(item, index) for key, item in value.items()}
-    return value[index] if isinstance(value, _HAS_ROWS) else value
+    if not isinstance(value, _HAS_ROWS):
+        return value
+    if (
+        type(index) is np.ndarray and index.dtype == np.int64 and index.ndim == 1
+    ):  # these are faster
+        if type(value) is np.ndarray:
+            return value.take(index, 0)
+        if type(value) is Tensor and value.is_cpu and not value.requires_grad:
+            return torch.from_numpy(value.numpy().take(index, 0))
+    return value[index]
 
 
 def as_tensor(array: Array, device: torch.device) -> Tensor:

@@ -15,6 +15,8 @@ from hrl.core.spaces import Spec
 from hrl.core.state import Service, Stateful
 
 R = TypeVar("R")
+ASSIGNMENTS = [0]
+"""How often an attribute of any module has been set, which spares guards most of their checks."""
 
 
 class Finder(Protocol):
@@ -54,6 +56,10 @@ class Module(Stateful, Service, abc.ABC):
         self.generator.manual_seed(spawn(context.seed, self.path, "torch"))
         self.restart(spawn(context.seed, self.path, "weights"))
         self._declared = tuple(self.state_dict())  # what cannot be saved fails now
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        ASSIGNMENTS[0] += 1
+        super().__setattr__(name, value)
 
     def setup(self) -> None:
         """Create networks and other state, and ask for what this module needs."""

@@ -80,6 +80,7 @@ class EnvPool:
         self.team = backend.team
         self.idle = np.zeros(count, bool)
         """The lanes that are waiting for an action."""
+        self._every = np.ones(count, bool)
         self._busy = np.zeros(count, bool)
         self._sent = np.zeros((count, *contract.units.shape), contract.units.dtype)
         self._seeds = [0] * count * backend.repeats
@@ -94,7 +95,7 @@ class EnvPool:
     @property
     def in_flight(self) -> int:
         """The number of lanes that are in the middle of a step."""
-        return int(self._busy.sum())
+        return int(np.count_nonzero(self._busy))
 
     def reset(self, lanes: Array, seeds: Iterable[int]) -> None:
         """Start new episodes. `seeds` is read only as far as the back end needs."""
@@ -174,7 +175,9 @@ class EnvPool:
         return self.lanes_of(envs[~self.idle.reshape(-1, self.team)[envs].any(1)])
 
     def mask(self, lanes: Array) -> Array:
-        """Return whether each lane is among these, [count]."""
+        """Return whether each lane is among these, [count]. Do not change the result."""
+        if len(lanes) == self.count:
+            return self._every
         (marked := np.zeros(self.count, bool))[lanes] = True
         return marked
 
@@ -247,7 +250,11 @@ class EnvPool:
         observation, goal, exact_achieved, exact_goal = self.contract.read_exactly(raw, infos, last)
         new = *vars(observation).values(), goal
         for rows in new:
-            if rows.size and rows.dtype.kind == "f" and not np.isfinite(rows).all():
+            if (
+                rows.size
+                and rows.dtype.kind == "f"
+                and np.count_nonzero(np.isfinite(rows)) < rows.size
+            ):
                 raise self._not_finite(new)
         places = zip(itertools.repeat(raw), range(len(lanes)))
         if len(lanes) == self.count:

@@ -1,14 +1,33 @@
 """Noticing, in a few microseconds, that some Python objects are no longer as they were."""
 
+import contextlib
 import itertools
 import operator
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 from torch import Tensor
 
+from hrl.core.module import ASSIGNMENTS
+
 _REQUIRES_GRAD = operator.attrgetter("requires_grad")
 _HOOKS = operator.attrgetter("_backward_hooks")
+_OWN_CODE = ContextVar[object]("own code", default=None)
+
+
+@contextlib.contextmanager
+def only_own_code() -> Iterator[None]:
+    """Promise that all code in this block that can reach an agent is hrl's own.
+
+    That code changes what guards watch only by setting an attribute of a module. So in the block, a
+    guard that has found no change does not look again until that happens.
+    """
+    token = _OWN_CODE.set(object())
+    try:
+        yield
+    finally:
+        _OWN_CODE.reset(token)
 
 
 class Guard:
@@ -29,6 +48,7 @@ class Guard:
         self._addresses: list[int] = []
         self._requires_grad: list[bool] = []
         self._hooks: list[Any] = []
+        self._unchanged_at: tuple[object, int] | None = None
         self._labels: dict[str, list[str]] = {"empty": [], "items": [], "values": [], "tensors": []}
 
     def watch_items(self, container: Collection[Any], label: str) -> None:
@@ -59,6 +79,13 @@ class Guard:
 
     def change(self) -> str | None:
         """Return the label of something that has changed, or None if nothing has."""
+        if (now := (_OWN_CODE.get(), ASSIGNMENTS[0])) == self._unchanged_at:
+            return None
+        if (changed := self._find_change()) is None and now[0] is not None:
+            self._unchanged_at = now
+        return changed
+
+    def _find_change(self) -> str | None:
         if any(self._empty):
             return next(itertools.compress(self._labels["empty"], self._empty))
         items = list(itertools.chain.from_iterable(self._containers))

@@ -246,15 +246,16 @@ class Runner:
                 asked_at = self.done_at["eval"]
                 if (rows := _evaluations(self.folder.rows())) and until(rows):
                     break
-            stop = self._next_stop()
-            while training.step < stop:
-                self.signals.check()
-                training.advance(stop)
-                self.progress.advance(training.step)
+            training.run_to(self._next_stop(), self._before_step)
+            self.progress.advance(training.step)
         self._run_jobs(final=True)
         for notice in audit.never_updated(training.agent):
             log.warning("%s", notice)
         self.folder.note(updates=training.agent.report_updates())
+
+    def _before_step(self) -> None:
+        self.signals.check()
+        self.progress.advance(self.training.step)
 
     def _next_stop(self) -> int:
         """Return the next step at which a job is due, or the run's last step."""

@@ -25,6 +25,19 @@ class EpisodeStats(Stateful):
         ever[episodes[(success == 0) & (ever[episodes] != 1)]] = 0
         ever[episodes[success == 1]] = 1
 
+    def add_steps(self, lanes: Array, reward: Array, success: Array, cut: Array) -> Array:
+        """Add steps in order, with a row of the table for each lane. Pop the episodes that end."""
+        finished, rest = np.empty((len(lanes), len(_EMPTY))), np.arange(len(lanes))
+        while len(closing := rest[cut[rest]][::-1]):  # take each lane's steps up to its first end
+            ends = np.full(len(self.table), len(lanes))
+            ends[lanes[closing]] = closing
+            now, rest = rest[rest <= ends[lanes[rest]]], rest[rest > ends[lanes[rest]]]
+            self.add(lanes[now], reward[now], success[now])
+            last = now[cut[now]]
+            finished[last] = self.pop(lanes[last])
+        self.add(lanes[rest], reward[rest], success[rest])
+        return finished[cut]
+
     def pop(self, episodes: Array) -> Array:
         """Return the rows of these episodes, and clear them."""
         finished = self.table[episodes]

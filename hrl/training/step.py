@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from hrl.data.dataset import Stream
 from hrl.envs.adapters.team import team_size
 from hrl.envs.adapters.vector import FirstOf
 from hrl.envs.backends.base import SingleEnvs
+from hrl.envs.backends.remote import Remote
 from hrl.envs.checks.encoding import EncodingWatch
 from hrl.envs.checks.findings import Findings, validate
 from hrl.envs.contract.contract import Contract
@@ -31,7 +33,9 @@ from hrl.envs.offline import recorded
 from hrl.envs.pool import Arrival, EnvPool
 from hrl.envs.stacks import Stack
 from hrl.learn import precision
+from hrl.learn.guard import only_own_code
 from hrl.learn.loss import losses_of
+from hrl.learn.modes import networks_of
 from hrl.ops.moments import Means
 from hrl.roles import Phase
 from hrl.training.block import Block, block_size
@@ -99,7 +103,7 @@ class Training(state.Stateful):
 
     unsaved = (
         "pool", "notices", "data_note", "_collector", "_lanes", "_options", "_trial", "_closing",
-        "_fingerprint", "_if_changed", "_watch", "_unscored", "_scores_at_once", "_longest_block",
+        "_fingerprint", "_if_changed", "_watch", "_unscored", "_scores_at_once", "_longest_block", "_is_built_in", "_may_break",
     )  # fmt: skip
     optional_state = ("block",)
 
@@ -142,6 +146,13 @@ class Training(state.Stateful):
             agent.trainer.stopwatch = self.stopwatch
             agent.trainer.draws_ahead = config.collect.overlap
         self.phases: Phase | None = self.agent.level.get("phases")
+        modules = self.agent.modules()
+        layers = [
+            x for module in modules for network in networks_of(module) for x in network.modules()
+        ]
+        self._is_built_in = all(
+            type(x).__module__.startswith(("hrl.", "torch.")) for x in (*modules, *layers)
+        )
         self.carry = Carry(lanes)
         self.block, self._unscored = Block(self.agent, lanes), list[Arrival]()
         self.step = self.last_step = 0
@@ -159,10 +170,14 @@ class Training(state.Stateful):
             self._enter(self.phase)
             self._begin_episodes(self._lanes)
             self._collector = device_collector(config, self.agent, self.pool, self.notices)
+            self._may_break = isinstance(backend, Remote)
             # Only a task without goals scores several steps at once just as it scores each.
-            is_plain = isinstance(backend, SingleEnvs) and not self.task.contract.spec.goal.size
-            self._scores_at_once = (
-                not (is_plain and self.task.uses_env_reward) or self.task.failure_fn is not None
+            task = self.task
+            is_plain = task.uses_env_reward and not (
+                task.contract.spec.goal.size or task.failure_fn
+            )
+            self._scores_at_once = config.log.info or not (
+                is_plain and isinstance(backend, SingleEnvs)
             )
             links = [x.actor.commands for x in self.agent.levels() if x.below is not None]
             follows_steps = any(x.hooks & {"on_step", "on_record"} for x in links)
@@ -173,6 +188,13 @@ class Training(state.Stateful):
     def phase(self) -> PhaseSettings:
         """The phase of the latest step. A new phase begins only when a step is taken in it."""
         return self._phase_at(self.last_step)
+
+    def run_to(self, stop: int, before_step: Callable[[], None] = lambda: None) -> None:
+        """Advance to the step `stop`. `before_step` may raise, but must leave the agent alone."""
+        with only_own_code() if self._is_built_in else contextlib.nullcontext():
+            while self.step < stop:
+                before_step()
+                self.advance(stop)
 
     def advance(self, until: int = 0) -> None:
         """Step every env that is ready, and make the updates that are due.
@@ -185,8 +207,8 @@ class Training(state.Stateful):
             self.agent.learn_offline(count := max(end - step, 1))
             self.step += count
             return
-        self._follow_phases()
-        self._restart_broken()
+        if self.phases is not None:
+            self._follow_phases()
         self._step(self.pool.idle.copy())
 
     def settle(self) -> None:
@@ -232,8 +254,8 @@ class Training(state.Stateful):
             truncated[:] = True
         self._unscored.append(arrival)
         cut = terminated | truncated
-        if self._scores_at_once or np.count_nonzero(cut):
-            cut = self._score()[-len(lanes) :]  # which the task may have changed
+        if self._scores_at_once:
+            cut = self._score()  # which the task may have changed
         stepped, ended = pool.mask(lanes), lanes[cut]
         if self._collector is None and self.agent.below is not None:
             self.agent.advance(pool.observation, pool.goal, self.carry, stepped, pool.mask(ended))
@@ -242,7 +264,6 @@ class Training(state.Stateful):
         if len(ended):
             if self._longest_block == 1:  # its modules may read the carry while it is stored
                 self._store()
-            self.finished.append(self.scores.pop(ended))
             self.stopwatch.lap("storing")
             if len(lanes := pool.finish(ended)):
                 self._begin_episodes(lanes)
@@ -258,7 +279,9 @@ class Training(state.Stateful):
         except InputError as error:
             raise RunError(f"{self.pool.name}: {error}") from error
         self._watch.look(step)
-        self.scores.add(step.lanes, step.own_reward, self.task.successes(step))
+        successes = self.task.successes(step)
+        if len(ended := self.scores.add_steps(step.lanes, step.own_reward, successes, batch.cut)):
+            self.finished.append(ended)
         for key in self.config.log.info:
             self._log_info(key, step.infos)
         self.block.add(self.agent.rescored(batch, self.carry, step.lanes))
@@ -353,8 +376,8 @@ class Training(state.Stateful):
         check_memory(self.agent)  # only now is it known whether the dataset's goals need memory
 
     def _follow_phases(self) -> None:
-        before, self.last_step = None if self.phases is None else self.phase, self.step
-        if before is not None and (phase := self.phase) != before:
+        before, self.last_step = self.phase, self.step
+        if (phase := self.phase) != before:
             self._store()
             self._enter(phase)
             if phase.task != before.task:
@@ -362,7 +385,7 @@ class Training(state.Stateful):
                 self._begin_episodes(self._lanes)
 
     def _restart_broken(self) -> None:
-        while len(broken := self.pool.take_broken()):
+        while self._may_break and len(broken := self.pool.take_broken()):
             self._abandon(broken)
 
     def _log_info(self, key: str, infos: Stack) -> None:

@@ -59,9 +59,8 @@ class Work:
         training, clock = self.training, self.training.stopwatch
         clock.lap("waiting")
         clock.seconds.clear()
-        began, end = time.perf_counter(), training.step + steps
-        while training.step < end:
-            training.advance(end)
+        began = time.perf_counter()
+        training.run_to(training.step + steps)
         counts = [x for key, x in training.drain_metrics().items() if key.endswith("/updates")]
         if self.device == "cuda":
             torch.cuda.synchronize()

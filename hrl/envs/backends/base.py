@@ -163,5 +163,5 @@ def _stacked(results: Results, length: int) -> Any:
     """Stack the results with `length` values into `RawResets` or `RawSteps`, or return None."""
     if not (lanes := sorted([lane for lane, x in results.items() if len(x) == length])):
         return None
-    observations, *numbers, infos = zip(*[results[lane] for lane in lanes], strict=True)
+    observations, *numbers, infos = zip(*map(results.get, lanes), strict=True)
     return np.array(lanes), Listed(observations), *map(np.array, numbers), Listed(infos)

@@ -75,11 +75,14 @@ class Contract(Config):
         pixels = _packed(spec.pixels, spec.pixels.dtype, observations)
         if last is not None and (frame := spec.pixels.size // spec.frames) < spec.pixels.size:
             pixels[:, :-frame] = last[0].pixels[:, frame:]
-        masks = np.empty((len(observations), 0), bool)
+        masks = np.empty((len(state), 0), bool)
         if self.action_mask is not None:
             has, given = _entry(self.action_mask, observations, infos)
             given = given if has is None else [None]
             masks = pack_masks(given, spec.actions, self.units, self.action_mask)
+        if not spec.goal.leaves:
+            none = np.empty((len(state), 0), spec.goal.dtype)
+            return Observation(state, pixels, none, masks), none, none, none
         achieved = self._goals(0, observations, infos, None)
         desired = self._goals(1, observations, infos, None if last is None else last[1])
         seen = Observation(state, pixels, achieved.astype(spec.goal.dtype), masks)

@@ -58,8 +58,10 @@ class PPO(A2C):
         parts = np.array_split(np.arange(count), max(round(count / c.batch_size), 1))
         is_even = count % len(parts) == 0
         for _ in range(c.epochs):
-            rank = self.rng.permutation(sequence[-1] + 1).argsort()
-            shuffled = rollout[rank[sequence].argsort(kind="stable")]
+            order = self.rng.permutation(sequence[-1] + 1)
+            shuffled = rollout[
+                order if window == 1 else order.argsort()[sequence].argsort(kind="stable")
+            ]
             made = self._driver.replayed(shuffled, len(parts[0]), range(len(parts) * is_even))
             results += made + [self.descend(shuffled[x[0] : x[-1] + 1]) for x in parts[len(made) :]]
         join: Any = torch.tensor if self.device.type == "cpu" else torch.stack  # of any floats too
