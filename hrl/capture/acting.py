@@ -55,7 +55,7 @@ class ActingStep(Service):
         if not np.count_nonzero(due):
             return None
         if self.needs_numpy is not None:
-            lanes = np.flatnonzero(due)
+            (lanes,) = due.nonzero()
             rows = observation[lanes], goal[lanes], take(more, lanes)
             return self._function(*rows, carry, lanes, *rest)
         if self._owners is None or carry.steps < COMPILE_FROM or self._name in carry.plain:

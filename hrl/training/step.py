@@ -171,14 +171,8 @@ class Training(state.Stateful):
             self._begin_episodes(self._lanes)
             self._collector = device_collector(config, self.agent, self.pool, self.notices)
             self._may_break = isinstance(backend, Remote)
-            # Only a task without goals scores several steps at once just as it scores each.
-            task = self.task
-            is_plain = task.uses_env_reward and not (
-                task.contract.spec.goal.size or task.failure_fn
-            )
-            self._scores_at_once = config.log.info or not (
-                is_plain and isinstance(backend, SingleEnvs)
-            )
+            is_plain = isinstance(backend, SingleEnvs) and not self.agent.level.get("goals")
+            self._scores_at_once = not is_plain or config.log.info
             links = [x.actor.commands for x in self.agent.levels() if x.below is not None]
             follows_steps = any(x.hooks & {"on_step", "on_record"} for x in links)
             self._longest_block = 1 if follows_steps or self._collector else self.block.longest
@@ -254,7 +248,7 @@ class Training(state.Stateful):
             truncated[:] = True
         self._unscored.append(arrival)
         cut = terminated | truncated
-        if self._scores_at_once:
+        if len(self._unscored) == 1 and (self._scores_at_once or not self.task.scores_in_blocks):
             cut = self._score()  # which the task may have changed
         stepped, ended = pool.mask(lanes), lanes[cut]
         if self._collector is None and self.agent.below is not None:

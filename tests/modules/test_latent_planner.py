@@ -179,7 +179,7 @@ def test_twenty_thousand_landmarks_keep_no_table_of_pairs(monkeypatch):
     line = np.arange(20_000)
     graph = graph_of(np.stack([line, 0 * line], 1), np.stack([line[:-1], line[1:]], 1))
     assert [graph.path(0, there, 2) for there in (1, 5, 19_999)] == [[1], [1, 2], [1, 2]]
-    kept = [*vars(graph).values(), *(x for pair in graph._searches.values() for x in pair)]
+    kept = [*vars(graph).values(), *graph._tables]
     assert sum(getattr(x, "nbytes", 0) for x in kept) < 150 * len(graph)
 
 

@@ -144,8 +144,11 @@ class EncodingWatch:
                 continue
             if key is not None:
                 self._count(key, np.ravel(key.pick(step.raw_observation(row))), now)
-            elif np.array_equal(last.lanes, step.lanes):
-                self._count(key, last.exact_achieved[row], now)
+                continue
+            earlier = np.concatenate([last.exact_achieved, step.exact_achieved[:row]])
+            same = np.flatnonzero(np.append(last.lanes, step.lanes[:row]) == step.lanes[row])
+            if len(same):
+                self._count(key, earlier[same[-1]], now)
 
     def _count(self, key: Leaf | None, before: Array, now: Array) -> None:
         change, size, streak = np.abs(now.astype(float) - before), np.abs(now), self._lost[key]

@@ -25,6 +25,8 @@ from hrl.roles.task import Task, euclidean
 
 ACTION = "<action>"
 """The key of `Batch.info` for the env's action. Above a link, `Batch.action` is a command."""
+DECIDED = 200
+"""A lead in the count of endings at the goal that no block of steps can overturn."""
 _KEPT_ON_RESUME = {"reward_scale", "goal_bonus", "bonus_radius"}
 
 
@@ -116,6 +118,20 @@ class EnvTask(Task, Stateful):
     @property
     def scores_tensors(self) -> bool:
         return self.reward_fn is None and self.termination_fn is None
+
+    @property
+    def scores_in_blocks(self) -> bool:
+        """Whether `transition` may get several steps at once, some time after they were taken.
+
+        It must then end no episode, and have nothing left to find out about the env.
+        """
+        if self.failure_fn or self.config.ends_at_goal or not self.uses_env_reward:
+            return False
+        if not self.contract.spec.goal.size:
+            return True
+        lead = abs(self.ended_at_goal - self.went_on_at_goal)
+        is_known = not self.is_dense and (self.facts.ends_at_goal is not None or lead > DECIDED)
+        return is_known and not self.settings.addresses and self.monitor.has_seen_only_zeros
 
     def reward(self, batch: Batch) -> Array:
         if self.reward_fn is None:

@@ -73,8 +73,12 @@ class RewardMonitor(Stateful):
         self.calls += 1
         if len(residual) >= MANY_ENVS and (self._tested or self.bonus) and self.calls % 7:
             return False  # with so many envs, every seventh step is enough evidence
-        all_zero = self.far[0] >= MIN_FAR_STEPS and not (self.low.any() or self.high.any())
-        return not self._warned and not (all_zero and np.abs(residual).max() <= 1e-4 * self.scale)
+        is_usual = self.has_seen_only_zeros and np.abs(residual).max() <= 1e-4 * self.scale
+        return not (self._warned or is_usual)
+
+    @property
+    def has_seen_only_zeros(self) -> bool:
+        return self.far[0] >= MIN_FAR_STEPS and not any([*self.low, *self.high])
 
     def observe(self, seen: Evidence) -> Array:
         """Check these steps, and return the part of each reward that ignores the goal, [N]."""

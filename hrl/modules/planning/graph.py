@@ -1,5 +1,6 @@
 """The landmark graph: places, the cost of the moves between them, and the cheapest paths."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ class LandmarkGraph(Stateful):
     `forget_points` is called. Otherwise they are embedded whenever they are used.
     """
 
-    unsaved = ("indexed", "_tree", "_searches")
+    unsaved = ("indexed", "_tree", "_rows", "_tables")
 
     def __init__(self, space: GoalSpace, indexed: bool = False) -> None:
         self.space, self.indexed, self.spacing = space, indexed, 0.0
@@ -36,14 +37,15 @@ class LandmarkGraph(Stateful):
         """Each move's length, and its risk: minus the log of the probability that it works."""
         self.penalty = 0.0
         self._tree: Any = None
-        self._searches: dict[Any, Any] = {}
+        self._rows: dict[Any, int] = {}
+        self._tables: list[Any] = [None, None]
 
     def __len__(self) -> int:
         return len(self.goals)
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
-        self._tree, self._searches = None, {}
+        self._tree, self._rows = None, {}
 
     def forget_points(self) -> None:
         """Clear the cached embeddings. Call it when the goal space has changed."""
@@ -69,7 +71,7 @@ class LandmarkGraph(Stateful):
         """Replace the moves, [2, M], given each one's length and probability of working, [M]."""
         order = np.argsort(edges[0], kind="stable")
         self.edges, self.length = edges[:, order].astype(np.int64), length[order]
-        self.risk, self.penalty, self._searches = -np.log(chance[order]), penalty, {}
+        self.risk, self.penalty, self._rows = -np.log(chance[order]), penalty, {}
 
     def exits(self, here: int) -> Array:
         """The landmarks that are one move away from `here`."""
@@ -77,7 +79,8 @@ class LandmarkGraph(Stateful):
 
     def reachable(self, here: int) -> Array:
         """Whether there is a path from `here` to each landmark, [L]."""
-        return np.isfinite(self._search(here, forwards=True)[0])
+        costs, _, (row,) = self.searches([here], forwards=True)
+        return np.isfinite(costs[row])
 
     def ends(self, position: Array, target: Array) -> tuple[Array, Array]:
         """The first and the last landmark of each of N paths between two goals. Both are [N].
@@ -85,27 +88,55 @@ class LandmarkGraph(Stateful):
         The first is the nearest to `position`. The last is the reachable one nearest to `target`.
         """
         points = self.space.points(np.concatenate([position, target]))
-        here, end = np.split(self.nearest(points), 2)
-        for n in range(len(here)):
-            if np.isinf(self.costs(end[n])[here[n]]):
-                gaps = self.space.pairwise(points[[len(here) + n]], self.points)[0]
-                end[n] = np.where(self.reachable(here[n]), gaps, np.inf).argmin()
+        here, end = self.nearest(points).reshape(2, -1)
+        costs, _, rows = self.searches(end.tolist())
+        for n in np.isinf(costs[rows, here]).nonzero()[0]:
+            gaps = self.space.pairwise(points[[len(here) + n]], self.points)[0]
+            end[n] = np.where(self.reachable(here[n]), gaps, np.inf).argmin()
         return here, end
 
-    def costs(self, end: int, failed: Moves = ()) -> Array:
-        """The cost of the cheapest path from each landmark to `end`, or infinity, [L].
-
-        The `failed` moves add to the risk. Each counts against all moves from its start to its end
-        or to a neighbour of its end, since one obstacle is likely to block them all.
-        """
-        return self._search(end, failed)[0]
+    def costs(self, end: int) -> Array:
+        """The cost of the cheapest path from each landmark to `end`, or infinity, [L]."""
+        costs, _, (row,) = self.searches([end])
+        return costs[row].copy()
 
     def path(self, here: int, end: int, limit: int, failed: Moves = ()) -> list[int]:
         """Up to `limit` landmarks that follow `here` on the cheapest path to `end`."""
-        following, path = self._search(end, failed)[1], [here]
-        while len(path) <= limit and following[path[-1]] >= 0:
-            path.append(int(following[path[-1]]))
+        (_, following, (row,)), path = self.searches([end], {0: failed}), [here]
+        while len(path) <= limit and following[row, path[-1]] >= 0:
+            path.append(int(following[row, path[-1]]))
         return path[1:]
+
+    def searches(
+        self, ends: list[int], failed: Mapping[int, Moves] = {}, forwards: bool = False
+    ) -> tuple[Array, Array, Array]:
+        """Find the cheapest paths to each of N `ends` or, with `forwards`, from them.
+
+        Returns two tables, [searches, L], and each end's row in them, [N]. The first has each
+        landmark's cost, or infinity. The second has its neighbour on the path, or a number below 0.
+
+        `failed` has moves by the index of an end, which add to the risk. Each counts against all
+        moves from its start to its end or to a neighbour of its end, since one obstacle is likely
+        to block them all.
+        """
+        if len(self._rows) * len(self) > CACHED_LANDMARKS:
+            self._rows = {}
+        keys = [(end, failed.get(n, ()), forwards) for n, end in enumerate(ends)]
+        new: dict[Moves, list[int]] = {}
+        for end, moves, _ in dict.fromkeys(x for x in keys if x not in self._rows):
+            new.setdefault(moves, []).append(end)
+        for moves, roots in new.items():
+            first = len(self._rows)
+            self._rows |= {(x, moves, forwards): first + i for i, x in enumerate(roots)}
+            for i, found in enumerate(self._search(roots, moves, forwards)):
+                if not first or len(self._tables[i]) < len(self._rows):
+                    kept, self._tables[i] = (
+                        self._tables[i],
+                        np.empty((2 * len(self._rows), len(self)), found.dtype),
+                    )
+                    self._tables[i][:first] = kept[:first] if first else 0
+                self._tables[i][first : len(self._rows)] = found
+        return self._tables[0], self._tables[1], np.array([self._rows[x] for x in keys])
 
     def flat_layout(self) -> Array:
         """Coordinates [L, 2] for a picture, by multidimensional scaling of path lengths."""
@@ -122,16 +153,11 @@ class LandmarkGraph(Stateful):
             self._tree = scipy.spatial.KDTree(self.space.points(self.goals))
         return self._tree
 
-    def _search(self, root: int, failed: Moves = (), forwards: bool = False) -> tuple[Array, Array]:
-        """Each landmark's cost to `root`, or from it, and its neighbour on that path."""
-        if (key := (int(root), failed, forwards)) not in self._searches:
-            if len(self._searches) * len(self) > CACHED_LANDMARKS:
-                self._searches.clear()
-            (start, end), repeats = self.edges, np.zeros(len(self.risk))
-            for a, b in failed:
-                repeats += (start == a) & np.isin(end, [b, *self.exits(b)])
-            costs = self.length + self.penalty * (self.risk - np.log(discount_for(repeats)))
-            pairs = (start, end) if forwards else (end, start)
-            table = scipy.sparse.csr_array((costs, pairs), (len(self), len(self)))
-            self._searches[key] = scipy.sparse.csgraph.dijkstra(table, True, root, True)
-        return self._searches[key]
+    def _search(self, roots: list[int], failed: Moves, forwards: bool) -> tuple[Array, Array]:
+        (start, end), repeats = self.edges, np.zeros(len(self.risk))
+        for a, b in failed:
+            repeats += (start == a) & np.isin(end, [b, *self.exits(b)])
+        costs = self.length + self.penalty * (self.risk - np.log(discount_for(repeats)))
+        pairs = (start, end) if forwards else (end, start)
+        table = scipy.sparse.csr_array((costs, pairs), (len(self), len(self)))
+        return scipy.sparse.csgraph.dijkstra(table, True, roots, True)

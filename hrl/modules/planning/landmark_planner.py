@@ -47,29 +47,29 @@ class LandmarkPlanner(PathPlanner):
         self, position: Array, target: Array, plan: PlanState
     ) -> tuple[Array, dict[str, Array]]:
         graph, subgoal, moves = self.graph, target.copy(), self.next_moves(plan)
-        has_path = (plan.mode != self.exploring_mode) & bool(len(graph))
         (here, end), no_better = np.zeros((2, len(target)), int), np.zeros(len(target), bool)
-        if len(envs := np.flatnonzero(has_path)):
-            here[envs], end[envs] = graph.ends(position[envs], target[envs])
-        # Costs change with the graph and with each failure, so progress is kept as a landmark.
-        failed, best = self._failed_moves(plan), plan.best.clip(max=len(graph) - 1)
-        for env in envs.tolist():
-            costs = graph.costs(end[env], failed[env])
-            no_better[env] = costs[here[env]] >= costs[best[env]]
+        has_path = (plan.mode != self.exploring_mode) & bool(len(graph))
+        moves[:] = 0
+        if len(envs := has_path.nonzero()[0]):
+            here[envs], end[envs] = start, last = graph.ends(position[envs], target[envs])
+            failed = {} if plan.training else self._failed_moves(plan, envs)
+            costs, following, rows = graph.searches(last.tolist(), failed)
+            # Costs change with the graph and with each failure, so progress is kept as a landmark.
+            best = np.minimum(plan.best[envs], len(graph) - 1)
+            no_better[envs] = costs[rows, start] >= costs[rows, best]
+            path = [start]
+            for _ in range(self.config.hops):
+                path.append(np.where(path[-1] == last, last, following[rows, path[-1]]))
+            moves[envs, 0], moves[envs, 1], is_far = start, path[1], path[1] != last
+            subgoal[envs[is_far]] = graph.goals[path[-1][is_far]]
         path_id = np.where(has_path, end + (graph.generation << 32), -1)
         plan.count_stalls(path_id, here, no_better, counts=here != end)
         stuck = (plan.stalled_for > 0) & (plan.stalled_for % self.timeout == 0)
-        moves[:] = here[:, None]
-        for env in np.flatnonzero(here != end).tolist():
-            path = graph.path(here[env], end[env], max(self.config.hops, 2), failed[env])
-            moves[env, 1] = path[0]
-            # Looking ahead cuts corners, so an env that is held up aims for the very next landmark.
-            if plan.stalled_for[env] > self.timeout // 2:
-                subgoal[env] = self._shifted(path[0], plan.stalled_for[env])
-            elif len(path) > 1:
-                subgoal[env] = graph.goals[path[: self.config.hops][-1]]
+        # Looking ahead cuts corners, so an env that is held up aims for the very next landmark.
+        for env in (plan.stalled_for > self.timeout // 2).nonzero()[0]:
+            subgoal[env] = self._shifted(moves[env, 1], plan.stalled_for[env])
             if stuck[env] and not plan.training:
-                self._remember_failure(plan, env, end[env], failed[env])
+                self._remember_failure(plan, env, end[env])
                 plan.best[env] = here[env]  # it may have been thrown back
         return subgoal, {"stuck": stuck, **self.extras(plan)}
 
@@ -96,14 +96,15 @@ class LandmarkPlanner(PathPlanner):
         point = graph.points[[landmark]] + graph.spacing * rng.uniform(-1, 1, graph.space.size)
         return graph.goals[graph.nearest(point)[0]] if graph.space.embeds else point[0]
 
-    def _failed_moves(self, plan: PlanState) -> list[Moves]:
-        """The moves that each env remembers to have failed at."""
-        moves, counts = self._memory(plan)
-        return [tuple(map(tuple, moves[n, :x].tolist())) if x else () for n, x in enumerate(counts)]
+    def _failed_moves(self, plan: PlanState, envs: Array) -> dict[int, Moves]:
+        """The moves that these envs remember to have failed at, by their index in `envs`."""
+        moves, counts = (x[envs] for x in self._memory(plan))
+        return {n: tuple(map(tuple, moves[n, : counts[n]].tolist())) for n in counts.nonzero()[0]}
 
-    def _remember_failure(self, plan: PlanState, env: int, end: int, failed: Moves) -> None:
+    def _remember_failure(self, plan: PlanState, env: int, end: int) -> None:
         """The move that failed starts at the farthest landmark that the env has reached."""
         (moves, counts), start = self._memory(plan), plan.best[env]
+        failed = self._failed_moves(plan, np.array([env])).get(0, ())
         if following := self.graph.path(start, end, 1, failed):
             moves[env, counts[env] % REMEMBERED_FAILURES] = start, following[0]
             counts[env] += 1
