@@ -27,7 +27,14 @@ _CHILD = (
 
 
 def cores() -> int:
-    """Return the number of usable cores, within the quota of a container or cluster job."""
+    """Return the number of usable cores, within the quota of a container or cluster job.
+
+    The variable `HRL_CORES` takes its place. A sweep sets it for each of its runs.
+    """
+    if (given := os.environ.get("HRL_CORES", "").strip()) and not given.isdecimal():
+        raise InputError(f"HRL_CORES is {given!r}. Set it to a number of cores, or unset it.")
+    if given:
+        return max(int(given), 1)
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     quotas = _limits("", "cpu.max") + _limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")
     return max(min([count or 1, *(quota // period for quota, period in quotas)]), 1)

@@ -103,8 +103,9 @@ class CollectConfig(Config):
 
     backend: Literal["local", "process", "ray", "vector"] = "local"
     """Run the envs in this process, in worker processes, in Ray actors, or as a `VectorEnv`."""
-    workers: pydantic.PositiveInt | None = None
-    """The number of workers. By default one for each spare core, or each env if asynchronous."""
+    workers: pydantic.NonNegativeInt | None = None
+    """The number of workers. By default one for each spare core, or each env if asynchronous. Under
+    `local`, slow envs of known packages get such workers too, unless this is 0."""
     overlap: bool = True
     """Store steps and draw batches in blocks, and update while the envs step. Samples then lack
     the latest few percent of experience. With false, every step is stored before its updates."""
@@ -137,4 +138,6 @@ class CollectConfig(Config):
     def _check_backend(self) -> Self:
         if (self.asynchronous or self.workers) and not self.has_workers:
             raise ValueError("workers, wait_for and wait_seconds need the backend process or ray.")
+        if self.workers == 0 and self.has_workers:
+            raise ValueError(f"the backend {self.backend} needs at least one worker.")
         return self

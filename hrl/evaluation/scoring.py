@@ -12,13 +12,16 @@ import torch
 
 from hrl.agent.agent import Agent
 from hrl.config.run import RunConfig, Settings, starts_of
+from hrl.core import machine
 from hrl.core.batch import concatenate
 from hrl.core.errors import InputError
 from hrl.core.spaces import Array, Leaf
 from hrl.envs.adapters.scene import walls_of
 from hrl.envs.adapters.vector import FirstOf
 from hrl.envs.backends.base import reset_env
+from hrl.envs.backends.remote import Remote
 from hrl.envs.backends.vector import VectorBackend
+from hrl.envs.config import CollectConfig
 from hrl.envs.contract.contract import Contract
 from hrl.envs.layers import is_well_known
 from hrl.envs.make import Env
@@ -41,8 +44,13 @@ class Evaluation:
     """Scores agents in its own envs, by the env's own reward. `check` may raise to interrupt it."""
 
     def __init__(
-        self, config: Settings, task: EnvTask, check: Callable[[], None] = lambda: None
+        self,
+        config: Settings,
+        task: EnvTask,
+        check: Callable[[], None] = lambda: None,
+        times: int = 1,
     ) -> None:
+        """`times` is how often it will be run, which decides whether workers are worth starting."""
         self._config, self._seed, self._check = config.eval, config.seed, check
         self.task, self._factory = task, EnvFactory.for_evaluation(config)
         self._envs: list[Env]
@@ -63,6 +71,18 @@ class Evaluation:
                 reset_env(first, 0, options)  # fail now, not at the first evaluation
         if not is_well_known(first):
             self._make_all()
+        self._imports, self._collect = (
+            config.imports,
+            CollectConfig(workers=0 if config.collect.workers == 0 else None),
+        )
+        starts = len(config.eval.tasks) or 1
+        self._steps = (
+            times
+            * (starts + len(config.eval.scenarios))
+            * config.eval.episodes
+            * (task.time_limit or 100)
+        )
+        """About how many env steps it will take in all."""
 
     def run(
         self, agent: Agent, task_options: Mapping[str, Any], watch: Watcher | None = None
@@ -99,6 +119,8 @@ class Evaluation:
         return [np.array(path) for path in paths]
 
     def close(self) -> None:
+        if isinstance(backend := getattr(vars(self).get("_pool"), "backend", None), Remote):
+            backend.close()
         for env in self._envs:
             env.close()
 
@@ -111,8 +133,15 @@ class Evaluation:
             self._envs.append(self._factory.make_tracked())
 
     @functools.cached_property
-    def _pool(self) -> LocalPool:
+    def _pool(self) -> EnvPool:
         """Copies of a well-known env are made only on first use, so that training starts sooner."""
+        copies = self._envs[0], self._count
+        own = self._factory.on_spare_cores(self._collect, *copies, self._steps, machine.cores())
+        if (own.workers or 0) > 1:  # this process only waits meanwhile
+            backend = self._factory.in_workers(
+                own.model_copy(update={"restarts": 0}), *copies, self._imports
+            )
+            return EnvPool(backend, self.task.contract, name=self._name)
         self._make_all()
         make = iter(self._envs).__next__
         return LocalPool(make, self._count, self.task.contract, name=self._name)

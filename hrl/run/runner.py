@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import logging
+import math
 import signal
 import time
 from collections.abc import Callable
@@ -186,8 +187,12 @@ class Runner:
         if config.eval.every and config.has_env:
             task = evaluation_task(config, self.training.task)
             stack.callback(_close_quietly, task.env)
-            self.evaluation = Evaluation(config, task, self.signals.check)
+            times = math.ceil(config.steps / config.eval.every)
+            self.evaluation = Evaluation(config, task, self.signals.check, times)
             stack.callback(self.evaluation.close)
+        self._videos = media.Videos(self.training, folder, self.signals.check)
+        stack.callback(self._videos.close)
+        self._exported_at: int | None = None
         self._diagnostics = Diagnostics(self.training.agent)
         self._diagnostics_folder = DiagnosticsFolder(folder.path)
         self._best = BestPolicy(config, folder, self._held_out.checksum if self._held_out else None)
@@ -218,6 +223,8 @@ class Runner:
             except Aborted:
                 raise  # in the middle of a step there is no consistent state to save
             except Stopped:
+                self.done_at["video"] *= not self._videos.is_open  # a resume makes it again
+                self._videos.close()
                 self.training.settle()
                 self._save()
                 raise
@@ -266,9 +273,12 @@ class Runner:
         if final or self._is_due("checkpoint"):
             self.training.settle()
         step, changed = self.training.step, False
+        self._finish_video(wait=False)
         jobs = self._log, self._evaluate, self._record, self._save
         for name, job in zip(JOBS, jobs, strict=True):
             last_save = final and name == "checkpoint" and (changed or step > self.done_at[name])
+            if final and name == "checkpoint":
+                self._finish_video()
             if last_save or self._is_due(name, final):
                 job()
                 self.training.stopwatch.lap(name)
@@ -350,18 +360,30 @@ class Runner:
     def _record(self) -> None:
         self.export()
         with self._undisturbed():
-            media.save_videos(self.training, self.folder, self.tracker, self.signals.check)
+            self._videos.start(self.tracker)
             if self.config.eval.every and self.config.eval.diagnostics:
                 media.save_maps(self.training, self.evaluation, self.folder, self.tracker)
 
+    def _finish_video(self, wait: bool = True) -> None:
+        if self._videos.is_open:
+            with self._undisturbed():
+                self._videos.finish(wait)
+            self.training.stopwatch.lap("video")
+
     def export(self, to: Path | None = None) -> None:
         self.training.require_finite_weights()
+        if to is None:
+            if self._exported_at == self.training.step:  # a video may be reading it
+                return
+            self._finish_video()
         self._portable.write(to := to or self.folder.policy, self.folder)
         policy.save(
             to, self.training.agent, self.training.task,
             run=self.folder.record.get("id"), imports=self.config.imports,
             task_options=dict(self.training.phase.options), copies=self._portable.copy_names,
         )  # fmt: skip
+        if to == self.folder.policy:
+            self._exported_at = self.training.step
 
     def _save(self) -> None:
         self.export()

@@ -48,7 +48,7 @@ class Job:
         return {key: str(path) for key, path in paths.items()} | {"until": self.until}
 
     def start(self) -> subprocess.Popen[bytes]:
-        environment = machine.one_thread_each(self.threads)
+        environment = machine.one_thread_each(self.threads) | {"HRL_CORES": str(self.cores)}
         for name in WANDB_RUN_VARIABLES:
             environment.pop(name, None)
         if self.gpu is not None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from hrl.agent.config import AgentConfig
 from hrl.config.run import RunConfig, Settings
-from hrl.core import code, registry
+from hrl.core import code, machine, registry
 from hrl.core.errors import InputError, RunError
 from hrl.envs.adapters.team import Team
 from hrl.envs.adapters.text import arrays_only
@@ -27,6 +27,7 @@ from hrl.envs.make import Env, is_registered, make_env, make_tracked, make_vecto
 from hrl.envs.offline.data_spaces import DataSpaces
 from hrl.envs.offline.no_env import Playback
 from hrl.roles import Learner
+from hrl.training import spare_cores
 from hrl.training.dataset import open_dataset
 
 SHARED = "copies of {} in one process drive the same simulator, so each needs a process of its own."
@@ -109,22 +110,38 @@ class EnvFactory:
         if config.collect.backend == "ray":
             actors.require()
 
+    def on_spare_cores(
+        self, own: CollectConfig, env: Env, count: int, steps: float, cores: int
+    ) -> CollectConfig:
+        """Return `own`, with workers if it leaves that open and `steps` steps would gain by it."""
+        if own.backend != "local" or own.workers == 0 or self.wrappers:
+            return own
+        workers = spare_cores.workers_for(self.name, env, count, steps, cores)
+        return own.model_copy(update={"backend": "process", "workers": workers}) if workers else own
+
+    def in_workers(
+        self, own: CollectConfig, env: Env, count: int, imports: Any = (), settings: Any = ()
+    ) -> Backend:
+        recipe = remote.recipe(self.name, self.kwargs, self.wrappers, imports, settings)
+        start: Any = functools.partial(ProcessWorker, recipe, arrays_only(env.observation_space))
+        if own.backend == "ray":
+            start = functools.partial(actors.ActorWorker, recipe)
+        return remote.Remote(start, count, own, env.observation_space)
+
     def backend(self, config: Settings, findings: Findings, stack: contextlib.ExitStack) -> Backend:
         """Make the envs to train in. `stack` closes them."""
         own, count = self.collection(config, findings), config.num_envs
-        probed = findings.env
+        probed, spare = findings.env, machine.cores() - config.threads
+        is_online = not config.is_offline_at(config.steps - 1)
+        steps = config.steps - (config.data.offline_steps or 0) if is_online and own.overlap else 0
+        own = self.on_spare_cores(own, probed, count, steps, spare)
         settings = findings.task.settings.addresses
         self.check_backend(config, probed)
         backend: Backend
         if own.has_workers:
-            recipe = remote.recipe(self.name, self.kwargs, self.wrappers, config.imports, settings)
-            start: Any = functools.partial(
-                ProcessWorker, recipe, arrays_only(probed.observation_space)
-            )
             if own.backend == "ray":
                 stack.enter_context(actors.cluster(own.address))
-                start = functools.partial(actors.ActorWorker, recipe)
-            backend = remote.Remote(start, count, own, probed.observation_space)
+            backend = self.in_workers(own, probed, count, config.imports, settings)
         elif own.backend == "vector" or isinstance(probed, FirstOf):
             backend = VectorBackend(self.make_vector(count), settings)
         else:

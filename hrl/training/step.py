@@ -103,7 +103,8 @@ class Training(state.Stateful):
 
     unsaved = (
         "pool", "notices", "data_note", "_collector", "_lanes", "_options", "_trial", "_closing",
-        "_fingerprint", "_if_changed", "_watch", "_unscored", "_scores_at_once", "_longest_block", "_is_built_in", "_may_break",
+        "_fingerprint", "_if_changed", "_watch", "_unscored", "_scores_at_once", "_longest_block",
+        "_is_built_in", "_may_break",
     )  # fmt: skip
     optional_state = ("block",)
 

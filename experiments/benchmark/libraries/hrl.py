@@ -43,7 +43,7 @@ class Work:
 
     def __init__(self, case: Case | PresetCase, device: str) -> None:
         self.device, self.updates = device, 0.0
-        settings = {"device": device, "collect.backend": "local", "steps": 10**9}
+        settings = {"device": device, "steps": 10**9}
         settings |= self.overrides
         with tempfile.TemporaryDirectory() as scratch:
             if isinstance(case, Case):

@@ -66,7 +66,7 @@ class LandmarkPlanner(PathPlanner):
         plan.count_stalls(path_id, here, no_better, counts=here != end)
         stuck = (plan.stalled_for > 0) & (plan.stalled_for % self.timeout == 0)
         # Looking ahead cuts corners, so an env that is held up aims for the very next landmark.
-        for env in (plan.stalled_for > self.timeout // 2).nonzero()[0]:
+        for env in (plan.stalled_for > self.timeout // 2).nonzero()[0].tolist():
             subgoal[env] = self._shifted(moves[env, 1], plan.stalled_for[env])
             if stuck[env] and not plan.training:
                 self._remember_failure(plan, env, end[env])
@@ -99,7 +99,9 @@ class LandmarkPlanner(PathPlanner):
     def _failed_moves(self, plan: PlanState, envs: Array) -> dict[int, Moves]:
         """The moves that these envs remember to have failed at, by their index in `envs`."""
         moves, counts = (x[envs] for x in self._memory(plan))
-        return {n: tuple(map(tuple, moves[n, : counts[n]].tolist())) for n in counts.nonzero()[0]}
+        return {
+            int(n): tuple(map(tuple, moves[n, : counts[n]].tolist())) for n in counts.nonzero()[0]
+        }
 
     def _remember_failure(self, plan: PlanState, env: int, end: int) -> None:
         """The move that failed starts at the farthest landmark that the env has reached."""

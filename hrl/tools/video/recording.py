@@ -22,12 +22,17 @@ TIME_LIMIT = 1800.0
 log = logging.getLogger("hrl")
 
 
+class NeedsMainThread(Exception):
+    """No child process can make the video, and a thread would disturb training."""
+
+
 def record(
     policy: Path,
     out: Path,
     changes: dict[str, Any],
     check: Callable[[], None] = lambda: None,
     pair: Path | None = None,
+    in_thread: bool = False,
 ) -> Captions:
     """Write a video of a stored policy to `out`. Returns how its episodes ended, by file name.
 
@@ -37,6 +42,7 @@ def record(
         changes: Overrides of the run's config, by dotted key.
         check: Called while waiting. It may raise to stop the recording.
         pair: A file for a failed episode beside a solved one. It is written if there are both.
+        in_thread: Raise `NeedsMainThread` where the video would be made in this process.
     """
     out.parent.mkdir(parents=True, exist_ok=True)
     request = VideoRequest(
@@ -47,6 +53,8 @@ def record(
     )
     status, messages, captions = _in_child(request, check)
     if status == NOT_READY:  # perhaps the env or a module exists only in this process
+        if in_thread:
+            raise NeedsMainThread
         return write_videos(request, check)
     if status != 0:
         cause = messages[-1] if messages else f"exit status {status}"
