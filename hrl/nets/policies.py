@@ -26,6 +26,15 @@ def gaussian(outputs: Tensor) -> tuple[Tensor, Tensor]:
     return mean, (raw_std + LOG_STD_START).clamp(*LOG_STD_RANGE)
 
 
+def explain(actions: Actions, outputs: Tensor) -> dict[str, Any]:
+    """Return an actor's `logits` and Gaussian `density`, as `Policy.explain` does."""
+    found: dict[str, Any] = {"logits": outputs[:, : actions.options]} if actions.options else {}
+    if actions.numbers:
+        mean, log_std = gaussian(outputs[:, actions.options :])
+        found["density"] = Normal(mean, log_std.exp())
+    return found
+
+
 def draw(
     actions: Actions,
     outputs: Tensor,

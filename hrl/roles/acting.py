@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from hrl.core.acting import Decision, PhaseSettings, PolicyInput
 from hrl.core.batch import Batch, Observation
@@ -23,6 +23,14 @@ class Policy(Module):
         `carry` holds the policy's acting state. An array with N rows that you put in it comes back
         at the next decision. An env's rows are reset to zeros when its episode ends.
         """
+
+    def explain(self, moment: PolicyInput, carry: dict[str, Array]) -> dict[str, Any]:
+        """Return what lies behind `act`, for a loaded policy's probabilities and values.
+
+        The keys are any of `logits` and `action_values`, each a tensor [N, options] after the mask,
+        `value`, [N], and `density`, a `torch.distributions.Distribution` of each continuous entry.
+        """
+        return {}
 
     def route(self, observation: Observation, goal: Array) -> Array | None:
         """The goals [steps, goal] on one env's planned path, which videos draw, or None."""

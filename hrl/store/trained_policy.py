@@ -1,7 +1,8 @@
 """A stored policy as a function from an env's raw observations to its actions."""
 
+import copy
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from hrl.core.spaces import Array
 from hrl.envs.adapters.tensors import on_host
 from hrl.envs.contract.contract import Contract
 from hrl.store import policy
+from hrl.store.explanations import Explanation
 from hrl.store.folder import RunFolder
 
 log = logging.getLogger("hrl")
@@ -32,7 +34,7 @@ class TrainedPolicy:
         self._agent, self._contract = agent, contract
         memory = agent.level.config.network.memory
         self._remembers = agent.below is not None or memory is not None or contract.spec.frames > 1
-        self._carry = Carry(0)
+        self._carry, self._compiles = Carry(0), True
         self.reset()
 
     def reset(self, skill: Any = None) -> None:
@@ -79,12 +81,52 @@ class TrainedPolicy:
         action = self._contract.units.convert(action)
         return _row(action, 0) if count is None else action
 
+    def probabilities(self, observation: Any, info: Mapping[str, Any] | None = None) -> Array:
+        """The probability of each discrete action, [actions] or for a batch [N, actions].
+
+        The options of several choices lie side by side. This method, `log_prob`, `action_values`
+        and `value` answer for the next call, and change nothing that the policy remembers. In a
+        hierarchy they are those of the lowest level, under the command that it would then have.
+        """
+        return self._explained(observation, info, Explanation.probabilities)
+
+    def log_prob(
+        self, observation: Any, action: Any, info: Mapping[str, Any] | None = None
+    ) -> Array:
+        """The log-probability, or log-density, of an action in the env's own units."""
+        return self._explained(
+            observation, info, lambda x: x.log_prob(self._contract, on_host(action))
+        )
+
+    def action_values(self, observation: Any, info: Mapping[str, Any] | None = None) -> Array:
+        """The Q-value of each discrete action. It is -inf for one that the policy may not take."""
+        return self._explained(observation, info, Explanation.action_values)
+
+    def value(self, observation: Any, info: Mapping[str, Any] | None = None) -> Array:
+        """The value of the state, if the policy keeps its critic, as DQN and PPO do."""
+        return self._explained(observation, info, Explanation.value)
+
+    def _explained(
+        self, observation: Any, info: Any, read: Callable[[Explanation], Array]
+    ) -> Array:
+        """Act with a copy of this policy's memory, and `read` what the lowest level computed."""
+        trial, before = copy.copy(self), self._carry
+        trial._carry, trial._compiles = Carry(before.lanes), False
+        trial._carry.groups = copy.deepcopy(before.groups)
+        trial(observation, info)
+        assert trial._last is not None
+        before = before if before.lanes == trial._carry.lanes else Carry(trial._carry.lanes)
+        found = read(Explanation(self._agent, *trial._last, before, trial._carry))
+        return found[0] if self._batch_size(on_host(observation)) is None else found
+
     def _resize(self, count: int, is_single: bool) -> None:
         if self._last is not None and self._remembers:
             log.warning("the batch has changed its size, so every row's episode begins anew.")
         self._carry, self._last = Carry(count), None
         self._every, self._none = np.ones(count, bool), np.zeros(count, bool)
-        if is_single:  # a controller should not stall later, or change its rounding
+        if (
+            is_single and self._compiles
+        ):  # a controller should not stall later, or change its rounding
             self._carry.steps = COMPILE_FROM
 
     def _checked(self, skill: Any) -> Array:

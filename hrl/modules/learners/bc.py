@@ -1,5 +1,7 @@
 """Behavioural cloning and reward-weighted regression."""
 
+from typing import Any
+
 import pydantic
 from torch import Tensor
 
@@ -52,6 +54,10 @@ class BC(Learner, Policy):
         outputs, actions = mask_actions(self.actor(moment.inputs), moment.mask), self.spec.actions
         rng = moment.rng if actions.discrete else None
         return Decision(policies.draw(actions, outputs, rng, moment.goal))
+
+    def explain(self, moment: PolicyInput, carry: dict[str, Array]) -> dict[str, Any]:
+        outputs = mask_actions(self.actor(moment.inputs), moment.mask)
+        return {"logits": outputs} if self.spec.actions.options else {}
 
     def setup(self) -> None:
         inputs, size = input_spec(self), self.spec.actions.size

@@ -1,5 +1,7 @@
 """Deep Q-learning."""
 
+from typing import Any
+
 import pydantic
 import torch
 import torch.nn.functional as F
@@ -88,11 +90,21 @@ class DQN(Learner, Policy, Valuer):
 
     @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
+        q, extras = self._acting_values(moment, carry)
+        return Decision(like(q.argmax(-1), moment.goal), extras)
+
+    def explain(self, moment: PolicyInput, carry: dict[str, Array]) -> dict[str, Any]:
+        q = self._acting_values(moment, carry)[0]
+        return {"action_values": q, "value": q.amax(-1)}
+
+    def _acting_values(
+        self, moment: PolicyInput, carry: dict[str, Array]
+    ) -> tuple[Tensor, dict[str, Array]]:
+        """Return the masked Q-values, [N, actions], and the memory's state to store."""
         use_target = self.config.act_with_target
         s, extras = (self.target_memory if use_target else self.memory).step(moment.inputs, carry)
         q = self.q_values(self.target_q if use_target else self.q, s)
-        action = mask_actions(q, self.action_mask(s, moment.mask)).argmax(-1)
-        return Decision(like(action, moment.goal), extras)
+        return mask_actions(q, self.action_mask(s, moment.mask)), extras
 
     def value(self, inputs: Tensor) -> Tensor:
         s = self.memory(inputs)

@@ -1,6 +1,6 @@
 """Goal-conditioned implicit V-learning."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import pydantic
 import torch
@@ -92,6 +92,11 @@ class GCIVL(Learner, Policy, Valuer):
         outputs, actions = mask_actions(actor(moment.inputs), moment.mask), self.spec.actions
         rng = moment.rng if actions.discrete else None
         return Decision(policies.draw(actions, outputs, rng, moment.goal))
+
+    def explain(self, moment: PolicyInput, carry: dict[str, Array]) -> dict[str, Any]:
+        actor = self.target_actor if self.config.act_with_target else self.actor
+        outputs = mask_actions(actor(moment.inputs), moment.mask)
+        return {"logits": outputs} if self.spec.actions.options else {}
 
     def value(self, inputs: Tensor) -> Tensor:
         return _values(self.value_nets, inputs).mean(0)

@@ -61,7 +61,10 @@ class PCL(PolicyGradient, Valuer):
         return self.network.policy(features)
 
     def value(self, inputs: Tensor) -> Tensor:
-        return self.network.value(self.memory(inputs))
+        return self.feature_value(self.memory(inputs))
+
+    def feature_value(self, features: Tensor) -> Tensor:
+        return self.network.value(features)
 
     def setup(self) -> None:
         super().setup()

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+from typing import Any
 
 import pydantic
 from torch import Tensor
@@ -86,6 +87,16 @@ class PolicyGradient(Cloner, Policy):
             return Decision(sample)
         extras = {"sample": sample, **self.behaviour_extras(params, sample), **memory_state}
         return Decision(copy(sample), extras)
+
+    def explain(self, moment: PolicyInput, carry: dict[str, Array]) -> dict[str, Any]:
+        features = self.memory.step(moment.inputs, carry)[0]
+        params = mask_actions(self.policy_params(features), moment.mask)
+        value = {} if (v := self.feature_value(features)) is None else {"value": v}
+        return policies.explain(self.spec.actions, params) | value
+
+    def feature_value(self, features: Tensor) -> Tensor | None:
+        """Return V for the memory's output, [B], or None if the policy keeps no critic."""
+        return None
 
     @abc.abstractmethod
     def policy_params(self, features: Tensor) -> Tensor:

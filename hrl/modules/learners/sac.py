@@ -1,10 +1,12 @@
 """Soft actor-critic."""
 
 import math
+from typing import Any
 
 import pydantic
 import torch
 from torch import Tensor
+from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 from hrl.core.acting import Decision, PolicyInput
 from hrl.core.arrays import fresh, like, takes_tensors
@@ -154,6 +156,13 @@ class SAC(QActorCritic, Cloner):
         noise = fresh(lambda: rng.standard_normal(shape, "float32"), params)
         action = best_proposal(critics, moment.inputs, self.sample(params, noise)[0])
         return Decision(like(action, moment.goal))
+
+    def explain(self, moment: PolicyInput, carry: dict[str, Array]) -> dict[str, Any]:
+        params = mask_actions(self.acting_networks()[0](moment.inputs), moment.mask)
+        mean, log_std = params[:, (options := self.spec.actions.options) :].chunk(2, -1)
+        normal = Normal(mean, log_std.clamp(*LOG_STD_RANGE).exp())
+        logits = {"logits": params[:, :options]} if options else {}
+        return {"density": TransformedDistribution(normal, TanhTransform()), **logits}
 
     def value(self, inputs: Tensor) -> Tensor:
         return self.critics(inputs, self.mode(self.actor(inputs))).amin(0)
