@@ -13,6 +13,7 @@ from hrl.core.errors import InputError
 from hrl.core.input_spec import NetworkConfig
 from hrl.core.module import Module
 from hrl.core.spaces import Spec
+from hrl.data import disk
 from hrl.learn.precision import Precision
 from hrl.roles import Explorer, Learner, Link, LossTerm, Policy, Source, Task, Terminator
 
@@ -42,6 +43,8 @@ def build(
         ) from None
     levels = [each.level for each in agent.levels()]
     for depth, level in enumerate(levels):
+        if level.replay is not None:
+            level.replay.place_images(level.spec)
         _check(level)
         _check_mixed_actions(level)
         for learner in [] if level.config.frozen else level.filling(Learner):
@@ -81,8 +84,12 @@ def _without_idle_slots(config: AgentConfig) -> AgentConfig:
     return config.model_copy(update=changes)
 
 
-def check_memory(agent: Agent) -> None:
+def check_memory(agent: Agent, collects: bool = False) -> None:
+    """Refuse replay that outgrows memory or the disk. `collects` says that it goes online."""
     levels = [each.level for each in agent.levels()]
+    on_disk = [x.replay.disk_bytes() for x in levels if x.replay is not None]
+    if size := sum(data + own * collects for data, own in on_disk):
+        disk.require_room(size, "this run", " Or lower the agent's `capacity`." * collects)
     parts = {x: x.replay.host_bytes(x.spec) for x in levels if x.replay is not None}
     sizes = {level: own for level, (_, own) in parts.items()}
     if (data := sum(x for x, _ in parts.values())) > (there := machine.memory()):

@@ -27,13 +27,18 @@ def folder() -> Path:
         return Path(tempfile.gettempdir())
 
 
-def require_room(size: int, name: str) -> None:
+def has_room(size: int) -> bool:
+    return size + RESERVE <= shutil.disk_usage(folder()).free
+
+
+def require_room(size: int, name: str, fix: str = "") -> None:
     """Refuse to write `size` bytes of the images of `name` if the disk has no room for them."""
-    if size + RESERVE > (free := shutil.disk_usage(folder()).free):
+    if not has_room(size):
+        free = shutil.disk_usage(folder()).free
         raise InputError(
             f"the decoded images of {name} need {size / 1e9:,.1f} GB more in {folder()}, which has "
             f"{free / 1e9:,.1f} GB free. Make them smaller, as with 'data.image_size=[96, 128]', "
-            "or set XDG_CACHE_HOME to a folder on a larger disk."
+            "or set XDG_CACHE_HOME to a folder on a larger disk.{fix}"
         )
 
 

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from hrl.core import machine
 from hrl.core.arrays import at_most, like, move, namespace
 from hrl.core.batch import Batch, Observation, places_in_runs
 from hrl.core.errors import InputError
 from hrl.core.spaces import Array, Spec
 from hrl.core.state import Service, Stateful
 from hrl.core.state_file import copy_into
+from hrl.data import disk
 
 _STEP_FIELDS = ("action", "reward", "goal_free_reward", "failed", "terminated", "cut")
 _FIXED_BYTES = 2 * 4 + 4 + 3 * 8
@@ -32,12 +34,15 @@ class Replay(Stateful, Service):
 
     A dataset gets one extra lane, the last, which is as long as the dataset. Checkpoints leave it
     out. On the host, a goal that the dataset also achieved is stored as the index of that slot,
-    which saves memory.
+    which saves memory. Beside a large dataset, the columns of images are in a temporary file.
 
     Methods return NumPy arrays for NumPy rows, and tensors for tensor rows.
     """
 
-    unsaved = ("dataset_slots", "device", "_goal_slots", "_copies_goals", "_checks_episodes")
+    unsaved = (
+        "dataset_slots", "device", "_goal_slots", "_copies_goals", "_checks_episodes", "_on_disk",
+        "_mapped",
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -64,6 +69,10 @@ class Replay(Stateful, Service):
         self._goal_slots: Array | None = None
         """For each slot: the slot whose achieved goal is its goal, or 0 if it has its own copy."""
         self._copies_goals = self._checks_episodes = False
+        self._on_disk: dict[str, int] = {}
+        """The columns that are in a file, with the bytes of a slot of each."""
+        self._mapped = 0
+        """How many bytes of those have been read or written since they were last released."""
 
     def __len__(self) -> int:
         """Return the number of slots in use."""
@@ -96,7 +105,25 @@ class Replay(Stateful, Service):
         """Return the bytes that the dataset, and all other lanes when full, take on the host."""
         whole, goal = self._slot_bytes(spec), spec.goal.size * np.dtype(spec.goal.dtype).itemsize
         saved = goal - 4 if goal and self.device is None and not self._copies_goals else 0
+        whole, saved = whole - sum(self._on_disk.values()), saved * ("goal" not in self._on_disk)
         return self.dataset_slots * (whole - saved), self.actors * self.length * whole
+
+    def disk_bytes(self) -> tuple[int, int]:
+        """Return the bytes that the rest of the dataset, and the other lanes, will put on disk."""
+        whole = sum(self._on_disk.values())
+        own = whole - self._on_disk.get("goal", 0) * (not self._copies_goals)
+        return (self.dataset_slots - int(self.written[-1])) * own, self.actors * self.length * whole
+
+    def place_images(self, spec: Spec) -> None:
+        """Put images in a file if the dataset has many. Call this before anything is stored."""
+        sizes = {"pixels": spec.pixels.size // self.frames * np.dtype(spec.pixels.dtype).itemsize}
+        if any(leaf.is_image for leaf in spec.goal.leaves):
+            size = spec.goal.size * np.dtype(spec.goal.dtype).itemsize
+            sizes |= {"achieved_goal": size, "goal": size}
+        data, whole = (sum(sizes.values()) * slots for slots in (self.dataset_slots, self.size))
+        is_large = whole > machine.memory() or (data >= disk.MIN_BYTES and disk.has_room(whole))
+        if data and is_large and self.device is None:
+            self._on_disk = {name: size for name, size in sizes.items() if size}
 
     def _slot_bytes(self, spec: Spec) -> int:
         layouts = (spec.state, spec.pixels, spec.goal, spec.goal)
@@ -256,6 +283,8 @@ class Replay(Stateful, Service):
             return like(values[move(rows, self.device)], rows)
         if not values.size:  # taking nothing still costs a step for each row
             return np.empty((*np.shape(rows), *values.shape[1:]), values.dtype)
+        if column in self._on_disk:
+            self._touch(column, rows)
         if column != "goal" or self._goal_slots is None:
             return values.take(rows, axis=0)
         slots = self._goal_slots.take(rows)
@@ -384,12 +413,25 @@ class Replay(Stateful, Service):
         if name not in self.columns:
             kind = move(values[:0], self.device)
             zeros, shape = namespace(kind).zeros, (self.size, *kind.shape[1:])
-            self.columns[name] = zeros(shape, dtype=kind.dtype, device=kind.device)
+            if name in self._on_disk:
+                self.columns[name] = disk.zeros(shape, kind.dtype)
+            else:
+                self.columns[name] = zeros(shape, dtype=kind.dtype, device=kind.device)
         return self.columns[name]
+
+    def _touch(self, name: str, slots: Array) -> None:
+        """Count the use of a column in a file, and release the files' pages every so often."""
+        if self._mapped >= disk.MIN_BYTES:
+            self._mapped = 0
+            for each in self._on_disk.keys() & self.columns.keys():
+                disk.release(self.columns[each])
+        self._mapped += np.size(slots) * self._on_disk[name]
 
     def _write(self, name: str, slots: Array, values: Array) -> None:
         if (column := self.columns.get(name)) is None:
             column = self._column(name, values)
+        if name in self._on_disk:
+            self._touch(name, slots)
         if values.size:
             column[slots] = values if self.device is None else like(values, column).to(column)
 

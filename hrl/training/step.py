@@ -94,7 +94,7 @@ def build_agent(
     findings.notices += check_labels(agent, dataset) if dataset else ()
     check_dataset(agent)
     if here:
-        check_memory(agent)
+        check_memory(agent, collects=not config.is_offline_at(config.steps))
     return agent
 
 

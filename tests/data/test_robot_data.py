@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -11,10 +13,11 @@ import pyarrow.parquet as pq
 import pytest
 
 import hrl
+from hrl.core import machine
 from hrl.data import disk, formats
 from hrl.data.dataset import columns_of
 from tests.data.lerobot.make import LENGTHS, TASKS, frame_of, task_of
-from tests.support.tools import lerobot_folder
+from tests.support.tools import lerobot_folder, same, train, weights
 
 VERSIONS = ("2.1", "3.0")
 
@@ -193,3 +196,46 @@ def test_a_partial_robomimic_file_is_named(removed, message):
         del file["data"][removed]
     with pytest.raises(hrl.InputError, match=rf"demos\.hdf5.*{message}"):
         hrl.load_dataset(path)
+
+
+@pytest.mark.parametrize("preset", ["bc", "gcbc"])
+def test_a_run_learns_the_same_with_its_images_in_a_file(preset, monkeypatch):
+    settings = {"dataset": str(robomimic_file()), "agent.capacity": 100}
+    if preset == "gcbc":
+        settings |= {"task.achieved_goal": "agentview_image", "task.desired_goal": "info.goal"}
+    train(preset, None, 4, "memory", **settings)
+    monkeypatch.setattr(disk, "MIN_BYTES", 1000)
+    train(preset, None, 2, "disk", **settings)
+    train(preset, None, 4, "disk", **settings)
+    assert same(weights("memory")["modules"], weights("disk")["modules"])
+    columns = hrl.load_agent("disk").replay.columns
+    in_file = {name for name, x in columns.items() if not x.flags.owndata}
+    assert in_file == ({"pixels"} if preset == "bc" else {"achieved_goal", "goal"})
+
+
+def test_images_that_fit_neither_memory_nor_disk_are_refused(monkeypatch):
+    monkeypatch.setattr(machine, "memory", lambda: 2e8)  # enough for all but the images
+    assert train("bc", None, 1, dataset=str(robomimic_file())).step == 1
+    monkeypatch.setattr(disk, "RESERVE", 2**60)
+    with pytest.raises(hrl.InputError, match=r"data\.image_size.*XDG_CACHE_HOME"):
+        train("bc", None, 1, "other", dataset="demos.hdf5")
+
+
+@pytest.mark.slow
+def test_training_takes_far_less_memory_than_the_decoded_images():
+    def peak_bytes(episodes):
+        with h5py.File(f"{episodes}.hdf5", "w") as file:
+            for number in range(episodes):
+                demo = file.create_group(f"data/demo_{number}")
+                demo["actions"] = np.linspace(-0.5, 0.5, 200)[:, None]
+                demo.create_dataset("obs/image", (200, 128, 128, 3), "u1", fillvalue=200)
+        program = (
+            "import hrl, resource; "
+            f"hrl.train('bc', steps=200, out='run-{episodes}', wandb='off', overrides="
+            f"['dataset={episodes}.hdf5', 'agent.learner.batch_size=32']); "
+            "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
+        )
+        return 1024 * int(subprocess.check_output([sys.executable, "-c", program]))
+
+    decoded = 200 * 200 * 128 * 128 * 3
+    assert peak_bytes(205) - peak_bytes(5) < decoded / 8
