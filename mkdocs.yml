@@ -12,7 +12,7 @@ nav:
   - tutorial.md
   - config.md
   - Building an agent:
-      [architecture.md, modules.md, networks.md, envs.md, learners.md]
+      [architecture.md, modules.md, networks.md, envs.md, inputs.md, learners.md]
   - Methods: [objects.md, hierarchies.md, options.md, curiosity.md, data.md, ogbench.md, robots.md]
   - Experiments:
       [runs.md, diagnostics.md, sweeps.md, search.md, suites.md, reports.md, policies.md,

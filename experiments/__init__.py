@@ -15,7 +15,7 @@ HERE = Path(__file__).parent
 ROOT, RESULTS = HERE.parent, HERE / "results"
 SECTIONS = (
     "floors", "manipulation", "hindsight", "hierarchies", "subtasks", "options", "curiosity",
-    "learners", "datasets", "timing", "robustness", "suite", "ogbench", "tuning",
+    "learners", "datasets", "timing", "robustness", "suite", "ogbench", "tuning", "inputs",
 )  # fmt: skip
 
 

@@ -21,6 +21,7 @@ from experiments.manipulation import markdown as arms_table
 from experiments.ogbench import markdown as ogbench_table
 from experiments.suite import table
 from tests.support import tools
+from tests.support.models import DINO, MINI_LM, downloaded
 from tests.support.tools import ROOT, names_in
 
 PUBLISHED = (ROOT / "docs/results.md").read_text()
@@ -30,6 +31,7 @@ SECTIONS = {name: section for name, (section, _) in CATALOGUE.items()}
 SLOW = ("faults", "preemption", "speed", "peer_recipe", "loading", "ideas_push", "ideas_pick")
 SLOW += ("skills", "suite", "medium_maze", "bandits", "wall_maze", "offline_mazes", "tuning")
 SLOW += ("ant_maze", "image_maze", "arms", "plans", "panda_stack", "arm_floors")
+SLOW += ("go_to_local", "camera_reach", "frozen_update")
 
 
 def files_in(folder):
@@ -48,6 +50,8 @@ def test_an_experiment_runs_and_has_the_results_that_the_docs_give(name):
         pytest.importorskip("ogbench", reason="the extra needs Python 3.12 or earlier")
     if name in ("panda_stack", "arm_floors"):
         pytest.importorskip("panda_gym", reason="docs/results.md says how to install it")
+    if SECTIONS[name] == "inputs":
+        downloaded(DINO, MINI_LM)
     main([name, "--quick"])
     made = files_in(f"runs/quick-{name}")
     assert set() < made <= files_in(RESULTS / SECTIONS[name])

@@ -14,6 +14,7 @@ from tests.support.tools import ANT, BITS, LINE, OFFLINE, POINT, recorded, same,
 
 ENVS = dict.fromkeys(("dqn", "iqn", "drqn", "pg", "acer", "discrete-bcq"), "CartPole-v1") | {
     "dqn-her": BITS,
+    "language-her": "BabyAI-GoToLocalS5N2-v0",
     "legged-planner": ANT,
     "object-planner": "hrl/Workbench-v0",
 }
@@ -29,6 +30,7 @@ VARIATIONS = ("ddpg-her", "td3-her", "sac-her", "actor-critic", "a2c", "skew-fit
 def test_a_preset_trains_resumes_exactly_exports_and_records(preset, tmp_path):
     env = ENVS.get(preset, POINT)
     data, steps = ({"dataset": recorded(env)}, 30) if preset in OFFLINE else ({}, 200)
+    data |= {"task__encoders__text": "words"} if preset == "language-her" else {}  # no download
     whole = train(preset, env, steps, "whole", eval__episodes=3, eval__num_envs=1, **data)
     train(preset, env, steps // 3 + 7, "parts", **data)
     early = saved_state("parts")["modules"]

@@ -139,7 +139,7 @@ def _readers(level: Level) -> list[roles.Learner]:
 def _untrained(module: Module) -> str | None:
     """Name a network that no loss trains. That cannot be known of a hand-written `update`."""
     if isinstance(module, roles.Learner) and type(module).update is roles.Learner.update:
-        names = [name for loss in losses_of(type(module)) for name in loss.trains]
+        names = [name for loss in losses_of(type(module)) for name in module._driver.trained(loss)]
     elif isinstance(module, roles.LossTerm) and not isinstance(module, roles.Learner):
         names = []
     else:

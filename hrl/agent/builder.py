@@ -58,6 +58,8 @@ def acting_part(level: Level) -> tuple[AgentConfig, list[Module]]:
     config, lower = (None, []) if level.below is None else acting_part(level.below)
     kept = [m for m in (level.link, level.get("normalizer"), level.policy) if m is not None]
     kept += level.filling(Terminator)
+    if level.features.encoder is not None and level.get("learner") not in kept:
+        kept.append(level.get("learner"))  # it holds the encoder
     for module in kept:  # grows as it goes
         wanted = level.needs.get(module, [])
         kept += [

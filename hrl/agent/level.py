@@ -1,5 +1,6 @@
 """The modules of one level, each built when it is first needed."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +14,10 @@ from hrl.core.module import Context, Module
 from hrl.core.spaces import Spec
 from hrl.core.state import Service
 from hrl.data.replay import Replay
+from hrl.learn.loss import losses_of
 from hrl.learn.modes import Modes, networks_of
 from hrl.learn.precision import Precision
+from hrl.nets.encoder import SharedEncoder
 from hrl.roles import GoalSpace, Learner, Link, Policy, Task
 from hrl.roles.inputs import Features, Inputs
 from hrl.roles.learning import Cloner
@@ -71,7 +74,7 @@ class Level(Service):
         """The space of this level's own goals."""
         above = task if isinstance(task, Link) else None
         self.features = Features(
-            spec, config.goal_inputs, above, config.network, path, self.goal_space
+            spec, config.goal_inputs, above, config.network, path, self.goal_space, self._shares()
         )
         self.below: Level | None = None
         self.link: Link | None = self.get("link")
@@ -148,8 +151,23 @@ class Level(Service):
         return [module for module in found if module is not None]
 
     def _build(self, slot: str, config: ModuleConfig) -> Any:
-        context = Context(f"{self.path}.{slot}", self.spec, self._seed, self.device, self._find)
+        spec = self.features.encoder if slot == "learner" else None
+        encoder = functools.partial(SharedEncoder, spec) if spec else None
+        path = f"{self.path}.{slot}"
+        context = Context(path, self.spec, self._seed, self.device, self._find, encoder)
         return registry.lookup(config.type_name)(config, context)
+
+    def _shares(self) -> bool:
+        """Whether the level's networks share one image encoder, which the learner trains."""
+        network, learner = self.config.network, self.config.learner
+        can = learner is not None and bool(losses_of(registry.lookup(learner.type_name)))
+        needs = network.shared or network.film or network.encoders
+        if needs and (not can or network.shared is False):
+            raise InputError(
+                f"{self.path}.network: `shared`, `film` and `encoders` need a learner that "
+                "declares its losses with @hrl.loss, and `shared` must not be false."
+            )
+        return bool(needs) or (can and network.shared is None and self.spec.shares_encoder)
 
     def _goal_spaces(self) -> list[GoalSpace]:
         """Return this level's goal space, followed by its subgoal space if that is different."""
@@ -192,7 +210,10 @@ class Level(Service):
             self.replay.length = self._least_length
 
     def _inputs(self) -> Inputs:
-        return Inputs(self.features, self.get("normalizer"), self.device)
+        def encoder() -> SharedEncoder:
+            return self.get("learner").input_encoder
+
+        return Inputs(self.features, self.get("normalizer"), self.device, encoder)
 
     def _find(self, role: type, *, below: bool, asker: Module) -> list[Any]:
         if "goal_space" in self._building and (below or role in (Features, Inputs, GoalSpace)):

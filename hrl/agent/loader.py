@@ -72,6 +72,12 @@ class Loader(Service):
         spans_commands = learner.request.whole_episodes and level.features.behaviour is not None
         commanded = isinstance(level.task, Link) and not (raw or spans_commands)
         transitions = Transitions(replay, level.task, commanded or bool(self._relabeler), raw)
+        self._holds_goal = commanded or bool(self._relabeler)
+        self._trains_encoder = is_main and level.features.encoder is not None
+        # The encoder runs in each gradient step, so only code around the step needs it sooner.
+        is_usual = type(learner).update is Learner.update
+        waits = self._trains_encoder and is_usual and learner.descend.__module__.startswith("hrl.")
+        self._inputs = level.inputs.unencoded if waits else level.inputs
         self._mixer = Mixer(replay, level.dataset.share, level.listed("sources") if is_main else ())
         self._rows = RowSampler(
             transitions, self._relabeler, self._stages, self._priorities, self._mixer
@@ -161,19 +167,23 @@ class Loader(Service):
         if self._normalizer is not None:
             goals = [batch.goal, *(x for x, _ in sets.values())]
             call(self._normalizer.observe_sample, replay.device, seen, goals)
+        later = {name: self._later(rows, sets[name][1], n) for name, n in request.goals.items()}
         return TrainBatch(
-            inputs=level.inputs(seen, batch.goal),
+            inputs=self._inputs(seen, batch.goal),
             action=self._action(seen, batch.action),
             reward=self._tensor(cast(batch.reward, "float32")),
             discount=self._tensor(cast(batch.discount, "float32")),
-            next_inputs=level.inputs(batch.next_observation, batch.next_goal),
+            next_inputs=self._inputs(batch.next_observation, batch.next_goal),
             extras={name: self._tensor(value) for name, value in batch.extras.items()},
             bounds=batch.bounds,
             mask=self._mask(seen),
             next_mask=self._mask(batch.next_observation),
             rows=move(rows, None),
             raw=raw if self._keeps_raw else None,
-            sets={name: self._goal_set(batch, *sets[name], n) for name, n in request.goals.items()},
+            sets={
+                x: self._goal_set(seen, sets[x][0], later[x], n) for x, n in request.goals.items()
+            },
+            images=self._images(batch, sets, later) if self._trains_encoder else {},
             from_dataset=self._tensor(replay.in_dataset(rows)) if level.dataset.slots else None,
         )
 
@@ -199,10 +209,27 @@ class Loader(Service):
         require_finite(self._relabeler, "goals", goals)
         return goals, steps
 
-    def _goal_set(self, batch: Batch, goals: Array, steps: Array, ahead: int) -> GoalSet:
-        replay, inputs, seen = self._replay, self._level.inputs, batch.observation
-        steps = namespace(steps).where(steps > 0, steps, replay.steps_left(batch.rows))
-        later = replay.observation(replay.shift(batch.rows, at_most(steps, ahead)))
+    def _images(
+        self, batch: Batch, sets: dict[str, tuple[Array, Array]], later: dict[str, Observation]
+    ) -> dict[str, torch.Tensor]:
+        """Name each distinct observation and goal of a batch, for `SharedEncoder.encode`."""
+        request = self._learner.request
+        named = {"now": batch.observation, "next": batch.next_observation, "goal": batch.goal}
+        named |= {} if self._holds_goal else {"next_goal": batch.next_goal}
+        for name, ahead in request.goals.items():
+            named[f"{name}.goal"] = sets[name][0]
+            if ahead > 1 or request.n_step > 1 or request.windows:
+                named[f"{name}.later"] = later[name]
+        return self._level.inputs.images(named)  # type: ignore[arg-type]
+
+    def _later(self, rows: Array, steps: Array, ahead: int) -> Observation:
+        """The observations `ahead` of these rows, or at a goal that is `steps` away if sooner."""
+        replay = self._replay
+        steps = namespace(steps).where(steps > 0, steps, replay.steps_left(rows))
+        return replay.observation(replay.shift(rows, at_most(steps, ahead)))
+
+    def _goal_set(self, seen: Observation, goals: Array, later: Observation, ahead: int) -> GoalSet:
+        replay, inputs = self._replay, self._inputs
         found = GoalSet(inputs(seen, goals), inputs(later, goals))
         if ahead > 1 and isinstance(link := self._level.task, Link):
             found.waypoint_inputs = inputs(seen, later.achieved_goal)

@@ -44,7 +44,7 @@ class Trainer(Stateful):
         self._unread: list[tuple[Learner, str, torch.Tensor]] = []
         """The scalars of the latest updates, which are still on the device."""
         self.prefetched = {
-            x.path: Prefetch(loader, self._level.inputs.size, self._level.device)
+            x.path: Prefetch(loader, self._level.inputs.row_entries, self._level.device)
             for x, loader in self.loaders.items()
             if x.request.replacement and x.request.single_rows
         }

@@ -82,6 +82,11 @@ def evaluate(run: str, as_json: bool, **settings: Any) -> None:
 @options.run
 @options.episodes
 @click.option("--out", metavar="FILE", help="An .mp4 or .gif.  [default: RUN/videos/policy.mp4]")
+@click.option(
+    "--goal",
+    multiple=True,
+    help="A sentence, a picture or numbers, in place of the env's goal. Repeat it for each camera.",
+)
 @options.overrides
 def video(run: str, out: str | None, **settings: Any) -> None:
     """Record a video of a run's policy."""

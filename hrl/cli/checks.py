@@ -88,7 +88,9 @@ def _inputs_and_actions(findings: Findings) -> Iterator[Line]:
     inputs = ", ".join(f"{x.name} {list(x.shape)}" for x in leaves if x.visible)
     yield "ok", f"networks see: {inputs or 'the goals alone'}"
     for leaf, name in (leaves | {x: ".".join(("goal", *x.path)) for x in spec.goal.leaves}).items():
-        if leaf.precise:
+        if leaf.encoder:
+            yield "ok", f"{name} is {leaf.size} features from {leaf.encoder.model} (task.encoders)"
+        elif leaf.precise:
             yield "ok", f"{name} is kept in float64, since float32 is too coarse (task.precise)"
         elif leaf.is_image and leaf.classes:
             yield "ok", f"{name} is a grid of {leaf.classes} categories, not pixels (task.symbols)"
@@ -98,8 +100,10 @@ def _inputs_and_actions(findings: Findings) -> Iterator[Line]:
             image = list(leaf.planes(np.zeros((1, leaf.size))).shape[1:])
             yield "ok", f"{name} is an image of {image} (task.images, task.channels_last)"
     for path, space in parts_of(env.observation_space):
-        if not isinstance(space, ARRAYS):
-            yield "note", f"{'.'.join(path)} is not an array, so the networks do not see it"
+        name = ".".join(path)
+        is_read = name in (*leaves.values(), contract.achieved_goal, contract.desired_goal)
+        if not (isinstance(space, ARRAYS) or is_read):
+            yield "note", f"{name} is not an array, so the networks do not see it"
     yield "ok", f"actions: {spec.actions}"
     if isinstance(env.action_space, Box) and not env.action_space.is_bounded():
         span = f"{min(units.low):g} to {max(units.high):g}"

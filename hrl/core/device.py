@@ -10,6 +10,7 @@ import torch
 from hrl.core.errors import InputError
 
 DEVICES = r"^(auto|cpu|cuda(:\d+)?)$"
+_working = [torch.device("cpu")]
 
 
 def choose_device(name: str) -> torch.device:
@@ -24,6 +25,11 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
+def working_device() -> torch.device:
+    """Return the device of the innermost `working_on`, or else the CPU."""
+    return _working[-1]
+
+
 @contextlib.contextmanager
 def working_on(
     device: torch.device, seed: int | None = None, precision: str = "float32"
@@ -33,6 +39,8 @@ def working_on(
     The generators, the current GPU and cuDNN's settings are all restored afterwards.
     """
     with contextlib.ExitStack() as stack:
+        _working.append(device)
+        stack.callback(_working.pop)
         gpus = []
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))

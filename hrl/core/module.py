@@ -32,6 +32,8 @@ class Context:
     seed: int
     device: torch.device
     find: Finder
+    encoder: Callable[[], torch.nn.Module] | None = None
+    """For a level's learner: makes the image encoder that the level shares, if it has one."""
 
 
 class Module(Stateful, Service, abc.ABC):

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+import pydantic
 
-from hrl.core.config import Config
+from hrl.core.config import Code, Config
 
 Array = npt.NDArray[Any]
 
@@ -43,6 +44,19 @@ def split_columns(rows: Array, widths: Iterable[int]) -> list[Array]:
     return [rows[:, start:end] for start, end in itertools.pairwise(ends)]
 
 
+class EncoderConfig(Config):
+    """A frozen encoder. In a config, its `model` alone may stand for it."""
+
+    model: Code
+    """A model's name on Hugging Face or its folder, `file.py:name`, `words` or `table`."""
+    revision: str | None = None
+    """The model's branch, tag or commit on Hugging Face."""
+    size: int | None = pydantic.Field(default=None, ge=8, le=4096)
+    """Resize images to this side, in place of the model's own resizing and cropping."""
+    grid: int | None = pydantic.Field(default=None, ge=1, le=64)
+    """Keep the features of grid x grid regions of an image, which show where things are."""
+
+
 class Leaf(Config):
     """One array in a nested observation."""
 
@@ -63,6 +77,12 @@ class Leaf(Config):
     """The pixel value that the networks see as 1."""
     channels_last: bool = False
     """Whether an image's last axis holds its channels even if it is longer than 4."""
+    encoder: EncoderConfig | None = None
+    """The frozen encoder whose features this leaf holds, if it does."""
+    raw: "Leaf | None" = None
+    """What the env gives to that encoder. Text has the dtype `str`."""
+    fingerprint: tuple[float, ...] = ()
+    """That encoder's first features for a fixed input, by which it is recognised."""
 
     @property
     def name(self) -> str:
@@ -71,6 +91,16 @@ class Leaf(Config):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def given(self) -> "Leaf":
+        """This leaf as the env gives it, before any frozen encoder."""
+        return self.raw or self
+
+    @property
+    def is_text(self) -> bool:
+        """Whether it is a sentence, or the features of one."""
+        return self.given.dtype == "str"
 
     @property
     def is_bytes(self) -> bool:
@@ -82,6 +112,10 @@ class Leaf(Config):
         return self.image or self.is_bytes
 
     @property
+    def has_channels_last(self) -> bool:
+        return len(self.shape) > 2 and (self.shape[-1] <= 4 or self.channels_last)
+
+    @property
     def encoded_size(self) -> int:
         return self.visible * (self.classes or 1) * self.size
 
@@ -89,13 +123,18 @@ class Leaf(Config):
         """Whether one of these dotted keys names this leaf or a dict that holds it."""
         return any(f"{'.'.join(self.path)}.".startswith(f"{key}.") for key in keys)
 
+    def camera_among(self, observed: Sequence["Leaf"]) -> "Leaf | None":
+        """The observed image that this goal image is like: of its name, or else the first."""
+        alike = [x for x in observed if x.is_image and self.is_image and x.shape == self.shape]
+        return next(iter([x for x in alike if x.path[-1:] == self.path[-1:]] + alike), None)
+
     def planes(self, rows: Array) -> Array:
         """An image's flat rows as [N, channels, height, width], scaled so that `top` becomes 255.
 
         A last axis of at most 4 holds colours. A grid of ids gets one channel for each id.
         """
         images = rows.reshape(rows.shape[0], *self.shape)
-        if len(self.shape) > 2 and (self.shape[-1] <= 4 or self.channels_last):
+        if self.has_channels_last:
             images = images.swapaxes(-1, -2).swapaxes(-2, -3)
         channels, size = math.prod(images.shape[1:-2]), images.shape[-2:]
         if self.classes:
@@ -141,6 +180,11 @@ class Layout(Config):
         """This layout with its images hidden from the networks."""
         hidden = (x.model_copy(update={"visible": False}) if x.is_image else x for x in self.leaves)
         return Layout(leaves=tuple(hidden))
+
+    @cached_property
+    def is_text(self) -> bool:
+        """Whether a row is one sentence."""
+        return len(self.leaves) == 1 and self.leaves[0].is_text
 
     @cached_property
     def is_plain(self) -> bool:
@@ -303,3 +347,10 @@ class Spec(Config):
     """How many env steps `pixels` shows, oldest first."""
     mask_size: int = 0
     """The width of the mask on the env's own actions, which every level passes on."""
+    shares_encoder: bool = True
+    """The default of `network.shared`. It is stored here so that a run keeps it when it resumes."""
+
+    @property
+    def encoded(self) -> list[Leaf]:
+        """The leaves of the observation and the goal that hold a frozen encoder's features."""
+        return [x for x in (*self.state.leaves, *self.goal.leaves) if x.encoder]

@@ -89,6 +89,8 @@ class TrainBatch(Rows, key="train"):
     chunk_mask: Tensor | None = None
     """Which actions in `chunk` came before the transition ended, (rows, length). The others repeat
     the last of those."""
+    images: dict[str, Tensor] = field(default_factory=dict)
+    """The raw observations and goals, from which a shared encoder completes the inputs."""
 
     def part(self, size: int, batches: range) -> "TrainBatch":
         """Return these consecutive batches of `size` rows."""

@@ -7,6 +7,7 @@ import pydantic
 
 from hrl.core import machine
 from hrl.core.config import Code, Config, Keys, name_code
+from hrl.core.spaces import EncoderConfig
 
 
 def _read_wrapper(value: Any) -> Any:
@@ -16,6 +17,14 @@ def _read_wrapper(value: Any) -> Any:
     return {**value, "type": kind}
 
 
+def _read_encoders(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        return {} if value is None else value
+    given = {key: x for key, x in value.items() if x is not None}
+    return {k: x if isinstance(x, Mapping | Config) else {"model": x} for k, x in given.items()}
+
+
+Encoders = Annotated[dict[str, EncoderConfig], pydantic.BeforeValidator(_read_encoders)]
 Wrapper = Annotated[dict[str, Any], pydantic.BeforeValidator(_read_wrapper)]
 GoalSource = Annotated[
     tuple[float, ...] | tuple[str, ...] | str, pydantic.BeforeValidator(name_code)
@@ -62,7 +71,10 @@ class TaskConfig(Config):
     achieved_goal: GoalSource | None = None
     """A key, a list of keys, `info.KEY`, a function of the observation, or `.` for all of it."""
     desired_goal: GoalSource | None = None
-    """Where the goal is, in any form that `achieved_goal` takes, or a fixed list of numbers."""
+    """Where the goal is, in any form that `achieved_goal` takes, a fixed list of numbers, or
+    `text` for the observation's instruction."""
+    encoders: Encoders = {}  # noqa: RUF012
+    """A frozen encoder for each of these keys, or for all `images` or all `text`."""
     radius: pydantic.PositiveFloat | None = None
     """Replace the env's reward by 0 within this distance of the goal, and -1 elsewhere."""
     reward: Code | None = None

@@ -99,7 +99,7 @@ class HeldOut:
             if not rows or not losses_of(type(learner)):  # its own `update` changes its weights
                 self._borrow(agent, seed=rows)
             if is_cloned:
-                batch = loader.recorded(request.batch_size)
+                batch = learner._driver.encoded(loader.recorded(request.batch_size))
                 scalars = learner.imitation_losses(batch)  # type: ignore[attr-defined]
             else:
                 scalars = learner.update(batch := loader.windows()[0]) or {}
@@ -124,7 +124,7 @@ class HeldOut:
 
 def _losses(learner: Learner, batch: TrainBatch) -> Scalars:
     """Each declared loss with the terms that join it, in eval mode. It takes no step."""
-    driver, batch, found = learner._driver, batch.replace(outputs={}), {}
+    driver, batch, found = learner._driver, learner._driver.encoded(batch).replace(outputs={}), {}
     stored = None if batch.action is None else batch.action[None]
     for loss in driver.losses:
         result = getattr(learner, loss.method)(batch)

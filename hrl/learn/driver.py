@@ -111,7 +111,7 @@ class Driver(Service):
         self.refresh()
         learner = self.learner
         with self.modes.training():
-            losses = learner.imitation_losses(batch)
+            losses = learner.imitation_losses(self.encoded(batch))
             optimizers = [vars(learner)[name] for name in self._own_rates]
             limit = getattr(learner.config, "max_grad_norm", None)
             minimize(torch.stack([*losses.values()]).sum(), optimizers, limit)
@@ -145,14 +145,31 @@ class Driver(Service):
         for loss in itertools.compress(self.losses, self.due):
             with self.modes.training(besides=self._left_in_eval[loss]):
                 with self.autocast():
+                    batch = self.encoded(batch)
                     result: Any = getattr(self.learner, loss.method)(batch)
                 value, more = result if isinstance(result, tuple) else (result, {})
                 if value is not None or not isinstance(result, tuple):
                     logged |= {loss.method: value, **self._minimize(loss, value, batch)}
                 logged |= more
+            if self.learner.input_encoder is not None:  # only the first loss trains it
+                inputs, next_inputs = batch.inputs.detach(), batch.next_inputs.detach()
+                batch = batch.replace(inputs=inputs, next_inputs=next_inputs, images={})
         for group in self._target_groups if self.due[-1] else ():
             vars(self.learner)[group].step()
         return {name: torch.as_tensor(value).detach().squeeze() for name, value in logged.items()}
+
+    def encoded(self, batch: TrainBatch) -> TrainBatch:
+        """Complete a batch's inputs with the level's shared encoder, if they wait for it."""
+        learner = self.learner
+        if not batch.images:
+            return batch
+        return learner.input_encoder.encode(batch, learner.differentiates_next)
+
+    def trained(self, loss: Loss) -> tuple[str, ...]:
+        """The attributes that a loss trains."""
+        has_encoder = self.learner.input_encoder is not None
+        is_first = loss.optimizer == self.losses[0].optimizer
+        return loss.trains + ("input_encoder",) * (has_encoder and is_first)
 
     def _minimize(self, loss: Loss, value: Tensor, batch: TrainBatch) -> Scalars:
         """Take one step on a loss and the terms that join it. Return the terms' values."""
@@ -191,7 +208,7 @@ class Driver(Service):
             )
 
     def _build_optimizer(self, loss: Loss) -> None:
-        learner, parameters = self.learner, parameters_of(self.learner, loss.trains)
+        learner, parameters = self.learner, parameters_of(self.learner, self.trained(loss))
         if isinstance(optimizer := vars(learner).get(loss.optimizer), Adam):
             optimizer.set_parameters(parameters)
         elif not any(x.requires_grad for x in parameters):
@@ -225,8 +242,9 @@ class Driver(Service):
         They stay in eval mode. With batch statistics, a critic would give the actor no gradient for
         its mean action, and the actor's actions would leak into the critic's running statistics.
         """
-        owners = [(self.learner, loss), *((x, x) for x in self.terms if x.joins in loss.names)]
-        trained: Any = [getattr(owner, name) for owner, x in owners for name in x.trains]
+        owners = [(x, x.trains) for x in self.terms if x.joins in loss.names]
+        owners += [(self.learner, self.trained(loss))]
+        trained: Any = [getattr(owner, name) for owner, names in owners for name in names]
         networks = [x for x in optree.tree_leaves(trained) if isinstance(x, nn.Module)]
         return layers_with_statistics(self.modes.layers) - layers_with_statistics(networks)
 

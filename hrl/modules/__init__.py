@@ -11,6 +11,7 @@
 A sub-package imports only from those that are listed after it.
 """
 
+from hrl.modules.augmentation import RandomShift as RandomShift
 from hrl.modules.events.finder import EventFinder as EventFinder
 from hrl.modules.events.finder import RestEvents as RestEvents
 from hrl.modules.events.link import EventLink as EventLink
@@ -40,6 +41,7 @@ from hrl.modules.goals.scores import Uniform as Uniform
 from hrl.modules.goals.selection import GoalScore as GoalScore
 from hrl.modules.goals.step_embedding import StepEmbedding as StepEmbedding
 from hrl.modules.goals.value_distance import ValueDistance as ValueDistance
+from hrl.modules.goals.words import HindsightInWords as HindsightInWords
 from hrl.modules.learners.a2c import A2C as A2C
 from hrl.modules.learners.a2c import ActorCritic as ActorCritic
 from hrl.modules.learners.acer import ACER as ACER
@@ -77,6 +79,7 @@ from hrl.modules.links.action_chunk import ActionChunk as ActionChunk
 from hrl.modules.links.action_chunk import ChunkPlayer as ChunkPlayer
 from hrl.modules.links.corrections import HindsightActions as HindsightActions
 from hrl.modules.links.corrections import OffPolicyCorrection as OffPolicyCorrection
+from hrl.modules.links.instruction import Instruction as Instruction
 from hrl.modules.links.options import Latent as Latent
 from hrl.modules.links.options import Option as Option
 from hrl.modules.links.subgoal import Subgoal as Subgoal

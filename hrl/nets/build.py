@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Annotated, TypeAlias
 
 import torch
@@ -36,7 +36,7 @@ def cat_inputs(inputs: Tensor, *more: Tensor) -> Tensor:
 def input_spec_of(owner: Module) -> InputSpec:
     """Describe the network inputs of a module's level."""
     features: Features = owner.need(Features)
-    return replace(features.input_spec, mixes_goals=any(x.is_image for x in owner.spec.goal.leaves))
+    return features.input_spec
 
 
 @dataclass(frozen=True)
@@ -129,8 +129,8 @@ class ByName(nn.Module):
             if name in ("goal", "achieved", "difference") and not extra.get(name):
                 if inputs.config.torso or inputs.mixes_goals:
                     raise InputError(
-                        f"{self._name} takes `{name}`, but a torso or an image encoder in front of "
-                        "it mixes that with the state. Take `inputs`, or drop the torso."
+                        f"{self._name} takes `{name}`, but a torso, `film` or an unshared encoder "
+                        "mixes that with the state. Take `inputs`, or drop that."
                     )
                 if inputs.goal_views and inputs.switch is None and name not in views:
                     raise InputError(

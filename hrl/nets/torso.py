@@ -58,7 +58,7 @@ class Torso(nn.Module):
         self._images = inputs.images
         self._end = inputs.size if inputs.switch is None else inputs.switch.start
         self.encoders = nn.ModuleList(
-            _user_module(f"{where}.image_encoder", c.image_encoder, shape, shape)
+            user_module(f"{where}.image_encoder", c.image_encoder, shape, shape)
             if c.image_encoder
             else convolutions(shape, c.conv)
             for shape in inputs.images
@@ -72,7 +72,7 @@ class Torso(nn.Module):
         self.waves = FourierFeatures(width, c.octaves) if c.octaves and width else None
         self.layers: nn.Module = nn.Identity()
         if c.torso:
-            self.layers = _user_module(f"{where}.torso", c.torso, width := self._width(), (width,))
+            self.layers = user_module(f"{where}.torso", c.torso, width := self._width(), (width,))
         self.size = self._width() + inputs.size - self._end
 
     def forward(self, x: Tensor) -> Tensor:
@@ -86,7 +86,7 @@ class Torso(nn.Module):
         return torch.cat([seen.flatten(1), rows[:, self._end :]], 1).unflatten(0, x.shape[:-1])
 
     def _width(self) -> int:
-        return _dry_run(self, (self._end,)).shape[1]
+        return dry_run(self, (self._end,)).shape[1]
 
 
 class Switched(nn.Module):
@@ -121,11 +121,11 @@ def assemble(inputs: InputSpec, head: Callable[[int], nn.Module], for_actor: boo
     return top if torso is None else nn.Sequential(torso, top)
 
 
-def _user_module(key: str, name: str, argument: Any, shape: tuple[int, ...]) -> nn.Module:
+def user_module(key: str, name: str, argument: Any, shape: tuple[int, ...]) -> nn.Module:
     make = code.resolve(name)
     try:
         module = make(argument)
-        fits = isinstance(module, nn.Module) and _dry_run(module, shape).ndim >= 2
+        fits = isinstance(module, nn.Module) and dry_run(module, shape).ndim >= 2
     except Exception as error:
         raise InputError(
             f"{key}: {name} must take {argument} and then a batch of that shape, but it raised "
@@ -136,7 +136,7 @@ def _user_module(key: str, name: str, argument: Any, shape: tuple[int, ...]) -> 
     return module
 
 
-def _dry_run(module: nn.Module, shape: tuple[int, ...]) -> Tensor:
+def dry_run(module: nn.Module, shape: tuple[int, ...]) -> Tensor:
     """The output for two inputs of zeros, in eval mode. Modes and buffers are left as they were."""
     buffers = {k: x.clone() for k, x in module.named_buffers() if not nn.parameter.is_lazy(x)}
     with torch.no_grad(), eval_mode(module):

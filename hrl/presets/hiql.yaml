@@ -3,7 +3,7 @@ steps: 20_000
 eval: {every: 2000}
 agent:
   policy: hiql-subgoal
-  link: {type: subgoal, period: 1, travel: 25, reward: sparse, end_on_arrival: true}
+  link: {type: subgoal, period: 1, travel: 25, reward: sparse, end_on_arrival: true, takes_images: true}
   below:
     learner: {type: hiql, tau: 0.05, hidden: [128, 128], layer_norm: true, values: 1}
     normalizer: running

@@ -2,12 +2,14 @@
 
 import abc
 from collections.abc import Collection, Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
 from hrl.core.module import Module
 from hrl.core.schedule import value_at
+from hrl.core.seeds import spawn
 from hrl.core.state import State
 from hrl.core.train_batch import Request, TrainBatch
 from hrl.learn.driver import Driver, parameters_of
@@ -43,6 +45,11 @@ class Learner(Module):
     """Whether the learner's losses need `batch.raw`: the rows before they were normalised."""
     reads_rewards: bool = True
     """Whether the learner learns from `batch.reward`."""
+    differentiates_next: bool = False
+    """Whether a shared image encoder learns through `batch.next_inputs` too, and not only through
+    `batch.inputs`."""
+    input_encoder: Any = None
+    """The image encoder that the level shares, if it has one. The first loss trains it."""
     gradient_steps: int
     """How many updates the learner's declared losses have had."""
 
@@ -96,6 +103,10 @@ class Learner(Module):
         if "_driver" in vars(self):
             self._driver.discard()
         self._driver = Driver(self)
+        if self._context.encoder is not None:
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(spawn(seed, "encoder"))
+                self.input_encoder = self._context.encoder()
         super().restart(seed)
         self._driver.build()
 

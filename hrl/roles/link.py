@@ -171,6 +171,10 @@ class Link(Module, Task, CommandHooks):
         """Commands as inputs of the networks below, [N, feature_size], given what `view` gave."""
         raise NotImplementedError
 
+    def caption(self, command: Array) -> str:
+        """Words for one command, [goal_layout.size], which videos show."""
+        return ""
+
     def repertoire(self) -> Array:
         """One action for each option or skill, so that videos and pictures can show them all."""
         return np.empty(0)

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -117,11 +117,14 @@ def record(
     out: str | Path | None = None,
     *,
     episodes: int | None = None,
+    goal: str | Path | Sequence[str | Path] = (),
     overrides: Overrides = (),
 ) -> Path:
     """Record a run's policy to `out`, an mp4 or a GIF, and return that path.
 
-    By default it is `videos/policy.mp4` in the run folder. See `evaluate` for the other arguments.
+    By default it is `videos/policy.mp4` in the run folder. A `goal` takes the place of the env's:
+    it is a sentence, a picture's file, or numbers as text, or a list with one of these for each key
+    of the goal. See `evaluate` for the other arguments.
     """
     policy = (folder := RunFolder.open(run, policy_only=True)).chosen_policy
     videos = Path("videos") if hub.is_address(folder.name) else folder.videos
@@ -129,7 +132,8 @@ def record(
     path = videos / f"{name}.mp4" if out is None else Path(out).expanduser()
     if path.suffix.lower() not in encoder.FORMATS or path.is_dir():
         raise InputError(f"{path} must be a file that ends in .mp4 or .gif.")
-    recording.record(policy, path, _video_changes(episodes, overrides))
+    parts = [str(x) for x in ([goal] if isinstance(goal, str | Path) else goal)]
+    recording.record(policy, path, _video_changes(episodes, overrides), goal=parts)
     return path
 
 

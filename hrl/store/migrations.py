@@ -81,6 +81,11 @@ def _checkpoint_entries(checkpoint: m.Data) -> None:
     checkpoint["training"].setdefault("cuda", None)
 
 
+def _keep_own_encoders(policy: m.Data) -> None:
+    """Each network had an image encoder of its own."""
+    policy["contract"]["spec"].setdefault("shares_encoder", False)
+
+
 def _stack_lanes(replay: State) -> None:
     """A column was a list with an array for each lane. It becomes (lanes, slots, ...)."""
     for name, lanes in replay["columns"].items():
@@ -229,6 +234,7 @@ MIGRATIONS: dict[int, list[m.Migration]] = {
         m.EditFile("checkpoint", _split_priorities),
         #
         # Learners and normalizers
+        m.EditFile("policy", _keep_own_encoders),
         m.RenamedAttribute(DDPG, "updates", "gradient_steps"),
         m.NewAttribute(Learner, "gradient_steps", 0),
         m.RemovedAttribute(Learner, "terms"),

@@ -19,6 +19,7 @@ from hrl.core.spaces import Array, Leaf
 from hrl.envs.contract.contract import Contract
 from hrl.envs.stacks import parts_of
 from hrl.envs.task.env_task import EnvTask
+from hrl.nets import frozen
 from hrl.roles import Task
 from hrl.store import checkpoints, files, formats, trust
 from hrl.store.folder import RunFolder
@@ -75,6 +76,8 @@ def load(run: RunFolder, device: str = "cpu", named: Any = ()) -> tuple[Agent, C
 
     def build() -> Agent:
         _ = contract.goal_readers  # may import the user's functions
+        for leaf in contract.spec.encoded:
+            frozen.check(leaf)
         # Read it again: a migration for a module's class applies only once that is imported.
         config = parse(AgentConfig, describe(run.chosen_policy)["agent"])
         return Agent(Level(config, contract.spec, task, 1, 0, choose_device(device)))

@@ -152,7 +152,7 @@ class TrainedPolicy:
             path = tuple(filter(None, str(key).split(".")))
             tree = type(leaf)(path=path, shape=()).pick(observation)
         shape = np.shape(leaf.pick(tree))
-        return shape[0] if len(shape) > len(leaf.shape) else None
+        return shape[0] if len(shape) > len(leaf.given.shape) else None
 
 
 def load_policy(run: str | Path, device: str | torch.device = "cpu") -> TrainedPolicy:

@@ -25,7 +25,8 @@ from hrl.store.folder import RunFolder, read_env
 T = TypeVar("T")
 _NEVER_CODE = re.compile(
     r"(wandb|copies|dataset|device|log|reset_options|task_options|observation|collect\.address"
-    r"|task\.inputs|video\.scenario|eval\.(scenarios|tasks|best_by)|contract\.spec)(\..*)?"
+    r"|task\.inputs|video\.scenario|eval\.(scenarios|tasks|best_by))(\..*)?"
+    r"|contract\.spec(?!.*\.encoder\.model$).*"
     r"|task[._]facts\..*|agent(\.below)*\.load"
 )
 """The keys whose text is never imported, even if it has a colon."""
@@ -36,6 +37,7 @@ _FILES = re.compile(r"imports|extends|variants")
 """Parts of keys that name whole files. The last two read configs, which could name anything."""
 _BUILT_IN = re.compile(
     r"hrl\.(modules:flipped|envs\.adapters\.ogbench:(position|ball|cubes|buttons|scene))"
+    r"|hrl\.envs\.adapters\.minigrid:(achieved|like_mission|nothing)"
     r"|<python>:[\w.<>#]+"
 )
 """The functions that hrl's own presets and adapters name, and those passed in from Python."""

@@ -115,6 +115,7 @@ def _obstacle(config: RunConfig, agent: Agent, pool: EnvPool, envs: VectorBacken
         "task.success scores its steps": task.success,
         "its goals are not simply parts of its observations": None in contract.goal_roots,
         "its actions are masked": contract.action_mask,
+        "a frozen encoder reads its observations": contract.spec.encoded,
         "frames are stacked": contract.spec.frames > 1,
         "the agent chooses its own goals": level.get("goals"),
         **{f"{x.needs_numpy} is not marked with takes_tensors": x.needs_numpy for x in steps},

@@ -11,7 +11,18 @@ import torch
 import hrl
 from hrl.core import machine
 from hrl.envs.make import make_env
-from tests.support.tools import BITS, LINE, POINT, collect, recorded, resumes_exactly, sample, train
+from tests.support.tools import (
+    BITS,
+    LINE,
+    POINT,
+    camera_shapes,
+    collect,
+    recorded,
+    resumes_exactly,
+    sample,
+    shown,
+    train,
+)
 
 FLICKER, PAINTED = "tests.support.more_envs:Flicker", "tests.support.more_envs:Painted"
 IDLE = {"type": "dqn", "start": 10**9, "hidden": [4]}
@@ -37,13 +48,13 @@ def wrong(inputs):
 def test_a_stack_holds_the_frames_of_its_own_episode(frames, capacity, n_step, full):
     agent = {"learner": IDLE | {"n_step": n_step}, "capacity": capacity, "full_stacks": full}
     training = collect(agent, FLICKER, 150, num_envs=2, task={"frames": frames})
-    batch = sample(training, 300)
-    for inputs in (batch.inputs, batch.next_inputs):
+    now, following = shown(training, 300)[1]
+    for inputs in (now, following):
         stacks = (inputs * 255).round().view(300, frames, 16)
         names, times = stacks[..., 0], stacks[..., 1]
         assert (names == names[:, :1]).all()
         assert (times == (times[:, -1:] - torch.arange(frames).flip(0)).clamp(min=1)).all()
-    assert ((batch.inputs[:, -1] * 255).round().min() >= frames) == full
+    assert ((now.flatten(1)[:, -1] * 255).round().min() >= frames) == full
 
 
 def test_acting_sees_the_stacks_that_replay_gives_back():
@@ -85,17 +96,16 @@ def test_gymnasiums_image_wrappers_are_named_in_the_config(monkeypatch):
     ]
     settings = {"wrappers": wrappers, "env_kwargs": {"render_mode": "rgb_array"}}
     training = collect({"learner": IDLE}, "hrl/Catch-v0", 8, task={"frames": 2}, **settings)
-    assert training.agent.level.features.input_spec.images == ((2, 20, 30),)
+    assert camera_shapes(training) == ((2, 20, 30),)
     assert training.episodes[0] == 2
     monkeypatch.setitem(machine.sys.modules, "cv2", None)
     with pytest.raises(hrl.InputError, match="`pixels` extra"):
         collect({"learner": IDLE}, "hrl/Catch-v0", **settings)
 
 
-def test_images_in_a_dict_and_as_goals_reach_an_encoder_unnormalised():
-    assert resumes_exactly("her", PAINTED, 60, 27)
+def test_with_no_shared_encoder_each_network_gets_the_merged_images_unnormalised():
     agent = {"learner": {**IDLE, "type": "ddpg"}, "normalizer": "running", "relabel": "her"}
-    training = collect(agent, PAINTED, 50)
+    training = collect(agent | {"network": {"shared": False}}, PAINTED, 50)
     level, batch = training.agent.level, sample(training, 64)
     assert level.features.input_spec.images == ((2, 8, 8), (6, 6, 6))
     assert level.get("normalizer").mean.shape == (2,)
@@ -148,8 +158,8 @@ def test_a_loaded_level_must_keep_its_network():
 def test_a_users_image_encoder_replaces_the_convolutions():
     Path("own.py").write_text(OWN)
     agent = {"learner": IDLE, "network": {"image_encoder": "own.py:pooling"}}
-    q = collect(agent, "hrl/Catch-v0", task={"frames": 2}).agent.level.policy.q
-    assert [tuple(x.shape) for x in q.parameters()][:3] == [(5, 2, 1, 1), (5,), (4, 5)]
+    encoder = collect(agent, "hrl/Catch-v0", task={"frames": 2}).agent.level.policy.input_encoder
+    assert [tuple(x.shape) for x in encoder.parameters()][:3] == [(5, 2, 1, 1), (5,), (64, 5)]
 
 
 @pytest.mark.parametrize("kind", ["sac", "td3", "ppo", "acer", "pcl"])

@@ -76,7 +76,7 @@ class GoalInInfo(Point):
 def test_nested_observations_and_goals_may_hold_images_in_any_order():
     inputs = ["observation.camera", "observation.cell"]
     agent = {"learner": DQN, "relabel": {"type": "her", "future": 1, "horizon": 1}}
-    training = collect(agent, Nested, 8, task={"inputs": inputs})
+    training = collect(agent | {"network": {"shared": False}}, Nested, 8, task={"inputs": inputs})
     rows, batch = stored_rows(training.agent.level), sample(training)
     assert rows.observation.pixels.dtype == np.uint8
     assert (rows.goal == 9).all()

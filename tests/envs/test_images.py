@@ -6,7 +6,7 @@ from gymnasium import spaces
 import hrl
 from hrl.envs.checks.probe import probe
 from hrl.envs.config import TaskConfig
-from tests.support.tools import IDLE, collect, sample, train
+from tests.support.tools import IDLE, camera_shapes, collect, shown, train
 
 
 class Still(gymnasium.Env):
@@ -46,7 +46,7 @@ DQN = {"learner": {**IDLE, "type": "dqn"}, "explore": ["warmup"]}
 )
 def test_images_and_their_channels_are_recognised(space, task, images):
     training = collect(DQN, lambda: Still(*space), task=task)
-    assert training.agent.level.features.input_spec.images == images
+    assert camera_shapes(training) == images
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_images_and_their_channels_are_recognised(space, task, images):
 )
 def test_an_image_reaches_the_networks_between_zero_and_one(dtype, high, seen):
     training = collect(DQN, lambda: Still((16, 16), dtype, 0, high), 3, task={"frames": 2})
-    assert sample(training).inputs[0].tolist() == pytest.approx([seen] * 512)
+    assert shown(training)[1][0][0].flatten().tolist() == pytest.approx([seen] * 512)
 
 
 def test_a_policy_that_learned_from_a_flat_array_keeps_it_flat():

@@ -10,7 +10,7 @@ import hrl
 from hrl.envs.checks import encoding
 from tests.support.envs import Line, Point
 from tests.support.odd_envs import Board, Labelled, Rescaled, Thrust, Walk
-from tests.support.tools import IDLE, collect, sample, stored_rows, train
+from tests.support.tools import IDLE, collect, sample, shown, stored_rows, train
 
 DQN = {"learner": {**IDLE, "type": "dqn"}, "explore": ["warmup"], "normalizer": "running"}
 
@@ -65,7 +65,7 @@ def test_a_number_that_outgrows_float32_stops_the_run(caplog):
 )
 def test_a_grid_of_ids_is_not_divided_as_pixels_are(board, task, inputs):
     training = collect(DQN | {"normalizer": None}, Board, 3, env_kwargs=board, task=task)
-    assert sample(training).inputs[0].numpy() == pytest.approx(inputs.ravel())
+    assert shown(training)[1][0][0].flatten().numpy() == pytest.approx(inputs.ravel())
 
 
 def test_minigrid_has_categories_and_needs_no_settings():

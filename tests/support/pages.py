@@ -17,6 +17,7 @@ from hrl.study import plan, sweep
 from hrl.study.executors import Executor
 from hrl.study.search import driver
 from hrl.tools.datasets import collect, make
+from tests.support.models import DINO, MINI_LM, downloaded
 from tests.support.tools import ROOT, lerobot_folder, small
 
 RECORD, MAKE, SEARCH = collect.collect, make.make, driver.run
@@ -79,7 +80,11 @@ def run_line(line, hrl_main):
                     run_line(planned, hrl_main)
         case ["python", "-m", module, *_]:
             assert importlib.util.find_spec(module)
-        case ["pip", "install", "." | ".[onnx]" | ".[ray]" | ".[search]" | ".[slurm]"]:
+        case [
+            "pip",
+            "install",
+            "." | ".[onnx]" | ".[pretrained]" | ".[ray]" | ".[search]" | ".[slurm]",
+        ]:
             pass
         case ["pip", "install", ".[metaworld]" | ".[panda]" | ".[pusht]" | ".[lerobot]"]:
             pass
@@ -102,6 +107,8 @@ def run_page(page, examples, hrl_main, monkeypatch):
         pytest.importorskip("ogbench", reason="the ogbench extra needs Python 3.12 or earlier")
     if page.name == "robots.md":
         pytest.importorskip("panda_gym", reason="PyBullet has no wheel after Python 3.11")
+    if page.name == "inputs.md":
+        downloaded(DINO, MINI_LM)
     monkeypatch.setattr(api, "resolve", on_a_small_budget)
     monkeypatch.setattr(plan, "resolve", on_a_small_budget)
     monkeypatch.setattr(plan, "read_seeds", lambda seeds: [0])

@@ -107,6 +107,19 @@ def sample(training, count=512, depth=0):
     return agent.trainer.loaders[agent.level.get("learner")].rows(count)
 
 
+def shown(training, count=512):
+    """A sample, and the images that each pass of the shared encoder gets from it."""
+    encoder, passes = training.agent.level.policy.input_encoder, []
+    for camera in encoder.cameras:
+        camera.register_forward_pre_hook(lambda _, given: passes.append(given[0]))
+    return encoder.encode(sample(training, count)), passes
+
+
+def camera_shapes(training):
+    encoder = training.agent.level.features.encoder
+    return tuple(camera.shape for camera in encoder.cameras) if encoder else ()
+
+
 def saved_state(run):
     return checkpoints.load(Path(run) / "checkpoints")["training"]
 

@@ -21,6 +21,7 @@ from hrl.envs.layers import layers, package
 from hrl.envs.make import Env
 from hrl.envs.pool import EnvStep
 from hrl.envs.stacks import parts_of
+from hrl.nets import frozen
 
 BOARD_SIDE, MOST_BOARD_IDS = 16, 128
 """A grid with sides of at most `BOARD_SIDE` is seldom a picture, so it may hold more ids."""
@@ -39,6 +40,8 @@ def fit(contract: Contract, env: Env, task: TaskConfig, steps: Sequence[EnvStep]
     root, spans = contract.goal_roots[0] or (), dict(contract.spec.goal.spans)
 
     def fields(leaf: Leaf, is_goal: bool) -> dict[str, Any]:
+        if leaf.encoder:
+            return {}
         if is_goal:
             after = np.array([x.exact_achieved[0, spans[leaf]] for x in steps])
             before = np.array([x.exact_goal[0, spans[leaf]] for x in steps])
@@ -81,6 +84,9 @@ def reuse(contract: Contract, stored: Contract) -> Contract:
 
     def fields(leaf: Leaf, is_goal: bool) -> dict[str, Any]:
         other = known.get((leaf.path, leaf.shape, is_goal), leaf)
+        if leaf.encoder and other.encoder:  # it may have moved, but must give the same features
+            frozen.check(leaf.model_copy(update={"fingerprint": other.fingerprint}))
+            return {"fingerprint": other.fingerprint}
         if leaf.is_image:
             return {name: getattr(other, name) for name in ("classes", "top", "channels_last")}
         return _precision(leaf, other.precise)

@@ -25,6 +25,7 @@ from hrl.envs.pool import EnvStep, LocalPool
 from hrl.envs.stacks import Listed, copied
 from hrl.envs.task.env_task import EnvTask, find_tolerance, on_goal
 from hrl.envs.task.scorer import Scorer, Step
+from hrl.nets.frozen import SAME_FEATURES
 
 STEPS = 23
 EPISODE = 6
@@ -56,7 +57,16 @@ def probe(
             "or set task.action_mask=null."
         )
     contract = encoding.reuse(plain, like) if like else encoding.fit(plain, env, config, steps)
+    key = str(contract.achieved_goal).partition("info.")[2]
+    is_mute = contract.spec.goal.is_text and key and not any(key in x.infos[0] for x in steps)
+    if any(leaf.encoder for leaf in contract.spec.goal.leaves):
+        config = _for_features(config, relabels or (contract.spec.goal.is_text and not is_mute))
     task = EnvTask(env, contract, config, config.facts, dict.fromkeys(config.facts.info_keys or ()))
+    if is_mute:
+        task.cannot_relabel = (
+            "nothing says in words what a step has achieved. Set task.achieved_goal to a function "
+            f"of the observation, or give a sentence or None in info[{key!r}] on every step."
+        )
     findings = Findings(task, options, steps, relabels, [*encoding.notices(contract, env, steps)])
     if task.failure_fn is not None:  # so that a wrong function or key is refused before training
         task.failure_fn.one(task.raw_step(steps[0], 0))
@@ -81,6 +91,15 @@ def probe(
     return findings
 
 
+def _for_features(config: TaskConfig, scores_goals: bool) -> TaskConfig:
+    """The task for goals that are features, which the env's own functions cannot take."""
+    if scores_goals and config.reward is None:
+        return config.model_copy(update={"radius": config.radius or SAME_FEATURES})
+    never = {"reward_calls": "never", "termination_calls": "never"}
+    facts = config.facts if config.reward else config.facts.model_copy(update=never)
+    return config.model_copy(update={"facts": facts})
+
+
 def _plain_contract(
     env: Env, config: TaskConfig, options: Mapping[str, Any] | None, like: Contract | None
 ) -> Contract:
@@ -94,6 +113,7 @@ def _plain_contract(
     if like is not None and like.from_data:
         plain = no_env.adopted(like, env, config, observation, info)
     else:
+        like = env.stored if isinstance(env, no_env.Playback) else like
         plain = describe_env(env, config, observation, info, like)
         if isinstance(env, no_env.Playback):
             plain = env.refine(plain)

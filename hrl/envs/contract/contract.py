@@ -14,6 +14,7 @@ from hrl.core.spaces import Array, Layout, Leaf, Spec
 from hrl.envs.contract.actions import pack_masks
 from hrl.envs.contract.units import ActionLeaf, NestedUnits, Units
 from hrl.envs.stacks import Entry, Listed, Misfit, Path, Stack, as_stack, required
+from hrl.nets import frozen
 
 GoalSource = tuple[float, ...] | tuple[str, ...] | str
 Info = Mapping[str, Any]
@@ -85,6 +86,8 @@ class Contract(Config):
             return Observation(state, pixels, none, masks), none, none, none
         achieved = self._goals(0, observations, infos, None)
         desired = self._goals(1, observations, infos, None if last is None else last[1])
+        if spec.goal.is_text and isinstance(self.desired_goal, str):  # the env judges its own words
+            achieved = np.where(successes(infos)[:, None] == 1, desired, achieved)
         seen = Observation(state, pixels, achieved.astype(spec.goal.dtype), masks)
         return seen, desired.astype(spec.goal.dtype), achieved, desired
 
@@ -114,7 +117,9 @@ class Contract(Config):
             if all(part[0] is None for part in parts):
                 has, values = None, np.hstack([np.reshape(x, (count, -1)) for _, x in parts])
         rows = np.empty((count, layout.size), self.exact_dtype)
-        if has is not None:
+        if has is not None and layout.is_text and side == 0:
+            rows[:] = 0  # nothing was achieved
+        elif has is not None:
             if last is None:
                 raise InputError(f"the goal should be in {source}, but that is missing.")
             rows[:] = last
@@ -151,9 +156,12 @@ def _packed(layout: Layout, dtype: Any, stack: Stack, root: Path = ()) -> Array:
 
 def _fill(rows: Array, where: Any, values: Any, leaf: Leaf, path: Path) -> None:
     try:
-        rows[where] = np.asarray(values).reshape(len(values), leaf.size)
+        numbers = frozen.encode(leaf, values) if leaf.encoder else np.asarray(values)
+        rows[where] = numbers.reshape(len(values), leaf.size)
+    except InputError:
+        raise
     except (TypeError, ValueError):
-        raise Misfit.of(path, leaf.shape, values) from None
+        raise Misfit.of(path, leaf.given.shape, values) from None
 
 
 def _entry(source: str, observations: Stack, infos: Stack) -> Entry:

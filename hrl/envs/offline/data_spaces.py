@@ -14,7 +14,7 @@ from hrl.data.dataset import (
     columns_of,
     columns_under,
     dataset_of,
-    is_numeric,
+    is_text,
     unflatten,
 )
 from hrl.envs.config import TaskConfig
@@ -24,6 +24,7 @@ from hrl.envs.offline.recorded import column_of
 
 MAX_CATEGORIES = 4096
 """Integers with more values than this are not treated as categories."""
+MAX_SENTENCE = 2**16
 
 
 class DataSpaces:
@@ -49,7 +50,9 @@ class DataSpaces:
                 self._declared = None
         for piece in _pieces_to_measure(stream, self.sample):
             for key, values in columns_of(piece).items():
-                if key.startswith(("observations", "actions")) and is_numeric(values):
+                if is_text(values):
+                    self._low[key] = values[:0]
+                elif key.startswith(("observations", "actions")):
                     self._include(key, values.astype(np.int8) if values.dtype == bool else values)
             cut = piece.lengths[piece.terminated == 0]
             if stream.shows_cuts and not stream.ambiguous_ends and len(cut):
@@ -81,6 +84,8 @@ class DataSpaces:
 
     def _observation_part(self, key: str) -> spaces.Space[Any]:
         shape, dtype = self._low[key].shape, self._low[key].dtype
+        if is_text(self._low[key]):
+            return spaces.Text(MAX_SENTENCE, min_length=0)
         if dtype.kind == "f":
             return spaces.Box(-np.inf, np.inf, shape, np.result_type(dtype, np.float32).type)
         # The two goals share one encoding, so it must span the values of both.

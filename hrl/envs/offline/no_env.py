@@ -27,7 +27,7 @@ class Playback(gymnasium.Env[Any, Any]):
 
     def __init__(self, found: DataSpaces, task: TaskConfig, stored: Contract | None = None) -> None:
         """`stored` is the contract of the run that is being resumed, if any."""
-        self._data, self._task, self._found, self._stored = found.sample, task, found, stored
+        self._data, self._task, self._found, self.stored = found.sample, task, found, stored
         self.observation_space, self.action_space = found.observation_space(), found.action_space()
         recorded, space, goal = self._data.observations, self.observation_space, task.desired_goal
         self._achieved = task.achieved_goal
@@ -47,7 +47,7 @@ class Playback(gymnasium.Env[Any, Any]):
         """Mark a contract as inferred from data, and drop the action ids that the data lacks."""
         leaves = contract.action_leaves
         # A resumed run keeps the actions that its networks were built for.
-        if self._stored is None or any(x.units.ids for x in self._stored.action_leaves):
+        if self.stored is None or any(x.units.ids for x in self.stored.action_leaves):
             leaves = tuple(map(self._without_gaps, leaves))
         return _with_actions(contract, leaves, from_data=True)
 

@@ -9,13 +9,22 @@ import numpy as np
 from hrl.core import code
 from hrl.core.batch import LABEL_EXTRAS, Batch, Observation, take
 from hrl.core.errors import InputError
-from hrl.core.spaces import Array, Layout
-from hrl.data.dataset import NOT_FINITE, Dataset, Location, Stream, columns_of, columns_under
+from hrl.core.spaces import Array, Layout, nest
+from hrl.data.dataset import (
+    NOT_FINITE,
+    Dataset,
+    Location,
+    Stream,
+    columns_of,
+    columns_under,
+    is_text,
+)
 from hrl.envs.contract.actions import pack_masks
-from hrl.envs.contract.contract import WHOLE, GoalSource
+from hrl.envs.contract.contract import SUCCESS_KEYS, WHOLE, GoalSource
 from hrl.envs.contract.units import ActionLeaf, join
 from hrl.envs.task.env_task import ACTION, EnvTask
 from hrl.envs.task.scorer import Step
+from hrl.nets import frozen
 from hrl.roles.task import euclidean
 
 REWARD_SAMPLE = 2**14
@@ -58,7 +67,8 @@ def absorb(
         labels = [x[done : done + len(steps)] for x in stream.labels or ()]
         steps.extras |= dict(zip(LABEL_EXTRAS, labels, strict=False))
         observed, done = vars(steps.next_observation).values(), done + len(steps)
-        for values in (*observed, steps.action, steps.cut, steps.reward.round(3), *labels):
+        exact = () if task.contract.spec.encoded else observed  # machines round features apart
+        for values in (*exact, steps.action, steps.cut, steps.reward.round(3), *labels):
             checksum = zlib.crc32(np.ascontiguousarray(values).data, checksum)
         store(steps)
     return checksum
@@ -96,6 +106,7 @@ class _Converter:
         self.data, self.where, self.task, self.notices = data, where, task, notices
         self.contract, self.columns = task.contract, columns_of(data)
         self.slots = len(data) + len(data.lengths)
+        self.memo: frozen.Memo = {}
         self.episode = np.repeat(np.arange(len(data.lengths)), data.lengths)
         self.before = np.arange(len(data)) + self.episode
         """The slot of the observation before each step, [steps]."""
@@ -109,6 +120,9 @@ class _Converter:
         assert achieved is not None
         # With no recorded goals, each episode counts as having aimed for the state it ended in.
         goal = achieved[np.repeat(self.ends, data.lengths + 1)] if desired is None else desired
+        for key in SUCCESS_KEYS if contract.spec.goal.is_text else ():  # as `Contract.read` does
+            if key in data.infos:
+                achieved = np.where(data.infos[key].reshape(-1, 1) == 1, goal, achieved)
         state = self._pack(contract.spec.state, data.observations, "observations")
         seen = Observation(state, self._pixels(), achieved, self._masks())
         cut = after == self.ends[self.episode]
@@ -194,13 +208,17 @@ class _Converter:
 
     def _pack(self, layout: Layout, tree: Any, root: str) -> Array:
         """Check nested arrays against `layout`, and flatten them to [slots, layout.size]."""
-        for leaf in layout.leaves:
-            key = "/".join([root, *leaf.path])
-            if (values := _find(tree, leaf.path)) is None or isinstance(values, dict):
+        numbers = []
+        for stored in layout.leaves:
+            key, leaf = "/".join([root, *stored.path]), stored.given
+            if (values := _find(tree, stored.path)) is None or isinstance(values, dict):
                 present = ", ".join(columns_under("observations", self.columns))
                 raise self.where.error(key, f"is not an array. The data has {present}. {_FIX}")
             shape = values.shape[1:]
-            if values[0].size != leaf.size or (leaf.is_image and shape != leaf.shape):
+            if is_text(values) != leaf.is_text:
+                kinds = ("text", "numbers") if is_text(values) else ("numbers", "text")
+                raise self.where.error(key, "holds {}, and the env's {}. ".format(*kinds) + _FIX)
+            if values[:1].size != leaf.size or (leaf.is_image and shape != leaf.shape):
                 problem = f"has shape {shape}, and the env's {leaf.shape}. {_FIX}"
                 raise self.where.error(key, problem)
             if leaf.is_bytes and values.dtype != np.uint8 and not _are_bytes(values):
@@ -208,8 +226,10 @@ class _Converter:
             if leaf.classes:
                 known = np.isin(values, np.arange(leaf.classes) + leaf.start)
                 self.where.reject(key, ~known, f"is none of the env's values. {_FIX}")
+            values = frozen.encode(stored, values, self.memo) if stored.encoder else values
+            numbers.append((stored.path, values))
         with np.errstate(over="ignore"):
-            rows = layout.pack_batch(tree, self.slots)
+            rows = layout.pack_batch(nest(numbers), self.slots)
         if rows.dtype.kind == "f":
             self.where.reject(root, ~np.isfinite(rows), NOT_FINITE)
         return rows
@@ -248,13 +268,16 @@ class _Converter:
             found = self._read(source)
         key = column_of(source)
         is_optional = name == "desired_goal" and key.startswith("infos/")
-        if is_optional and isinstance(found, np.ndarray) and found[0].size != layout.size:
+        size = sum(leaf.given.size for leaf in layout.leaves)
+        if is_optional and isinstance(found, np.ndarray) and found[:1].size != size:
             notice = (
-                f"{self.where.name}: `{key}` has {found[0].size} entries and the env's goal "
-                f"{layout.size}, so the data's goals and rewards are not used."
+                f"{self.where.name}: `{key}` has {found[:1].size} entries and the env's goal "
+                f"{size}, so the data's goals and rewards are not used."
             )
             self.notices += [notice] * (notice not in self.notices)
             return None
+        if found is None and layout.is_text and name == "achieved_goal":
+            found = np.full(self.slots, "")
         if found is None and required and not is_optional:
             raise self.where.error(key, f"is missing, and is the {name}. {_FIX}")
         return None if found is None else self._pack(layout, found, key)

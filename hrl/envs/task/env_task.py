@@ -176,7 +176,8 @@ class EnvTask(Task, Stateful):
         if self.config.radius is None:
             return flags
         near = goal_distance(step.batch) <= self.config.radius
-        return np.where(np.isnan(flags) | bool(self.config.achieved_goal), near, flags)
+        own_goals = self.config.achieved_goal and not self.contract.spec.goal.leaves[0].encoder
+        return np.where(np.isnan(flags) | bool(own_goals), near, flags)
 
     def transition(self, step: EnvStep) -> Batch:
         """Score the step's transitions, and decide which have failed. The agent adds actions."""

@@ -199,8 +199,9 @@ def goal_mask(learner: Learner, *names: GoalInput) -> Tensor:
     """Return a mask over the network inputs, [inputs], that is 1 on these goal inputs."""
     features: Features = learner.need(Features)
     mask = features.entries_of(*names)
-    if not mask.any() or any(leaf.is_image for leaf in learner.spec.goal.leaves):
+    if not mask.any() or features.input_spec.mixes_goals:
         raise learner.refuse(
-            f"needs goals that are numbers, and `{names[0]}` among its level's `goal_inputs`."
+            f"needs goals, and `{names[0]}` among its level's `goal_inputs`. They must stay apart "
+            "from the state, so no `network.film` or `network.shared=false` may mix in images."
         )
     return torch.as_tensor(mask, dtype=torch.float32, device=learner.device)

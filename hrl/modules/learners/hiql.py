@@ -34,7 +34,8 @@ class HIQL(Learner, Policy, Valuer):
     to predict the state `link.travel` steps later. Unlike in the paper, subgoals are offsets,
     layers use ReLU, and the reward is r(s', g) instead of r(s, g). The preset also has one value
     network instead of two (`values`), and no goal representation phi (`subgoal_space`). With phi,
-    the high-level actor still predicts the point as well, which only videos and the link use.
+    the high-level actor still predicts the point as well, which only videos and the link use. Goals
+    that are images always have phi, and no point.
     """
 
     class Config(base.TDConfig):
@@ -57,9 +58,11 @@ class HIQL(Learner, Policy, Valuer):
         max_weight: pydantic.PositiveFloat = 100.0
         """The bound at which both actors' weights are clipped."""
         subgoal_space: Width | None = None
-        """The size of the goal representation phi. By default subgoals are points in goal space."""
+        """The size of the goal representation phi. By default subgoals are points in goal space,
+        or have the paper's size of 10 if goals are images."""
 
     config: Config
+    unsaved = ("_action_size", "_point_size", "_phi_size")
     with_targets = ("value_nets", "actor", "upper")
     target_value_nets: nn.ModuleDict
     target_actor: nn.Module
@@ -78,7 +81,8 @@ class HIQL(Learner, Policy, Valuer):
             low_weights = self.awr_weights(low, c.sharpness)
             high_weights = self.awr_weights(high, c.upper_sharpness)
             low_inputs = cat_inputs(self.hide_goal(low.inputs), self.phi(online, low.inputs))
-            subgoal = torch.cat([high.waypoint, self.phi(online, high.waypoint_inputs)], 1)
+            point = high.waypoint[:, : self._point_size]
+            subgoal = torch.cat([point, self.phi(online, high.waypoint_inputs)], 1)
         v, action = self.values(online, batch.inputs), self.actor(low_inputs)
         value_losses = expectile_loss(errors := targets - v, c.expectile, advantage)
         losses = {
@@ -96,13 +100,13 @@ class HIQL(Learner, Policy, Valuer):
 
     def phi(self, value_nets: nn.ModuleDict, inputs: Tensor) -> Tensor:
         """Return the goal representation, [B, subgoal_space], on a sphere. Without one, [B, 0]."""
-        if (size := self.config.subgoal_space) is None:
+        if not (size := self._phi_size):
             return inputs[:, :0]
         return F.normalize(value_nets["encoder"](inputs), dim=1) * math.sqrt(size)
 
     def hide_goal(self, inputs: Tensor) -> Tensor:
         """Zero the goal's entries if networks are to see the goal only through phi."""
-        return inputs * self.goal_free if self.config.subgoal_space else inputs
+        return inputs * self.goal_free if self._phi_size else inputs
 
     def values(self, value_nets: nn.ModuleDict, inputs: Tensor) -> Tensor:
         return value_nets["value"](self.hide_goal(inputs), self.phi(value_nets, inputs))
@@ -113,9 +117,9 @@ class HIQL(Learner, Policy, Valuer):
     def subgoal(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Return the high-level actor's action for the link, and its prediction of phi."""
         outputs = (self.target_upper if self.config.act_with_target else self.upper)(inputs)
-        size = self.config.subgoal_space or 0
-        action, phi = outputs.split([outputs.shape[1] - size, size], 1)
-        return action, F.normalize(phi, dim=1) * math.sqrt(size)
+        point, phi = outputs.split([self._point_size, self._phi_size], 1)
+        action = F.pad(point, (0, self._action_size - self._point_size))
+        return action, F.normalize(phi, dim=1) * math.sqrt(self._phi_size)
 
     @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
@@ -135,7 +139,9 @@ class HIQL(Learner, Policy, Valuer):
         self.ahead = link.config.travel or link.period
         if self.ahead == 1:
             raise self.refuse(f"needs subgoals further off than a step. Raise {link.path}.travel.")
-        c, size = self.config, self.config.subgoal_space or 0
+        c, self._action_size = self.config, link.actions.size
+        self._point_size = 0 if link.is_coded else link.actions.size
+        self._phi_size = size = c.subgoal_space or 10 * link.is_coded
         inputs = base.input_spec(self, no_critic_only="both actors see what the value sees")
         if c.encoder is not None and not size:
             raise self.refuse(f"has an encoder with no outputs. Set {self.path}.subgoal_space.")
@@ -145,7 +151,7 @@ class HIQL(Learner, Policy, Valuer):
         if size:
             self.value_nets["encoder"] = NetworkSpec.of(self, "encoder").build(inputs, size)
         self.actor = NetworkSpec.of(self, "actor", goal=size).build(inputs, self.spec.actions.size)
-        self.upper = NetworkSpec.of(self, "upper_actor").build(inputs, link.actions.size + size)
+        self.upper = NetworkSpec.of(self, "upper_actor").build(inputs, self._point_size + size)
 
     @property
     def request(self) -> Request:

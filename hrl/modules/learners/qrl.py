@@ -18,6 +18,7 @@ from hrl.nets.build import NetworkSlot, NetworkSpec, cat_inputs
 from hrl.nets.mlp import MLP
 from hrl.ops.distances import COMPONENT_SIZE, interval_distance
 from hrl.roles import Learner, Normalizer, Policy
+from hrl.roles.inputs import Features
 
 
 @register("qrl")
@@ -46,18 +47,20 @@ class QRL(Learner, Policy, base.ActionValuer):
         """The learning rate of the log of the Lagrange multiplier lambda. By default `lr`."""
 
     config: Config
-    unsaved = ("_normalizers",)
+    unsaved = ("_normalizers", "_number_entries")
     reads_rewards = False
+    differentiates_next = True
 
-    def update(self, batch: TrainBatch) -> Scalars:
+    def descend(self, batch: TrainBatch) -> Scalars:
         """Refresh `goal_map` from the normalizer's statistics, and take a gradient step."""
+        goal, achieved, numbers = self.goal_columns, self.achieved_columns, self._number_entries
         for affine in filter(None, (x.as_affine() for x in self._normalizers)):
             mean, factor = (torch.as_tensor(x, device=self.device) for x in affine[:2])
-            pixels = len(self.goal_free) - len(mean)  # they come first, and are not normalised
-            goal, achieved = self.goal_columns - pixels, self.achieved_columns - pixels
+            mean = mean.new_zeros(len(self.goal_free)).index_put((numbers,), mean)
+            factor = factor.new_ones(len(self.goal_free)).index_put((numbers,), factor)
             self.goal_map[0] = factor[achieved] / factor[goal]
             self.goal_map[1] = (mean[goal] - mean[achieved]) * factor[achieved]
-        return self.descend(batch)
+        return super().descend(batch)
 
     @loss(trains=("encoders", "dynamics", "mix"))
     def critic_loss(self, batch: TrainBatch) -> LossValue:
@@ -130,6 +133,8 @@ class QRL(Learner, Policy, base.ActionValuer):
         self.log_multiplier = torch.zeros((), device=self.device, requires_grad=True)
         self.goal_map = torch.tensor([[1.0], [0.0]], device=self.device).repeat(1, width)
         """Return the factor and shift that put goals and achieved goals on one scale."""
+        features: Features = self.need(Features)
+        self._number_entries = torch.as_tensor(features.number_entries, device=self.device)
         self._normalizers: list[Normalizer] = self.find(Normalizer)
         if any(x.as_affine() is None for x in self._normalizers):
             raise self.refuse("needs a normalizer with `as_affine`, such as `running`, or none.")

@@ -89,6 +89,9 @@ class Subgoal(Link, Observer):
         """The share of commands that run with no exploration in the levels below."""
         anchors: Rows = 1000
         """In a goal space other than coordinates, the transitions kept as candidate subgoals."""
+        takes_images: bool = False
+        """Allow goals that are images, for a policy that passes down a learned code in place of a
+        point, as `hiql-subgoal` does. An image is reached only by the same image."""
 
         @pydantic.model_validator(mode="after")
         def _check_entries(self) -> Self:
@@ -98,6 +101,7 @@ class Subgoal(Link, Observer):
 
     config: Config
     goal_space: GoalSpace
+    unsaved = ("is_coded",)
 
     def setup(self) -> None:
         config, state = self.config, self.spec.state
@@ -114,18 +118,22 @@ class Subgoal(Link, Observer):
                     f"{state.size} entries, counted from 0."
                 )
         self.entries = np.array(config.entries or range(state.size), int)
-        self.goal_layout = self._layout()
+        has_images = any(leaf.is_image for leaf in self.spec.goal.leaves) and not space.embeds
+        self.is_coded = config.takes_images and self.in_goal_space and has_images
+        """Whether subgoals are the policy's codes, so that commands say nothing."""
+        self.goal_layout = self.spec.goal if self.is_coded else self._layout()
         size = space.size if space.embeds else self.goal_layout.size
         self._check_bounds(size)
         self.actions = Actions(size=size)
 
-        kind = np.float32 if space.embeds else self.goal_layout.dtype
+        kind = np.float32 if space.embeds or self.is_coded else self.goal_layout.dtype
         self.speed = np.zeros(size, np.float32)
         """The greatest change of each entry in one env step."""
         self.lowest, self.highest = np.full(size, np.inf, kind), np.full(size, -np.inf, kind)
         self.farthest = 0.0
         """The greatest distance to a subgoal so far."""
-        compared = self.goal_layout.size if config.hide_position or not space.embeds else 0
+        is_plain = not (space.embeds or self.is_coded)
+        compared = self.goal_layout.size if config.hide_position or is_plain else 0
         self.mirrors = np.full((state.size, compared), config.hide_position)
         """Whether each entry of the observation has always equalled each entry of the position."""
         self.recent = Recent(2)
@@ -137,6 +145,10 @@ class Subgoal(Link, Observer):
     @property
     def sums_rewards(self) -> bool:
         return self.config.upper_reward == "sum"
+
+    @property
+    def sets_places(self) -> bool:
+        return not self.is_coded
 
     @property
     def test_rate(self) -> float:
@@ -159,7 +171,7 @@ class Subgoal(Link, Observer):
     @property
     def radius(self) -> float | None:
         space = self.goal_space
-        if given := self.config.radius or space.radius:
+        if given := self.config.radius or space.radius or 0.5 * self.is_coded:
             return given
         comparable = self.in_goal_space and (not space.embeds or self.task.goal_space is space)
         own = self.task.radius if comparable else None

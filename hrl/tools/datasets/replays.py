@@ -23,6 +23,11 @@ def replay_of(run: Path) -> Stream:
     described = formats.open_json(folder.policy / "policy.json", "policy")
     contract, config = parse(Contract, described["contract"]), folder.config()
     level, path, spec = config["agent"], "agent", contract.spec
+    if spec.encoded:
+        raise InputError(
+            f"the replay of {run} holds a frozen encoder's features in place of images or text. "
+            "Record its policy with `hrl data collect` instead."
+        )
     while level["below"] is not None:
         if level["link"]["type"] != "subgoal" or level["link"]["entries"] or not spec.goal.size:
             raise InputError(

@@ -38,6 +38,11 @@ def export(run: str | Path, out: str | Path, *, skill_input: bool = False) -> Pa
     from hrl.tools.export import check, graph
 
     agent, contract = policy.load(folder := RunFolder.open(run, policy_only=True))
+    for leaf in contract.spec.encoded:
+        raise InputError(
+            f"this policy sees through the frozen encoder {leaf.encoder and leaf.encoder.model}, "
+            "which cannot be exported. Run it with hrl.load_policy."
+        )
     untouched, _ = policy.load(folder)  # tracing may change a module
     step = Step(agent, contract, policy.observed(folder), skill_input)
     name = " over ".join(str(x.level.policy) for x in agent.levels())

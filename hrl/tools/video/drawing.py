@@ -37,6 +37,17 @@ def caption(frame: Array, words: Sequence[str], success: bool) -> Array:
     return np.asarray(image)
 
 
+def above_lines(frame: Array, lines: Sequence[str]) -> Array:
+    """Add lines of text under a frame."""
+    size, width = max(frame.shape[1] // 26, 10), frame.shape[1]
+    image = Image.new("RGB", (width, 2 * round(0.75 * size) * len(lines)), (30, 30, 30))
+    draw = ImageDraw.Draw(image)
+    for index, line in enumerate(" ".join(x.split()) for x in lines):
+        fitting = min(size, size * (width - size) / draw.textlength(line, font_size=size))
+        draw.text((size / 2, (1.5 * index + 0.2) * size), line, "white", font_size=max(fitting, 6))
+    return np.concatenate([frame, np.asarray(image)]) if lines else frame
+
+
 def beside(frame: Array, picture: Array) -> Array:
     """Widen a frame with a smaller picture at its lower right, where it hides nothing."""
     panel = np.pad(picture, ((len(frame) - len(picture), 0), (0, 0), (0, 0)), constant_values=30)
@@ -61,12 +72,12 @@ def beside_plan(frame: Array, steps: Sequence[str], current: int) -> Array:
     return np.concatenate([frame, np.asarray(image)], axis=1)
 
 
-def framed(planes: Array, size: int) -> Array:
-    """Fit an image, [channels, height, width], into `size`, in a border of subgoal colour."""
+def framed(planes: Array, size: int, border: Color = SUBGOALS[0]) -> Array:
+    """Fit an image, [channels, height, width], into `size`, in a coloured border."""
     colours = planes if len(planes) == 3 else planes.mean(0, keepdims=True).repeat(3, 0)
     image = Image.fromarray(colours.transpose(1, 2, 0).clip(0, 255).astype(np.uint8))
     image = ImageOps.contain(image, (size, size), Image.Resampling.NEAREST)
-    ImageDraw.Draw(image).rectangle((0, 0, *np.subtract(image.size, 1)), None, SUBGOALS[0], 3)
+    ImageDraw.Draw(image).rectangle((0, 0, *np.subtract(image.size, 1)), None, border, 3)
     return np.asarray(image)
 
 

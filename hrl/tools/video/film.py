@@ -5,7 +5,7 @@ import functools
 import itertools
 import logging
 import math
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from hrl.evaluation.stored import StoredRun, open_run
 from hrl.roles import Link
 from hrl.roles.task import euclidean
 from hrl.tools.video import drawing, encoder, outcomes
+from hrl.tools.video.goals import FilmedGoal
 from hrl.training.episode_stats import LENGTH, EpisodeStats, reports_success
 
 DRAWN_SIZE = 400
@@ -48,6 +49,8 @@ class VideoRequest:
     """Draw goal space without trying the env's renderer."""
     pair: str | None = None
     """The file for a failed episode beside a solved one, which is written if there are both."""
+    goal: Sequence[str] = ()
+    """A goal in place of the env's: a sentence, numbers, or the file of each of its pictures."""
 
 
 def write_videos(request: VideoRequest, ready: Callable[[], None] = lambda: None) -> Captions:
@@ -56,7 +59,7 @@ def write_videos(request: VideoRequest, ready: Callable[[], None] = lambda: None
     `ready` is called once the policy and the env are loaded, before anything is rendered.
     """
     with open_run(request.run, request.changes, filming=True) as run:
-        film = _Film(run, wants_pair=request.pair is not None)
+        film = _Film(run, request.pair is not None, request.goal)
         with contextlib.closing(film.pool):
             ready()
             try:
@@ -83,14 +86,16 @@ def live_frames(run: StoredRun) -> Generator[Array, None, None]:
 class _Film:
     """Films some episodes, followed by a grid of the agent's options or skills if it has any."""
 
-    def __init__(self, run: StoredRun, wants_pair: bool) -> None:
+    def __init__(self, run: StoredRun, wants_pair: bool, goal: Sequence[str] = ()) -> None:
         self._run, self._config = run, run.config.video
         scenario = self._config.scenario
         options = run.factory.options
         if scenario is not None:
             options = starts_of((run.config.eval.scenarios | run.config.eval.tasks)[scenario])[0]
         options = {**options, **run.task_options}
-        self.pool = LocalPool(lambda: run.factory.make_tracked(True), 1, run.task.contract, options)
+        self._goal = FilmedGoal(run.task, goal)
+        env = self._goal.fitted(run.factory.make_tracked(True))
+        self.pool = LocalPool(lambda: env, 1, self._goal.contract, options)
         self._limit = episode_limit(run.config.eval, self.pool.envs[0])
         self._has_goals = run.task.contract.spec.goal.size > 0
         self._links = [a.level.link for a in run.agent.levels() if a.level.link is not None]
@@ -147,6 +152,8 @@ class _Film:
                 in_scene = scene.takes_marks and own_goals
                 frame = scene.frame(self._marks(played) if in_scene else ())
                 size = max(2 * min(frame.shape[:2]) // 5, 1)
+                for picture in self._goal.pictures(played.step):
+                    frame = drawing.beside(frame, drawing.framed(picture, size, drawing.GOAL))
                 if self._subgoal_links and (images := self._subgoal_images(played)):
                     frame = drawing.beside(frame, drawing.framed(images[0][0], size))
                 elif self._subgoal_links and not in_scene:
@@ -207,7 +214,7 @@ class _Film:
         agent, limit = self._run.agent, self._limit
         for played in play(agent, self.pool, end, config.seed, limit, pinned=pinned, first=first):
             if not skills:
-                success = self._run.task.successes(played.step)
+                success = self._goal.successes(played.step)
                 self._scores.add(played.episodes[:1], played.step.own_reward[:1], success[:1])
             yield played
 
@@ -299,12 +306,15 @@ class _Film:
     def _captioned(self, frame: Array, played: Played) -> Array:
         step = played.step
         words = [f"episode {played.episodes[0] + 1}", f"step {played.lengths[0]}"]
-        if self._has_goals:
+        if self._goal.is_numbers:
             measure = euclidean if self._as_in_env or not self._in_goal_space else self._space.gap
             gap = measure(step.batch.next_observation.achieved_goal, step.batch.goal)[0]
             words.append(f"distance {gap:.3g}")
-        else:
+        elif not self._has_goals:
             words.append(f"reward {step.reward[0]:.2f}")
-        success = bool(self._run.task.successes(step)[0] == 1)
+        success = bool(self._goal.successes(step)[0] == 1)
         words += filter(None, [self._name(played), "success" * success])
-        return drawing.caption(frame, words, success)
+        commands = self._run.agent.commands(played.carry, played.lanes)
+        said = [link.caption(x[0]) for link, x in zip(self._links, commands, strict=True)]
+        lines = [*self._goal.lines(step), *(f"command: {x}" for x in said if x)]
+        return drawing.above_lines(drawing.caption(frame, words, success), lines)

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,7 @@ def record(
     check: Callable[[], None] = lambda: None,
     pair: Path | None = None,
     in_thread: bool = False,
+    goal: Sequence[str] = (),
 ) -> Captions:
     """Write a video of a stored policy to `out`. Returns how its episodes ended, by file name.
 
@@ -43,6 +44,7 @@ def record(
         check: Called while waiting. It may raise to stop the recording.
         pair: A file for a failed episode beside a solved one. It is written if there are both.
         in_thread: Raise `NeedsMainThread` where the video would be made in this process.
+        goal: The parts of a goal in place of the env's, as `VideoRequest` takes them.
     """
     out.parent.mkdir(parents=True, exist_ok=True)
     request = VideoRequest(
@@ -50,6 +52,7 @@ def record(
         str(out.resolve()),
         changes,
         pair=str(pair.resolve()) if pair else None,
+        goal=goal,
     )
     status, messages, captions = _in_child(request, check)
     if status == NOT_READY:  # perhaps the env or a module exists only in this process
