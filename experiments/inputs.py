@@ -168,9 +168,9 @@ EXPERIMENTS = [
         SUCCESS,
         target=0.9,
         variants=[
-            Variant("language-her", "language-her", BABY_AI, 60_000),
-            Variant("no-hindsight", "language-her", BABY_AI, 120_000, {"agent.relabel.future": 0}),
-            Variant("table", "language-her", BABY_AI, 60_000, {"task.encoders.text": "table"}),
+            Variant("language-her", "language-her", BABY_AI, 50_000),
+            Variant("no-hindsight", "language-her", BABY_AI, 100_000, {"agent.relabel.future": 0}),
+            Variant("table", "language-her", BABY_AI, 50_000, {"task.encoders.text": "table"}),
         ],
         every=5_000,
         episodes=100,
