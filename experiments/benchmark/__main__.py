@@ -24,12 +24,13 @@ from experiments.benchmark.race import PEERS, race
 from experiments.benchmark.sampling import sampling
 from experiments.benchmark.settings import Settings
 from experiments.benchmark.startup import short_runs, startup
+from experiments.benchmark.waits import policy_calls, two_cores, waits
 from experiments.harness import Row, parser_for
 from hrl.store.record import git_commit, versions
 
 ROWS = dict.fromkeys(CASES, race) | {
     "startup": startup, "short": short_runs, "sampling": sampling, "presets": every_preset,
-    "hiql-large": beside_ogbench,
+    "hiql-large": beside_ogbench, "policy": policy_calls, "cores": two_cores, "waits": waits,
 }  # fmt: skip
 USUAL = {
     "cpu": [row for row in ROWS if row not in ("hiql-large", "presets")],
@@ -38,7 +39,7 @@ USUAL = {
 ALONE = ("rltools", "sbx")
 """The peers that have an extra of their own."""
 CPU_ONLY = ("rltools", "tianshou")
-TURNS, MINUTES = {"cpu": 5, "cuda": 3}, {"cpu": 15, "cuda": 7.5}
+TURNS, MINUTES = {"cpu": 5, "cuda": 3}, {"cpu": 40, "cuda": 7.5}
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:

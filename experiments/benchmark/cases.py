@@ -61,19 +61,24 @@ def hiql(width: int, batch_size: int) -> PresetCase:
 AS_OGBENCH = {"hidden": [512] * 3, "batch_size": 1024, "values": 2, "subgoal_space": 10}
 """OGBench's HIQL has two value networks and a learned subgoal code, which the preset lacks."""
 LARGE = {f"agent.below.learner.{key}": value for key, value in AS_OGBENCH.items()}
-NO_UPDATES = {"num_envs": LANES, "collect.backend": "vector", "agent.learner.start": 10**12}
+VECTOR = {"num_envs": LANES, "collect.backend": "vector"}
+NO_UPDATES, BELOW = VECTOR | {"agent.learner.start": 10**12}, {"agent.below.learner.start": 10**12}
 CASES: dict[str, Case | PresetCase] = {
-    "ddpg-her": Case("ddpg", PUSH, (64, 64), 256, 1, 400, START + 1000),
+    "ddpg-her": Case("ddpg", PUSH, (64, 64), 256, 1, 800, START + 8000),
     "sac-her": Case("sac", PUSH, (256, 256, 256), 256, 1, 96, START + 400),
     "ppo": Case("ppo", "CartPole-v1", (64, 64), 256, 0, 6 * ROLLOUT, 25 * ROLLOUT),
-    "dqn": Case("dqn", "CartPole-v1", (64, 64), 128, 0.25, 2400, START + 4000),
-    "sac-1": Case("sac", "Pendulum-v1", (64, 64), 100, 1, 2000, START + 1000, envs=1),
+    "dqn": Case("dqn", "CartPole-v1", (64, 64), 128, 0.25, 8000, START + 10_000),
+    "sac-1": Case("sac", "Pendulum-v1", (64, 64), 100, 1, 4000, START + 5000, envs=1),
     "ppo-1": Case("ppo", "CartPole-v1", (64, 64), 256, 0, 4 * ROLLOUT, 12 * ROLLOUT, envs=1),
-    "planner": PresetCase("planner", "PointMaze_Large-v3", 5000, 10_000),
+    "planner": PresetCase("planner", "PointMaze_Large-v3", 5000, 12_000),
     "hac": PresetCase("hac", "PointMaze_Medium-v3", 5000, 15_000),
-    "her": PresetCase(HER, PUSH, 500, 2000),
+    "her": PresetCase(HER, PUSH, 500, 11_000),
     "hiql": hiql(256, 256),
     "hiql-large": PresetCase("hiql", "PointMaze_Medium-v3", 256, 256, LARGE, offline=True),
     "lanes": PresetCase(HER, "hrl/WallMaze-v0", 50 * LANES, 50 * LANES, NO_UPDATES),
+    "lanes-hac": PresetCase("hac", "hrl/WallMaze-v0", 50 * LANES, 50 * LANES, NO_UPDATES | BELOW),
+    "lanes-planner": PresetCase(
+        "planner", "hrl/WallMaze-v0", 50 * LANES, 50 * LANES, VECTOR | BELOW
+    ),
 }
 """A turn of `lanes` is one whole episode, so that it includes a reset."""

@@ -38,13 +38,15 @@ def markdown(rows: list[Row]) -> str:
             lines.append(
                 [f"`{name}`", cell(ours, False), *ratios, "; ".join(x or "-" for x in memory)]
             )
-    others = [["figure", "median and range"]]
+    others, waits = [["figure", "median and range"]], [["waiting for", "seconds"]]
     for what, row in found.items():
         name, _, figure = what.partition(": ")
         shown = isinstance(CASES.get(name), Case) and figure.endswith(("hrl", *PEERS))
-        if not shown and MEMORY not in figure:
+        if name == "waits":
+            waits.append([figure.removeprefix("seconds for "), cell(row)])
+        elif not shown and MEMORY not in figure:
             others.append([f"`{name}`: {figure}", cell(row)])
-    return "\n".join(_table(x) for x in (lines, others) if len(x) > 1)
+    return "\n".join(_table(x) for x in (lines, others, waits) if len(x) > 1)
 
 
 def _table(lines: list[list[str]]) -> str:
