@@ -30,9 +30,10 @@ _NUMBERS = itertools.count()
 
 def command(settings: Settings, line: str, cores: int = 0) -> Callable[[], object]:
     """A function that runs `hrl LINE`. NEW in the line becomes a new name each time."""
-    allowed = ["taskset", "-c", str(settings.cores()[0])] if cores == 1 else []
+    prefix = ["taskset", "-c", str(settings.cores()[0])] if cores == 1 else []
+    prefix += [sys.executable, "-m", "hrl"]
     return lambda: subprocess.run(
-        [*allowed, sys.executable, "-m", "hrl", *line.replace("NEW", f"new-{next(_NUMBERS)}").split()],
+        [*prefix, *line.replace("NEW", f"new-{next(_NUMBERS)}").split()],
         env=environment(), cwd=settings.folder, check=True, capture_output=True,
         timeout=settings.seconds_left(),
     )  # fmt: skip
@@ -48,7 +49,13 @@ def fake_runs(folder: Path, count: int) -> str:
     """Finished runs of 5 seeds for each of up to 10 tasks and 10 variants, with 100 evaluations."""
     rng = np.random.default_rng(0)
     for n in range(count):
-        (run := folder / f"runs-{count}" / str(n)).mkdir(parents=True)
+        (
+            run := folder
+            / f"runs-{count}"
+            / f"variant-{n // 50}"
+            / f"task-{n // 5 % 10}"
+            / f"seed-{n % 5}"
+        ).mkdir(parents=True)
         config = f"env: Task{n // 5 % 10}-v0\nseed: {n % 5}\nsteps: 100\nnum_envs: {1 + n // 50}\n"
         (run / "config.yaml").write_text(config)
         (run / "run.json").write_text(json.dumps({"format": 2, "status": "done", "step": 100}))
@@ -86,15 +93,16 @@ def waits(name: str, settings: Settings) -> Iterator[Row]:
         return run(f"train sac {env} --steps 1050 --out NEW {QUIET}")
 
     cases: dict[str, tuple[Callable[[int], Callable[[], object]], int, int]] = {
-        "`hrl train her` for 20 steps of {:,} Fetch envs": (
-            lambda n: run(f"train her --env {PUSH} --steps 20 --out NEW {QUIET} num_envs={n}"), 1, 20,
+        "`hrl train her` for 20 steps, with {:,} Fetch env(s)": (
+            lambda n: run(f"train her --env {PUSH} --steps 20 --out NEW {QUIET} num_envs={n}"),
+            1, 20,
         ),
         "`hrl eval` of {:,} Fetch episodes": (lambda n: run(f"eval push --episodes {n}"), 10, 500),
-        "`hrl video` of {:,} Fetch episodes": (
+        "`hrl video` of {:,} Fetch episode(s)": (
             lambda n: run(f"video push --episodes {n} --out NEW.mp4"), 1, 8,
         ),
         "`hrl train` for one update on {:,},000 steps of data": (offline, 10, 1000),
-        "`hrl data make` of {:,} cube episodes": (
+        "`hrl data make` of {:,} cube episode(s)": (
             lambda n: run(f"data make cube-single-play-v0 --episodes {n} --out NEW.npz"), 1, 10,
         ),
         "a planner's rebuild with {:,} landmarks": (rebuild, 400, 4900),

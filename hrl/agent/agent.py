@@ -16,6 +16,7 @@ from hrl.core.carry import Carry
 from hrl.core.module import Module
 from hrl.core.spaces import Array
 from hrl.core.state import Stateful
+from hrl.learn.modes import networks_of
 from hrl.roles import Learner, Prioritizer, Stage
 
 
@@ -50,6 +51,12 @@ class Agent(Stateful):
 
     def modules(self) -> list[Module]:
         return [module for agent in self.levels() for module in agent.level.modules.values()]
+
+    def is_built_in(self) -> bool:
+        """Return whether all modules and networks are hrl's own, and run no code of a user's."""
+        parts: list[object] = [*(modules := self.modules())]
+        parts += [x for module in modules for net in networks_of(module) for x in net.modules()]
+        return all(type(x).__module__.startswith(("hrl.", "torch.")) for x in parts)
 
     def act(
         self,

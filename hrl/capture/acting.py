@@ -21,7 +21,8 @@ from hrl.core.spaces import Array
 from hrl.core.state import Service
 
 COMPILE_FROM = 1000
-"""A carry's first steps run plainly, so that short runs and evaluations never wait to compile."""
+"""A carry's first steps run plainly, so that short runs and evaluations never wait to compile. A
+step counts once more for each 100 lanes."""
 _CPU = torch.device("cpu")
 
 
@@ -58,7 +59,8 @@ class ActingStep(Service):
             (lanes,) = due.nonzero()
             rows = observation[lanes], goal[lanes], take(more, lanes)
             return self._function(*rows, carry, lanes, *rest)
-        if self._owners is None or carry.steps < COMPILE_FROM or self._name in carry.plain:
+        is_early = carry.steps * (1 + carry.lanes // 100) < COMPILE_FROM
+        if self._owners is None or is_early or self._name in carry.plain:
             return self._function(observation, goal, more, carry, due, *rest)
         given = *vars(observation).values(), goal, more, due
         program = carry.programs.get(key := (self, *rest))

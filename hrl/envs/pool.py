@@ -61,7 +61,10 @@ class Arrival(NamedTuple):
     after: tuple[Array, ...]
     """The parts of the next `Observation`, the next goal and the exact achieved goal."""
     sent: Array
-    raw_before: list[tuple[Stack, int]]
+    stacks: list[Stack]
+    """The stack that holds each raw observation from before the step."""
+    rows: Array
+    """The row of each in its stack."""
 
 
 class EnvPool:
@@ -85,7 +88,8 @@ class EnvPool:
         self._sent = np.zeros((count, *contract.units.shape), contract.units.dtype)
         self._seeds = [0] * count * backend.repeats
         self._actions: list[list[Array]] = [[] for _ in self._seeds]
-        self._raw: list[Any] = [None] * count
+        self._stacks: list[Any] = [None] * count
+        self._rows = self._all_rows = np.arange(count)
         """The stack that holds each lane's latest raw observation, and its row there."""
         self.observation = Observation.zeros(contract.spec, count)
         """Every lane's latest observation. It and `goal` are replaced, and never changed."""
@@ -108,7 +112,7 @@ class EnvPool:
         try:
             self._read_resets(self.backend.reset(lanes, seeds, self.options))
         except (Exception, SystemExit) as error:
-            if isinstance(error, InputError) and not any(self._raw[x] for x in lanes):
+            if isinstance(error, InputError) and not any(self._stacks[x] for x in lanes):
                 raise  # this is the first reset, so its options are wrong
             raise self._failure(error, "reset") from error
 
@@ -134,13 +138,16 @@ class EnvPool:
             self._read_resets(resets)
             if steps is None:
                 return None
-            lanes, raw = steps[0], self._raw
-            before = *self._latest(), self._exact_goal, self._sent
+            lanes, raw = steps[0], self._stacks
+            before = *self._latest(), self._exact_goal, self._sent, self._rows
             if len(lanes) < self.count:
-                before, raw = tuple(x.take(lanes, 0) for x in before), [raw[x] for x in lanes]
+                before, raw = (
+                    tuple(x.take(lanes, 0) for x in before),
+                    [raw[x] for x in lanes.tolist()],
+                )
             after = self._read(lanes, steps[1], steps[5], (Observation(*before[:4]), before[5]))
             self._busy[lanes] = False
-            return Arrival(steps, before[:6], after, before[6], raw)
+            return Arrival(steps, before[:6], after, before[6], raw, before[7])
         except (Exception, SystemExit) as error:
             raise self._failure(error, "step") from error
 
@@ -256,16 +263,16 @@ class EnvPool:
                 and np.count_nonzero(np.isfinite(rows)) < rows.size
             ):
                 raise self._not_finite(new)
-        places = zip(itertools.repeat(raw), range(len(lanes)))
         if len(lanes) == self.count:
             self.observation, self.goal, self._exact_goal = observation, goal, exact_goal
-            self._raw = list(places)
+            self._stacks, self._rows = [raw] * self.count, self._all_rows
         else:
             pairs = zip((*self._latest(), self._exact_goal), (*new, exact_goal), strict=True)
             *parts, self.goal, self._exact_goal = (self._with(x, lanes, y) for x, y in pairs)
-            self.observation, self._raw = Observation(*parts), self._raw.copy()
-            for lane, place in zip(lanes.tolist(), places, strict=True):
-                self._raw[lane] = place
+            self.observation, self._stacks = Observation(*parts), self._stacks.copy()
+            self._rows = self._with(self._rows, lanes, self._all_rows[: len(lanes)])
+            for lane in lanes.tolist():
+                self._stacks[lane] = raw
         self.idle[lanes] = True
         return *new, exact_achieved
 
@@ -289,18 +296,19 @@ class EnvPool:
 
 
 def _joined(arrivals: list[Arrival]) -> Arrival:
-    steps, before, after, sent, raw = zip(*arrivals, strict=True)
+    steps, before, after, sent, stacks, rows = zip(*arrivals, strict=True)
 
-    def join(rows: Any) -> Any:
-        columns = zip(*rows, strict=True)
+    def join(tuples: Any) -> Any:
+        columns = zip(*tuples, strict=True)
         return tuple(chained(x) if isinstance(x[0], Stack) else np.concatenate(x) for x in columns)
 
-    places = [*itertools.chain(*raw)]
-    return Arrival(join(steps), join(before), join(after), np.concatenate(sent), places)
+    raw = [*itertools.chain(*stacks)], np.concatenate(rows)
+    return Arrival(join(steps), join(before), join(after), np.concatenate(sent), *raw)
 
 
 def _env_step(arrival: Arrival) -> EnvStep:
-    (lanes, observations, rewards, terminated, truncated, infos), before, after, sent, raw = arrival
+    steps, before, after, sent, stacks, rows = arrival
+    lanes, observations, rewards, terminated, truncated, infos = steps
     if rewards.dtype.kind not in "biuf":
         wrong = next((x for x in rewards.tolist() if not isinstance(x, int | float)), 0)
         raise RunError(f"the env gave {wrong!r:.40} as a reward. It must be a number.")
@@ -324,7 +332,7 @@ def _env_step(arrival: Arrival) -> EnvStep:
     )
     return EnvStep(
         lanes, batch, rewards, own_rewards, truncated, successes(infos), before[5], after[5], sent,
-        lambda i: raw[i][0][raw[i][1]], observations, infos,
+        lambda i: stacks[i][rows[i]], observations, infos,
     )  # fmt: skip
 
 

@@ -1,9 +1,8 @@
 """Noticing, in a few microseconds, that some Python objects are no longer as they were."""
 
-import contextlib
 import itertools
 import operator
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextvars import ContextVar
 from typing import Any
 
@@ -16,18 +15,18 @@ _HOOKS = operator.attrgetter("_backward_hooks")
 _OWN_CODE = ContextVar[object]("own code", default=None)
 
 
-@contextlib.contextmanager
-def only_own_code() -> Iterator[None]:
-    """Promise that all code in this block that can reach an agent is hrl's own.
+class OnlyOwnCode:
+    """In and between `with` blocks of one such object, only hrl's own code may change an agent.
 
-    That code changes what guards watch only by setting an attribute of a module. So in the block, a
-    guard that has found no change does not look again until that happens.
+    That code changes what guards watch only by setting an attribute of a module. So in the blocks,
+    a guard that has found no change does not look again until that happens.
     """
-    token = _OWN_CODE.set(object())
-    try:
-        yield
-    finally:
-        _OWN_CODE.reset(token)
+
+    def __enter__(self) -> None:
+        self._token = _OWN_CODE.set(self)
+
+    def __exit__(self, *error: object) -> None:
+        _OWN_CODE.reset(self._token)
 
 
 class Guard:

@@ -1,5 +1,6 @@
 """A stored policy as a function from an env's raw observations to its actions."""
 
+import contextlib
 import copy
 import logging
 from collections.abc import Callable, Mapping
@@ -17,6 +18,8 @@ from hrl.core.errors import InputError, describe
 from hrl.core.spaces import Array
 from hrl.envs.adapters.tensors import on_host
 from hrl.envs.contract.contract import Contract
+from hrl.envs.stacks import Listed, Stack, VectorStack
+from hrl.learn.guard import OnlyOwnCode
 from hrl.store import policy
 from hrl.store.explanations import Explanation
 from hrl.store.folder import RunFolder
@@ -35,6 +38,7 @@ class TrainedPolicy:
         memory = agent.level.config.network.memory
         self._remembers = agent.below is not None or memory is not None or contract.spec.frames > 1
         self._carry, self._compiles = Carry(0), True
+        self._private = OnlyOwnCode() if agent.is_built_in() else contextlib.nullcontext()
         self.reset()
 
     def reset(self, skill: Any = None) -> None:
@@ -50,13 +54,15 @@ class TrainedPolicy:
 
     def __call__(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
         """The best action, in the env's own units."""
-        observation, info = on_host((observation, info))
+        if (
+            info
+            or type(observation) is not dict
+            or {*map(type, observation.values())} != {np.ndarray}
+        ):
+            observation, info = on_host((observation, info))
         try:
             count = self._batch_size(observation)
-            rows, infos = [observation], [info or {}]
-            if count is not None:
-                rows = [_row(observation, i) for i in range(count)]
-                infos = [_entries(info or {}, i) for i in range(count)]
+            rows, infos = self._stacks(observation, info or {}, count)
             if len(rows) != self._carry.lanes:
                 self._resize(len(rows), is_single=count is None)
             is_first = self._last is None
@@ -73,11 +79,12 @@ class TrainedPolicy:
                 f"this observation is not like those of the policy's env ({describe(error)}). "
                 "Pass it as the env gave it, with the same wrappers."
             ) from None
-        if not is_first:
-            self._agent.advance(seen, goal, self._carry, self._every, self._none)
-        elif self._skill is not None:
-            self._agent.pin(self._carry, self._every, np.stack([self._skill] * len(rows)))
-        action = self._agent.act(seen, goal, self._carry, self._every)
+        with self._private:
+            if not is_first:
+                self._agent.advance(seen, goal, self._carry, self._every, self._none)
+            elif self._skill is not None:
+                self._agent.pin(self._carry, self._every, np.stack([self._skill] * len(rows)))
+            action = self._agent.act(seen, goal, self._carry, self._every)
         action = self._contract.units.convert(action)
         return _row(action, 0) if count is None else action
 
@@ -119,14 +126,20 @@ class TrainedPolicy:
         found = read(Explanation(self._agent, *trial._last, before, trial._carry))
         return found[0] if self._batch_size(on_host(observation)) is None else found
 
+    def _stacks(self, observation: Any, info: Any, count: int | None) -> tuple[Stack, Stack]:
+        if count is None:
+            return Listed([observation]), Listed([info])
+        infos = Listed([_entries(info, i) for i in range(count)] if info else [info] * count)
+        if self._contract.action_mask is None:
+            return VectorStack(observation, np.arange(count), count), infos
+        return Listed([_row(observation, i) for i in range(count)]), infos
+
     def _resize(self, count: int, is_single: bool) -> None:
         if self._last is not None and self._remembers:
             log.warning("the batch has changed its size, so every row's episode begins anew.")
         self._carry, self._last = Carry(count), None
         self._every, self._none = np.ones(count, bool), np.zeros(count, bool)
-        if (
-            is_single and self._compiles
-        ):  # a controller should not stall later, or change its rounding
+        if is_single and self._compiles:  # a controller must not stall later, or round otherwise
             self._carry.steps = COMPILE_FROM
 
     def _checked(self, skill: Any) -> Array:
@@ -169,6 +182,8 @@ def load_policy(run: str | Path, device: str | torch.device = "cpu") -> TrainedP
 
 
 def _row(tree: Any, index: int) -> Any:
+    if type(tree) is np.ndarray:
+        return tree[index]
     if isinstance(tree, Mapping):
         return {key: _row(item, index) for key, item in tree.items()}
     return tuple(_row(item, index) for item in tree) if isinstance(tree, tuple) else tree[index]

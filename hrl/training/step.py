@@ -33,9 +33,8 @@ from hrl.envs.offline import recorded
 from hrl.envs.pool import Arrival, EnvPool
 from hrl.envs.stacks import Stack
 from hrl.learn import precision
-from hrl.learn.guard import only_own_code
+from hrl.learn.guard import OnlyOwnCode
 from hrl.learn.loss import losses_of
-from hrl.learn.modes import networks_of
 from hrl.ops.moments import Means
 from hrl.roles import Phase
 from hrl.training.block import Block, block_size
@@ -147,13 +146,7 @@ class Training(state.Stateful):
             agent.trainer.stopwatch = self.stopwatch
             agent.trainer.draws_ahead = config.collect.overlap
         self.phases: Phase | None = self.agent.level.get("phases")
-        modules = self.agent.modules()
-        layers = [
-            x for module in modules for network in networks_of(module) for x in network.modules()
-        ]
-        self._is_built_in = all(
-            type(x).__module__.startswith(("hrl.", "torch.")) for x in (*modules, *layers)
-        )
+        self._is_built_in = self.agent.is_built_in()
         self.carry = Carry(lanes)
         self.block, self._unscored = Block(self.agent, lanes), list[Arrival]()
         self.step = self.last_step = 0
@@ -186,7 +179,7 @@ class Training(state.Stateful):
 
     def run_to(self, stop: int, before_step: Callable[[], None] = lambda: None) -> None:
         """Advance to the step `stop`. `before_step` may raise, but must leave the agent alone."""
-        with only_own_code() if self._is_built_in else contextlib.nullcontext():
+        with OnlyOwnCode() if self._is_built_in else contextlib.nullcontext():
             while self.step < stop:
                 before_step()
                 self.advance(stop)

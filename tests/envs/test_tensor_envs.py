@@ -189,13 +189,14 @@ def test_ppo_learns_the_same_as_through_the_host(actions):
     assert same(*found)
 
 
+@pytest.mark.parametrize("preset", ["her", "hac"])
 @pytest.mark.parametrize("device", DEVICES)
-def test_a_run_keeps_to_its_budget_is_evaluated_and_resumes(device):
+def test_a_run_keeps_to_its_budget_is_evaluated_and_resumes(device, preset):
     counted = []
     Points.hooks.append(lambda env: counted.append(env.num_envs))
     more = {"num_envs": 3, "env_kwargs": {"mode": "SameStep", "device": device}, "device": device}
-    assert train("her", ENV, 57, **more).evaluations[-1]["eval/length"] == (3 + 4 + 5) / 3
-    assert train("her", ENV, 63, **more).step == 63
+    assert train(preset, ENV, 57, **more).evaluations[-1]["eval/length"] == (3 + 4 + 5) / 3
+    assert train(preset, ENV, 63, **more).step == 63
     assert counted.count(3) == 63 / 3 + 2 * 5  # each evaluation takes five steps
     observations, _ = Points(4, device=device).reset(seed=0)
     assert hrl.load_policy("run", device)(observations).shape == (4, 2)

@@ -147,10 +147,10 @@ def successes(infos: Stack, keys: Sequence[str] = SUCCESS_KEYS) -> Array:
 
 
 def _packed(layout: Layout, dtype: Any, stack: Stack, root: Path = ()) -> Array:
-    rows = np.empty((len(stack), layout.size), dtype)
-    for leaf, span in layout.spans:
-        path = root + leaf.path
-        _fill(rows, (slice(None), span), required(stack, path), leaf, path)
+    rows, spans = np.empty((len(stack), layout.size), dtype), layout.spans
+    for leaf, span in spans:
+        path, where = root + leaf.path, (slice(None), span) if len(spans) > 1 else ...
+        _fill(rows, where, required(stack, path), leaf, path)
     return rows
 
 

@@ -121,22 +121,12 @@ class LandmarkGraph(Stateful):
         """
         if len(self._rows) * len(self) > CACHED_LANDMARKS:
             self._rows = {}
-        keys = [(end, failed.get(n, ()), forwards) for n, end in enumerate(ends)]
-        new: dict[Moves, list[int]] = {}
-        for end, moves, _ in dict.fromkeys(x for x in keys if x not in self._rows):
-            new.setdefault(moves, []).append(end)
-        for moves, roots in new.items():
-            first = len(self._rows)
-            self._rows |= {(x, moves, forwards): first + i for i, x in enumerate(roots)}
-            for i, found in enumerate(self._search(roots, moves, forwards)):
-                if not first or len(self._tables[i]) < len(self._rows):
-                    kept, self._tables[i] = (
-                        self._tables[i],
-                        np.empty((2 * len(self._rows), len(self)), found.dtype),
-                    )
-                    self._tables[i][:first] = kept[:first] if first else 0
-                self._tables[i][first : len(self._rows)] = found
-        return self._tables[0], self._tables[1], np.array([self._rows[x] for x in keys])
+        keys: list[Any] = [(x, "forwards") for x in ends] if forwards else list(ends)
+        for n, moves in failed.items():
+            keys[n] = (ends[n], moves) if moves else ends[n]
+            self._add_searches({keys[n]: ends[n]}, moves, forwards)
+        self._add_searches(dict(zip(keys, ends, strict=True)), (), forwards)
+        return self._tables[0], self._tables[1], np.array([*map(self._rows.get, keys)])
 
     def flat_layout(self) -> Array:
         """Coordinates [L, 2] for a picture, by multidimensional scaling of path lengths."""
@@ -153,11 +143,23 @@ class LandmarkGraph(Stateful):
             self._tree = scipy.spatial.KDTree(self.space.points(self.goals))
         return self._tree
 
-    def _search(self, roots: list[int], failed: Moves, forwards: bool) -> tuple[Array, Array]:
+    def _add_searches(self, roots: dict[Any, int], failed: Moves, forwards: bool) -> None:
+        """Search from those of the `roots` whose keys have no row in the tables yet."""
+        if not (roots := {key: x for key, x in roots.items() if key not in self._rows}):
+            return
         (start, end), repeats = self.edges, np.zeros(len(self.risk))
         for a, b in failed:
             repeats += (start == a) & np.isin(end, [b, *self.exits(b)])
         costs = self.length + self.penalty * (self.risk - np.log(discount_for(repeats)))
         pairs = (start, end) if forwards else (end, start)
         table = scipy.sparse.csr_array((costs, pairs), (len(self), len(self)))
-        return scipy.sparse.csgraph.dijkstra(table, True, roots, True)
+        first, last = len(self._rows), len(self._rows) + len(roots)
+        self._rows |= zip(roots, range(first, last), strict=True)
+        for i, found in enumerate(
+            scipy.sparse.csgraph.dijkstra(table, True, [*roots.values()], True)
+        ):
+            if not first or len(self._tables[i]) < last:
+                self._tables[i] = np.resize(
+                    self._tables[i] if first else found, (2 * last, len(self))
+                )
+            self._tables[i][first:last] = found

@@ -81,11 +81,11 @@ class LandmarkPlanner(PathPlanner):
 
     def draw_frontier(self, position: Array, visits: Array) -> Array:
         """For each of N positions, draw a reachable landmark with few `visits` [L], as a goal."""
-        graph, weights, drawn = self.graph, frontier_weights(visits), []
-        for here in graph.nearest(graph.space.points(position)):
-            shares = graph.reachable(here) * weights
-            drawn.append(self.rng.choice(len(graph), p=shares / shares.sum()))
-        return graph.goals[drawn]
+        graph = self.graph
+        here = graph.nearest(graph.space.points(position))
+        costs, _, rows = graph.searches(here.tolist(), forwards=True)
+        totals = (np.isfinite(costs[rows]) * frontier_weights(visits)).cumsum(1)
+        return graph.goals[(totals <= self.rng.random((len(here), 1)) * totals[:, -1:]).sum(1)]
 
     def _shifted(self, landmark: int, stalled_for: int) -> Array:
         """The landmark as a subgoal. After a failure, it is shifted in varying directions."""
