@@ -17,6 +17,8 @@ from hrl.config.resolve import resolve
 from hrl.training.step import Training
 
 BABY_AI, ARM = "BabyAI-GoToLocal-v0", f"{EXAMPLES}/camera_reach.py"
+LATER_SEEDS = (2, 3, 4)
+"""Seed 1 helped to choose the settings."""
 PARAPHRASES = (
     "walk over to {article} {colour} {thing}",
     "approach {article} {colour} {thing}",
@@ -168,9 +170,12 @@ EXPERIMENTS = [
         SUCCESS,
         target=0.9,
         variants=[
-            Variant("language-her", "language-her", BABY_AI, 50_000),
-            Variant("no-hindsight", "language-her", BABY_AI, 100_000, {"agent.relabel.future": 0}),
-            Variant("table", "language-her", BABY_AI, 50_000, {"task.encoders.text": "table"}),
+            Variant(name, "language-her", BABY_AI, steps, changes, LATER_SEEDS)
+            for name, steps, changes in (
+                ("language-her", 70_000, {}),
+                ("no-hindsight", 140_000, {"agent.relabel.future": 0}),
+                ("table", 70_000, {"task.encoders.text": "table"}),
+            )
         ],
         every=5_000,
         episodes=100,

@@ -118,7 +118,7 @@ def _probe(config: EncoderConfig, raw: Leaf) -> Array:
 
 def _run(config: EncoderConfig, raw: Leaf, values: list[Any]) -> Array:
     try:
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        with torch.no_grad():
             encoder = _load(config, raw, working_device())
             result = torch.as_tensor(encoder(values if raw.is_text else np.stack(values)))
             features = result.reshape(len(values), -1).float().cpu().numpy()
@@ -137,6 +137,7 @@ def _run(config: EncoderConfig, raw: Leaf, values: list[Any]) -> Array:
 
 
 @functools.cache
+@torch.random.fork_rng(devices=[])
 def _load(config: EncoderConfig, raw: Leaf, device: torch.device) -> Callable[[Any], Any]:
     is_pretrained = config.model not in _BUILT_IN and ":" not in config.model
     if (config.size or config.grid) and (raw.is_text or not is_pretrained):

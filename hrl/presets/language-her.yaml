@@ -6,10 +6,10 @@ task:
   encoders: {text: sentence-transformers/all-MiniLM-L6-v2}
   absorbing_failures: true
 agent:
-  learner: {type: dqn, gamma: 0.9, tau: 0.02, hidden: [128], batch_size: 64, updates_per_step: 0.25}
+  learner: {type: dqn, gamma: 0.9, tau: 0.02, hidden: [128], batch_size: 64, updates_per_step: 0.125}
   goal_inputs: [goal]
   network: {film: true, image_features: 128}
-  relabel: {type: her-words, future: 0.7}
+  relabel: her-words
   stages: [value-range]
-  explore: [{type: epsilon, p: {start: 1.0, end: 0.1, steps: 10_000}}]
+  explore: [{type: epsilon, p: {start: 1.0, end: 0.1, steps: 30_000}}]
   capacity: 100_000

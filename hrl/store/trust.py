@@ -27,7 +27,7 @@ _NEVER_CODE = re.compile(
     r"(wandb|copies|dataset|device|log|reset_options|task_options|observation|collect\.address"
     r"|task\.inputs|video\.scenario|eval\.(scenarios|tasks|best_by))(\..*)?"
     r"|contract\.spec(?!.*\.encoder\.model$).*"
-    r"|task[._]facts\..*|agent(\.below)*\.load"
+    r"|task[._]facts\..*|agent(\.below)*\.(load|link\.sentences\..*)"
 )
 """The keys whose text is never imported, even if it has a colon."""
 _ARGUMENT = re.compile(r"(eval\.)?(env_kwargs\..*|wrappers\.\d+\.(?!.*type).*)")

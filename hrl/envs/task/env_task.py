@@ -176,7 +176,8 @@ class EnvTask(Task, Stateful):
         if self.config.radius is None:
             return flags
         near = goal_distance(step.batch) <= self.config.radius
-        own_goals = self.config.achieved_goal and not self.contract.spec.goal.leaves[0].encoder
+        is_encoded = any(leaf.encoder for leaf in self.contract.spec.goal.leaves)
+        own_goals = self.config.achieved_goal and not is_encoded
         return np.where(np.isnan(flags) | bool(own_goals), near, flags)
 
     def transition(self, step: EnvStep) -> Batch:
