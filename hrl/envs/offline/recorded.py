@@ -46,6 +46,7 @@ def transitions(stream: Stream, task: EnvTask, relabels_rewards: bool = False) -
             sample.append(np.stack([distance, batch.goal_free_reward]))
             sampled += len(batch)
         yield batch
+        del batch, piece  # or they would stay in memory while the next piece is decoded
     if differing <= stream.steps / 100:
         return
     seen = f"{differing / stream.steps:.0%} of the rewards in {stream.name} differ from the env's"
@@ -71,6 +72,7 @@ def absorb(
         for values in (*exact, steps.action, steps.cut, steps.reward.round(3), *labels):
             checksum = zlib.crc32(np.ascontiguousarray(values).data, checksum)
         store(steps)
+        del steps, observed, exact
     return checksum
 
 
@@ -127,9 +129,12 @@ class _Converter:
         seen = Observation(state, self._pixels(), achieved, self._masks())
         cut = after == self.ends[self.episode]
         ended = cut & data.terminated.astype(bool)[self.episode]
+        # Images of one episode may be large, and slices do not copy them.
+        is_large = len(data.lengths) == 1 and seen.pixels.size > 0
+        now, then = (slice(-1), slice(1, None)) if is_large else (before, after)
         batch = Batch(
-            seen[before], goal[before], self._actions(), np.zeros(len(data), np.float32),
-            seen[after], goal[after], np.zeros(len(data), np.float32), ended, ended, cut,
+            seen[now], goal[before], self._actions(), np.zeros(len(data), np.float32),
+            seen[then], goal[after], np.zeros(len(data), np.float32), ended, ended, cut,
         )  # fmt: skip
         for key in self.task.facts.info_keys or ():
             batch.info[key] = self._info(key)[after].astype(np.float64)
