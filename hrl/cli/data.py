@@ -83,12 +83,15 @@ def info(dataset: str, env: str | None, as_json: bool, overrides: tuple[str, ...
     """Check and describe a dataset, or a run's replay. With --env, check that it fits."""
     from hrl.cli import text
     from hrl.config.resolve import read_overrides
+    from hrl.config.run import DataConfig
+    from hrl.core.config import parse
     from hrl.tools.datasets.files import summary
 
     with options.nothing_on_stdout():
         changes = dict(read_overrides(overrides))
         transform = changes.pop("data.transform", None)
-        found = summary(dataset, _factory(env, changes), transform and str(transform))
+        size = parse(DataConfig, {"image_size": changes.pop("data.image_size", None)}).image_size
+        found = summary(dataset, _factory(env, changes), transform and str(transform), size)
     click.echo(json.dumps(found) if as_json else text.dataset(found))
 
 

@@ -239,3 +239,18 @@ def test_training_takes_far_less_memory_than_the_decoded_images():
 
     decoded = 200 * 200 * 128 * 128 * 3
     assert peak_bytes(205) - peak_bytes(5) < decoded / 8
+
+
+def test_a_policy_learns_from_lerobots_cameras_and_its_task(hrl_main):
+    folder, size = str(lerobot_folder("2.1")), [16, 24]
+    result = train("bc", None, 3, dataset=folder, data__image_size=size)
+    assert np.isfinite(result.evaluations[-1]["eval/loss"])
+    cameras = dict.fromkeys(("front", "wrist"), np.zeros((*size, 3), np.uint8))
+    policy, seen = hrl.load_policy("run/best"), {"state": np.zeros(3), "images": cameras}
+    changes = [
+        {},
+        {"task": TASKS[1]},
+        *({"images": cameras | {x: y + 200}} for x, y in cameras.items()),
+    ]
+    assert len({tuple(policy(seen | {"task": TASKS[0]} | x)) for x in changes}) == 4
+    assert "uint8 [16, 24, 3]" in hrl_main("data", "info", folder, f"data.image_size={size}")[1]

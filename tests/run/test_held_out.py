@@ -90,3 +90,11 @@ def test_a_search_with_no_env_looks_for_the_lowest_loss(hrl_main):
     status, _, errors = hrl_main("sweep", "bc", *search, *more, "--confirm", "1", *settings)
     assert status == 0, errors
     assert "lr: 0.01" in Path("search/best.yaml").read_text()
+
+
+def test_options_are_scored_by_how_well_they_clone_labelled_episodes():
+    data = hrl.load_dataset(recorded("hrl/FourRooms-v0", episodes=5))
+    data.infos["skill"] = np.arange(len(data) + 5) // 3 % 2
+    more = {"dataset": str(hrl.save_dataset(data, "labelled.h5")), "data.labels": "skill"}
+    row = train("option-critic", None, 3, **more).evaluations[-1]
+    assert row["eval/loss"] >= row["eval/held_out/below/cloning_loss"] > 0

@@ -27,10 +27,10 @@ log = logging.getLogger("hrl")
 
 
 def load_dataset(source: DataSource) -> Dataset:
-    """Read a whole dataset into memory, and check it.
+    """Read a whole dataset, and check it. Large arrays of images are kept in a temporary file.
 
     Args:
-        source: A file, a Minari folder or id, a run folder (for its replay), or arrays by name:
+        source: A file, a folder, a Minari id, a run folder (for its replay), or arrays by name:
             `observations`, `actions`, `rewards`, `next_observations`, and flags such as
             `terminated` and `truncated`. What D4RL's and OGBench's loaders return works as it is.
     """
@@ -69,11 +69,15 @@ def convert(
 
 
 def summary(
-    source: DataSource, factory: EnvFactory | None, transform: str | None = None
+    source: DataSource,
+    factory: EnvFactory | None,
+    transform: str | None = None,
+    image_size: tuple[int, int] | None = None,
 ) -> dict[str, Any]:
     """What `hrl data info` shows. With a `factory`, the data is checked against that env."""
     with contextlib.ExitStack() as stack:
-        stream = ogbench_files.fitted(stack.enter_context(opened(source)), factory and factory.name)
+        stream = stack.enter_context(opened(source, image_size))
+        stream = ogbench_files.fitted(stream, factory and factory.name)
         stream, task = stack.enter_context(_checked(stream, factory, transform))
         pieces = [episode_statistics(piece) for piece, _ in stream]
         each = {key: np.concatenate([x[key] for x in pieces]) for key in pieces[0]}
@@ -104,7 +108,7 @@ def episode_statistics(data: Dataset, success_keys: Sequence[str] = SUCCESS_KEYS
 
 
 @contextlib.contextmanager
-def opened(source: DataSource) -> Iterator[Stream]:
+def opened(source: DataSource, image_size: tuple[int, int] | None = None) -> Iterator[Stream]:
     with contextlib.ExitStack() as stack:
         if isinstance(source, Dataset):
             stream = dataset.stream_of(_as_arrays(columns_of(source)), "the dataset", "hrl")
@@ -113,7 +117,7 @@ def opened(source: DataSource) -> Iterator[Stream]:
         elif ((path := Path(formats.locate(str(source), Path.cwd()))) / "run.json").is_file():
             stream = replay_of(path)
         else:
-            stream = stack.enter_context(formats.opened(path))
+            stream = stack.enter_context(formats.opened(path, image_size))
         yield stream
         for notice in stream.notices:
             log.warning("%s", notice)
