@@ -40,11 +40,11 @@ class FlowPolicy(hrl.Learner, hrl.Policy):
     def act(self, moment, carry):
         """Outside training it always starts from the same noise, so that acting repeats."""
         inputs, steps = moment.inputs, self.config.steps
-        x = self.usual_noise.expand(len(inputs), -1)
+        x = self.usual_noise.expand(inputs.shape[0], -1)
         if moment.rng is not None:
             x = inputs.new_tensor(moment.rng.normal(size=x.shape))
         for step in range(steps):
-            x = x + self.velocity(inputs, x, inputs.new_full((len(x), 1), step / steps)) / steps
+            x = x + self.velocity(inputs, x, torch.full_like(x[:, :1], step / steps)) / steps
         return hrl.Decision(x.cpu().numpy())
 
     @hrl.loss(trains="velocity")

@@ -50,7 +50,7 @@ class Recorder(Service):
             totals["reward"] = earlier + np.add.reduceat(steps.reward, first)
         if (replay := below._level.replay) is not None:
             stored = below._ends_row(held, rows)
-            positions = replay.positions(lanes, stored, steps.cut)
+            positions = replay.next_positions(steps.cut, lanes, stored)
             noted = commands.notes.get("below_first", positions)
             totals["below_first"] = np.where(is_new, positions, noted)[first]
         is_latest = ends_lane[last]
@@ -115,7 +115,7 @@ class Recorder(Service):
         whole.extras |= {"duration": last + 1 - first, "tested": np.zeros(len(last), bool)}
         if (below := self._level.below) is not None and (replay := below.replay) is not None:
             stored = over | True if below.link is None else below.link.in_hindsight(steps, over)[1]
-            at = replay.positions(np.full(len(steps), replay.actors), stored, steps.cut)
+            at = replay.next_positions(steps.cut, stored=stored)
             whole.extras |= {"below_first": at[first], "below_count": at[last] + 1 - at[first]}
         whole.extras |= link.dataset_extras(steps, over)
         self._keep(whole, None)

@@ -145,9 +145,9 @@ class Replay(Stateful, Service):
             self._checks_episodes = self.actors > 1 and self.length < LONG_LANE
 
     def add(self, batch: Batch, lanes: Array) -> Array:
-        """Store transitions, which are sorted by `lanes` and then by time. Return their rows."""
+        """Store transitions, and return their rows. Those of a lane are adjacent and in order."""
         cut, ends_lane = batch.cut, np.append(lanes[1:] != lanes[:-1], True)
-        position, age = self.positions(lanes, True, cut), places_in_runs(ends_lane | cut)
+        position, age = self.next_positions(cut, lanes), places_in_runs(ends_lane | cut)
         start = np.where(
             position - age == self.head[lanes], self.episode_start[lanes], position - age
         )
@@ -165,19 +165,22 @@ class Replay(Stateful, Service):
             self._note_ends(lanes[cut], start[cut], position[cut] + 1)
         return rows
 
-    def positions(self, lanes: Array, stored: Array | bool, cut: Array) -> Array:
-        """Return the position of each lane's next row, before each of some steps, [N].
+    def next_positions(self, cut: Array, lanes: Any = None, stored: Array | bool = True) -> Array:
+        """Return the position of its lane's next row before each of some steps, [N].
 
-        The steps are sorted as for `add`, and those marked in `stored` will be rows.
+        The steps are ordered as for `add`, and those marked in `stored` will be rows. By default
+        all are in the dataset's lane.
         """
+        lanes = np.full(len(cut), -1) if lanes is None else lanes
         before = np.cumsum(used := stored * (1 + cut)) - used
-        return self.head[lanes] + before - before[lanes.searchsorted(lanes)]
+        first = np.arange(len(cut)) - places_in_runs(np.append(lanes[1:] != lanes[:-1], True))
+        return self.head[lanes] + before - before[first]
 
     def extend(self, batch: Batch) -> Array:
         """Store whole episodes, in order, in the dataset's lane, and return their rows."""
         kind = np.int32 if self.dataset_slots < 2**31 else np.int64
         lanes, episode = np.full(len(batch), self.actors), np.cumsum(batch.cut) - batch.cut
-        positions = self.positions(lanes, True, batch.cut)
+        positions = self.next_positions(batch.cut)
         ends = positions[batch.cut] + 1
         starts = np.append(positions[0], ends[:-1] + 1)
         places = (x.astype(kind) for x in (positions, starts[episode], ends[episode]))

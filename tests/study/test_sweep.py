@@ -1,5 +1,6 @@
 import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -139,6 +140,21 @@ def test_local_runs_share_the_cores_and_a_killed_one_has_its_cause(monkeypatch):
     runs = sweep(seeds="0-3", variants={"small": {}, "large": workers}, options={"cores": 5})
     assert max(peaks) == 5
     assert {(run.state, "signal 9" in run.cause) for run in runs} == {("failed", True)}
+
+
+def test_a_run_of_a_sweep_is_told_its_share_of_the_cores(monkeypatch):
+    shares = []
+
+    def start(command, popen=subprocess.Popen, **options):
+        if "hrl.study.job" not in command:
+            return popen(command, **options)
+        shares.append(options["env"]["HRL_CORES"])
+        raise hrl.RunError("enough")
+
+    monkeypatch.setattr("hrl.study.job.subprocess.Popen", start)
+    with pytest.raises(hrl.RunError, match="enough"):
+        sweep(seeds="0", variants={"two": {"threads": 2}}, options={"cores": 8})
+    assert shares == ["2"]
 
 
 def test_time_left_comes_from_the_recent_pace():
