@@ -37,9 +37,10 @@ from hrl.store.folder import Row, RunFolder, is_evaluation
 from hrl.tools.diagnostics.folder import PREFIX, DiagnosticsFolder
 from hrl.tools.diagnostics.measure import Diagnostics
 from hrl.tools.diagnostics.trace import Trace
+from hrl.training.build import build_agent
 from hrl.training.dataset import open_dataset
 from hrl.training.env_factory import EnvFactory
-from hrl.training.step import Training, build_agent
+from hrl.training.step import Training
 
 JOBS = ("log", "eval", "video", "checkpoint")
 """The periodic jobs, in order. Each is also the config section that has its `every`."""

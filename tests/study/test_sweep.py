@@ -145,13 +145,13 @@ def test_local_runs_share_the_cores_and_a_killed_one_has_its_cause(monkeypatch):
 def test_a_run_of_a_sweep_is_told_its_share_of_the_cores(monkeypatch):
     shares = []
 
-    def start(command, popen=subprocess.Popen, **options):
+    def start(process, command, begin=subprocess.Popen.__init__, **options):
         if "hrl.study.job" not in command:
-            return popen(command, **options)
+            return begin(process, command, **options)
         shares.append(options["env"]["HRL_CORES"])
         raise hrl.RunError("enough")
 
-    monkeypatch.setattr("hrl.study.job.subprocess.Popen", start)
+    monkeypatch.setattr(subprocess.Popen, "__init__", start)
     with pytest.raises(hrl.RunError, match="enough"):
         sweep(seeds="0", variants={"two": {"threads": 2}}, options={"cores": 8})
     assert shares == ["2"]
