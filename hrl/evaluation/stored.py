@@ -16,6 +16,7 @@ from hrl.core.config import parse
 from hrl.core.device import choose_device, working_on
 from hrl.core.errors import InputError
 from hrl.envs.adapters import gl, ogbench
+from hrl.envs.config import CollectConfig
 from hrl.envs.task.env_task import EnvTask
 from hrl.evaluation.scoring import fitting_task
 from hrl.store import checkpoints, policy, trust
@@ -75,6 +76,9 @@ def open_run(
         data["data"].pop("transform", None)
     everything = description | data  # so that one refusal lists all of it
     config = parse(Settings, data | {"imports": trust.usable_imports(folder, everything, changes)})
+    if config.imports or ":" in f"{config.env}{config.eval.env}":
+        # A worker would import every file, and from where it was when the policy was trained.
+        config = config.model_copy(update={"collect": CollectConfig(workers=0)})
     with trust.importing(folder, changes), working_on(choose_device(config.device)):
         agent, contract = policy.load(folder, config.device, changes)
         factory = EnvFactory.for_evaluation(config)

@@ -48,7 +48,16 @@ def test_the_loss_is_the_learners_own_on_those_episodes():
 
 
 @pytest.mark.parametrize(
-    "preset", ["bcq", "crl", "gciql", "hiql", "latent-planner", "planner", "play", "qrl", "her"]
+    "preset",
+    [
+        "gciql",
+        "hiql",
+        "planner",
+        *(
+            pytest.param(x, marks=pytest.mark.slow)
+            for x in ("bcq", "crl", "her", "latent-planner", "play", "qrl")
+        ),
+    ],
 )
 def test_scoring_changes_nothing_in_training(preset):
     data = {"dataset": recorded(episodes=6), "task.radius": 0.2, "data.held_out": 0.3}

@@ -10,6 +10,7 @@ import pygame
 import pytest
 
 import hrl
+from hrl.training import spare_cores
 from tests.support.hub_server import as_the_hub
 from tests.support.tools import train
 
@@ -148,3 +149,11 @@ def test_with_no_display_watch_points_to_video(monkeypatch, hrl_main):
     monkeypatch.setenv("SDL_VIDEODRIVER", "no-such-driver")
     status, _, errors = hrl_main("watch", "run")
     assert status == 2 and "hrl video" in errors
+
+
+def test_evaluation_does_not_look_for_the_original_files_in_workers(monkeypatch):
+    Path("roaming_part.py").write_text(FILES["roaming_part.py"])
+    train("sac", MAZE, 2, eval__every=0, eval__max_steps=2, imports=["roaming_part.py"])
+    Path("roaming_part.py").unlink()
+    monkeypatch.setattr(spare_cores, "workers_for", lambda *arguments: 2)
+    assert hrl.evaluate("run")["length"] == 2

@@ -37,8 +37,8 @@ def on_a_small_budget(*arguments, **settings):
     adapting = {"agent.phases.trial_episodes": 1} if config.agent.phases else {}
     shorter = {k: x for k, x in small(config).items() if k.endswith(SHORTENED)}
     shorter |= {key: 4 for key in shorter if key.endswith(".rollout")}
-    if config.env == "Meta-World/MT10":  # it has an env for each task, and draws goals slowly
-        shorter |= {"num_envs": 10, "env_kwargs.num_goals": 1}
+    if str(config.env).startswith("Meta-World/"):  # it has an env for each task, and slow goals
+        shorter |= {"num_envs": config.num_envs, "env_kwargs.num_goals": 1}
     return resolve(config, FEW | adapting | shorter)
 
 
