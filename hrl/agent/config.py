@@ -91,6 +91,9 @@ class AgentConfig(Config):
     """The level below."""
     load: str | None = None
     """Copy this level's weights from another run's folder. Levels are matched bottom up."""
+    load_replay: bool = False
+    """With `load`, also take that level's replay, step count and schedules. The level then
+    goes on where it stopped, under this run's hyperparameters."""
     frozen: bool = False
     """Neither learn nor explore at this level."""
 
@@ -100,6 +103,8 @@ class AgentConfig(Config):
             raise ValueError("a level needs a `learner` or a `policy`.")
         if (self.link is None) != (self.below is None):
             raise ValueError("`link` and `below` go together: give both, or neither.")
+        if self.load_replay and (self.load is None or self.frozen):
+            raise ValueError("`load_replay` needs `load`, at a level that is not frozen.")
         return self
 
     def slots(self) -> Iterator[tuple[str, ModuleConfig]]:

@@ -26,6 +26,7 @@ class Trainer(Stateful):
     """Gives each learner of a level its updates, by the count of that level's transitions."""
 
     unsaved = ("loaders", "updaters", "_unread", "_on_policy", "_main", "draws_ahead")
+    optional_state = ("credit",)
 
     def __init__(self, level: Level) -> None:
         self._level, self.stopwatch = level, Stopwatch()
@@ -51,6 +52,8 @@ class Trainer(Stateful):
         self._on_policy = [x for x in self.loaders if x.request.rollout]
         self.offline = 0
         """How many of each learner's updates were made on the dataset alone."""
+        self.credit: dict[str, int] = {}
+        """How many more updates each learner made under earlier settings than these would give."""
         self.read: dict[str, tuple[int, Array]] = {}
         """Where each learner's last rollout ended: the level's steps, and the write heads."""
 
@@ -61,10 +64,19 @@ class Trainer(Stateful):
                 if rollouts:
                     self._update_on_rollout(learner, steps)
             elif samples:
-                made, request = self.updates[learner.path] - self.offline, learner.request
+                made, request = self._made(learner), learner.request
                 if (due := request.updates_by(steps) - made) > 0:
                     self._update_on_samples(learner, request, due, int(AHEAD * made))
         self.read_scalars()
+
+    def go_on_from(self, steps: int, updates: dict[str, int]) -> None:
+        """Take over a level that has made `updates` in `steps` transitions, with none still due."""
+        self.updates |= updates
+        for learner in self.loaders:
+            paid = max(learner.request.updates_by(steps), 0)
+            self.credit[learner.path] = self.updates[learner.path] - paid
+            if learner in self._on_policy and (replay := self._level.replay) is not None:
+                self.read[learner.path] = steps, replay.head.copy()
 
     def until_rollout(self, steps: int) -> float:
         """Return how many more transitions the level makes before a rollout can be due."""
@@ -98,6 +110,10 @@ class Trainer(Stateful):
         for (learner, name, _), value in zip(named, values, strict=True):
             self._log(learner, name, value)
         self.stopwatch.lap("updates")
+
+    def _made(self, learner: Learner) -> int:
+        """Return the number of updates that the level's transitions have paid for."""
+        return self.updates[learner.path] - self.offline - self.credit.get(learner.path, 0)
 
     def _log(self, learner: Learner, name: str, value: float) -> None:
         if not math.isfinite(value):

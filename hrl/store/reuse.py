@@ -3,18 +3,22 @@
 Levels are matched from the bottom up, so the lowest level of one run loads the lowest of the other.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
+import numpy as np
+
 from hrl.agent.agent import Agent
+from hrl.agent.config import AgentConfig
 from hrl.agent.level import Level
 from hrl.core import code, state
 from hrl.core.config import parse
 from hrl.core.errors import InputError
 from hrl.core.input_spec import NetworkConfig
 from hrl.core.module import Module
+from hrl.learn.modes import networks_of
 from hrl.modules.goals.coordinates import Coordinates
-from hrl.roles import Learner, Link
+from hrl.roles import Learner, Link, Observer, Prioritizer
 from hrl.store import trust
 from hrl.store.folder import RunFolder
 
@@ -38,7 +42,9 @@ def fill_in(config: Data, merge: Callable[[Any, Any], Any]) -> None:
             run = RunFolder.open(str(level["load"]))
             stored = _stored_levels(run, len(_levels(level)))
             dropped = {} if level is config["agent"] else {"goals": None, "phases": None}
-            theirs = stored[-len(_levels(level))] | dropped | {"frozen": False}
+            theirs = (
+                stored[-len(_levels(level))] | dropped | {"frozen": False, "load_replay": False}
+            )
             merged = merge(theirs, level)
             trust.require(run, {"agent": merged}, config)
             level.update(merged)
@@ -50,6 +56,8 @@ def load_levels(agent: Agent) -> None:
     for each in agent.levels():
         if each.level.config.load is not None:
             _load_level(each.level, len(list(each.levels())), each.level.config.load)
+            if each.level.config.load_replay:
+                _load_experience(each, each.level.config.load)
 
 
 def _load_level(level: Level, height: int, run: str) -> None:
@@ -68,6 +76,41 @@ def _load_level(level: Level, height: int, run: str) -> None:
         same = isinstance(stage, Learner) and stage.config.type_name == stored["type"]
         if same and (saved := states.get(_path(depth, f"stages.{index}"))):
             _load(stage, saved, run)  # such as the discriminator, which defines the skills
+
+
+def _load_experience(agent: Agent, run: str) -> None:
+    """Load a level's replay, its counts, and the modules that have gathered state of their own."""
+    level, folder, key = agent.level, RunFolder.open(run), f"{agent.level.path}.load_replay"
+    levels, saved = _stored_levels(folder, height := len([*agent.levels()])), folder.checkpoint()
+    path = "agent" + ".below" * (depth := len(levels) - height)
+    kinds = [
+        [(slot, module.type_name) for slot, module in config.slots()]
+        for config in (level.config, parse(AgentConfig, levels[depth]))
+    ]
+    if kinds[0] != kinds[1]:
+        raise InputError(f"{key} needs the same modules as in {run}. Make them agree.")
+    if (replay := level.replay) is not None:
+        lower = None if level.below is None or level.below.replay is None else level.below.config
+        if lower is not None and not (lower.load_replay and lower.load == run):
+            raise InputError(f"{key}: its rows refer to those below. Load those from {run} too.")
+        if replay.dataset_slots or saved["dataset"]:
+            raise InputError(f"{key} is for runs with no dataset. Use `load` alone.")
+        counters = (rows := saved["replays"].get(path, {})).get("counters", {})
+        ours = len(replay.head), replay.length
+        if not rows or (len(counters["head"]["array"]), counters["length"]) != ours:
+            raise InputError(f"{key} needs the same num_envs and capacity as in {run}.")
+        state.load(replay, rows)
+        replay.end_episodes(np.arange(replay.actors))
+    for slot, module in level.modules.items():  # the others hold only what their config gives
+        if isinstance(module, Learner | Observer | Prioritizer) or networks_of(module):
+            _load(module, saved["modules"][f"{path}.{slot}"], run, ("rng", "generator"))
+    stored = saved["training"]["agent"]["object"]
+    for _ in range(depth):
+        stored = stored["below"]["object"]
+    agent.steps, agent.clock, counts = stored["steps"], stored["clock"], stored["trainer"]["object"]
+    made = state.restore(None, counts["updates"])
+    updates = {level.path + name.removeprefix(path): count for name, count in made.items()}
+    agent.trainer.go_on_from(agent.steps, updates)
 
 
 def _load_link(link: Link, above: list[Data], states: Data, run: str) -> None:
@@ -124,10 +167,10 @@ def _check_same(level: Level, stored: Data, run: str) -> None:
             )
 
 
-def _load(module: Module, saved: Data, run: str) -> None:
+def _load(module: Module, saved: Data, run: str, without: Collection[str] = _NOT_LOADED) -> None:
     before = {name: getattr(value, "shape", None) for name, value in vars(module).items()}
     try:
-        state.load(module, saved, _NOT_LOADED)
+        state.load(module, saved, without)
         fits = all(getattr(vars(module)[k], "shape", None) == x for k, x in before.items() if x)
     except state.Mismatch as error:
         if error.__cause__ is None:

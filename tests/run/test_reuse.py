@@ -5,6 +5,8 @@ import pytest
 import hrl
 from tests.support.tools import LINE, POINT, same, saved_state, train
 
+GO_ON = {"load": "first", "load_replay": True}
+
 
 def actor(run, path="agent.below.learner"):
     return saved_state(run)["modules"][path]["actor"]
@@ -53,3 +55,44 @@ def test_a_level_that_does_not_fit_is_refused(walker, source, env, changes, mess
     with pytest.raises(hrl.InputError, match=message):
         train(source, env, **{"agent.below.load": walker, **changes})
     assert not (tmp_path / "run").exists()
+
+
+def test_a_level_goes_on_with_its_replay_and_step_count_under_other_settings():
+    train("td3-her", steps=50, out="first")  # a quarter of an update a step, from step 4
+    more = {"agent.learner.updates_per_step": 2, "agent.learner.lr": 1e-5}
+    rows = train("td3-her", steps=10, agent__load="first", agent__load_replay=True, **more).metrics
+    first, agent = hrl.load_agent("first"), hrl.load_agent("run")
+    assert rows[0]["train/updates"] == 11 + 20 == agent.modules["learner"].gradient_steps
+    assert agent.modules["learner"].actor_optimizer.lr == 1e-5
+    before, after = first.transitions(), agent.transitions()
+    assert len(after) == 60 and (after.action[:50] == before.action).all()
+    assert after.observation.state[50].tolist() != after.next_observation.state[49].tolist()
+    assert saved_state("run")["training"]["agent"]["object"]["steps"] == 60
+
+
+@pytest.mark.parametrize("preset", ["hiro", "option-critic"])
+def test_every_level_of_a_hierarchy_can_go_on(preset):
+    train(preset, steps=30, out="first")
+    keys = {f"agent{x}.{k}": v for x in ("", ".below") for k, v in GO_ON.items()}
+    train(preset, steps=40, **keys)
+    lowest = saved_state("run")["training"]["agent"]["object"]["below"]["object"]
+    assert lowest["steps"] == 70
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"num_envs": 2}, "same num_envs"),
+        ({"agent.below.capacity": 99}, "and capacity"),
+        ({"agent.below.priorities": "prioritized"}, "same modules"),
+        ({"agent.below.load": None}, "needs `load`"),
+        (
+            {"agent.load": "first", "agent.load_replay": True, "agent.below.load_replay": False},
+            "refer to those below",
+        ),
+    ],
+)
+def test_a_replay_that_does_not_fit_is_refused(changes, message):
+    train("hiro", steps=10, out="first")
+    with pytest.raises(hrl.InputError, match=message):
+        train("hiro", **{f"agent.below.{k}": x for k, x in GO_ON.items()} | changes)
