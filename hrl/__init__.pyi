@@ -30,6 +30,7 @@ from .learn.loss import loss as loss
 from .nets.build import NetworkSlot as NetworkSlot
 from .nets.build import build_network as build_network
 from .nets.mlp import MLP as MLP
+from .nets.mlp import LayersConfig as LayersConfig
 from .reports.write import report as report
 from .roles import Density as Density
 from .roles import Evaluator as Evaluator

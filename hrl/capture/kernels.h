@@ -52,6 +52,14 @@ INLINE double log_1_plus(double x) { return x * x < 1e-16 ? x : logarithm(1 + x)
 INLINE double logistic(double x) { return 1 / (1 + exponential(-x)); }
 INLINE double tanh_of(double x) { return x * x < 1e-8 ? x : 2 * logistic(2 * x) - 1; }
 
+// GELU's tanh approximation is x * gelu_gate(x), and its derivative is gelu_slope(x).
+constexpr double GELU_1 = 1.5957691216057308, GELU_3 = GELU_1 * 0.044715;
+INLINE double gelu_gate(double x) { return logistic(x * (GELU_1 + GELU_3 * x * x)); }
+INLINE double gelu_slope(double x) {
+    double gate = gelu_gate(x);
+    return gate * (1 + x * (1 - gate) * (GELU_1 + 3 * GELU_3 * x * x));
+}
+
 // Within its scope, floats under 1e-38 count as 0. Adam's moments decay to them, and they are slow.
 // Only Adam may use it: in a loss, the logarithm of such a float would become infinite.
 struct FlushDenormals {
@@ -319,6 +327,56 @@ KERNEL layer_norm_backward(float *__restrict grad, float *__restrict x, float *_
         sum *= 1.f / N, along *= 1.f / N;
         REPEAT(j, N) out[i * N + j] = scale[i] * (g[j] * weight[j] - sum - normal(j) * along);
         if (d_weight) REPEAT(j, N) d_weight[j] += g[j] * normal(j), d_bias[j] += g[j];
+    }
+}
+
+// out = (x - mean) * scale * weight + bias on each of N columns. In train mode it sets `mean` and
+// `scale` from the M rows, and moves the running statistics. In eval mode those two are null.
+template <Index M, Index N>
+KERNEL batch_norm(float *__restrict x, float *__restrict weight, float *__restrict bias,
+                  float *__restrict running_mean, float *__restrict running_var,
+                  float *__restrict out, float *__restrict mean, float *__restrict scale,
+                  float momentum, float eps, bool relu) {
+    alignas(64) float centre[N] = {}, spread[N] = {}, gain[N];
+    if (mean) {
+        REPEAT(i, M) REPEAT(j, N) centre[j] += x[i * N + j] - x[j];  // exact for a constant column
+        REPEAT(j, N) mean[j] = centre[j] = x[j] + centre[j] / M;
+        REPEAT(i, M) REPEAT(j, N) spread[j] += (x[i * N + j] - centre[j]) * (x[i * N + j] - centre[j]);
+        REPEAT(j, N) {
+            running_mean[j] += momentum * (centre[j] - running_mean[j]);
+            running_var[j] += momentum * (spread[j] / (M - 1) - running_var[j]);
+            scale[j] = 1 / __builtin_sqrtf(spread[j] / M + eps);
+            gain[j] = weight[j] * scale[j];
+        }
+    } else REPEAT(j, N) {
+        centre[j] = running_mean[j];
+        gain[j] = weight[j] / __builtin_sqrtf(running_var[j] + eps);
+    }
+    float floor = relu ? 0 : -__builtin_inff();
+    REPEAT(i, M) REPEAT(j, N) {
+        float y = (x[i * N + j] - centre[j]) * gain[j] + bias[j];
+        out[i * N + j] = y < floor ? floor : y;
+    }
+}
+
+// The gradients of `batch_norm`, of which any may be null. `spread` is its `scale` in train mode,
+// and the running variance in eval mode.
+template <Index M, Index N, bool train>
+KERNEL batch_norm_backward(float *__restrict grad, float *__restrict x, float *__restrict weight,
+                           float *__restrict mean, float *__restrict spread, float *__restrict out,
+                           float *__restrict d_weight, float *__restrict d_bias, float eps) {
+    alignas(64) float scale[N], sum[N] = {}, along[N] = {};
+    REPEAT(j, N) scale[j] = train ? spread[j] : 1 / __builtin_sqrtf(spread[j] + eps);
+    if (train || d_weight || d_bias) REPEAT(i, M) REPEAT(j, N) {
+        sum[j] += grad[i * N + j];
+        along[j] += grad[i * N + j] * (x[i * N + j] - mean[j]);
+    }
+    if (d_weight) REPEAT(j, N) d_weight[j] = along[j] * scale[j];
+    if (d_bias) REPEAT(j, N) d_bias[j] = sum[j];
+    REPEAT(j, N) sum[j] /= M, along[j] *= scale[j] * scale[j] / M, scale[j] *= weight[j];
+    if (out) REPEAT(i, M) REPEAT(j, N) {
+        float through_statistics = train ? sum[j] + (x[i * N + j] - mean[j]) * along[j] : 0;
+        out[i * N + j] = (grad[i * N + j] - through_statistics) * scale[j];
     }
 }
 

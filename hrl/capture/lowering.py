@@ -61,6 +61,12 @@ _SERIES = {
     "sigmoid": "logistic({self})",
     "silu": "{self} * logistic({self})",
     "silu_backward": "{grad_output} * logistic({self}) * (1 + {self} * logistic(-{self}))",
+    "elu": "{scale} * ({self} > 0 ? {self} : {alpha} * (exponential({input_scale} * {self}) - 1))",
+    "elu_backward": "{grad_output} * {scale} * ({self_or_result} > 0 ? 1 : {input_scale} * ("
+    "{is_result} ? {self_or_result} / {scale} + {alpha}"
+    " : {alpha} * exponential({input_scale} * {self_or_result})))",
+    "gelu": "{self} * gelu_gate({self})",
+    "gelu_backward": "{grad_output} * gelu_slope({self})",
     "softplus": "{beta} * {self} > {threshold} ? {self}"
     " : log_1_plus(exponential({beta} * {self})) / {beta}",
     "softplus_backward": "{grad_output}"
@@ -102,7 +108,10 @@ def lower(op: Operation) -> list[Call] | list[Operation]:
             raise NoKernel
         if name == "cat":  # a level with no goal joins parts of width 0
             arguments["tensors"] = [x for x in arguments["tensors"] if x.numel()]
-        if not all(x.is_cpu and x.numel() for x in leaves([[*arguments.values()], op.results])):
+        tensors = [*leaves([[*arguments.values()], op.results])]
+        if "batch_norm" in name:  # in eval mode, the batch's statistics are empty
+            tensors = tensors[:1]
+        if not all(x.is_cpu and x.numel() for x in tensors):
             raise NoKernel
         if name in _RULES:
             return _RULES[name](arguments, *op.results)
@@ -121,6 +130,8 @@ def _entrywise(name: str, a: Arguments, out: Tensor) -> Call:
     formula = _FORMULAS.get(name, _SERIES.get(name) if out.dtype == torch.float32 else None)
     if name == "pow" and not isinstance(a["exponent"], Tensor):
         formula, a = _POWERS.get(a["exponent"]), {"self": a["self"]}
+    elif a.get("approximate") == "tanh":
+        a = a | {"approximate": None}  # the exact GELU has no kernel
     elif name == "bitwise_not" and out.dtype == torch.bool:
         formula = "!{self}"
     elif name == "clamp":
@@ -314,6 +325,32 @@ def _layer_norm_backward(a: Arguments, out: Tensor | None, *of_weights: Any) -> 
     tensors |= dict(zip(("d_weight", "d_bias"), of_weights, strict=True))
     function = f"layer_norm_backward<{a['mean'].numel()}, {a['weight'].numel()}>"
     return [Call(function, tensors, ("out", "d_weight", "d_bias"))]
+
+
+@_rule("native_batch_norm")
+def _batch_norm(a: Arguments, out: Tensor, mean: Tensor, scale: Tensor) -> list[Call]:
+    tensors = {x: a[x] for x in ("input", "weight", "bias", "running_mean", "running_var")}
+    _require_floats(*tensors.values(), out)
+    if out.ndim != 2:
+        raise NoKernel
+    saved = {"mean": mean, "scale": scale} if a["training"] else {"mean": None, "scale": None}
+    numbers = {"momentum": a["momentum"], "eps": a["eps"], "relu": False}
+    writes = ("out", "mean", "scale", "running_mean", "running_var")
+    function = f"batch_norm<{len(out)}, {out.shape[1]}>"
+    return [Call(function, tensors | {"out": out} | saved | numbers, writes)]
+
+
+@_rule("native_batch_norm_backward")
+def _batch_norm_backward(a: Arguments, *outs: Tensor | None) -> list[Call]:
+    statistics = ("save_mean", "save_invstd") if a["train"] else ("running_mean", "running_var")
+    tensors = {x: a[x] for x in ("grad_out", "input", "weight", *statistics)}
+    _require_floats(*tensors.values(), *leaves(outs))
+    if len(shape := a["input"].shape) != 2:
+        raise NoKernel
+    writes = ("out", "d_weight", "d_bias")
+    tensors |= dict(zip(writes, outs, strict=True)) | {"eps": a["eps"]}
+    function = f"batch_norm_backward<{shape[0]}, {shape[1]}, {a['train']:d}>"
+    return [Call(function, tensors, writes)]
 
 
 @_rule("_fused_adam")

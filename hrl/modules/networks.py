@@ -3,30 +3,28 @@
 import torch
 from torch import Tensor
 
-from hrl.core.config import ModuleConfig, OptionalConfig
+from hrl.core.config import OptionalConfig
 from hrl.core.errors import InputError
 from hrl.core.limits import Count, Widths
 from hrl.core.network import Network
 from hrl.core.registry import register
-from hrl.nets.mlp import MLP
+from hrl.nets.mlp import MLP, LayersConfig, layers_of
 
 
 @register("mlp")
 class MLPNetwork(Network):
     """An MLP on all that it is given. It lets one network of a learner have layers of its own."""
 
-    class Config(ModuleConfig):
+    class Config(LayersConfig):
         hidden: Widths = (256, 256)
         """The widths of the hidden layers."""
-        layer_norm: bool = False
-        """Use LayerNorm in the hidden layers."""
 
     config: Config
 
     def setup(self) -> None:
         c, sizes = self.config, self.sizes
         given = sizes.inputs + sizes.action + sizes.level + sizes.time
-        self.mlp = MLP(given, c.hidden, sizes.outputs, c.layer_norm)
+        self.mlp = MLP(given, c.hidden, sizes.outputs, **layers_of(c))
 
     def forward(self, inputs: Tensor, action: Tensor, level: Tensor, time: Tensor) -> Tensor:
         return self.mlp(torch.cat([inputs, action, level, time], 1))
@@ -42,7 +40,7 @@ class MetricResidual(Network):
     number, at first 0, so that Q can exceed 0. After `value-range`, no value does.
     """
 
-    class Config(OptionalConfig):
+    class Config(LayersConfig, OptionalConfig):
         hidden: Widths | None = None
         """The widths of the hidden layers of f and of h. By default, the learner's first two."""
         layer_norm: bool = True
@@ -60,8 +58,8 @@ class MetricResidual(Network):
                 "ddpg, td3, sac, bcq or gciql."
             )
         hidden = sizes.hidden[:2] if c.hidden is None else c.hidden
-        self.start = MLP(sizes.inputs + sizes.action, hidden, 2 * c.size, c.layer_norm)
-        self.end = MLP(sizes.inputs, hidden, 2 * c.size, c.layer_norm)
+        self.start = MLP(sizes.inputs + sizes.action, hidden, 2 * c.size, **layers_of(c))
+        self.end = MLP(sizes.inputs, hidden, 2 * c.size, **layers_of(c))
         self.top = torch.nn.Parameter(torch.zeros(1))
 
     def forward(self, inputs: Tensor, action: Tensor) -> Tensor:

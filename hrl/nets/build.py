@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import torch
 from pydantic import Field, SerializeAsAny
@@ -16,7 +16,7 @@ from hrl.core.input_spec import InputSpec
 from hrl.core.module import Module
 from hrl.core.network import Network, Sizes
 from hrl.learn.modes import eval_mode
-from hrl.nets.mlp import MLP
+from hrl.nets.mlp import MLP, layers_of
 from hrl.nets.torso import assemble
 from hrl.roles.inputs import Features
 
@@ -44,7 +44,8 @@ class NetworkSpec:
     """The architecture of one of a learner's networks, apart from its inputs and outputs."""
 
     hidden: Sequence[int]
-    layer_norm: bool = False
+    layers: Mapping[str, Any] = field(default_factory=dict)
+    """The other arguments of `MLP`, such as `activation`."""
     network: ModuleConfig | None = None
     """A registered network, in place of the MLP."""
     key: str = ""
@@ -54,9 +55,9 @@ class NetworkSpec:
 
     @classmethod
     def of(cls, owner: Module, role: str, **extra: int) -> "NetworkSpec":
-        """Read the keys `role`, `hidden` and `layer_norm` of a module's config."""
+        """Read the keys `role` and `hidden` of a module's config, and those of its layers."""
         keys = dict(owner.config)
-        layers = keys.get("hidden", (256, 256)), keys.get("layer_norm", False)
+        layers = keys.get("hidden", (256, 256)), layers_of(owner.config)
         return cls(*layers, keys.get(role), f"{owner.path}.{role}", extra)
 
     def head(self, inputs: InputSpec, size: int, outputs: int) -> nn.Module:
@@ -66,7 +67,11 @@ class NetworkSpec:
                 return ByName(self, inputs, size, outputs)
             except InputError as error:
                 leave_out(self.network, self.key, error)
-        return MLP(size + sum(self.extra.values()), self.hidden, outputs, self.layer_norm)
+        return self.mlp(size + sum(self.extra.values()), outputs)
+
+    def mlp(self, inputs: int, outputs: int) -> MLP:
+        """Build the MLP alone, whatever `network` says."""
+        return MLP(inputs, self.hidden, outputs, **self.layers)
 
     def build(self, inputs: InputSpec, outputs: int, for_actor: bool = False) -> nn.Module:
         """Build the whole network, from [..., inputs + extra] to [..., outputs]."""
@@ -175,7 +180,8 @@ def build_network(owner: Module, role: str, outputs: int, **extra: int) -> nn.Mo
     """Build a network on the inputs of `owner`'s level, with its image encoders and torso.
 
     It is the `Network` that the config key `role` names, if `owner` has such a key (of type
-    `NetworkSlot`) and it is set. Otherwise it is an MLP with the keys `hidden` and `layer_norm`.
+    `NetworkSlot`) and it is set. Otherwise it is an MLP with the keys `hidden` and `layer_norm`,
+    and with all keys of `LayersConfig` if the config subclasses that.
 
     Args:
         owner: The module that will hold the network.

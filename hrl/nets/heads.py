@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -35,13 +34,11 @@ class Critics(nn.Module):
 class ActionVAE(nn.Module):
     """A conditional variational autoencoder of actions in [-1, 1]."""
 
-    def __init__(
-        self, inputs: InputSpec, actions: int, size: int, hidden: Sequence[int], layer_norm: bool
-    ) -> None:
+    def __init__(self, inputs: InputSpec, actions: int, size: int, spec: NetworkSpec) -> None:
         super().__init__()
         self.size = size
-        encoder = NetworkSpec(hidden, layer_norm, extra={"action": actions})
-        decoder = NetworkSpec(hidden, layer_norm, extra={"latent": size})
+        encoder = replace(spec, extra={"action": actions})
+        decoder = replace(spec, extra={"latent": size})
         self.encoder = encoder.build(inputs, 2 * size, for_actor=True)
         self.decoder = decoder.build(inputs, actions, for_actor=True)
 
@@ -72,7 +69,7 @@ class QNetwork(nn.Module):
             if not quantiles:
                 return spec.head(inputs, size, outputs)
             if spec.network is None:
-                return _Quantiles(size, spec.hidden, outputs, spec.layer_norm)
+                return _Quantiles(size, spec, outputs)
             return _EachLevel(replace(spec, extra={"level": 1}).head(inputs, size, outputs), size)
 
         self.mlp = assemble(inputs, head, for_actor=False)
@@ -92,10 +89,12 @@ class QNetwork(nn.Module):
 class _Quantiles(nn.Module):
     """IQN's network. Its input is the state followed by the quantile levels."""
 
-    def __init__(self, inputs: int, hidden: Sequence[int], outputs: int, layer_norm: bool) -> None:
+    def __init__(self, inputs: int, spec: NetworkSpec, outputs: int) -> None:
         super().__init__()
+        hidden = spec.hidden
         self.state, self.level = nn.Linear(inputs, hidden[0]), nn.Linear(COSINES, hidden[0])
-        self.rest = MLP(hidden[0], hidden[1:], outputs, layer_norm)
+        rest = hidden if spec.layers.get("residual") else hidden[1:]
+        self.rest = MLP(hidden[0], rest, outputs, **spec.layers)
 
     def forward(self, x: Tensor) -> Tensor:
         inputs, levels = x[:, : self.state.in_features], x[:, self.state.in_features :]

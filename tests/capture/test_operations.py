@@ -128,6 +128,23 @@ def test_gradients_that_are_worked_out_only_where_relu_lets_them_through_match()
     assert all(map(torch.equal, one[1:], two[1:]))
 
 
+@pytest.mark.parametrize("training", [True, False])
+def test_batch_norm_and_smooth_activations_and_their_gradients_need_no_pytorch(
+    training, monkeypatch
+):
+    monkeypatch.setattr("hrl.capture.program.bound_in_place", None)
+
+    def work(x, gain, bias, mean, variance):
+        mean, variance = mean.clone(), variance.abs()
+        first = F.batch_norm(x, mean, variance, gain, bias, training, 0.25).relu()
+        y = F.batch_norm(first + x, mean.clone(), variance.clone(), gain, bias, training)
+        loss = (F.gelu(y, approximate="tanh") * F.elu(y + x, 0.5)).sum()
+        return [first, mean, variance, *torch.autograd.grad(loss, [x, gain, bias])]
+
+    weights = [(randn(*shape) + 0.5).requires_grad_() for shape in [(37, 21), (21,), (21,)]]
+    check(work, *weights, randn(21) / 2, randn(21).abs() + 1, rtol=1e-4, atol=1e-4)
+
+
 def test_losses_and_their_gradients_match(capfd):
     def work(x, y):
         kinds = F.mse_loss, functools.partial(F.huber_loss, delta=0.7), F.smooth_l1_loss

@@ -18,6 +18,7 @@ from hrl.core.train_batch import Request, TrainBatch
 from hrl.learn.loss import LossValue
 from hrl.nets.build import NetworkSlot, NetworkSpec, input_spec_of
 from hrl.nets.heads import Critics
+from hrl.nets.mlp import LayersConfig
 from hrl.roles import Learner, Policy, Task, Valuer
 from hrl.roles.inputs import Features, GoalInput
 
@@ -30,7 +31,7 @@ LEARNERS_FOR = {
 }
 
 
-class ReplayConfig(ModuleConfig):
+class ReplayConfig(LayersConfig):
     """The settings of a learner that samples transitions from replay."""
 
     batch_size: Rows = 256
@@ -43,8 +44,6 @@ class ReplayConfig(ModuleConfig):
     """Adam's learning rate. A schedule counts gradient steps."""
     hidden: Widths = (256, 256)
     """The widths of the hidden layers."""
-    layer_norm: bool = False
-    """Use LayerNorm in the hidden layers."""
     replacement: bool = True
     """Sample with replacement, so that a batch may hold a transition twice."""
 

@@ -106,7 +106,7 @@ class BCQ(base.QActorCritic):
         base.require_actions(self, "continuous")
         c, inputs, size = self.config, base.input_spec(self), self.spec.actions.size
         self.build_networks(actor_outputs=size, actor_action_inputs=size)
-        self.vae = ActionVAE(inputs, size, c.latent or 2 * size, c.hidden, c.layer_norm)
+        self.vae = ActionVAE(inputs, size, c.latent or 2 * size, NetworkSpec.of(self, "vae"))
         self.fixed_latents = self._noise(c.proposals, 1)
 
     @property

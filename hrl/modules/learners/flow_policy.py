@@ -6,13 +6,13 @@ from torch import Tensor
 
 from hrl.core.acting import Decision, PolicyInput
 from hrl.core.arrays import fresh, like, pick, takes_tensors
-from hrl.core.config import ModuleConfig
 from hrl.core.limits import Count, Widths
 from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
 from hrl.modules.learners.base import ActionValuer, input_spec
 from hrl.nets.build import NetworkSlot, NetworkSpec, cat_inputs
+from hrl.nets.mlp import LayersConfig
 from hrl.roles import LossTerm, Policy
 
 
@@ -26,7 +26,7 @@ class BestOfFlow(Policy, LossTerm):
     the candidates start from fixed noise, so that acting is deterministic.
     """
 
-    class Config(ModuleConfig):
+    class Config(LayersConfig):
         candidates: Count = 32
         """The number of samples that the learner's critic ranks. With 1, no critic is needed."""
         steps: Count = 10
@@ -35,8 +35,6 @@ class BestOfFlow(Policy, LossTerm):
         """A network in place of the velocity field's MLP. It also gets `action` and `time`."""
         hidden: Widths = (256, 256)
         """The widths of the hidden layers."""
-        layer_norm: bool = False
-        """Use LayerNorm in the hidden layers."""
         lr: pydantic.PositiveFloat = 1e-3
         """Adam's learning rate."""
 

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from hrl.core.acting import Decision, PolicyInput
 from hrl.core.arrays import copy, takes_tensors
-from hrl.core.config import ModuleConfig
 from hrl.core.limits import Rows, Widths
 from hrl.core.schedule import Probability, Scheduled, value_at
 from hrl.core.spaces import Array
@@ -19,6 +18,7 @@ from hrl.modules.learners.base import input_spec
 from hrl.nets import policies
 from hrl.nets.build import NetworkSlot
 from hrl.nets.memory import memory_for
+from hrl.nets.mlp import LayersConfig
 from hrl.ops.distributions import mask_actions
 from hrl.roles import Policy
 from hrl.roles.learning import Cloner
@@ -33,7 +33,7 @@ class PolicyGradient(Cloner, Policy):
     action are sampled independently.
     """
 
-    class Config(ModuleConfig):
+    class Config(LayersConfig):
         actor: NetworkSlot = None
         """A network in place of the actor's MLP. It outputs logits, or means and log stds."""
         gamma: Probability = 0.99
@@ -48,8 +48,6 @@ class PolicyGradient(Cloner, Policy):
         """The norm at which gradients are clipped."""
         hidden: Widths = (64, 64)
         """The widths of the hidden layers."""
-        layer_norm: bool = False
-        """Use LayerNorm in the hidden layers."""
 
     config: Config
     takes_mixed_actions = True

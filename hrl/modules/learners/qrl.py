@@ -15,7 +15,6 @@ from hrl.learn.loss import LossValue, Scalars, loss
 from hrl.learn.modes import eval_mode
 from hrl.modules.learners import base
 from hrl.nets.build import NetworkSlot, NetworkSpec, cat_inputs
-from hrl.nets.mlp import MLP
 from hrl.ops.distances import COMPONENT_SIZE, interval_distance
 from hrl.roles import Learner, Normalizer, Policy
 from hrl.roles.inputs import Features
@@ -128,7 +127,7 @@ class QRL(Learner, Policy, base.ActionValuer):
         self.encoders = nn.ModuleDict({"goal": encoder.build(inputs.of_goal(width), c.size)})
         if self.goal_free.sum() > width:
             self.encoders["state"] = encoder.build(inputs, c.size)
-        self.dynamics = MLP(c.size + actions, c.hidden, c.size, c.layer_norm)
+        self.dynamics = encoder.mlp(c.size + actions, c.size)
         self.mix = torch.zeros(1, device=self.device, requires_grad=True)
         self.log_multiplier = torch.zeros((), device=self.device, requires_grad=True)
         self.goal_map = torch.tensor([[1.0], [0.0]], device=self.device).repeat(1, width)
