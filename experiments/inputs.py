@@ -17,8 +17,8 @@ from hrl.config.resolve import resolve
 from hrl.training.step import Training
 
 BABY_AI, ARM = "BabyAI-GoToLocal-v0", f"{EXAMPLES}/camera_reach.py"
-LATER_SEEDS = (2, 3, 4)
-"""Seed 1 helped to choose the settings."""
+LATER_SEEDS = (4, 5, 6)
+"""Seeds 1 to 3 helped to choose the settings."""
 PARAPHRASES = (
     "walk over to {article} {colour} {thing}",
     "approach {article} {colour} {thing}",
@@ -29,7 +29,7 @@ PARAPHRASES = (
 )
 """A model wrote these. No run trained on them, and no setting was chosen with them."""
 SYNONYMS = {"ball": "sphere", "box": "crate", "grey": "gray", "purple": "violet", "red": "crimson"}
-PARAPHRASED_EPISODES = 200
+PARAPHRASED_EPISODES = 150
 FROM_SCRATCH = {
     "task.encoders": None,
     "task.radius": 1e-3,
@@ -56,7 +56,7 @@ class Paraphrased(gymnasium.ObservationWrapper):
 
 def on_paraphrases(variant: str, run: hrl.Result) -> Row:
     def success(**settings: Any) -> float:
-        wrappers = [{"type": f"{__name__}:Paraphrased", **settings}] if settings else []
+        wrappers = [{"type": f"{__name__}:Paraphrased", **settings}]
         episodes = PARAPHRASED_EPISODES if run.step > 1000 else 1
         return hrl.evaluate(run.path, episodes=episodes, overrides={"wrappers": wrappers})[
             "success"
@@ -65,7 +65,6 @@ def on_paraphrases(variant: str, run: hrl.Result) -> Row:
     if variant == "no-hindsight":
         return {}
     return {
-        "missions": success(),
         "paraphrases": success(synonyms=False),
         "with synonyms": success(synonyms=True),
     }
@@ -172,13 +171,14 @@ EXPERIMENTS = [
         variants=[
             Variant(name, "language-her", BABY_AI, steps, changes, LATER_SEEDS)
             for name, steps, changes in (
-                ("language-her", 70_000, {}),
-                ("no-hindsight", 140_000, {"agent.relabel.future": 0}),
-                ("table", 70_000, {"task.encoders.text": "table"}),
+                ("language-her", 25_000, {}),
+                ("no-hindsight", 50_000, {"agent.relabel.future": 0}),
+                ("table", 25_000, {"task.encoders.text": "table"}),
             )
         ],
-        every=5_000,
+        every=2_500,
         episodes=100,
+        also={"eval/return": "return"},
         details=on_paraphrases,
     ),
     Measurement("camera_reach", camera_reach.__doc__, camera_reach),

@@ -16,6 +16,7 @@ from hrl.core.train_batch import Request, TrainBatch, Windows
 from hrl.learn.loss import LossValue, loss
 from hrl.learn.modes import eval_mode
 from hrl.modules.learners import base
+from hrl.modules.learners.cycles import best_untried
 from hrl.nets.build import NetworkSlot, NetworkSpec
 from hrl.nets.heads import QNetwork
 from hrl.nets.memory import Memory, Recurrent, memory_for
@@ -44,6 +45,9 @@ class DQN(Learner, Policy, Valuer):
         """With a memory: the length of a batch's `batch_size` windows. null is whole episodes."""
         burn_in: int = pydantic.Field(8, ge=0, le=10_000)
         """The number of steps before a window that warm up the memory."""
+        break_cycles: int = pydantic.Field(0, ge=0, le=1024)
+        """Outside training, remember this many steps. At an input that comes back or stays, take
+        the best action not yet tried there, since a greedy policy can repeat itself for ever."""
 
     config: Config
     with_targets = ("q", "memory")
@@ -91,7 +95,11 @@ class DQN(Learner, Policy, Valuer):
     @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
         q, extras = self._acting_values(moment, carry)
-        return Decision(like(q.argmax(-1), moment.goal), extras)
+        if self.config.break_cycles and not moment.training:
+            action = best_untried(q, moment, carry, self.config.break_cycles)
+        else:
+            action = q.argmax(-1)
+        return Decision(like(action, moment.goal), extras)
 
     def explain(self, moment: PolicyInput, carry: dict[str, Array]) -> dict[str, Any]:
         q = self._acting_values(moment, carry)[0]
