@@ -22,6 +22,9 @@ from hrl.core.spaces import Array
 from hrl.core.state import Service
 from hrl.roles import Explorer
 
+_HELPERS = ("view", "position", "arrived", "near", "goal_at", "achieved")
+"""Methods of a link or its goal space that its other methods call, and that users may override."""
+
 
 class Actor(Service):
     """Runs a level's policy and explorers, and gives the result to its link as a command.
@@ -50,6 +53,9 @@ class Actor(Service):
 
     def _step(self, function: Callable[..., None], name: str, *methods: object) -> ActingStep:
         level, called = self._level, [x for x in methods if x is not None]
+        for owner in (level.link, level.link and level.link.goal_space):
+            helpers = [getattr(owner, name) for name in _HELPERS if hasattr(owner, name)]
+            called += [x for x in helpers if not x.__module__.startswith("hrl.")]
         config, modules = level.config, [*level.modules.values()]
         modules += [] if level.below is None else level.below.modules.values()
         modules += [x for x in (level.task, level.goal_space) if isinstance(x, Module)]

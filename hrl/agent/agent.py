@@ -8,6 +8,7 @@ import numpy as np
 from hrl.agent.actor import Actor
 from hrl.agent.goal_state import GoalState
 from hrl.agent.level import Level
+from hrl.agent.loader import require_finite
 from hrl.agent.recording import Recorder
 from hrl.agent.trainer import Trainer
 from hrl.core.arrays import call
@@ -85,6 +86,8 @@ class Agent(Stateful):
             calm = due if explore is False else due & ~explore
             actor.exploit(observation, goal, age, carry, calm, rng)
         held = carry.groups[actor.decided]
+        if carry.programs:  # compiled code cannot raise
+            require_finite(self.level.policy, "actions", held["action"])
         if link is None or self.below is None:
             carry.steps += 1
             return held["action"]

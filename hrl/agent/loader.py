@@ -31,7 +31,8 @@ MAX_ERROR_WEIGHT = 0.9
 
 def require_finite(culprit: object, what: str, values: Array) -> None:
     """Stop the run if `values` holds NaN or infinity, and name the module that produced them."""
-    if not namespace(values).isfinite(values).all():
+    xp = namespace(values)
+    if xp.count_nonzero(~xp.isfinite(values)):  # faster than `all` for a few values
         raise RunError(f"{culprit} gave NaN or infinity in its {what}.")
 
 

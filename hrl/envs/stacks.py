@@ -16,6 +16,7 @@ from gymnasium import spaces
 from hrl.core.spaces import Array
 
 Path = tuple[str, ...]
+_SCALARS = (float, int, str, np.generic)
 Entry = tuple[Array | None, Any]
 """A mask, [N], of the rows that have an entry (None if all do), and the values in those rows."""
 
@@ -169,6 +170,8 @@ def copied(value: Any) -> Any:
     """Copy the arrays in a nested value. Some envs overwrite the same arrays on every step."""
     if isinstance(value, np.ndarray):
         return value.copy()
+    if isinstance(value, _SCALARS):
+        return value
     if type(value) is dict or isinstance(value, Mapping):  # several times faster than optree
         return {key: copied(item) for key, item in value.items()}
     return value if optree.tree_is_leaf(value) else map_leaves(copied, value)

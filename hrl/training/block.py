@@ -54,6 +54,11 @@ class Block(Stateful):
 
     def add(self, steps: Batch) -> None:
         """Add the transitions that come next among those whose decisions it holds."""
+        is_new = self._steps and len(steps.info) > len(self._steps[-1].info)
+        for earlier in self._steps if is_new else ():  # a key is stored once it has been seen
+            for key in steps.info.keys() - earlier.info.keys():
+                values = steps.info[key]
+                earlier.info[key] = np.zeros((len(earlier), *values.shape[1:]), values.dtype)
         self._steps.append(steps)
 
     def store(self, carry: Carry) -> None:

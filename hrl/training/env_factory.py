@@ -122,7 +122,7 @@ class EnvFactory:
     def in_workers(
         self, own: CollectConfig, env: Env, count: int, imports: Any = (), settings: Any = ()
     ) -> Backend:
-        recipe = remote.recipe(self.name, self.kwargs, self.wrappers, imports, settings)
+        recipe = remote.recipe(env, self.name, self.kwargs, self.wrappers, imports, settings)
         start: Any = functools.partial(ProcessWorker, recipe, arrays_only(env.observation_space))
         if own.backend == "ray":
             start = functools.partial(actors.ActorWorker, recipe)

@@ -3,12 +3,14 @@
 Results are the same either way, so the decision may depend on the machine and on a timing.
 """
 
+import inspect
 import time
 
 from hrl.core import machine
 from hrl.envs.adapters.team import Team
 from hrl.envs.adapters.vector import FirstOf
-from hrl.envs.layers import is_well_known
+from hrl.envs.backends.remote import registration
+from hrl.envs.layers import is_well_known, layers
 from hrl.envs.make import Env, is_registered
 
 LEAST_STEP, LEAST_TOTAL = 5e-4, 5.0
@@ -24,10 +26,22 @@ def workers_for(name: str, env: Env, count: int, steps: float, cores: int) -> in
     """
     is_single = not isinstance(env, FirstOf | Team) and machine.has_child_processes()
     is_long = steps >= LEAST_STEPS
-    if cores < 1 or not (is_long and is_single and is_registered(name) and is_well_known(env)):
+    if cores < 1 or not (is_long and is_single and is_well_known(env) and registration(env)):
+        return 0
+    if not is_registered(name) or any(map(_is_patched, layers(env))):
         return 0
     seconds = _step_time(env)
     return int(min(cores, count, count * seconds / LEAST_STEP, steps * seconds / LEAST_TOTAL))
+
+
+def _is_patched(layer: object) -> bool:
+    """Whether a script has put a function of its own into one of the classes of an env's layer."""
+    return any(
+        x.__module__.partition(".")[0] not in (cls.__module__.partition(".")[0], "typing")
+        for cls in type(layer).__mro__
+        for x in vars(cls).values()
+        if inspect.isfunction(x)
+    )
 
 
 def _step_time(env: Env) -> float:

@@ -10,9 +10,12 @@ from hrl import presets
 from hrl.agent import trainer
 from hrl.capture import acting, compiler
 from hrl.config.resolve import resolve
+from hrl.envs.task.env_task import EnvTask
+from hrl.modules.links.subgoal import Subgoal
 from hrl.store import trained_policy
 from hrl.training import block
 from hrl.training.step import Training
+from tests.support.envs import Point
 from tests.support.tools import (
     IDLE,
     LINE,
@@ -140,3 +143,51 @@ def test_blocks_store_the_rows_that_single_steps_do():
         found.append([stored_rows(x.level) for x in training.agent.levels()])
     assert len(found[0][2]) == 400 and len(set(found[0][0].extras["below_count"])) > 1
     assert_close(*found)
+
+
+def test_a_compiled_policy_that_gives_nan_is_named():
+    training = collect({"learner": IDLE}, LINE, 6)
+    next(training.agent.level.policy.actor.parameters()).data.fill_(torch.nan)
+    with pytest.raises(hrl.RunError, match=r"\(ddpg\) gave NaN or infinity in its actions"):
+        training.advance()
+
+
+@hrl.register("test-numpy-arrival")
+class NumPyArrival(Subgoal):
+    def arrived(self, observation, command):
+        return np.linalg.norm(self.position(observation).copy() - command, axis=1) < 0.1
+
+
+def test_a_numpy_override_of_a_links_helper_gets_no_tensors():
+    link = {"type": "test-numpy-arrival", "end_on_arrival": True, "period": 4}
+    training = collect({"learner": IDLE, "link": link, "below": {"learner": IDLE}}, POINT, 20)
+    assert training.agent.steps >= 5 and len(training.carry.programs) == 1
+
+
+class Reusing(Point):
+    """It overwrites an array in `info`, and from step 65 on its reward reads another key."""
+
+    def __init__(self):
+        super().__init__()
+        self.count, self.total = np.zeros(1), 0
+
+    def step(self, action):
+        self.total += 1
+        return super().step(action)
+
+    def extra_info(self):
+        self.count[:] = self.total
+        return {"count": self.count} | ({"late": 1.0} if self.total >= 65 else {})
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        costs = 0 * np.sum(info["count"]) + info.get("late", 0.0)
+        return super().compute_reward(achieved_goal, desired_goal, info) - costs
+
+
+@pytest.mark.parametrize("is_deferred", [False, True])
+def test_a_block_keeps_each_steps_own_info(is_deferred, monkeypatch):
+    monkeypatch.setattr(EnvTask, "scores_in_blocks", is_deferred)
+    agent = {"learner": IDLE, "relabel": "her", "compile": False}
+    rows = stored_rows(collect(agent, f"{__name__}:Reusing", 80).agent.level)
+    assert rows.info["count"].ravel().tolist() == [*range(1, 81)]
+    assert rows.info["late"].tolist() == [0] * 64 + [1] * 16

@@ -1,7 +1,10 @@
 """Spare cores are used by default, and change no result."""
 
+import contextlib
+import dataclasses
 from pathlib import Path
 
+import gymnasium
 import pytest
 
 import hrl
@@ -11,7 +14,7 @@ from hrl.envs.make import make_env
 from hrl.run import media
 from hrl.tools.video import recording
 from hrl.training import block, spare_cores
-from tests.support.tools import LINE, POINT, same, saved_state, train, wait_until
+from tests.support.tools import IDLE, LINE, POINT, collect, same, saved_state, train, wait_until
 
 MAZE = "hrl/WallMaze-v0"
 
@@ -28,6 +31,8 @@ def slow_envs(monkeypatch):
         ("hac", MAZE),
         pytest.param("her", "FetchPush-v4", marks=pytest.mark.slow),
         pytest.param("sac", "HalfCheetah-v5", marks=pytest.mark.slow),
+        pytest.param("sac", "cube-single-v0", marks=pytest.mark.slow),
+        pytest.param("dqn", "MiniGrid-DoorKey-5x5-v0", marks=pytest.mark.slow),
     ],
 )
 def test_results_do_not_depend_on_the_number_of_cores(preset, env, slow_envs, monkeypatch):
@@ -81,3 +86,14 @@ def test_a_wrong_number_of_cores_is_named(monkeypatch):
     monkeypatch.setenv("HRL_CORES", "two")
     with pytest.raises(hrl.InputError, match="HRL_CORES"):
         machine.cores()
+
+
+def test_workers_get_the_scripts_own_registration_and_never_a_patched_class(slow_envs, monkeypatch):
+    monkeypatch.setenv("HRL_CORES", "2")
+    spec = dataclasses.replace(gymnasium.spec("Pendulum-v1"), id="Mine-v0", max_episode_steps=3)
+    monkeypatch.setitem(gymnasium.registry, "Mine-v0", spec)
+    with contextlib.closing(collect({"learner": IDLE}, "Mine-v0", 6)) as training:
+        assert isinstance(training.pool.backend, Remote)
+        assert training.drain_metrics()["train/length"] == 3
+    monkeypatch.setattr(type(make_env("Mine-v0").unwrapped), "render", lambda self: None)
+    assert not isinstance(collect({"learner": IDLE}, "Mine-v0").pool.backend, Remote)

@@ -130,7 +130,13 @@ def stepped(
                 "them in a wrapper, for example as a weighted sum."
             )
         reward = array.item()
-    return copied(observation), reward, bool(terminated), bool(truncated), dict(info)
+    return (
+        copied(observation),
+        reward,
+        bool(terminated),
+        bool(truncated),
+        copied(info) if info else {},
+    )
 
 
 def reset_env(env: Env, seed: int, options: Options) -> tuple[Any, Mapping[str, Any]]:

@@ -1,6 +1,7 @@
 """Envs in workers. Each worker holds several envs, and is replaced if it dies or hangs."""
 
 import abc
+import contextlib
 import logging
 import os
 import sys
@@ -11,6 +12,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 from hrl.core import code, machine
 from hrl.core.errors import InputError, RunError
@@ -18,7 +20,7 @@ from hrl.envs.adapters.checked import add_checks
 from hrl.envs.adapters.text import TextInInfo, arrays_only, restore_text
 from hrl.envs.backends.base import InProcess, Options, Results, SingleEnvs, cause_of
 from hrl.envs.config import CollectConfig
-from hrl.envs.make import make_tracked
+from hrl.envs.make import Env, find_maker, make_tracked
 from hrl.envs.stacks import Misfit
 
 STARTUP_SECONDS = 120.0
@@ -43,6 +45,11 @@ class EnvGroup:
         sys.path[:] = recipe["path"]
         for source in recipe["imports"]:
             code.load(source)
+        if recipe["spec"] is not None:  # the user's script may have registered the id
+            with contextlib.suppress(InputError):
+                find_maker(recipe["env"][0])  # first, since its imports register ids too
+            spec = EnvSpec.from_json(recipe["spec"])
+            gymnasium.registry[spec.id] = spec
         envs = [make_tracked(*recipe["env"]) for _ in range(count)]
         if arrays_only(space := envs[0].observation_space) != space:
             envs = [TextInInfo(env) for env in envs]
@@ -182,11 +189,23 @@ class Remote(SingleEnvs):
         self._broken.update(self._lanes[index])
 
 
-def recipe(name: str, kwargs: Any, wrappers: Any, imports: Any, settings: Any) -> dict[str, Any]:
+def registration(env: Env) -> str | None:
+    """Return the entry of the env's id in Gymnasium's registry as JSON, if JSON can hold it."""
+    with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
+        spec = gymnasium.registry[env.spec.id]  # type: ignore[union-attr]
+        if EnvSpec.from_json(text := spec.to_json()) == spec:
+            return text
+    return None
+
+
+def recipe(
+    env: Env, name: str, kwargs: Any, wrappers: Any, imports: Any, settings: Any
+) -> dict[str, Any]:
     """Return everything that a worker needs to make the env, as JSON values."""
     code.require_importable([name, wrappers], "env worker")
     return {
         "env": [name, kwargs, wrappers],
+        "spec": registration(env),
         "imports": imports,
         "settings": settings,
         "path": machine.import_path(),
