@@ -31,7 +31,8 @@ from tests.support.tools import (
 from tests.test_presets import ENVS
 
 IN_PYTHON = {"latent-planner", "legged-planner", "object-planner", "mega", "omega", "skew-fit"}
-"""Presets whose lowest level has a module that needs NumPy."""
+IN_PYTHON.add("language-her")
+"""Presets whose lowest level has images, or a module that needs NumPy."""
 QUICK = ("her", "hac", "ppo")
 
 
