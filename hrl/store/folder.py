@@ -76,6 +76,11 @@ class RunFolder:
             folder.read_record()
         elif not policy_only:
             raise InputError(f"{path} is not a run folder: it has no run.json.")
+        elif not folder.chosen_policy.exists():
+            raise InputError(
+                f"{path} is not a run folder, and holds no policy. Name a run, a policy's folder, "
+                "or one on Hugging Face as hf://OWNER/NAME."
+            )
         elif (description := folder.chosen_policy / "policy.json").is_file():
             run = formats.open_json(description, "policy").get("run")
             folder.record = {"id": run or hashlib.sha256(description.read_bytes()).hexdigest()}

@@ -55,7 +55,7 @@ class TrainedPolicy:
     def __call__(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
         """The best action, in the env's own units."""
         if (
-            info
+            (info is not None and (type(info) is not dict or info))
             or type(observation) is not dict
             or {*map(type, observation.values())} != {np.ndarray}
         ):

@@ -224,7 +224,7 @@ def _source(reference: str) -> str:
 def _allow_file(folder: RunFolder, file: Path) -> list[str]:
     if file.name == "config.yaml":
         return allow(folder, folder.config())
-    names = allow(folder, formats.open_json(file, "policy") | read_env(file.parent))
+    names = allow(folder, formats.open_json(file, "policy")) + allow(folder, read_env(file.parent))
     return names + allow_copies(folder, code_copies.read(file.parent))
 
 
