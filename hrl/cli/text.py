@@ -69,11 +69,12 @@ def statuses(runs: list[RunStatus]) -> str:
     several = len({run.task for run in runs} - {None}) > 1
     table = Table.of(["variant", *["task"] * several, "seed", "state", "step", "score", "left", ""])
     for run in runs:
-        names = [x for x in ("success", "return", "loss") if run.scores.get(x) is not None]
+        forms = {"success": ".2f", "return": ".2f", "loss": ".4g"}
+        names = [name for name in forms if run.scores.get(name) is not None]
         table.add([
             run.variant, *[run.task or ""] * several, str(run.seed), run.state,
             f"{run.step:,}" + (f"/{run.steps:,}" if run.steps else ""),
-            ", ".join(f"{name} {run.scores[name]:{'.4g' if name == 'loss' else '.2f'}}" for name in names),
+            ", ".join(f"{name} {run.scores[name]:{forms[name]}}" for name in names),
             "" if run.seconds_left is None else tqdm.format_interval(run.seconds_left),
             run.cause or "",
         ])  # fmt: skip
