@@ -1,15 +1,28 @@
 """Text as an input, and instructions as goals."""
 
+import dataclasses
+
 import numpy as np
 import pytest
+import torch
 
 import hrl
 from hrl.envs.adapters import minigrid
 from hrl.envs.make import make_env
+from hrl.modules.learners.cycles import PATIENCE, best_untried
 from hrl.nets import frozen
+from hrl.ops.distributions import MASKED_LOGIT
 from hrl.tools.video.film import VideoRequest, write_videos
 from tests.support.rooms import CORRIDOR, PLACES, Corridor
-from tests.support.tools import collect, recorded, resumes_exactly, sample, stored_rows, train
+from tests.support.tools import (
+    collect,
+    moment,
+    recorded,
+    resumes_exactly,
+    sample,
+    stored_rows,
+    train,
+)
 
 IDLE = {"type": "dqn", "start": 10**9, "hidden": [4]}
 RANDOM = {"learner": IDLE, "explore": [{"type": "epsilon", "p": 1.0}], "goal_inputs": ["goal"]}
@@ -113,3 +126,14 @@ def test_minigrids_words_for_a_step_are_its_mission_exactly_when_that_succeeds(n
             if ended or cut:
                 break
     assert successes
+
+
+def test_a_greedy_policy_tries_its_next_best_allowed_action_when_it_repeats_itself():
+    def actions(views):
+        q, carry = torch.tensor([[2.0, MASKED_LOGIT, 1.0, 3.0]]), {}
+        moments = [moment(inputs=torch.tensor([[x]])) for x in views]
+        moments = [dataclasses.replace(x, goal=np.zeros((1, 0))) for x in moments]
+        return [int(best_untried(q, x, carry, 16)) for x in moments]
+
+    assert actions([1.0, 2.0, 1.0, 1.0, 1.0]) == [3, 3, 0, 2, 3]
+    assert actions([1.0] * (PATIENCE + 2)) == [3] * PATIENCE + [0, 2]
