@@ -78,7 +78,7 @@ def camera_reach(folder: Path, quick: bool) -> Iterator[Row]:
         hrl.collect(f"{ARM}:wander", env, out=data, noise=0.3, **amount)
     brief = {"steps": 2, "eval.episodes": 1, "eval.max_steps": 2} if quick else {}
     for name, changes in {"frozen": {}, "from-scratch": FROM_SCRATCH}.items():
-        for seed in SEEDS[: 1 if quick else None]:
+        for seed in SEEDS[: 1 if quick or changes else None]:
             run = hrl.train(
                 EXAMPLES / "camera_reach.yaml",
                 seed=seed,
@@ -169,11 +169,11 @@ EXPERIMENTS = [
         SUCCESS,
         target=0.9,
         variants=[
-            Variant(name, "language-her", BABY_AI, steps, changes, LATER_SEEDS)
-            for name, steps, changes in (
-                ("language-her", 25_000, {}),
-                ("no-hindsight", 50_000, {"agent.relabel.future": 0}),
-                ("table", 25_000, {"task.encoders.text": "table"}),
+            Variant(name, "language-her", BABY_AI, steps, changes, LATER_SEEDS[:seeds])
+            for name, steps, seeds, changes in (
+                ("language-her", 25_000, 3, {}),
+                ("no-hindsight", 50_000, 3, {"agent.relabel.future": 0}),
+                ("table", 25_000, 1, {"task.encoders.text": "table"}),
             )
         ],
         every=2_500,

@@ -13,7 +13,14 @@ from tests.support.tools import ROOT
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-@pytest.mark.parametrize("page", [x for x in PAGES if blocks(x)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(x, id=x.name, marks=[pytest.mark.slow] * (x.name == "inputs.md"))
+        for x in PAGES
+        if blocks(x)
+    ],
+)
 def test_the_examples_of_a_page_run(page, hrl_main, monkeypatch):
     run_page(page, ROOT / "examples", hrl_main, monkeypatch)
 

@@ -12,7 +12,7 @@ import hrl
 from hrl.nets import frozen
 from hrl.tools.video.film import VideoRequest, write_videos
 from tests.support.rooms import CAMERAS, PICTURE_GOALS, Frozen, TwoCameras, pictures
-from tests.support.tools import IDLE, collect, recorded, resumes_exactly, train, weights
+from tests.support.tools import IDLE, collect, recorded, resumes_exactly, slow, train, weights
 
 FROZEN = "tests.support.rooms:Frozen"
 SETTINGS = PICTURE_GOALS | {"task.encoders.images": FROZEN, "eval.max_steps": 2}
@@ -48,7 +48,7 @@ def test_a_goal_shares_the_encoder_that_is_named_for_its_camera():
     ]
 
 
-@pytest.mark.parametrize("preset", ["gciql", "crl", "qrl", "hiql", "play", "latent-planner"])
+@pytest.mark.parametrize("preset", ["crl", "hiql", *slow("gciql", "qrl", "play", "latent-planner")])
 def test_a_goal_conditioned_preset_takes_the_features_of_goal_pictures(preset):
     train(preset, CAMERAS, 3, dataset=recorded(CAMERAS, episodes=2), **SETTINGS)
     assert hrl.load_policy("run")(TwoCameras().reset(seed=0)[0]).shape == (2,)

@@ -30,6 +30,7 @@ WORDS = {"task.encoders.text": "words"}
 KITCHEN, GARDEN = frozen.words([*PLACES.values()]).astype(np.float32)
 
 
+@pytest.mark.slow
 def test_text_is_an_input_by_default_also_from_workers():
     training = collect(RANDOM, CORRIDOR, 40, num_envs=2, collect={"backend": "process"})
     orders = stored_rows(training.agent.level).observation.state[:, 1:]

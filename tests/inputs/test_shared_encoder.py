@@ -14,6 +14,7 @@ from tests.support.tools import (
     same,
     sample,
     saved_state,
+    slow,
     stored_rows,
     train,
 )
@@ -65,7 +66,7 @@ def test_an_update_gets_the_inputs_that_acting_would():
         assert torch.allclose(ours.next_inputs, theirs.next_inputs, atol=1e-5)
 
 
-@pytest.mark.parametrize("preset", ["gcbc", "gcivl", "crl", "qrl", "hiql", "play"])
+@pytest.mark.parametrize("preset", ["qrl", "hiql", *slow("gcbc", "gcivl", "crl", "play")])
 def test_an_offline_learner_trains_the_encoder_on_goal_pictures(preset):
     settings = SETTINGS | {"dataset": recorded(CAMERAS, episodes=2), "eval.max_steps": 2}
     encoders = []

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 import hrl
@@ -118,6 +119,10 @@ def shown(training, count=512):
 def camera_shapes(training):
     encoder = training.agent.level.features.encoder
     return tuple(camera.shape for camera in encoder.cameras) if encoder else ()
+
+
+def slow(*cases):
+    return [pytest.param(case, marks=pytest.mark.slow) for case in cases]
 
 
 def saved_state(run):
