@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from experiments import manipulation, mazes
+from experiments import ant_routes, manipulation, mazes
 from experiments.harness import SEEDS, Measurement, Row
 from hrl.core.seeds import spawn
 from hrl.envs.make import make_env
 from hrl.study import suites
 
-EPISODES = 50
+EPISODES, ANT_EPISODES = 50, 20
 UNSTEERED = ("Ant", "Image", "MiniGrid", "play", "Workbench", "panda")
 Controller = Callable[[Any, Any], np.ndarray]
 """Gives an action from the offset to the goal, shape [2], and the env's action space."""
@@ -98,9 +98,20 @@ def measure(listed: Callable[[], Tasks], folder: Path, quick: bool) -> Iterator[
         yield row
 
 
+def measure_ants(folder: Path, quick: bool) -> Iterator[Row]:
+    seeds = [spawn(SEEDS[0], "eval", x) % 2**31 for x in range(1 if quick else ANT_EPISODES)]
+    for name, routes in ant_routes.ROUTES.items():
+        with contextlib.closing(make_env(name, {"max_episode_steps": 5} if quick else {})) as env:
+            outcomes = {"random": [succeeds(env, random, x, None) for x in seeds]}
+            for label, route in zip(("solution", "direct"), routes, strict=True):
+                outcomes[label] = [ant_routes.walk(env, route, x)[0] for x in seeds]
+        yield {"env": name} | {label: float(np.mean(x)) for label, x in outcomes.items()}
+
+
 EXPERIMENTS = [
     Measurement("floors", __doc__, functools.partial(measure, tasks)),
     Measurement("detours", "The floors of the suite `mazes`.", functools.partial(measure, detours)),
     Measurement("hard_floors", "Those of the harder tasks.", functools.partial(measure, harder)),
     Measurement("arm_floors", "Those with objects.", functools.partial(measure, with_objects)),
+    Measurement("ant_floors", "Random actions and scripted routes for the ant.", measure_ants),
 ]

@@ -2,6 +2,17 @@
 
 import gymnasium
 
+for _name, _layout, _steps in (
+    ("hrl/AntFall-v0", "fall", 500),
+    ("hrl/AntKeyChest-v0", "key-chest", 2000),
+    ("hrl/AntPush-v0", "push", 500),
+):
+    gymnasium.register(
+        _name,
+        "hrl.envs.builtin.ant_tasks:AntTask",
+        max_episode_steps=_steps,
+        kwargs={"layout": _layout},
+    )
 gymnasium.register("hrl/BitFlip-v0", "hrl.envs.builtin.bit_flip:BitFlip")
 gymnasium.register("hrl/Catch-v0", "hrl.envs.builtin.catch:Catch")
 gymnasium.register("hrl/FourRooms-v0", "hrl.envs.builtin.four_rooms:FourRooms")

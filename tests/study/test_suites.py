@@ -137,7 +137,7 @@ def test_a_task_overrides_the_source_and_yields_to_variants_and_the_command():
 
 def test_the_built_in_suites_are_listed_and_have_budgets(hrl_main):
     listed = {x["name"]: x["tasks"] for x in json.loads(hrl_main("list", "suites", "--json")[1])}
-    assert [*map(len, listed.values())] == [4, 3, 18, 7, 8]
+    assert [*map(len, listed.values())] == [5, 4, 3, 18, 7, 8]
     assert listed["fetch"][1] == "FetchPush-v4"
     for name, tasks in listed.items():
         suite, _ = suites.read(name)

@@ -39,7 +39,6 @@ class Scene:
     def __init__(self, env: Env) -> None:
         self._env = env
         self._viewer: Any = None
-        self._maze = maze_of(env)
         self._ogbench: Any = env.unwrapped if ogbench.is_ogbench(env) else None
         simulations = [*parts(env), getattr(env.unwrapped, "robot_env", None)]  # Kitchen's is there
         simulations.append(layers(env)[-1])  # the first env of a VectorEnv
@@ -52,10 +51,15 @@ class Scene:
             raise CannotRender(f"no OpenGL back end works. {gl.HOW_TO_GET_GL}")
         self.frame()  # the viewer exists only after a first frame
         self._viewer = getattr(renderer, "viewer", None)
-        if self._viewer is not None and (maze := self._maze) is not None:
+        self._mark_height = getattr(env.unwrapped, "mark_height", None)
+        """The height at which to draw goals that are x and y: above the walls, to be seen."""
+        self._mark_size = getattr(env.unwrapped, "mark_size", 0.025)
+        if self._viewer is not None and (maze := maze_of(env)) is not None:
+            cell = maze.maze_size_scaling
+            self._mark_height, self._mark_size = maze.maze_height * cell, 0.2 * cell
             camera = self._viewer.cam
             camera.lookat[:], camera.elevation, camera.azimuth = 0, -90, 90
-            camera.distance = 1.35 * maze.maze_size_scaling * max(maze.map_length, maze.map_width)
+            camera.distance = 1.35 * cell * max(maze.map_length, maze.map_width)
 
     @property
     def takes_marks(self) -> bool:
@@ -63,7 +67,7 @@ class Scene:
         is_fetch = type(self._env.unwrapped).__module__.startswith("gymnasium_robotics.envs.fetch")
         if self._ogbench is not None:
             return self._env.get_wrapper_attr("shows_position")
-        return self._viewer is not None and (is_fetch or self._maze is not None)
+        return self._viewer is not None and (is_fetch or self._mark_height is not None)
 
     def frame(self, marks: Sequence[Mark] = ()) -> Array:
         """Render the env with `marks`, as uint8 [height, width, 3]."""
@@ -109,11 +113,9 @@ class Scene:
         return env.custom_renderer.render()
 
     def _add(self, mark: Mark) -> None:
-        points, size = mark.points.astype(np.float64), 0.025
-        if self._maze is not None:  # above the walls, where nothing hides it
-            cell = self._maze.maze_size_scaling
-            points = np.pad(points, ((0, 0), (0, 1)), constant_values=self._maze.maze_height * cell)
-            size = 0.2 * cell
+        points, size = mark.points.astype(np.float64), self._mark_size
+        if self._mark_height is not None:
+            points = np.pad(points, ((0, 0), (0, 1)), constant_values=self._mark_height)
         rgba = np.array([*mark.color, 220]) / 255
         for point in points[:MAX_MARKS]:
             self._viewer.add_marker(pos=point, size=np.full(3, size * mark.size), rgba=rgba)
