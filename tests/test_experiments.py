@@ -90,6 +90,8 @@ def test_the_published_floors_are_the_recorded_ones():
             assert cells == "0.00 | 0.00"
         else:
             assert f"| {env} | {episodes} | {cells} |" in PUBLISHED
+    for env, *scores in (row.values() for row in recorded("ant_floors")):
+        assert f"| {env} | {' | '.join(f'{float(x):.2f}' for x in scores)} |" in PUBLISHED
     assert {row["random"] for row in recorded("arm_floors")} == {"0.0"}
 
 
