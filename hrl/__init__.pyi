@@ -12,6 +12,7 @@ from .core.errors import InputError as InputError
 from .core.errors import RunError as RunError
 from .core.errors import Stopped as Stopped
 from .core.module import Module as Module
+from .core.network import Head as Head
 from .core.network import Network as Network
 from .core.network import Sizes as Sizes
 from .core.registry import register as register
@@ -42,12 +43,14 @@ from .roles import Link as Link
 from .roles import LossTerm as LossTerm
 from .roles import Normalizer as Normalizer
 from .roles import Observer as Observer
+from .roles import Optimizer as Optimizer
 from .roles import Phase as Phase
 from .roles import Policy as Policy
 from .roles import Prioritizer as Prioritizer
 from .roles import Relabeler as Relabeler
 from .roles import Source as Source
 from .roles import Stage as Stage
+from .roles import StepHook as StepHook
 from .roles import Task as Task
 from .roles import Terminator as Terminator
 from .roles import Transform as Transform

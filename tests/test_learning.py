@@ -138,6 +138,12 @@ def test_a_memory_recalls_a_cue(preset):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("preset", ["crossq", "xqc"])
+def test_batch_normalised_critics_swing_up(preset):
+    assert learns(preset, "Pendulum-v1", 12_000, "eval/return", -200)
+
+
+@pytest.mark.slow
 def test_a_model_swings_up_in_few_steps():
     assert learns("dyna-sac", "Pendulum-v1", 3200, "eval/return", -200)
 

@@ -18,8 +18,8 @@ ENVS = dict.fromkeys(("dqn", "iqn", "drqn", "pg", "acer", "discrete-bcq"), "Cart
     "legged-planner": ANT,
     "object-planner": "hrl/Workbench-v0",
 }
-ENVS |= dict.fromkeys(("ddpg", "td3", "sac", "dyna-sac", "pcl"), LINE)
-VARIATIONS = ("ddpg-her", "td3-her", "sac-her", "actor-critic", "a2c", "skew-fit", "mega")
+ENVS |= dict.fromkeys(("ddpg", "td3", "sac", "crossq", "xqc", "dyna-sac", "pcl"), LINE)
+VARIATIONS = ("ddpg-her", "td3-her", "sac-her", "actor-critic", "a2c", "skew-fit", "mega", "crossq")
 """Each is made of the modules of other presets, or nearly."""
 
 

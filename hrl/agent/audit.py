@@ -21,7 +21,7 @@ SLOTS: dict[type, str] = {
     roles.Policy: "policy", roles.Normalizer: "normalizer", roles.Relabeler: "relabel",
     roles.GoalSelector: "goals", roles.GoalSpace: "goal_space", roles.Prioritizer: "priorities",
     roles.Source: "sources", roles.Stage: "stages", roles.Explorer: "explore",
-    roles.Phase: "phases",
+    roles.Phase: "phases", roles.Optimizer: "optimizer", roles.StepHook: "after_step",
 }  # fmt: skip
 
 

@@ -81,8 +81,8 @@ def _without_idle_slots(config: AgentConfig) -> AgentConfig:
     """Drop a frozen level's slots that only serve learning, so that any level can be frozen."""
     changes: dict[str, Any] = {"below": config.below and _without_idle_slots(config.below)}
     if config.frozen:
-        changes |= dict.fromkeys(("relabel", "goals", "priorities"))
-        changes |= dict.fromkeys(("sources", "stages", "explore", "losses"), ())
+        changes |= dict.fromkeys(("relabel", "goals", "priorities", "optimizer"))
+        changes |= dict.fromkeys(("sources", "stages", "explore", "losses", "after_step"), ())
     return config.model_copy(update=changes)
 
 
@@ -174,7 +174,8 @@ def _check_mixed_actions(level: Level) -> None:
 
 def _check_sampling(level: Level) -> None:
     learner, priorities = level.get("learner"), level.get("priorities")
-    for module in filter(None, (priorities, *level.listed("sources"))):
+    stepping = level.get("optimizer"), *level.listed("after_step")
+    for module in filter(None, (priorities, *level.listed("sources"), *stepping)):
         if learner is None:
             raise InputError(f"{module} serves a learner, and its level has none. Move it down.")
     if priorities is not None and not learner.request.replacement:

@@ -23,8 +23,9 @@ SINGLE_SLOTS = (
     "priorities",
     "phases",
     "goal_space",
+    "optimizer",
 )
-LIST_SLOTS = ("sources", "stages", "explore", "losses", "modules")
+LIST_SLOTS = ("sources", "stages", "explore", "losses", "modules", "after_step")
 
 
 def _as_list(value: Any) -> Any:
@@ -64,6 +65,10 @@ class AgentConfig(Config):
     """Change actions in training."""
     losses: Annotated[tuple[Annotated[Slot, slot(roles.LossTerm)], ...], _LIST] = ()
     """Extra terms of the learner's losses."""
+    optimizer: Annotated[Slot, slot(roles.Optimizer)] | None = None
+    """Steps the learner's losses. By default, Adam with PyTorch's settings."""
+    after_step: Annotated[tuple[Annotated[Slot, slot(roles.StepHook)], ...], _LIST] = ()
+    """Change the learner's weights after its updates, for example to normalise or reset them."""
     modules: Annotated[tuple[Annotated[Slot, slot(Module)], ...], _LIST] = ()
     """Any other modules: observers, further learners, and services for the rest."""
     phases: Annotated[Slot, slot(roles.Phase)] | None = None

@@ -55,6 +55,8 @@ class Updater(Service):
         if self._driver.losses:
             terms = level.filling(LossTerm)
             self._driver.terms = [term for term in terms if learner_of(term, level) is learner]
+        if learner is level.get("learner"):
+            self._driver.attach(level.get("optimizer"), level.listed("after_step"))
         self._driver.build()
         if self._why_plain is None:
             self.graphs = Graphs(self._driver, level.config.compile)

@@ -93,7 +93,7 @@ class Graph:
     def _run_python(self, batch: TrainBatch, tape: Tape | None = None) -> tuple[Scalars, Purity]:
         """Make an update through its Python, and note any obstacle to replaying it."""
         self._driver.modes.set(self._driver.modes.is_training)  # undo a user's call of `train`
-        purity = Purity([self._driver.learner, *self._driver.terms])
+        purity = Purity([self._driver.learner, *self._driver.terms, *self._driver.hooks])
         recording = tape or contextlib.nullcontext()
         with cuda.warming_up(batch.reward.device) as waits, purity.watching(), recording:
             scalars = self._driver.update(batch)

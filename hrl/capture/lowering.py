@@ -222,6 +222,25 @@ def _log_softmax_backward(a: Arguments, out: Tensor) -> list[Call]:
     return [*_fold(a["total"], "sum", a, [a["dim"]]), loop(out, formula, a)]
 
 
+@_rule("_softmax")
+def _softmax(a: Arguments, out: Tensor) -> list[Call]:
+    _require_floats(a["self"], out, dense=False)
+    dim, top, total = [a["dim"]], *(out.sum(a["dim"], keepdim=True) for _ in range(2))
+    return [
+        *_fold(top, "amax", a, dim),
+        loop(out, "exponential({self} - {top})", a | {"top": top}),
+        *_fold(total, "sum", {"self": out}, dim),
+        loop(out, "{out} / {total}", {"total": total}),
+    ]
+
+
+@_rule("_softmax_backward_data")
+def _softmax_backward(a: Arguments, out: Tensor) -> list[Call]:
+    a = a | {"self": a["grad_output"], "total": out.sum(a["dim"], keepdim=True)}
+    total = _fold(a["total"], "sum", a, [a["dim"]], "{self} * {output}")
+    return [*total, loop(out, "({self} - {total}) * {output}", a)]
+
+
 @_rule("argmax")
 def _argmax(a: Arguments, out: Tensor) -> list[Call]:
     """The least index at which the maximum lies. As in PyTorch, a NaN counts as the maximum."""

@@ -75,10 +75,10 @@ KINDS = {
 
 
 def roles_of(cls: type) -> list[str]:
-    from hrl.core.network import Network
+    from hrl.core.network import Head, Network
     from hrl.roles import ROLES
 
-    return [role.__name__ for role in (*ROLES, Network) if issubclass(cls, role)]
+    return [role.__name__ for role in (*ROLES, Network, Head) if issubclass(cls, role)]
 
 
 def settings_of(config: Any) -> list[Entry]:

@@ -1,9 +1,11 @@
-"""The base class of a network that can take the place of a learner's own."""
+"""The base classes of a network that can take the place of a learner's own, and of a head."""
 
+import abc
 from dataclasses import dataclass
 from typing import ClassVar
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from hrl.core.config import ModuleConfig
 
@@ -56,3 +58,42 @@ class Network(nn.Module):
 
     def setup(self) -> None:
         """Create the layers. Their weights are seeded."""
+
+
+class Head(nn.Module, abc.ABC):
+    """Reads a critic's outputs as a distribution of returns, once it is registered.
+
+    Set `size` in `setup`. The critic's network then has that many outputs for each value.
+    """
+
+    Config: ClassVar[type[ModuleConfig]] = ModuleConfig
+    pure: ClassVar[bool] = False
+    """Write `pure = True` in your own class to keep the learner's updates compiled."""
+    size: int
+
+    def __init__(self, config: ModuleConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.setup()
+
+    @abc.abstractmethod
+    def setup(self) -> None:
+        """Set `size`, and register any buffers."""
+
+    def observe(self, reward: Tensor, discount: Tensor) -> None:
+        """See the rewards and discounts, each [B], of a batch that is about to be trained on."""
+
+    @abc.abstractmethod
+    def distribution(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Turn outputs, [..., size], into M returns and their probabilities, each [..., M]."""
+
+    def value(self, outputs: Tensor) -> Tensor:
+        """Return the value, [...], by which actions are chosen. By default it is the mean."""
+        return torch.mul(*self.distribution(outputs)).sum(-1)
+
+    @abc.abstractmethod
+    def loss(self, outputs: Tensor, returns: Tensor, probabilities: Tensor) -> Tensor:
+        """Return the loss, [..., B], of outputs, [..., B, size], on a target distribution, [B, M].
+
+        A learner that bootstraps from a single value gives a target with M = 1.
+        """

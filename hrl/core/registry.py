@@ -17,10 +17,10 @@ import pydantic
 from hrl.core.config import ModuleConfig
 from hrl.core.errors import InputError, describe, unknown
 from hrl.core.module import Module
-from hrl.core.network import Network
+from hrl.core.network import Head, Network
 
 ENTRY_POINT_GROUP = "hrl.modules"
-M = TypeVar("M", bound=type[Module] | type[Network])
+M = TypeVar("M", bound=type[Module] | type[Network] | type[Head])
 _modules: dict[str, Any] = {}
 
 
@@ -33,7 +33,7 @@ def register(name: str) -> Callable[[M], M]:
         raise InputError("register needs the module's name: @hrl.register('my-idea').")
 
     def add(cls: M) -> M:
-        if not (isinstance(cls, type) and issubclass(cls, Module | Network)):
+        if not (isinstance(cls, type) and issubclass(cls, Module | Network | Head)):
             raise InputError(f"{name!r} must subclass hrl.Network, or hrl.Module or a role.")
         if not issubclass(cls.Config, ModuleConfig):
             raise InputError(f"{cls.__name__}.Config must subclass hrl.ModuleConfig.")

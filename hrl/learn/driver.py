@@ -30,8 +30,12 @@ class Driver(Service):
         self.learner, self.losses = learner, losses_of(learner.__class__)
         self.terms: Sequence[Any] = ()
         """The loss terms that are added to the learner's losses."""
+        self.rule: Any = None
+        """The level's `optimizer` module, which takes the place of Adam's rule."""
+        self.hooks: Sequence[Any] = ()
+        """The level's `after_step` modules."""
         self.due: tuple[bool, ...] = ()
-        """Whether the current update steps each loss and, in the last entry, the targets."""
+        """Whether the current update steps each loss, runs each hook, and moves the targets."""
         self.run: Update = self.update
         """What `step` calls: `update` itself, or a function that replays a recording of it."""
         self.replay_many: Callable[[TrainBatch, int, range], list[dict[str, float]]] | None = None
@@ -44,6 +48,14 @@ class Driver(Service):
         """For each target network, the online network that it was copied from."""
         self._checked: set[tuple[Any, str]] = set()
         self._skipped = ""
+
+    def attach(self, rule: Any, hooks: Sequence[Any]) -> None:
+        """Take the level's optimizer and hooks. They come into effect with the next `build`."""
+        self.rule, self.hooks = rule, hooks
+        for module in filter(None, (rule, *hooks)) if not self.losses else ():
+            raise module.refuse(f"needs a learner with @hrl.loss, and {self.learner} has none.")
+        for hook in hooks:
+            hook.attach(self.learner)
 
     def build(self) -> None:
         """Create optimizers and targets, or bring them in line with the learner's networks."""
@@ -58,9 +70,8 @@ class Driver(Service):
             self._build_optimizer(loss)
         for term in (x for x in self.terms if x.trains and isinstance(x.optimizer, Adam)):
             term.optimizer.set_parameters(parameters_of(term, term.trains))
-        periods = (
-            [*(loss.every for loss in self.losses), learner.target_every] if self.losses else []
-        )
+        steps = [x.every for x in (*self.losses, *self.hooks)]
+        periods = [*steps, learner.target_every] if self.losses else []
         self._periods = [getattr(learner.config, x) if isinstance(x, str) else x for x in periods]
         self._own_rates = {x.optimizer: self._own_lr(x) for x in self.losses}
         owners = [learner, *self.terms]
@@ -137,7 +148,7 @@ class Driver(Service):
         return self.replay_many(sample, size, batches) if self.replay_many and is_usual else []
 
     def update(self, batch: TrainBatch) -> Scalars:
-        """Take a gradient step on each loss that is due, and then move the targets.
+        """Take a gradient step on each loss that is due, run the hooks, and move the targets.
 
         This is the part of an update that works on tensors, and so can be recorded.
         """
@@ -154,6 +165,9 @@ class Driver(Service):
             if self.learner.input_encoder is not None:  # only the first loss trains it
                 inputs, next_inputs = batch.inputs.detach(), batch.next_inputs.detach()
                 batch = batch.replace(inputs=inputs, next_inputs=next_inputs, images={})
+        for hook in itertools.compress(self.hooks, self.due[len(self.losses) :]):
+            with torch.no_grad():
+                hook.after_step()
         for group in self._target_groups if self.due[-1] else ():
             vars(self.learner)[group].step()
         return {name: torch.as_tensor(value).detach().squeeze() for name, value in logged.items()}
@@ -221,6 +235,10 @@ class Driver(Service):
                 f"has its own `{loss.optimizer}`, which lacks weights of {', '.join(loss.trains)}. "
                 "Create it after those networks, and again whenever you replace one."
             )
+        if isinstance(optimizer := vars(learner)[loss.optimizer], Adam):
+            optimizer.rule = self.rule
+        elif self.rule is not None:
+            raise self.rule.refuse(f"cannot replace the `{loss.optimizer}` that {learner} creates.")
 
     def _target_and_online(self, target_name: str, online_name: str) -> tuple[nn.Module, nn.Module]:
         """Return both networks. The target is copied anew if the online one has been replaced."""

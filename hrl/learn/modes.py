@@ -75,6 +75,19 @@ def eval_mode(*networks: nn.Module) -> Iterator[None]:
             vars(layer)["training"] = True
 
 
+@contextlib.contextmanager
+def batch_statistics(network: nn.Module) -> Iterator[None]:
+    """Run the BatchNorm layers of a network that is in eval mode on the batch's own statistics."""
+    layers = layers_with_statistics([network])
+    for layer in layers:
+        vars(layer)["training"] = True
+    try:
+        yield
+    finally:
+        for layer in layers:
+            vars(layer)["training"] = False
+
+
 def layers_with_statistics(networks: Iterable[nn.Module]) -> set[nn.Module]:
     """Return the layers that keep running statistics of their batches, such as BatchNorm."""
     layers = (layer for network in networks for layer in network.modules())

@@ -15,10 +15,12 @@ from hrl.core.state import Service, State, Stateful
 class Adam(Stateful):
     """PyTorch's fused Adam, without the bookkeeping of `torch.optim`, which slows small networks.
 
-    As in PyTorch, a parameter is skipped for as long as it does not require a gradient.
+    As in PyTorch, a parameter is skipped for as long as it does not require a gradient. With a
+    `rule`, which is a level's `optimizer` module, it keeps the state and that rule takes the steps.
     """
 
-    unsaved = ("parameters", "_all", "_rate", "_scheduled")
+    rule: Any = None
+    unsaved = ("rule", "parameters", "_all", "_rate", "_scheduled")
     optional_state = ("own_lr",)
 
     def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
@@ -83,24 +85,16 @@ class Adam(Stateful):
             [tensors[i] for i in indices]
             for tensors in (self.parameters, self.means, self.squares, self.steps)
         )
+        rule = adam_step if self.rule is None else self.rule.step
         with torch.no_grad():
-            adam(
-                parameters,
-                [by_weight[x] for x in parameters],
-                means,
-                squares,
-                [],
-                steps,
-                fused=True,
-                capturable=parameters[0].is_cuda,
-                amsgrad=False,
-                beta1=0.9,
-                beta2=0.999,
-                lr=self._rate,
-                weight_decay=0.0,
-                eps=1e-8,
-                maximize=False,
-            )
+            rule(parameters, [by_weight[x] for x in parameters], means, squares, steps, self._rate)
+
+    def forget(self, weights: Iterable[Tensor]) -> None:
+        """Set the state of those of `weights` that it trains back to 0."""
+        chosen = set(weights)
+        for x, *state in zip(self.parameters, self.means, self.squares, self.steps, strict=True):
+            for tensor in state if x in chosen else ():
+                tensor.zero_()
 
     def _keep_moments_for(self, parameters: list[Tensor]) -> None:
         kept = zip(self.parameters, self.means, self.squares, self.steps, strict=True)
@@ -113,6 +107,23 @@ class Adam(Stateful):
         ]
         self.parameters = parameters
         self.means, self.squares, self.steps = ([x[i] for x in moments] for i in range(3))
+
+
+def adam_step(
+    weights: list[Tensor],
+    gradients: list[Tensor],
+    means: list[Tensor],
+    squares: list[Tensor],
+    counts: list[Tensor],
+    lr: Tensor,
+    beta1: float = 0.9,
+    beta2: float = 0.999,
+    eps: float = 1e-8,
+) -> None:
+    adam(
+        weights, gradients, means, squares, [], counts, lr=lr, beta1=beta1, beta2=beta2, eps=eps,
+        fused=True, capturable=weights[0].is_cuda, amsgrad=False, weight_decay=0.0, maximize=False,
+    )  # fmt: skip
 
 
 Optimizer = Adam | torch.optim.Optimizer

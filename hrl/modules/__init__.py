@@ -52,6 +52,8 @@ from hrl.modules.learners.bcq import DiscreteBCQ as DiscreteBCQ
 from hrl.modules.learners.body_frame import BodyFrame as BodyFrame
 from hrl.modules.learners.body_frame import flipped as flipped
 from hrl.modules.learners.chunk_bc import ChunkBC as ChunkBC
+from hrl.modules.learners.critic_heads import Categorical as Categorical
+from hrl.modules.learners.critic_heads import Quantile as Quantile
 from hrl.modules.learners.crl import CRL as CRL
 from hrl.modules.learners.ddpg import DDPG as DDPG
 from hrl.modules.learners.ddpg import TD3 as TD3
@@ -67,6 +69,8 @@ from hrl.modules.learners.loss_terms import ActionPenalty as ActionPenalty
 from hrl.modules.learners.loss_terms import Cloning as Cloning
 from hrl.modules.learners.loss_terms import SelfImitation as SelfImitation
 from hrl.modules.learners.normalizers import RunningNormalizer as RunningNormalizer
+from hrl.modules.learners.optimizers import AdamW as AdamW
+from hrl.modules.learners.optimizers import RMSProp as RMSProp
 from hrl.modules.learners.option_critic import BestOption as BestOption
 from hrl.modules.learners.option_critic import OptionCritic as OptionCritic
 from hrl.modules.learners.pcl import PCL as PCL
@@ -75,6 +79,8 @@ from hrl.modules.learners.priorities import Prioritized as Prioritized
 from hrl.modules.learners.qrl import QRL as QRL
 from hrl.modules.learners.reinforce import Reinforce as Reinforce
 from hrl.modules.learners.sac import SAC as SAC
+from hrl.modules.learners.step_hooks import Reset as Reset
+from hrl.modules.learners.step_hooks import WeightNorm as WeightNorm
 from hrl.modules.links.action_chunk import ActionChunk as ActionChunk
 from hrl.modules.links.action_chunk import ChunkPlayer as ChunkPlayer
 from hrl.modules.links.corrections import HindsightActions as HindsightActions

@@ -14,7 +14,7 @@ from hrl.core.config import ModuleConfig, leave_out
 from hrl.core.errors import InputError, describe, unknown
 from hrl.core.input_spec import InputSpec
 from hrl.core.module import Module
-from hrl.core.network import Network, Sizes
+from hrl.core.network import Head, Network, Sizes
 from hrl.learn.modes import eval_mode
 from hrl.nets.mlp import MLP, layers_of
 from hrl.nets.torso import assemble
@@ -25,12 +25,18 @@ NetworkSlot: TypeAlias = Annotated[
     Field(validate_default=True),
 ]
 """The type of a config key that names a `Network`."""
+HeadSlot: TypeAlias = Annotated[SerializeAsAny[ModuleConfig], registry.slot(Head)] | None
+"""The type of a config key that names a `Head`."""
 VIEWS = [name for name in Sizes.__dataclass_fields__ if name not in ("outputs", "hidden")]
 
 
 def cat_inputs(inputs: Tensor, *more: Tensor) -> Tensor:
     """Concatenate `inputs`, [B, size], with each of `more`, which are [..., B, size]."""
     return torch.cat([inputs.expand(*more[0].shape[:-1], -1), *more], dim=-1)
+
+
+def build_head(config: ModuleConfig | None) -> Head | None:
+    return None if config is None else registry.lookup(config.type_name)(config)
 
 
 def input_spec_of(owner: Module) -> InputSpec:

@@ -1,4 +1,4 @@
-"""An ensemble of Gaussian MLPs with stacked weights, for dynamics models."""
+"""Ensembles with stacked weights: of any networks, and of Gaussian MLPs for dynamics models."""
 
 import itertools
 from collections.abc import Sequence
@@ -10,6 +10,25 @@ from torch import Tensor, nn
 from hrl.nets.mlp import require_room
 
 LOG_STD_RANGE = (-6.0, 0.5)
+
+
+def run_stacked(members: Sequence[nn.Module], x: Tensor) -> Tensor:
+    """Return what `torch.stack([member(x) ...])` would, from one batched call of the first member.
+
+    The members must be built alike. Gradients reach their own weights, and in train mode they get
+    their new buffers, such as BatchNorm's statistics.
+    """
+    states = [dict(one.named_parameters()) | dict(one.named_buffers()) for one in members]
+    stacked = {name: torch.stack([state[name] for state in states]) for name in states[0]}
+
+    def call(state: dict[str, Tensor]) -> Tensor:
+        return torch.func.functional_call(members[0], state, (x,))
+
+    outputs = torch.vmap(call, randomness="different")(stacked)
+    for name, _ in members[0].named_buffers() if members[0].training else ():
+        for state, new in zip(states, stacked[name], strict=True):
+            state[name].copy_(new)
+    return outputs
 
 
 class Ensemble(nn.Module):

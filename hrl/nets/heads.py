@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from hrl.core.input_spec import InputSpec
+from hrl.core.network import Head
 from hrl.nets.build import NetworkSpec, cat_inputs
+from hrl.nets.ensemble import run_stacked
 from hrl.nets.mlp import MLP, require_room
 from hrl.nets.torso import assemble
 
@@ -16,19 +18,37 @@ COSINES = 64
 
 
 class Critics(nn.Module):
-    """An ensemble of independent Q-networks for continuous actions."""
+    """An ensemble of independent Q-networks for continuous actions.
 
-    def __init__(self, count: int, inputs: InputSpec, spec: NetworkSpec) -> None:
+    With `stacked`, each pass stacks the members' weights, and runs them as one batched network.
+    """
+
+    def __init__(
+        self,
+        count: int,
+        inputs: InputSpec,
+        spec: NetworkSpec,
+        head: Head | None = None,
+        stacked: bool = False,
+    ) -> None:
         super().__init__()
-        self.members = nn.ModuleList([spec.build(inputs, 1)])
+        self.head, self._stacked, size = head, stacked, 1 if head is None else head.size
+        self.members = nn.ModuleList([spec.build(inputs, size)])
         require_room(count * sum(x.numel() for x in self.parameters()), f"{count} of {spec.key}")
-        self.members.extend(spec.build(inputs, 1) for _ in range(count - 1))
+        self.members.extend(spec.build(inputs, size) for _ in range(count - 1))
 
     def forward(self, inputs: Tensor, action: Tensor, first_only: bool = False) -> Tensor:
         """Return Q, [critics, ..., B], for inputs [B, size] and actions [..., B, size]."""
+        outputs = self.outputs(inputs, action, first_only)
+        return outputs.squeeze(-1) if self.head is None else self.head.value(outputs)
+
+    def outputs(self, inputs: Tensor, action: Tensor, first_only: bool = False) -> Tensor:
+        """Return what the head reads, [critics, ..., B, its size]."""
         x = cat_inputs(inputs, action)
-        members = itertools.islice(self.members, 1 if first_only else None)
-        return torch.stack([member(x) for member in members]).squeeze(-1)
+        members = [*itertools.islice(self.members, 1 if first_only else None)]
+        if self._stacked and len(members) > 1 and not torch.compiler.is_exporting():
+            return run_stacked(members, x)
+        return torch.stack([member(x) for member in members])
 
 
 class ActionVAE(nn.Module):
@@ -61,25 +81,36 @@ class QNetwork(nn.Module):
         spec: NetworkSpec,
         dueling: bool,
         quantiles: bool = False,
+        head: Head | None = None,
     ) -> None:
         super().__init__()
-        self.dueling, outputs = dueling, actions + dueling
+        self.dueling, self.head = dueling, head
+        outputs = (actions + dueling) * (1 if head is None else head.size)
 
-        def head(size: int) -> nn.Module:
+        def layers(size: int) -> nn.Module:
             if not quantiles:
                 return spec.head(inputs, size, outputs)
             if spec.network is None:
                 return _Quantiles(size, spec, outputs)
             return _EachLevel(replace(spec, extra={"level": 1}).head(inputs, size, outputs), size)
 
-        self.mlp = assemble(inputs, head, for_actor=False)
+        self.mlp = assemble(inputs, layers, for_actor=False)
 
     def forward(self, inputs: Tensor, levels: Tensor | None = None) -> Tensor:
         """Return Q, [B, actions], or the quantiles at `levels`, [B, levels, actions]."""
+        if self.head is not None:
+            return self.head.value(self.outputs(inputs))
         if levels is None:
-            out = self.mlp(inputs)
-        else:
-            out = self.mlp(torch.cat([inputs, levels], 1)).unflatten(1, (levels.shape[1], -1))
+            return self._combined(self.mlp(inputs))
+        out = self.mlp(torch.cat([inputs, levels], 1))
+        return self._combined(out.unflatten(1, (levels.shape[1], -1)))
+
+    def outputs(self, inputs: Tensor) -> Tensor:
+        """Return what the head reads, [B, actions, its size]."""
+        assert self.head is not None
+        return self._combined(self.mlp(inputs).unflatten(-1, (self.head.size, -1))).mT
+
+    def _combined(self, out: Tensor) -> Tensor:
         if not self.dueling:
             return out
         value, advantage = out[..., :1], out[..., 1:]

@@ -1,5 +1,6 @@
 """Objectives and losses."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -10,7 +11,7 @@ def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
 
 
 def quantile_huber(quantiles: Tensor, levels: Tensor, targets: Tensor, kappa: float) -> Tensor:
-    """Return the quantile loss, [B], of `quantiles` at `levels`, [B, n], on `targets`, [B, m].
+    """Return the quantile loss of `quantiles` at `levels`, [..., B, n], on `targets`, [B, m].
 
     It is summed over n and averaged over m. Dabney et al. 2018, arXiv 1806.06923, equation 3.
     """
@@ -18,7 +19,24 @@ def quantile_huber(quantiles: Tensor, levels: Tensor, targets: Tensor, kappa: fl
     huber = F.smooth_l1_loss(
         errors, errors.new_zeros(()).expand_as(errors), reduction="none", beta=kappa
     )
-    return ((levels[..., None] - (errors < 0).float()).abs() * huber).mean(2).sum(1)
+    return ((levels[..., None] - (errors < 0).float()).abs() * huber).mean(-1).sum(-1)
+
+
+def two_hot_sum(returns: Tensor, probabilities: Tensor, support: Tensor) -> Tensor:
+    """Project a distribution, [B, m], onto an evenly spaced `support`, [n], and return [B, n].
+
+    Each probability is split between the two atoms around its return, so that the mean is kept.
+    Returns are clipped to the support. Bellemare et al. 2017, arXiv 1707.06887, equation 7.
+    """
+    last = len(support) - 1
+    position = ((returns - support[0]) * (last / (support[-1] - support[0]))).clamp(0, last)
+    if not position.is_cpu:  # there, a scatter would sum in a different order each time
+        gaps = position[..., None] - torch.arange(last + 1, device=position.device)
+        return (probabilities[..., None] * (1 - gaps.abs()).relu()).sum(1)
+    below = position.where(position == position, 0).clamp(max=last - 1).long()  # NaN is no index
+    upper = probabilities * (position - below)
+    total = position.new_zeros(len(position), last + 1)
+    return total.scatter_add_(1, below, probabilities - upper).scatter_add_(1, below + 1, upper)
 
 
 def trust_region_projection(g: Tensor, k: Tensor, delta: float) -> Tensor:

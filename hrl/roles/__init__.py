@@ -19,10 +19,12 @@ from hrl.roles.learning import LossTerm as LossTerm
 from hrl.roles.learning import Valuer as Valuer
 from hrl.roles.link import Link as Link
 from hrl.roles.link import Terminator as Terminator
+from hrl.roles.optimizing import Optimizer as Optimizer
+from hrl.roles.optimizing import StepHook as StepHook
 from hrl.roles.task import Task as Task
 
 ROLES = (
     Policy, Learner, Explorer, Normalizer, Relabeler, Stage, LossTerm, Link, Observer, Valuer,
     Terminator, Phase, Evaluator, GoalSelector, Density, Prioritizer, Transform, Source,
-    GoalSpace,
+    GoalSpace, Optimizer, StepHook,
 )  # fmt: skip

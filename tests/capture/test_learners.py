@@ -67,6 +67,29 @@ def test_compiled_gradients_match_those_of_autograd(preset, monkeypatch):
     assert_learned_alike(fast, plain)
 
 
+@pytest.mark.parametrize(
+    ("preset", "parts"),
+    [
+        ("xqc", {}),
+        pytest.param("crossq", {"learner.stacked": True}, marks=pytest.mark.slow),
+        pytest.param("dqn-her", {"learner.head": "categorical"}, marks=pytest.mark.slow),
+        pytest.param(
+            "td3-her",
+            {"learner.head": "quantile", "learner.stacked": True, "learner.hidden": [8, 16]}
+            | {"learner.residual": True, "learner.activation": "gelu", "optimizer": "rmsprop"}
+            | {"after_step": {"type": "reset", "every": 3, "share": 0.5}},
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_the_parts_of_current_learners_are_compiled(preset, parts, monkeypatch):
+    monkeypatch.setattr(graphs, "COMPILE_FROM", 0)
+    parts = {"optimizer": {"type": "adam", "eps": 1e-3, "weight_decay": 1}} | parts
+    plain, fast = (after_updates(preset, 7, graphs=x, **parts)[0] for x in (False, None))
+    assert fast._compiled and all(x.guard and not x.compiler_error for x in graphs_of(fast))
+    assert_learned_alike(fast, plain)
+
+
 def assert_learned_alike(fast, plain):
     optimizers = [name for name, x in vars(plain).items() if isinstance(x, Adam)]
     assert optimizers
@@ -77,7 +100,7 @@ def assert_learned_alike(fast, plain):
                 torch.cat([x.detach().flatten() for x in getattr(each, part)])
                 for each in (ours, theirs)
             )
-            assert (found - wanted).norm() < 1e-4 * wanted.norm(), (name, part)
+            assert (found - wanted).norm() <= 1e-4 * wanted.norm(), (name, part)
 
 
 @pytest.mark.parametrize("source", ["quasimetric", "flow_policy", "adjacency", "dyna-sac"])

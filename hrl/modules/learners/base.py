@@ -13,12 +13,15 @@ from hrl.core.config import ModuleConfig
 from hrl.core.input_spec import InputSpec
 from hrl.core.limits import MAX_ACTIVATIONS, Count, Rows, Span, Widths
 from hrl.core.module import Module
+from hrl.core.network import Head
 from hrl.core.schedule import LearningRate, Probability, ScheduledRate
 from hrl.core.train_batch import Request, TrainBatch
 from hrl.learn.loss import LossValue
-from hrl.nets.build import NetworkSlot, NetworkSpec, input_spec_of
+from hrl.learn.modes import batch_statistics
+from hrl.nets.build import HeadSlot, NetworkSlot, NetworkSpec, build_head, input_spec_of
 from hrl.nets.heads import Critics
-from hrl.nets.mlp import LayersConfig
+from hrl.nets.mlp import LayersConfig, layers_of
+from hrl.ops.returns import td_target
 from hrl.roles import Learner, Policy, Task, Valuer
 from hrl.roles.inputs import Features, GoalInput
 
@@ -102,10 +105,14 @@ class QActorCritic(Learner, Policy, Valuer, ActionValuer):
         """A network in place of the actor's MLP."""
         critic: NetworkSlot = None
         """A network in place of each critic's MLP."""
+        head: HeadSlot = None
+        """Makes the critics learn a distribution of returns: `categorical` or `quantile`."""
         actor_lr: pydantic.PositiveFloat | None = None
         """The actor's learning rate. By default `lr`."""
         critics: Count = 2
         """The number of critics. The minimum of their values is used."""
+        stacked: bool = False
+        """Run all critics as one batched network, which takes fewer kernel launches on a GPU."""
         proposals: Count = 1
         """The number of actions that the actor proposes. The critics pick the best."""
 
@@ -128,7 +135,72 @@ class QActorCritic(Learner, Policy, Valuer, ActionValuer):
         inputs = input_spec(self, "its critic picks a proposal" if c.proposals > 1 else None)
         actor = NetworkSpec.of(self, "actor", action=actor_action_inputs)
         self.actor = actor.build(inputs, actor_outputs, for_actor=True)
-        self.critics = Critics(c.critics, inputs, NetworkSpec.of(self, "critic", action=actions))
+        critic = NetworkSpec.of(self, "critic", action=actions)
+        self.critics = Critics(c.critics, inputs, critic, build_head(c.head), c.stacked)
+
+    def critic_outputs(self, critics: Critics, inputs: Tensor, action: Tensor) -> Tensor:
+        """Return Q, [critics, B], or with a head what that reads, [critics, B, its size]."""
+        return (critics if self.config.head is None else critics.outputs)(inputs, action)
+
+    def td_loss(
+        self, batch: TrainBatch, next_action: Tensor, bonus: Tensor | None = None
+    ) -> LossValue:
+        """Fit Q(s, a) to r + gamma * (min Q'(s', a') + bonus). A bonus voids the batch's bounds.
+
+        With a head, the target is the whole distribution of the critic with the lowest value.
+        """
+        if layers_of(self.config.critic or self.config).get("batch_norm") and self.critics.training:
+            outputs, next_z = self._joint_outputs(batch, next_action)
+        else:
+            with torch.no_grad():
+                next_z = self.critic_outputs(self.target_critics, batch.next_inputs, next_action)
+            outputs = self.critic_outputs(self.critics, batch.inputs, batch.action)
+        with torch.no_grad():
+            head = None if self.config.head is None else self.target_critics.head
+            next_z, probabilities = lowest(head, next_z)
+            if bonus is not None:
+                target = td_target(batch.reward, batch.discount, next_z + bonus)
+            else:
+                target = td_target(batch.reward, batch.discount, next_z, batch.bounds)
+                if batch.bounds is not None and "ceiling" in batch.extras:  # one for each row
+                    target = torch.minimum(target, batch.extras["ceiling"])
+        return self.regression_loss(batch, target, outputs, probabilities)
+
+    def regression_loss(
+        self,
+        batch: TrainBatch,
+        target: Tensor,
+        outputs: Tensor | None = None,
+        probabilities: Tensor | None = None,
+    ) -> LossValue:
+        """Return the mean of (Q(s, a) - target)^2, or the head's loss, and tell loss terms both.
+
+        `target` is [B], or M returns with their `probabilities`, each [M, B].
+        """
+        if outputs is None:
+            outputs = self.critic_outputs(self.critics, batch.inputs, batch.action)
+        if self.config.head is None:
+            q, errors = outputs, outputs - target
+            losses = errors.square()
+        else:
+            q, losses, target = head_losses(
+                self.critics.head, outputs, target, probabilities, batch
+            )
+            errors = q - target
+        batch.outputs |= {"value": q, "target": target}
+        return batch.critic_loss(losses, errors), {"value": q.mean()}
+
+    def _joint_outputs(self, batch: TrainBatch, next_action: Tensor) -> tuple[Tensor, Tensor]:
+        """Run the critics on (s, a) and (s', a') as one batch, as CrossQ does for its BatchNorm.
+
+        Returns the online outputs at (s, a), and the target networks' at (s', a').
+        """
+        both = torch.cat([batch.inputs, batch.next_inputs]), torch.cat([batch.action, next_action])
+        outputs, next_outputs = self.critic_outputs(self.critics, *both).chunk(2, 1)
+        if self.config.tau < 1 or self.target_every != 1:  # else the targets are these networks
+            with torch.no_grad(), batch_statistics(self.target_critics):
+                next_outputs = self.critic_outputs(self.target_critics, *both).chunk(2, 1)[1]
+        return outputs, next_outputs.detach()
 
     @property
     def request(self) -> Request:
@@ -141,14 +213,33 @@ class QActorCritic(Learner, Policy, Valuer, ActionValuer):
 
     @property
     def acting_config(self) -> ModuleConfig:
-        return self.config.model_copy(update={} if self.critic_acts else {"critic": None})
+        return self.config.model_copy(
+            update={} if self.critic_acts else {"critic": None, "head": None}
+        )
 
 
-def mse_critic_loss(q: Tensor, target: Tensor, batch: TrainBatch) -> LossValue:
-    """Return the mean of (Q - target)^2 for Q [critics, B], and pass both on to loss terms."""
-    batch.outputs |= {"value": q, "target": target}
-    errors = q - target
-    return batch.critic_loss(errors.square(), errors), {"value": q.mean()}
+def lowest(head: Head | None, outputs: Tensor) -> tuple[Tensor, Tensor | None]:
+    """Return min Q, [B], or with a head the lowest critic's returns and probabilities, [M, B]."""
+    if head is None:
+        return outputs.amin(0), None
+    index = (-head.value(outputs)).argmax(0)[None, :, None].expand(1, -1, head.size)
+    returns, probabilities = head.distribution(outputs.gather(0, index)[0])
+    return returns.T, probabilities.T
+
+
+def head_losses(
+    head: Any, outputs: Tensor, target: Tensor, probabilities: Tensor | None, batch: TrainBatch
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return Q and the loss of a head's outputs, each [..., B], and the target's mean, [B].
+
+    `target` is [B], or M returns with their `probabilities`, each [M, B].
+    """
+    if probabilities is None:
+        target, probabilities = target[None], torch.ones_like(target)[None]
+    if head.training:
+        head.observe(batch.reward, batch.discount)
+    losses = head.loss(outputs, target.T, probabilities.T)
+    return head.value(outputs), losses, (target * probabilities).sum(0)
 
 
 def best_proposal(critics: Critics, inputs: Tensor, proposals: Tensor) -> Tensor:

@@ -69,7 +69,7 @@ class BCQ(base.QActorCritic):
             next_q = self.target_critics(batch.next_inputs, candidates)
             next_v = next_q.amax(0).lerp(next_q.amin(0), c.pessimism).amax(0)
             target = td_target(batch.reward, batch.discount, next_v, batch.bounds)
-        return base.mse_critic_loss(self.critics(batch.inputs, batch.action), target, batch)
+        return self.regression_loss(batch, target)
 
     @loss(trains="actor")
     def actor_loss(self, batch: TrainBatch) -> LossValue:

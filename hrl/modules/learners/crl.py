@@ -4,7 +4,6 @@ import math
 from typing import Literal
 
 import pydantic
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -40,6 +39,8 @@ class CRL(Learner, Policy, base.ActionValuer):
         """A network in place of the MLP of psi(g). It gets the goal as its `state` argument."""
         size: Width = 64
         """The size of the representations phi and psi."""
+        energy: Literal["dot", "distance"] = "dot"
+        """The critic f: phi . psi, or minus their distance, as in JaxGCRL (arXiv 2408.11052)."""
         objective: Literal["auto", "binary", "infonce"] = "auto"
         """Binary NCE or InfoNCE. `auto` is `binary` with a dataset, and `infonce` without."""
         logsumexp_penalty: pydantic.NonNegativeFloat = 0.1
@@ -55,6 +56,8 @@ class CRL(Learner, Policy, base.ActionValuer):
         """Classify the logits f(s_i, a_i, g_j), [B, B]. The positives are those with i = j."""
         c, (phi, psi) = self.config, self.encode(batch.inputs, batch.action)
         logits = phi @ psi.T
+        if c.energy == "distance":
+            logits = _minus_root(phi.square().sum(1)[:, None] + psi.square().sum(1) - 2 * logits)
         if c.objective == "binary" or (c.objective == "auto" and batch.from_dataset is not None):
             losses = (F.softplus(logits).sum(1) - logits.diagonal()) / len(logits)
         else:
@@ -72,12 +75,16 @@ class CRL(Learner, Policy, base.ActionValuer):
         return -base.normalized_mean(self.action_value(inputs, action)), {}
 
     def encode(self, inputs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        """Return phi(s, a) / sqrt(size) and psi(g), each [B, size]."""
+        """Return phi(s, a), over sqrt(size) for a dot product, and psi(g), each [B, size]."""
         phi = self.encoders[0](cat_inputs(inputs * self.goal_free, action))
-        return phi / math.sqrt(self.config.size), self.encoders[1](inputs[:, self.goal_columns])
+        phi = phi / math.sqrt(self.config.size) if self.config.energy == "dot" else phi
+        return phi, self.encoders[1](inputs[:, self.goal_columns])
 
     def action_value(self, inputs: Tensor, actions: Tensor) -> Tensor:
-        return torch.mul(*self.encode(inputs, actions)).sum(-1)
+        phi, psi = self.encode(inputs, actions)
+        if self.config.energy == "distance":
+            return _minus_root((phi - psi).square().sum(-1))
+        return (phi * psi).sum(-1)
 
     @takes_tensors
     def act(self, moment: PolicyInput, carry: dict[str, Array]) -> Decision:
@@ -106,3 +113,7 @@ class CRL(Learner, Policy, base.ActionValuer):
     def acting_config(self) -> ModuleConfig:
         unused = {} if self.critic_acts else {"critic": None, "encoder": None}
         return self.config.model_copy(update=unused)
+
+
+def _minus_root(squared_distance: Tensor) -> Tensor:
+    return -squared_distance.clamp_min(1e-6).sqrt()  # the root's gradient is infinite at 0

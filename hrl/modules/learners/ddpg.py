@@ -12,8 +12,7 @@ from hrl.core.spaces import Array
 from hrl.core.state import State
 from hrl.core.train_batch import TrainBatch
 from hrl.learn.loss import LossValue, loss
-from hrl.modules.learners.base import QActorCritic, best_proposal, mse_critic_loss, require_actions
-from hrl.ops.returns import td_target
+from hrl.modules.learners.base import QActorCritic, best_proposal, require_actions
 from hrl.roles.learning import TargetGroups
 
 
@@ -53,11 +52,7 @@ class DDPG(QActorCritic):
                 noise = torch.randn(next_action.shape, generator=self.generator, device=self.device)
                 noise = (c.target_noise * noise).clamp(-c.target_noise_clip, c.target_noise_clip)
                 next_action = (next_action + noise).clamp(-1, 1)
-            next_q = self.target_critics(batch.next_inputs, next_action).amin(0)
-            target = td_target(batch.reward, batch.discount, next_q, batch.bounds)
-            if batch.bounds is not None and "ceiling" in batch.extras:  # a bound per transition
-                target = torch.minimum(target, batch.extras["ceiling"])
-        return mse_critic_loss(self.critics(batch.inputs, batch.action), target, batch)
+        return self.td_loss(batch, next_action)
 
     @loss(trains="actor", every="actor_every")
     def actor_loss(self, batch: TrainBatch) -> LossValue:

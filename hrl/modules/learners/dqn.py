@@ -17,7 +17,7 @@ from hrl.learn.loss import LossValue, loss
 from hrl.learn.modes import eval_mode
 from hrl.modules.learners import base
 from hrl.modules.learners.cycles import best_untried
-from hrl.nets.build import NetworkSlot, NetworkSpec
+from hrl.nets.build import HeadSlot, NetworkSlot, NetworkSpec, build_head
 from hrl.nets.heads import QNetwork
 from hrl.nets.memory import Memory, Recurrent, memory_for
 from hrl.ops.distributions import mask_actions
@@ -37,6 +37,8 @@ class DQN(Learner, Policy, Valuer):
     class Config(base.TDConfig):
         critic: NetworkSlot = None
         """A network in place of the MLP. It outputs V if `dueling`, then a value per action."""
+        head: HeadSlot = None
+        """Makes it learn a distribution of returns: `categorical` (C51) or `quantile` (QR-DQN)."""
         double: bool = True
         """Choose the next action with the online network, and evaluate it with the target."""
         dueling: bool = True
@@ -71,10 +73,22 @@ class DQN(Learner, Policy, Valuer):
         self, batch: TrainBatch, s: Tensor, next_s: Tensor, next_action: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Return Q(s, a), the loss and the TD error, each [B]."""
+        if self.config.head is not None:
+            return self._head_losses(batch, s, next_s, next_action)
         next_q = self.target_q(next_s).gather(1, next_action[:, None]).squeeze(1)
         target = self.bootstrap(batch, next_q)
         q = self.q(s).gather(1, batch.action[:, None]).squeeze(1)
         return q, F.huber_loss(q, target, reduction="none"), q - target
+
+    def _head_losses(
+        self, batch: TrainBatch, s: Tensor, next_s: Tensor, next_action: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        rows, head = torch.arange(len(s), device=self.device), self.target_q.head
+        assert head is not None
+        returns, probabilities = head.distribution(self.target_q.outputs(next_s)[rows, next_action])
+        target, outputs = self.bootstrap(batch, returns.T), self.q.outputs(s)[rows, batch.action]
+        q, losses, mean = base.head_losses(self.q.head, outputs, target, probabilities.T, batch)
+        return q, losses, q - mean
 
     def bootstrap(self, batch: TrainBatch, next_q: Tensor) -> Tensor:
         """Return n-step targets. Replay sums the rewards of single transitions, not of windows."""
@@ -121,10 +135,13 @@ class DQN(Learner, Policy, Valuer):
     def setup(self) -> None:
         base.require_actions(self, "discrete")
         self.memory = memory_for(base.input_spec(self, no_critic_only="it acts on its values"))
+        if self.config.head and self.config.n_step > 1 and isinstance(self.memory, Recurrent):
+            raise self.refuse("cannot sum n steps of a window into a `head`. Set n_step=1.")
         self.q = self.build_q(self.memory.outputs, NetworkSpec.of(self, "critic"))
 
     def build_q(self, inputs: InputSpec, spec: NetworkSpec) -> QNetwork:
-        return QNetwork(inputs, self.spec.actions.size, spec, self.config.dueling)
+        c, actions = self.config, self.spec.actions.size
+        return QNetwork(inputs, actions, spec, c.dueling, head=build_head(c.head))
 
     @property
     def request(self) -> Request:

@@ -44,7 +44,7 @@ class GCIQL(base.QActorCritic):
         with torch.no_grad(), eval_mode(self.state_value):
             next_v = self.state_value(batch.next_inputs)[:, 0]
         target = td_target(batch.reward, batch.discount, next_v, batch.bounds)
-        return base.mse_critic_loss(self.critics(batch.inputs, batch.action), target, batch)
+        return self.regression_loss(batch, target)
 
     @loss(trains="state_value")
     def value_loss(self, batch: TrainBatch) -> LossValue:

@@ -56,4 +56,6 @@ class IQN(DQN):
         return network(s, tau.expand(s.shape[0], -1)).mean(1)
 
     def build_q(self, inputs: InputSpec, spec: NetworkSpec) -> QNetwork:
+        if self.config.head is not None:
+            raise self.refuse("has quantiles of its own, and takes no `head`. Use dqn with it.")
         return QNetwork(inputs, self.spec.actions.size, spec, self.config.dueling, quantiles=True)

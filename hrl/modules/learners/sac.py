@@ -16,11 +16,10 @@ from hrl.core.spaces import Array
 from hrl.core.train_batch import TrainBatch
 from hrl.learn.loss import LossValue, Scalars, loss
 from hrl.learn.modes import eval_mode
-from hrl.modules.learners.base import QActorCritic, best_proposal, mse_critic_loss, require_actions
+from hrl.modules.learners.base import QActorCritic, best_proposal, require_actions
 from hrl.nets import policies
 from hrl.ops import distributions
 from hrl.ops.distributions import log_softmax_parts, mask_actions, one_hot_argmax
-from hrl.ops.returns import td_target
 from hrl.roles.learning import Cloner
 
 LOG_STD_RANGE = (-10.0, 2.0)
@@ -49,6 +48,8 @@ class SAC(QActorCritic, Cloner):
         """The target entropy for each continuous action dimension."""
         choice_entropy: float = pydantic.Field(0.2, gt=0, lt=1)
         """The target entropy of a mixed action's discrete choices, as a share of the maximum."""
+        actor_every: pydantic.PositiveInt = 1
+        """The number of critic updates for each update of the actor and the temperature."""
 
     config: Config
     takes_mixed_actions = True
@@ -59,11 +60,9 @@ class SAC(QActorCritic, Cloner):
         with torch.no_grad(), eval_mode(self.actor):
             params = mask_actions(self.actor(batch.next_inputs), batch.next_mask)
             next_action, log_prob = self.sample(params, self._noise(batch))
-            next_q = self.target_critics(batch.next_inputs, next_action).amin(0)
-            target = td_target(batch.reward, batch.discount, next_q - self._alpha_times(log_prob))
-        return mse_critic_loss(self.critics(batch.inputs, batch.action), target, batch)
+        return self.td_loss(batch, next_action, bonus=-self._alpha_times(log_prob))
 
-    @loss(trains="actor")
+    @loss(trains="actor", every="actor_every")
     def actor_loss(self, batch: TrainBatch) -> LossValue:
         """alpha * log pi(a | s) - min Q(s, a), with a ~ pi"""
         params = mask_actions(self.actor(batch.inputs), batch.mask)
@@ -76,7 +75,7 @@ class SAC(QActorCritic, Cloner):
             q = q + self._choice_gradient(params, batch.inputs, action)
         return (self._alpha_times(log_prob) - q).mean(), {}
 
-    @loss(trains="log_temperature")
+    @loss(trains="log_temperature", every="actor_every")
     def temperature_loss(self, batch: TrainBatch) -> LossValue:
         """log alpha * (entropy - target entropy)"""
         c, actions = self.config, self.spec.actions

@@ -51,7 +51,8 @@ def gradient_norms(agent: Agent) -> dict[str, float]:
 def _mean_squares(optimizer: Adam) -> list[float]:
     """The bias-corrected mean squared norm of the gradient of each parameter that has had one."""
     moments = zip(optimizer.squares, map(float, optimizer.steps), strict=True)
-    return [x.sum().item() / (1 - ADAM_DECAY**steps) for x, steps in moments if steps]
+    decay = getattr(optimizer.rule and optimizer.rule.config, "beta2", ADAM_DECAY)
+    return [x.sum().item() / (1 - decay**steps) for x, steps in moments if steps]
 
 
 def network_health(agent: Agent, observation: Observation, goal: Array) -> dict[str, float]:
