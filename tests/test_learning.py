@@ -37,7 +37,7 @@ def test_dqn_with_hindsight_flips_bits():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("preset", ["her", "ddpg-her", "td3-her", "sac-her", "hac"])
+@pytest.mark.parametrize("preset", ["her", "ddpg-her", "td3-her", "sac-her", "hac", "crl"])
 def test_fetch_reach(preset):
     assert learns(preset, "FetchReach-v4", 60_000 if preset == "hac" else 24_000, "eval/success")
 

@@ -58,6 +58,7 @@ class MLP(nn.Module):
     It maps [..., inputs] to [..., outputs]. With `residual`, it follows SimBa (arXiv 2410.09754): a
     linear layer to the width `hidden[0]`, then a block x + linear(activation(linear(norm(x)))) for
     each further width, then a norm and a linear layer. That norm is LayerNorm, unless `batch_norm`.
+    A single width makes one block.
     """
 
     def __init__(
@@ -74,15 +75,11 @@ class MLP(nn.Module):
         super().__init__()
         if activation not in ACTIVATIONS:
             raise InputError(unknown("activation", activation, ACTIVATIONS))
-        if residual and len(hidden) < 2:
-            raise InputError(
-                f"`residual` needs two or more widths in `hidden`, and got {list(hidden)}. The "
-                "first is that of the skip connections, and each other one makes a block."
-            )
+        residual = residual and bool(hidden)
         self._activation, self._residual = activation, residual
         widths, normalized = hidden, hidden if layer_norm or batch_norm else []
         if residual:
-            widths = [hidden[0], *(x for inner in hidden[1:] for x in (inner, hidden[0]))]
+            widths = [hidden[0], *(x for inner in hidden[1:] or hidden for x in (inner, hidden[0]))]
             normalized = widths[::2]
         pairs = list(itertools.pairwise([inputs, *widths, outputs]))
         require_room(sum(a * b for a, b in pairs), f"a network with hidden={list(hidden)}")

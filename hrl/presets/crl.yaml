@@ -5,6 +5,12 @@ agent:
   relabel: {geometric: 0.99, sets: {actor: {future: 1.0}}}
   losses: [{type: cloning, weight: 0.03}, {type: action-penalty, weight: 0.003}]
   explore: [{type: gaussian, std: 0.3}, {type: epsilon, p: 0.1, hold: 3}, warmup]
+without_dataset:  # there is nothing to clone; the critic follows JaxGCRL (arXiv 2408.11052)
+  steps: 100_000
+  eval: {every: 10_000}
+  agent:
+    learner: {energy: distance, residual: true, activation: silu}
+    losses: [{type: action-penalty, weight: 0.003}]
 paper: # OGBench (arXiv 2410.20092) and its code, added to gcbc's paper settings
   agent:
     learner: {size: 512, squash: clip, layer_norm: true, actor: {type: mlp, hidden: [512, 512, 512]}}

@@ -1,4 +1,4 @@
-# CrossQ: SAC with BatchNorm and no target networks, for continuous actions in few steps.
+# CrossQ: SAC with BatchNorm and no target networks, for continuous actions.
 extends: sac
 agent:
   learner: {batch_norm: true, tau: 1, actor_every: 3, batch_size: 128}

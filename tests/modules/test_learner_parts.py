@@ -240,7 +240,6 @@ def test_all_parts_resume_exactly_and_export_at_a_lower_level():
 @pytest.mark.parametrize(
     ("agent", "message"),
     [
-        ({"learner": {"type": "sac", "residual": True, "hidden": [8]}}, "two or more widths"),
         ({"learner": {"type": "sac", "head": "mlp"}}, "categorical, quantile"),
         ({"learner": {"type": "sac", "head": {"type": "categorical", "low": 0}}}, "both `low`"),
         ({"learner": "sac", "after_step": {"type": "reset", "networks": "critic"}}, "critics"),
