@@ -11,7 +11,17 @@ import hrl
 from hrl.ops.objectives import two_hot_sum
 from tests.modules.test_learners import ROWS, learner_for, peek_noise
 from tests.support.maths import arrays, assert_adam_step, forward
-from tests.support.tools import BITS, LINE, POINT, collect, same, saved_state, train
+from tests.support.tools import (
+    BITS,
+    LINE,
+    OFFLINE,
+    POINT,
+    collect,
+    recorded,
+    same,
+    saved_state,
+    train,
+)
 
 SUPPORT = np.linspace(-2, 2, 5)
 CATEGORICAL = {"type": "categorical", "atoms": 5, "low": -2, "high": 2}
@@ -67,9 +77,14 @@ def test_a_residual_network_adds_a_block_for_each_further_width():
     )
 
 
-def test_projecting_onto_a_support_splits_clips_and_passes_nan_on():
+class Elsewhere(torch.Tensor):
+    is_cpu = False
+
+
+@pytest.mark.parametrize("kind", [torch.Tensor, Elsewhere])
+def test_projecting_onto_a_support_splits_clips_and_passes_nan_on(kind):
     returns, chances = torch.tensor([[0.25, 2, -9], [torch.nan, 0, 0]]), torch.tensor([4, 1, 3]) / 8
-    found = two_hot_sum(returns, chances.expand(2, -1), torch.linspace(-2, 2, 5))
+    found = two_hot_sum(returns.as_subclass(kind), chances.expand(2, -1), torch.linspace(-2, 2, 5))
     assert found[0].tolist() == [0.375, 0, 0.375, 0.125, 0.125] and found[1].isnan().any()
 
 
@@ -222,6 +237,28 @@ def test_contrastive_critics_can_be_distances():
     assert learner.critic_loss(b)[0].item() == pytest.approx(wanted, 1e-4)
     found = learner.action_value(b.inputs, b.action).detach().numpy()
     assert found == pytest.approx(logits.diagonal(), 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("preset", "head"),
+    [
+        ("ppo", None), ("iqn", None), ("drqn", "quantile"), ("bcq", "categorical"),
+        ("gciql", "quantile"), ("mlsh", None), ("hac", "categorical"),
+    ],
+)  # fmt: skip
+def test_other_learners_take_the_parts_too(preset, head):
+    env = BITS if preset in ("iqn", "drqn") else POINT
+    parts = {"learner__residual": True, "learner__activation": "elu", "optimizer": "rmsprop"}
+    parts |= {"after_step": ["weight-norm", "reset"]} | ({"learner__head": head} if head else {})
+    more = {f"agent__{key}": x for key, x in parts.items()}
+    more |= {"dataset": recorded()} if preset in OFFLINE else {}
+    more |= {"agent__learner__n_step": 1} if preset == "drqn" else {}
+    train(preset, env, 10 if preset in OFFLINE else 118, **more)
+    learner = hrl.load_agent("run").networks
+    mlps = [x for name in learner if "target" not in name for x in learner[name].modules()]
+    first = next(x for x in mlps if isinstance(x, hrl.MLP))
+    assert len(first.layers) == 4
+    assert first.layers[0].weight.detach().norm(dim=1).numpy() == pytest.approx(1, abs=1e-5)
 
 
 @pytest.mark.slow
