@@ -87,6 +87,9 @@ def camera_reach(folder: Path, quick: bool) -> Iterator[Row]:
                 overrides={"dataset": str(data), "video.every": 0, **changes, **brief},
             )
             scores = {x: run.evaluations[-1][f"eval/{x}"] for x in ("success", "success_any")}
+            if "task.radius" in changes:  # which also replaced the env's own test of success
+                own = hrl.evaluate(run.path, overrides={"task.success": "is_success"})
+                scores = {x: own[x] for x in scores}
             seconds = round(run.metrics[-1]["time"])
             yield {"variant": name, "seed": seed, **scores, "seconds": seconds}
     yield {"variant": "random", "seed": 1, **_random_reach(1 if quick else 200)}

@@ -19,5 +19,6 @@ agent:
       lr: {start: 0.001, end: 0.0001, after: 3000, steps: 3000}
     normalizer: running
     goal_inputs: [achieved, difference]
+    network: {shared: false} # it has only one network, which encodes any images itself
     relabel: {type: her, future: 0.6, current: 0.4, geometric: 0.85, horizon: 20}
     explore: [{type: epsilon, p: 0.05, hold: 2}, roam]
