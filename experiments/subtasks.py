@@ -1,9 +1,10 @@
 """Tasks in which one thing must be done before another: a hierarchy, and flat agents."""
 
 from experiments.flat import CURIOUS, horizon
-from experiments.harness import ANY_STEP, EXAMPLES, Experiment, Variant, presets
+from experiments.harness import ANY_STEP, EXAMPLES, LAST_STEP, Experiment, Variant, presets
 
 CHEST, DOOR = "hrl/KeyChest-v0", "MiniGrid-DoorKey-16x16-v0"
+PUSH = "hrl/AntPush-v0"
 SELDOM = {"eval.every": 100_000}
 """Episodes that fail are long, so flat agents are evaluated seldom."""
 
@@ -30,6 +31,15 @@ EXPERIMENTS = [
             Variant("options", EXAMPLES / "door_key.yaml", DOOR, 100_000),
             Variant("dqn-rnd", "dqn", DOOR, 100_000, CURIOUS | horizon(0.99, 0.1) | SELDOM, [1]),
         ],
+        overrides={"eval.num_envs": 50},
+    ),
+    Experiment(
+        "ant_push",
+        PUSH,
+        LAST_STEP,
+        target=0.8,
+        every=25_000,
+        variants=[Variant("phase-planner", EXAMPLES / "ant_push.yaml", PUSH, 150_000)],
         overrides={"eval.num_envs": 50},
     ),
 ]
