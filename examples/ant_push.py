@@ -23,7 +23,12 @@ class PhasePlanner(hrl.modules.Planner):
         threshold: float = 0.1
         """An entry counts as changed if it is farther than this from 0."""
         width: float = 100.0
-        """The distance between maps. Every x must be within half of it from 0."""
+        """The distance between maps. It must be over twice the greatest |x|."""
+
+    def setup(self):
+        super().setup()
+        if not all(0 <= x < self.spec.state.size for x in self.config.entries):
+            raise self.refuse(f"has `entries` beyond the observation's {self.spec.state.size}.")
 
     def phase(self, points):
         return np.round(points[:, 0] / self.config.width).astype(int)
@@ -32,6 +37,10 @@ class PhasePlanner(hrl.modules.Planner):
         """The same places, [N, 2], on the maps of these phases."""
         shift = np.outer(phase - self.phase(points), [self.config.width, 0])
         return (points + shift).astype(points.dtype)
+
+    def ahead(self, target, position):
+        """A target in an earlier phase is sought in the present one."""
+        return self.moved(target, np.maximum(self.phase(position), self.phase(target)))
 
     def on_map(self, observation):
         changed = abs(observation.state[:, self.config.entries]) > self.config.threshold
@@ -47,7 +56,8 @@ class PhasePlanner(hrl.modules.Planner):
         super().observe(batch.replace(observation=start, next_observation=end))
 
     def route(self, observation, goal):
-        path = super().route(self.on_map(observation), goal)
+        position = self.on_map(observation).achieved_goal
+        path = self.planned_path(position, self.ahead(self.final_subgoal(position, goal), position))
         return None if path is None else self.moved(path, 0)
 
     def final_subgoal(self, position, goal):
@@ -59,10 +69,8 @@ class PhasePlanner(hrl.modules.Planner):
         return self.moved(goal, phase)
 
     def follow(self, position, target, plan):
-        phase = self.phase(position)
-        target = self.moved(target, np.maximum(phase, self.phase(target)))
-        subgoal, extras = super().follow(position, target, plan)
-        return self.moved(subgoal, phase), extras
+        subgoal, extras = super().follow(position, self.ahead(target, position), plan)
+        return self.moved(subgoal, self.phase(position)), extras
 
     def draw_frontier(self, position, visits):
         """Every phase gets the same share of exploration, however large its map is."""

@@ -1,6 +1,7 @@
 """The one-file ideas in `examples/`, which use public names alone."""
 
 import ast
+import itertools
 import re
 from types import SimpleNamespace
 
@@ -11,6 +12,7 @@ from minigrid.wrappers import FullyObsWrapper
 import hrl
 from hrl.config.resolve import resolve
 from hrl.core import code
+from hrl.core.batch import Observation
 from hrl.envs.make import make_env
 from hrl.training.step import Training
 from tests.support.tools import ROOT, resumes_exactly, saved_state
@@ -84,10 +86,27 @@ def test_it_learns_its_task_far_better_than_the_same_agent_without_it(name):
     assert success("without", WITHOUT[name]) <= score - 0.3
 
 
-@pytest.mark.parametrize("name", ["ant_hac", "door_key", "key_chest"])
+@pytest.mark.parametrize("name", ["ant_hac", "ant_push", "door_key", "key_chest"])
 def test_a_hierarchy_for_a_hard_task_resumes_exactly(name):
     assert resumes_exactly(EXAMPLES / f"{name}.yaml", None, 140, 66, num_envs=2, eval__max_steps=5)
     assert_every_learner_updated("whole")
+
+
+def test_a_change_of_phase_is_planned_only_in_the_direction_in_which_it_was_made():
+    training = Training(resolve(EXAMPLES / "ant_push.yaml", ["num_envs=1"]))
+    planner = training.agent.level.policy
+
+    def at(x, block):
+        seen = Observation.zeros(planner.spec, 1)
+        seen.achieved_goal[0, 0], seen.state[0, 29] = x, block
+        return seen
+
+    trail = [planner.on_map(at(x, max(x - 1, 0))) for x in range(4)]
+    for start, end in itertools.pairwise(trail):
+        planner.landmarks.walk(start, end, 0.5)
+    planner.replan()
+    assert planner.route(at(0, 0), np.float32([[3, 0]]))[:, 0].tolist() == [0, 1, 2, 3]
+    assert planner.graph.reachable(3).tolist() == [False, False, True, True]
 
 
 def test_things_are_seen_from_the_agent_and_picking_up_the_key_pays_and_ends_its_option():
