@@ -1,5 +1,7 @@
 """A link whose commands are sentences."""
 
+from typing import Literal
+
 import pydantic
 
 from hrl.core.arrays import cast, like, takes_tensors
@@ -25,6 +27,9 @@ class Instruction(Link):
         """The instructions to choose from, in the words that `task.achieved_goal` uses."""
         period: pydantic.PositiveInt = 16
         """The most env steps that a command lasts."""
+        upper_reward: Literal["sum", "last"] = "last"
+        """Whether this level's reward is the sum over a command, or the last step's. A sum of costs
+        would favour commands that are already fulfilled, since those end at once."""
 
     config: Config
     unsaved = ("_commands",)
@@ -38,6 +43,10 @@ class Instruction(Link):
         self.actions = Actions(size=len(sentences), discrete=True)
         self.goal_layout = self.spec.goal
         self._commands = frozen.encode(self.spec.goal.leaves[0], sentences)
+
+    @property
+    def sums_rewards(self) -> bool:
+        return self.config.upper_reward == "sum"
 
     @property
     def radius(self) -> float:
