@@ -2,7 +2,7 @@
 
 from experiments.harness import ANY_STEP, EXAMPLES, RETURN, SUCCESS, Experiment, Variant, presets
 
-CART_POLE, PENDULUM = "CartPole-v1", "Pendulum-v1"
+CART_POLE, PENDULUM, CHEETAH = "CartPole-v1", "Pendulum-v1", "HalfCheetah-v5"
 RECALL, FORGET = "hrl/Recall-v0", {"agent.network.memory": None}
 CATCH, SPREAD = "hrl/Catch-v0", "mpe2.simple_spread_v4:parallel_env"
 IQN = {
@@ -32,6 +32,15 @@ EXPERIMENTS = [
     unchanged("pendulum", "sac td3", PENDULUM, 12_000, -200, every=1_000, episodes=20),
     unchanged("ppo_pendulum", "ppo", PENDULUM, 60_000, -250, every=4_000, episodes=20),
     unchanged("baselines_pendulum", "acer pcl", PENDULUM, 100_000, -400, every=4_000, episodes=10),
+    Experiment(
+        "half_cheetah",
+        CHEETAH,
+        RETURN,
+        target=7_100,  # what the median seed of sac scores at the end
+        every=5_000,
+        episodes=10,
+        variants=[*presets("sac", CHEETAH, 100_000), *presets("xqc", CHEETAH, 50_000)],
+    ),
     Experiment(
         "dyna",
         "Pendulum-v1, with and without a model",

@@ -112,7 +112,7 @@ class QActorCritic(Learner, Policy, Valuer, ActionValuer):
         critics: Count = 2
         """The number of critics. The minimum of their values is used."""
         stacked: bool = False
-        """Run all critics as one batched network, which takes fewer kernel launches on a GPU."""
+        """Run all critics as one batched network, which is meant for large ensembles on a GPU."""
         proposals: Count = 1
         """The number of actions that the actor proposes. The critics pick the best."""
 
