@@ -147,7 +147,7 @@ def two_cores(name: str, settings: Settings) -> Iterator[Row]:
     line = f"train her --env {PUSH} --steps {20 if settings.quick else 20_000} --out NEW"
     turns = [
         [seconds(command(settings, line, cores), 1) for cores in (1, 0)]
-        for _ in range(min(settings.turns, 3))
+        for _ in range(min(settings.turns, 2))
     ]
     yield spread(f"{name}: seconds for 20,000 steps of `her` on all cores", [x for _, x in turns])
     yield spread(f"{name}: its speed over that on one core", [one / every for one, every in turns])
