@@ -49,13 +49,8 @@ def fake_runs(folder: Path, count: int) -> str:
     """Finished runs of 5 seeds for each of up to 10 tasks and 10 variants, with 100 evaluations."""
     rng = np.random.default_rng(0)
     for n in range(count):
-        (
-            run := folder
-            / f"runs-{count}"
-            / f"variant-{n // 50}"
-            / f"task-{n // 5 % 10}"
-            / f"seed-{n % 5}"
-        ).mkdir(parents=True)
+        run = folder / f"runs-{count}/task-{n // 5 % 10}/variant-{n // 50}-s{n % 5}"
+        run.mkdir(parents=True)
         config = f"env: Task{n // 5 % 10}-v0\nseed: {n % 5}\nsteps: 100\nnum_envs: {1 + n // 50}\n"
         (run / "config.yaml").write_text(config)
         (run / "run.json").write_text(json.dumps({"format": 2, "status": "done", "step": 100}))
