@@ -60,6 +60,8 @@ def assert_close(first, second):
 def test_a_preset_explores_and_learns_as_it_does_plainly(preset, monkeypatch):
     env, found = ENVS.get(preset, POINT), []
     data = {"dataset": recorded(env), "data.offline_steps": 2} if preset in OFFLINE else {}
+    if preset in ("crossq", "xqc"):  # BatchNorm cancels some gradients, whose rounding Adam scales
+        data["agent.optimizer"] = {"type": "adam", "eps": 1e-5}
     for start in (3, 10**9):
         monkeypatch.setattr(acting, "COMPILE_FROM", start)
         torch.manual_seed(0)
