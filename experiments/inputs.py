@@ -3,7 +3,7 @@
 import contextlib
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +70,7 @@ def on_paraphrases(variant: str, run: hrl.Result) -> Row:
     }
 
 
-def camera_reach(folder: Path, quick: bool) -> Iterator[Row]:
+def camera_reach(folder: Path, quick: bool, kept: Sequence[Row] = ()) -> Iterator[Row]:
     """FetchReach from two cameras and two goal pictures, offline: success after the last update."""
     env, data = f"{ARM}:CameraReach", folder / "data" / "wander.h5"
     if not data.exists():
@@ -78,7 +78,10 @@ def camera_reach(folder: Path, quick: bool) -> Iterator[Row]:
         hrl.collect(f"{ARM}:wander", env, out=data, noise=0.3, **amount)
     brief = {"steps": 2, "eval.episodes": 1, "eval.max_steps": 2} if quick else {}
     for name, changes in {"frozen": {}, "from-scratch": FROM_SCRATCH}.items():
-        for seed in SEEDS[: 1 if quick or changes else None]:
+        for seed in SEEDS[: 1 if quick else None]:
+            if rows := [x for x in kept if (x["variant"], x["seed"]) == (name, str(seed))]:
+                yield rows[0]
+                continue
             run = hrl.train(
                 EXAMPLES / "camera_reach.yaml",
                 seed=seed,
@@ -172,11 +175,11 @@ EXPERIMENTS = [
         SUCCESS,
         target=0.9,
         variants=[
-            Variant(name, "language-her", BABY_AI, steps, changes, LATER_SEEDS[:seeds])
-            for name, steps, seeds, changes in (
-                ("language-her", 25_000, 3, {}),
-                ("no-hindsight", 50_000, 3, {"agent.relabel.future": 0}),
-                ("table", 25_000, 1, {"task.encoders.text": "table"}),
+            Variant(name, "language-her", BABY_AI, steps, changes, LATER_SEEDS)
+            for name, steps, changes in (
+                ("language-her", 25_000, {}),
+                ("no-hindsight", 50_000, {"agent.relabel.future": 0}),
+                ("table", 25_000, {"task.encoders.text": "table"}),
             )
         ],
         every=2_500,
@@ -184,6 +187,6 @@ EXPERIMENTS = [
         also={"eval/return": "return"},
         details=on_paraphrases,
     ),
-    Measurement("camera_reach", camera_reach.__doc__, camera_reach),
+    Measurement("camera_reach", camera_reach.__doc__, camera_reach, can_keep=True),
     Measurement("frozen_update", frozen_update.__doc__, frozen_update),
 ]
