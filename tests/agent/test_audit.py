@@ -73,7 +73,10 @@ def test_no_preset_has_an_idle_module():
         env = BITS if preset in ("dqn", "dqn-her", "iqn", "drqn", "discrete-bcq") else POINT
         env = {"dyna-sac": LINE, "legged-planner": ANT}.get(preset, env)
         data = recorded(env, f"{env[-3:]}.h5", 1) if preset in OFFLINE else None
-        config = resolve(preset, {"num_envs": 1, "dataset": data}, env=env)
+        changes = {"num_envs": 1, "dataset": data}
+        if preset == "language-her":
+            env, changes["task.encoders.text"] = "BabyAI-GoToLocalS5N2-v0", "words"
+        config = resolve(preset, changes, env=env)
         assert not [*idle_modules(Training(config).agent, offline=bool(data))], preset
 
 
