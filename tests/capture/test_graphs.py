@@ -21,7 +21,7 @@ class StandIn(hrl.Module):
     """A learner and its driver in one, whose update is any function."""
 
     pure = True
-    terms, due, device = (), (), torch.device("cpu")
+    terms, hooks, due, device = (), (), (), torch.device("cpu")
     modes = Modes([])
 
     def __init__(self, work, count):
