@@ -56,7 +56,8 @@ def keep_to(cores: list[int]) -> None:
 
 
 def serve(library: str, case: str, device: str) -> None:
-    answers, work = sys.stdout, None
+    answers, work = os.fdopen(os.dup(1), "w"), None
+    os.dup2(2, 1)  # RLtools prints from C++
     with contextlib.redirect_stdout(sys.stderr):
         for steps, cores in map(json.loads, sys.stdin):
             keep_to(cores)  # before the import, at which JAX sizes its pool of threads
