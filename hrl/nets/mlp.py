@@ -30,8 +30,8 @@ class LayersConfig(ModuleConfig):
 
     activation: Literal["relu", "gelu", "silu", "elu", "tanh"] = "relu"
     """The activation of the hidden layers. `gelu` is the tanh approximation."""
-    layer_norm: bool = False
-    """Use LayerNorm in the hidden layers."""
+    layer_norm: bool | Literal["after"] = False
+    """Use LayerNorm in the hidden layers: before the activation, or `after` it, as in OGBench."""
     batch_norm: bool = False
     """Use BatchNorm on the inputs and in the hidden layers, in place of any LayerNorm."""
     residual: bool = False
@@ -66,7 +66,7 @@ class MLP(nn.Module):
         inputs: int,
         hidden: Sequence[int],
         outputs: int,
-        layer_norm: bool = False,
+        layer_norm: bool | Literal["after"] = False,
         *,
         activation: str = "relu",
         batch_norm: bool = False,
@@ -77,6 +77,7 @@ class MLP(nn.Module):
             raise InputError(unknown("activation", activation, ACTIVATIONS))
         residual = residual and bool(hidden)
         self._activation, self._residual = activation, residual
+        self._norm_after = layer_norm == "after" and not batch_norm
         widths, normalized = hidden, hidden if layer_norm or batch_norm else []
         if residual:
             widths = [hidden[0], *(x for inner in hidden[1:] or hidden for x in (inner, hidden[0]))]
@@ -111,6 +112,9 @@ class MLP(nn.Module):
             for into, out_of in zip(hidden[1::2], hidden[2::2], strict=True):
                 x = x + out_of(activate(into(next(norms)(x))))
             x = next(norms)(x)
+        elif self._norm_after:
+            for layer in hidden:
+                x = next(norms)(activate(layer(x)))
         else:
             for layer in hidden:
                 x = layer(x)

@@ -13,7 +13,8 @@ without_dataset:  # there is nothing to clone; the critic follows JaxGCRL (arXiv
     losses: [{type: action-penalty, weight: 0.003}]
 paper: # OGBench (arXiv 2410.20092) and its code, added to gcbc's paper settings
   agent:
-    learner: {size: 512, squash: clip, layer_norm: true, actor: {type: mlp, hidden: [512, 512, 512]}}
+    learner: {size: 512, squash: clip, layer_norm: after, actor: {type: mlp, hidden: [512, 512, 512], activation: gelu}}
+    relabel: {past_end: last}
     losses: [{type: cloning, weight: 0.1, gaussian: true}]
   by_env:
     pointmaze-*: {agent.losses.0.weight: 0.03}

@@ -8,6 +8,6 @@ paper: # OGBench (arXiv 2410.20092) and its code
   steps: 1_000_000
   eval: {every: 100_000}
   agent:
-    learner: {hidden: [512, 512, 512], layer_norm: false, batch_size: 1024, lr: 0.0003}
+    learner: {hidden: [512, 512, 512], activation: gelu, layer_norm: false, batch_size: 1024, lr: 0.0003}
     normalizer: null
     goal_inputs: [achieved, goal]

@@ -12,7 +12,8 @@ agent:
   losses: [{type: cloning, weight: 0.003}]
 paper: # OGBench (arXiv 2410.20092) and its code, added to gcbc's paper settings
   agent:
-    learner: {tau: 0.005, layer_norm: true, actor: {type: mlp, hidden: [512, 512, 512]}}
+    learner: {tau: 0.005, layer_norm: after, actor: {type: mlp, hidden: [512, 512, 512], activation: gelu}}
+    relabel: {past_end: last}
     losses: [{type: cloning, weight: 0.3, gaussian: true}]
   by_env:
     pointmaze-*: {agent.losses.0.weight: 0.003}

@@ -11,7 +11,8 @@ agent:
   stages: [value-range]
 paper: # OGBench (arXiv 2410.20092) and its code, added to gcbc's paper settings
   agent:
-    learner: {tau: 0.005, layer_norm: true, actor: {type: mlp, hidden: [512, 512, 512]}}
+    learner: {tau: 0.005, layer_norm: after, actor: {type: mlp, hidden: [512, 512, 512], activation: gelu}}
+    relabel: {past_end: last}
   by_env:
     antsoccer-* cube-* scene-* puzzle-*: {agent.learner.sharpness: 10}
     pointmaze-giant-* antmaze-giant-* humanoidmaze-*:

@@ -26,13 +26,16 @@ paper: # OGBench (arXiv 2410.20092) and its code
     below:
       learner:
         hidden: [512, 512, 512]
-        actor: {type: mlp, hidden: [512, 512, 512]}
-        upper_actor: {type: mlp, hidden: [512, 512, 512]}
+        actor: {type: mlp, hidden: [512, 512, 512], activation: gelu}
+        upper_actor: {type: mlp, hidden: [512, 512, 512], activation: gelu}
+        activation: gelu
+        layer_norm: after
         batch_size: 1024
         lr: 0.0003
         tau: 0.005
         values: 2
         subgoal_space: 10
+      relabel: {past_end: last}
       normalizer: null
       goal_inputs: [achieved, goal]
       stages: []

@@ -6,7 +6,7 @@ agent:
   losses: [{type: cloning, weight: 0.0003}]
 paper: # OGBench (arXiv 2410.20092) and its code, added to gcbc's paper settings
   agent:
-    learner: {size: 512, multiplier_lr: null, layer_norm: true, actor: {type: mlp, hidden: [512, 512, 512]}}
+    learner: {size: 512, multiplier_lr: null, layer_norm: after, actor: {type: mlp, hidden: [512, 512, 512], activation: gelu}}
     relabel: {sets: {actor: {future: 1.0, random_achieved: 0}}}
     losses: [{type: cloning, weight: 0.003, gaussian: true}]
   by_env:

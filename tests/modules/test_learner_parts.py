@@ -32,6 +32,10 @@ def standardized(x, axis, eps):
     return (x - x.mean(axis, keepdims=True)) / np.sqrt(x.var(axis, keepdims=True) + eps)
 
 
+def gelu(x):
+    return 0.5 * x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
+
+
 def with_batch_statistics(weights, x):
     w1, w2, b2, gain, bias, input_gain, input_bias = weights
     x = standardized(x, 0, 1e-3) * input_gain + input_bias
@@ -65,12 +69,21 @@ def next_actions(learner, batch):
     return np.tanh(raw), np.log(density).sum(1)
 
 
+@pytest.mark.parametrize("layer_norm", [True, "after"])
+def test_layer_norm_comes_before_or_after_the_activation(layer_norm):
+    mlp, x = hrl.MLP(3, [4], 2, layer_norm, activation="gelu"), torch.randn(5, 3)
+    w0, b0, w1, b1 = arrays(mlp.layers)
+    h = x.numpy() @ w0.T + b0
+    h = standardized(gelu(h), 1, 1e-5) if layer_norm == "after" else gelu(standardized(h, 1, 1e-5))
+    assert mlp(x).detach().numpy() == pytest.approx(h @ w1.T + b1, abs=1e-4)
+
+
 def test_a_residual_network_adds_a_block_for_each_further_width():
     mlp, x = hrl.MLP(3, [4, 7], 2, activation="gelu", residual=True), torch.randn(5, 3)
     w0, b0, w1, b1, w2, b2, w3, b3 = arrays(mlp.layers)
     stream = x.numpy() @ w0.T + b0
     h = standardized(stream, 1, 1e-5) @ w1.T + b1
-    stream += 0.5 * h * (1 + np.tanh(np.sqrt(2 / np.pi) * (h + 0.044715 * h**3))) @ w2.T + b2
+    stream += gelu(h) @ w2.T + b2
     assert w1.shape == (7, 4)
     assert mlp(x).detach().numpy() == pytest.approx(
         standardized(stream, 1, 1e-5) @ w3.T + b3, abs=1e-5

@@ -114,6 +114,18 @@ def test_the_datasets_lane_is_never_overwritten_and_no_goal_leaves_its_episode(l
     assert (replay.steps_left(rows) == np.take(lengths, here[:, 0].astype(int)) - here[:, 1]).all()
 
 
+@pytest.mark.parametrize(
+    ("past_end", "chances"), [("redraw", np.array([25, 20, 16]) / 61), ("last", [0.2, 0.16, 0.64])]
+)
+def test_a_geometric_goal_past_the_end_is_drawn_again_or_is_the_last(past_end, chances):
+    replay = hrl.Replay(10, 1)
+    rings.episode(replay, [[0, t] for t in range(4)])
+    rows = replay.draw(30_000, np.random.default_rng(0))
+    first = rows[replay.read("state", rows)[:, 1] == 0]
+    goals = rings.hindsight(replay, future=1, geometric=0.8, past_end=past_end).goals(first)
+    assert np.bincount(goals[:, 1].astype(int))[1:] / len(first) == pytest.approx(chances, abs=0.02)
+
+
 def test_named_sets_have_their_own_futures():
     relabel = {"type": "her", "future": 0, "current": 1}
     relabel["sets"] = {

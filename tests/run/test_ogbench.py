@@ -274,7 +274,9 @@ def test_the_papers_settings_are_those_of_each_dataset(dataset, caplog):
     assert (gcivl.learner.sharpness, *weights, hiql.learner.sharpness) == ALPHAS[dataset]
     gamma = 0.995 if "giant" in dataset or "humanoid" in dataset else 0.99
     assert {x.learner.gamma for x in (gcivl, gciql, hiql)} == {gamma}
-    assert {x.relabel.geometric for x in (gcivl, gciql, crl, hiql)} == {gamma}
+    assert {(x.relabel.geometric, x.relabel.past_end) for x in (gcivl, gciql, crl, hiql)} == {
+        (gamma, "last")
+    }
     share = {"stitch": 0.5, "explore": 1}.get(dataset.rpartition("-")[2], 0)
     mixes = [hiql.relabel.sets["subgoal"], *(x.relabel.sets["actor"] for x in levels[:4])]
     assert {(x.future, x.random_achieved) for x in mixes} == {(1 - share, share)}
@@ -283,6 +285,9 @@ def test_the_papers_settings_are_those_of_each_dataset(dataset, caplog):
     for config, level in zip(configs, levels, strict=True):
         own = level.learner
         assert (config.steps, own.batch_size, own.hidden, own.lr) == (10**6, 1024, (512,) * 3, 3e-4)
+        assert (own.activation, own.layer_norm) == ("gelu", level is not gcbc and "after")
+    for actor in (hiql.learner.upper_actor, *(x.learner.actor for x in levels[:5])):
+        assert (actor.hidden, actor.activation, actor.layer_norm) == ((512,) * 3, "gelu", False)
     assert gcbc.relabel.future == 1 and not caplog.text
 
 

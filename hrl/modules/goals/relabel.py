@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import pydantic
@@ -49,6 +49,8 @@ class GoalMix(BaseConfig):
     """Future goals are at most this many decisions ahead. By default there is no limit."""
     geometric: float | None = pydantic.Field(None, ge=0, lt=1)
     """Draw future goals geometrically: each further step multiplies the chance by this."""
+    past_end: Literal["redraw", "last"] = "redraw"
+    """Draw a geometric goal again if it is past the episode's end, or take the last goal there."""
     offset: pydantic.PositiveInt | None = None
     """Take the future goal exactly this many decisions ahead, or at the episode's end."""
 
@@ -151,7 +153,10 @@ class Hindsight(Relabeler):
         most = self.replay.steps_left(rows)
         most = at_most(most, mix.horizon) if mix.horizon else most
         if mix.geometric is not None:
-            return like(self.rng.geometric(1 - mix.geometric, len(rows)) - 1, rows) % most + 1
+            ahead = like(self.rng.geometric(1 - mix.geometric, len(rows)), rows)
+            if mix.past_end == "last":
+                return namespace(rows).minimum(ahead, most)
+            return (ahead - 1) % most + 1  # it has no memory, so this is the same as drawing again
         return at_most(most, mix.offset) if mix.offset else self._randint(most) + 1
 
     def _randint(self, limits: Array) -> Array:

@@ -25,7 +25,7 @@ class GCIQL(base.QActorCritic):
     V(s, g) learns an upper expectile of Q over the stored actions, so targets never evaluate an
     unseen action. The actor is DDPG+BC: it maximises Q on the goal set `actor`, and a `cloning`
     term keeps it near the data. Without goals it is plain IQL with that actor. Unlike in the paper,
-    layers use ReLU, and the reward is r(s', g) instead of r(s, g).
+    the reward is r(s', g) instead of r(s, g).
     """
 
     class Config(base.QActorCritic.Config):

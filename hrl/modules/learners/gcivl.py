@@ -32,7 +32,7 @@ class GCIVL(Learner, Policy, Valuer):
 
     V(s, g) learns an upper expectile of its TD targets. There is no Q, so V is optimistic in a
     stochastic env. The actor learns by advantage-weighted regression (AWR) on the goal set `actor`.
-    Unlike in the paper, layers use ReLU, and the reward is r(s', g) instead of r(s, g).
+    Unlike in the paper, the reward is r(s', g) instead of r(s, g).
     """
 
     class Config(TDConfig):

@@ -31,11 +31,11 @@ class HIQL(Learner, Policy, Valuer):
 
     It learns V(s, g) as `gcivl` does, and two actors by advantage-weighted regression (AWR). The
     low-level actor learns on the goal set `actor`. The high-level one learns on the set `subgoal`
-    to predict the state `link.travel` steps later. Unlike in the paper, subgoals are offsets,
-    layers use ReLU, and the reward is r(s', g) instead of r(s, g). The preset also has one value
-    network instead of two (`values`), and no goal representation phi (`subgoal_space`). With phi,
-    the high-level actor still predicts the point as well, which only videos and the link use. Goals
-    that are images always have phi, and no point.
+    to predict the state `link.travel` steps later. Unlike in the paper, subgoals are offsets, and
+    the reward is r(s', g) instead of r(s, g). The preset also has one value network instead of two
+    (`values`), and no goal representation phi (`subgoal_space`). With phi, the high-level actor
+    still predicts the point as well, which only videos and the link use. Goals that are images
+    always have phi, and no point.
     """
 
     class Config(base.TDConfig):

@@ -27,8 +27,8 @@ class QRL(Learner, Policy, base.ActionValuer):
     It maximises d(s, g) for the relabelled goals, which the preset draws at random, subject to
     d(s, s') <= 1 on every transition. The actor minimises d on the goal set `actor` through a
     latent dynamics model T, and a `cloning` term keeps it near the data. It needs no reward, and
-    assumes a deterministic env. Unlike in the paper, layers use ReLU, and goals have a separate
-    encoder if an observation holds more than its achieved goal.
+    assumes a deterministic env. Unlike in the paper, goals have a separate encoder if an
+    observation holds more than its achieved goal.
     """
 
     class Config(base.ReplayConfig):
