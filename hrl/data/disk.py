@@ -38,7 +38,7 @@ def require_room(size: int, name: str, fix: str = "") -> None:
         raise InputError(
             f"the decoded images of {name} need {size / 1e9:,.1f} GB more in {folder()}, which has "
             f"{free / 1e9:,.1f} GB free. Make them smaller, as with 'data.image_size=[96, 128]', "
-            "or set XDG_CACHE_HOME to a folder on a larger disk.{fix}"
+            f"or set XDG_CACHE_HOME to a folder on a larger disk.{fix}"
         )
 
 

@@ -145,7 +145,7 @@ def test_large_images_are_loaded_into_a_file(monkeypatch):
     for key, values in columns_of(hrl.load_dataset(folder)).items():
         assert (values == in_memory[key]).all() and values.flags.owndata != ("images" in key)
     monkeypatch.setattr(disk, "RESERVE", 2**60)
-    with pytest.raises(hrl.InputError, match="XDG_CACHE_HOME"):
+    with pytest.raises(hrl.InputError, match=r"XDG_CACHE_HOME .* larger disk\.$"):
         hrl.load_dataset(folder)
 
 
