@@ -3,11 +3,12 @@
 import ast
 import contextlib
 import json
-import os
 import sys
 from collections.abc import Iterator
 
 import click
+
+from hrl.core import machine
 
 source = click.argument("source")
 run = click.argument("run")
@@ -62,12 +63,5 @@ def _as_overrides(text: str, own: set[str]) -> list[str]:
 @contextlib.contextmanager
 def nothing_on_stdout() -> Iterator[None]:
     """Redirect what envs and libraries print, from Python or from C, to standard error."""
-    sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            yield
-    finally:
-        os.dup2(saved, 1)
-        os.close(saved)
+    with machine.stdout_to(2), contextlib.redirect_stdout(sys.stderr):
+        yield

@@ -10,6 +10,7 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -68,6 +69,26 @@ def extra(name: str, module: str, use: str) -> ModuleType:
             f"{use} needs the `{name}` extra. In a clone of hrl, run: pip install '.[{name}]'. "
             f"Elsewhere, put [{name}] after the wheel's path, or install 'hrl[{name}] @ git+URL'."
         ) from None
+
+
+@contextlib.contextmanager
+def stdout_to(descriptor: int) -> Iterator[None]:
+    """Send what Python and C write to standard output in the block to another open file."""
+
+    def flush() -> None:
+        sys.stdout.flush()
+        if os.name == "posix":  # C has a buffer of its own
+            ctypes.CDLL(None).fflush(None)
+
+    flush()
+    kept = os.dup(1)
+    os.dup2(descriptor, 1)
+    try:
+        yield
+    finally:
+        flush()
+        os.dup2(kept, 1)
+        os.close(kept)
 
 
 def import_path() -> tuple[str, ...]:

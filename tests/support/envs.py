@@ -1,6 +1,7 @@
 """Small envs whose right answers can be worked out by hand."""
 
 import contextlib
+import ctypes
 import os
 import signal
 import sys
@@ -117,7 +118,7 @@ class RenderAborts(Point):
 class Chatty(Point):
     def reset(self, *, seed=None, options=None):
         print("resetting")
-        os.write(1, b"from C\n")
+        ctypes.CDLL(None).puts(b"from C")  # which waits in C's buffer
         return super().reset(seed=seed, options=options)
 
 
