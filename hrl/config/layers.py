@@ -198,6 +198,10 @@ def _make_paths_absolute(data: Data, folder: Path) -> None:
         value = node.get(key) if isinstance(node, dict) else None
         if isinstance(value, str | Path):
             node[key] = locate(str(value), folder)
+        elif isinstance(value, dict) and key == "encoders":
+            for name in value:
+                anchor(value, name)
+                anchor(value[name], "model")
         elif isinstance(value, list):
             for item in value:
                 anchor(item, "type")
@@ -208,9 +212,9 @@ def _make_paths_absolute(data: Data, folder: Path) -> None:
         anchor(node, "wrappers")
     anchor(data, "dataset", formats.locate)
     anchor(data.get("data"), "transform")
-    for key in ("achieved_goal", "desired_goal", "reward", "failure", "success"):
+    for key in ("achieved_goal", "desired_goal", "reward", "failure", "success", "encoders"):
         anchor(data.get("task"), key)
     for _, level in merging.levels(data):
         anchor(level, "load", code.locate)
-        for key in ("image_encoder", "torso"):
+        for key in ("image_encoder", "encoders", "torso"):
             anchor(level.get("network"), key)

@@ -425,3 +425,17 @@ def test_a_users_keys_win_over_a_papers():
 def test_a_paper_that_is_not_there_is_refused(preset, value, message):
     with pytest.raises(hrl.InputError, match=message):
         resolve(preset, [f"paper={value}"])
+
+
+def test_the_files_of_encoders_are_relative_to_the_config_that_names_them():
+    Path("lab").mkdir()
+    Path("lab/eyes.py").touch()
+    Path("lab/agent.yaml").write_text(
+        "extends: sac\n"
+        "task.encoders: {front: eyes.py:Front, side: {model: eyes.py:Side}, text: words}\n"
+        "agent.network.encoders: {wrist: eyes.py:Wrist}\n"
+    )
+    config, eyes = resolve("lab/agent.yaml"), Path("lab/eyes.py").resolve()
+    models = [x.model for x in config.task.encoders.values()]
+    assert models == [f"{eyes}:Front", f"{eyes}:Side", "words"]
+    assert config.agent.network.encoders == {"wrist": f"{eyes}:Wrist"}
