@@ -28,12 +28,11 @@ def build(
     dataset: DatasetInfo = NO_DATASET,
     precision: Precision = "float32",
 ) -> Agent:
-    lower, path = config.below, "agent.below"
-    while lower is not None:
+    for depth, lower in enumerate(config.levels()[1:], 1):
         for slot in ("phases", "goals"):
             if getattr(lower, slot) is not None:
-                raise InputError(f"{path}.{slot} works only at the top. Move it to agent.{slot}.")
-        lower, path = lower.below, f"{path}.below"
+                key = f"agent{'.below' * depth}.{slot}"
+                raise InputError(f"{key} works only at the top. Move it to agent.{slot}.")
     try:
         config = _without_idle_slots(config)
         agent = Agent(Level(config, spec, task, lanes, seed, device, "agent", dataset, precision))

@@ -10,7 +10,7 @@ from hrl import roles
 from hrl.core.config import Config, ModuleConfig
 from hrl.core.input_spec import NetworkConfig
 from hrl.core.module import Module
-from hrl.core.registry import slot
+from hrl.core.registry import lookup, slot
 from hrl.roles.inputs import GoalInput
 
 SINGLE_SLOTS = (
@@ -111,6 +111,14 @@ class AgentConfig(Config):
         if self.load_replay and (self.load is None or self.frozen):
             raise ValueError("`load_replay` needs `load`, at a level that is not frozen.")
         return self
+
+    def levels(self) -> "list[AgentConfig]":
+        """List this level and those below it."""
+        return [self, *(self.below.levels() if self.below else ())]
+
+    def classes(self) -> list[type[Module]]:
+        """List the classes of this level's modules."""
+        return [lookup(config.type_name) for _, config in self.slots()]
 
     def slots(self) -> Iterator[tuple[str, ModuleConfig]]:
         """List this level's modules in their fixed order, by slot: `learner`, `explore.0`, ..."""

@@ -18,6 +18,7 @@ from hrl.agent.config import LIST_SLOTS, SINGLE_SLOTS
 from hrl.config import merging
 from hrl.config.merging import Data
 from hrl.core import code, registry
+from hrl.core.config import levels
 from hrl.core.errors import InputError, unknown, warn_once
 from hrl.data import formats
 from hrl.envs.adapters import ogbench_names
@@ -214,7 +215,7 @@ def _make_paths_absolute(data: Data, folder: Path) -> None:
     anchor(data.get("data"), "transform")
     for key in ("achieved_goal", "desired_goal", "reward", "failure", "success", "encoders"):
         anchor(data.get("task"), key)
-    for _, level in merging.levels(data):
+    for _, level in levels(data):
         anchor(level, "load", code.locate)
         for key in ("image_encoder", "encoders", "torso"):
             anchor(level.get("network"), key)

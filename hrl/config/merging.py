@@ -1,11 +1,11 @@
 """Changing a config while it is still plain data: merging in another, or setting a dotted key."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from hrl.agent.config import LIST_SLOTS
 from hrl.core import registry, yaml_io
-from hrl.core.config import Config
+from hrl.core.config import Config, levels
 from hrl.core.errors import InputError, warn_once
 
 Data = dict[str, Any]
@@ -109,14 +109,6 @@ def warn_of_dropped(before: Mapping[str, list[str]], data: Data) -> None:
                 f"{key} replaces the list, and so drops {', '.join(dropped)}. To keep what it had, "
                 f"add at its end with {key}+=NAME, or at its start with {level}.+{slot}=NAME."
             )
-
-
-def levels(data: Data) -> Iterator[tuple[str, Data]]:
-    """Each level of the agent with its dotted key, from the top."""
-    path, level = "agent", data.get("agent")
-    while isinstance(level, dict):
-        yield path, level
-        path, level = f"{path}.below", level.get("below")
 
 
 def as_list(slot: Any) -> list[Any]:

@@ -1,7 +1,7 @@
 """The base classes of configs, and their validation. The string under a field documents it."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, TypeVar, get_args
 
 import pydantic
@@ -85,6 +85,14 @@ def parse(model: type[C], data: Any) -> C:
         else:
             problem = f"{fault['msg'].lower()}, but is {fault['input']!r:.80}."
         raise InputError(f"{path}: {problem}" if path else problem) from None
+
+
+def levels(data: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield each level of the agent in a config's plain data, with its dotted key, from the top."""
+    path, level = "agent", data.get("agent")
+    while isinstance(level, dict):
+        yield path, level
+        path, level = f"{path}.below", level.get("below")
 
 
 def _check_number(key: str, value: Any, annotation: Any) -> None:

@@ -10,7 +10,7 @@ from hrl.agent.builder import build, check_memory
 from hrl.agent.config import AgentConfig
 from hrl.agent.level import DatasetInfo
 from hrl.config.run import RunConfig
-from hrl.core import registry, state
+from hrl.core import state
 from hrl.core.batch import Batch
 from hrl.core.device import working_on
 from hrl.core.errors import InputError
@@ -152,8 +152,5 @@ def _for_scoring(level: AgentConfig) -> AgentConfig:
     return level.model_copy(update={**changes, "below": level.below and _for_scoring(level.below)})
 
 
-def _finds_events(level: AgentConfig | None) -> bool:
-    if level is None:
-        return False
-    kinds = (registry.lookup(module.type_name) for _, module in level.slots())
-    return any(issubclass(kind, EventFinder) for kind in kinds) or _finds_events(level.below)
+def _finds_events(agent: AgentConfig) -> bool:
+    return any(issubclass(x, EventFinder) for level in agent.levels() for x in level.classes())

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from hrl.core.config import levels
 from hrl.core.secrets import mask
 from hrl.reports.curves import Curve
 from hrl.reports.varied import EMPTY, without_folders
@@ -44,13 +45,12 @@ def _run_differences(curve: Curve) -> Iterator[str]:
             ours, theirs = (x and Path(str(x)).name for x in (ours, theirs))
         if ours not in EMPTY or theirs not in EMPTY:
             yield from _compare(key, ours, theirs)
-    level = curve.config.get("agent")
-    while curve.suite.published and isinstance(level, dict):
+    published = curve.suite.published.learner if curve.suite.published else {}
+    for _, level in levels(curve.config):
         learner = level.get("learner") or {}
-        for key, theirs in curve.suite.published.learner.items():
+        for key, theirs in published.items():
             if key in learner:
                 yield from _compare(key, learner[key], theirs)
-        level = level.get("below")
 
 
 def _compare(key: str, ours: Any, theirs: Any) -> Iterator[str]:

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from hrl import presets as built_in
-from hrl.config.merging import Data, levels
+from hrl.config.merging import Data
 from hrl.config.resolve import read_overrides
 from hrl.config.run import RunConfig
+from hrl.core.config import levels
 from hrl.core.errors import InputError, warn_once
 from hrl.presets import Presets
 from hrl.run import resume

@@ -18,7 +18,7 @@ from typing import Any
 import gymnasium
 
 from hrl.config.run import RunConfig
-from hrl.core import code, registry
+from hrl.core import code
 from hrl.run import code_files
 from hrl.store import files
 from hrl.store.folder import RunFolder
@@ -123,11 +123,9 @@ def _named_by(config: RunConfig) -> Iterator[Any]:
         for spec in list(gymnasium.registry.values()):
             if env_id in (spec.id, spec.id.rpartition("-v")[0]):
                 yield from _behind(spec.entry_point)
-    level: Any = config.agent
-    while level is not None:
-        for _, module in level.slots():
-            yield from registry.lookup(module.type_name).__mro__
-        level = level.below
+    for level in config.agent.levels():
+        for cls in level.classes():
+            yield from cls.__mro__
 
 
 def _behind(thing: Any) -> Iterator[Any]:

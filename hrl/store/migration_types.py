@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hrl.core import registry
+from hrl.core.config import levels
 from hrl.core.state import HEADER, State, Stateful, capture
 
 Data = dict[str, Any]
@@ -110,7 +111,7 @@ class _KeyMigration(Migration):
         path = self.section.split(".") if self.section else []
         nodes: list[Any] = [data] if kind == "config" else []
         if path[:1] == ["level"]:
-            nodes, path = list(_levels(data.get("agent"))), path[1:]
+            nodes, path = [level for _, level in levels(data)], path[1:]
         for key in path:
             nodes = [node[key] for node in nodes if isinstance(node.get(key), dict)]
         yield from nodes
@@ -174,12 +175,6 @@ class MovedCode(Migration):
         if isinstance(value, str) and self.old in (value, value.partition(":")[0]):
             return self.new + value.removeprefix(self.old)
         return value
-
-
-def _levels(level: Any) -> Iterator[Data]:
-    while isinstance(level, dict):
-        yield level
-        level = level.get("below")
 
 
 def _mappings(node: Any) -> Iterator[Data]:

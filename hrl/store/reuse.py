@@ -12,7 +12,7 @@ from hrl.agent.agent import Agent
 from hrl.agent.config import AgentConfig
 from hrl.agent.level import Level
 from hrl.core import code, state
-from hrl.core.config import parse
+from hrl.core.config import levels, parse
 from hrl.core.errors import InputError
 from hrl.core.input_spec import NetworkConfig
 from hrl.core.module import Module
@@ -34,21 +34,17 @@ Data = dict[str, Any]
 
 def fill_in(config: Data, merge: Callable[[Any, Any], Any]) -> None:
     """Give each level that has `load`, and no learner or policy, the modules of the other run."""
-    level = config.get("agent")
-    while isinstance(level, dict):
+    for path, level in levels(config):
         acting = [level.get(slot) for slot in ("learner", "policy")]
         has_own = any(x.get("type") if isinstance(x, dict) else x for x in acting)
         if level.get("load") and not has_own:
             run = RunFolder.open(str(level["load"]))
-            stored = _stored_levels(run, len(_levels(level)))
-            dropped = {} if level is config["agent"] else {"goals": None, "phases": None}
-            theirs = (
-                stored[-len(_levels(level))] | dropped | {"frozen": False, "load_replay": False}
-            )
-            merged = merge(theirs, level)
+            height = len([*levels({"agent": level})])
+            theirs = _stored_levels(run, height)[-height] | {"frozen": False, "load_replay": False}
+            dropped = {} if path == "agent" else {"goals": None, "phases": None}
+            merged = merge(theirs | dropped, level)
             trust.require(run, {"agent": merged}, config)
             level.update(merged)
-        level = level.get("below")
 
 
 def load_levels(agent: Agent) -> None:
@@ -62,16 +58,16 @@ def load_levels(agent: Agent) -> None:
 
 def _load_level(level: Level, height: int, run: str) -> None:
     """Load the level that is `height` levels from the bottom, where the lowest is 1."""
-    levels = _stored_levels(folder := RunFolder.open(run), height)
-    depth = len(levels) - height
-    _check_same(level, levels[depth], run)
+    theirs = _stored_levels(folder := RunFolder.open(run), height)
+    depth = len(theirs) - height
+    _check_same(level, theirs[depth], run)
     states = folder.checkpoint()["modules"]
     if isinstance(level.task, Link) and depth:
-        _load_link(level.task, levels[:depth], states, run)
+        _load_link(level.task, theirs[:depth], states, run)
     for slot in LOADED_SLOTS:
         if (module := level.get(slot)) is not None and not isinstance(module, Coordinates):
             _load(module, states[_path(depth, slot)], run)
-    stages = zip(level.listed("stages"), levels[depth]["stages"], strict=False)
+    stages = zip(level.listed("stages"), theirs[depth]["stages"], strict=False)
     for index, (stage, stored) in enumerate(stages):
         same = isinstance(stage, Learner) and stage.config.type_name == stored["type"]
         if same and (saved := states.get(_path(depth, f"stages.{index}"))):
@@ -81,11 +77,11 @@ def _load_level(level: Level, height: int, run: str) -> None:
 def _load_experience(agent: Agent, run: str) -> None:
     """Load a level's replay, its counts, and the modules that have gathered state of their own."""
     level, folder, key = agent.level, RunFolder.open(run), f"{agent.level.path}.load_replay"
-    levels, saved = _stored_levels(folder, height := len([*agent.levels()])), folder.checkpoint()
-    path = "agent" + ".below" * (depth := len(levels) - height)
+    theirs, saved = _stored_levels(folder, height := len([*agent.levels()])), folder.checkpoint()
+    path = "agent" + ".below" * (depth := len(theirs) - height)
     kinds = [
         [(slot, module.type_name) for slot, module in config.slots()]
-        for config in (level.config, parse(AgentConfig, levels[depth]))
+        for config in (level.config, parse(AgentConfig, theirs[depth]))
     ]
     if kinds[0] != kinds[1]:
         raise InputError(f"{key} needs the same modules as in {run}. Make them agree.")
@@ -133,15 +129,10 @@ def _load_link(link: Link, above: list[Data], states: Data, run: str) -> None:
     _load(link, states[_path(len(above) - 1, "link")], run)
 
 
-def _levels(level: Any) -> list[Data]:
-    """A level's config and those below it, from the top."""
-    return [level, *_levels(level.get("below"))] if isinstance(level, dict) else []
-
-
 def _stored_levels(run: RunFolder, at_least: int) -> list[Data]:
-    if len(levels := _levels(run.config().get("agent"))) < at_least:
+    if len(stored := [level for _, level in levels(run.config())]) < at_least:
         raise InputError(f"cannot load level {at_least} from the env: {run.path} has fewer levels.")
-    return levels
+    return stored
 
 
 def _path(depth: int, slot: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from hrl.agent.config import AgentConfig
 from hrl.config.run import RunConfig, Settings
-from hrl.core import code, machine, registry
+from hrl.core import code, machine
 from hrl.core.errors import InputError, RunError
 from hrl.envs.adapters.team import Team
 from hrl.envs.adapters.text import arrays_only
@@ -231,10 +231,7 @@ def _relabels(agent: AgentConfig | None) -> bool:
     return agent is not None and (agent.relabel is not None or agent.goals is not None)
 
 
-def _reads_rewards(agent: AgentConfig | None) -> bool:
-    """Whether a learner at this level, or at one below, learns from rewards."""
-    if agent is None:
-        return False
-    kinds = [registry.lookup(module.type_name) for _, module in agent.slots()]
-    reads = any(issubclass(kind, Learner) and kind.reads_rewards for kind in kinds)
-    return (reads and not agent.frozen) or _reads_rewards(agent.below)
+def _reads_rewards(agent: AgentConfig) -> bool:
+    """Whether a learner at any level learns from rewards."""
+    classes = [x for level in agent.levels() if not level.frozen for x in level.classes()]
+    return any(issubclass(x, Learner) and x.reads_rewards for x in classes)

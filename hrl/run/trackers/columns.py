@@ -8,8 +8,8 @@ import json
 from typing import Any
 
 from hrl.agent.config import LIST_SLOTS
-from hrl.config.merging import levels
 from hrl.config.run import RunConfig
+from hrl.core.config import levels
 from hrl.core.secrets import mask
 from hrl.run.resume import FREE_KEYS, FREE_LEVEL_KEYS
 
