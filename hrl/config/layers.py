@@ -68,6 +68,13 @@ def combine(source: Any, changes: Changes, folder: Path, presets: Presets) -> Da
     return data
 
 
+def read_source(name: str | Path, folder: Path, changes: Changes) -> tuple[Path, Data]:
+    """The config file that `name` stands for, and its keys."""
+    path = find_source(str(name), folder)
+    written = folder / Path(name).expanduser()  # a link in a run folder belongs to that run
+    return path, trust.read_config(written if written.is_file() else path, changes)
+
+
 def find_source(name: str, folder: Path) -> Path:
     """The file of a preset, a file of the user's, or else the packaged `examples/NAME`."""
     if name in built_in.files():
@@ -102,10 +109,9 @@ def _unfold(
     elif str(source) in presets:
         layer = Layer(presets.read(str(source)), folder, is_preset=True)
     else:
-        if (path := find_source(str(source), folder)) in chain:
+        path, data = read_source(source, folder, changes)
+        if path in chain:
             raise InputError(f"{path} extends itself.")
-        written = folder / Path(source).expanduser()  # a link in a run folder belongs to that run
-        data = trust.read_config(written if written.is_file() else path, changes)
         layer, chain = Layer(data, path.parent), (*chain, path)
     parent = layer.data.pop("extends", None)
     below = [] if parent is None else _unfold(parent, layer.folder, presets, changes, chain)

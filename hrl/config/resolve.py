@@ -6,7 +6,6 @@ from typing import Any
 
 from hrl.agent.config import AgentConfig
 from hrl.config import arguments, env_specs, layers, merging, ogbench_files
-from hrl.config.layers import find_source as find_source
 from hrl.config.merging import Data
 from hrl.config.run import RunConfig
 from hrl.core import secrets, yaml_io

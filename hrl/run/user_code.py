@@ -7,9 +7,7 @@ that were trained before hrl kept this record. The copies are for reading; hrl n
 
 import contextlib
 import functools
-import hashlib
 import inspect
-import json
 import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -20,7 +18,7 @@ import gymnasium
 from hrl.config.run import RunConfig
 from hrl.core import code
 from hrl.run import code_files
-from hrl.store import files
+from hrl.store import code_copies, trust
 from hrl.store.folder import RunFolder
 
 Hashes = dict[str, str]
@@ -32,7 +30,7 @@ _first_read: dict[Path, bytes] = {}
 
 def hashes(config: RunConfig) -> Hashes:
     """Hash the user's files that `config` uses, as they are now."""
-    return _hashed(_contents(config)[0])
+    return code_copies.hashes(_contents(config)[0])
 
 
 def history(record: Mapping[str, Any]) -> list[Hashes | None]:
@@ -68,19 +66,15 @@ def read(config: RunConfig) -> dict[str, bytes]:
 
 def keep(folder: RunFolder, contents: dict[str, bytes], step: int) -> None:
     """Record that `contents` train the run from `step` on, and warn if other code did before."""
-    now, versions = _hashed(contents), folder.record.get("code") or []
+    now, versions = code_copies.hashes(contents), folder.record.get("code") or []
     last = history(folder.record)[-1]
     versions = [version for version in versions if version["step"] < step]  # a resume undoes others
     if step and not versions:
         versions = [{"step": 0, "folder": None, "files": None}]
     if not versions or versions[-1]["files"] != now:
-        digest = hashlib.sha256(json.dumps(now).encode()).hexdigest()[:8]
-        place = f"code/step-{step:09d}-{digest}" if now else None
+        place = f"code/step-{step:09d}-{code_copies.digest(contents)[:8]}" if now else None
         versions.append({"step": step, "folder": place, "files": now})
-        for name, content in contents.items():
-            (copy := folder.path / str(place) / name).parent.mkdir(parents=True, exist_ok=True)
-            with files.replacing(copy) as partial:
-                partial.write_bytes(content)
+        code_copies.write_all(folder.path / str(place), contents)
     folder.note(code=versions)
     if last is not None and last != now:
         log.warning(
@@ -88,10 +82,6 @@ def keep(folder: RunFolder, contents: dict[str, bytes], step: int) -> None:
             "with the new code. Copies of both versions are in %s.",
             edits(last, now), f"{step:,}", folder.path / "code",
         )  # fmt: skip
-
-
-def _hashed(contents: dict[str, bytes]) -> Hashes:
-    return {name: hashlib.sha256(contents[name]).hexdigest() for name in sorted(contents)}
 
 
 def _contents(config: RunConfig) -> tuple[dict[str, bytes], dict[str, Path]]:
@@ -114,7 +104,7 @@ def _named_by(config: RunConfig) -> Iterator[Any]:
     yield from config.imports
     data = config.to_data()
     del data["wandb"], data["dataset"]
-    for text in _texts(data):
+    for _, text in trust.texts(data):
         yield from _behind(text)
     for env in filter(None, (config.env, config.eval.env)):
         source, _, env_id = env.rpartition(":")
@@ -139,11 +129,3 @@ def _behind(thing: Any) -> Iterator[Any]:
     elif thing is not None:
         is_plain = inspect.isroutine(thing) or inspect.isclass(thing)
         yield inspect.unwrap(thing) if is_plain else type(thing)
-
-
-def _texts(data: Any) -> Iterator[str]:
-    if isinstance(data, str):
-        yield data
-    elif isinstance(data, dict | list):
-        for item in data.values() if isinstance(data, dict) else data:
-            yield from _texts(item)

@@ -21,12 +21,15 @@ def read(policy: Path) -> Copies:
 def write(policy: Path, copies: Copies) -> None:
     if read(policy) != copies:
         shutil.rmtree(policy / "code", ignore_errors=True)
-        _write_all(policy / "code", copies)
+        write_all(policy / "code", copies)
+
+
+def hashes(copies: Copies) -> dict[str, str]:
+    return {name: hashlib.sha256(copies[name]).hexdigest() for name in sorted(copies)}
 
 
 def digest(copies: Copies) -> str:
-    hashes = {name: hashlib.sha256(copies[name]).hexdigest() for name in sorted(copies)}
-    return hashlib.sha256(json.dumps(hashes).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(hashes(copies)).encode()).hexdigest()
 
 
 def unpacked(copies: Copies) -> Path:
@@ -34,11 +37,11 @@ def unpacked(copies: Copies) -> Path:
 
     Importing them in place would also run whatever lies beside them, such as compiled files.
     """
-    _write_all(folder := platformdirs.user_cache_path("hrl") / "code" / digest(copies), copies)
+    write_all(folder := platformdirs.user_cache_path("hrl") / "code" / digest(copies), copies)
     return folder
 
 
-def _write_all(folder: Path, copies: Copies) -> None:
+def write_all(folder: Path, copies: Copies) -> None:
     for name, content in copies.items():
         if not (path := folder / name).is_file() or path.read_bytes() != content:
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import json
+import math
 import os
 import shutil
 from collections.abc import Iterator
@@ -48,6 +49,13 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, data: Any) -> None:
     write_text(path, json.dumps(data, indent=2) + "\n")
+
+
+def append_numbers(path: Path, row: dict[str, float]) -> None:
+    """Add a line of JSON to a file. JSON has no NaN or infinity, so those become null."""
+    finite = {name: x if math.isfinite(x) else None for name, x in row.items()}
+    with path.open("a", encoding="utf-8") as file:
+        file.write(json.dumps(finite) + "\n")
 
 
 @contextlib.contextmanager

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import json
 import logging
-import math
 import platform
 import secrets
 import sys
@@ -154,10 +153,8 @@ class RunFolder:
         files.write_json(self.record_file, self.record)
 
     def append(self, row: Row) -> None:
-        """Add a row to `metrics.jsonl`. JSON has no NaN or infinity, so those become null."""
-        finite = {k: v if math.isfinite(v) else None for k, v in row.items()}
-        with self.metrics_file.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(finite) + "\n")
+        """Add a row to `metrics.jsonl`."""
+        files.append_numbers(self.metrics_file, row)
 
     def save(self, picture: Image, name: str, step: int) -> Path:
         """Add a PNG file to `pictures/`, and return its path."""

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from hrl import presets as built_in
-from hrl.config.resolve import SWEEP_KEYS, Source, find_source, load_source, read_value, resolve
+from hrl.config.layers import read_source
+from hrl.config.resolve import SWEEP_KEYS, Source, load_source, read_value, resolve
 from hrl.config.run import RunConfig
 from hrl.core.errors import InputError
 from hrl.presets import Presets
-from hrl.store import trust
 
 MAX_VARIANTS, MAX_RUNS = 500, 10_000
 GRID_HINT = "The grid applies to every variant. For one alone, put a `grid` inside that variant."
@@ -34,9 +34,7 @@ class SweepSource:
         if isinstance(source, str) and source in built_in.files():
             self.base, self.name = {"extends": source}, source
         elif isinstance(source, str | Path):
-            path = find_source(str(source), self.folder)
-            written = Path(source).expanduser()  # a link in a run folder belongs to that run
-            self.base = trust.read_config(written if written.is_file() else path, changes)
+            path, self.base = read_source(source, self.folder, changes)
             self.folder, self.name = path.parent, path.stem
         else:
             self.base = dict(source) if isinstance(source, Mapping) else resolve(source).to_data()

@@ -1,7 +1,6 @@
 """A run's `diagnostics` folder: a row for each evaluation, and the maps and clips of each video."""
 
 import json
-import math
 from pathlib import Path
 
 from hrl.core.errors import InputError
@@ -19,11 +18,9 @@ class DiagnosticsFolder:
         self.rows_file = self.path / "rows.jsonl"
 
     def append(self, step: int, numbers: dict[str, float]) -> None:
-        """Add one evaluation's row. NaN and infinity are stored as null."""
-        row = {"step": step} | {k: x if math.isfinite(x) else None for k, x in numbers.items()}
+        """Add one evaluation's row."""
         self.path.mkdir(exist_ok=True)
-        with self.rows_file.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(row) + "\n")
+        files.append_numbers(self.rows_file, {"step": step, **numbers})
 
     def rows(self) -> list[Row]:
         """All rows, oldest first. Truncated or damaged lines are skipped."""
