@@ -38,6 +38,13 @@ def nest(items: Iterable[tuple[Sequence[Any], Any]], into: dict[Any, Any] | None
     return tree
 
 
+def value_under(path: Iterable[str], tree: Any) -> Any:
+    """Follow a path into nested dicts and tuples. A tuple's keys are its positions."""
+    for key in path:
+        tree = tree[key] if isinstance(tree, Mapping) else tree[int(key)]
+    return tree
+
+
 def split_columns(rows: Array, widths: Iterable[int]) -> list[Array]:
     """[N, sum(widths)] as one array [N, width] for each width."""
     ends = [0, *itertools.accumulate(widths)]
@@ -146,9 +153,7 @@ class Leaf(Config):
 
     def pick(self, tree: Any) -> Any:
         """This leaf's part of a nested value."""
-        for key in self.path:
-            tree = tree[key] if isinstance(tree, Mapping) else tree[int(key)]
-        return tree
+        return value_under(self.path, tree)
 
 
 class Layout(Config):

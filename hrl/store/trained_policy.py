@@ -15,10 +15,10 @@ from hrl.capture.acting import COMPILE_FROM
 from hrl.core.batch import Observation
 from hrl.core.carry import Carry
 from hrl.core.errors import InputError, describe
-from hrl.core.spaces import Array
+from hrl.core.spaces import Array, value_under
 from hrl.envs.adapters.tensors import on_host
 from hrl.envs.contract.contract import Contract
-from hrl.envs.stacks import Listed, Stack, VectorStack
+from hrl.envs.stacks import Listed, Stack, VectorStack, rows_of
 from hrl.learn.guard import OnlyOwnCode
 from hrl.store import policy
 from hrl.store.explanations import Explanation
@@ -86,7 +86,7 @@ class TrainedPolicy:
                 self._agent.pin(self._carry, self._every, np.stack([self._skill] * len(rows)))
             action = self._agent.act(seen, goal, self._carry, self._every)
         action = self._contract.units.convert(action)
-        return _row(action, 0) if count is None else action
+        return rows_of(action, 0) if count is None else action
 
     def probabilities(self, observation: Any, info: Mapping[str, Any] | None = None) -> Array:
         """The probability of each discrete action, [actions] or for a batch [N, actions].
@@ -132,7 +132,7 @@ class TrainedPolicy:
         infos = Listed([_entries(info, i) for i in range(count)] if info else [info] * count)
         if self._contract.action_mask is None:
             return VectorStack(observation, np.arange(count), count), infos
-        return Listed([_row(observation, i) for i in range(count)]), infos
+        return Listed([rows_of(observation, i) for i in range(count)]), infos
 
     def _resize(self, count: int, is_single: bool) -> None:
         if self._last is not None and self._remembers:
@@ -162,8 +162,7 @@ class TrainedPolicy:
         else:
             leaf = spec.goal.leaves[0]
             key = source[0] if isinstance(source, tuple) else source
-            path = tuple(filter(None, str(key).split(".")))
-            tree = type(leaf)(path=path, shape=()).pick(observation)
+            tree = value_under(filter(None, str(key).split(".")), observation)
         shape = np.shape(leaf.pick(tree))
         return shape[0] if len(shape) > len(leaf.given.shape) else None
 
@@ -179,14 +178,6 @@ def load_policy(run: str | Path, device: str | torch.device = "cpu") -> TrainedP
         InputError: There is no usable policy there, or such a file is missing or not trusted.
     """
     return TrainedPolicy(*policy.load(RunFolder.open(run, policy_only=True), str(device)))
-
-
-def _row(tree: Any, index: int) -> Any:
-    if type(tree) is np.ndarray:
-        return tree[index]
-    if isinstance(tree, Mapping):
-        return {key: _row(item, index) for key, item in tree.items()}
-    return tuple(_row(item, index) for item in tree) if isinstance(tree, tuple) else tree[index]
 
 
 def _entries(info: Any, index: int) -> Any:

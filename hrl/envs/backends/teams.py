@@ -5,19 +5,21 @@ from typing import Any
 
 from hrl.core.errors import InputError
 from hrl.envs.adapters.team import Team
-from hrl.envs.backends.base import InProcess, Options, Results, SingleEnvs, reset_env, stepped
+from hrl.envs.backends.base import InProcess, Options, Results, reset_env, stepped
 from hrl.envs.layers import Address
 from hrl.envs.make import Env
 from hrl.envs.stacks import copied
 
 
-class Teams(SingleEnvs):
+class Teams(InProcess):
     """Resets an env's lanes together. An agent that joins later starts in a later `receive`."""
 
+    envs: Sequence[Team]
+
     def __init__(self, envs: Sequence[Team]) -> None:
-        self.envs, self.team = envs, len(envs[0].members)
-        self.count = len(envs) * self.team
-        self._sent: dict[int, Any] = {}
+        super().__init__(envs)
+        self.team = len(envs[0].members)
+        self.count *= self.team
 
     def reset_each(self, seeds: Mapping[int, int], options: Options) -> Results:
         starts: Results = {}
@@ -26,9 +28,6 @@ class Teams(SingleEnvs):
                 reset_env(env, seed, options)
                 starts |= self._starts(index, env.parallel.agents, *env.reset_result)
         return starts
-
-    def send_each(self, actions: Mapping[int, Any]) -> None:
-        self._sent |= actions
 
     def receive_each(self, wait_for_all: bool) -> Results:
         sent, self._sent = self._sent, {}
@@ -51,10 +50,6 @@ class Teams(SingleEnvs):
             arrived |= self._starts(index, joined, results[0], infos)
         return arrived
 
-    def close(self) -> None:
-        for env in self.envs:
-            env.close()
-
     def _lanes(self, index: int) -> dict[Any, int]:
         return {name: index * self.team + i for i, name in enumerate(self.envs[index].members)}
 
@@ -63,6 +58,6 @@ class Teams(SingleEnvs):
         return {lanes[name]: (copied(observations[name]), infos.get(name, {})) for name in names}
 
 
-def in_process(envs: list[Env], settings: Sequence[Address] = ()) -> InProcess | Teams:
+def in_process(envs: list[Env], settings: Sequence[Address] = ()) -> InProcess:
     teams = [env for env in envs if isinstance(env, Team)]
     return Teams(teams) if teams else InProcess(envs, settings)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from hrl.core.errors import InputError, RunError
-from hrl.core.spaces import Array, Layout, Leaf, Spec
+from hrl.core.spaces import Array, Layout, Leaf, Spec, value_under
 from hrl.envs.config import TaskConfig
 from hrl.envs.contract.actions import UNBOUNDED
 from hrl.envs.contract.contract import Contract
@@ -101,7 +101,7 @@ def notices(contract: Contract, env: Env, steps: Sequence[EnvStep]) -> Iterator[
         return
     for path, space in parts_of(env.observation_space):
         name = ".".join(path) or "the observation"
-        values = np.asarray(Leaf(path=path, shape=()).pick(observation))
+        values = np.asarray(value_under(path, observation))
         if values.dtype.kind in "iu" and np.abs(values).max(initial=0) > 2**53:
             yield f"{name} is past 2**53, where float64 loses its last digits. Subtract an origin."
         if space.dtype == np.float32 and values.dtype == float and np.abs(values).max() >= LARGE:

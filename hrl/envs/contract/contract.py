@@ -10,7 +10,7 @@ from hrl.core import code
 from hrl.core.batch import Observation
 from hrl.core.config import Config
 from hrl.core.errors import InputError, RunError
-from hrl.core.spaces import Array, Layout, Leaf, Spec
+from hrl.core.spaces import Array, Layout, Leaf, Spec, value_under
 from hrl.envs.contract.actions import pack_masks
 from hrl.envs.contract.units import ActionLeaf, NestedUnits, Units
 from hrl.envs.stacks import Entry, Listed, Misfit, Path, Stack, as_stack, required
@@ -191,5 +191,5 @@ def reader(source: GoalSource | None) -> Callable[[Any, Info], Any]:
         return lambda observation, info: function(observation)
     if source.startswith("info."):
         return lambda observation, info: info.get(source.removeprefix("info."))
-    leaf = Leaf(path=() if source == WHOLE else tuple(source.split(".")), shape=())
-    return lambda observation, info: leaf.pick(observation)
+    path = () if source == WHOLE else source.split(".")
+    return lambda observation, info: value_under(path, observation)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from hrl.core.arrays import cast, zeros
 from hrl.core.batch import Observation
-from hrl.core.spaces import Layout, Leaf
+from hrl.core.spaces import Layout, value_under
 from hrl.envs.contract.contract import Contract, reader
 
 
@@ -32,8 +32,8 @@ def read_tensors(
         return torch.cat(flat, 1).detach() if flat else zeros(like, 0, dtype=kind)
 
     def packed(layout: Layout, root: tuple[str, ...] = ()) -> Any:
-        tree = Leaf(path=root, shape=()).pick(observations)
-        return joined([leaf.pick(tree) for leaf in layout.leaves], layout.dtype)
+        parts = [value_under(root + leaf.path, observations) for leaf in layout.leaves]
+        return joined(parts, layout.dtype)
 
     def goals(side: int) -> Any:
         source = (contract.achieved_goal, contract.desired_goal)[side]

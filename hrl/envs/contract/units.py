@@ -8,7 +8,7 @@ import numpy as np
 
 from hrl.core.arrays import cast, like, namespace
 from hrl.core.config import Config
-from hrl.core.spaces import Actions, Array, Leaf, nest, split_columns
+from hrl.core.spaces import Actions, Array, nest, split_columns, value_under
 
 
 class ActionUnits(Config):
@@ -94,7 +94,7 @@ class ActionLeaf(Config):
 
     def pick(self, action: Any) -> Any:
         """This leaf's part of a nested action."""
-        return Leaf(path=self.keys, shape=()).pick(action)
+        return value_under(self.keys, action)
 
 
 class NestedUnits(Config):
