@@ -39,7 +39,7 @@ class Agent(Stateful):
         self.below = None if level.below is None else Agent(level.below)
         self.actor = Actor(level, lambda: self.clock)
         lower = None if self.below is None else self.below.recorder
-        self.recorder: Recorder = Recorder(level, self.actor, lower)
+        self.recorder: Recorder = Recorder(level, self.actor, lower, lambda: self.paused)
         self.paused = False
         """Whether this level is paused, and so stores and learns nothing."""
         selector = level.get("goals")
@@ -172,7 +172,7 @@ class Agent(Stateful):
         """Stop or start storing rows at this level, and with that its updates."""
         if paused and not self.paused and (replay := self.level.replay) is not None:
             replay.end_episodes(np.arange(len(replay.head)))
-        self.paused = self.recorder.paused = paused
+        self.paused = paused
 
     def restart(self) -> None:
         """Forget all that this level has learned and stored, between episodes."""

@@ -1,5 +1,7 @@
 """Turning env steps into the rows of each level, and storing them."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from hrl.agent.actor import Actor
@@ -23,11 +25,12 @@ class Recorder(Service):
     same lane. HIRO's correction reads those.
     """
 
-    def __init__(self, level: Level, actor: Actor, below: "Recorder | None") -> None:
-        self._level, self._actor, self._below = level, actor, below
+    def __init__(
+        self, level: Level, actor: Actor, below: "Recorder | None", is_paused: Callable[[], bool]
+    ) -> None:
+        self._level, self._actor, self._below, self._is_paused = level, actor, below, is_paused
         self.observers: list[Observer] = [] if level.config.frozen else level.filling(Observer)
         self._transforms: list[Transform] = level.filling(Transform)
-        self.paused = False
 
     def record(self, steps: Batch, lanes: Array, held: Carry, rows: Array, carry: Carry) -> None:
         """Store env steps, [N], which are sorted by their `lanes` and then by time.
@@ -98,8 +101,8 @@ class Recorder(Service):
 
     def _ends_row(self, held: Carry, rows: Array) -> Array:
         """Return whether this level stores a row at each of these steps."""
-        if self._below is None or self.paused:
-            return np.full(len(rows), not self.paused)
+        if self._below is None or self._is_paused():
+            return np.full(len(rows), not self._is_paused())
         return ~held.groups[self._actor.decided]["open"][rows]
 
     def _keep_commands(self, link: Link, steps: Batch, ends: Array) -> tuple[Array, Array]:
@@ -123,7 +126,7 @@ class Recorder(Service):
 
     def _keep(self, rows: Batch, lanes: Array | None) -> None:
         """Transform rows, store them and pass them to observers. A dataset has no `lanes`."""
-        if self.paused and lanes is not None:
+        if self._is_paused() and lanes is not None:
             return
         for transform in self._transforms:
             before, free = rows.reward, rows.goal_free_reward

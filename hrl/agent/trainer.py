@@ -1,13 +1,14 @@
 """The schedule of updates for the learners of one level."""
 
 import math
+import sys
 
 import numpy as np
 import torch
 
 from hrl.agent.level import Level
 from hrl.agent.loader import Loader
-from hrl.agent.prefetch import MAX_ROWS, Prefetch
+from hrl.agent.prefetch import Prefetch
 from hrl.agent.updates import Updater
 from hrl.core.errors import RunError
 from hrl.core.spaces import Array
@@ -93,7 +94,7 @@ class Trainer(Stateful):
         self.offline += count
         for learner in self.loaders:
             if learner is not self._level.cloned:
-                self._update_on_samples(learner, learner.request, count, MAX_ROWS)
+                self._update_on_samples(learner, learner.request, count, ahead=sys.maxsize)
                 continue
             for _ in range(count):
                 self._clone(learner)

@@ -125,15 +125,10 @@ class HeldOut:
 def _losses(learner: Learner, batch: TrainBatch) -> Scalars:
     """Each declared loss with the terms that join it, in eval mode. It takes no step."""
     driver, batch, found = learner._driver, learner._driver.encoded(batch).replace(outputs={}), {}
-    stored = None if batch.action is None else batch.action[None]
     for loss in driver.losses:
         result = getattr(learner, loss.method)(batch)
-        if (value := result[0] if isinstance(result, tuple) else result) is None:
-            continue
-        for term in (x for x in driver.terms if x.joins in loss.names):
-            action = batch.outputs.get("action", stored) if term.joins == "actor" else stored
-            value = value + term.loss(action, batch)
-        found[loss.method] = value.detach()
+        if (value := result[0] if isinstance(result, tuple) else result) is not None:
+            found[loss.method] = sum(driver.term_losses(loss, batch).values(), value).detach()
     return found
 
 

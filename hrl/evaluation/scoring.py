@@ -18,8 +18,7 @@ from hrl.core.errors import InputError
 from hrl.core.spaces import Array, Leaf
 from hrl.envs.adapters.scene import walls_of
 from hrl.envs.adapters.vector import FirstOf
-from hrl.envs.backends.base import reset_env
-from hrl.envs.backends.remote import Remote
+from hrl.envs.backends.base import Backend, reset_env
 from hrl.envs.backends.vector import VectorBackend
 from hrl.envs.config import CollectConfig
 from hrl.envs.contract.contract import Contract
@@ -55,6 +54,7 @@ class Evaluation:
         self.task, self._factory = task, EnvFactory.for_evaluation(config)
         self._envs: list[Env]
         self._vector: EnvPool | None = None
+        self._workers: Backend | None = None
         if isinstance(task.env, FirstOf):  # its envs may differ, so all are played
             count = config.eval.env_kwargs.get("num_envs", config.num_envs)
             self._envs = [vector := self._factory.make_vector(count)]
@@ -71,17 +71,10 @@ class Evaluation:
                 reset_env(first, 0, options)  # fail now, not at the first evaluation
         if not is_well_known(first):
             self._make_all()
-        self._imports, self._collect = (
-            config.imports,
-            CollectConfig(workers=0 if config.collect.workers == 0 else None),
-        )
-        starts = len(config.eval.tasks) or 1
-        self._steps = (
-            times
-            * (starts + len(config.eval.scenarios))
-            * config.eval.episodes
-            * (task.time_limit or 100)
-        )
+        self._imports, workers = config.imports, 0 if config.collect.workers == 0 else None
+        self._collect = CollectConfig(workers=workers, restarts=0)
+        kinds = (len(config.eval.tasks) or 1) + len(config.eval.scenarios)
+        self._steps = times * kinds * config.eval.episodes * (task.time_limit or 100)
         """About how many env steps it will take in all."""
 
     def run(
@@ -119,8 +112,8 @@ class Evaluation:
         return [np.array(path) for path in paths]
 
     def close(self) -> None:
-        if isinstance(backend := getattr(vars(self).get("_pool"), "backend", None), Remote):
-            backend.close()
+        if self._workers is not None:
+            self._workers.close()
         for env in self._envs:
             env.close()
 
@@ -138,10 +131,8 @@ class Evaluation:
         copies = self._envs[0], self._count
         own = self._factory.on_spare_cores(self._collect, *copies, self._steps, machine.cores())
         if (own.workers or 0) > 1:  # this process only waits meanwhile
-            backend = self._factory.in_workers(
-                own.model_copy(update={"restarts": 0}), *copies, self._imports
-            )
-            return EnvPool(backend, self.task.contract, name=self._name)
+            self._workers = self._factory.in_workers(own, *copies, self._imports)
+            return EnvPool(self._workers, self.task.contract, name=self._name)
         self._make_all()
         make = iter(self._envs).__next__
         return LocalPool(make, self._count, self.task.contract, name=self._name)

@@ -185,16 +185,17 @@ class Driver(Service):
         is_first = loss.optimizer == self.losses[0].optimizer
         return loss.trains + ("input_encoder",) * (has_encoder and is_first)
 
-    def _minimize(self, loss: Loss, value: Tensor, batch: TrainBatch) -> Scalars:
-        """Take one step on a loss and the terms that join it. Return the terms' values."""
+    def term_losses(self, loss: Loss, batch: TrainBatch) -> dict[Any, Tensor]:
+        """Return the value of each term that joins a loss, which has just been computed."""
         stored = None if batch.action is None else batch.action[None]
         proposed = batch.outputs.get("action", stored)
+        joining = (x for x in self.terms if x.joins in loss.names)
+        return {x: x.loss(proposed if x.joins == "actor" else stored, batch) for x in joining}
+
+    def _minimize(self, loss: Loss, value: Tensor, batch: TrainBatch) -> Scalars:
+        """Take one step on a loss and the terms that join it. Return the terms' values."""
         with self.autocast():
-            terms = {
-                x: x.loss(proposed if x.joins == "actor" else stored, batch)
-                for x in self.terms
-                if x.joins in loss.names
-            }
+            terms = self.term_losses(loss, batch)
         optimizers = [vars(self.learner)[loss.optimizer], *(x.optimizer for x in terms if x.trains)]
         for owner, result in {self.learner: value, **terms}.items():
             if (owner, loss.method) not in self._checked:

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import optree
@@ -62,36 +62,32 @@ class Modes:
             self.set(before)
 
 
-@contextlib.contextmanager
-def eval_mode(*networks: nn.Module) -> Iterator[None]:
+def eval_mode(*networks: nn.Module) -> contextlib.AbstractContextManager[None]:
     """Run these networks in eval mode, and afterwards give each layer its former mode."""
-    layers = [layer for network in networks for layer in network.modules() if layer.training]
-    for layer in layers:
-        vars(layer)["training"] = False
-    try:
-        yield
-    finally:
-        for layer in layers:
-            vars(layer)["training"] = True
+    return _switched([x for network in networks for x in network.modules() if x.training], False)
 
 
-@contextlib.contextmanager
-def batch_statistics(network: nn.Module) -> Iterator[None]:
+def batch_statistics(network: nn.Module) -> contextlib.AbstractContextManager[None]:
     """Run the BatchNorm layers of a network that is in eval mode on the batch's own statistics."""
-    layers = layers_with_statistics([network])
-    for layer in layers:
-        vars(layer)["training"] = True
-    try:
-        yield
-    finally:
-        for layer in layers:
-            vars(layer)["training"] = False
+    return _switched(layers_with_statistics([network]), True)
 
 
 def layers_with_statistics(networks: Iterable[nn.Module]) -> set[nn.Module]:
     """Return the layers that keep running statistics of their batches, such as BatchNorm."""
     layers = (layer for network in networks for layer in network.modules())
     return {layer for layer in layers if getattr(layer, "track_running_stats", False)}
+
+
+@contextlib.contextmanager
+def _switched(layers: Collection[nn.Module], training: bool) -> Iterator[None]:
+    """Give these layers one mode in the block, and the other after it."""
+    for layer in layers:
+        vars(layer)["training"] = training
+    try:
+        yield
+    finally:
+        for layer in layers:
+            vars(layer)["training"] = not training
 
 
 def _eval(layer: nn.Module) -> nn.Module:

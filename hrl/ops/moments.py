@@ -59,10 +59,10 @@ class Means(Stateful):
     def __init__(self) -> None:
         self.sums: dict[str, list[float]] = {}
 
-    def add(self, name: str, value: float) -> None:
+    def add(self, name: str, value: float, count: int = 1) -> None:
         total = self.sums.setdefault(name, [0.0, 0])
-        total[0] += value
-        total[1] += 1
+        total[0] += value * count
+        total[1] += count
 
     def drain(self) -> dict[str, float]:
         sums, self.sums = self.sums, {}

@@ -32,7 +32,7 @@ class Block(Stateful):
     """Steps, and what the carry held after each. It is saved, so a run may stop within a block."""
 
     def __init__(self, agent: Agent, lanes: int) -> None:
-        self._agent, self._lanes, self.length = agent, lanes, 0
+        self._agent, self._lanes = agent, lanes
         actors = [each.actor for each in agent.levels()]
         self._groups = [x for actor in actors for x in (actor.decided, actor.extras, actor.began)]
         rings = [x for each in agent.levels() if (x := each.level.replay) is not None]
@@ -44,9 +44,14 @@ class Block(Stateful):
         self._rows: list[Array] = []
         self._steps: list[Batch] = []
 
+    @property
+    def length(self) -> int:
+        """The number of steps that it holds."""
+        return len(self._rows)
+
     def hold(self, carry: Carry, lanes: Array) -> None:
         """Note the decisions behind one more step of these lanes."""
-        first, self.length = self.length * self._lanes, self.length + 1
+        first = self.length * self._lanes
         self._rows.append(lanes + first)
         for group in self._groups:
             if values := carry.groups.get(group):
@@ -70,7 +75,7 @@ class Block(Stateful):
         if self.length > 1 and self._lanes > 1:
             order = np.argsort(rows % self._lanes, kind="stable")
             steps, rows = steps[order], rows[order]
-        self.length, self._rows, self._steps = 0, [], []
+        self._rows, self._steps = [], []
         self._agent.recorder.record(steps, rows % self._lanes, self._held, rows, carry)
 
     def state_dict(self, without: Collection[str] = ()) -> State:
@@ -79,4 +84,4 @@ class Block(Stateful):
 
     def load_state_dict(self, state: State) -> None:
         self._rows, steps, self._held.groups = restore(None, state["waiting"])
-        self.length, self._steps = len(self._rows), [*map(from_dicts, steps)]
+        self._steps = [*map(from_dicts, steps)]

@@ -331,9 +331,7 @@ class Training(state.Stateful):
             parts = [values] if isinstance(values, np.ndarray) else list(map(np.asarray, values))
             if any(part.dtype.kind not in "biuf" for part in parts):
                 raise InputError(f"log.info: {key!r} is not a number. Name an entry that is.")
-            total = self.infos.sums.setdefault(f"info/{key}", [0.0, 0])
-            total[0] += float(np.mean([part.mean() for part in parts])) * len(values)
-            total[1] += len(values)
+            self.infos.add(f"info/{key}", float(np.mean([x.mean() for x in parts])), len(values))
 
     def _abandon(self, lanes: np.ndarray) -> None:
         """End these episodes at their last transition, and drop their open commands."""
