@@ -135,7 +135,8 @@ def test_a_stopped_or_killed_process_resumes_to_the_same_weights(number):
     assert same(weights("run"), weights("whole"))
 
 
-def test_json_output_holds_nothing_else():
+def test_json_output_holds_nothing_else(monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)  # which turns off C's buffer too
     train(env="tests.support.envs:Chatty", steps=5)
     scores = json.loads(command("eval", "run", "--episodes", 3, "--json").stdout)
     assert set(scores) == {"episodes", "return", "length", "success", "success_any"}
