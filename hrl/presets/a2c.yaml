@@ -4,3 +4,4 @@ num_envs: 16
 agent:
   learner: {type: a2c, rollout: 256, lr: 0.002}
   normalizer: running
+  stages: [outward]

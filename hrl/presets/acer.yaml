@@ -2,7 +2,12 @@
 steps: 200_000
 num_envs: 8
 agent:
-  learner: {type: acer, gamma: 0.98, rollout: 160, entropy: 0.001}
+  learner:
+    type: acer
+    gamma: 0.98
+    rollout: 160
+    lr: {start: 0.001, end: 0.0001, steps: 100_000}
+    entropy: 0.001
   normalizer: running
-  stages: [{type: reward-scale, running: true, scale: 0.1}]
+  stages: [outward, {type: reward-scale, running: true, scale: 0.1}]
   capacity: 50_000

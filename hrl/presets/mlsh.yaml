@@ -11,5 +11,6 @@ agent:
   phases: task-family
   link: {type: option, options: 2, period: 10}
   below:
-    learner: {type: ppo, gamma: 0.95, rollout: 2000, epochs: 6, lr: 0.001, entropy: 0.05}
+    learner: {type: ppo, gamma: 0.99, rollout: 2000, epochs: 6, lr: 0.001, entropy: 0.05}
     normalizer: running
+    stages: [outward]
