@@ -23,15 +23,16 @@ def learner(**settings: object) -> dict[str, object]:
 
 
 BASELINES = [
-    *presets("actor-critic a2c acer", CART_POLE, 80_000),
-    *presets("pg iqn pcl", CART_POLE, 40_000),
+    *presets("pg actor-critic a2c acer pcl", CART_POLE, 200_000),
+    *presets("iqn", CART_POLE, 40_000, overrides={"eval.every": 4_000}),
 ]
 EXPERIMENTS = [
     unchanged("ppo_cart_pole", "ppo", CART_POLE, 60_000, 475, every=4_000, episodes=20),
-    Experiment("baselines_cart_pole", CART_POLE, RETURN, 400, BASELINES, every=4_000, episodes=10),
+    Experiment("baselines_cart_pole", CART_POLE, RETURN, 400, BASELINES, every=10_000, episodes=10),
+    unchanged("acrobot", "drqn acer a2c mlsh", "Acrobot-v1", 150_000, -150, 10_000, episodes=10),
     unchanged("pendulum", "sac td3", PENDULUM, 12_000, -200, every=1_000, episodes=20),
     unchanged("ppo_pendulum", "ppo", PENDULUM, 60_000, -250, every=4_000, episodes=20),
-    unchanged("baselines_pendulum", "acer pcl", PENDULUM, 100_000, -400, every=4_000, episodes=10),
+    unchanged("baselines_pendulum", "acer pcl", PENDULUM, 100_000, -400, every=10_000, episodes=10),
     Experiment(
         "half_cheetah",
         CHEETAH,
