@@ -9,11 +9,6 @@ BODY = {"task.failure": "hrl.modules:flipped", "task.action_scale": 0.4}
 THINGS = {"wrappers": ["minigrid.wrappers:FullyObsWrapper", f"{EXAMPLES}/door_key.py:Things"]}
 """What the hierarchy sees of DoorKey."""
 CURIOUS = THINGS | {"agent.stages": ["rnd"], "num_envs": 20}
-QRL = {
-    "agent.network.octaves": 3,
-    "agent.learner.hidden": [128, 128],
-    "agent.losses.0.weight": 0.002,
-}
 
 
 def horizon(gamma: float, updates_per_step: float | None = None) -> dict[str, Any]:

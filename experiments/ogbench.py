@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from experiments import scrambled
-from experiments.flat import QRL
 from experiments.harness import Experiment, Made, Measurement, Row, Variant
 from hrl.study import suites
 
@@ -17,8 +16,6 @@ HARDER = [
     Made(f"pointmaze-{x}-{y}-v0") for x in ("giant", "teleport") for y in ("navigate", "stitch")
 ]
 CUBE, NOISY_CUBE = Made("cube-single-play-v0"), Made("cube-single-noisy-v0", 200)
-ARMS = [Made(f"{x}-play-v0", 200) for x in ("cube-double", "scene", "puzzle-3x3")]
-"""200 episodes are a fifth of the recipe's."""
 FRESH = (4, 5, 6)
 """The seeds for tasks on which some of the seeds 1 to 3 were used in tuning."""
 HIQL = {"agent.below.network.octaves": 3}
@@ -34,24 +31,18 @@ def run(
 VARIANTS = [
     run("gcbc", MEDIUM, 10_000),
     run("gcivl", MEDIUM, 15_000),
-    run(
-        "gciql",
-        MEDIUM,
-        15_000,
-        {"agent.learner.hidden": [128, 128], "agent.learner.layer_norm": True},
-    ),
+    run("gciql", MEDIUM, 20_000),
     run("crl", MEDIUM, 10_000),
-    run("qrl", MEDIUM, 10_000, QRL),
+    run("qrl", MEDIUM, 10_000),
     run("hiql", MEDIUM, 15_000, HIQL),
     run("hiql", LARGE, 15_000, HIQL),
-    run("qrl", LARGE, 45_000, QRL | {"eval.every": 15_000}),
-    run("qrl", STITCH, 15_000, QRL),
+    run("qrl", LARGE, 10_000),
+    run("qrl", STITCH, 10_000),
     *(run("latent-planner", data, 8_500) for data in HARDER[:2]),
     *(replace(run("latent-planner", data, 8_500), seeds=FRESH) for data in HARDER[2:]),
     replace(run("latent-planner", HARDER[1], 8_500, scrambled.SETTINGS), name="scrambled"),
     run("play", CUBE, 40_000),
     run("play", NOISY_CUBE, 20_000),
-    *(replace(run("play", data, 20_000), seeds=[1]) for data in ARMS),
 ]
 RUNS = Experiment(
     "ogbench",
@@ -82,16 +73,17 @@ def markdown(rows: Iterable[Row]) -> str:
     """The table in docs/results.md, with the published scores that the suite holds."""
     point, arms = (suites.read(f"ogbench-{x}")[0].published for x in ("point", "manipulation"))
     published = {**point.scores, **arms.scores}
-    last = {(row["variant"], int(row["seed"])): float(row["success"]) for row in rows}
+    last = {(row["variant"], int(row["seed"])): row for row in rows}
     lines = ["| dataset | preset | updates | mean | each seed | published | published best |"]
     lines.append("|---" * 7 + "|")
     for x in VARIANTS:
-        scores, theirs = [last[x.name, seed] for seed in x.seeds], published[x.env]
+        runs, theirs = [last[x.name, seed] for seed in x.seeds], published[x.env]
+        scores = [float(row["success"]) for row in runs]
         own = theirs.get(x.source.upper())
         cells = [
             x.env.removesuffix("-v0") + ", scrambled" * (x.name == "scrambled") + _size(x),
             f"`{x.source}`",
-            f"{x.steps / 1000:g}k",
+            f"{int(runs[0]['step']) / 1000:g}k",
             f"**{sum(scores) / len(scores):.2f}**",
             ", ".join(f"{score:.2f}" for score in scores),
             "" if own is None else f"{own:.2f}",

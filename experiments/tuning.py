@@ -1,12 +1,13 @@
 """Tries flat agents on the hierarchies' tasks, on one seed. The best of each is the baseline."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from experiments import hierarchies, ogbench, scrambled, subtasks
-from experiments.flat import BODY, CURIOUS, QRL, THINGS, horizon, offline_horizon
+from experiments.flat import BODY, CURIOUS, THINGS, horizon, offline_horizon
 from experiments.harness import Experiment, Made, Measurement, Row
+from hrl.store.record import git_commit
 
 SEED = 100
 TASKS = {x.name: x for x in (*hierarchies.EXPERIMENTS, *subtasks.EXPERIMENTS, ogbench.RUNS)}
@@ -34,13 +35,12 @@ def hindsight(*gammas: float, rate: float | None = None, **more: object) -> Cand
 
 OFFLINE = {
     "qrl": ("qrl", {}),
-    "qrl-octaves": ("qrl", QRL),
     "gcivl": ("gcivl", {}),
     "gcivl-0.995-octaves": ("gcivl", offline_horizon(0.995) | {"agent.network.octaves": 3}),
 }
-GIANT, TELEPORT = ({x: OFFLINE[x]} for x in ("qrl-octaves", "gcivl"))
+GIANT, TELEPORT = ({x: OFFLINE[x]} for x in ("qrl", "gcivl"))
 """The best on each maze's `stitch` data."""
-SCRAMBLED = {"qrl-scrambled": ("qrl", QRL | scrambled.SETTINGS)}
+SCRAMBLED = {"qrl-scrambled": ("qrl", scrambled.SETTINGS)}
 ANTS = hindsight(0.99, rate=0.25, num_envs=20, **BODY)
 TRIALS = [
     trial("large_maze", hindsight(0.96, 0.99, rate=0.5)),
@@ -74,15 +74,20 @@ TRIALS = [
 ]
 
 
-def measure(folder: Path, quick: bool) -> Iterator[Row]:
+def measure(folder: Path, quick: bool, kept: Sequence[Row] = ()) -> Iterator[Row]:
     """A quick check tries only the first task."""
+    commit, dash, dirty = str(git_commit()).partition("-")
+    commit = commit[:10] + dash + dirty
     for experiment in TRIALS[: 1 if quick else None]:
-        for (name, _), run in experiment.train_all(folder / experiment.name, quick).items():
+        yield from (own := [row for row in kept if row["task"] == experiment.name])
+        done = [{"variant": row["candidate"], "seed": SEED} for row in own]
+        for (name, _), run in experiment.train_all(folder / experiment.name, quick, done).items():
             last = run.evaluations[-1]
             scores = {"success": last[next(iter(experiment.metrics))]}
             if "eval/success_any" in experiment.also:
                 scores["on random pairs"] = last["eval/success_any"]
-            yield {"task": experiment.name, "candidate": name, "steps": run.step, **scores}
+            which = {"task": experiment.name, "candidate": name, "commit": commit}
+            yield {**which, "steps": run.step, **scores}
 
 
-EXPERIMENTS = [Measurement("tuning", __doc__, measure)]
+EXPERIMENTS = [Measurement("tuning", __doc__, measure, can_keep=True)]

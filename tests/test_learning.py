@@ -148,12 +148,15 @@ def test_a_model_swings_up_in_few_steps():
     assert learns("dyna-sac", "Pendulum-v1", 3200, "eval/return", -200)
 
 
+OPTION_VALUES = {"type": "option-values", "steps": 2}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("preset", "more"),
     [
         ("gciql", {}),
-        ("gciql", {"agent__stages": [{"type": "option-values", "steps": 2}, "value-range"]}),
+        ("gciql", {"agent__stages": [OPTION_VALUES, "value-range"], "agent__learner__n_step": 1}),
         ("gcivl", {}),
         ("qrl", {}),
         ("play", {"agent__link__period": 2}),

@@ -1,7 +1,8 @@
 # Goal-conditioned implicit Q-learning, for a dataset.
 extends: gcbc
 agent:
-  learner: {type: gciql, tau: 0.05, squash: clip}
+  # With one-step targets, the values of small networks lead straight through walls.
+  learner: {type: gciql, tau: 0.05, squash: clip, n_step: 3}
   relabel:
     current: 0.2
     future: 0.5
@@ -12,7 +13,7 @@ agent:
   losses: [{type: cloning, weight: 0.003}]
 paper: # OGBench (arXiv 2410.20092) and its code, added to gcbc's paper settings
   agent:
-    learner: {tau: 0.005, layer_norm: after, actor: {type: mlp, hidden: [512, 512, 512], activation: gelu}}
+    learner: {tau: 0.005, n_step: 1, layer_norm: after, actor: {type: mlp, hidden: [512, 512, 512], activation: gelu}}
     relabel: {past_end: last}
     losses: [{type: cloning, weight: 0.3, gaussian: true}]
   by_env:

@@ -1,12 +1,23 @@
 # Quasimetric RL, for a dataset. It learns shortest-path distances, with no reward or discount.
 extends: gcbc
+steps: 10_000
 agent:
-  learner: {type: qrl, size: 32, multiplier_lr: 0.01}
+  learner:
+    type: qrl
+    size: 32
+    far: 200 # a larger one neglects near pairs, and side branches fold onto each other
+    lr: 0.002
+    multiplier_lr: 0.01
+    activation: gelu # the actor follows the distance's gradient, which must be smooth
+    layer_norm: after
+  network: {octaves: 2} # tells the two sides of a wall apart
   relabel: {future: 0, random_achieved: 1.0, sets: {actor: {future: 0.5, random_achieved: 0.5}}}
-  losses: [{type: cloning, weight: 0.0003}]
+  losses: [{type: cloning, weight: 0.003}] # with less, the actor leaves the data
 paper: # OGBench (arXiv 2410.20092) and its code, added to gcbc's paper settings
+  steps: 1_000_000
   agent:
-    learner: {size: 512, multiplier_lr: null, layer_norm: after, actor: {type: mlp, hidden: [512, 512, 512], activation: gelu}}
+    learner: {size: 512, far: 500, lr: 0.0003, multiplier_lr: null, actor: {type: mlp, hidden: [512, 512, 512], activation: gelu}}
+    network: {octaves: 0}
     relabel: {sets: {actor: {future: 1.0, random_achieved: 0}}}
     losses: [{type: cloning, weight: 0.003, gaussian: true}]
   by_env:

@@ -288,6 +288,8 @@ def test_the_papers_settings_are_those_of_each_dataset(dataset, caplog):
         assert (own.activation, own.layer_norm) == ("gelu", level is not gcbc and "after")
     for actor in (hiql.learner.upper_actor, *(x.learner.actor for x in levels[:5])):
         assert (actor.hidden, actor.activation, actor.layer_norm) == ((512,) * 3, "gelu", False)
+    assert {x.learner.n_step for x in (gcivl, gciql, hiql)} == {1}
+    assert (qrl.learner.far, qrl.learner.size, qrl.network.octaves) == (500, 512, 0)
     assert gcbc.relabel.future == 1 and not caplog.text
 
 
