@@ -10,6 +10,8 @@ agent:
     patience: 3
     max_landmarks: 2500
     refresh: 2000
+    depth_first: false  # travel takes little time
+    frontier: 0.5
     # With so little patience, moves fail everywhere. Were that charged for, a corridor would come
     # to cost more than a guess through its wall.
     stall_cost: 0

@@ -2,7 +2,7 @@
 steps: 60_000
 num_envs: 10
 agent:
-  policy: {type: planner, stall_cost: 20, guesses: true}
+  policy: {type: planner, stall_cost: 20, max_delay: 4, guesses: true, depth_first: true, frontier: 0.65}
   link: {type: subgoal, period: 1, travel: 25, max_radii: 6, reward: progress, hide_position: true}
   below:
     learner: {type: ddpg, gamma: 0.9, tau: 0.05, hidden: [64, 64], layer_norm: true, updates_per_step: 0.1}

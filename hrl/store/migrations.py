@@ -255,6 +255,7 @@ MIGRATIONS: dict[int, list[m.Migration]] = {
         m.NewAttribute(LatentPlanner, "achieved"),
         m.EditState(Landmarks, _count_moves),
         m.RenamedAttribute(Planner, "routes", "graph"),
+        m.NewAttribute(Planner, "move_duration"),
         m.EditState(LandmarkGraph, _edges_from_routes),
         m.EditState(LatentPlanner, _move_visits),
         m.NewAttribute(LandmarkGraph, "generation", 1),

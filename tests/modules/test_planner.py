@@ -67,12 +67,24 @@ def walk_to(planner, goal, wall):
 
 def test_a_landmark_with_stalls_is_avoided_until_enough_moves_from_it_have_worked():
     planner = planner_after(U, SHORT_CUT, stall_cost=3)
-    for lasting, successes, way in ((False, 1, SHORT_CUT), (True, 1, U), (False, 99, SHORT_CUT)):
+    stalls = (False, 1, SHORT_CUT), (True, 1, SHORT_CUT), (True, 1, U), (False, 198, SHORT_CUT)
+    for lasting, successes, way in stalls:
         planner.landmarks.fail(np.array([[0.0, 1]]), np.array([[0.0, 2]]), lasting)
         planner.landmarks.walk(seen(*[(0, 1)] * successes), seen(*[(0, 2)] * successes), 0.5)
         planner.replan()
         assert route(planner, (0, 0), (0, 2)) == way
-    assert planner.graph.risk.max() == pytest.approx(np.log((102.05 + 3) / 102.05))
+    # The second stall counts there, and again in the mean over each neighbourhood of three.
+    risk, (_, ends) = np.log((202.05 + 3) / 202.05), planner.graph.edges
+    places = planner.graph.goals[ends]
+    risks = [planner.graph.risk[(places == x).all(1)][0] for x in (*SHORT_CUT[:2], U[1])]
+    assert risks == pytest.approx([risk / 3, risk + risk / 3, 0])
+
+
+@pytest.mark.parametrize(("steps_each", "timeout"), [(1, 4), (3, 11), (20, 40)])
+def test_patience_is_at_most_a_few_times_as_long_as_a_move(steps_each, timeout):
+    walk = [place for place in U for _ in range(steps_each)][: 6 * steps_each + 1]
+    assert planner_after(walk, max_delay=4).timeout == timeout
+    assert planner_after(walk).timeout == 40
 
 
 def test_an_evaluation_goes_round_a_move_that_fails_and_leaves_the_graph_as_it_was():
@@ -131,10 +143,37 @@ def test_an_edge_that_keeps_failing_is_dropped_until_it_is_travelled_again():
 
 def test_training_heads_for_little_visited_landmarks():
     planner = planner_after(U, *[U[:-2]] * 30, U[1::-1] * 30, frontier=1, wander=0)
+    assert (targets_of(planner, (0, 0)) == (0, 2)).all(1).sum() > 45
+
+
+def targets_of(planner, position):
     carries = [{} for _ in range(50)]
     for carry in carries:
-        decide(planner, (0, 0), (1, 0), carry, training=True)
-    assert sum(carry["target"].tolist() == [[0, 2]] for carry in carries) > 45
+        decide(planner, position, (1, 0), carry, training=True)
+    return np.concatenate([carry["target"] for carry in carries])
+
+
+def test_depth_first_prefers_the_nearer_end_of_a_corridor_even_if_it_has_waited_there():
+    line = [(x, 0) for x in range(12)]
+    walks = line, line[::-1], *[line[2:-2], line[-3:1:-1]] * 30, [line[0]] * 500
+    for depth_first, end in ((False, 11), (True, 0)):
+        planner = planner_after(*walks, frontier=1, wander=0, depth_first=depth_first)
+        assert (abs(targets_of(planner, (2, 0))[:, 0] - end) <= 1).mean() > 0.75
+
+
+def test_depth_first_wanders_on_from_a_new_place_and_away_from_known_ones():
+    planner = planner_after([(x, 0) for x in range(12)], frontier=1, wander=0, depth_first=True)
+    assert (targets_of(planner, (12, 0))[:, 0] > 12).mean() > 0.8
+
+
+def test_depth_first_keeps_a_far_target_while_it_makes_progress():
+    line, carry = [(x, 0) for x in range(30)], {}
+    planner = planner_after(
+        line, *[line[:-2]] * 99, frontier=1, wander=0, depth_first=True, patience=2
+    )
+    for place in line[:20]:
+        decide(planner, place, (1, 0), carry, training=True)
+        assert carry["left"] == 7 and carry["target"][0, 0] >= 28
 
 
 def test_edges_from_the_critic_cost_the_steps_that_it_expects(monkeypatch):

@@ -80,7 +80,7 @@ class LandmarkPlanner(PathPlanner):
         return graph.goals[[here, *graph.path(here, end, len(graph))]]
 
     def draw_frontier(self, position: Array, visits: Array) -> Array:
-        """For each of N positions, draw a reachable landmark with few `visits` [L], as a goal."""
+        """For each of N positions, draw a reachable landmark with few `visits`, [L] or [N, L]."""
         graph = self.graph
         here = graph.nearest(graph.space.points(position))
         costs, _, rows = graph.searches(here.tolist(), forwards=True)

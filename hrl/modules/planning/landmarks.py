@@ -42,6 +42,11 @@ class Landmarks(Stateful):
         """The landmarks' achieved goals, not embedded, [L, goal]."""
         return self.seen["achieved_goal"]
 
+    @property
+    def departures(self) -> Array:
+        """The number of moves from each landmark to another, [L]."""
+        return self.travelled.sum(1) - self.travelled.diagonal()
+
     def gaps(self) -> Array:
         """The distance between each pair of landmarks, [L, L]."""
         points = self.space.points(self.points)

@@ -33,6 +33,8 @@ PENALTY = 100
 """A unit of risk costs as much as this many typical edges."""
 WARMUP_DECISIONS = 5000
 """For this many decisions, stalls are blamed on the untrained level below, not on landmarks."""
+DIRECTIONS = 4
+"""With `depth_first`, an env wanders in the emptiest of this many random directions."""
 
 
 @register("planner")
@@ -46,6 +48,10 @@ class Planner(LandmarkPlanner):
 
     A landmark beside a thin wall stands for places on both sides, so the graph has paths through
     the wall although each of their edges is real. `stall_cost` makes such landmarks risky.
+
+    A slow agent spends most of its training on the way to far targets. With `depth_first`, it
+    prefers rare landmarks nearby, and goes on to one for as long as it makes progress. From there
+    it wanders away from known places, until that finds no new ones.
     """
 
     unsaved = ("clips_subgoals",)
@@ -64,13 +70,15 @@ class Planner(LandmarkPlanner):
         clearance: pydantic.NonNegativeFloat = 0.0
         """The extra cost of passing a landmark with few neighbours, such as one by a wall."""
         stall_cost: pydantic.NonNegativeFloat = 0.0
-        """In the risk of passing a landmark, a failure there outweighs this many successes."""
+        """In a landmark's risk, each failure after its first outweighs this many successes."""
         guesses: bool = False
         """If there is no other path, try moves between nearby landmarks that were never made."""
         hops: Count = 2
         """The number of landmarks ahead on the path at which the subgoal is set."""
         patience: pydantic.PositiveInt = 40
         """A move has failed after this many decisions with no progress along the path."""
+        max_delay: pydantic.PositiveFloat | None = None
+        """Shorten `patience` to this many times the mean number of decisions that a move takes."""
         max_failures: pydantic.PositiveInt = 3
         """An edge is dropped after this many failures in a row, until it is travelled again."""
         refresh: pydantic.PositiveInt = 1000
@@ -79,6 +87,8 @@ class Planner(LandmarkPlanner):
         """In training, the share of targets that are rarely visited landmarks."""
         wander: Probability = 0.3
         """In training, the share that are random points nearby. The rest are the task's goal."""
+        depth_first: bool = False
+        """Explore nearby and unknown places first, and follow a new corridor to its end."""
 
     config: Config
 
@@ -100,6 +110,13 @@ class Planner(LandmarkPlanner):
         self.landmarks = Landmarks(self.config.max_landmarks, self.space)
         self.graph = LandmarkGraph(self.space)
         self.decisions = self.edge_count = self.dropped = 0
+        self.move_duration = float(self.config.patience)
+        """The mean number of decisions between two changes of landmark."""
+
+    @property
+    def timeout(self) -> int:
+        delay, patience = self.config.max_delay, self.config.patience
+        return patience if delay is None else min(math.ceil(delay * self.move_duration), patience)
 
     @property
     def training_only(self) -> tuple[str, ...]:
@@ -111,10 +128,16 @@ class Planner(LandmarkPlanner):
         target[mode == TASK] = goal[mode == TASK]
         arrived = self.space.within(position, target, self.landmarks.spacing / 2)
         arrived = arrived & (plan.steps_left > 0)
+        if config.depth_first:
+            under_way = np.not_equal(*self.next_moves(plan).T) & (plan.stalled_for < self.timeout)
+            plan.steps_left += under_way & (mode == FRONTIER)
         if len(new := np.flatnonzero((plan.steps_left <= 0) | arrived)):
             draw = self.rng.random(len(new))
             frontier = config.frontier * bool(len(self.graph))
             wanders = arrived[new] & (mode[new] != WANDER) & (config.wander > 0)
+            if config.depth_first and len(self.graph):
+                _, gap = self.space.nearest(self.space.points(position[new]), self.graph.points)
+                wanders |= gap > self.graph.spacing
             choices = [wanders | (draw < config.wander), draw < config.wander + frontier]
             mode[new] = np.select(choices, [WANDER, FRONTIER], TASK)
             plan.steps_left[new], target[new] = config.patience * DURATIONS[mode[new]], goal[new]
@@ -169,8 +192,13 @@ class Planner(LandmarkPlanner):
         if self.config.guesses:
             untried = (edges == 0) & (gaps <= NEIGHBOURHOOD * landmarks.spacing)
             edges = np.where(untried, LAST_RESORT * gaps * (1 + landmarks.failures), edges)
-        departures = landmarks.travelled.sum(1) - landmarks.travelled.diagonal()
-        chance = discount_for(self.config.stall_cost * landmarks.stalls, departures.clip(1))
+        departures = landmarks.departures
+        self.move_duration = float((landmarks.visits.sum() + 1) / (departures.sum() + 1))
+        stalls = (landmarks.stalls - 1).clip(0)  # exploration noise causes single ones anywhere
+        chance = discount_for(self.config.stall_cost * stalls, departures.clip(1))
+        # Looking ahead cuts corners, so the mean risk around a landmark is added to its own.
+        beside = landmarks.travelled + landmarks.travelled.T > 0
+        chance = chance * np.exp(beside @ np.log(chance) / beside.sum(1).clip(1))
         start, end = pairs = np.array(np.nonzero(edges))
         self.graph.lay(landmarks.points.copy(), landmarks.spacing)
         self.graph.join(pairs, edges[start, end], chance[end], PENALTY * typical)
@@ -204,12 +232,23 @@ class Planner(LandmarkPlanner):
         """For each of N positions, a goal one reach away in a random direction."""
         if self.space.embeds and not self.link.anchors:
             return position
-        offset = self.rng.normal(size=(len(position), self.link.actions.size))
+        tries = DIRECTIONS if self.config.depth_first and len(self.landmarks) else 1
+        offset = self.rng.normal(size=(len(position) * tries, self.link.actions.size))
         offset *= self.link.reach / np.linalg.norm(offset, axis=1, keepdims=True)
-        return self.link.goal_at(self.space.points(position) + offset)
+        goals = self.link.goal_at(self.space.points(position).repeat(tries, 0) + offset)
+        if tries == 1:
+            return goals
+        emptiest = self.landmarks.nearest(goals)[1].reshape(-1, tries).argmax(1)
+        return goals[tries * np.arange(len(position)) + emptiest]
 
     def _frontier(self, position: Array) -> Array:
         """Neighbours' visits count too, since a landmark by a wall is rare even in a known room."""
-        marks = self.landmarks
-        visits = marks.visits + ((marks.travelled + marks.travelled.T) > 0) @ marks.visits
-        return self.draw_frontier(position, visits[marks.nearest(self.graph.goals)[0]])
+        marks, graph, depth_first = self.landmarks, self.graph, self.config.depth_first
+        # Steps spent against a wall would make the end of a corridor look well known.
+        own = marks.departures if depth_first else marks.visits
+        around = own + ((marks.travelled + marks.travelled.T) > 0) @ own
+        visits = around[marks.nearest(graph.goals)[0]]
+        if depth_first:  # each env counts a landmark as better known the farther away it is
+            far = self.space.pairwise(self.space.points(position), graph.points) / graph.spacing
+            visits = (visits + 1) * (NEIGHBOURHOOD + far)
+        return self.draw_frontier(position, visits)
