@@ -24,6 +24,8 @@ class PhasePlanner(hrl.modules.Planner):
         """An entry counts as changed if it is farther than this from 0."""
         width: float = 100.0
         """The distance between maps. It must be over twice the greatest |x|."""
+        caution: float = 4.0
+        """The weight of the risk that a move changes the phase in another way than planned."""
 
     def setup(self):
         super().setup()
@@ -75,7 +77,7 @@ class PhasePlanner(hrl.modules.Planner):
     def draw_frontier(self, position, visits):
         """Every phase gets the same share of exploration, however large its map is."""
         phase = self.phase(self.graph.goals)
-        total = np.bincount(phase, 1 / (visits + 1.0) ** 2)[phase]
+        total = 1 / (visits + 1.0) ** 2 @ (phase[:, None] == phase)
         return super().draw_frontier(position, (visits + 1) * np.sqrt(total) - 1)
 
     def replan(self):
@@ -88,6 +90,8 @@ class PhasePlanner(hrl.modules.Planner):
         # The moves from around each landmark into each phase, [landmarks, phases].
         moves = (gaps <= 2.5 * marks.spacing) @ (marks.travelled * (gaps > 0) @ is_in)
         rivals = moves.sum(1)[a] - (phase[a] != phase[b]) * moves[a, phase[a]]
-        chance = np.exp(-graph.risk) * ((moves[a, phase[b]] + 1) / (rivals + 1)) ** 4
+        chance = (
+            np.exp(-graph.risk) * ((moves[a, phase[b]] + 1) / (rivals + 1)) ** self.config.caution
+        )
         kept = (phase[a] == phase[b]) | (marks.travelled[a, b] > 0)
         graph.join(graph.edges[:, kept], length[kept], chance[kept], graph.penalty)

@@ -4,7 +4,7 @@ from experiments.flat import CURIOUS, horizon
 from experiments.harness import ANY_STEP, EXAMPLES, LAST_STEP, Experiment, Variant, presets
 
 CHEST, DOOR = "hrl/KeyChest-v0", "MiniGrid-DoorKey-16x16-v0"
-PUSH = "hrl/AntPush-v0"
+PUSH, FALL = "hrl/AntPush-v0", "hrl/AntFall-v0"
 SELDOM = {"eval.every": 100_000}
 """Episodes that fail are long, so flat agents are evaluated seldom."""
 
@@ -40,6 +40,15 @@ EXPERIMENTS = [
         target=0.8,
         every=25_000,
         variants=[Variant("phase-planner", EXAMPLES / "ant_push.yaml", PUSH, 150_000)],
+        overrides={"eval.num_envs": 50},
+    ),
+    Experiment(
+        "ant_fall",
+        FALL,
+        LAST_STEP,
+        target=0.8,
+        every=40_000,
+        variants=[Variant("phase-planner", EXAMPLES / "ant_fall.yaml", FALL, 320_000)],
         overrides={"eval.num_envs": 50},
     ),
 ]

@@ -86,7 +86,7 @@ def test_it_learns_its_task_far_better_than_the_same_agent_without_it(name):
     assert success("without", WITHOUT[name]) <= score - 0.3
 
 
-@pytest.mark.parametrize("name", ["ant_hac", "ant_push", "door_key", "key_chest"])
+@pytest.mark.parametrize("name", ["ant_fall", "ant_hac", "ant_push", "door_key", "key_chest"])
 def test_a_hierarchy_for_a_hard_task_resumes_exactly(name):
     assert resumes_exactly(EXAMPLES / f"{name}.yaml", None, 140, 66, num_envs=2, eval__max_steps=5)
     assert_every_learner_updated("whole")

@@ -30,7 +30,16 @@ CATALOGUE = catalogue()
 SECTIONS = {name: section for name, (section, _) in CATALOGUE.items()}
 SLOW = ("faults", "preemption", "speed", "peer_recipe", "loading", "ideas_push", "ideas_pick")
 SLOW += ("skills", "suite", "medium_maze", "bandits", "wall_maze", "offline_mazes", "tuning")
-SLOW += ("ant_maze", "ant_push", "image_maze", "arms", "plans", "panda_stack", "arm_floors")
+SLOW += (
+    "ant_fall",
+    "ant_maze",
+    "ant_push",
+    "image_maze",
+    "arms",
+    "plans",
+    "panda_stack",
+    "arm_floors",
+)
 SLOW += ("go_to_local", "camera_reach", "frozen_update", "half_cheetah")
 
 
