@@ -31,6 +31,7 @@ EXPERIMENTS = [
         every=25_000,
         variants=[
             Variant("planner", "planner", MEDIUM, 40_000, {"eval.every": 5_000}),
+            Variant("latent-planner", "latent-planner", MEDIUM, 100_000, {"eval.every": 20_000}),
             Variant("hac", "hac", MEDIUM, 300_000),
         ],
     ),
@@ -82,7 +83,7 @@ EXPERIMENTS = [
         ANY_STEP,
         target=0.8,
         every=1_000,
-        variants=[Variant("latent-planner", "latent-planner", IMAGES, 10_000, dataset=WALKS)],
+        variants=[Variant("latent-planner", "latent-planner", IMAGES, 7_000, dataset=WALKS)],
         overrides={"eval.num_envs": 50},
         also=LAST_STEP,
     ),

@@ -80,8 +80,7 @@ def test_the_latent_planner_crosses_rooms_with_discrete_actions(offline):
 
 @pytest.mark.slow
 def test_the_latent_planner_steers_a_ball_online():
-    source, ends = ROOT / "examples" / "latent_online.yaml", {"continuing_task": False}
-    assert learns(source, None, 40_000, eval__env_kwargs=ends)
+    assert learns("latent-planner", "PointMaze_Medium-v3", 40_000)
 
 
 def test_ppo_balances_the_pole():

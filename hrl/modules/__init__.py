@@ -45,6 +45,7 @@ from hrl.modules.goals.words import HindsightInWords as HindsightInWords
 from hrl.modules.learners.a2c import A2C as A2C
 from hrl.modules.learners.a2c import ActorCritic as ActorCritic
 from hrl.modules.learners.acer import ACER as ACER
+from hrl.modules.learners.bc import AWR as AWR
 from hrl.modules.learners.bc import BC as BC
 from hrl.modules.learners.bc import WeightedBC as WeightedBC
 from hrl.modules.learners.bcq import BCQ as BCQ

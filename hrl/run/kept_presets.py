@@ -93,5 +93,7 @@ def config_as_preset(run: RunFolder, today: RunConfig | None) -> Presets:
 
 
 def _main_modules(config: Data) -> list[str | None]:
-    slots = ("learner", "policy", "link", "relabel", "goals")
-    return [(level.get(x) or {}).get("type") for _, level in levels(config) for x in slots]
+    """The modules that name a method. Below a link, a preset may change its learner."""
+    slots = ("policy", "link", "relabel", "goals")
+    found = [level.get(x) for _, level in levels(config) for x in slots]
+    return [(x or {}).get("type") for x in (config["agent"].get("learner"), *found)]

@@ -56,7 +56,7 @@ def test_every_network_of_every_learner_can_be_replaced_and_is_trained(kind):
     agent, env = {"learner": {"type": kind, **learner}}, BITS if "dqn" in kind else POINT
     env = BITS if kind in ("iqn", "discrete-bcq") else env
     agent |= {"relabel": "her"} if kind in ("crl", "gciql", "gcivl", "hiql", "qrl") else {}
-    agent |= {"explore": "gaussian"} if kind == "weighted-bc" else {}
+    agent |= {"explore": "gaussian"} if kind in ("awr", "weighted-bc") else {}
     agent = ABOVE[kind] | {"below": agent} if kind in ABOVE else agent
     offline = kind in ("bc", "bcq", "discrete-bcq", "gciql", "gcivl", "hiql", "qrl")
     training = collect(agent, env, dataset=recorded(env, episodes=2) if offline else None)

@@ -3,6 +3,7 @@
 import imageio.v3 as iio
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist, pdist
@@ -15,7 +16,7 @@ from hrl.tools.video.film import VideoRequest, write_videos
 from tests.modules.test_learners import learner_for
 from tests.modules.test_planner import PLANE, SHORT_CUT, U, decide, route, walk_to
 from tests.support.maths import arrays, assert_adam_step, forward
-from tests.support.tools import BITS, IDLE, collect, moment, resumes_exactly, train
+from tests.support.tools import BITS, IDLE, POINT, collect, moment, resumes_exactly, train
 
 AGENT = {
     "policy": {"type": "latent-planner", "spacing": 0.5},
@@ -210,6 +211,35 @@ def test_weighted_cloning_minimises_the_reward_weighted_error():
 
     assert learner.update(batch)["actor_loss"] == pytest.approx(loss(old), 1e-4)
     assert_adam_step(old, arrays(learner.actor), loss)
+
+
+def test_resting_clones_the_median_with_an_actor_that_gives_0_at_the_goal():
+    slots = {"goal_inputs": ["achieved", "difference"]}
+    learner, batch = learner_for("weighted-bc", POINT, slots=slots, sharpness=0, rests=True)
+    at_goal = torch.cat([batch.inputs[:, :-2], torch.zeros(len(batch.inputs), 2)], 1)
+    network = arrays(learner.actor.actor)
+    misses = forward(network, batch.inputs) - forward(network, at_goal) - batch.action.numpy()
+    expected = np.sqrt((misses**2).mean(1)).mean()
+    assert learner.update(batch)["actor_loss"] == pytest.approx(expected, 1e-4)
+    assert not learner.actor(at_goal).any()
+
+
+def test_awr_weights_actions_by_the_td_error_that_its_value_minimises():
+    learner, batch = learner_for("awr", sharpness=0.5)
+    actor, value = arrays(learner.actor), arrays(learner.state_value)
+    target = batch.reward.numpy() + batch.discount.numpy() * forward(value, batch.next_inputs)[:, 0]
+    errors = target - forward(value, batch.inputs)[:, 0]
+    centred = errors - errors.mean()
+    weights = np.exp(0.5 * (centred / abs(centred).mean()).clip(-2, 2))
+    misses = ((forward(actor, batch.inputs) - batch.action.numpy()) ** 2).mean(1)
+
+    def loss(network):
+        return ((target - forward(network, batch.inputs)[:, 0]) ** 2).mean()
+
+    assert learner.update(batch)["actor_loss"] == pytest.approx(
+        np.average(misses, 0, weights), 1e-4
+    )
+    assert_adam_step(value, arrays(learner.state_value), loss)
 
 
 @pytest.mark.parametrize("env", [BITS, "hrl/ImageMaze-v0"])

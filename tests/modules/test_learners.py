@@ -16,7 +16,7 @@ ROWS = 6
 
 def learner_for(kind, env=LINE, losses=(), slots=None, above=None, dataset=None, **settings):
     config = {"type": kind, "hidden": [5], "tau": 0.25, "lr": 0.01, **settings}
-    if kind in ("a2c", "bc", "crl", "weighted-bc"):
+    if kind in ("a2c", "awr", "bc", "crl", "weighted-bc"):
         del config["tau"]
     kwargs = {"bits": 3} if env == BITS else {}
     agent = {"learner": config, "losses": losses, **(slots or {})}
