@@ -1,6 +1,6 @@
 """The floors of tasks: the success of random actions and, in mazes, of steering at the goal.
 
-Episodes are those on which the runs of seed 1 are evaluated, and success counts on any step.
+Episodes are those on which the runs of seed 1 are evaluated, and success counts as it does there.
 """
 
 import contextlib
@@ -18,6 +18,7 @@ from hrl.envs.make import make_env
 from hrl.study import suites
 
 EPISODES, ANT_EPISODES = 50, 20
+ROBOTS = (*(f"Fetch{x}-v4" for x in ("Reach", "Push", "PickAndPlace", "Slide")), "HandReach-v3")
 UNSTEERED = ("Ant", "Image", "MiniGrid", "play", "Workbench", "panda")
 Controller = Callable[[Any, Any], np.ndarray]
 """Gives an action from the offset to the goal, shape [2], and the env's action space."""
@@ -38,16 +39,18 @@ def offset_in(seen: Any, goal: np.ndarray | None) -> np.ndarray:
     return seen["desired_goal"] - seen["achieved_goal"] if goal is None else goal - seen
 
 
-def succeeds(env: Any, controller: Controller, seed: int, options: Row | None) -> bool:
+def succeeds(
+    env: Any, controller: Controller, seed: int, options: Row | None, at_the_end: bool = False
+) -> bool:
     seen, info = env.reset(seed=seed, options=options)
     env.action_space.seed(seed)
     goal, over = info.get("goal"), False
     while not over:
         offset = None if controller is random else offset_in(seen, goal)
         seen, _, terminated, truncated, info = env.step(controller(offset, env.action_space))
-        if info.get("success", info.get("is_success")):
-            return True
         over = terminated or truncated
+        if info.get("success", info.get("is_success")) and (over or not at_the_end):
+            return True
     return False
 
 
@@ -108,7 +111,16 @@ def measure_ants(folder: Path, quick: bool) -> Iterator[Row]:
         yield {"env": name} | {label: float(np.mean(x)) for label, x in outcomes.items()}
 
 
+def measure_robots(folder: Path, quick: bool) -> Iterator[Row]:
+    seeds = [spawn(SEEDS[0], "eval", x) % 2**31 for x in range(1 if quick else EPISODES)]
+    for name in ROBOTS[: 1 if quick else None]:
+        with contextlib.closing(make_env(name)) as env:
+            outcomes = [succeeds(env, random, x, None, at_the_end=True) for x in seeds]
+        yield {"env": name, "random": float(np.mean(outcomes))}
+
+
 EXPERIMENTS = [
+    Measurement("robot_floors", "Random actions on Fetch and the hand.", measure_robots),
     Measurement("floors", __doc__, functools.partial(measure, tasks)),
     Measurement("detours", "The floors of the suite `mazes`.", functools.partial(measure, detours)),
     Measurement("hard_floors", "Those of the harder tasks.", functools.partial(measure, harder)),

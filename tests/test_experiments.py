@@ -99,7 +99,7 @@ def test_the_published_floors_are_the_recorded_ones():
             assert cells == "0.00 | 0.00"
         else:
             assert f"| {env} | {episodes} | {cells} |" in PUBLISHED
-    for env, *scores in (row.values() for row in recorded("ant_floors")):
+    for env, *scores in (x.values() for x in recorded("ant_floors") + recorded("robot_floors")):
         assert f"| {env} | {' | '.join(f'{float(x):.2f}' for x in scores)} |" in PUBLISHED
     assert {row["random"] for row in recorded("arm_floors")} == {"0.0"}
 
@@ -111,7 +111,8 @@ def test_the_published_steps_and_last_scores_are_the_recorded_ones():
         published, at_the_end = cells.split(" | ")
         summary = recorded(name, "_summary")
         steps = [float(row["steps to target"]) for row in summary if row["variant"] == variant]
-        assert published == ", ".join("never" if x == math.inf else f"{x / 1000:g}k" for x in steps)
+        rounded = ["never" if x == math.inf else f"{round(x, -2) / 1000:g}k" for x in steps]
+        assert published == ", ".join(rounded)
         last = {row["seed"]: row for row in recorded(name) if row["variant"] == variant}.values()
         assert {round(int(row["step"]), -3) for row in last} == {1000 * int(budget)}
         scores = [min(float(row[x]) for x in CATALOGUE[name][1].metrics) for row in last]

@@ -131,6 +131,12 @@ def test_a_baseline_balances_the_pole(preset):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("preset", ["drqn", "acer", "a2c", "mlsh"])
+def test_a_baseline_finds_a_goal_that_random_actions_miss(preset):
+    assert learns(preset, "Acrobot-v1", 80_000, "eval/return", -150, eval__episodes=10)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["drqn", "ppo-recurrent"])
 def test_a_memory_recalls_a_cue(preset):
     assert learns(preset, "hrl/Recall-v0", 16_000, "eval/success")

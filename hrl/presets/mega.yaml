@@ -34,6 +34,7 @@ paper: # Pitis et al. 2020 (arXiv 2007.02832)
       gamma: 0.98
       tau: 0.00128 # equals 0.05 once every 40 updates
       hidden: [512, 512, 512]
+      activation: gelu
       batch_size: 2000
       updates_per_step: 1
       actor_every: 1
