@@ -13,8 +13,8 @@ from hrl.core.limits import MAX_RATE, Rate
 class Schedule(Config):
     """A value that moves from `start` to `end`.
 
-    Steps count the decisions of the module's level. For a learning rate they count gradient steps,
-    except in learners that read rollouts.
+    Steps count the decisions of the module's level. For a learning rate or a discount they count
+    gradient steps, except in learners that read rollouts.
     """
 
     start: pydantic.NonNegativeFloat
@@ -68,6 +68,12 @@ def _check_probability(value: float | Schedule) -> float | Schedule:
     return value
 
 
+def _check_discount(value: float | Schedule) -> float | Schedule:
+    if isinstance(value, Schedule) and max(value.start, value.end) >= 1:
+        raise ValueError("a scheduled discount must stay under 1.")
+    return _check_probability(value)
+
+
 def _check_rate(value: float | Schedule) -> float | Schedule:
     if isinstance(value, Schedule) and not 0 < max(value.start, value.end) <= MAX_RATE:
         raise ValueError(f"the greater of start and end must be above 0, and at most {MAX_RATE:,}.")
@@ -78,5 +84,6 @@ _READ = pydantic.BeforeValidator(_read_schedule)
 Scheduled = Annotated[pydantic.NonNegativeFloat | Schedule, _READ]
 LearningRate = Annotated[pydantic.PositiveFloat | Schedule, _READ]
 ScheduledProbability = Annotated[Scheduled, pydantic.AfterValidator(_check_probability)]
+ScheduledDiscount = Annotated[Scheduled, pydantic.AfterValidator(_check_discount)]
 ScheduledRate = Annotated[Rate | Schedule, _READ, pydantic.AfterValidator(_check_rate)]
 Probability = Annotated[float, pydantic.Field(ge=0, le=1)]

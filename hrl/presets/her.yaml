@@ -5,25 +5,25 @@ task: {absorbing_failures: true}
 agent:
   learner:
     type: ddpg
-    gamma: auto
+    gamma: {start: 0.95, end: 0.98, after: 50_000, steps: 20_000}
     tau: 0.1
     hidden: [128, 128, 128]
     layer_norm: true
     critic: {type: metric-residual, optional: true}
     batch_size: 128
-    updates_per_step: {start: 1.5, end: 0.3, after: 60_000, steps: 60_000}
+    updates_per_step: {start: 1.5, end: 0.5, after: 30_000, steps: 30_000}
+    lr: {start: 0.001, end: 0.0002, after: 50_000, steps: 100_000}
     actor_every: 2
-    averaged_over: 200
+    averaged_over: 500
   normalizer: running
   goal_inputs: [achieved, goal, difference]
-  relabel: {type: her, future: 0.6, random_task: 0.2, still_share: 0.15, rare_moves: 10}
+  relabel: {type: her, future: 0.4, final: 0.2, random_task: 0.3, still_share: 0.15}
   stages:
     - value-range
-    - {type: cheap-moves, optional: true, share: {start: 0.5, end: 0, after: 50_000, steps: 100_000}}
-    - {type: distance-term, optional: true, near_miss: {start: 0, end: 0.5, after: 30_000, steps: 10_000}}
-    - {type: self-imitation, optional: true}
+    - {type: cheap-moves, optional: true, share: {start: 0.5, end: 0, after: 20_000, steps: 20_000}}
+    - {type: distance-term, optional: true, near_miss: 0.5}
   losses: [{type: action-penalty, weight: 0.03}]
   explore:
-    - {type: ou, std: {start: 0.4, end: 0.12, after: 30_000, steps: 60_000}, theta: 0.3, entries: 4}
+    - {type: ou, std: {start: 0.4, end: 0.1, after: 5000, steps: 15_000}, theta: 0.3, entries: 4}
     - {type: epsilon, p: 0.03, hold: 3}
     - {type: warmup, steps: 2500}

@@ -9,7 +9,7 @@ from scipy import stats
 
 import hrl
 from tests.support.maths import arrays, assert_adam_step, forward
-from tests.support.tools import BITS, LINE, collect, moment
+from tests.support.tools import BITS, LINE, POINT, collect, moment
 
 ROWS = 6
 
@@ -189,6 +189,24 @@ def test_an_automatic_discount_follows_the_time_limit(limit, gamma):
     agent = {"learner": {"type": "ddpg", "gamma": "auto", "hidden": [4]}}
     training = collect(agent, "Pendulum-v1" if limit else LINE, wrappers=wrappers)
     assert training.agent.level.policy.request.gamma == pytest.approx(gamma)
+
+
+@pytest.mark.parametrize("pay", [{"miss": -1, "hit": 0}, {"miss": 0, "hit": 5}])
+def test_a_scheduled_discount_moves_the_value_range_with_it(pay):
+    gamma = {"start": 0.5, "end": 0.9, "after": 10, "steps": 20}
+    learner = {"type": "ddpg", "gamma": gamma, "hidden": [4], "start": 1000}
+    agent = {"learner": learner, "relabel": "her", "stages": ["value-range"]}
+    level = collect(agent, POINT, 100, env_kwargs=pay).agent.level
+    for level.policy.gradient_steps, discount in [(10, 0.5), (20, 0.7), (50, 0.9)]:
+        batch = level.trainer.loaders[level.policy].rows(200)
+        assert batch.discount.numpy() == pytest.approx(discount)
+        assert batch.bounds == pytest.approx((-1 / (1 - discount), 0))
+        assert set(batch.reward.numpy().round(4)) == {-1, 0}
+
+
+def test_a_scheduled_discount_must_stay_under_one():
+    with pytest.raises(hrl.InputError, match="gamma: a scheduled discount must stay under 1"):
+        collect({"learner": {"type": "ddpg", "gamma": {"start": 0.5, "end": 1, "steps": 2}}}, LINE)
 
 
 def test_an_action_scale_narrows_the_bounds_about_their_middle():

@@ -198,8 +198,8 @@ def test_a_run_folder_has_one_writer():
 def test_a_changed_config_is_refused_with_the_difference():
     train(steps=20)
     before = Path("run/config.yaml").read_text()
-    with pytest.raises(hrl.InputError, match=r'agent.learner.gamma: was "auto", is now 0.5'):
-        train(steps=40, agent__learner__gamma=0.5)
+    with pytest.raises(hrl.InputError, match=r"agent.learner.tau: was 0.1, is now 0.5"):
+        train(steps=40, agent__learner__tau=0.5)
     assert Path("run/config.yaml").read_text() == before
     assert train(steps=40, eval__episodes=1, threads=2).step == 40
 

@@ -14,7 +14,7 @@ from hrl.core.input_spec import InputSpec
 from hrl.core.limits import MAX_ACTIVATIONS, Count, Rows, Span, Widths
 from hrl.core.module import Module
 from hrl.core.network import Head
-from hrl.core.schedule import LearningRate, Probability, ScheduledRate
+from hrl.core.schedule import LearningRate, ScheduledDiscount, ScheduledRate, value_at
 from hrl.core.train_batch import Request, TrainBatch
 from hrl.learn.loss import LossValue
 from hrl.learn.modes import batch_statistics
@@ -65,8 +65,9 @@ class ReplayConfig(LayersConfig):
 class TDConfig(ReplayConfig):
     """The settings of a learner that samples from replay and bootstraps from target networks."""
 
-    gamma: Probability | Literal["auto"] = 0.99
-    """The discount for each decision. `auto` is 0.98, or less where episodes are short."""
+    gamma: ScheduledDiscount | Literal["auto"] = 0.99
+    """The discount for each decision. A schedule counts gradient steps. `auto` is 0.98, or less
+    where episodes are short."""
     n_step: Span = 1
     """The number of rewards that a target sums before it bootstraps."""
     tau: float = pydantic.Field(0.005, gt=0, le=1)
@@ -78,10 +79,12 @@ class TDConfig(ReplayConfig):
 def replay_request(learner: Learner, c: ReplayConfig, **more: Any) -> Request:
     """Build the request that a learner's config describes. `more` sets further fields."""
     if isinstance(c, TDConfig):
-        more |= {"gamma": c.gamma, "n_step": c.n_step}
+        more["n_step"] = c.n_step
         if c.gamma == "auto":  # a horizon of two fifths of the time limit
             task: Task = learner.need(Task)
             more["gamma"] = min(max(1 - 2.5 / (task.time_limit or math.inf), 0.9), 0.98)
+        else:
+            more["gamma"] = value_at(c.gamma, learner.gradient_steps)
     return Request(c.batch_size, c.updates_per_step, c.start, replacement=c.replacement, **more)
 
 

@@ -40,14 +40,15 @@ class OptionValues(Stage):
             raise self.refuse(
                 "needs single transitions: no rollouts, sequences or `sources`. Remove it."
             )
-        self._relabels, self._gamma = bool(self.find(Relabeler)), request.gamma
+        self._relabels, self._learner = bool(self.find(Relabeler)), learner
         holds_goal = self._relabels or isinstance(task, Link)
         self._transitions = Transitions(self.need(Replay), task, holds_goal)
 
     @takes_tensors
     def process(self, batch: Batch) -> Batch:
         reader, goals = self._transitions, batch.goal if self._relabels else None
-        lengths = reader.n_step(batch.rows, goals, self._gamma, self.config.steps)[1]
-        last = reader.single(reader.replay.shift(batch.rows, lengths - 1), goals, self._gamma)
+        gamma = self._learner.request.gamma
+        lengths = reader.n_step(batch.rows, goals, gamma, self.config.steps)[1]
+        last = reader.single(reader.replay.shift(batch.rows, lengths - 1), goals, gamma)
         outcome = "reward discount next_observation next_goal failed terminated cut"
         return batch.replace(**{name: getattr(last, name) for name in outcome.split()})

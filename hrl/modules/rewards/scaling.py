@@ -69,13 +69,14 @@ class ValueRange(Stage):
         learner: Learner = self.need(Learner)
         if learner.request.gamma >= 1:
             raise self.refuse(f"needs a gamma under 1 in {learner}. Lower it, or drop this stage.")
-        self.horizon = 1 / (1 - learner.request.gamma)
+        self._learner, self.horizon = learner, 1 / (1 - learner.request.gamma)
         self.low, self.high = math.inf, -math.inf
 
     @takes_tensors
     @maintains_bounds
     def process(self, batch: Batch) -> Batch:
         batch.extras.pop("ceiling", None)
+        self.horizon = 1 / (1 - self._learner.request.gamma)  # it may follow a schedule
         low, high = value_bounds(move(batch.reward, None), move(batch.discount, None))
         self.low, self.high = min(self.low, low), max(self.high, high)
         if not self.config.rescale:
