@@ -196,9 +196,10 @@ def test_a_scheduled_discount_moves_the_value_range_with_it(pay):
     gamma = {"start": 0.5, "end": 0.9, "after": 10, "steps": 20}
     learner = {"type": "ddpg", "gamma": gamma, "hidden": [4], "start": 1000}
     agent = {"learner": learner, "relabel": "her", "stages": ["value-range"]}
-    level = collect(agent, POINT, 100, env_kwargs=pay).agent.level
-    for level.policy.gradient_steps, discount in [(10, 0.5), (20, 0.7), (50, 0.9)]:
-        batch = level.trainer.loaders[level.policy].rows(200)
+    built = collect(agent, POINT, 100, env_kwargs=pay).agent
+    learner = built.level.policy
+    for learner.gradient_steps, discount in [(10, 0.5), (20, 0.7), (50, 0.9)]:
+        batch = built.trainer.loaders[learner].rows(200)
         assert batch.discount.numpy() == pytest.approx(discount)
         assert batch.bounds == pytest.approx((-1 / (1 - discount), 0))
         assert set(batch.reward.numpy().round(4)) == {-1, 0}
