@@ -39,7 +39,7 @@ OFFLINE = {
     "gcivl-0.995-octaves": ("gcivl", offline_horizon(0.995) | {"agent.network.octaves": 3}),
 }
 GIANT, TELEPORT = ({x: OFFLINE[x]} for x in ("qrl", "gcivl"))
-"""The best on each maze's `stitch` data."""
+"""The one try on each maze's `navigate` data."""
 SCRAMBLED = {"qrl-scrambled": ("qrl", scrambled.SETTINGS)}
 ANTS = hindsight(0.99, rate=0.25, num_envs=20, **BODY)
 TRIALS = [

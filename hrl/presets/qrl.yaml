@@ -5,7 +5,7 @@ agent:
   learner:
     type: qrl
     size: 32
-    far: 200 # a larger one neglects near pairs, and side branches fold onto each other
+    far: 200 # a larger one neglects near pairs
     lr: 0.002
     multiplier_lr: 0.01
     activation: gelu # the actor follows the distance's gradient, which must be smooth
