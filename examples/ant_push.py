@@ -10,6 +10,12 @@ import numpy as np
 import hrl
 
 
+def stumbled(step: hrl.Step):
+    """A failure on AntFall: the torso tilts by over 40 degrees, or has sunk below the platform."""
+    height, _, x, y = np.moveaxis(step.next_observation["observation"][..., 2:6], -1, 0)
+    return (1 - 2 * (x * x + y * y) < np.cos(np.radians(40))) | (height < 4)
+
+
 @hrl.register("phase-planner")
 class PhasePlanner(hrl.modules.Planner):
     """Tells apart visits to one place by which of some observation entries exceed a threshold.

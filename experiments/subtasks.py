@@ -47,8 +47,8 @@ EXPERIMENTS = [
         FALL,
         LAST_STEP,
         target=0.8,
-        every=40_000,
-        variants=[Variant("phase-planner", EXAMPLES / "ant_fall.yaml", FALL, 320_000)],
+        every=80_000,
+        variants=[Variant("phase-planner", EXAMPLES / "ant_fall.yaml", FALL, 480_000, seeds=[1])],
         overrides={"eval.num_envs": 50},
     ),
 ]
