@@ -62,7 +62,7 @@ class GoalMix(BaseConfig):
     def _check_shares(self) -> Self:
         shares = {name: getattr(self, name) for name in SOURCES if getattr(self, name)}
         if sum(shares.values()) > 1 + 1e-9:
-            raise ValueError(f"the shares of goals add up to more than 1: {shares}.")
+            raise ValueError(f"the shares of goals add up to more than 1: {shares}. Lower one.")
         if self.geometric is not None and self.offset is not None:
             raise ValueError("futures are either `geometric` or at an `offset`. Set one to null.")
         return self

@@ -20,7 +20,7 @@ class OptionValues(Stage):
     Unlike in the paper, `hiql` trains both of its actors on this one value.
     """
 
-    unsaved = ("_transitions", "_relabels", "_gamma")
+    unsaved = ("_transitions", "_relabels")
 
     class Config(ModuleConfig):
         steps: Span = 5
