@@ -83,7 +83,7 @@ EXPERIMENTS = [
         ANY_STEP,
         target=0.8,
         every=1_000,
-        variants=[Variant("latent-planner", "latent-planner", IMAGES, 7_000, dataset=WALKS)],
+        variants=[Variant("latent-planner", "latent-planner", IMAGES, 10_000, dataset=WALKS)],
         overrides={"eval.num_envs": 50},
         also=LAST_STEP,
     ),
