@@ -4,12 +4,6 @@ from experiments.harness import ANY_STEP, LAST_STEP, SEEDS, Experiment, Variant
 
 PUSH, PICK, BITS = "FetchPush-v4", "FetchPickAndPlace-v4", "hrl/BitFlip-v0"
 FIVE_SEEDS = (1, 2, 3, 4, 5)
-WITHOUT = {
-    "no-quasimetric": {"agent.learner.critic": None},
-    "no-cheap-moves": {"agent.stages.1": None},
-    "no-distance-term": {"agent.stages.2": None},
-}
-"""Each of these overrides removes one part of `her`."""
 
 
 def her(env: str, steps: int, seeds: tuple[int, ...] = SEEDS) -> Variant:
@@ -26,14 +20,6 @@ EXPERIMENTS = [
     manipulation("fetch_pick", 0.9, 2_500, her(PICK, 45_000, FIVE_SEEDS)),
     manipulation("fetch_slide", 0.8, 20_000, her("FetchSlide-v4", 200_000)),
     manipulation("hand_reach", 0.9, 15_000, her("HandReach-v3", 150_000)),
-    Experiment(
-        "ideas_pick",
-        PICK,
-        LAST_STEP,
-        target=0.9,
-        variants=[Variant(name, "her", PICK, 30_000, x) for name, x in WITHOUT.items()],
-        every=15_000,
-    ),
     Experiment(
         "bit_flip",
         "Bit flipping, 15 bits",

@@ -28,7 +28,7 @@ PUBLISHED = (ROOT / "docs/results.md").read_text()
 PRESETS = len(hrl.presets.files())
 CATALOGUE = catalogue()
 SECTIONS = {name: section for name, (section, _) in CATALOGUE.items()}
-SLOW = ("faults", "preemption", "speed", "peer_recipe", "loading", "ideas_pick")
+SLOW = ("faults", "preemption", "speed", "peer_recipe", "loading")
 SLOW += ("skills", "suite", "medium_maze", "bandits", "wall_maze", "offline_mazes", "tuning")
 SLOW += (
     "ant_fall",
