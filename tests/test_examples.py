@@ -76,7 +76,7 @@ def test_it_learns_its_task_far_better_than_the_same_agent_without_it(name):
 
     def success(out, changes):
         source, scores = EXAMPLES / f"{name}.yaml", []
-        for seed in range(3 if name == "quasimetric" else 1):  # its lead varies with the seed
+        for seed in range(3 if name in ("adjacency", "quasimetric") else 1):  # their leads vary
             run = {"out": f"{out}{seed}", "seed": seed, "overrides": settings | changes}
             scores.append(hrl.train(source, wandb="off", quiet=True, **run).evaluations[-1])
         print(name, out, [row["eval/success"] for row in scores])

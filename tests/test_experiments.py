@@ -3,6 +3,7 @@
 import math
 import re
 import subprocess
+import sys
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -61,7 +62,19 @@ def test_an_experiment_runs_and_has_the_results_that_the_docs_give(name):
         pytest.importorskip("panda_gym", reason="docs/results.md says how to install it")
     if SECTIONS[name] == "inputs":
         downloaded(DINO, MINI_LM)
-    main([name, "--quick"])
+    if name == "camera_reach":  # its env must choose OpenGL before MuJoCo is first imported
+        command = [
+            sys.executable,
+            "-m",
+            "experiments",
+            name,
+            "--quick",
+            "--runs",
+            Path.cwd() / "runs",
+        ]
+        subprocess.run(command, cwd=ROOT, check=True)
+    else:
+        main([name, "--quick"])
     made = files_in(f"runs/quick-{name}")
     assert set() < made <= files_in(RESULTS / SECTIONS[name])
     assert f"`{name}`" in PUBLISHED

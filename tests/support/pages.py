@@ -5,6 +5,7 @@ import importlib.util
 import re
 import shlex
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -80,14 +81,9 @@ def run_line(line, hrl_main):
                     run_line(planned, hrl_main)
         case ["python", "-m", module, *_]:
             assert importlib.util.find_spec(module)
-        case [
-            "pip",
-            "install",
-            "." | ".[onnx]" | ".[pretrained]" | ".[ray]" | ".[search]" | ".[slurm]",
-        ]:
-            pass
-        case ["pip", "install", ".[metaworld]" | ".[panda]" | ".[pusht]" | ".[lerobot]"]:
-            pass
+        case ["pip", "install", target] if target.partition("[")[0] == ".":
+            project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+            assert set(re.findall(r"[\w-]+", target)) <= project["optional-dependencies"].keys()
         case ["pip", "install", "--no-deps", "gym-pusht"]:
             pass
         case ["source", ".venv/bin/activate"]:
