@@ -32,7 +32,7 @@ EXPERIMENTS = [
     unchanged("acrobot", "drqn acer a2c mlsh", "Acrobot-v1", 150_000, -150, 10_000, episodes=10),
     unchanged("pendulum", "sac td3", PENDULUM, 12_000, -200, every=1_000, episodes=20),
     unchanged("ppo_pendulum", "ppo", PENDULUM, 60_000, -250, every=4_000, episodes=20),
-    unchanged("baselines_pendulum", "acer pcl", PENDULUM, 100_000, -400, every=10_000, episodes=10),
+    unchanged("baselines_pendulum", "acer pcl", PENDULUM, 200_000, -400, every=10_000, episodes=10),
     Experiment(
         "half_cheetah",
         CHEETAH,
