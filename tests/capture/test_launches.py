@@ -17,7 +17,8 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 def settings(preset, **more):
     """Three updates for each step of all envs, so that TD3's delay falls now here, now there."""
     level = "agent.below" if preset == "hiql" else "agent"
-    own = {"learner.batch_size": 64, "learner.updates_per_step": 1, "compile": False} | more
+    own = {"learner.batch_size": 64, "learner.updates_per_step": 1, "compile": False}
+    own |= {"learner.lr": 0.001} | more  # a scheduled rate is set between updates
     data = {"dataset": recorded()} if preset in OFFLINE else {"num_envs": 3}
     return data | {f"{level}.{key}": value for key, value in own.items()}
 

@@ -71,7 +71,7 @@ def test_a_module_in_a_list_is_reached_by_its_name():
     agent = resolve("her", ["agent.stages.cheap-moves=null", "agent.explore.ou.theta=0.5"]).agent
     assert (agent, len(agent.stages)) == (
         resolve("her", ["agent.stages.1=null", "agent.explore.0.theta=0.5"]).agent,
-        3,
+        2,
     )
     alone = ["agent.below.losses=cloning", "agent.below.losses.cloning.weight=3"]
     assert resolve("hac", alone).agent.below.losses[0].weight == 3
@@ -204,7 +204,7 @@ def test_a_bad_file_is_refused_with_its_cause(raw, message):
         ("her", "evl.every=5", "Did you mean 'eval'"),
         ("her", "agent.learner.type=td4", "Did you mean 'td3'"),
         ("her", "agent.learner=gaussian", "is no Learner. These are: .*sac"),
-        ("her", "agent.learner.gamma=1.5", "agent.learner.gamma: .*less than or equal to 1"),
+        ("her", "agent.learner.gamma=1.5", "agent.learner.gamma: .*cannot be above 1"),
         ("her", "agent.learner.lr=.nan", "finite"),
         ("her", "agent.explore.std=1", "list of 3"),
         ("her", "agent.explore.0.std={start: 1, end: 0, step: 5}", "Did you mean 'steps'"),

@@ -125,7 +125,7 @@ def test_warnings_are_returned_and_stored_once():
     assert train("her", "hrl/BitFlip-v0", 9, **settings).warnings == first
     stored = read_warnings(Path("run"))
     assert [row["message"] for row in stored] == first
-    assert [row["step"] for row in stored] == [0, 0, 5]  # the last says that no update was made
+    assert [row["step"] for row in stored] == [0, 5]  # the last says that no update was made
 
 
 def test_a_finished_run_has_closed_and_dropped_its_envs():

@@ -12,6 +12,7 @@ from hrl.core.registry import register
 from hrl.core.spaces import Array
 from hrl.core.train_batch import Request, TrainBatch
 from hrl.learn.loss import LossValue, loss
+from hrl.learn.modes import eval_mode
 from hrl.modules.learners.base import ReplayConfig, goal_mask, input_spec, replay_request
 from hrl.nets import policies
 from hrl.nets.build import NetworkSlot, NetworkSpec
@@ -152,7 +153,7 @@ class AWR(WeightedBC):
         return batch.outputs["td_error"].square().mean()
 
     def advantage(self, batch: TrainBatch) -> Tensor:
-        with torch.no_grad():
+        with torch.no_grad(), eval_mode(self.state_value):
             target = batch.reward + batch.discount * self.state_value(batch.next_inputs)[:, 0]
         batch.outputs["td_error"] = error = target - self.state_value(batch.inputs)[:, 0]
         return error
